@@ -1,0 +1,62 @@
+import { createHash } from "node:crypto";
+import { z } from "zod";
+import type { LakehouseConfig } from "../config/config.ts";
+import type { TableName } from "../sql/fragment.ts";
+import { type ColumnType, isColumnType } from "../sql/types.ts";
+
+const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
+const generation = z.int().positive();
+
+/** What an archive is built from. The refresh log holds the deployed one, and the lock file a copy. */
+export const definitionSchema = z.object({
+  /** The table's name, in lower case. */
+  table: z.string(),
+  kind: z.enum(["chronotable", "rollup", "plain"]),
+  /** The history table, within `history_schema`. */
+  history: z.string(),
+  system: z.enum(["current", "pg", "beta"]),
+  /** The type of the history's `_timestamp`. */
+  timestampType: z.enum(["TIMESTAMP", "TIMESTAMP_NTZ"]),
+  /** Counts the histories that have fed the archive. Rows of an earlier generation are inherited. */
+  generation,
+  /** The source's columns. A column is NULL in rows from before generation `since`. */
+  columns: z.array(z.object({ name: z.string(), type: columnType, since: generation })),
+  /**
+   * Columns that only the archive still has, oldest first. `name` is the archive's name for one, and `was` the
+   * source's; they differ once a retyped or re-added column has taken the name.
+   */
+  retired: z.array(z.object({ name: z.string(), type: columnType, was: z.string(), since: generation })),
+  time: z.string().optional(),
+  key: z.array(z.string()).optional(),
+});
+
+export type Definition = z.infer<typeof definitionSchema>;
+
+/** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
+export function revisionOf(definition: Definition): string {
+  const canonical = JSON.stringify(definitionSchema.parse(definition));
+  return createHash("sha256").update(canonical).digest("hex").slice(0, 12);
+}
+
+/** The archive's own columns. */
+export const BOOKKEEPING = {
+  /** The generation whose history last held the row. */
+  generation: "_coldtier_generation",
+  /** The run that added the row. With `row`, it identifies the row. */
+  run: "_coldtier_run",
+  row: "_coldtier_row",
+  /** On an inherited row: how many equal inserts generation `offeredIn` had made when the row was last left over. */
+  offered: "_coldtier_offered",
+  offeredIn: "_coldtier_offered_in",
+} as const;
+
+export type Schemas = Pick<LakehouseConfig, "historySchema" | "outputSchema">;
+
+export function outputsOf({ outputSchema }: Schemas, table: string) {
+  const named = (suffix: string): TableName => ({ ...outputSchema, name: `${table}_${suffix}` });
+  return { current: named("current"), latest: named("latest"), archive: named("archive"), log: named("refresh_log") };
+}
+
+export function historyOf({ historySchema }: Schemas, definition: Pick<Definition, "history">): TableName {
+  return { ...historySchema, name: definition.history };
+}

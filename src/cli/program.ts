@@ -1,0 +1,22 @@
+import { Command } from "commander";
+import { VERSION } from "../package.ts";
+import { examples } from "./run.ts";
+
+/** In the order of `--help`. */
+const COMMANDS: ((program: Command) => void)[] = [];
+
+export function createProgram(): Command {
+  const program = new Command("coldtier")
+    .description("Current-state views, a durable archive and re-heating for LakeTS time series.")
+    .version(VERSION)
+    .option("-c, --config <file>", "the configuration file (default: coldtier.yml)")
+    .option("-t, --target <name>", "the target to use, from `targets` in the configuration")
+    .option("-p, --profile <name>", "the profile to use, from ~/.databrickscfg")
+    .option("--json", "print the result as JSON")
+    .option("--verbose", "print each statement to stderr")
+    .configureHelp({ showGlobalOptions: true })
+    .addHelpText("after", examples("demo", "init", "deploy-views"))
+    .exitOverride();
+  for (const add of COMMANDS) add(program);
+  return program;
+}

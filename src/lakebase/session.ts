@@ -1,0 +1,11 @@
+/** Makes the text of every value the same, whatever the database's or the role's defaults. */
+export const SESSION_SETTINGS = `
+  SET TimeZone = 'UTC';
+  SET DateStyle = 'ISO, YMD';
+  SET IntervalStyle = 'postgres';
+  SET extra_float_digits = 1;
+  SET bytea_output = 'hex';
+  SET standard_conforming_strings = on`;
+
+/** The OIDs of int8, date, timestamp, timestamptz, interval and numeric, which JavaScript's own types would round. */
+export const TEXT_TYPES = [20, 1082, 1114, 1184, 1186, 1700];

@@ -1,0 +1,47 @@
+import type { Dialect } from "../sql/dialect.ts";
+import type { SchemaName, Sql, TableName } from "../sql/fragment.ts";
+
+/**
+ * A result row, with every value as text. Drivers round large numbers and drop microseconds, so a statement casts
+ * whatever must be exact to STRING itself.
+ */
+export type Row = Record<string, string | null>;
+
+export interface ColumnInfo {
+  name: string;
+  /** A `ColumnType` where coldtier knows the type, else the engine's own name for it. */
+  type: string;
+}
+
+/** One commit of a Delta table. */
+export interface TableVersion {
+  version: number;
+  committedAt: Date;
+  /** The commit replaced or removed rows, rather than appending or compacting them. */
+  rewrites: boolean;
+}
+
+/**
+ * A SQL warehouse, or DuckDB standing in for one. Sessions are in UTC, and calls may overlap.
+ *
+ * A statement that fails throws a ColdtierError with one of these codes: `LAKEHOUSE_CONFLICT` (a concurrent write won),
+ * `LAKEHOUSE_NOT_FOUND`, `LAKEHOUSE_DENIED`, `VERSION_GONE` (time travel no longer reaches), `LAKEHOUSE_UNREACHABLE`
+ * or `LAKEHOUSE_FAILED`.
+ */
+export interface Lakehouse {
+  readonly dialect: Dialect;
+  query(statement: Sql, options?: { signal?: AbortSignal | undefined }): Promise<Row[]>;
+  /** The values of a one-column STRING query without NULLs, in batches, fetched no faster than they are consumed. */
+  stream(statement: Sql, options?: { signal?: AbortSignal | undefined }): AsyncIterable<string[]>;
+  /** The names of a schema's tables and views; undefined if there is no such schema. */
+  list(schema: SchemaName): Promise<string[] | undefined>;
+  columns(table: TableName): Promise<ColumnInfo[]>;
+  /** Table properties. DuckDB has none, and keeps them as JSON in the object's comment. */
+  properties(table: TableName): Promise<Record<string, string>>;
+  /** Commits, newest first; none on an engine without time travel. */
+  versions(table: TableName, limit?: number): Promise<TableVersion[]>;
+  close(): Promise<void>;
+}
+
+/** Called with each statement before it runs. */
+export type Trace = (statement: string) => void;

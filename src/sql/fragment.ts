@@ -1,0 +1,108 @@
+import type { Dialect } from "./dialect.ts";
+import { type ColumnType, isColumnType } from "./types.ts";
+
+/** A piece of lakehouse SQL. Only this file makes one, so a bare string cannot become code. */
+class Fragment {
+  readonly #render: (dialect: Dialect) => string;
+
+  constructor(render: (dialect: Dialect) => string) {
+    this.#render = render;
+  }
+
+  render(dialect: Dialect): string {
+    // Line breaks that belong to the layout are marked until here, so that indenting never alters a value.
+    return this.#render(dialect).replaceAll(BREAK, "\n");
+  }
+
+  static layout(fragment: Fragment, dialect: Dialect): string {
+    return fragment.#render(dialect);
+  }
+}
+
+export type Sql = Fragment;
+
+/** No dialect lets a NUL through in a name or a literal. */
+const BREAK = "\0";
+
+export interface SchemaName {
+  catalog: string;
+  schema: string;
+}
+
+export interface TableName extends SchemaName {
+  name: string;
+}
+
+/**
+ * SQL as written, less its common indentation. A nested fragment takes the indentation of the line that it starts on,
+ * and a line that held only empty fragments is dropped.
+ */
+export function sql(strings: TemplateStringsArray, ...parts: Sql[]): Sql {
+  return new Fragment((dialect) => {
+    const lines = strings.join(BREAK).split("\n");
+    const isBlock = lines.length > 1 && lines[0] === "";
+    if (isBlock) lines.shift();
+    if (isBlock && lines.at(-1)?.trim() === "") lines.pop();
+    const margin = isBlock ? Math.min(...lines.filter((line) => line.trim()).map(indentOf)) : 0;
+    let next = 0;
+    return lines
+      .map((line) => line.slice(margin))
+      .flatMap((line) => {
+        const newLine = BREAK + " ".repeat(indentOf(line));
+        const filled = line.replaceAll(BREAK, () =>
+          Fragment.layout(parts[next++] as Sql, dialect).replaceAll(BREAK, newLine),
+        );
+        return line.includes(BREAK) && filled.trim() === "" ? [] : [lines.length > 1 ? filled.trimEnd() : filled];
+      })
+      .join(BREAK);
+  });
+}
+
+const indentOf = (line: string) => line.length - line.trimStart().length;
+
+export const nothing: Sql = new Fragment(() => "");
+
+/** The seam between the engines: use it for the smallest piece that differs. */
+export function perEngine(forms: Record<Dialect["name"], Sql>): Sql {
+  return new Fragment((dialect) => Fragment.layout(forms[dialect.name], dialect));
+}
+
+export function id(name: string): Sql {
+  return new Fragment((dialect) => dialect.identifier(name));
+}
+
+export function qualified(object: SchemaName | TableName): Sql {
+  return join(nameParts(object).map(id), ".");
+}
+
+/** `catalog.schema.table`, for messages. */
+export function displayName(object: SchemaName | TableName): string {
+  return nameParts(object).join(".");
+}
+
+function nameParts(object: SchemaName | TableName): string[] {
+  return [object.catalog, object.schema, ...("name" in object ? [object.name] : [])];
+}
+
+export function literal(value: string | number | bigint | boolean | null): Sql {
+  if (typeof value === "string") return new Fragment((dialect) => dialect.string(value));
+  if (typeof value === "number" && !Number.isFinite(value)) throw new RangeError(`${value} is no SQL literal`);
+  return new Fragment(() => String(value).toUpperCase());
+}
+
+export function typeName(type: ColumnType): Sql {
+  if (!isColumnType(type)) throw new RangeError(`${type} is no column type`);
+  return new Fragment((dialect) => dialect.type(type));
+}
+
+type Separator = "." | ", " | ",\n" | "\n" | " AND " | "\nAND " | " OR " | "\nOR " | " + " | " || " | "\nUNION ALL\n";
+
+/** Joins fragments, leaving out the empty ones. */
+export function join(parts: readonly Sql[], separator: Separator = ", "): Sql {
+  return new Fragment((dialect) =>
+    parts
+      .map((part) => Fragment.layout(part, dialect))
+      .filter((text) => text !== "")
+      .join(separator.replaceAll("\n", BREAK)),
+  );
+}

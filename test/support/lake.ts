@@ -1,0 +1,88 @@
+import { randomBytes } from "node:crypto";
+import type { Config, LakehouseConfig, TableSettings } from "../../src/config/config.ts";
+import type { Lakebase } from "../../src/lakebase/lakebase.ts";
+import { openDuckDb } from "../../src/lakehouse/duckdb.ts";
+import type { Lakehouse } from "../../src/lakehouse/lakehouse.ts";
+import { openWarehouse } from "../../src/lakehouse/warehouse.ts";
+import type { Notice, Project } from "../../src/project.ts";
+import { qualified, sql } from "../../src/sql/fragment.ts";
+
+/** `embedded` is DuckDB and PGlite, `real` is Spark and Postgres, and `workspace` is Databricks. */
+export const ENGINES = (process.env.COLDTIER_TEST_ENGINES ?? "embedded") as "embedded" | "real" | "workspace";
+
+export function setting(name: string) {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set. Run these tests through npm run test:engines or test:workspace.`);
+  return value;
+}
+
+/** A lakehouse with an empty history schema, and the name of an output schema, for one test. */
+export interface Lake {
+  lakehouse: Lakehouse;
+  config: LakehouseConfig;
+  close(): Promise<void>;
+}
+
+export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<Lake> {
+  const embedded = engines === "embedded";
+  const catalog = embedded ? "lake" : setting("COLDTIER_TEST_CATALOG");
+  const prefix = embedded ? "" : `coldtier_test_${randomBytes(4).toString("hex")}_`;
+  const schemas = {
+    historySchema: { catalog, schema: `${prefix}cdf` },
+    outputSchema: { catalog, schema: `${prefix}cold` },
+  };
+  const config = embedded ? { ...schemas, duckdb } : { ...schemas, warehouseId: setting("DATABRICKS_WAREHOUSE_ID") };
+  const lakehouse =
+    "duckdb" in config
+      ? await openDuckDb(config.duckdb)
+      : await openWarehouse(
+          { host: setting("DATABRICKS_HOST"), token: async () => setting("DATABRICKS_TOKEN") },
+          config.warehouseId,
+        );
+  await lakehouse.query(sql`CREATE SCHEMA ${qualified(schemas.historySchema)}`);
+  return {
+    lakehouse,
+    config,
+    async close() {
+      for (const schema of embedded ? [] : Object.values(schemas)) {
+        await lakehouse.query(sql`DROP SCHEMA IF EXISTS ${qualified(schema)} CASCADE`);
+      }
+      await lakehouse.close();
+    },
+  };
+}
+
+export interface TestProject extends Project {
+  notices: Notice[];
+  warnings(): string[];
+}
+
+/** A project on engines that the test has already opened, which keeps its notices. */
+export function projectOn(
+  lake: Pick<Lake, "lakehouse" | "config">,
+  options: {
+    tables?: Record<string, TableSettings>;
+    lakebase?: Lakebase;
+    config?: Partial<Config>;
+    signal?: AbortSignal;
+  } = {},
+): TestProject {
+  const { lakebase, signal } = options;
+  const notices: Notice[] = [];
+  return {
+    config: {
+      path: "coldtier.yml",
+      lakehouse: lake.config,
+      lakebase: lakebase && { url: "postgres://opened-by-the-test" },
+      exclude: [],
+      tables: new Map(Object.entries(options.tables ?? {})),
+      ...options.config,
+    },
+    signal,
+    lakehouse: async () => lake.lakehouse,
+    lakebase: async () => lakebase ?? Promise.reject(new Error("This test opened no Lakebase.")),
+    notify: (notice) => void notices.push(notice),
+    notices,
+    warnings: () => notices.flatMap((notice) => (notice.kind === "warning" ? [notice.message] : [])),
+  };
+}
