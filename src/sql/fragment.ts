@@ -2,7 +2,7 @@ import type { Dialect } from "./dialect.ts";
 import { type ColumnType, isColumnType } from "./types.ts";
 
 /** A piece of lakehouse SQL. Only this file makes one, so a bare string cannot become code. */
-class Fragment {
+class Sql {
   readonly #render: (dialect: Dialect) => string;
 
   constructor(render: (dialect: Dialect) => string) {
@@ -14,12 +14,12 @@ class Fragment {
     return this.#render(dialect).replaceAll(BREAK, "\n");
   }
 
-  static layout(fragment: Fragment, dialect: Dialect): string {
+  static layout(fragment: Sql, dialect: Dialect): string {
     return fragment.#render(dialect);
   }
 }
 
-export type Sql = Fragment;
+export type { Sql };
 
 /** No dialect lets a NUL through in a name or a literal. */
 const BREAK = "\0";
@@ -38,7 +38,7 @@ export interface TableName extends SchemaName {
  * and a line that held only empty fragments is dropped.
  */
 export function sql(strings: TemplateStringsArray, ...parts: Sql[]): Sql {
-  return new Fragment((dialect) => {
+  return new Sql((dialect) => {
     const lines = strings.join(BREAK).split("\n");
     const isBlock = lines.length > 1 && lines[0] === "";
     if (isBlock) lines.shift();
@@ -50,7 +50,7 @@ export function sql(strings: TemplateStringsArray, ...parts: Sql[]): Sql {
       .flatMap((line) => {
         const newLine = BREAK + " ".repeat(indentOf(line));
         const filled = line.replaceAll(BREAK, () =>
-          Fragment.layout(parts[next++] as Sql, dialect).replaceAll(BREAK, newLine),
+          Sql.layout(parts[next++] as Sql, dialect).replaceAll(BREAK, newLine),
         );
         return line.includes(BREAK) && filled.trim() === "" ? [] : [lines.length > 1 ? filled.trimEnd() : filled];
       })
@@ -60,15 +60,15 @@ export function sql(strings: TemplateStringsArray, ...parts: Sql[]): Sql {
 
 const indentOf = (line: string) => line.length - line.trimStart().length;
 
-export const nothing: Sql = new Fragment(() => "");
+export const nothing: Sql = new Sql(() => "");
 
 /** The seam between the engines: use it for the smallest piece that differs. */
 export function perEngine(forms: Record<Dialect["name"], Sql>): Sql {
-  return new Fragment((dialect) => Fragment.layout(forms[dialect.name], dialect));
+  return new Sql((dialect) => Sql.layout(forms[dialect.name], dialect));
 }
 
 export function id(name: string): Sql {
-  return new Fragment((dialect) => dialect.identifier(name));
+  return new Sql((dialect) => dialect.identifier(name));
 }
 
 export function qualified(object: SchemaName | TableName): Sql {
@@ -85,23 +85,23 @@ function nameParts(object: SchemaName | TableName): string[] {
 }
 
 export function literal(value: string | number | bigint | boolean | null): Sql {
-  if (typeof value === "string") return new Fragment((dialect) => dialect.string(value));
+  if (typeof value === "string") return new Sql((dialect) => dialect.string(value));
   if (typeof value === "number" && !Number.isFinite(value)) throw new RangeError(`${value} is no SQL literal`);
-  return new Fragment(() => String(value).toUpperCase());
+  return new Sql(() => String(value).toUpperCase());
 }
 
 export function typeName(type: ColumnType): Sql {
   if (!isColumnType(type)) throw new RangeError(`${type} is no column type`);
-  return new Fragment((dialect) => dialect.type(type));
+  return new Sql((dialect) => dialect.type(type));
 }
 
 type Separator = "." | ", " | ",\n" | "\n" | " AND " | "\nAND " | " OR " | "\nOR " | " + " | " || " | "\nUNION ALL\n";
 
 /** Joins fragments, leaving out the empty ones. */
 export function join(parts: readonly Sql[], separator: Separator = ", "): Sql {
-  return new Fragment((dialect) =>
+  return new Sql((dialect) =>
     parts
-      .map((part) => Fragment.layout(part, dialect))
+      .map((part) => Sql.layout(part, dialect))
       .filter((text) => text !== "")
       .join(separator.replaceAll("\n", BREAK)),
   );
