@@ -1,4 +1,5 @@
 import type { Config } from "./config/config.ts";
+import { loadConfig } from "./config/load.ts";
 import { ColdtierError } from "./errors.ts";
 import type { Lakebase } from "./lakebase/lakebase.ts";
 import { openPglite } from "./lakebase/pglite.ts";
@@ -20,7 +21,7 @@ export interface OpenOptions {
 
 /** Runs `work` on a project, and closes whatever it opened. */
 export async function withProject<T>(options: OpenOptions, work: (project: Project) => Promise<T>): Promise<T> {
-  const config = options.config as Config;
+  const config = typeof options.config === "object" ? options.config : loadConfig(options.config, options.target);
   const notify = options.onNotice ?? (() => {});
   let lakehouse: Promise<Lakehouse> | undefined;
   let lakebase: Promise<Lakebase> | undefined;

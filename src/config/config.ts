@@ -12,6 +12,12 @@ export interface Config {
   exclude: string[];
   /** By table name, in lower case. */
   tables: ReadonlyMap<string, TableSettings>;
+  workspace?: WorkspaceConfig | undefined;
+  /** When the refresh job runs. Hourly if absent. */
+  schedule?: Schedule | undefined;
+  jobs?: JobsConfig | undefined;
+  /** A user's e-mail address, or a service principal's application id. */
+  runAs?: string | undefined;
 }
 
 export type LakehouseConfig = { historySchema: SchemaName; outputSchema: SchemaName } & (
@@ -19,7 +25,13 @@ export type LakehouseConfig = { historySchema: SchemaName; outputSchema: SchemaN
   | { duckdb: string }
 );
 
-export type LakebaseConfig = { endpoint: string } | { url: string } | { pglite: string };
+export type LakebaseConfig = EndpointConfig | { url: string } | { pglite: string };
+
+export interface EndpointConfig {
+  /** `projects/P/branches/B/endpoints/E` */
+  endpoint: string;
+  database?: string | undefined;
+}
 
 export interface TableSettings {
   time?: string | undefined;
@@ -28,4 +40,31 @@ export interface TableSettings {
   maxRemoved?: number | undefined;
   retentionSeconds?: number | undefined;
   history?: string | undefined;
+  /** Gives the table a refresh job of its own. */
+  schedule?: Schedule | undefined;
+}
+
+export interface WorkspaceConfig {
+  /** An origin: `https://name.cloud.databricks.com`. */
+  host?: string | undefined;
+  workspaceId?: string | undefined;
+  profile?: string | undefined;
+}
+
+export interface Schedule {
+  /** A Quartz expression. `every` has been turned into one. */
+  cron: string;
+  timezone: string;
+  paused: boolean;
+}
+
+export interface JobsConfig {
+  name?: string | undefined;
+  folder?: string | undefined;
+  timeoutSeconds?: number | undefined;
+  retries?: number | undefined;
+  notify?: string[] | undefined;
+  tags?: Record<string, string> | undefined;
+  permissions?: { [level in "view" | "run" | "manage"]?: string[] | undefined } | undefined;
+  evict?: Schedule | undefined;
 }

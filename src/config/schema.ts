@@ -1,0 +1,130 @@
+import type { z } from "zod";
+import { schedule } from "./schedule.ts";
+import * as value from "./values.ts";
+
+const { list, matching, named, section } = value;
+
+/** A job holds 1,000 tasks, and a refresh job has one for each table. */
+export const MAX_TABLES = 1000;
+export const CONFIG_VERSION = 1;
+/** A job takes 25 tags, and coldtier needs some of them. */
+const MAX_TAGS = 20;
+
+export const EMAIL = /^[^\s@{}]+@[^\s@{}]+$/;
+export const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+
+const setting = <T extends z.ZodType>(schema: T, description: string) => schema.optional().describe(description);
+const either = (...patterns: RegExp[]) => new RegExp(patterns.map(({ source }) => source).join("|"), "i");
+const word = matching(/^[a-z0-9][\w-]{0,49}$/i, "up to 50 letters, digits, - and _");
+const columns = list(value.name).refine((names) => names.length > 0, "Expected at least one column.");
+
+const lakehouse = section({
+  warehouse_id: setting(value.warehouseId, "The id or the HTTP path of a SQL warehouse, serverless or pro."),
+  duckdb: setting(value.text, "In place of a warehouse: a DuckDB file, whose catalog is `lake`."),
+  history_schema: setting(value.schemaName, "The `catalog.schema` that holds the `lb_*_history` tables. Required."),
+  output_schema: setting(
+    value.schemaName,
+    "The `catalog.schema` for views and archives, created if missing. Required.",
+  ),
+});
+
+const lakebase = section({
+  endpoint: setting(value.endpoint, "`projects/P/branches/B/endpoints/E`, reached with your Databricks identity."),
+  database: setting(value.jobText, "The database at `endpoint`. Default: `databricks_postgres`."),
+  url: setting(value.postgresUrl, "In place of `endpoint`: any Postgres. `PG*` variables fill the gaps."),
+  pglite: setting(value.text, "In place of `endpoint`: the folder of an embedded Postgres, as `demo` makes."),
+});
+
+const table = section({
+  time: setting(value.name, "The time column. Default: LakeTS' registry, else the only timestamp or date column."),
+  key: setting(columns, "Columns that are unique together. A shadow's key must include its time column."),
+  latest_by: setting(columns, "Adds the view `<table>_latest`, with the newest row for each value of these columns."),
+  max_removed: setting(
+    value.wholeNumber(),
+    "A refresh stops rather than remove more rows. Default: 10,000 for a shadow, no limit for a plain table.",
+  ),
+  retention: setting(value.duration, "A refresh stops rather than remove a row older than this, such as `30d`."),
+  history: setting(value.name, "The history table to read, where the feed has moved on to one that ends in `_1`."),
+  schedule: setting(schedule, "Gives the table a refresh job of its own. It has the keys of `schedule`."),
+});
+
+const workspace = section({
+  host: setting(value.host, "The workspace's address. Credentials for any other workspace are refused."),
+  profile: setting(value.jobText, "The profile in `~/.databrickscfg`, unless `--profile` names another."),
+});
+
+const principals = list(value.jobText);
+const tagKey = value.jobText.refine((key) => !/^coldtier/i.test(key), "Tags that start with coldtier are reserved.");
+
+const jobs = section({
+  name: setting(
+    word,
+    "Names the bundle and the jobs, and tells two projects in a workspace apart. Default: `coldtier`.",
+  ),
+  folder: setting(
+    value.jobText.refine((path) => /^(\/(?!\.\.?(\/|$))[^/]+)+\/?$/.test(path), "Expected an absolute workspace path."),
+    "The workspace folder for the jobs' files, which go in `<name>/<target>` under it. Default: in the deployer's home.",
+  ),
+  timeout: setting(
+    value.duration,
+    "How long a run may take. Default: `2h` for a refresh or an eviction, `12h` for a re-heat.",
+  ),
+  retries: setting(value.wholeNumber(10), "How often a failed task is tried again. Default: 2."),
+  notify: setting(
+    list(matching(either(EMAIL, UUID), "an e-mail address, or the id of a notification destination")).refine(
+      (all) => all.filter((each) => UUID.test(each)).length <= 3,
+      "A job takes at most 3 notification destinations.",
+    ),
+    "Who hears of a failed run: e-mail addresses, and the ids of up to 3 notification destinations.",
+  ),
+  tags: setting(
+    named(tagKey, value.jobText.meta({ type: ["string", "number", "boolean"] }), MAX_TAGS),
+    "Tags for every job, for cost reports.",
+  ),
+  permissions: setting(
+    section({
+      view: setting(principals, "Who may see runs: e-mail addresses, application ids and group names."),
+      run: setting(principals, "Who may also start and cancel runs, and so re-heat."),
+      manage: setting(principals, "Who may also change the jobs."),
+    }),
+    "Who may use the jobs, besides their owner.",
+  ),
+  evict: setting(schedule, "When ended leases are evicted. It has the keys of `schedule`. Default: every 6 hours."),
+});
+
+const settings = {
+  lakehouse: setting(lakehouse, "Where the histories, views and archives are."),
+  lakebase: setting(lakebase, "The database that LakeTS runs in. `deploy-views` and `refresh` work without it."),
+  exclude: setting(list(value.tableName), "Shadow tables to leave alone. All others are handled, listed or not."),
+  tables: setting(
+    named(value.tableName, table.optional(), MAX_TABLES),
+    "Settings by table. A plain synced table is handled only if it is listed.",
+  ),
+  workspace: setting(workspace, "The Databricks workspace. Default: the one in the environment or the profile."),
+  schedule: setting(schedule, "When the refresh job runs. Default: hourly."),
+  jobs: setting(jobs, "Settings for all jobs."),
+  run_as: setting(
+    matching(either(EMAIL, UUID), "a user's e-mail address, or a service principal's application id"),
+    "Whom the jobs run as: a service principal's application id or a user's e-mail address. Default: the deployer.",
+  ),
+};
+
+const target = section({
+  default: setting(value.flag, "Makes this the target when `--target` is not given."),
+  ...settings,
+});
+
+export const fileSchema = section({
+  version: setting(
+    value.wholeNumber().refine((version) => version <= CONFIG_VERSION, "This file needs a newer coldtier. Upgrade it."),
+    "The version of this format. Default: 1.",
+  ),
+  ...settings,
+  targets: setting(
+    named(word, target.optional(), 100),
+    "Environments, such as dev and prod. Each may override any setting above, and `--target` picks one.",
+  ),
+});
+
+export type ConfigFile = z.output<typeof fileSchema>;
+export type Settings = Omit<ConfigFile, "version" | "targets">;

@@ -1,0 +1,119 @@
+import { isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, visit } from "yaml";
+import { sameName } from "../text.ts";
+
+export const YAML_LIMITS = { values: 100_000, depth: 20 };
+
+export type Path = readonly PropertyKey[];
+
+export interface Mistake {
+  line: number;
+  message: string;
+}
+
+/** A YAML file as maps, lists and text, with the line of each part. */
+export interface Source {
+  /** Undefined where the file is not YAML. */
+  data: unknown;
+  mistakes: Mistake[];
+  /** The keys under this one, as written. Paths match in any letter case. */
+  keysOf(path: Path): string[];
+  /** Whether this key is there and has a value. */
+  has(path: Path): boolean;
+  /** The line of this key, or of the nearest one above it. */
+  lineOf(path: Path): number;
+}
+
+class TooLarge extends Error {}
+
+/** Every scalar stays the text that was written, since YAML would read the id `1234e56789012345` as infinity. */
+export function readYaml(text: string): Source {
+  const lineCounter = new LineCounter();
+  // Pretty errors quote the source, which may hold a password. Repeated keys are found below, in any letter case.
+  const document = parseDocument(text, { lineCounter, prettyErrors: false, uniqueKeys: false });
+  const lineAt = (offset = 0) => Math.max(1, lineCounter.linePos(offset).line);
+  const mistakes = document.errors.map(({ pos, message, code }) => ({
+    line: lineAt(pos[0]),
+    message: code === "MULTIPLE_DOCS" ? "A second YAML document starts here. Keep one." : `Not YAML: ${message}.`,
+  }));
+  const lines = new Map<string, number>();
+  const keyOf = (path: Path) => JSON.stringify(path).toLowerCase();
+
+  // One pass for all aliases: the library's own `resolve` walks the document for each.
+  const anchors = new Map<string, Node>();
+  const aliased = new Map<Node, Node | undefined>();
+  let values = 0;
+
+  function convert(node: unknown, path: Path, depth: number): unknown {
+    if (++values > YAML_LIMITS.values || depth > YAML_LIMITS.depth) throw new TooLarge();
+    if (isAlias(node)) {
+      if (aliased.get(node)) return convert(aliased.get(node), path, depth + 1);
+      mistakes.push({
+        line: lineAt(node.range?.[0]),
+        message: "This alias has no anchor. Quote text that starts with *.",
+      });
+    }
+    if (isScalar(node)) return node.value === null ? undefined : textOf(node);
+    if (isSeq(node)) {
+      return node.items.map((item, index) => {
+        lines.set(keyOf([...path, index]), lineAt((item as Node).range?.[0]));
+        return convert(item, [...path, index], depth + 1);
+      });
+    }
+    if (!isMap(node)) return undefined;
+    const entries = new Map<string, [string, unknown]>();
+    const merges = node.items.filter(({ key }) => textOf(key) === "<<");
+    for (const merged of merges.flatMap(({ value }) => convert(value, path, depth + 1)).reverse()) {
+      for (const entry of entriesOf(merged)) entries.set(entry[0].toLowerCase(), entry);
+    }
+    const seen = new Set<string>();
+    for (const { key, value } of node.items) {
+      const name = textOf(key);
+      const line = lineAt((key as Node | null)?.range?.[0]);
+      if (name === "<<") continue;
+      if (seen.has(name.toLowerCase())) mistakes.push({ line, message: `${name} appears twice. Keep one.` });
+      if (name === "__proto__") mistakes.push({ line, message: "__proto__ cannot be a key." });
+      seen.add(name.toLowerCase());
+      lines.set(keyOf([...path, name]), line);
+      entries.set(name.toLowerCase(), [name, convert(value, [...path, name], depth + 1)]);
+    }
+    return Object.fromEntries(entries.values());
+  }
+
+  let data: unknown;
+  if (mistakes.length === 0) {
+    visit(document, {
+      Alias: (_, node) => void aliased.set(node, anchors.get(node.source)),
+      Value: (_, node) => void (node.anchor && anchors.set(node.anchor, node)),
+    });
+    try {
+      data = convert(document.contents, [], 0) ?? {};
+    } catch (error) {
+      if (!(error instanceof TooLarge)) throw error;
+      const { values, depth } = YAML_LIMITS;
+      const limit = `${values.toLocaleString("en-US")} values, ${depth} levels deep`;
+      mistakes.push({
+        line: [...lines.values()].at(-1) ?? 1,
+        message: `With its aliases expanded, the file is past the limit of ${limit}.`,
+      });
+    }
+  }
+
+  const lineOf = (path: Path): number => lines.get(keyOf(path)) ?? (path.length > 0 ? lineOf(path.slice(0, -1)) : 1);
+  const valueAt = (path: Path) =>
+    path.reduce((parent, key) => entriesOf(parent).find(([name]) => sameName(name, String(key)))?.[1], data);
+  return {
+    data,
+    mistakes,
+    keysOf: (path) => entriesOf(valueAt(path)).map(([key]) => key),
+    has: (path) => valueAt(path) !== undefined,
+    lineOf,
+  };
+}
+
+function entriesOf(value: unknown): [string, unknown][] {
+  return typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
+}
+
+function textOf(node: unknown): string {
+  return String(isScalar(node) ? (node.source ?? node.value) : node).trim();
+}
