@@ -1,0 +1,174 @@
+import { id, join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import { type Column, type ColumnType, decimalDigits } from "../sql/types.ts";
+
+// Postgres and the lakehouse write each row as the same text, and add up 60 bits of each text's MD5 without overflow.
+// Floats and times are written as their bits, since no two engines print them alike. NULL is an empty field.
+
+/** A Delta type without its digits. */
+export type TypeFamily = Exclude<ColumnType, `DECIMAL(${string}`> | "DECIMAL";
+
+export function familyOf(type: ColumnType): TypeFamily {
+  return decimalDigits(type) ? "DECIMAL" : (type as TypeFamily);
+}
+
+const FLOAT_BITS = "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END";
+
+/** Per Delta type: the Postgres type that holds the same values, and a `format` pattern for a value's field. */
+export const POSTGRES_FIELDS: Readonly<Record<TypeFamily, { twin: string; field: string }>> = {
+  BOOLEAN: { twin: "bool", field: "%1$s::text" },
+  TINYINT: { twin: "int2", field: "%1$s::text" },
+  SMALLINT: { twin: "int2", field: "%1$s::text" },
+  INT: { twin: "int4", field: "%1$s::text" },
+  BIGINT: { twin: "int8", field: "%1$s::text" },
+  FLOAT: { twin: "float4", field: FLOAT_BITS },
+  DOUBLE: { twin: "float8", field: FLOAT_BITS },
+  // The feed writes a numeric NaN as NULL.
+  DECIMAL: { twin: "numeric", field: "trim_scale(nullif(%1$s, 'NaN'))::text" },
+  STRING: { twin: "text", field: "octet_length(%1$s)::text || ':' || %1$s" },
+  BINARY: { twin: "bytea", field: "'x' || encode(%1$s, 'hex')" },
+  DATE: { twin: "date", field: "encode(date_send(%1$s), 'hex')" },
+  TIMESTAMP: { twin: "timestamptz", field: "encode(timestamptz_send(%1$s), 'hex')" },
+  TIMESTAMP_NTZ: { twin: "timestamp", field: "encode(timestamp_send(%1$s), 'hex')" },
+};
+
+/** A column that both engines hold. */
+export interface ComparedColumn extends Column {
+  /** The `typname` of its type in Postgres; for a domain, of the type beneath. */
+  postgresType?: string | undefined;
+  /** Its value in the lakehouse, where that is not simply the column `name`. */
+  value?: Sql | undefined;
+  /** Its name in Postgres, where that differs. */
+  postgresName?: string | undefined;
+}
+
+const isJson = (postgresType?: string) => postgresType === "jsonb" || postgresType === "json";
+
+export function lakehouseRowText(columns: readonly ComparedColumn[]): Sql {
+  const fields = columns.map(({ name, type, postgresType, value = id(name) }) =>
+    lakehouseField(type === "STRING" && isJson(postgresType) ? compactJson(value) : value, type),
+  );
+  return sql`
+    concat_ws(
+      ',',
+      ${join(fields, ",\n")}
+    )
+  `;
+}
+
+export function postgresRowText(columns: readonly ComparedColumn[]): string {
+  return columns
+    .map((column) => {
+      const value = asTwin(`"${(column.postgresName ?? column.name).replaceAll('"', '""')}"`, column);
+      return `coalesce(${POSTGRES_FIELDS[familyOf(column.type)].field.replaceAll("%1$s", () => value)}, '')`;
+    })
+    .join(" || ',' || ");
+}
+
+/** A BIGINT below 2^60. */
+export function lakehouseRowHash(rowText: Sql): Sql {
+  const digits = sql`substr(md5(${rowText}), 1, 15)`;
+  return cast(perEngine({ databricks: sql`conv(${digits}, 16, 10)`, duckdb: sql`'0x' || ${digits}` }), "BIGINT");
+}
+
+export function postgresRowHash(rowText: string): string {
+  return `('x' || left(md5(${rowText}), 15))::bit(60)::int8`;
+}
+
+/** An aggregate, as text: `0` for no rows. */
+export function lakehouseChecksum(rowText: Sql): Sql {
+  const hash = lakehouseRowHash(rowText);
+  const summand = perEngine({ databricks: cast(hash, "DECIMAL(38,0)"), duckdb: hash });
+  return cast(sql`coalesce(sum(${summand}), 0)`, "STRING");
+}
+
+export function postgresChecksum(rowText: string): string {
+  return `coalesce(sum(${postgresRowHash(rowText)}), 0)::text`;
+}
+
+function asTwin(column: string, { type, postgresType = "text" }: ComparedColumn): string {
+  if (type === "BINARY" && postgresType === "uuid") return `uuid_send(${column})`;
+  if (type !== "STRING" || postgresType === "text") return `${column}::${POSTGRES_FIELDS[familyOf(type)].twin}`;
+  if (isJson(postgresType)) {
+    return String.raw`regexp_replace(${column}::text, '("(?:[^"\\]|\\.)*")|\s+', '\1', 'g')`;
+  }
+  // The type's own output, as the feed saw it: a cast to text would trim char(n) and add a mask to inet.
+  return `(CASE WHEN num_nulls(${column}) = 0 THEN concat(${column}) END)`;
+}
+
+/** Drops the spaces between tokens. Java's pattern is possessive, or a long string would overflow its stack. */
+function compactJson(text: Sql): Sql {
+  return perEngine({
+    databricks: sql`regexp_replace(${text}, ${literal(String.raw`("(?:[^"\\]++|\\.)*+")|\s+`)}, '$1')`,
+    duckdb: sql`regexp_replace(${text}, ${literal(String.raw`("(?:[^"\\]|\\.)*")|\s+`)}, ${literal("\\1")}, 'g')`,
+  });
+}
+
+export function lakehouseField(value: Sql, type: ColumnType): Sql {
+  return sql`coalesce(${fieldOrNull(value, type)}, '')`;
+}
+
+/** Postgres counts time from 2000-01-01. */
+const EPOCH = { days: literal(10_957), microseconds: literal(946_684_800_000_000) };
+
+function fieldOrNull(value: Sql, type: ColumnType): Sql {
+  switch (familyOf(type)) {
+    case "FLOAT":
+    case "DOUBLE":
+      return floatBits(type === "DOUBLE" ? value : cast(value, "DOUBLE"));
+    case "DECIMAL":
+      return perEngine({
+        databricks: sql`format_number(${value}, ${literal(`0.${"#".repeat(38)}`)})`,
+        duckdb: sql`regexp_replace(regexp_replace(${cast(value, "STRING")}, '^(-?)[.]', ${literal("\\10.")}), '[.]0*$|([.][0-9]*[1-9])0*$', ${literal("\\1")})`,
+      });
+    case "STRING":
+      return sql`${perEngine({ databricks: sql`octet_length`, duckdb: sql`strlen` })}(${value}) || ':' || ${value}`;
+    case "BINARY":
+      return sql`'x' || lower(hex(${value}))`;
+    case "DATE": {
+      const days = perEngine({ databricks: sql`unix_date(${value})`, duckdb: sql`(${value} - DATE '1970-01-01')` });
+      return unlessInfinite(value, sql`right(${hex64(sql`${days} - ${EPOCH.days}`)}, 8)`, 8);
+    }
+    case "TIMESTAMP":
+    case "TIMESTAMP_NTZ": {
+      const zoneless = sql`timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', ${value})`;
+      const microseconds = perEngine({
+        databricks: type === "TIMESTAMP" ? sql`unix_micros(${value})` : zoneless,
+        duckdb: sql`epoch_us(${value})`,
+      });
+      return unlessInfinite(value, hex64(sql`${microseconds} - ${EPOCH.microseconds}`), 16);
+    }
+    default:
+      return cast(value, "STRING");
+  }
+}
+
+function hex64(integer: Sql): Sql {
+  return perEngine({
+    databricks: sql`lower(lpad(hex(${cast(integer, "BIGINT")}), 16, '0'))`,
+    duckdb: sql`printf('%016x', ${cast(integer, "BIGINT")})`,
+  });
+}
+
+/** DuckDB has infinite times, and Delta has none. Postgres stores them as the greatest and the least integer. */
+function unlessInfinite(time: Sql, finite: Sql, digits: number): Sql {
+  const [greatest, least] = [literal("7".padEnd(digits, "f")), literal("8".padEnd(digits, "0"))];
+  return perEngine({
+    databricks: finite,
+    duckdb: sql`CASE WHEN isinf(${time}) THEN if(${time} > '2000-01-01', ${greatest}, ${least}) ELSE ${finite} END`,
+  });
+}
+
+/** IEEE 754 bits, with one zero and one NaN. Spark cannot reinterpret a double, but scaling by 2^n is exact. */
+function floatBits(value: Sql): Sql {
+  const size = sql`abs(${value})`;
+  const nearest = sql`rint(log2(${size}))`;
+  const exponent = sql`greatest(${nearest} - if(${size} < pow(2, ${nearest}), 1, 0), -1022)`;
+  const fraction = cast(sql`${size} / pow(2, ${exponent}) * 4503599627370496`, "BIGINT");
+  const magnitude = sql`if(${size} = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(${exponent}) + 1022, 52) + ${fraction})`;
+  const bits = perEngine({
+    databricks: sql`${magnitude} | if(${value} < 0, shiftleft(1L, 63), 0)`,
+    duckdb: sql`CAST(${value} AS BIT)`,
+  });
+  return sql`CASE WHEN isnan(${value}) THEN 'NaN' WHEN ${value} = 0 THEN '0000000000000000' WHEN ${value} <> 0 THEN ${hex64(bits)} END`;
+}

@@ -1,0 +1,61 @@
+import { parseDuration } from "../duration.ts";
+import { ColdtierError } from "../errors.ts";
+
+const ISO_TIME =
+  /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::([0-5]\d)(?:\.(\d{1,6}))?)? ?(?:Z|UTC|([+-](?:0\d|1[0-5]))(?::?([0-5]\d))?)?)?$/i;
+
+/**
+ * A date, an ISO time, `now` or a duration ago, as ISO text in UTC with six decimals, which sorts as time does.
+ * `coldtier.parse_time` reads the same forms for the job, where no TypeScript runs.
+ */
+export function parseTime(text: string, flag: string, now = new Date()): string {
+  const given = text.trim();
+  const ago = /^now$/i.test(given) ? 0 : parseDuration(given.replace(/\s+ago$/i, ""));
+  const [, date, clock = "00:00", seconds = "00", decimals = "", hours = "+00", minutes = "00"] =
+    ISO_TIME.exec(given) ?? [];
+  const time = new Date(ago === undefined ? `${date}T${clock}:${seconds}${hours}:${minutes}` : +now - ago * 1000);
+  // Date would roll 30 February over into March.
+  const isRealDate = ago !== undefined || new Date(`${date}T00:00Z`).getUTCDate() === Number(date?.slice(-2));
+  if (isRealDate && time.getUTCFullYear() >= 1 && time.getUTCFullYear() <= 9999) {
+    const iso = time.toISOString();
+    return `${iso.slice(0, 20)}${(ago === undefined ? decimals : iso.slice(20, 23)).padEnd(6, "0")}Z`;
+  }
+  const isAmbiguous = /^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b/.test(given);
+  throw new ColdtierError({
+    code: "BAD_TIME",
+    kind: "usage",
+    message: `${flag} ${JSON.stringify(text)} is ${isAmbiguous ? "ambiguous: day and month could be either way round" : "not a time"}.`,
+    hint: "Write a date (2026-03-04), an ISO time (2026-03-04T12:00, UTC unless it has a zone) or an age (90d).",
+  });
+}
+
+export interface Range {
+  from: string;
+  to: string;
+}
+
+/** A half-open range, either end of which may be left out. */
+export function parseRange(range: Range): Range;
+export function parseRange(range: Partial<Record<keyof Range, string | undefined>>): Partial<Range>;
+export function parseRange(range: Partial<Record<keyof Range, string | undefined>>): Partial<Range> {
+  const now = new Date();
+  const from = range.from === undefined ? undefined : parseTime(range.from, "--from", now);
+  const to = range.to === undefined ? undefined : parseTime(range.to, "--to", now);
+  if (from && to && from >= to) {
+    throw new ColdtierError({
+      code: "BAD_RANGE",
+      kind: "usage",
+      message: `--from (${shortTime(from)}) is not before --to (${shortTime(to)}).`,
+      hint: "A range includes --from and stops short of --to: one day is --from 2026-03-04 --to 2026-03-05.",
+    });
+  }
+  return { ...(from && { from }), ...(to && { to }) };
+}
+
+/** An ISO time in UTC without the parts that are zero. */
+export function shortTime(iso: string): string {
+  return iso
+    .replace(/\.0+Z$/, "Z")
+    .replace(/(T\d\d:\d\d):00Z$/, "$1Z")
+    .replace(/T00:00Z$/, "");
+}
