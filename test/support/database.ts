@@ -1,0 +1,83 @@
+import { randomBytes } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
+import { type ChangeSource, capturedChanges } from "../../src/demo/changes.ts";
+import type { Lakebase } from "../../src/lakebase/lakebase.ts";
+import { openPglite } from "../../src/lakebase/pglite.ts";
+import { openPostgres } from "../../src/lakebase/postgres.ts";
+import { SESSION_SETTINGS } from "../../src/lakebase/session.ts";
+import { decodedChanges } from "../engines/decoding.ts";
+import { ENGINES, setting } from "./lake.ts";
+
+/** An empty Postgres database for one test. */
+export interface Database {
+  /** As the database's owner, who on a server is no superuser. */
+  lakebase: Lakebase;
+  /** As the role that runs the feed: a superuser, except in a workspace. */
+  admin: Lakebase;
+  source: ChangeSource;
+  /** The owner's URL, with its password. PGlite has none. */
+  url?: string;
+  close(): Promise<void>;
+}
+
+export function openDatabase(engines = ENGINES): Promise<Database> {
+  return engines === "embedded" ? openEmbedded() : openOnServer();
+}
+
+export const connectTo = (url: string) => openPostgres(async () => ({ connectionString: url }));
+
+export async function queryOn<Row = Record<string, unknown>>(lakebase: Lakebase, text: string, values?: unknown[]) {
+  return lakebase.withConnection((connection) => connection.query<Row>(text, values));
+}
+
+// PGlite takes seconds to start, so one that a test has finished with is emptied and used again.
+const spare: Lakebase[] = [];
+
+const EMPTY_EVERYTHING = `
+  DO $$
+  DECLARE
+    name text;
+  BEGIN
+    FOR name IN SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$)' LOOP
+      EXECUTE format('DROP SCHEMA %I CASCADE', name);
+    END LOOP;
+    CREATE SCHEMA public;
+    GRANT USAGE ON SCHEMA public TO PUBLIC;
+  END $$`;
+
+async function openEmbedded(): Promise<Database> {
+  const lakebase = spare.pop() ?? (await openPglite());
+  return {
+    lakebase,
+    admin: lakebase,
+    source: capturedChanges,
+    async close() {
+      await lakebase.withConnection(async (connection) => {
+        for (const text of ["ROLLBACK", "DISCARD ALL", SESSION_SETTINGS, EMPTY_EVERYTHING])
+          await connection.script(text);
+      });
+      spare.push(lakebase);
+    },
+  };
+}
+
+async function openOnServer(): Promise<Database> {
+  const name = `coldtier_test_${randomBytes(6).toString("hex")}`;
+  const within = (server: string) => Object.assign(new URL(setting(server)), { pathname: name }).href;
+  await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name}`);
+  const url = within("COLDTIER_TEST_POSTGRES");
+  const admin = await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"));
+  await queryOn(admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);
+  return {
+    lakebase: await connectTo(url),
+    admin,
+    source: decodedChanges(name),
+    url,
+    async close() {
+      const server = await connectTo(setting("COLDTIER_TEST_POSTGRES_ADMIN"));
+      const drop = () => queryOn(server, `DROP DATABASE ${name} WITH (FORCE)`);
+      // A flush that is still reading the slot keeps the database for a moment.
+      await drop().catch(() => setTimeout(2000).then(drop));
+    },
+  };
+}
