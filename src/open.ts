@@ -1,6 +1,9 @@
-import type { Config } from "./config/config.ts";
+import type { Config, WorkspaceConfig } from "./config/config.ts";
 import { loadConfig } from "./config/load.ts";
+import { awaitWarehouse } from "./databricks/warehouses.ts";
+import { openWorkspace, type Workspace } from "./databricks/workspace.ts";
 import { ColdtierError } from "./errors.ts";
+import { openEndpoint } from "./lakebase/endpoint.ts";
 import type { Lakebase } from "./lakebase/lakebase.ts";
 import { openPglite } from "./lakebase/pglite.ts";
 import { openPostgres } from "./lakebase/postgres.ts";
@@ -22,37 +25,57 @@ export interface OpenOptions {
 /** Runs `work` on a project, and closes whatever it opened. */
 export async function withProject<T>(options: OpenOptions, work: (project: Project) => Promise<T>): Promise<T> {
   const config = typeof options.config === "object" ? options.config : loadConfig(options.config, options.target);
-  const notify = options.onNotice ?? (() => {});
+  let workspace: Workspace | undefined;
   let lakehouse: Promise<Lakehouse> | undefined;
   let lakebase: Promise<Lakebase> | undefined;
+  const project: Project = {
+    config,
+    signal: options.signal,
+    notify: options.onNotice ?? (() => {}),
+    lakehouse() {
+      lakehouse ??= openLakehouse(project);
+      return lakehouse;
+    },
+    lakebase() {
+      lakebase ??= openLakebase(project);
+      return lakebase;
+    },
+    async workspace() {
+      workspace ??= workspaceFor(options, config.workspace);
+      return workspace;
+    },
+  };
   try {
-    return await work({
-      config,
-      signal: options.signal,
-      notify,
-      lakehouse() {
-        lakehouse ??= openLakehouse(config, (text) => notify({ kind: "statement", engine: "lakehouse", text }));
-        return lakehouse;
-      },
-      lakebase() {
-        lakebase ??= openLakebase(config, (text) => notify({ kind: "statement", engine: "lakebase", text }));
-        return lakebase;
-      },
-    });
+    return await work(project);
   } finally {
     await Promise.allSettled([lakehouse, lakebase].map(async (engine) => (await engine)?.close()));
   }
 }
 
-async function openLakehouse({ lakehouse }: Config, trace: (text: string) => void): Promise<Lakehouse> {
-  if ("duckdb" in lakehouse) return openDuckDb(lakehouse.duckdb, trace);
-  const access = { host: process.env.DATABRICKS_HOST ?? "", token: async () => process.env.DATABRICKS_TOKEN ?? "" };
-  return openWarehouse(access, lakehouse.warehouseId, trace);
+/** The workspace that the flags, the environment and, if there is one, the configuration name. */
+export function workspaceFor({ profile, signal, onNotice }: OpenOptions, configured?: WorkspaceConfig): Workspace {
+  return openWorkspace({
+    ...configured,
+    profile: profile ?? configured?.profile,
+    signal,
+    trace: (text) => onNotice?.({ kind: "statement", engine: "workspace", text }),
+    warn: (message) => onNotice?.({ kind: "warning", message }),
+  });
 }
 
-async function openLakebase({ lakebase, path }: Config, trace: (text: string) => void): Promise<Lakebase> {
+async function openLakehouse({ config: { lakehouse }, workspace, notify, signal }: Project): Promise<Lakehouse> {
+  const trace = (text: string) => notify({ kind: "statement", engine: "lakehouse", text });
+  if ("duckdb" in lakehouse) return openDuckDb(lakehouse.duckdb, trace);
+  const onWait = (message: string) => notify({ kind: "step", message });
+  await awaitWarehouse(await workspace(), lakehouse.warehouseId, { signal, onWait });
+  return openWarehouse(await workspace(), lakehouse.warehouseId, trace);
+}
+
+async function openLakebase({ config: { lakebase, path }, workspace, notify, signal }: Project): Promise<Lakebase> {
+  const trace = (text: string) => notify({ kind: "statement", engine: "lakebase", text });
   if (lakebase && "pglite" in lakebase) return openPglite(lakebase.pglite, trace);
   if (lakebase && "url" in lakebase) return openPostgres(async () => ({ connectionString: lakebase.url }), trace);
+  if (lakebase) return openEndpoint(await workspace(), lakebase, { trace, signal });
   throw new ColdtierError({
     code: "LAKEBASE_NOT_CONFIGURED",
     kind: "usage",

@@ -1,4 +1,5 @@
 import type { Config } from "./config/config.ts";
+import type { Workspace } from "./databricks/workspace.ts";
 import type { Lakebase } from "./lakebase/lakebase.ts";
 import type { Lakehouse } from "./lakehouse/lakehouse.ts";
 
@@ -6,7 +7,7 @@ import type { Lakehouse } from "./lakehouse/lakehouse.ts";
 export type Notice =
   | { kind: "step" | "warning"; message: string; table?: string | undefined }
   | { kind: "progress"; label: string; done: number; total: number; unit: string }
-  | { kind: "statement"; engine: "lakehouse" | "lakebase"; text: string };
+  | { kind: "statement"; engine: "lakehouse" | "lakebase" | "workspace"; text: string };
 
 /** A configuration and its connections, which open on first use. Every feature takes one. */
 export interface Project {
@@ -16,5 +17,7 @@ export interface Project {
   lakehouse(): Promise<Lakehouse>;
   /** Fails with a configuration error where `config.lakebase` is absent. */
   lakebase(): Promise<Lakebase>;
+  /** Fails with a usage error where no workspace or no credentials are set. */
+  workspace(): Promise<Workspace>;
   notify(notice: Notice): void;
 }

@@ -1,0 +1,114 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isSafeNumber, parse } from "lossless-json";
+import { ColdtierError, messageOf } from "../errors.ts";
+import { VERSION } from "../package.ts";
+
+export interface HttpRequest {
+  method: "GET" | "POST" | "PUT" | "PATCH";
+  url: URL;
+  /** Asked for each attempt, since a token can expire between two. */
+  headers?: () => Promise<Record<string, string>>;
+  body?: string | URLSearchParams | undefined;
+  /** The request is not safe to repeat: where it may have taken effect, it fails with WORKSPACE_UNREACHABLE. */
+  once?: boolean | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+const USER_AGENT = `coldtier/${VERSION} node/${process.versions.node} os/${process.platform}`;
+const REQUEST_TIMEOUT_MS = 60_000;
+/** How long to go on asking a workspace that says it is busy. */
+const PATIENCE_MS = 300_000;
+/** Attempts when nothing, or only a gateway, answers. That is more often a wrong host than a passing fault. */
+const ATTEMPTS_WITHOUT_ANSWER = 4;
+
+interface Reply {
+  status: number;
+  headers: Headers;
+  text: string;
+}
+
+/**
+ * Sends a request, with retries, and returns its JSON. Integers too large for a `number` come back as text.
+ * Fails with WORKSPACE_DENIED, WORKSPACE_NOT_FOUND, WORKSPACE_UNREACHABLE or WORKSPACE_FAILED.
+ */
+export async function requestJson<T>(request: HttpRequest): Promise<T> {
+  const deadline = Date.now() + PATIENCE_MS;
+  let unanswered = 0;
+  for (let attempt = 0; ; attempt++) {
+    const reply = await send(request);
+    const backoff = Math.min(10_000, 200 * 2 ** attempt) * (0.75 + Math.random() / 2);
+    if (reply instanceof Error) {
+      if (request.once || ++unanswered >= ATTEMPTS_WITHOUT_ANSWER) throw unreachable(request, reply);
+      await sleep(backoff, undefined, { signal: request.signal });
+      continue;
+    }
+
+    const json = parseJson(reply.text);
+    if (reply.status < 300 && json) return json as T;
+    const refused = reply.status === 429 || json?.error_code === "REQUEST_LIMIT_EXCEEDED";
+    const passing =
+      reply.status === 503 || ([502, 504].includes(reply.status) && ++unanswered < ATTEMPTS_WITHOUT_ANSWER);
+    const retryAfter = reply.headers.get("retry-after") ?? "";
+    const wait = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : backoff;
+    if (!(refused || (passing && !request.once)) || Date.now() + wait > deadline) throw failure(request, reply, json);
+    await sleep(wait, undefined, { signal: request.signal });
+  }
+}
+
+async function send({ method, url, headers, body, signal }: HttpRequest): Promise<Reply | Error> {
+  const sent = { "User-Agent": USER_AGENT, Accept: "application/json", ...(await headers?.()) };
+  try {
+    const response = await fetch(url, {
+      method,
+      headers: sent,
+      body: body ?? null,
+      // A redirect leads to a login page or a Private Link notice, never to the API.
+      redirect: "manual",
+      signal: AbortSignal.any([AbortSignal.timeout(REQUEST_TIMEOUT_MS), ...(signal ? [signal] : [])]),
+    });
+    return { status: response.status, headers: response.headers, text: await response.text() };
+  } catch (error) {
+    signal?.throwIfAborted();
+    return new Error(messageOf((error as Error).cause ?? error));
+  }
+}
+
+function parseJson(text: string): Record<string, unknown> | undefined {
+  try {
+    const value = parse(text.trim() || "{}", null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits));
+    return typeof value === "object" && value !== null ? (value as Record<string, unknown>) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function unreachable({ url }: HttpRequest, cause: Error): ColdtierError {
+  return new ColdtierError({
+    code: "WORKSPACE_UNREACHABLE",
+    message: `No answer from ${url.origin}: ${cause.message}`,
+    hint: "Check the workspace's host and the network, then run it again.",
+  });
+}
+
+function failure({ method, url }: HttpRequest, reply: Reply, json: Record<string, unknown> | undefined): ColdtierError {
+  const { status, text } = reply;
+  const stated = [json?.error_code, json?.message, json?.detail, json?.error, json?.error_description];
+  const page = /<title>([^<]*)/i.exec(text.slice(0, 10_000))?.[1] ?? text.slice(0, 2000).replace(/<[^>]*>/g, " ");
+  const reason = json ? stated.filter((part) => typeof part === "string").join(": ") : page;
+  const summary = messageOf(reason).replace(/\s+/g, " ").trim().slice(0, 500);
+  const message = `${url.host} answered ${method} ${url.pathname} with HTTP ${status}${summary ? `: ${summary}` : "."}`;
+  const error = (code: string, hint: string) => new ColdtierError({ code, message, hint });
+
+  if (status < 400) {
+    const hint = "That is a login page or a Private Link refusal. Check the host, its ?o=<workspace id>, and the VPN.";
+    return error("WORKSPACE_UNREACHABLE", hint);
+  }
+  if (status === 401 || status === 403) {
+    return error("WORKSPACE_DENIED", "Check the credentials, and their privileges as listed in docs/deploying.md.");
+  }
+  if (status === 404 || (status === 400 && /does not exist/i.test(reason))) {
+    return error("WORKSPACE_NOT_FOUND", "Check the workspace's host, and the names and ids in the configuration.");
+  }
+  if (status === 429 || status >= 500) return error("WORKSPACE_UNREACHABLE", "Run it again in a few minutes.");
+  return error("WORKSPACE_FAILED", "Correct what the workspace objects to, then run it again.");
+}
