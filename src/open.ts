@@ -11,6 +11,7 @@ import { openDuckDb } from "./lakehouse/duckdb.ts";
 import type { Lakehouse } from "./lakehouse/lakehouse.ts";
 import { openWarehouse } from "./lakehouse/warehouse.ts";
 import type { Notice, Project } from "./project.ts";
+import { rememberSecret } from "./secrets.ts";
 
 export interface OpenOptions {
   /** The path of the configuration file (default: `coldtier.yml`), or a configuration already loaded. */
@@ -73,6 +74,7 @@ async function openLakehouse({ config: { lakehouse }, workspace, notify, signal 
 
 async function openLakebase({ config: { lakebase, path }, workspace, notify, signal }: Project): Promise<Lakebase> {
   const trace = (text: string) => notify({ kind: "statement", engine: "lakebase", text });
+  rememberSecret(process.env.PGPASSWORD ?? "");
   if (lakebase && "pglite" in lakebase) return openPglite(lakebase.pglite, trace);
   if (lakebase && "url" in lakebase) return openPostgres(async () => ({ connectionString: lakebase.url }), trace);
   if (lakebase) return openEndpoint(await workspace(), lakebase, { trace, signal });

@@ -87,7 +87,8 @@ export const duration = parsed((value) => parseDuration(value) || undefined, "a 
 const NAME_RULE = "without a semicolon, ${, {{ or a control character";
 
 function unquote(part: string): string | undefined {
-  const name = /^`(.*)`$/s.exec(part)?.[1]?.replaceAll("``", "`") ?? part;
+  // A backtick that is not closed leaves an empty name, which is refused.
+  const name = part.startsWith("`") ? (/^`(.*)`$/s.exec(part)?.[1] ?? "").replaceAll("``", "`") : part;
   try {
     return checkName(name);
   } catch {

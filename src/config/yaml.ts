@@ -31,7 +31,9 @@ export function readYaml(text: string): Source {
   // Pretty errors quote the source, which may hold a password. Repeated keys are found below, in any letter case.
   const document = parseDocument(text, { lineCounter, prettyErrors: false, uniqueKeys: false });
   const lineAt = (offset = 0) => Math.max(1, lineCounter.linePos(offset).line);
-  const mistakes = document.errors.map(({ pos, message, code }) => ({
+  // YAML reserves a leading backtick, but the parser reads such a name as written.
+  const errors = document.errors.filter(({ code, pos }) => code !== "BAD_SCALAR_START" || text[pos[0]] !== "`");
+  const mistakes = errors.map(({ pos, message, code }) => ({
     line: lineAt(pos[0]),
     message: code === "MULTIPLE_DOCS" ? "A second YAML document starts here. Keep one." : `Not YAML: ${message}.`,
   }));

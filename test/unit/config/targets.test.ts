@@ -1,0 +1,66 @@
+import { expect, test } from "vitest";
+import { parseConfig } from "../../../src/config/load.ts";
+
+const FILE = `
+lakehouse: { warehouse_id: aaaa, history_schema: main.cdf, output_schema: main.cold }
+lakebase: { endpoint: projects/p/branches/main/endpoints/e, database: prod }
+workspace: { host: prod.example.com, profile: prod }
+schedule: { every: 15m }
+jobs: { retries: 5, tags: { team: iot, stage: prod } }
+run_as: robot@example.com
+tables:
+  metrics: { key: [time, device], retention: 30d }
+targets:
+  prod:
+  dev:
+    default: true
+    workspace: { host: dev.example.com }
+    lakehouse: { duckdb: dev.duckdb, output_schema: lake.cold }
+    lakebase: { url: "postgres://localhost/dev" }
+    schedule: { every: 1d, paused: true }
+    jobs: { tags: { stage: dev } }
+    run_as: me@example.com
+    tables:
+      Metrics: { retention: 1d }
+      extra:
+`;
+const parse = (text: string, target?: string) => parseConfig(text, "/project/coldtier.yml", target);
+
+test("a target overrides the workspace, lakehouse, lakebase, table settings, schedule and run_as", () => {
+  expect(parse(FILE)).toEqual({
+    path: "/project/coldtier.yml",
+    target: "dev",
+    workspace: { host: "https://dev.example.com" },
+    lakehouse: {
+      duckdb: "/project/dev.duckdb",
+      historySchema: { catalog: "main", schema: "cdf" },
+      outputSchema: { catalog: "lake", schema: "cold" },
+    },
+    lakebase: { url: "postgres://localhost/dev" },
+    schedule: { cron: "0 0 0 * * ?", timezone: "UTC", paused: true },
+    jobs: { retries: 5, tags: { team: "iot", stage: "dev" } },
+    runAs: "me@example.com",
+    exclude: [],
+    tables: new Map([
+      ["metrics", { key: ["time", "device"], retentionSeconds: 86_400 }],
+      ["extra", {}],
+    ]),
+  });
+});
+
+test("a target without settings is the top level", () => {
+  expect(parse(FILE, "PROD")).toEqual({ ...parse(FILE.split("targets:")[0]), target: "prod" });
+});
+
+test("a target with its own lakehouse must name its own Lakebase, or none", () => {
+  const line = '    lakebase: { url: "postgres://localhost/dev" }\n';
+  expect(() => parse(FILE.replace(line, ""), "prod")).toThrow(/coldtier.yml:12: targets.dev: .* its own `lakebase`/);
+  expect(parse(FILE.replace(line, "    lakebase:\n")).lakebase).toBeUndefined();
+});
+
+test("no target is guessed", () => {
+  expect(() => parse(FILE.replace("default: true", ""))).toThrow("none is the default");
+  expect(() => parse(FILE.replace("prod:\n", "prod: { default: true }\n"))).toThrow("Only one target");
+  expect(() => parse(FILE, "prdo")).toThrow("has no target prdo. Did you mean prod?");
+  expect(() => parse(FILE.split("targets:")[0], "dev")).toThrow("has no target dev");
+});
