@@ -39,7 +39,8 @@ export class ColdtierError extends Error implements Problem {
 
 export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join("; ");
-  return redact(error instanceof Error ? error.message : String(error));
+  // Some drivers throw objects that have a message without being an Error.
+  return redact(String((error as { message?: unknown } | undefined)?.message ?? error));
 }
 
 export function hasCode(error: unknown, ...codes: string[]): error is ColdtierError {

@@ -4,6 +4,9 @@ import type { LakehouseConfig } from "../config/config.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
+/** The format of the archive, its log and the lock file's definitions. A newer one is refused. */
+export const FORMAT = 1;
+
 const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
 
@@ -34,7 +37,7 @@ export type Definition = z.infer<typeof definitionSchema>;
 
 /** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
 export function revisionOf(definition: Definition): string {
-  const canonical = JSON.stringify(definitionSchema.parse(definition));
+  const canonical = JSON.stringify([FORMAT, definitionSchema.parse(definition)]);
   return createHash("sha256").update(canonical).digest("hex").slice(0, 12);
 }
 

@@ -1,9 +1,11 @@
 import { Command } from "commander";
 import { VERSION } from "../package.ts";
+import { addDeployViews } from "./deploy-views.ts";
+import { addRefresh } from "./refresh.ts";
 import { examples } from "./run.ts";
 
 /** In the order of `--help`. */
-const COMMANDS: ((program: Command) => void)[] = [];
+const COMMANDS: ((program: Command) => void)[] = [addDeployViews, addRefresh];
 
 export function createProgram(): Command {
   const program = new Command("coldtier")

@@ -99,6 +99,8 @@ async function readAll(connection: DuckDBConnection, text: string): Promise<Row[
       Object.fromEntries(Object.entries(row).map(([name, value]) => [name, value === null ? null : String(value)])),
     );
   } catch (error) {
+    // A script that fails after its BEGIN leaves the transaction open, and later writes would never be committed.
+    if (text.startsWith("BEGIN")) await connection.run("ROLLBACK").catch(() => {});
     throw lakehouseFailure(error);
   }
 }

@@ -35,7 +35,7 @@ export interface Lakehouse {
   stream(statement: Sql, options?: { signal?: AbortSignal | undefined }): AsyncIterable<string[]>;
   /** The names of a schema's tables and views; undefined if there is no such schema. */
   list(schema: SchemaName): Promise<string[] | undefined>;
-  columns(table: TableName): Promise<ColumnInfo[]>;
+  columns(table: TableName, version?: number): Promise<ColumnInfo[]>;
   /** Table properties. DuckDB has none, and keeps them as JSON in the object's comment. */
   properties(table: TableName): Promise<Record<string, string>>;
   /** Commits, newest first; none on an engine without time travel. */

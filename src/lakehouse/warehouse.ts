@@ -2,6 +2,7 @@ import type { DBSQLClient } from "@databricks/sql";
 import { hasCode, messageOf } from "../errors.ts";
 import { databricks } from "../sql/dialect.ts";
 import { literal, nothing, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { relationOf } from "../sql/query.ts";
 import { lakehouseFailure } from "./failure.ts";
 import type { Lakehouse, Row, Trace } from "./lakehouse.ts";
 
@@ -88,8 +89,8 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
       }
     },
 
-    async columns(table) {
-      const rows = await query(sql`DESCRIBE QUERY SELECT * FROM ${qualified(table)}`);
+    async columns(table, version) {
+      const rows = await query(sql`DESCRIBE QUERY SELECT * FROM ${relationOf({ table, version })}`);
       return rows.map((row) => ({ name: String(row.col_name), type: String(row.data_type).toUpperCase() }));
     },
 

@@ -1,5 +1,5 @@
 import { join, literal, perEngine, type Sql, sql, typeName } from "./fragment.ts";
-import type { ColumnType } from "./types.ts";
+import { type ColumnType, isTemporal } from "./types.ts";
 
 export function cast(value: Sql, type: ColumnType): Sql {
   return sql`CAST(${value} AS ${typeName(type)})`;
@@ -14,7 +14,7 @@ export function typed(text: string | null, type: ColumnType): Sql {
 export function asText(value: Sql, type: ColumnType): Sql {
   const plain = cast(value, "STRING");
   if (type !== "TIMESTAMP") return plain;
-  return perEngine({ databricks: sql`date_format(${value}, 'uuuu-MM-dd HH:mm:ss.SSSSSSXXXXX')`, duckdb: plain });
+  return perEngine({ databricks: sql`date_format(${value}, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')`, duckdb: plain });
 }
 
 /** Equality under which NULL equals NULL. NaN equals NaN on both engines. */
@@ -25,4 +25,38 @@ export function same(a: Sql, b: Sql): Sql {
 /** Equal values hash alike within one statement. It may narrow a search, and never decides that two rows are equal. */
 export function hash(values: readonly Sql[]): Sql {
   return perEngine({ databricks: sql`xxhash64(${join(values)})`, duckdb: sql`hash(${join(values)})` });
+}
+
+/** An aggregate: the texts that are not NULL, with commas between them and in no order. NULL if there are none. */
+export function commaList(text: Sql): Sql {
+  return perEngine({
+    databricks: sql`nullif(array_join(collect_list(${text}), ','), '')`,
+    duckdb: sql`string_agg(${text}, ',')`,
+  });
+}
+
+/** In a select list: one row for each item of a `commaList`. */
+export function itemsOf(list: Sql): Sql {
+  return perEngine({ databricks: sql`explode(split(${list}, ','))`, duckdb: sql`unnest(string_split(${list}, ','))` });
+}
+
+/** A number that grows with a time (its seconds, give or take a zone) or with an integer. */
+export function magnitude(value: Sql, type: ColumnType): Sql {
+  if (!isTemporal(type)) return cast(value, "DOUBLE");
+  const instant = type === "TIMESTAMP" ? value : cast(value, "TIMESTAMP");
+  return perEngine({ databricks: sql`unix_seconds(${instant})`, duckdb: sql`epoch(${value})` });
+}
+
+/** The moment so many seconds ago, to compare with a column of this type. Zoneless types are read as UTC. */
+export function secondsAgo(seconds: number, type: ColumnType): Sql {
+  const moment = perEngine({
+    databricks: sql`timestamp_seconds(unix_seconds(current_timestamp) - ${literal(seconds)})`,
+    duckdb: sql`(current_timestamp - to_seconds(${literal(seconds)}))`,
+  });
+  if (type === "TIMESTAMP") return moment;
+  return perEngine({ databricks: sql`convert_timezone('UTC', ${moment})`, duckdb: cast(moment, "TIMESTAMP_NTZ") });
+}
+
+export function raise(message: Sql): Sql {
+  return perEngine({ databricks: sql`raise_error(${message})`, duckdb: sql`error(${message})` });
 }

@@ -5,7 +5,7 @@ import { ENGINES_FOLDER, freePort, LOOPBACK, type Service, startServer, stopServ
 import { provisionPython } from "./python.ts";
 import { startFront } from "./thrift-front.ts";
 
-const PACKAGES = ["io.delta:delta-spark_4.1_2.13:4.1.0", "org.postgresql:postgresql:42.7.8"];
+const PACKAGES = ["io.delta:delta-spark_4.1_2.13:4.4.1", "org.postgresql:postgresql:42.7.8"];
 
 /** For tables of a few rows, where planning and compiling take longer than running. */
 export const SMALL_DATA = {

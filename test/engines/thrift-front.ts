@@ -43,7 +43,7 @@ export async function startFront(folder: string, sparkPort: number): Promise<Ser
   const connections = [];
   const idle = [];
   function connect() {
-    const connection = thrift.createConnection(LOOPBACK, sparkPort);
+    const connection = thrift.createConnection(LOOPBACK, sparkPort, {});
     connection.on("error", (error) => console.error(`Lost Spark: ${error.message}`));
     connections.push(connection);
     return thrift.createClient(service, connection);

@@ -1,4 +1,7 @@
 import { randomBytes } from "node:crypto";
+import { mkdirSync, mkdtempSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { Config, LakehouseConfig, TableSettings } from "../../src/config/config.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
 import { openDuckDb } from "../../src/lakehouse/duckdb.ts";
@@ -52,6 +55,13 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
   };
 }
 
+/** A new folder under the system's temporary one. */
+export function scratchFolder() {
+  const parent = join(tmpdir(), `coldtier-tests-${process.getuid?.() ?? ""}`);
+  mkdirSync(parent, { recursive: true });
+  return mkdtempSync(join(parent, "case-"));
+}
+
 export interface TestProject extends Project {
   notices: Notice[];
   warnings(): string[];
@@ -71,7 +81,7 @@ export function projectOn(
   const notices: Notice[] = [];
   return {
     config: {
-      path: "coldtier.yml",
+      path: join(scratchFolder(), "coldtier.yml"),
       lakehouse: lake.config,
       lakebase: lakebase && { url: "postgres://opened-by-the-test" },
       exclude: [],

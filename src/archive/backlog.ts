@@ -1,0 +1,78 @@
+import { hasCode, type Problem, toProblem } from "../errors.ts";
+import { discoverHistories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { id, nothing, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
+import { asText, cast } from "../sql/functions.ts";
+import { all, step, withSteps } from "../sql/query.ts";
+import { checkHistory, historyChanged } from "./changed.ts";
+import type { Definition, Schemas } from "./definition.ts";
+import { type ArchiveState, isoTime } from "./state.ts";
+import { historyNowSteps } from "./statements/continuity.ts";
+import { type Basis, CHANGES_STATE, knownBasis, loggedBasis } from "./statements/log.ts";
+import { type Subject, subjectOf } from "./statements/subject.ts";
+
+/** A half-open range of the time column, as expressions that compare with it. Either end may be left open. */
+export interface Bounds {
+  from?: Sql | undefined;
+  to?: Sql | undefined;
+}
+
+export interface Backlog {
+  /** Events that the archive has yet to apply. Those that turned up behind the cursor count for every range. */
+  events: number;
+  /** When the oldest of them reached the history, in ISO 8601. */
+  oldestAt?: string | undefined;
+  /** Why no refresh can apply them: HISTORY_CHANGED, HISTORY_MISSING and the like. `events` is then 0. */
+  changed?: Problem | undefined;
+}
+
+/** How far an archive is behind its history, over all times or within `bounds`. */
+export async function readBacklog(project: Project, state: ArchiveState, bounds: Bounds = {}): Promise<Backlog> {
+  const { table } = state.definition;
+  try {
+    await checkHistory(project, state, (await discoverHistories(project)).get(table));
+    const subject = subjectOf(project.config.lakehouse, state.definition);
+    const [row] = await (await project.lakehouse()).query(queryOn(subject, knownBasis(state.entry), bounds), project);
+    if (row?.changed === "true") throw await historyChanged(project, state);
+    return { events: Number(row?.events), oldestAt: row?.oldest_at ? isoTime(row.oldest_at) : undefined };
+  } catch (error) {
+    if (!hasCode(error, "HISTORY_CHANGED", "HISTORY_MISSING", "HISTORY_AMBIGUOUS", "HISTORY_NOT_FOUND")) throw error;
+    return { events: 0, changed: toProblem(error, table) };
+  }
+}
+
+/** For a job: one row with `events`, `oldest_at` and `changed`, all text. It fails if the history has lost a column. */
+export function backlogQuery(schemas: Schemas, definition: Definition, bounds: Bounds = {}): Sql {
+  const subject = subjectOf(schemas, definition);
+  return queryOn(subject, loggedBasis(subject.log, CHANGES_STATE), bounds);
+}
+
+/** For a job: one row with the log's `format`, and `deployment`, which is JSON with the fields `definition` and `history`. */
+export function deploymentQuery(log: TableName | Sql): Sql {
+  const relation = "name" in log ? qualified(log) : log;
+  return sql`SELECT format, deployment FROM ${relation} WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1`;
+}
+
+function queryOn(subject: Subject, basis: Basis, { from, to }: Bounds): Sql {
+  const { history, event, positionType, definition } = subject;
+  const time = definition.time && id(definition.time);
+  const unapplied = sql`
+    SELECT count(*) AS events, ${asText(sql`min(${event.timestamp})`, definition.timestampType)} AS oldest_at
+    FROM ${history}
+    WHERE ${all(
+      sql`${event.position} > ${basis.value("applied_to", positionType)}`,
+      time && from ? sql`${time} >= ${from}` : nothing,
+      time && to ? sql`${time} < ${to}` : nothing,
+    )}
+  `;
+  return withSteps(
+    [basis.step, ...historyNowSteps(subject, basis), step(sql`unapplied`, unapplied)],
+    sql`
+      SELECT
+        ${cast(sql`unapplied.events + greatest(surplus, 0)`, "STRING")} AS events,
+        unapplied.oldest_at,
+        ${cast(sql`overwritten`, "STRING")} AS changed
+      FROM unapplied CROSS JOIN history_now
+    `,
+  );
+}

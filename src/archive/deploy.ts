@@ -1,0 +1,113 @@
+import { ColdtierError, hasCode } from "../errors.ts";
+import { discoverHistories, type Histories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import type { Definition } from "./definition.ts";
+import { readLock, writeLock } from "./lock.ts";
+import { applyPlan, checkKeyChange, describeGap } from "./migrate.ts";
+import { executeAll } from "./objects.ts";
+import { describePlan, planTable, type TablePlan } from "./plan.ts";
+import { logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
+import { sameKey } from "./settings.ts";
+import { findState } from "./state.ts";
+import type { Removals } from "./statements/start.ts";
+import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
+
+export interface DeployViewsOptions {
+  /** Default: every table that the configuration covers. */
+  tables?: readonly string[] | undefined;
+  dryRun?: boolean | undefined;
+  /** Write the lock file as a deployment would leave it, and nothing to the lakehouse. */
+  lockOnly?: boolean | undefined;
+  removals?: Removals | undefined;
+}
+
+export interface DeployedTable extends Totals, Partial<Pick<Unfinished, "problem">> {
+  table: string;
+  /** With `dryRun` or `lockOnly`, what the outcome would be. */
+  outcome: "created" | "migrated" | "updated" | "unchanged" | Unfinished["outcome"];
+  history?: string | undefined;
+  /** The plan, in words. */
+  steps: string[];
+}
+
+export interface DeployViewsResult {
+  dryRun: boolean;
+  tables: DeployedTable[];
+}
+
+/** Creates or updates each table's views and archive, migrates where its history has changed, and refreshes. */
+export async function deployViews(project: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
+  const { outputSchema } = project.config.lakehouse;
+  const writes = !options.dryRun && !options.lockOnly;
+  const locked = new Map(
+    readLock(project.config, { optional: true }).map((definition) => [definition.table, definition]),
+  );
+  const histories = await discoverHistories(project);
+  const names = selectTables(project, [...histories.keys()], options.tables);
+  const present = await (await project.lakehouse()).list(outputSchema);
+  if (!present && writes && names.length > 0) {
+    await executeAll(project, [sql`CREATE SCHEMA IF NOT EXISTS ${qualified(outputSchema)}`]);
+  }
+
+  const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
+    let plan: TablePlan | undefined;
+    let steps: string[] = [];
+    try {
+      plan = await planTable(project, histories.get(table) as Histories, present ?? []);
+      steps = describePlan(project, plan);
+      for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
+      const outcome = outcomeOf(plan, steps);
+      if (writes && steps.length > 0) {
+        project.notify({ kind: "step", table, message: ["the plan is to", ...steps].join("\n  - ") });
+      }
+      const totals = writes ? await applyPlan(project, plan, options.removals) : await preview(project, plan, options);
+      locked.set(table, plan.definition);
+      return { table, outcome, history: plan.definition.history, steps, ...totals };
+    } catch (error) {
+      if (plan && writes) await recordFailure(project, table, error, locked);
+      return { ...unfinished(table, inThisCommand(error)), history: plan?.definition.history, steps };
+    }
+  });
+
+  // A table stays locked while its history is missing, as its job should go on failing rather than vanish.
+  const covered = ({ table, kind }: Definition) =>
+    !project.config.exclude.includes(table) && (kind !== "plain" || project.config.tables.has(table));
+  if (!options.dryRun) writeLock(project.config, [...locked.values()].filter(covered));
+  return { dryRun: !writes, tables };
+}
+
+function outcomeOf({ state, stages }: TablePlan, steps: readonly string[]): DeployedTable["outcome"] {
+  if (!state) return "created";
+  if (stages.length > 0) return "migrated";
+  return steps.length > 0 ? "updated" : "unchanged";
+}
+
+/** Warns and stops where a real run would, as far as that shows without writing. */
+async function preview(project: Project, plan: TablePlan, { removals, lockOnly }: DeployViewsOptions): Promise<Totals> {
+  const { table, state, stages, drain, definition } = plan;
+  if (!state || !plan.own.archive || state.entry.outcome === "migrating" || lockOnly) return NO_TOTALS;
+  if (stages.length > 0 && !drain) {
+    project.notify({ kind: "warning", table, message: await describeGap(project, state, stages[0]?.span?.first) });
+    return NO_TOTALS;
+  }
+  if (stages.length === 0 && !sameKey(state.definition, definition))
+    await checkKeyChange(project, state, definition, removals);
+  return previewCatchUp(project, state, { removals, source: drain });
+}
+
+/** A table may have been migrated before it stopped, and the lock file must say what is deployed. */
+async function recordFailure(project: Project, table: string, error: unknown, locked: Map<string, Definition>) {
+  await logEnd(project, table, error);
+  const state = await findState(project, table).catch(() => undefined);
+  if (state) locked.set(table, state.definition);
+}
+
+/** `refresh` cannot drain, so here the guard's two ways on are flags of this command. */
+function inThisCommand(error: unknown): unknown {
+  if (!hasCode(error, "REMOVALS")) return error;
+  return new ColdtierError({
+    ...error.toJSON(),
+    hint: error.hint?.replaceAll("coldtier refresh", "coldtier deploy-views"),
+  });
+}

@@ -1,0 +1,91 @@
+import { hasCode } from "../errors.ts";
+import { type HistoryShape, readShape, readSpan, type Span } from "../history/inspect.ts";
+import { type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
+import type { Project } from "../project.ts";
+import { displayName, sql, type TableName } from "../sql/fragment.ts";
+import { type Source, withSteps } from "../sql/query.ts";
+import { sameName } from "../text.ts";
+import { hasShape } from "./evolve.ts";
+import { type ArchiveState, isoTime } from "./state.ts";
+import { historyNowSteps } from "./statements/continuity.ts";
+import { knownBasis } from "./statements/log.ts";
+import { subjectOf } from "./statements/subject.ts";
+
+/** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */
+export interface Segment {
+  source: Source;
+  shape: HistoryShape;
+  span: Span | undefined;
+}
+
+export const sameTable = (a: TableName, b: TableName) => sameName(displayName(a), displayName(b));
+
+/** Whether `source` is the history that the archive was built from, with at most more events. */
+export async function continues(
+  project: Project,
+  state: ArchiveState,
+  source: Source,
+  shape: HistoryShape,
+): Promise<boolean> {
+  if (!hasShape(state.definition, shape)) return false;
+  const basis = knownBasis(state.entry);
+  const steps = historyNowSteps(subjectOf(project.config.lakehouse, state.definition, source), basis);
+  const lakehouse = await project.lakehouse();
+  const [row] = await lakehouse.query(
+    withSteps([basis.step, ...steps], sql`SELECT overwritten FROM history_now`),
+    project,
+  );
+  return row?.overwritten === "false";
+}
+
+/** Where the deployed history can still be read to its end: its table, or the version before an overwrite. */
+export async function findDrainSource(
+  project: Project,
+  state: ArchiveState,
+): Promise<Source | Overwritten | undefined> {
+  const lakehouse = await project.lakehouse();
+  const holdsIt = async (source: Source) => continues(project, state, source, await readShape(lakehouse, source));
+  try {
+    if (await holdsIt({ table: state.history })) return { table: state.history };
+  } catch (error) {
+    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
+    throw error;
+  }
+  for (const version of await overwrittenVersions(lakehouse, state.history)) {
+    const found = await unlessGone(holdsIt(version));
+    if (found !== false) return found && version;
+  }
+  return undefined;
+}
+
+export async function readSegment(project: Project, source: Source): Promise<Segment> {
+  const lakehouse = await project.lakehouse();
+  const shape = await readShape(lakehouse, source);
+  return { source, shape, span: await readSpan(lakehouse, source, shape.timestampType) };
+}
+
+/**
+ * The segments that came and went between the deployed history and the present one, oldest first. Two schema changes
+ * in a row leave one, and it may hold rows that no other has. `tables` runs from the deployed one to the present one.
+ */
+export async function findSkippedSegments(
+  project: Project,
+  state: ArchiveState,
+  tables: readonly TableName[],
+): Promise<Segment[]> {
+  const lakehouse = await project.lakehouse();
+  const seenUntil = state.entry.newest_at ?? state.entry.origin;
+  const segments: Segment[] = [];
+  for (const table of tables) {
+    const sources: Source[] = await overwrittenVersions(lakehouse, table);
+    if (table !== tables.at(-1)) sources.unshift({ table });
+    const found: Segment[] = [];
+    for (const source of sources) {
+      const segment = await unlessGone(readSegment(project, source));
+      if (!segment || (segment.span && seenUntil && isoTime(segment.span.first) <= isoTime(seenUntil))) break;
+      if (segment.span) found.unshift(segment);
+    }
+    segments.push(...found);
+  }
+  return segments;
+}

@@ -1,0 +1,69 @@
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { z } from "zod";
+import type { Config } from "../config/config.ts";
+import { ColdtierError, messageOf } from "../errors.ts";
+import { type Definition, definitionSchema, FORMAT } from "./definition.ts";
+
+const lockSchema = z.object({ format: z.literal(FORMAT), targets: z.record(z.string(), z.array(definitionSchema)) });
+
+type Place = Pick<Config, "path" | "target">;
+
+export const LOCK_FILE = "coldtier.lock.json";
+
+const pathOf = ({ path }: Place) => join(dirname(path), LOCK_FILE);
+const targetOf = ({ target }: Place) => target ?? "default";
+
+/** The definitions that `deploy-views` last recorded for the configuration's target, by table name. */
+export function readLock(config: Place, { optional = false } = {}): Definition[] {
+  const targets = readTargets(pathOf(config));
+  const definitions = targets.get(targetOf(config));
+  if (definitions || optional) return definitions ?? [];
+  const flag = config.target ? ` --target ${config.target}` : "";
+  throw new ColdtierError({
+    code: "NOT_LOCKED",
+    kind: "usage",
+    message:
+      targets.size > 0
+        ? `${pathOf(config)} has nothing for the target ${targetOf(config)}.`
+        : `There is no ${pathOf(config)}.`,
+    hint: `Run \`coldtier deploy-views${flag}\`, or with read access alone \`coldtier deploy-views --lock-only${flag}\`.`,
+  });
+}
+
+/** Replaces the target's definitions, and leaves the file alone if they are the same. */
+export function writeLock(config: Place, definitions: readonly Definition[]): void {
+  const path = pathOf(config);
+  const byName = (a: string, b: string) => Number(a > b) - Number(a < b);
+  const targets = readTargets(path).set(
+    targetOf(config),
+    definitions.toSorted((a, b) => byName(a.table, b.table)),
+  );
+  const sorted = Object.fromEntries([...targets].sort(([a], [b]) => byName(a, b)));
+  const text = `${JSON.stringify(lockSchema.parse({ format: FORMAT, targets: sorted }), null, 2)}\n`;
+  if (existsSync(path) && readFileSync(path, "utf8") === text) return;
+  const draft = `${path}.${process.pid}.tmp`;
+  writeFileSync(draft, text);
+  renameSync(draft, path);
+}
+
+function readTargets(path: string): Map<string, Definition[]> {
+  if (!existsSync(path)) return new Map();
+  let lock: { format?: unknown } | undefined;
+  try {
+    lock = JSON.parse(new TextDecoder().decode(readFileSync(path)));
+    return new Map(Object.entries(lockSchema.parse(lock).targets));
+  } catch (cause) {
+    if (Number(lock?.format) > FORMAT) {
+      const message = `${path} has format ${lock?.format}, and this release of coldtier reads up to format ${FORMAT}.`;
+      throw new ColdtierError({ code: "NEWER_FORMAT", message, hint: "Upgrade coldtier." });
+    }
+    throw new ColdtierError({
+      code: "BAD_LOCK",
+      kind: "usage",
+      message: `${path} is damaged: ${cause instanceof z.ZodError ? z.prettifyError(cause) : messageOf(cause)}`,
+      hint: "Delete it, and run `coldtier deploy-views --lock-only` for each target to write it again.",
+      cause,
+    });
+  }
+}

@@ -1,0 +1,195 @@
+import { ColdtierError } from "../errors.ts";
+import { unlessGone } from "../history/versions.ts";
+import type { Project } from "../project.ts";
+import { displayName, literal, qualified, sql, type TableName } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import { type Source, withSteps } from "../sql/query.ts";
+import { count } from "../text.ts";
+import { type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { archiveAlterations, executeAll, inspectObjects, viewChanges } from "./objects.ts";
+import { stagedDefinition, type TablePlan } from "./plan.ts";
+import { addTotals, catchUp, NO_TOTALS, newRunner, type Totals } from "./run.ts";
+import { sameKey } from "./settings.ts";
+import { type ArchiveState, isoTime, readState } from "./state.ts";
+import { changeSteps } from "./statements/changes.ts";
+import { appendStatement, carried, type Entry, knownBasis, lastEntryQuery, STATE_COLUMNS } from "./statements/log.ts";
+import { createArchive, createLog } from "./statements/objects.ts";
+import type { Removals } from "./statements/start.ts";
+import { beginningOf, subjectOf } from "./statements/subject.ts";
+import { stopError } from "./stops.ts";
+
+/** Carries out a plan and refreshes. Every step can be cut short: the next plan starts from what the log says. */
+export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
+  const { table, stages, definition } = plan;
+  let state = await prepare(project, plan);
+  let totals = NO_TOTALS;
+  const refresh = async (source?: Source) => {
+    totals = addTotals(totals, await catchUp(project, state, { removals, source, quiet: true }));
+    return true;
+  };
+  const drain = async (source: Source | undefined, next: TablePlan["stages"][number]) => {
+    const drained =
+      source && (source.version === undefined ? await refresh(source) : await unlessGone(refresh(source)));
+    if (!drained)
+      project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
+    state = await readState(project, table);
+  };
+
+  // The first stage of a new archive is deployed already.
+  let source = plan.drain;
+  for (const stage of plan.state ? stages : []) {
+    await drain(source, stage);
+    state = await redefine(project, state, stage.definition, stage.source.table, freshCursor(stage));
+    source = stage.source;
+  }
+
+  if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
+    if (stages.length > 0) await deployViews(project, plan, state.definition);
+    await refresh();
+    state = await readState(project, table);
+    if (state.entry.outcome === "started") throw stopError(table, { reason: "OVERTAKEN", detail: null });
+    const rekeys = !sameKey(state.definition, definition);
+    if (rekeys) await checkKeyChange(project, state, definition, removals);
+    const cursor = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
+    state = await redefine(project, state, definition, state.history, cursor);
+  }
+  await deployViews(project, plan, definition);
+  await refresh();
+  return totals;
+}
+
+/** Creates what is missing, and returns a state whose archive has its definition's columns. */
+async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState> {
+  const { table, own, state, stages } = plan;
+  const { log } = outputsOf(project.config.lakehouse, table);
+  if (!own.log) await executeAll(project, [createLog(log, table)]);
+  if (state && own.archive) return state.entry.outcome === "migrating" ? finishMigration(project, state, true) : state;
+  if (state) {
+    project.notify({
+      kind: "warning",
+      table,
+      message: "The archive was dropped. Its history is whole, and refills it.",
+    });
+    const cursor = { ...state.entry, applied_to: beginningOf(state.definition) };
+    return finishMigration(project, await record(project, "migrating", { ...state, entry: cursor }), false);
+  }
+
+  const [first] = stages as [TablePlan["stages"][number]];
+  const entry = { ...freshCursor(first), run: String(plan.lastRun ?? 0) } as Entry;
+  const deployment = { definition: first.definition, history: first.source.table, entry };
+  if (own.archive) return finishMigration(project, await record(project, "migrating", deployment), true);
+  return finishMigration(project, deployment, false);
+}
+
+function freshCursor({ definition, span }: TablePlan["stages"][number]): Partial<Entry> {
+  const beginning = beginningOf(definition);
+  const cursor = { applied_to: beginning, read_to: beginning, events_seen: "0" };
+  return { ...cursor, origin: span?.first ?? null, newest_at: null, keeps: "false" };
+}
+
+/** The log goes first. It shuts out refreshes while the archive's columns change, and says what they are to become. */
+async function redefine(
+  project: Project,
+  state: ArchiveState,
+  definition: Definition,
+  history: TableName,
+  cursor: Partial<Entry>,
+) {
+  const migrating = await record(project, "migrating", { definition, history, entry: { ...state.entry, ...cursor } });
+  return finishMigration(project, migrating, true);
+}
+
+async function finishMigration(project: Project, state: ArchiveState, archiveExists: boolean): Promise<ArchiveState> {
+  const { archive } = outputsOf(project.config.lakehouse, state.definition.table);
+  const statements = archiveExists
+    ? await archiveAlterations(await project.lakehouse(), archive, state.definition)
+    : [createArchive(archive, state.definition)];
+  await executeAll(project, statements);
+  return record(project, "deployed", state);
+}
+
+/** Appends a definition and its cursor to the log, unless the log has moved past `entry`. */
+async function record(project: Project, outcome: "migrating" | "deployed", state: ArchiveState): Promise<ArchiveState> {
+  const { definition, history, entry } = state;
+  const { table, generation } = definition;
+  const runner = newRunner();
+  const basis = knownBasis({
+    ...entry,
+    format: String(FORMAT),
+    revision: revisionOf(definition),
+    generation: String(generation),
+  });
+  const draft = {
+    steps: [basis.step],
+    values: {
+      run: sql`greatest(head.next_run, basis.run + 1)`,
+      runner: literal(runner),
+      outcome: literal(outcome),
+      ...carried(STATE_COLUMNS),
+      deployment: literal(JSON.stringify({ definition, history })),
+    },
+    from: sql`FROM basis CROSS JOIN head WHERE coalesce(head.state_entry, 0) = coalesce(basis.entry, 0)`,
+  };
+  await executeAll(project, [appendStatement(qualified(outputsOf(project.config.lakehouse, table).log), draft)]);
+  const recorded = await readState(project, table);
+  const holds =
+    recorded.entry.runner === runner || (outcome === "deployed" && recorded.entry.revision === revisionOf(definition));
+  if (!holds) throw stopError(table, { reason: "OVERTAKEN", detail: null });
+  return recorded;
+}
+
+async function deployViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
+  const schemas = project.config.lakehouse;
+  const changes = viewChanges(schemas, definition, plan.latestBy, plan.own);
+  if (changes.length === 0) return;
+  await executeAll(
+    project,
+    changes.flatMap(({ statements }) => statements),
+  );
+  if (definition === plan.definition) return;
+  plan.own = await inspectObjects(
+    project,
+    plan.table,
+    (await (await project.lakehouse()).list(schemas.outputSchema)) ?? [],
+  );
+}
+
+/** Counts the archived rows that a new key would drop, and stops unless that is allowed. */
+export async function checkKeyChange(
+  project: Project,
+  state: ArchiveState,
+  definition: Definition,
+  removals: Removals | undefined,
+) {
+  const { table, key } = definition;
+  const subject = subjectOf(project.config.lakehouse, definition);
+  const basis = knownBasis({ ...state.entry, applied_to: beginningOf(definition) });
+  const total = sql`SELECT ${cast(sql`count(*)`, "STRING")} AS dropped FROM changes WHERE ${subject.alias("action")} = 'remove'`;
+  const [row] = await (await project.lakehouse()).query(withSteps(changeSteps(subject, basis), total), project);
+  const dropped = Number(row?.dropped);
+  if (dropped === 0) return;
+  const message = `${key ? `The key [${key.join(", ")}]` : "Dropping the key"} removes ${count(dropped, "row")} from the archive`;
+  if (removals === "allow")
+    return project.notify({ kind: "warning", table, message: `${message}, as --allow-removals permits.` });
+  throw new ColdtierError({
+    code: "KEY_REMOVES_ROWS",
+    kind: "check",
+    table,
+    message: `${message}, so the key has not been changed.`,
+    hint: "A key keeps one row of each value. If it is not unique, put the old setting back. If these rows should go, run `coldtier deploy-views --allow-removals`.",
+  });
+}
+
+/** The warning for a history that could not be read to its end. `until` is when the next one begins. */
+export async function describeGap(project: Project, state: ArchiveState, until: string | undefined): Promise<string> {
+  const { table, generation } = state.definition;
+  const log = qualified(outputsOf(project.config.lakehouse, table).log);
+  const finished = sql`outcome = 'done' AND generation = ${literal(generation)}`;
+  const [last] = await (await project.lakehouse()).query(lastEntryQuery(log, finished), project);
+  const from = last?.newest_at ?? state.entry.origin;
+  const period = `between ${from ? isoTime(from) : "its start"} and ${until ? isoTime(until) : "now"}`;
+  return (
+    `${displayName(state.history)} cannot be read as it was: it is gone, or time travel no longer reaches it. ` +
+    `Changes that arrived ${period} may be missing. Every archived row is kept, and \`coldtier verify\` checks the hot ones.`
+  );
+}

@@ -1,0 +1,132 @@
+import { createHash } from "node:crypto";
+import { ColdtierError } from "../errors.ts";
+import type { Lakehouse } from "../lakehouse/lakehouse.ts";
+import type { Project } from "../project.ts";
+import { databricks } from "../sql/dialect.ts";
+import {
+  displayName,
+  id,
+  nothing,
+  perEngine,
+  qualified,
+  type Sql,
+  sql,
+  type TableName,
+  typeName,
+} from "../sql/fragment.ts";
+import { sameName } from "../text.ts";
+import { type Definition, outputsOf, type Schemas } from "./definition.ts";
+import { formerName } from "./evolve.ts";
+import { checkFormat } from "./state.ts";
+import { alterView, COLUMNS_WITH_STATISTICS, clusteringOf, createView, marker } from "./statements/objects.ts";
+import { subjectOf } from "./statements/subject.ts";
+import { currentQuery, latestQuery } from "./statements/views.ts";
+
+type Role = keyof ReturnType<typeof outputsOf>;
+
+/** The properties of those of a table's objects that exist and are coldtier's. */
+export type OwnObjects = Partial<Record<Role, Record<string, string>>>;
+
+/** `present` lists the output schema. Fails if a name that is needed belongs to something else. */
+export async function inspectObjects(project: Project, table: string, present: readonly string[]): Promise<OwnObjects> {
+  const lakehouse = await project.lakehouse();
+  const own: OwnObjects = {};
+  for (const [role, object] of Object.entries(outputsOf(project.config.lakehouse, table)) as [Role, TableName][]) {
+    if (!present.some((name) => sameName(name, object.name))) continue;
+    const properties = await lakehouse.properties(object);
+    if (properties["coldtier.table"] === table) {
+      checkFormat(object, properties["coldtier.format"]);
+      own[role] = properties;
+    } else if (role !== "latest" || project.config.tables.get(table)?.latestBy?.length) {
+      throw new ColdtierError({
+        code: "FOREIGN_OBJECT",
+        table,
+        message: `${displayName(object)} exists, and coldtier did not create it.`,
+        hint: "Rename or drop it, choose another output_schema, or add the table to `exclude`.",
+      });
+    }
+  }
+  return own;
+}
+
+/** One step of a plan: what it does, in words, and the statements that do it. */
+export interface Change {
+  description: string;
+  statements: Sql[];
+}
+
+export function viewChanges(
+  schemas: Schemas,
+  definition: Definition,
+  latestBy: string[] | undefined,
+  own: OwnObjects,
+): Change[] {
+  const outputs = outputsOf(schemas, definition.table);
+  const subject = subjectOf(schemas, definition);
+  const queries = {
+    current: currentQuery(subject),
+    latest: latestBy && latestQuery(subject, qualified(outputs.current), latestBy),
+  };
+  return (["current", "latest"] as const).flatMap((role): Change[] => {
+    const [view, query, found] = [outputs[role], queries[role], own[role]];
+    const change = (verb: string, statements: Sql[]) => [
+      { description: `${verb} the view ${displayName(view)}`, statements },
+    ];
+    if (!query) return found ? change("drop", [sql`DROP VIEW ${qualified(view)}`]) : [];
+    // A view keeps the column types that it was defined with, so they count even where its text stays the same.
+    const text = JSON.stringify([query.render(databricks), definition.columns.map(({ type }) => type)]);
+    const properties = marker(definition.table, createHash("sha256").update(text).digest("hex").slice(0, 12));
+    if (!found) return change("create", [createView(view, query, properties)]);
+    return found["coldtier.revision"] === properties["coldtier.revision"]
+      ? []
+      : change("update", alterView(view, query, properties));
+  });
+}
+
+/** The statements that give the archive the definition's columns and clustering, from wherever a kill left it. */
+export async function archiveAlterations(
+  lakehouse: Lakehouse,
+  archive: TableName,
+  definition: Definition,
+): Promise<Sql[]> {
+  const columns = await lakehouse.columns(archive);
+  const find = (wanted: string) => columns.find(({ name }) => sameName(name, wanted));
+  const alterations: Sql[] = [];
+
+  for (const { name } of definition.retired) {
+    const former = find(name) ? undefined : find(formerName(name));
+    if (!former) continue;
+    alterations.push(sql`RENAME COLUMN ${id(former.name)} TO ${id(name)}`);
+    former.name = name;
+  }
+  for (const { name, type } of definition.columns) {
+    const found = find(name);
+    if (!found) {
+      alterations.push(sql`ADD COLUMN ${id(name)} ${typeName(type)}`);
+      columns.push({ name, type });
+    } else if (found.type !== type) alterations.push(sql`ALTER COLUMN ${id(name)} TYPE ${typeName(type)}`);
+  }
+
+  const clustering = clusteringOf(definition);
+  const clusteredBy = (await lakehouse.properties(archive)).clusteringColumns;
+  const layout: Sql[] = [];
+  // A new column may have taken the name of the one that the archive is clustered by.
+  if (clustering && (alterations.length > 0 || clusteredBy !== JSON.stringify([[clustering]]))) {
+    const place = columns.findIndex(({ name }) => sameName(name, clustering));
+    if (place >= COLUMNS_WITH_STATISTICS) layout.push(sql`ALTER COLUMN ${id(clustering)} FIRST`);
+    layout.push(sql`CLUSTER BY (${id(clustering)})`);
+  }
+  const alter = (clause: Sql) => sql`ALTER TABLE ${qualified(archive)} ${clause}`;
+  return [
+    ...alterations.map(alter),
+    ...layout.map((clause) => perEngine({ databricks: alter(clause), duckdb: nothing })),
+  ];
+}
+
+/** Runs statements in turn, but for those that are empty on this engine. */
+export async function executeAll(project: Project, statements: readonly Sql[]): Promise<void> {
+  const lakehouse = await project.lakehouse();
+  for (const statement of statements) {
+    if (statement.render(lakehouse.dialect) !== "") await lakehouse.query(statement, project);
+  }
+}

@@ -1,0 +1,103 @@
+import { ColdtierError, hasCode } from "../errors.ts";
+import { discoverHistories, type Histories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { checkHistory, historyChanged } from "./changed.ts";
+import { sameTable } from "./lineage.ts";
+import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
+import { resolveSettings, sameKey } from "./settings.ts";
+import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
+import type { Removals } from "./statements/start.ts";
+import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
+
+export interface RefreshOptions {
+  /** Default: every deployed table that the configuration covers. */
+  tables?: readonly string[] | undefined;
+  dryRun?: boolean | undefined;
+  /** Recompute from the whole of the present history. Inherited and kept rows stay. */
+  full?: boolean | undefined;
+  removals?: Removals | undefined;
+}
+
+export interface RefreshedTable extends Totals, Partial<Pick<Unfinished, "problem">> {
+  table: string;
+  /** `planned` is a dry run's `done`, and counts only events. `skipped` is a table that has yet to be deployed. */
+  outcome: "done" | "planned" | "skipped" | Unfinished["outcome"];
+}
+
+export interface RefreshResult {
+  dryRun: boolean;
+  tables: RefreshedTable[];
+}
+
+/** Applies each history's new events to its archive. One table's trouble does not hold up the others. */
+export async function refresh(project: Project, options: RefreshOptions = {}): Promise<RefreshResult> {
+  const { exclude, tables: configured, lakehouse } = project.config;
+  const [histories, deployed] = await Promise.all([discoverHistories(project), deployedTables(project)]);
+  const known = [...new Set([...histories.keys(), ...deployed])].filter((table) => !exclude.includes(table)).sort();
+  const named = Boolean(options.tables?.length);
+
+  const tables = await forEachTable(
+    selectTables(project, known, options.tables),
+    async (table): Promise<RefreshedTable[]> => {
+      let state: ArchiveState | undefined;
+      try {
+        state = deployed.includes(table) ? await findState(project, table) : undefined;
+        if (!state) {
+          if (named || deployed.length === 0) throw notDeployed(table);
+          project.notify({
+            kind: "warning",
+            table,
+            message: "It has a history but no archive. Run `coldtier deploy-views`.",
+          });
+          return [{ table, outcome: "skipped", ...NO_TOTALS }];
+        }
+        // Another configuration may share the output schema.
+        const { kind, history } = state.definition;
+        const covered =
+          (kind !== "plain" || configured.has(table)) &&
+          sameTable(state.history, { ...lakehouse.historySchema, name: history });
+        if (!named && !covered && !histories.has(table)) return [];
+
+        const totals = await refreshTable(project, state, histories.get(table), options);
+        return [{ table, outcome: options.dryRun ? "planned" : "done", ...totals }];
+      } catch (error) {
+        if (state && !options.dryRun) await logEnd(project, table, error);
+        return [unfinished(table, error)];
+      }
+    },
+  );
+  return { dryRun: Boolean(options.dryRun), tables: tables.flat() };
+}
+
+async function refreshTable(
+  project: Project,
+  state: ArchiveState,
+  histories: Histories | undefined,
+  options: RefreshOptions,
+) {
+  const { definition } = state;
+  const { table } = definition;
+  for (const message of await checkHistory(project, state, histories))
+    project.notify({ kind: "warning", table, message });
+  const settings = await resolveSettings(project, definition, definition.columns, definition.time);
+  if (!sameKey(settings, definition) || settings.time !== definition.time) {
+    throw new ColdtierError({
+      code: "SETTINGS_CHANGED",
+      kind: "usage",
+      table,
+      message: "The configuration's `key` or `time` is not the deployed one. The archive is unchanged.",
+      hint: "Run `coldtier deploy-views` to apply it, or put the old setting back.",
+    });
+  }
+
+  try {
+    if (options.dryRun) return await previewCatchUp(project, state, options);
+    const totals = await catchUp(project, state, options);
+    if (!options.full || totals.rowsRemoved === 0) return totals;
+    // A row copied by hand shares its id with the original, and took it along. A second pass puts that back.
+    const again = await catchUp(project, (await findState(project, table)) ?? state, options);
+    return addTotals(totals, { ...again, eventsRead: 0 });
+  } catch (error) {
+    throw hasCode(error, "HISTORY_CHANGED") ? await historyChanged(project, state) : error;
+  }
+}

@@ -1,0 +1,190 @@
+import { randomBytes } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
+import { ColdtierError, hasCode, toProblem } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
+import type { Source } from "../sql/query.ts";
+import { outputsOf } from "./definition.ts";
+import { type ArchiveState, readState } from "./state.ts";
+import { doneDraft } from "./statements/done.ts";
+import {
+  appendStatement,
+  byRunner,
+  carried,
+  type Draft,
+  type Entry,
+  knownBasis,
+  lastEntryQuery,
+  previewQuery,
+  STATE_COLUMNS,
+} from "./statements/log.ts";
+import { mergeStatement } from "./statements/merge.ts";
+import { type Removals, startDraft } from "./statements/start.ts";
+import { subjectOf } from "./statements/subject.ts";
+import { surveyDraft } from "./statements/survey.ts";
+import { stopError } from "./stops.ts";
+
+export interface RunOptions {
+  full?: boolean | undefined;
+  removals?: Removals | undefined;
+  /** Read this version of the history, to drain it. */
+  source?: Source | undefined;
+  /** Log nothing if there is nothing to do. */
+  quiet?: boolean | undefined;
+}
+
+export interface Totals {
+  eventsRead: number;
+  rowsAdded: number;
+  rowsRemoved: number;
+}
+
+export const NO_TOTALS: Totals = { eventsRead: 0, rowsAdded: 0, rowsRemoved: 0 };
+
+export function addTotals(a: Totals, b: Totals): Totals {
+  return {
+    eventsRead: a.eventsRead + b.eventsRead,
+    rowsAdded: a.rowsAdded + b.rowsAdded,
+    rowsRemoved: a.rowsRemoved + b.rowsRemoved,
+  };
+}
+
+const MOST_ATTEMPTS = 12;
+
+/** A run that adds this many rows writes files that each span much of its time range, until OPTIMIZE sorts them. */
+const ROWS_WORTH_CLUSTERING = 1_000_000;
+
+/** Applies the history's events to the archive, first finishing any run that was left unfinished. */
+export async function catchUp(project: Project, deployed: ArchiveState, options: RunOptions = {}): Promise<Totals> {
+  const { table } = deployed.definition;
+  const steps = await stepsOf(project, deployed, options);
+  let totals = NO_TOTALS;
+  for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+    try {
+      const { entry } = attempt === 0 ? deployed : await readState(project, table);
+      const done = await runOnce(project, steps, entry, options);
+      if (done) totals = addTotals(totals, done);
+      if (done && !done.resumed) return totals;
+    } catch (error) {
+      if (!hasCode(error, "LAKEHOUSE_CONFLICT", "OVERTAKEN")) throw error;
+      await setTimeout(Math.random() * 250 * (attempt + 1), undefined, { signal: project.signal });
+    }
+  }
+  throw new ColdtierError({
+    code: "REFRESH_CONTENDED",
+    table,
+    message: `Other writers got in the way of ${MOST_ATTEMPTS} attempts to refresh.`,
+    hint: "The archive is whole. Run it again when the other refresh has ended.",
+  });
+}
+
+/** What `catchUp` would read. It throws where that would stop, and writes nothing. */
+export async function previewCatchUp(project: Project, deployed: ArchiveState, options: RunOptions): Promise<Totals> {
+  const steps = await stepsOf(project, deployed, options);
+  // As if an unfinished run had started nothing, so that its events and the newer ones are counted together.
+  const survey = await steps.survey({
+    ...deployed.entry,
+    outcome: deployed.entry.outcome?.replace("started", "done") ?? null,
+  });
+  const start = survey.reason ? survey : await steps.preview(steps.start(survey));
+  if (start.reason && start.reason !== "OVERTAKEN") throw stopError(deployed.definition.table, start);
+  warnOfRemovals(project, deployed.definition.table, start, options);
+  return { ...NO_TOTALS, eventsRead: Number(start.events_read) };
+}
+
+type Steps = Awaited<ReturnType<typeof stepsOf>>;
+
+/** Undefined if another run, or a change of the history, came in between. */
+async function runOnce(project: Project, steps: Steps, state: Entry, options: RunOptions) {
+  const { subject } = steps;
+  const { table } = subject.definition;
+  const survey = await steps.survey(state);
+  const resumed = survey.resumed === "true";
+  if (survey.reason) throw stopError(table, survey);
+  if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed) {
+    if (!options.quiet) await steps.logIdle(survey);
+    return { ...NO_TOTALS, resumed };
+  }
+
+  const start = await steps.append(steps.start(survey));
+  if (start.outcome !== "started") throw stopError(table, start);
+  warnOfRemovals(project, table, start, options);
+  await steps.execute(mergeStatement(subject, knownBasis(start)));
+  const done = await steps.append(doneDraft(subject, knownBasis(start)));
+  if (done.outcome !== "done") return undefined;
+
+  const rowsAdded = Number(done.rows_added);
+  if (rowsAdded >= ROWS_WORTH_CLUSTERING && subject.axis) {
+    await steps.execute(perEngine({ databricks: sql`OPTIMIZE ${subject.archive}`, duckdb: sql`CHECKPOINT lake` }));
+  }
+  return { eventsRead: Number(done.events_read), rowsAdded, rowsRemoved: Number(done.rows_removed), resumed };
+}
+
+function warnOfRemovals(project: Project, table: string, { detail }: Entry, { removals }: RunOptions): void {
+  if (!detail) return;
+  const outcome = {
+    allow: "They leave the archive, as --allow-removals asks.",
+    keep: "They stay in the archive, as --keep-removed asks.",
+    first: "This is the archive's first refresh, which the guard does not stop: only the history has those rows.",
+  }[removals ?? "first"];
+  project.notify({ kind: "warning", table, message: `${detail} ${outcome}` });
+}
+
+async function stepsOf(project: Project, { definition, history }: ArchiveState, options: RunOptions) {
+  const lakehouse = await project.lakehouse();
+  const subject = subjectOf(project.config.lakehouse, definition, options.source ?? { table: history });
+  const { log } = subject;
+  const guard = project.config.tables.get(definition.table) ?? {};
+  const runner = newRunner();
+  const execute = (statement: Sql) => lakehouse.query(statement, project);
+  const readOne = async (query: Sql) => (await execute(query))[0] as Entry;
+
+  return {
+    subject,
+    execute,
+    survey: (state: Entry) =>
+      readOne(previewQuery(log, surveyDraft(subject, knownBasis(state), { ...options, runner }), { usesHead: false })),
+    start: (survey: Entry) => startDraft(subject, knownBasis(survey), guard, options.removals),
+    preview: (draft: Draft) => readOne(previewQuery(log, draft, { usesHead: true })),
+    /** Returns this run's last entry: the new one, unless the draft's conditions failed. */
+    async append(draft: Draft) {
+      await execute(appendStatement(log, draft));
+      return readOne(lastEntryQuery(log, byRunner(runner)));
+    },
+    async logIdle(survey: Entry) {
+      const counts = { events_read: sql`0`, rows_added: sql`0`, rows_removed: sql`0` };
+      await execute(
+        appendStatement(log, {
+          steps: [knownBasis(survey).step],
+          values: {
+            run: sql`head.next_run`,
+            outcome: sql`'done'`,
+            ...counts,
+            ...carried(["runner", "started_at", ...STATE_COLUMNS]),
+          },
+          from: sql`FROM basis CROSS JOIN head WHERE head.state_entry = basis.follows`,
+        }),
+      );
+    },
+  };
+}
+
+export const newRunner = () => `cli-${randomBytes(6).toString("hex")}`;
+
+/** Logs a run that an error ended. It is only a record, so failing to write it must not hide the error itself. */
+export async function logEnd(project: Project, table: string, error: unknown): Promise<void> {
+  // The statement that starts a run logs these itself.
+  if (hasCode(error, "REMOVALS", "UNREADABLE_EVENT")) return;
+  const log = qualified(outputsOf(project.config.lakehouse, table).log);
+  const { code, kind, message } = toProblem(error);
+  const values = {
+    run: sql`head.next_run`,
+    runner: literal(newRunner()),
+    outcome: literal(kind === "check" ? "stopped" : "failed"),
+    started_at: sql`current_timestamp`,
+    reason: literal(code),
+    detail: literal(message),
+  };
+  const lakehouse = await project.lakehouse();
+  await lakehouse.query(appendStatement(log, { steps: [], values, from: sql`FROM head` }), project).catch(() => {});
+}

@@ -1,0 +1,71 @@
+import { type Dialect, databricks } from "../sql/dialect.ts";
+import { join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { raise } from "../sql/functions.ts";
+import { withSteps } from "../sql/query.ts";
+import type { Definition, Schemas } from "./definition.ts";
+import { doneDraft } from "./statements/done.ts";
+import { appendStatement, type Basis, byRunner, CHANGES_STATE, loggedBasis } from "./statements/log.ts";
+import { mergeStatement } from "./statements/merge.ts";
+import { startDraft } from "./statements/start.ts";
+import { type Guard, subjectOf } from "./statements/subject.ts";
+import { JOB, surveyDraft } from "./statements/survey.ts";
+import { STOPS } from "./stops.ts";
+
+/**
+ * A refresh as a job's SQL file. The file is cut at every semicolon and its statements may share no session, so each
+ * reads from the log what the one before wrote.
+ */
+export function refreshScript(
+  schemas: Schemas,
+  definition: Definition,
+  guard: Guard = {},
+  dialect: Dialect = databricks,
+): string {
+  const subject = subjectOf(schemas, definition);
+  const { log } = subject;
+  const own = loggedBasis(log, byRunner(JOB));
+  const statements = [
+    sql`
+      -- 1. Survey: which events are new, and whether this is still the history that the archive was built from.
+      ${appendStatement(log, surveyDraft(subject, loggedBasis(log, CHANGES_STATE), { runner: JOB }))}
+    `,
+    sql`
+      -- 2. Start: find where the new events lie, and let the guard look at what they remove.
+      ${appendStatement(log, startDraft(subject, own, guard))}
+    `,
+    sql`
+      -- 3. Fail the task if the run has stopped.
+      ${checkStatement(definition, own)}
+    `,
+    sql`
+      -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
+      ${mergeStatement(subject, own)}
+    `,
+    sql`
+      -- 5. Move the cursor.
+      ${appendStatement(log, doneDraft(subject, own))}
+    `,
+  ];
+  return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
+}
+
+function checkStatement({ table }: Definition, basis: Basis): Sql {
+  const messages = Object.entries(STOPS).map(
+    ([code, { cause, hint }]) => sql`
+      WHEN ${literal(code)} THEN coalesce(detail, ${literal(cause)})
+        || ${literal(` The archive is unchanged. ${hint}`)}
+    `,
+  );
+  const message = sql`
+    ${literal(`${table}: `)} || CASE reason
+      ${join(messages, "\n")}
+    END
+  `;
+  return withSteps(
+    [basis.step],
+    sql`
+      SELECT CASE WHEN outcome = 'stopped' THEN ${raise(message)} END AS failure
+      FROM basis
+    `,
+  );
+}

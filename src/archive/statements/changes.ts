@@ -1,0 +1,131 @@
+import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { hash, typed } from "../../sql/functions.ts";
+import { all, step, wrapped } from "../../sql/query.ts";
+import { BOOKKEEPING } from "../definition.ts";
+import { countsForArchive, keptStep } from "./guard.ts";
+import { takeoverSteps } from "./inherited.ts";
+import { signOf, versionSteps } from "./keyed.ts";
+import type { Basis } from "./log.ts";
+import { beginningOf, type Subject } from "./subject.ts";
+import { inWindows, isPending } from "./windows.ts";
+
+const generation = id(BOOKKEEPING.generation);
+const run = id(BOOKKEEPING.run);
+const row = id(BOOKKEEPING.row);
+const offered = id(BOOKKEEPING.offered);
+
+/** Spark cannot tell how few rows a filter leaves. This many hashes are safe to hand to every executor. */
+const BROADCAST_EVENTS = 2_000_000;
+
+/** Whether the run is known to recompute everything, so that nothing is gained by narrowing. */
+export function isFull({ definition }: Subject, basis: Basis): boolean {
+  return basis.entry?.applied_to === beginningOf(definition);
+}
+
+/**
+ * The relation `changes`: what turns the archive into what the history says, up to the run's cursor. The column
+ * `action` holds add, remove, adopt or recount. Rows are recomputed rather than adjusted, so a repeat changes nothing.
+ */
+export function changeSteps(subject: Subject, basis: Basis): Sql[] {
+  const { history, archive, event, alias, definition, positionType } = subject;
+  const columns = wrapped(subject.columns);
+  const present = literal(definition.generation);
+  const inherits = subject.inheritance.length > 0;
+  const ifInherits = (part: Sql) => (inherits ? part : nothing);
+  const [sign, offers, copy, copies, action] = [
+    alias("sign"),
+    alias("offers"),
+    alias("copy"),
+    alias("copies"),
+    alias("action"),
+  ];
+
+  const narrows = subject.scope.length > 0 && !isFull(subject, basis);
+  const digest = alias("hash");
+  const hint = Number(basis.entry?.events_read) <= BROADCAST_EVENTS ? sql`/*+ BROADCAST(touched) */ ` : nothing;
+  const rowsOf = (table: Sql, ...conditions: Sql[]) =>
+    narrows
+      ? sql`
+        SELECT ${hint}e.*
+        FROM ${table} AS e
+        SEMI JOIN touched ON touched.${digest} = ${hash(subject.scope.map((column) => sql`e.${column}`))}
+        WHERE ${all(...conditions, inWindows(subject, basis))}
+      `
+      : sql`
+        SELECT * FROM ${table} AS e
+        WHERE ${all(...conditions)}
+      `;
+
+  const fromHistory = subject.key
+    ? { from: sql`versions`, sign: sql`CASE WHEN ${alias("wins")} THEN 1 ELSE 0 END`, offers: sql`1` }
+    : { from: sql`events`, sign: signOf(subject), offers: sql`CASE WHEN ${event.adds} THEN 1 ELSE 0 END` };
+  const offeredSoFar = sql`CASE WHEN ${id(BOOKKEEPING.offeredIn)} = ${present} THEN ${offered} ELSE 0 END`;
+  const takeover = takeoverSteps(subject, sql`compared`);
+
+  return [
+    narrows
+      ? step(
+          sql`touched`,
+          sql`
+            SELECT ${hash(subject.scope)} AS ${digest}
+            FROM ${history}
+            WHERE ${isPending(subject, basis)}
+          `,
+          sql`-- The hash only narrows the search. Rows are compared by their values.`,
+        )
+      : nothing,
+    keptStep(subject, basis),
+    step(
+      sql`events`,
+      rowsOf(
+        history,
+        sql`${event.position} <= ${basis.value("read_to", positionType)}`,
+        countsForArchive(subject, basis),
+      ),
+    ),
+    step(sql`archived`, rowsOf(archive, sql`${generation} IS NOT NULL`)),
+    ...(subject.key ? versionSteps(subject, subject.key, sql`events`) : []),
+    step(
+      sql`both_sides`,
+      sql`
+        SELECT
+          ${columns},
+          ${join([sql`0 AS ${sign}`, generation, run, row, ifInherits(sql`0 AS ${offers}, ${offeredSoFar} AS ${offered}`)])}
+        FROM archived
+        UNION ALL
+        SELECT
+          ${columns},
+          ${join([fromHistory.sign, typed(null, "INT"), sql`NULL, NULL`, ifInherits(sql`${fromHistory.offers}, 0`)])}
+        FROM ${fromHistory.from}
+      `,
+    ),
+    step(
+      sql`lined_up`,
+      sql`
+        SELECT
+          *,
+          sum(${sign}) OVER (PARTITION BY ${columns}) AS ${copies},
+          row_number() OVER (
+            PARTITION BY ${columns}
+            ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run}, ${row}
+          ) AS ${copy}
+        FROM both_sides
+      `,
+      sql`-- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.`,
+    ),
+    step(
+      sql`compared`,
+      sql`
+        SELECT
+          ${wrapped([...subject.columns, generation, run, row, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
+          CASE
+            WHEN ${generation} = ${present} AND ${copy} > ${copies} THEN 'remove'
+            WHEN ${sign} = 1 AND ${copy} <= ${copies} THEN 'add'
+          END AS ${action}
+        FROM lined_up
+      `,
+    ),
+    ...takeover.steps,
+    step(sql`changes`, sql`SELECT * FROM ${takeover.output} WHERE ${action} IS NOT NULL`),
+  ];
+}

@@ -1,0 +1,74 @@
+import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
+import { id, join, literal, perEngine, type Sql, sql } from "../../sql/fragment.ts";
+import { asText, typed } from "../../sql/functions.ts";
+import { step, wrapped } from "../../sql/query.ts";
+import type { Basis } from "./log.ts";
+import type { Subject } from "./subject.ts";
+
+/**
+ * The one-row relation `history_now`: what has arrived past the cursor, and whether the events up to it are still the
+ * ones that were counted. It reads Delta's statistics, the new events and the first event, whatever the history's size.
+ */
+export function historyNowSteps({ history, event, positionType, definition }: Subject, basis: Basis): Sql[] {
+  const { timestampType } = definition;
+  return [
+    step(
+      sql`arrived`,
+      sql`
+        SELECT
+          count(*) AS events,
+          ${asText(sql`max(${event.position})`, positionType)} AS read_to,
+          ${asText(sql`min(${event.timestamp})`, timestampType)} AS oldest_at,
+          ${asText(sql`max(${event.timestamp})`, timestampType)} AS newest_at,
+          min(${event.xid}) AS first_xid,
+          max(${event.xid}) AS last_xid,
+          min(${event.lsn}) AS first_lsn
+        FROM ${history}
+        WHERE ${event.position} > ${basis.value("read_to", positionType)}
+      `,
+    ),
+    step(
+      sql`counted`,
+      sql`
+        SELECT
+          arrived.*,
+          (SELECT count(*) FROM ${history}) - arrived.events - basis.events_seen AS surplus,
+          basis.origin IS NOT NULL AND (
+            SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", timestampType)} LIMIT 1
+          ) IS NULL AS origin_gone
+        FROM arrived CROSS JOIN basis
+      `,
+      sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
+    ),
+    step(sql`history_now`, sql`SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted`),
+  ];
+}
+
+/** Whether the history's columns differ from the definition's. NULL for an empty history. */
+export function columnsDiffer({ history, definition }: Subject): Sql {
+  const system = join(Object.values(SYSTEM_COLUMNS[definition.system]).map(id));
+  const fields = (field: (name: string, value: Sql) => Sql) =>
+    wrapped(definition.columns.map(({ name, type }) => field(name, typed(null, type))));
+  const found = perEngine({
+    databricks: sql`struct(* EXCEPT (${system}))`,
+    duckdb: sql`struct_pack(*COLUMNS(* EXCLUDE (${system})))`,
+  });
+  const expected = perEngine({
+    databricks: sql`
+      named_struct(
+        ${fields((name, value) => sql`${literal(name)}, ${value}`)}
+      )
+    `,
+    duckdb: sql`struct_pack(${fields((name, value) => sql`${id(name)} := ${value}`)})`,
+  });
+  return sql`(SELECT typeof(${found}) FROM ${history} LIMIT 1) <> typeof(${expected})`;
+}
+
+/**
+ * Over `basis`, `head` and `history_now`: the run may write. It is the latest, and its range holds the events that it
+ * held at the start. Once false, this stays false.
+ */
+export const RUN_STANDS = sql`
+  basis.outcome = 'started' AND head.state_run = basis.run
+  AND NOT history_now.overwritten AND history_now.surplus = 0
+`;

@@ -1,0 +1,192 @@
+import type { Row } from "../../lakehouse/lakehouse.ts";
+import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { asText, cast, typed } from "../../sql/functions.ts";
+import { step, wrapped } from "../../sql/query.ts";
+import type { ColumnType } from "../../sql/types.ts";
+
+/** The columns of `<table>_refresh_log`. docs/archive.md describes the first group, which people query. */
+export const LOG_COLUMNS = {
+  entry: "BIGINT",
+  run: "BIGINT",
+  runner: "STRING",
+  outcome: "STRING",
+  started_at: "TIMESTAMP",
+  logged_at: "TIMESTAMP",
+  events_read: "BIGINT",
+  rows_added: "BIGINT",
+  rows_removed: "BIGINT",
+  reason: "STRING",
+  detail: "STRING",
+
+  // The archive's state. Each entry carries all of it, so the last one that counts is enough to go on from.
+  format: "INT",
+  revision: "STRING",
+  generation: "INT",
+  /** The `_timestamp` of the history's first event. A history without it has been overwritten. */
+  origin: "STRING",
+  /** The cursor up to which the archive is known to be exact. */
+  applied_to: "STRING",
+  /** The cursor up to which events have passed the guard, how many they are, and when the last of them arrived. */
+  read_to: "STRING",
+  events_seen: "BIGINT",
+  newest_at: "STRING",
+  /** Whether any entry of this generation has a `kept` list. */
+  keeps: "BOOLEAN",
+
+  // What one statement of a run hands to the next.
+  /** The entry whose state the run began from. */
+  follows: "BIGINT",
+  /** The guard looks at transactions with events past this cursor, which lie within the bounds below. */
+  guard_from: "STRING",
+  first_xid: "BIGINT",
+  last_xid: "BIGINT",
+  first_lsn: "BIGINT",
+  /** Events have turned up behind the cursor. */
+  late: "BOOLEAN",
+  /** This entry takes up an unfinished run, under the same number and with the same range. */
+  resumed: "BOOLEAN",
+  rows_before: "BIGINT",
+  /** The run has only inserts. */
+  appends: "BOOLEAN",
+  /** `from/to` ranges of the axis that hold the run's events. */
+  windows: "STRING",
+  /** `xid:lsn:removals` of the transactions that removed rows, and of those whose deletes are ignored from now on. */
+  removing: "STRING",
+  kept: "STRING",
+
+  /** JSON, on the entries that `deploy-views` writes. */
+  deployment: "STRING",
+} as const satisfies Record<string, ColumnType>;
+
+export type LogColumn = keyof typeof LOG_COLUMNS;
+export type Entry = Record<LogColumn, string | null>;
+export type EntryValues = Partial<Record<LogColumn, Sql>>;
+
+const NAMES = Object.keys(LOG_COLUMNS) as LogColumn[];
+
+/** The entries that change the state. `surveyed`, `stopped` and `failed` do not. */
+export const CHANGES_STATE = sql`outcome IN ('migrating', 'deployed', 'started', 'done')`;
+
+export const STATE_COLUMNS = [
+  "format",
+  "revision",
+  "generation",
+  "origin",
+  "applied_to",
+  "read_to",
+  "events_seen",
+  "newest_at",
+  "keeps",
+] as const satisfies LogColumn[];
+
+/**
+ * The entry that a statement goes on from. The CLI has read it, and writes its values as literals, by which Delta can
+ * skip files. A job can carry nothing from one statement to the next, and looks them up.
+ */
+export interface Basis {
+  /** Defines the one-row relation `basis`. */
+  step: Sql;
+  /** A value, for use where `basis` is not joined. */
+  value(column: LogColumn, type?: ColumnType): Sql;
+  /** The entry, if it is known when the statement is written. */
+  entry?: Partial<Entry>;
+}
+
+export function knownBasis(entry: Partial<Entry>): Basis {
+  const value: Basis["value"] = (column, type) => typed(entry[column] ?? null, type ?? LOG_COLUMNS[column]);
+  const values = NAMES.filter((name) => !BULKY.includes(name) && name !== "windows").map(
+    (name) => sql`${value(name)} AS ${id(name)}`,
+  );
+  return { entry, value, step: step(sql`basis`, sql`SELECT ${wrapped(values)}`) };
+}
+
+export function loggedBasis(log: Sql, which: Sql): Basis {
+  return {
+    step: step(sql`basis`, sql`SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1`),
+    // Spark hands a scalar subquery to the scan only if it has a LIMIT.
+    value: (column, type) => sql`(SELECT ${type ? cast(id(column), type) : id(column)} FROM basis LIMIT 1)`,
+  };
+}
+
+/** Takes these columns over from `basis` as they are. */
+export function carried(columns: readonly LogColumn[]): EntryValues {
+  return Object.fromEntries(columns.map((column) => [column, sql`basis.${id(column)}`]));
+}
+
+/**
+ * The one-row relation `head`, by which an append numbers its entry and checks that the log has not moved. It also
+ * makes the append read the log, so that Delta fails one of two that race.
+ */
+export function headStep(log: Sql): Sql {
+  return step(
+    sql`head`,
+    sql`
+      SELECT
+        coalesce(max(entry), 0) + 1 AS next_entry,
+        coalesce(max(run), 0) + 1 AS next_run,
+        max(CASE WHEN ${CHANGES_STATE} THEN entry END) AS state_entry,
+        max(CASE WHEN ${CHANGES_STATE} THEN run END) AS state_run,
+        max(CASE WHEN outcome = 'done' THEN run END) AS done_run
+      FROM ${log}
+    `,
+  );
+}
+
+/** An entry that is yet to be appended: `SELECT values FROM from`, under `steps`. */
+export interface Draft {
+  steps: Sql[];
+  values: EntryValues;
+  /** The rest of the query, which may use `head`. */
+  from: Sql;
+}
+
+export function appendStatement(log: Sql, { steps, values, from }: Draft): Sql {
+  const complete = { entry: sql`head.next_entry`, logged_at: sql`current_timestamp`, ...values };
+  return sql`
+    INSERT INTO ${log} (
+      ${wrapped(Object.keys(complete).map(id))}
+    )
+    ${selectOf({ steps: [...steps, headStep(log)], values: complete, from })}
+  `;
+}
+
+/** The entry that `appendStatement` would write, for reading. */
+export function previewQuery(log: Sql, draft: Draft, { usesHead }: { usesHead: boolean }): Sql {
+  const values = Object.entries(draft.values)
+    .filter(([name]) => !BULKY.includes(name))
+    .map(([name, value]) => [name, asText(value, LOG_COLUMNS[name as LogColumn])]);
+  const steps = usesHead ? [...draft.steps, headStep(log)] : draft.steps;
+  return selectOf({ steps, values: Object.fromEntries(values), from: draft.from });
+}
+
+function selectOf({ steps, values, from }: Draft): Sql {
+  const list = Object.entries(values).map(([name, value]) => sql`${value} AS ${id(name)}`);
+  return sql`
+    WITH
+    ${join(steps, ",\n")}
+    SELECT
+      ${join(list, ",\n")}
+    ${from}
+  `;
+}
+
+const BULKY: readonly string[] = ["removing", "kept", "deployment"];
+
+/** Every column as text, but for the lists of transactions, which can be long. */
+export const ENTRY_AS_TEXT = wrapped(
+  NAMES.filter((name) => name !== "removing" && name !== "kept").map((name) =>
+    LOG_COLUMNS[name] === "STRING" ? id(name) : sql`${asText(id(name), LOG_COLUMNS[name])} AS ${id(name)}`,
+  ),
+);
+
+export function lastEntryQuery(log: Sql, which: Sql): Sql {
+  return sql`
+    SELECT
+      ${ENTRY_AS_TEXT}
+    FROM (SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1) AS newest
+  `;
+}
+
+export const byRunner = (runner: string) => sql`runner = ${literal(runner)}`;
+
+export const toEntry = (row: Row | undefined) => row as Entry | undefined;

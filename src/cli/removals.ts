@@ -1,0 +1,19 @@
+import { type Command, Option } from "commander";
+import type { Removals } from "../archive/statements/start.ts";
+
+export interface RemovalFlags {
+  allowRemovals?: boolean;
+  keepRemoved?: boolean;
+}
+
+/** The guard's two ways on, which `refresh` and `deploy-views` share. */
+export function addRemovalFlags(command: Command): Command {
+  return command
+    .addOption(new Option("--allow-removals", "apply the removals that the guard objects to").conflicts("keepRemoved"))
+    .option("--keep-removed", "keep those rows in the archive, for good");
+}
+
+export function removalsOf({ allowRemovals, keepRemoved }: RemovalFlags): Removals | undefined {
+  if (allowRemovals) return "allow";
+  return keepRemoved ? "keep" : undefined;
+}

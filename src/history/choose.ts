@@ -1,0 +1,73 @@
+import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { sameName, suggestion } from "../text.ts";
+import type { Histories } from "./discover.ts";
+import { readSpan, type Span } from "./inspect.ts";
+
+export interface Candidate {
+  name: string;
+  /** Undefined if it is empty, or if it is the only candidate and was not looked at. */
+  span?: Span | undefined;
+}
+
+export interface Choice {
+  history: string;
+  /** The candidates that stopped before the chosen one began, oldest first. */
+  earlier: string[];
+  warnings: string[];
+}
+
+/** The history that feeds a table now: the one that `history:` names, else the one that the feed last wrote to. */
+export async function chooseHistory(project: Project, { table, candidates }: Histories): Promise<Choice> {
+  const lakehouse = await project.lakehouse();
+  const { historySchema } = project.config.lakehouse;
+  const examined: Candidate[] = [];
+  for (const name of candidates) {
+    const span = candidates.length > 1 ? await readSpan(lakehouse, { table: { ...historySchema, name } }) : undefined;
+    examined.push({ name, span });
+  }
+  return pickHistory(table, examined, project.config.tables.get(table)?.history);
+}
+
+export function pickHistory(table: string, candidates: readonly Candidate[], pinned?: string): Choice {
+  const written = candidates
+    .flatMap(({ name, span }) => (span ? [{ name, ...span }] : []))
+    .sort((a, b) => Number(a.last > b.last) - Number(a.last < b.last));
+  const newest = written.at(-1);
+  const chosen = candidates.find(({ name }) => sameName(name, pinned ?? newest?.name ?? candidates.at(-1)?.name ?? ""));
+  if (!chosen) {
+    const names = candidates.map(({ name }) => name);
+    throw new ColdtierError({
+      code: "HISTORY_NOT_FOUND",
+      kind: "usage",
+      table,
+      message: `\`history:\` names ${pinned}, which is not in history_schema.${suggestion(pinned ?? "", names)}`,
+      hint: `Name one of ${names.join(", ")}, or remove \`history:\`.`,
+    });
+  }
+
+  const others = written.filter(({ name }) => name !== chosen.name);
+  const earlier = others.filter(({ last }) => !chosen.span || last < chosen.span.first).map(({ name }) => name);
+  if (!pinned && earlier.length < others.length) {
+    const spans = written.map(({ name, first, last }) => `${name} (${first} to ${last})`).join(" and ");
+    throw new ColdtierError({
+      code: "HISTORY_AMBIGUOUS",
+      kind: "usage",
+      table,
+      message: `Several histories were written over the same period: ${spans}. They may belong to tables in different schemas.`,
+      hint: `Name the right one under tables.${table}, as in \`history: ${chosen.name}\`.`,
+    });
+  }
+
+  const warnings = [];
+  if (newest && newest.name !== chosen.name) {
+    warnings.push(
+      `\`history:\` names ${chosen.name}, which may be stale: ${newest.name} has newer events (to ${newest.last}). ` +
+        "If the feed has moved, change or remove `history:` and run `coldtier deploy-views`.",
+    );
+  }
+  for (const { name, span } of candidates.slice(candidates.indexOf(chosen) + 1)) {
+    if (!span) warnings.push(`${name} is still empty, so ${chosen.name} stays in use. The feed may be moving to it.`);
+  }
+  return { history: chosen.name, earlier, warnings };
+}

@@ -1,0 +1,52 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { test } from "vitest";
+import { deployViews } from "../../../src/archive/deploy.ts";
+import { refresh } from "../../../src/archive/refresh.ts";
+import { asPrinted, createHistory, rowsOf } from "../../support/history.ts";
+import { openLake, projectOn } from "../../support/lake.ts";
+
+const folder = new URL("../../cases/", import.meta.url);
+const files = readdirSync(folder).filter((file) => file.endsWith(".json"));
+
+test.concurrent.for(files)("%s", async (file, { expect, onTestFinished }) => {
+  const spec = JSON.parse(readFileSync(new URL(file, folder), "utf8"));
+  const lake = await openLake();
+  onTestFinished(() => lake.close());
+  const { time, key, latest_by, max_removed } = spec.config;
+  const settings = { time, key, latestBy: latest_by, maxRemoved: max_removed, history: undefined };
+  const project = projectOn(lake, { tables: { [spec.table]: settings } });
+  const system = spec.system_columns;
+  let { columns } = spec;
+  let history: Awaited<ReturnType<typeof createHistory>>;
+  const rows = (suffix: string) => rowsOf(lake, `${spec.table}_${suffix}`, columns);
+
+  for (const [index, step] of spec.steps.entries()) {
+    const { events } = step;
+    columns = step.columns ?? columns;
+    settings.history = step.history ?? settings.history;
+    if (index === 0 || step.history) {
+      history = await createHistory(lake, { name: step.history ?? spec.history, columns, system, events });
+    } else if (step.overwrite) await history.overwrite(events, columns);
+    else await history.append(events);
+    if (step.unrefreshed) continue;
+
+    if (step.stops) {
+      const before = await rows("archive");
+      expect((await refresh(project)).tables).toMatchObject([{ outcome: "stopped", problem: { kind: "check" } }]);
+      expect(await rows("archive")).toEqual(before);
+    }
+    const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
+    const removals = { "--keep-removed": "keep", "--allow-removals": "allow" }[step.stops];
+    expect((await command(project, { removals })).tables.map(({ problem }) => problem)).toEqual([undefined]);
+    if (step === spec.steps.at(-1)) {
+      const [again] = (await refresh(project)).tables;
+      expect(again).toEqual({ table: spec.table, outcome: "done", eventsRead: 0, rowsAdded: 0, rowsRemoved: 0 });
+    }
+
+    const expected = { current: step.current, archive: step.archive ?? step.current, latest: step.latest };
+    for (const [suffix, wanted] of Object.entries(expected)) {
+      if (wanted)
+        expect(await rows(suffix), `${suffix} at step ${index}`).toEqual(await asPrinted(lake, wanted, columns));
+    }
+  }
+});
