@@ -4,3 +4,7 @@ export type { Config, TableSettings } from "./config/config.ts";
 export { ColdtierError, type Problem } from "./errors.ts";
 export { type OpenOptions, withProject } from "./open.ts";
 export type { Notice, Project } from "./project.ts";
+export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResult, evict } from "./reheat/evict.ts";
+export { type InstallOptions, type InstallResult, install } from "./reheat/install.ts";
+export type { ReheatOptions } from "./reheat/options.ts";
+export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";

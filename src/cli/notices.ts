@@ -1,16 +1,67 @@
 import type { Notice } from "../project.ts";
-import { print, Styled } from "./terminal.ts";
+import { type Line, print, Styled } from "./terminal.ts";
 
-/** Prints notices to stderr. Statements show only with --verbose. */
-export function noticePrinter({ verbose }: { verbose?: boolean | undefined }): (notice: Notice) => void {
+type Progress = Extract<Notice, { kind: "progress" }>;
+
+const BAR_WIDTH = 20;
+const MILLISECONDS_BETWEEN = { terminal: 100, log: 5000 };
+/** Clears the line and what follows. A bar leaves the cursor at its start, so whatever is printed next replaces it. */
+const ERASE = "\r\x1b[J";
+
+/** Prints notices to stderr. Statements show only with --verbose. Progress is a bar on a terminal, and lines elsewhere. */
+export function noticePrinter(
+  { verbose }: { verbose?: boolean | undefined },
+  stream: NodeJS.WriteStream = process.stderr,
+  now: () => number = Date.now,
+): (notice: Notice) => void {
+  const isTerminal = stream.isTTY && process.env.TERM !== "dumb";
+  let task: { label: string; total: number; startedAt: number; doneAtStart: number; shownAt: number } | undefined;
+  let hasBar = false;
+
+  function show(line: Line): void {
+    if (hasBar) stream.write(ERASE);
+    hasBar = false;
+    print(stream, [line]);
+  }
+
+  function progress(notice: Progress): void {
+    const { label, done, total } = notice;
+    if (task?.label !== label || task.total !== total || done < task.doneAtStart) {
+      task = { label, total, startedAt: now(), doneAtStart: done, shownAt: -Infinity };
+    }
+    const isOver = done >= total;
+    if (!isOver && now() - task.shownAt < MILLISECONDS_BETWEEN[isTerminal ? "terminal" : "log"]) return;
+    task.shownAt = now();
+    const text = figures(notice, ((done - task.doneAtStart) * 1000) / (now() - task.startedAt));
+    if (isOver) task = undefined;
+    if (isOver || !isTerminal) {
+      show(`${label}: ${text}`);
+      return;
+    }
+    const bar = "#".repeat(Math.floor((BAR_WIDTH * done) / total)).padEnd(BAR_WIDTH, "-");
+    // A line that wrapped could not be drawn over.
+    show(`[${bar}] ${text}`.slice(0, (stream.columns || 80) - 1));
+    stream.write("\x1b[A");
+    hasBar = true;
+  }
+
   return (notice) => {
     if (notice.kind === "statement") {
-      if (verbose) print(process.stderr, [[new Styled(`-- ${notice.engine}\n${notice.text}`, "dim")]]);
+      if (verbose) show([new Styled(`-- ${notice.engine}\n${notice.text}`, "dim")]);
     } else if (notice.kind === "progress") {
-      print(process.stderr, [`${notice.label}: ${notice.done} of ${notice.total} ${notice.unit}`]);
+      progress(notice);
     } else {
       const text = notice.table ? `${notice.table}: ${notice.message}` : notice.message;
-      print(process.stderr, [notice.kind === "warning" ? [new Styled("warning: ", "yellow"), text] : text]);
+      show(notice.kind === "warning" ? [new Styled("warning: ", "yellow"), text] : text);
     }
   };
+}
+
+function figures({ done, total, unit }: Progress, perSecond: number): string {
+  const whole = (amount: number) => Math.round(amount).toLocaleString("en-US");
+  const amount = `${whole(done)} of ${whole(total)} ${unit}`;
+  if (!(perSecond > 0 && Number.isFinite(perSecond))) return amount;
+  const seconds = Math.ceil((total - done) / perSecond);
+  const left = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  return `${amount}, ${whole(perSecond)}/s${done < total ? `, ${left} left` : ""}`;
 }

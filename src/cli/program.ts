@@ -1,11 +1,14 @@
 import { Command } from "commander";
 import { VERSION } from "../package.ts";
 import { addDeployViews } from "./deploy-views.ts";
+import { addEvict } from "./evict.ts";
+import { addInstall } from "./install.ts";
 import { addRefresh } from "./refresh.ts";
+import { addReheat } from "./reheat.ts";
 import { examples } from "./run.ts";
 
 /** In the order of `--help`. */
-const COMMANDS: ((program: Command) => void)[] = [addDeployViews, addRefresh];
+const COMMANDS: ((program: Command) => void)[] = [addDeployViews, addRefresh, addReheat, addEvict, addInstall];
 
 export function createProgram(): Command {
   const program = new Command("coldtier")

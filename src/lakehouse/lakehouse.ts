@@ -21,6 +21,12 @@ export interface TableVersion {
   rewrites: boolean;
 }
 
+export interface StreamOptions {
+  signal?: AbortSignal | undefined;
+  /** Asks for smaller batches, where rows are wide. DuckDB's are always 2,048 rows. */
+  batchRows?: number | undefined;
+}
+
 /**
  * A SQL warehouse, or DuckDB standing in for one. Sessions are in UTC, and calls may overlap.
  *
@@ -32,7 +38,7 @@ export interface Lakehouse {
   readonly dialect: Dialect;
   query(statement: Sql, options?: { signal?: AbortSignal | undefined }): Promise<Row[]>;
   /** The values of a one-column STRING query without NULLs, in batches, fetched no faster than they are consumed. */
-  stream(statement: Sql, options?: { signal?: AbortSignal | undefined }): AsyncIterable<string[]>;
+  stream(statement: Sql, options?: StreamOptions): AsyncIterable<string[]>;
   /** The names of a schema's tables and views; undefined if there is no such schema. */
   list(schema: SchemaName): Promise<string[] | undefined>;
   columns(table: TableName, version?: number): Promise<ColumnInfo[]>;

@@ -4,7 +4,7 @@ import { databricks } from "../sql/dialect.ts";
 import { literal, nothing, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { relationOf } from "../sql/query.ts";
 import { lakehouseFailure } from "./failure.ts";
-import type { Lakehouse, Row, Trace } from "./lakehouse.ts";
+import type { Lakehouse, Row, StreamOptions, Trace } from "./lakehouse.ts";
 
 export interface WarehouseAccess {
   /** The workspace's origin: `https://name.cloud.databricks.com`. */
@@ -32,7 +32,8 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
     return session;
   }
 
-  async function* fetch(statement: Sql, signal?: AbortSignal): AsyncGenerator<object[]> {
+  async function* fetch(statement: Sql, { signal, batchRows }: StreamOptions = {}): AsyncGenerator<object[]> {
+    const maxRows = Math.min(batchRows ?? ROWS_PER_FETCH, ROWS_PER_FETCH);
     signal?.throwIfAborted();
     const text = statement.render(databricks);
     trace?.(text);
@@ -40,13 +41,13 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
     let reusable = false;
     try {
       session = idle.pop() ?? (await openSession());
-      const operation = await session.executeStatement(text, { maxRows: ROWS_PER_FETCH });
+      const operation = await session.executeStatement(text, { maxRows });
       const cancel = () => void operation.cancel().catch(() => {});
       signal?.addEventListener("abort", cancel);
       try {
         do {
           signal?.throwIfAborted();
-          yield await operation.fetchChunk({ maxRows: ROWS_PER_FETCH, disableBuffering: true });
+          yield await operation.fetchChunk({ maxRows, disableBuffering: true });
         } while (await operation.hasMoreRows());
         signal?.throwIfAborted();
         reusable = true;
@@ -65,7 +66,7 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
 
   const query: Lakehouse["query"] = async (statement, options) => {
     const rows: Row[] = [];
-    for await (const batch of fetch(statement, options?.signal)) for (const row of batch) rows.push(toRow(row));
+    for await (const batch of fetch(statement, options)) for (const row of batch) rows.push(toRow(row));
     return rows;
   };
 
@@ -74,7 +75,7 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
     query,
 
     async *stream(statement, options) {
-      for await (const batch of fetch(statement, options?.signal)) {
+      for await (const batch of fetch(statement, options)) {
         const [column = ""] = Object.keys(batch[0] ?? {});
         if (batch.length > 0) yield batch.map((row) => (row as Record<string, string>)[column] as string);
       }
@@ -118,6 +119,8 @@ async function connect({ host, workspaceId, token }: WarehouseAccess, warehouseI
   // The driver's own logger writes to stdout, which is for results.
   const client = new driver.DBSQLClient({ logger: { log() {} } });
   client.on("error", () => {});
+  // The driver holds ten result files in memory at once, and their links expire while a slow reader gets to them.
+  client.getConfig().cloudFetchConcurrentDownloads = 2;
   const { hostname, port } = new URL(host);
   await client.connect({
     host: hostname,

@@ -1,0 +1,87 @@
+-- Decides what happens to each chunk, once the mover has added the archive's `rows`, `checksum` and `textBytes` to it.
+
+CREATE OR REPLACE FUNCTION coldtier.bucket_at(moment timestamptz, width interval, origin timestamptz) RETURNS tstzrange
+LANGUAGE sql STABLE AS $$
+  SELECT tstzrange(low, low + width)
+  FROM (SELECT extract(year FROM width) * 12 + extract(month FROM width)) AS of_width (months),
+    LATERAL (SELECT (extract(year FROM moment) - extract(year FROM origin)) * 12
+      + extract(month FROM moment) - extract(month FROM origin)) AS since_origin (elapsed),
+    LATERAL (SELECT CASE WHEN months = 0 THEN date_bin(width, moment, origin)
+      ELSE origin + floor(elapsed / months)::int * width END) AS bucket (low)
+$$;
+
+-- A write to a hot chunk makes LakeTS recompute the whole bucket, from whatever is in Postgres at that moment.
+CREATE OR REPLACE FUNCTION coldtier.rollup_warnings(source jsonb, held tstzmultirange) RETURNS SETOF text
+LANGUAGE plpgsql AS $$
+DECLARE
+  hot tstzmultirange := (SELECT range_agg(r) FROM coldtier.hot_ranges((source ->> 'parent')::oid) AS r);
+  entry record;
+  origin timestamptz;
+BEGIN
+  FOR entry IN
+    SELECT * FROM lakets._rollup_registry WHERE source_chronotable_id = (source ->> 'registryId')::int ORDER BY name
+  LOOP
+    -- Only the RollUp's own rows tell where its buckets start.
+    BEGIN
+      EXECUTE format('SELECT %I FROM public.%I LIMIT 1', entry.bucket_column, entry.rollup_table) INTO origin;
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR lock_not_available THEN
+      origin := NULL;
+    END;
+    RETURN QUERY
+      SELECT DISTINCT format(
+        'The RollUp %s has a bucket, from %s to %s, that spans both this range and a hot chunk. '
+        'If LakeTS recomputes it during the lease, it counts the re-heated rows too.',
+        entry.name, coldtier.iso(lower(bucket)), coldtier.iso(upper(bucket)))
+      FROM unnest(held) AS span, unnest(ARRAY[lower(span), upper(span) - interval '1 microsecond']) AS edge,
+        coldtier.bucket_at(edge, entry.bucket_interval, coalesce(origin, '2000-01-01Z')) AS bucket
+      WHERE bucket && hot;
+  END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.decide(chunk jsonb, lease coldtier.lease, OUT action text, OUT reason text)
+LANGUAGE sql STABLE AS $$
+  SELECT action, reason FROM (VALUES
+    (1, chunk ->> 'kind' = 'hot', 'skip', 'still hot, so it is left alone'),
+    (2, chunk ->> 'kind' = 'future', 'skip', 'past the newest chunk that has ended'),
+    (3, chunk -> 'rows' = '0' AND lease.id IS NULL, 'skip', 'the archive has no such rows'),
+    (4, chunk -> 'rows' = '0', 'evict', 'the archive no longer has these rows'),
+    (5, lease.id IS NULL, 'load', 'cold'),
+    (6, NOT coldtier.is_attached(lease.relation), 'reload', 'an interrupted run left it detached'),
+    (7, (chunk ->> 'checksum', (chunk ->> 'rows')::int8) = (lease.checksum, lease.row_count), 'renew', 'already re-heated'),
+    (8, chunk -> 'selections' <> lease.selections, 'reload', 'adds rows to an earlier re-heat'),
+    (9, true, 'reload', 'the archive has changed since')
+  ) AS rules (place, applies, action, reason)
+  WHERE applies ORDER BY place LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.plan(source jsonb, request jsonb, surveyed jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  -- A row's header and pointer, and an entry in each index.
+  overhead int := 16 + 28 * (SELECT count(*) FROM pg_index WHERE indrelid = (source ->> 'parent')::oid);
+  chunks jsonb;
+  held tstzmultirange;
+  matched tstzrange;
+BEGIN
+  SELECT coalesce(jsonb_agg(chunk || jsonb_build_object(
+    'action', action, 'reason', reason, 'loads', action IN ('load', 'reload'), 'keepSeconds', request -> 'keepSeconds',
+    'estimatedBytes', (chunk ->> 'textBytes')::int8 + (chunk ->> 'rows')::int8 * overhead,
+    'expiresAt', CASE WHEN action IN ('load', 'reload', 'renew') THEN
+      coldtier.iso(greatest(lease.expires_at, now() + make_interval(secs => (request ->> 'keepSeconds')::float8))) END
+  ) ORDER BY place), '[]')
+  INTO chunks
+  FROM jsonb_array_elements(surveyed) WITH ORDINALITY AS each (chunk, place)
+  LEFT JOIN coldtier.lease ON lease.id = chunk ->> 'lease', coldtier.decide(chunk, lease);
+
+  SELECT range_agg(span), range_merge(range_agg(span) FILTER (WHERE selection -> 'match' <> '{}' AND chunk -> 'partial' = 'true'))
+  INTO held, matched
+  FROM jsonb_array_elements(chunks) AS chunk, jsonb_array_elements(chunk -> 'selections') AS selection,
+    coldtier.range_of(selection) AS span
+  WHERE chunk ->> 'expiresAt' IS NOT NULL;
+
+  RETURN jsonb_build_object('chunks', chunks, 'warnings', (source -> 'warnings') || to_jsonb(ARRAY(
+    SELECT format('From %s to %s, queries will see only the matched rows, with no sign that others exist.',
+      coldtier.iso(lower(matched)), coldtier.iso(upper(matched)))
+    WHERE matched IS NOT NULL
+    UNION ALL
+    SELECT coldtier.rollup_warnings(source, held))));
+END $$;

@@ -1,0 +1,125 @@
+-- The coldtier schema: leases, and every decision of a re-heat or an eviction.
+--
+-- The CLI and the Spark job only carry rows and call these functions, passing JSON from one to the next. Every
+-- function runs with its caller's rights, in a session whose zone is UTC. Running this script again is harmless.
+
+-- IF NOT EXISTS would ask for CREATE on the database even where the schema is there.
+DO $$ BEGIN IF to_regnamespace('coldtier') IS NULL THEN CREATE SCHEMA coldtier; END IF; END $$;
+
+-- One row for each re-heated chunk.
+CREATE TABLE IF NOT EXISTS coldtier.lease (
+  id text PRIMARY KEY,
+  table_name text NOT NULL,
+  parent regclass NOT NULL,
+  relation regclass NOT NULL,
+  bounds tstzrange NOT NULL,
+  -- What was asked for: [{from, to, match}]. The partition holds the rows that any of them selects.
+  selections jsonb NOT NULL,
+  -- The columns that came from the archive.
+  columns text[] NOT NULL,
+  row_count bigint NOT NULL,
+  checksum text NOT NULL,
+  archive_version bigint,
+  loaded_at timestamptz NOT NULL DEFAULT now(),
+  loaded_by name NOT NULL DEFAULT current_user,
+  expires_at timestamptz NOT NULL
+);
+
+-- One row for each table that is being loaded, or that an interrupted run left behind.
+CREATE TABLE IF NOT EXISTS coldtier.staging (
+  id text PRIMARY KEY,
+  table_name text NOT NULL,
+  parent regclass NOT NULL,
+  relation regclass NOT NULL,
+  is_checked boolean NOT NULL DEFAULT false
+);
+
+-- Anyone may read both. Only the owners of a ChronoTable may write its rows.
+CREATE OR REPLACE FUNCTION coldtier.may_manage(parent regclass) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = parent AND NOT pg_has_role(relowner, 'USAGE'))
+$$;
+
+DO $$
+DECLARE
+  ledger regclass;
+BEGIN
+  FOR ledger IN
+    SELECT oid FROM pg_class WHERE oid IN ('coldtier.lease'::regclass, 'coldtier.staging'::regclass) AND NOT relrowsecurity
+  LOOP
+    EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', ledger);
+    EXECUTE format('CREATE POLICY anyone_reads ON %s FOR SELECT USING (true)', ledger);
+    EXECUTE format('CREATE POLICY owners_write ON %s USING (coldtier.may_manage(parent))', ledger);
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
+  END LOOP;
+END $$;
+
+GRANT USAGE ON SCHEMA coldtier TO PUBLIC;
+
+-- `kind` is failed, usage or check, as in the CLI's exit codes.
+CREATE OR REPLACE FUNCTION coldtier.fail(kind text, code text, cause text, next_step text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE EXCEPTION USING ERRCODE = 'CT000', MESSAGE = cause, DETAIL = kind || ' ' || code, HINT = next_step;
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT regexp_replace(to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US'), '\.0+$', '') || 'Z'
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.range_of(span jsonb) RETURNS tstzrange LANGUAGE sql STABLE AS $$
+  SELECT tstzrange((span ->> 'from')::timestamptz, (span ->> 'to')::timestamptz)
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.span_of(bounds tstzrange) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('from', coldtier.iso(lower(bounds)), 'to', coldtier.iso(upper(bounds)))
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.name_of(relation regclass) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = relation
+$$;
+
+-- A name or an OID can pass to another table. Only a table that coldtier made has the constraint named for its id.
+CREATE OR REPLACE FUNCTION coldtier.is_ours(relation regclass, id text, parent regclass) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = relation AND conname = 'coldtier_' || id)
+    AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = relation AND inhparent <> parent)
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.is_attached(relation regclass) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = relation AND NOT inhdetachpending)
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.is_partial(bounds tstzrange, selections jsonb) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+  SELECT NOT coalesce(range_agg(coldtier.range_of(selection)) @> bounds, false)
+  FROM jsonb_array_elements(selections) AS selection WHERE selection -> 'match' = '{}'
+$$;
+
+-- The leases whose table still exists.
+CREATE OR REPLACE FUNCTION coldtier.live_leases(of_parent regclass DEFAULT NULL) RETURNS SETOF coldtier.lease
+LANGUAGE sql STABLE AS $$
+  SELECT * FROM coldtier.lease WHERE parent = coalesce(of_parent, parent) AND coldtier.is_ours(relation, id, parent)
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.leases() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(jsonb_agg(coldtier.span_of(bounds) || jsonb_build_object(
+    'table', table_name,
+    'partition', coldtier.name_of(relation),
+    'rows', row_count,
+    'partial', coldtier.is_partial(bounds, selections),
+    'attached', coldtier.is_attached(relation),
+    'expiresAt', coldtier.iso(expires_at),
+    'ended', expires_at <= now()) ORDER BY table_name, bounds), '[]')
+  FROM coldtier.live_leases()
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE EXCEPTION USING
+    ERRCODE = 'object_not_in_prerequisite_state',
+    MESSAGE = format(
+      'cannot %s rows in %I.%I: coldtier re-heated them from the archive, and they are read-only',
+      lower(TG_OP), TG_TABLE_SCHEMA, TG_TABLE_NAME),
+    DETAIL = 'A write would make LakeTS recompute its RollUps from the part of the data that is in Postgres.',
+    HINT = 'Leave the re-heated range out of the statement, or remove it first with coldtier evict.';
+END $$;

@@ -1,0 +1,169 @@
+-- Pairs an archive with its ChronoTable, column by column.
+
+CREATE OR REPLACE FUNCTION coldtier.require_owner(parent regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  entry pg_class := (SELECT c FROM pg_class AS c WHERE oid = parent);
+BEGIN
+  IF NOT coldtier.may_manage(parent) THEN
+    PERFORM coldtier.fail('failed', 'NOT_OWNER',
+      format('The role %I does not own %s. Only its owner, %s, can attach or detach a chunk, whatever the grants.',
+        current_user, coldtier.name_of(parent), entry.relowner::regrole),
+      format('Connect as the owner, or have an administrator run: GRANT %s TO %I;', entry.relowner::regrole, current_user));
+  ELSIF NOT has_schema_privilege(entry.relnamespace, 'CREATE') THEN
+    PERFORM coldtier.fail('failed', 'LAKEBASE_DENIED',
+      format('The role %I cannot create tables in the schema %s, where chunks are staged.',
+        current_user, entry.relnamespace::regnamespace),
+      format('Have the schema''s owner run: GRANT CREATE ON SCHEMA %s TO %I;', entry.relnamespace::regnamespace, current_user));
+  END IF;
+END $$;
+
+-- The ChronoTable that feeds an archive, if this role can re-heat into it.
+CREATE OR REPLACE FUNCTION coldtier.find_chronotable(definition jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  wanted text := definition ->> 'table';
+  candidates jsonb;
+  parent regclass;
+BEGIN
+  IF definition ->> 'kind' <> 'chronotable' THEN
+    PERFORM coldtier.fail('usage', 'NOT_A_CHRONOTABLE',
+      CASE definition ->> 'kind'
+        WHEN 'rollup' THEN format('%s is a RollUp: it has no chunks, and retention drops none of its rows.', wanted)
+        ELSE format('%s is a plain table: it has no chunks, and its archive holds what Postgres holds.', wanted)
+      END,
+      format('Re-heat a ChronoTable, or query %s_archive in the lakehouse.', wanted));
+  END IF;
+
+  -- The history is named after the shadow, whose name Postgres cuts at 63 bytes. A synced table comes first.
+  SELECT jsonb_agg(jsonb_build_object(
+    'registryId', id, 'parent', c.oid::int8, 'parentName', coldtier.name_of(c.oid),
+    'timeColumn', time_column, 'chunkSeconds', extract(epoch FROM chunk_interval)))
+  INTO candidates
+  FROM lakets._chronotable_registry
+  JOIN pg_namespace AS n ON n.nspname = schema_name::name
+  JOIN pg_class AS c ON (c.relnamespace, c.relname, c.relkind) = (n.oid, table_name::name, 'p')
+  WHERE lower(('_shadow_' || table_name)::name::text COLLATE "default") = '_shadow_' || lower(wanted)
+    OR lower(table_name) = lower(wanted)
+  GROUP BY coalesce(sync_enabled, false) ORDER BY coalesce(sync_enabled, false) DESC LIMIT 1;
+
+  IF candidates IS NULL THEN
+    PERFORM coldtier.fail('usage', 'NOT_A_CHRONOTABLE',
+      format('LakeTS has no ChronoTable called %s in the database %s.', wanted, current_database()),
+      'Check that `lakebase` in the configuration names the database that feeds this archive.');
+  ELSIF jsonb_array_length(candidates) > 1 THEN
+    PERFORM coldtier.fail('check', 'AMBIGUOUS_TABLE',
+      format('%s and %s share one shadow, so the archive cannot tell their rows apart.',
+        candidates -> 0 ->> 'parentName', candidates -> 1 ->> 'parentName'),
+      'Give each ChronoTable a name of its own. `coldtier doctor` has the details.');
+  END IF;
+
+  parent := (candidates -> 0 ->> 'parent')::oid;
+  PERFORM coldtier.require_owner(parent);
+  RETURN candidates -> 0 || jsonb_build_object('table', wanted);
+EXCEPTION WHEN undefined_table OR invalid_schema_name THEN
+  PERFORM coldtier.fail('usage', 'LAKETS_MISSING',
+    format('LakeTS is not installed in the database %s.', current_database()),
+    'Check that `lakebase` in the configuration names the database that feeds this archive.');
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.base_type(type_id oid) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN coalesce((SELECT coldtier.base_type(typbasetype) FROM pg_type WHERE oid = type_id AND typtype = 'd'), type_id);
+END $$;
+
+-- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
+-- A retired column of another type was retyped. One of the same type was dropped and added again, and stays out.
+CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  origin jsonb;
+  origins jsonb := '[]';
+BEGIN
+  SELECT own INTO origin FROM jsonb_array_elements(definition -> 'columns') AS own
+  WHERE lower(own ->> 'name') = lower(column_name);
+  WHILE origin IS NOT NULL LOOP
+    origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
+      || jsonb_build_object('until', origins -> -1 -> 'since'));
+    SELECT CASE WHEN retired -> 'type' <> origin -> 'type' THEN retired END INTO origin
+    FROM jsonb_array_elements(definition -> 'retired') AS retired
+    WHERE lower(retired ->> 'was') = lower(column_name) AND retired -> 'since' < origin -> 'since'
+    ORDER BY retired -> 'since' DESC LIMIT 1;
+  END LOOP;
+  RETURN origins;
+END $$;
+
+-- Whether a column takes a Delta type's values unchanged, so that the checksum can be taken from the column itself.
+CREATE OR REPLACE FUNCTION coldtier.takes_unchanged(base oid, modifier int, origin jsonb) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+  SELECT CASE origin ->> 'twin'
+    WHEN 'text' THEN base IN ('text'::regtype, 'varchar'::regtype) OR (SELECT typtype = 'e' FROM pg_type WHERE oid = base)
+    WHEN 'bytea' THEN base IN ('bytea'::regtype, 'uuid'::regtype)
+    WHEN 'numeric' THEN lower(origin ->> 'type') = replace(format_type(base, modifier), 'numeric', 'decimal')
+    WHEN 'timestamp' THEN base = 'timestamp'::regtype AND modifier IN (-1, 6)
+    WHEN 'timestamptz' THEN base = 'timestamptz'::regtype AND modifier IN (-1, 6)
+    ELSE base = (origin ->> 'twin')::regtype
+  END
+$$;
+
+-- `archive` is {definition, version, columnNames, generationColumn, nul, fields}, the first three read in that order.
+-- `fields` has the Postgres half of the checksum for each Delta type, so both halves come from one release.
+-- The result is the `source` that later steps take:
+--   columns  the ChronoTable's columns that the archive fills, each with its origins
+--   carried  the archive's columns that the mover sends, in order
+--   direct   whether they can be copied as they are. If not, they go into a table of text and are converted from there.
+CREATE OR REPLACE FUNCTION coldtier.describe(archive jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  source jsonb := coldtier.find_chronotable(archive -> 'definition');
+  own record;
+  origins jsonb;
+  columns jsonb := '[]';
+  carried jsonb := '[]';
+  warnings jsonb := '[]';
+  direct boolean := true;
+BEGIN
+  -- Halfway through a migration, a name can stand for another column than the definition says.
+  IF ARRAY(SELECT lower(name) FROM jsonb_array_elements_text(archive -> 'columnNames') AS name
+           WHERE NOT starts_with(name, '_coldtier_') ORDER BY 1)
+    <> ARRAY(SELECT lower(each ->> 'name')
+             FROM jsonb_array_elements((archive #> '{definition,columns}') || (archive #> '{definition,retired}')) AS each ORDER BY 1)
+  THEN
+    PERFORM coldtier.fail('check', 'ARCHIVE_MIGRATING',
+      'The archive''s columns are not the ones that were deployed: a migration is under way, or was cut short.',
+      'Run `coldtier deploy-views` to finish it.');
+  END IF;
+
+  FOR own IN
+    SELECT attname, attnotnull OR typnotnull AS is_required, coldtier.base_type(atttypid) AS base,
+      CASE typtype WHEN 'd' THEN typtypmod ELSE atttypmod END AS modifier,
+      format_type(atttypid, atttypmod) AS type, pg_get_expr(coalesce(adbin, typdefaultbin), 0) AS fallback
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = (source ->> 'parent')::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    ORDER BY attnum
+  LOOP
+    SELECT jsonb_agg(origin || jsonb_build_object(
+      'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype) ORDER BY place)
+    INTO origins
+    FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.attname, archive -> 'fields'))
+      WITH ORDINALITY AS each (origin, place);
+
+    IF origins IS NULL THEN
+      IF own.attname = source ->> 'timeColumn' OR own.is_required AND own.fallback IS NULL THEN
+        PERFORM coldtier.fail('check', 'COLUMN_UNFILLED',
+          format('The archive has no column %I, and %s needs a value for it.', own.attname, source ->> 'parentName'),
+          'If the column is new, run `coldtier deploy-views` and give it a default for the older rows.');
+      END IF;
+      warnings := warnings || to_jsonb(format('The archive has no column %I, so it takes its default.', own.attname));
+      CONTINUE;
+    END IF;
+
+    direct := direct AND jsonb_array_length(origins) = 1 AND coldtier.takes_unchanged(own.base, own.modifier, origins -> 0)
+      AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1);
+    carried := carried || origins;
+    columns := columns || jsonb_build_object(
+      'name', own.attname, 'type', own.type, 'base', format_type(own.base, -1), 'required', own.is_required,
+      'default', own.fallback, 'origins', origins);
+    IF own.attname = source ->> 'timeColumn' THEN source := source || jsonb_build_object('time', columns -> -1); END IF;
+  END LOOP;
+
+  RETURN source || (archive - '{definition, fields, columnNames}'::text[])
+    || jsonb_build_object('columns', columns, 'carried', carried, 'direct', direct, 'warnings', warnings);
+END $$;

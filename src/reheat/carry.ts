@@ -1,0 +1,102 @@
+import { setTimeout } from "node:timers/promises";
+import pMap from "p-map";
+import { parseDuration } from "../duration.ts";
+import { ColdtierError, toProblem } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import type { Project } from "../project.ts";
+import { count } from "../text.ts";
+import { type Chunk, callerOn, type Stage, type Target, throwPostgresFailure } from "./functions.ts";
+import { loadChunk } from "./load.ts";
+import type { Pinned } from "./source.ts";
+
+export const DEFAULT_JOBS = 4;
+export const DEFAULT_WAIT_SECONDS = 60;
+
+export function parseWait(wait: string | undefined): number {
+  const seconds = wait === undefined ? DEFAULT_WAIT_SECONDS : parseDuration(wait);
+  if (seconds !== undefined) return seconds;
+  const message = `--wait ${JSON.stringify(wait)} is not a duration.`;
+  throw new ColdtierError({ code: "BAD_DURATION", kind: "usage", message, hint: "Write one such as 30s or 5m." });
+}
+
+/** Runs `work` as the only run on a ChronoTable, and drops staging tables before and after. `work` gets the former. */
+export async function withClaim<T>(
+  project: Project,
+  connection: Connection,
+  target: Target,
+  work: (leftovers: string[]) => Promise<T>,
+): Promise<T> {
+  const call = callerOn(connection);
+  await call("prepare_session");
+  for (let tries = 0; !(await call("claim", target)); tries++) {
+    const message = "waiting for another re-heat or eviction of this table to end";
+    if (tries === 0) project.notify({ kind: "step", table: target.table, message });
+    await setTimeout(250, undefined, { signal: project.signal });
+  }
+  try {
+    return await work(await call("sweep", target));
+  } finally {
+    // If the connection is gone, so is the claim, and the next run sweeps.
+    await call("sweep", target).catch(() => {});
+    await call("release", target).catch(() => {});
+  }
+}
+
+export interface Carriage {
+  /** The session that holds the claim. */
+  connection: Connection;
+  target: Target;
+  /** Needed if any chunk loads. */
+  pinned?: Pinned | undefined;
+  jobs: number;
+  waitSeconds: number;
+}
+
+/** Carries a plan out. A chunk that fails gets a `problem`, and the others go on. */
+export async function carry(project: Project, carriage: Carriage, chunks: readonly Chunk[]): Promise<Chunk[]> {
+  const { connection, target, pinned, waitSeconds } = carriage;
+  const total = chunks.reduce((sum, chunk) => sum + (chunk.loads ? (chunk.rows ?? 0) : 0), 0);
+  let done = 0;
+
+  async function advance(chunk: Chunk, stage?: Stage): Promise<Chunk> {
+    const call = callerOn(connection);
+    let state: object = { stage, waitSeconds };
+    while (true) {
+      project.signal?.throwIfAborted();
+      const next = await call("advance", pinned?.source ?? target, chunk, state);
+      if (next.done) return { ...chunk, expiresAt: next.expiresAt ?? chunk.expiresAt ?? null };
+      if (next.statement) await connection.script(next.statement).catch(unlessLockTimeout);
+      state = next;
+    }
+  }
+
+  // Chunks load side by side, and then take turns: Postgres attaches or detaches one partition at a time.
+  let turn: Promise<unknown> = Promise.resolve();
+  async function carryOne(chunk: Chunk): Promise<Chunk> {
+    if (chunk.action === "skip" || chunk.action === "keep") return chunk;
+    project.signal?.throwIfAborted();
+    let sent = 0;
+    const report = (rows: number) => {
+      done += rows - sent;
+      sent = rows;
+      project.notify({ kind: "progress", label: target.table, done, total, unit: "rows" });
+    };
+    const stage = chunk.loads && pinned ? await loadChunk(project, pinned, chunk, report) : undefined;
+    const result = turn.then(() => advance(chunk, stage));
+    turn = result.catch(() => {});
+    return result;
+  }
+
+  const concurrency = (await project.lakebase()).hasSessions ? carriage.jobs : 1;
+  const failed = (chunk: Chunk) => (error: unknown) => ({ ...chunk, problem: toProblem(error, target.table) });
+  const carried = await pMap(chunks, (chunk) => carryOne(chunk).catch(failed(chunk)), { concurrency });
+  if (done > 0 && done < total) {
+    project.notify({ kind: "step", table: target.table, message: `stopped after ${count(done, "row")}` });
+  }
+  project.signal?.throwIfAborted();
+  return carried;
+}
+
+function unlessLockTimeout(error: unknown): void {
+  if ((error as { code?: string }).code !== "55P03") throwPostgresFailure(error);
+}

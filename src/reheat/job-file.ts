@@ -1,0 +1,75 @@
+import { backlogQuery, deploymentQuery } from "../archive/backlog.ts";
+import { type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
+import type { Config, LakebaseConfig } from "../config/config.ts";
+import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
+import { SESSION_SETTINGS } from "../lakebase/session.ts";
+import { readPackageFile } from "../package.ts";
+import { databricks } from "../sql/dialect.ts";
+import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
+import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } from "./checksum.ts";
+import { timeBounds } from "./freshen.ts";
+import { SCHEMA_VERSION } from "./install.ts";
+import { withoutNul } from "./queries.ts";
+import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./source.ts";
+import { valueText } from "./values.ts";
+
+/** pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. */
+export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2", "databricks-sdk>=0.81,<1"];
+
+const SETTINGS_BLOCK = /(?<=^SETTINGS_JSON = r""")[\s\S]*?(?=^"""$)/m;
+
+/** The text of the Python file that the re-heat and evict jobs run. It needs no connection, and holds no secret. */
+export function moverFile(config: Config, definitions: readonly Definition[]): string {
+  const text = (fragment: Sql) => fragment.render(databricks);
+  const value = id("?");
+  const types = (Object.keys(POSTGRES_FIELDS) as TypeFamily[]).map((family) => {
+    const type = family === "DECIMAL" ? "DECIMAL(38,0)" : family;
+    return [family, { text: text(valueText(withoutNul(value, type), type)), field: text(lakehouseField(value, type)) }];
+  });
+  const backlogs = definitions
+    .filter(({ kind }) => kind === "chronotable")
+    .toSorted((a, b) => (a.table < b.table ? -1 : 1))
+    .map((definition) => {
+      const bounds = timeBounds(definition, sql`:low`, sql`:high`);
+      return [definition.table, text(backlogQuery(config.lakehouse, definition, bounds)).split("\n")];
+    });
+  const { log, archive } = outputsOf(config.lakehouse, "");
+  const settings = {
+    lakebase: config.lakebase ? address(config.lakebase) : {},
+    outputSchema: text(qualified(config.lakehouse.outputSchema)),
+    suffixes: { log: log.name, archive: archive.name },
+    format: FORMAT,
+    schemaVersion: SCHEMA_VERSION,
+    jobs: DEFAULT_JOBS,
+    waitSeconds: DEFAULT_WAIT_SECONDS,
+    chunksPerSurvey: CHUNKS_PER_SURVEY,
+    session: SESSION_SETTINGS.replace(/\s+/g, " ").trim(),
+    deployment: text(deploymentQuery(value)),
+    checksum: text(lakehouseChecksum(value)),
+    types: Object.fromEntries(types),
+    archiveForm: ARCHIVE_FORM,
+    backlogs: Object.fromEntries(backlogs),
+  };
+  // JSON never has three bare quotes in a row, and its backslashes come in pairs that a raw string leaves alone.
+  const json = JSON.stringify(settings, null, 2).replace(
+    /[^\n -~]|(?<=[${])\{/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+  return readPackageFile("jobs/reheat.py").replace(SETTINGS_BLOCK, () => `\n${json}\n`);
+}
+
+/** A URL is taken apart, so that its password is left behind. */
+function address(lakebase: LakebaseConfig): Record<string, string | undefined> {
+  if ("endpoint" in lakebase) return { endpoint: lakebase.endpoint, database: lakebase.database ?? DEFAULT_DATABASE };
+  if (!("url" in lakebase)) return {};
+  const { hostname, port, username, pathname, searchParams } = new URL(lakebase.url);
+  const part = (name: string, written: string) => searchParams.get(name) ?? (decodeURIComponent(written) || undefined);
+  return {
+    host: part("host", hostname.replace(/^\[|\]$/g, "")),
+    port: part("port", port),
+    user: part("user", username),
+    database: part("dbname", pathname.slice(1)),
+    sslmode: part("sslmode", ""),
+  };
+}

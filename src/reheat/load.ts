@@ -1,0 +1,86 @@
+import { ColdtierError, hasCode } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import type { Lakehouse } from "../lakehouse/lakehouse.ts";
+import type { Project } from "../project.ts";
+import type { Sql } from "../sql/fragment.ts";
+import { type Chunk, callerOn, type Filter, type Stage, throwPostgresFailure } from "./functions.ts";
+import { exportQuery } from "./queries.ts";
+import type { Pinned } from "./source.ts";
+
+/** Long enough for a statement to wait in a busy warehouse's queue. */
+const STALL_MINUTES = 10;
+const BYTES_PER_BATCH = 2_000_000;
+
+/** Copies a chunk into a staging table, and has Postgres check and index it. `report` gets the rows sent so far. */
+export async function loadChunk(
+  project: Project,
+  { archive, source }: Pinned,
+  chunk: Chunk,
+  report: (rows: number) => void,
+): Promise<Stage> {
+  const lakehouse = await project.lakehouse();
+  const batchRows = Math.ceil((BYTES_PER_BATCH * (chunk.rows ?? 1)) / (chunk.textBytes || 1));
+
+  async function load(connection: Connection, asText: boolean): Promise<Stage> {
+    const call = callerOn(connection);
+    await call("prepare_session");
+    const stage = await call("stage", source, chunk, asText);
+    const query = exportQuery(archive, source, chunk.filter as Filter, { asText });
+    async function* lines() {
+      let sent = 0;
+      for await (const batch of watched(lakehouse, query, batchRows, project.signal)) {
+        if (batch.length > 0) yield `${batch.join("\n")}\n`;
+        sent += batch.length;
+        report(sent);
+      }
+    }
+    await connection.copy(`${stage.table} (${stage.columns.join(", ")})`, lines()).catch(throwPostgresFailure);
+    project.signal?.throwIfAborted();
+    return call("seal", source, chunk, stage);
+  }
+
+  const lakebase = await project.lakebase();
+  try {
+    return await lakebase.withConnection((connection) => load(connection, !source.direct));
+  } catch (error) {
+    // COPY knows a refused row only by its line. From a table of text, Postgres can name the row and the column.
+    const isCopyRefusal = hasCode(error, "VALUE_REFUSED") && (error.cause as { code?: string }).code !== "CT000";
+    if (!source.direct || !isCopyRefusal) throw error;
+    return lakebase.withConnection((connection) => load(connection, true));
+  }
+}
+
+/** A query's batches. It gives up on a result that stalls, and on Ctrl-C, without waiting for the engine to agree. */
+async function* watched(lakehouse: Lakehouse, query: Sql, batchRows: number, interruption?: AbortSignal) {
+  const stall = new AbortController();
+  const signal = interruption ? AbortSignal.any([interruption, stall.signal]) : stall.signal;
+  const batches = lakehouse.stream(query, { signal, batchRows })[Symbol.asyncIterator]();
+  try {
+    while (true) {
+      signal.throwIfAborted();
+      let giveUp = () => {};
+      const timer = setTimeout(() => stall.abort(stalled()), STALL_MINUTES * 60_000);
+      const next = await new Promise<IteratorResult<string[]>>((resolve, reject) => {
+        giveUp = () => reject(signal.reason);
+        signal.addEventListener("abort", giveUp);
+        batches.next().then(resolve, reject);
+      }).finally(() => {
+        clearTimeout(timer);
+        signal.removeEventListener("abort", giveUp);
+      });
+      if (next.done) return;
+      yield next.value;
+    }
+  } finally {
+    const closed = batches.return?.().catch(() => {});
+    if (!signal.aborted) await closed;
+  }
+}
+
+function stalled(): ColdtierError {
+  return new ColdtierError({
+    code: "LAKEHOUSE_STALLED",
+    message: `The lakehouse sent no rows for ${STALL_MINUTES} minutes.`,
+    hint: "Check the warehouse, then run it again. Finished chunks are not loaded again.",
+  });
+}

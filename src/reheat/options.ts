@@ -1,0 +1,67 @@
+import { parseDuration } from "../duration.ts";
+import { ColdtierError } from "../errors.ts";
+import { DEFAULT_JOBS, parseWait } from "./carry.ts";
+import { parseRange } from "./time.ts";
+
+export interface ReheatOptions {
+  table: string;
+  /** A date, an ISO time (UTC unless it has a zone) or an age such as `90d`. The range stops short of `to`. */
+  from: string;
+  to: string;
+  /** How long the lease lasts. Default: `7d`. */
+  keep?: string | undefined;
+  /** Only rows that have, in every one of these columns, one of its values. */
+  match?: Readonly<Record<string, readonly string[]>> | undefined;
+  /** Chunks to load at once. Default: 4. */
+  jobs?: number | undefined;
+  /** How long to keep trying for a chunk's lock. Default: `1m`. */
+  wait?: string | undefined;
+  dryRun?: boolean | undefined;
+}
+
+export type Asked = ReturnType<typeof parseOptions>;
+
+const MAX_JOBS = 32;
+/** A history is named after its shadow, and Postgres cuts `_shadow_<table>` at 63 bytes. */
+const LONGEST_NAME = 55;
+
+/** Checks what needs no connection. */
+export function parseOptions(options: ReheatOptions) {
+  const { keep = "7d", jobs = DEFAULT_JOBS, dryRun = false } = options;
+  const match = Object.entries(options.match ?? {});
+  if (!parseDuration(keep)) {
+    refuse("BAD_DURATION", `--keep ${JSON.stringify(keep)} is not a duration.`, "Write one such as 12h, 7d or 2w.");
+  }
+  if (!Number.isInteger(jobs) || jobs < 1 || jobs > MAX_JOBS) {
+    refuse(
+      "USAGE",
+      `--jobs takes a whole number from 1 to ${MAX_JOBS}.`,
+      `Leave it out to load ${DEFAULT_JOBS} chunks at once.`,
+    );
+  }
+  for (const [column, values] of match) {
+    if (values.length === 0 || [column, ...values].some((text) => /[\0\p{Cs}]/u.test(text))) {
+      const message = `The match on ${JSON.stringify(column)} has no value that Postgres can hold.`;
+      refuse("BAD_MATCH", message, "Give at least one, as valid Unicode without a NUL character.");
+    }
+  }
+  return {
+    table: archiveName(options.table),
+    ...parseRange({ from: options.from, to: options.to }),
+    keep,
+    match: match.flatMap(([column, values]) => values.map((value) => [column, value] as const)),
+    jobs,
+    waitSeconds: parseWait(options.wait),
+    dryRun,
+  };
+}
+
+/** Takes a long ChronoTable by its name in Postgres too. */
+function archiveName(table: string): string {
+  const { read } = new TextEncoder().encodeInto(table, new Uint8Array(LONGEST_NAME));
+  return table.slice(0, read).toLowerCase();
+}
+
+function refuse(code: string, message: string, hint: string): never {
+  throw new ColdtierError({ code, kind: "usage", message, hint });
+}

@@ -1,0 +1,83 @@
+import { BOOKKEEPING } from "../archive/definition.ts";
+import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { cast, typed } from "../sql/functions.ts";
+import type { ColumnType } from "../sql/types.ts";
+import { lakehouseChecksum, lakehouseRowText } from "./checksum.ts";
+import type { Filter, Source } from "./functions.ts";
+import { copyLine, valueText } from "./values.ts";
+
+/** Stands for a NUL in a table of text, so that Postgres can say which row had one. */
+export const NUL_MARKER = "<NUL\uffff>";
+
+export function condition(filter: Filter): Sql {
+  if ("any" in filter) return filter.any.length > 0 ? group(filter.any, " OR ") : literal(false);
+  if ("all" in filter) return group(filter.all, " AND ");
+  const values = join(
+    filter.values.map((value) =>
+      filter.type === "BINARY" ? sql`unhex(${literal(value)})` : typed(value, filter.type),
+    ),
+  );
+  const test = { ">=": sql`>= ${values}`, "<": sql`< ${values}`, in: sql`IN (${values})` }[filter.test];
+  return sql`${id(filter.column)} ${test}`;
+}
+
+function group(filters: readonly Filter[], operator: " OR " | " AND "): Sql {
+  const joined = join(filters.map(condition), operator);
+  return filters.length > 1 ? sql`(${joined})` : joined;
+}
+
+/** The first and the last time within a filter. */
+export function extentQuery(archive: Sql, source: Source, filter: Filter): Sql {
+  const ends = source.time.origins
+    .flatMap(({ name, type }) => [sql`min(${id(name)})`, sql`max(${id(name)})`].map((end) => valueText(end, type)))
+    .map((end, index) => sql`${end} AS ${id(`end_${index}`)}`);
+  return sql`
+    SELECT
+      ${join(ends, ",\n")}
+    FROM ${archive}
+    WHERE ${condition(filter)}
+  `;
+}
+
+/** Each filter's rows, checksum and size, under its index. One that selects nothing gives no row. */
+export function surveyQuery(archive: Sql, source: Source, filters: readonly Filter[]): Sql {
+  const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
+  return sql`
+    SELECT
+      chunk,
+      ${cast(sql`count(*)`, "STRING")} AS row_count,
+      ${lakehouseChecksum(sql`row_text`)} AS checksum,
+      ${cast(sql`sum(length(row_text))`, "STRING")} AS text_bytes
+    FROM (
+      SELECT
+        CASE
+          ${join(cases, "\n")}
+        END AS chunk,
+        ${lakehouseRowText(source.carried)} AS row_text
+      FROM ${archive}
+      WHERE ${join(filters.map(condition), "\nOR ")}
+    ) AS selected
+    GROUP BY chunk
+  `;
+}
+
+/** A value on its way into a table of text. */
+export function withoutNul(value: Sql, type: ColumnType): Sql {
+  return type === "STRING" ? sql`replace(${value}, chr(0), ${literal(NUL_MARKER)})` : value;
+}
+
+/** A chunk's rows as COPY lines: for the staging table itself, or for a table of text. */
+export function exportQuery(archive: Sql, source: Source, filter: Filter, { asText }: { asText: boolean }): Sql {
+  const fields = asText
+    ? [
+        { value: id(BOOKKEEPING.generation), type: "BIGINT" as const },
+        ...source.carried.map(({ name, type }) => ({ value: withoutNul(id(name), type), type })),
+      ]
+    : source.carried.map(({ name, type, uuid }) => ({ value: id(name), type, uuid }));
+  return sql`
+    SELECT
+      ${copyLine(fields)} AS line
+    FROM ${archive}
+    WHERE ${condition(filter)}
+  `;
+}

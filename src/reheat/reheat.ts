@@ -1,0 +1,147 @@
+import { setTimeout } from "node:timers/promises";
+import { type ArchiveState, readState } from "../archive/state.ts";
+import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import type { Project } from "../project.ts";
+import { carry, withClaim } from "./carry.ts";
+import { freshen } from "./freshen.ts";
+import { type Call, type Chunk, callerOn } from "./functions.ts";
+import { ensureInstalled, trialCaller } from "./install.ts";
+import { type Asked, parseOptions, type ReheatOptions } from "./options.ts";
+import { extentQuery } from "./queries.ts";
+import { pinArchive, survey } from "./source.ts";
+
+export interface ReheatedChunk {
+  from: string;
+  to: string;
+  /** `evict` ends a lease whose rows the archive no longer has. */
+  action: "load" | "reload" | "renew" | "evict" | "skip";
+  reason: string;
+  /** The rows that the lease holds, those of earlier re-heats included. */
+  rows: number;
+  estimatedBytes: number;
+  /** The lease holds only part of the chunk. */
+  partial: boolean;
+  expiresAt?: string | undefined;
+  /** The action did not go through. */
+  problem?: Problem | undefined;
+}
+
+export interface ReheatResult {
+  table: string;
+  from: string;
+  to: string;
+  dryRun: boolean;
+  /** The rows under the range's leases. */
+  rows: number;
+  /** The Delta version that was read. */
+  archiveVersion?: number | undefined;
+  chunks: ReheatedChunk[];
+  warnings: string[];
+}
+
+const PASSES = 3;
+/** Failures that a new plan, with new connections, credentials and result links, can get past. */
+const TRANSIENT =
+  /^(LAKEHOUSE_(UNREACHABLE|STALLED|FAILED|DENIED)|VERSION_GONE|LAKEBASE_UNREACHABLE|LOCK_BUSY|CHECKSUM_MISMATCH)$/;
+
+/** Puts a cold range back into its ChronoTable. A chunk that fails has a `problem`, and the others go on. */
+export async function reheat(project: Project, options: ReheatOptions): Promise<ReheatResult> {
+  const asked = parseOptions(options);
+  const lakebase = await project.lakebase();
+  const state = await readState(project, asked.table);
+  const { table } = state.definition;
+  const warnings = new Set<string>();
+  const warn = (message: string) => {
+    if (!warnings.has(message)) project.notify({ kind: "warning", table, message });
+    warnings.add(message);
+  };
+
+  await lakebase.withConnection((connection) => prepare(project, connection, state, asked));
+  await freshen(project, state, asked, warn);
+
+  const finished = new Map<string, Chunk>();
+  for (let pass = 1; ; pass++) {
+    let problems: Problem[];
+    try {
+      const { chunks, version } = await lakebase.withConnection((connection) =>
+        runPass(project, connection, state, asked, warn),
+      );
+      for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
+      problems = chunks.flatMap((chunk) => chunk.problem ?? []);
+      if (pass === PASSES || !problems.some(({ code }) => TRANSIENT.test(code))) {
+        const all = chunks.map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk));
+        const rows = all.reduce((sum, chunk) => sum + (chunk.problem ? 0 : chunk.rows), 0);
+        const { from, to, dryRun } = asked;
+        return { table, from, to, dryRun, rows, archiveVersion: version, chunks: all, warnings: [...warnings] };
+      }
+    } catch (error) {
+      if (pass === PASSES || !(error instanceof ColdtierError && TRANSIENT.test(error.code))) throw error;
+      problems = [toProblem(error)];
+    }
+    const cause = problems.find(({ code }) => TRANSIENT.test(code))?.message;
+    project.notify({ kind: "step", table, message: `trying again. ${cause}` });
+    await setTimeout(250 * pass ** 2, undefined, { signal: project.signal });
+  }
+}
+
+/** Refuses a table or a role that cannot be re-heated, before anything is written. */
+async function prepare(project: Project, connection: Connection, { definition }: ArchiveState, asked: Asked) {
+  if (asked.dryRun) return;
+  const installed = await ensureInstalled(connection, () => callerOn(connection)("find_chronotable", definition));
+  if (installed) project.notify({ kind: "step", message: "installed the coldtier schema in Postgres" });
+}
+
+async function runPass(
+  project: Project,
+  connection: Connection,
+  { definition }: ArchiveState,
+  asked: Asked,
+  warn: (message: string) => void,
+): Promise<{ chunks: Chunk[]; version: number | undefined }> {
+  async function plan(call: Call) {
+    const pinned = await pinArchive(project, call, definition.table);
+    const { archive, source } = pinned;
+    const request = await call("request", source, asked);
+    const [extent = {}] = await (await project.lakehouse()).query(
+      extentQuery(archive, source, request.filter),
+      project,
+    );
+    const cut = await call("chunks", source, request, Object.values(extent));
+    const { chunks, warnings } = await call("plan", source, request, await survey(project, pinned, cut));
+    warnings.forEach(warn);
+    return { pinned, chunks, version: source.version ?? undefined };
+  }
+
+  if (asked.dryRun) return plan(await trialCaller(connection));
+  const call = callerOn(connection);
+  const target = await call("find_chronotable", definition);
+  return withClaim(project, connection, target, async () => {
+    const { pinned, chunks, version } = await plan(call);
+    return { version, chunks: await carry(project, { ...asked, connection, target, pinned }, chunks) };
+  });
+}
+
+function present({
+  from,
+  to,
+  action,
+  reason,
+  rows,
+  estimatedBytes,
+  partial,
+  expiresAt,
+  problem,
+}: Chunk): ReheatedChunk {
+  return {
+    from,
+    to,
+    action: action as ReheatedChunk["action"],
+    reason,
+    rows: rows ?? 0,
+    estimatedBytes: estimatedBytes ?? 0,
+    partial: Boolean(partial && rows),
+    expiresAt: (!problem && expiresAt) || undefined,
+    problem,
+  };
+}

@@ -1,0 +1,50 @@
+import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
+import { readState } from "../archive/state.ts";
+import type { Project } from "../project.ts";
+import type { Sql } from "../sql/fragment.ts";
+import { relationOf } from "../sql/query.ts";
+import { POSTGRES_FIELDS } from "./checksum.ts";
+import type { Call, Chunk, Filter, Source } from "./functions.ts";
+import { NUL_MARKER, surveyQuery } from "./queries.ts";
+
+/** One version of an archive, paired with its ChronoTable. */
+export interface Pinned {
+  archive: Sql;
+  source: Source;
+}
+
+/** What `coldtier.describe` needs to know of any archive. */
+export const ARCHIVE_FORM = { fields: POSTGRES_FIELDS, generationColumn: BOOKKEEPING.generation, nul: NUL_MARKER };
+
+export const CHUNKS_PER_SURVEY = 50;
+
+export async function pinArchive(project: Project, call: Call, name: string): Promise<Pinned> {
+  const lakehouse = await project.lakehouse();
+  const { definition } = await readState(project, name);
+  const table = outputsOf(project.config.lakehouse, definition.table).archive;
+  const version = (await lakehouse.versions(table, 1))[0]?.version;
+  const columnNames = (await lakehouse.columns(table)).map((column) => column.name);
+  const source = await call("describe", { definition, version, columnNames, ...ARCHIVE_FORM });
+  return { archive: relationOf({ table, version }), source };
+}
+
+/** Adds the archive's count and checksum to each chunk that has a filter. */
+export async function survey(
+  project: Project,
+  { archive, source }: Pinned,
+  chunks: readonly Chunk[],
+): Promise<Chunk[]> {
+  const lakehouse = await project.lakehouse();
+  const surveyed = chunks.map((chunk) => ({ ...chunk }));
+  const wanted = surveyed.filter((chunk) => chunk.filter);
+  for (let start = 0; start < wanted.length; start += CHUNKS_PER_SURVEY) {
+    const batch = wanted.slice(start, start + CHUNKS_PER_SURVEY);
+    const filters = batch.map((chunk) => chunk.filter as Filter);
+    const rows = await lakehouse.query(surveyQuery(archive, source, filters), project);
+    for (const [index, chunk] of batch.entries()) {
+      const { row_count = 0, checksum = "0", text_bytes = 0 } = rows.find((row) => Number(row.chunk) === index) ?? {};
+      Object.assign(chunk, { rows: Number(row_count), checksum, textBytes: Number(text_bytes) });
+    }
+  }
+  return surveyed;
+}
