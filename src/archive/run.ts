@@ -1,11 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
-import { ColdtierError, hasCode, toProblem } from "../errors.ts";
+import { ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
 import type { Source } from "../sql/query.ts";
 import { outputsOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
+import { HISTORY_SHIFTED } from "./statements/continuity.ts";
 import { doneDraft } from "./statements/done.ts";
 import {
   appendStatement,
@@ -66,7 +67,8 @@ export async function catchUp(project: Project, deployed: ArchiveState, options:
       if (done) totals = addTotals(totals, done);
       if (done && !done.resumed) return totals;
     } catch (error) {
-      if (!hasCode(error, "LAKEHOUSE_CONFLICT", "OVERTAKEN")) throw error;
+      if (!hasCode(error, "LAKEHOUSE_CONFLICT", "OVERTAKEN") && !messageOf(error).includes(HISTORY_SHIFTED))
+        throw error;
       await setTimeout(Math.random() * 250 * (attempt + 1), undefined, { signal: project.signal });
     }
   }
@@ -94,7 +96,7 @@ export async function previewCatchUp(project: Project, deployed: ArchiveState, o
 
 type Steps = Awaited<ReturnType<typeof stepsOf>>;
 
-/** Undefined if another run, or a change of the history, came in between. */
+/** Undefined if another run came in between. */
 async function runOnce(project: Project, steps: Steps, state: Entry, options: RunOptions) {
   const { subject } = steps;
   const { table } = subject.definition;

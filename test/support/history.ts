@@ -41,6 +41,7 @@ export async function createHistory(
   const table = { ...lake.config.historySchema, name };
   let columns = options.columns ?? METRICS;
   let sortBy = 0;
+  let firstFlush = "";
 
   function select(events: Event[], at = nextFlush()) {
     const rows = events.map(([change, lsn, xid, values]) => {
@@ -50,13 +51,18 @@ export async function createHistory(
     return selectRows({ ...SYSTEM[system], ...columns }, rows);
   }
   const replace = (events: Event[]) => {
+    firstFlush = nextFlush();
     const mapping = perEngine({ databricks: sql`TBLPROPERTIES ('delta.columnMapping.mode' = 'name')`, duckdb: sql`` });
-    return lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${qualified(table)} ${mapping} AS ${select(events)}`);
+    return lake.lakehouse.query(
+      sql`CREATE OR REPLACE TABLE ${qualified(table)} ${mapping} AS ${select(events, firstFlush)}`,
+    );
   };
 
   await replace(options.events ?? []);
   return {
     table,
+    /** The `_timestamp` of the table's first events. */
+    firstFlush: () => firstFlush,
     /** One flush. `at` is its `_timestamp`. */
     async append(events: Event[], at?: string) {
       if (events.length > 0) await lake.lakehouse.query(sql`INSERT INTO ${qualified(table)} ${select(events, at)}`);

@@ -64,11 +64,8 @@ export function columnsDiffer({ history, definition }: Subject): Sql {
   return sql`(SELECT typeof(${found}) FROM ${history} LIMIT 1) <> typeof(${expected})`;
 }
 
-/**
- * Over `basis`, `head` and `history_now`: the run may write. It is the latest, and its range holds the events that it
- * held at the start. Once false, this stays false.
- */
-export const RUN_STANDS = sql`
-  basis.outcome = 'started' AND head.state_run = basis.run
-  AND NOT history_now.overwritten AND history_now.surplus = 0
-`;
+/** Over `basis` and `head`: the run has started, and no later one has. Once false, this stays false. */
+export const RUN_STANDS = sql`basis.outcome = 'started' AND head.state_run = basis.run`;
+
+/** What a MERGE fails with when its range no longer holds the events that it held at the start. */
+export const HISTORY_SHIFTED = "The history changed during the refresh, which wrote nothing. Run it again.";

@@ -1,7 +1,7 @@
 import { id, sql } from "../../sql/fragment.ts";
 import { step } from "../../sql/query.ts";
 import { BOOKKEEPING } from "../definition.ts";
-import { historyNowSteps, RUN_STANDS } from "./continuity.ts";
+import { RUN_STANDS } from "./continuity.ts";
 import { type Basis, carried, type Draft, STATE_COLUMNS } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
@@ -11,7 +11,6 @@ export function doneDraft(subject: Subject, basis: Basis): Draft {
   return {
     steps: [
       basis.step,
-      ...historyNowSteps(subject, basis),
       step(
         sql`archive_now`,
         sql`
@@ -29,9 +28,8 @@ export function doneDraft(subject: Subject, basis: Basis): Draft {
       applied_to: sql`basis.read_to`,
     },
     from: sql`
-      FROM basis CROSS JOIN head CROSS JOIN history_now CROSS JOIN archive_now
-      WHERE ${RUN_STANDS}
-      AND coalesce(head.done_run, 0) < basis.run
+      FROM basis CROSS JOIN head CROSS JOIN archive_now
+      WHERE ${RUN_STANDS} AND coalesce(head.done_run, 0) < basis.run
     `,
   };
 }

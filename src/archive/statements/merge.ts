@@ -1,9 +1,9 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, hash, same } from "../../sql/functions.ts";
+import { cast, hash, raise, same } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
 import { BOOKKEEPING } from "../definition.ts";
 import { changeSteps, isFull } from "./changes.ts";
-import { historyNowSteps, RUN_STANDS } from "./continuity.ts";
+import { HISTORY_SHIFTED, historyNowSteps, RUN_STANDS } from "./continuity.ts";
 import { type Basis, headStep } from "./log.ts";
 import type { Subject } from "./subject.ts";
 import { inWindows } from "./windows.ts";
@@ -31,10 +31,14 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
       step(
         sql`gate`,
         sql`
-          SELECT ${RUN_STANDS} AS is_open
+          SELECT CASE
+            WHEN NOT (${RUN_STANDS}) THEN FALSE
+            WHEN overwritten OR surplus <> 0 THEN ${raise(literal(HISTORY_SHIFTED))}
+            ELSE TRUE
+          END AS is_open
           FROM basis CROSS JOIN head CROSS JOIN history_now
         `,
-        sql`-- Shut if a later run has started, or if the history has changed under this one.`,
+        sql`-- A slow run must not bring back what a later one removed, nor read a history that has changed under it.`,
       ),
       ...changeSteps(subject, basis),
     ],
@@ -45,6 +49,11 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
         coalesce(${row}, ${number}) AS ${row}
       FROM changes
       WHERE (SELECT is_open FROM gate LIMIT 1)
+      UNION ALL
+      -- Never a row. It has the gate evaluated even when there are no changes.
+      SELECT ${wrapped(Array.from({ length: columns.length + (inherits ? 4 : 3) }, () => sql`NULL`))}
+      FROM gate
+      WHERE CAST(is_open AS INT) > 1
     `,
   );
 
