@@ -18,6 +18,14 @@ export const SMALL_DATA = {
   "spark.sql.session.timeZone": "America/St_Johns",
 };
 
+/** Spark's defaults, sized for one machine. */
+export const SPARK_FOR_BENCHMARKS = {
+  "spark.driver.memory": "8g",
+  "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:ReservedCodeCacheSize=512m",
+  "spark.sql.shuffle.partitions": "16",
+  "spark.sql.session.timeZone": "UTC",
+};
+
 /** Starts Spark with Delta Lake, serving both the Databricks driver and Spark Connect from one catalog. */
 export async function startSpark(folder: string, tuning: Record<string, string> = SMALL_DATA): Promise<Service> {
   const python = provisionPython();

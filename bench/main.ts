@@ -1,0 +1,38 @@
+// Runs the benchmarks on engines that are already up. bench/run.ts starts them.
+import { cpus, totalmem } from "node:os";
+import { parseArgs } from "node:util";
+import type { Benchmark } from "./harness.ts";
+
+const NAMES = ["view", "refresh", "reheat", "verify", "deploy"];
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { quick: { type: "boolean" }, factor: { type: "string" }, rounds: { type: "string" } },
+});
+const unknown = positionals.find((name) => !NAMES.includes(name));
+if (unknown) throw new Error(`There is no benchmark ${unknown}. Choose from: ${NAMES.join(", ")}.`);
+const scale = {
+  factor: Number(values.factor ?? (values.quick ? 0.01 : 1)),
+  rounds: Number(values.rounds ?? (values.quick ? 1 : 3)),
+};
+
+const lines = [];
+for (const name of positionals.length > 0 ? positionals : NAMES) {
+  console.error(name);
+  const { benchmark }: { benchmark: Benchmark } = await import(`./${name}.ts`);
+  for (const { work, against, ours, theirs, ratio, target, met } of await benchmark(scale)) {
+    lines.push(`| ${[work, against, ours, theirs, ratio, target, met ? "met" : "**missed**"].join(" | ")} |`);
+    console.error(lines.at(-1));
+  }
+}
+
+console.log(
+  `\n${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`,
+);
+console.log(
+  `Medians of ${scale.rounds}.${scale.factor === 1 ? "" : " The targets are set for the full sizes, not these."}\n`,
+);
+console.log(
+  "| work | against | coldtier | the other | ratio | target | |\n| --- | --- | --- | --- | --- | --- | --- |",
+);
+console.log(lines.join("\n"));

@@ -1,0 +1,142 @@
+import assert from "node:assert/strict";
+import { deployViews } from "../src/archive/deploy.ts";
+import { refresh } from "../src/archive/refresh.ts";
+import { literal, qualified, sql, type TableName } from "../src/sql/fragment.ts";
+import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
+import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
+import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
+
+export const benchmark: Benchmark = async ({ factor, rounds }) => {
+  const lake = await openLake("real");
+  try {
+    const days = factor < 0.1 ? 50 : 500;
+    const blocksADay = Math.max(10, (BLOCKS_A_DAY * factor * 500) / days);
+    const big = await archivedReadings(lake, "big", days, blocksADay);
+    const small = await archivedReadings(lake, "small", days / 10, blocksADay);
+    const byHand = await handWrittenMerge(lake, big.history);
+    const rebuilt = qualified({ ...lake.config.outputSchema, name: "rebuilt" });
+    const [bigSize, smallSize] = [size(big.events()), size(small.events())];
+
+    const times = await alternate(rounds, {
+      async big() {
+        await big.addDays(1);
+        return big.timedRefresh();
+      },
+      byHand: () => seconds(byHand.apply),
+      async small() {
+        await small.addDays(1);
+        return small.timedRefresh();
+      },
+      async corrected() {
+        await big.addDays(1);
+        await big.correctOldReading();
+        const time = await big.timedRefresh();
+        await byHand.apply();
+        return time;
+      },
+      idleBig: () => big.timedIdleRefresh(),
+      idleSmall: () => small.timedIdleRefresh(),
+    });
+    const { rebuild } = await alternate(
+      1,
+      {
+        rebuild: () =>
+          seconds(() => lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`)),
+      },
+      { warmUp: false },
+    );
+    for (const table of [big.archive, byHand.table, rebuilt]) await big.check(table);
+    await small.check(small.archive);
+
+    const work = `refresh of ${size(blocksADay * 102)} new events, on ${bigSize}`;
+    return [
+      ratio(
+        { work, against: "rebuilding the table from the view" },
+        { ours: times.big, theirs: rebuild },
+        { atMost: 0.1 },
+      ),
+      ratio(
+        { work: "the same", against: `on ${smallSize}` },
+        { ours: times.big, theirs: times.small },
+        { atMost: 1.3 },
+      ),
+      ratio(
+        { work: "the same", against: "a keyed MERGE from a cursor" },
+        { ours: times.big, theirs: times.byHand },
+        { atMost: 2 },
+      ),
+      ratio(
+        { work: "the same, plus a year-old correction", against: "without it" },
+        { ours: times.corrected, theirs: times.big },
+        { atMost: 1.5 },
+      ),
+      ratio(
+        { work: `refresh with nothing new, on ${bigSize}; no commit to the archive`, against: `on ${smallSize}` },
+        { ours: times.idleBig, theirs: times.idleSmall },
+        { atMost: 1.2 },
+      ),
+    ];
+  } finally {
+    await lake.close();
+  }
+};
+
+async function archivedReadings(lake: Lake, table: string, days: number, blocksADay: number) {
+  const project = projectOn(lake);
+  const readings = await createReadings(lake, table, blocksADay);
+  await readings.addDays(days);
+  const run = async (command: typeof refresh | typeof deployViews) =>
+    assert.equal((await command(project, { tables: [table] })).tables[0].problem, undefined);
+  console.error(`  first fill of ${size(readings.events())} events: ${await seconds(() => run(deployViews))} s`);
+  const archive = { ...lake.config.outputSchema, name: `${table}_archive` };
+  return {
+    ...readings,
+    archive: qualified(archive),
+    view: qualified({ ...lake.config.outputSchema, name: `${table}_current` }),
+    async timedRefresh() {
+      await settle(lake, readings.history, archive);
+      return seconds(() => run(refresh));
+    },
+    async timedIdleRefresh() {
+      const before = await lake.lakehouse.versions(archive, 1);
+      const time = await seconds(() => run(refresh));
+      assert.deepEqual(await lake.lakehouse.versions(archive, 1), before);
+      return time;
+    },
+  };
+}
+
+/** The first reader after a commit rebuilds Delta's list of files. That belongs to neither contender. */
+async function settle(lake: Lake, ...tables: TableName[]) {
+  for (const table of tables) await lake.lakehouse.query(sql`SELECT count(*) FROM ${qualified(table)}`);
+}
+
+/** What one would write by hand: the last event of each key past a cursor, merged within its time bounds. */
+async function handWrittenMerge({ lakehouse, config }: Lake, historyTable: TableName) {
+  const history = qualified(historyTable);
+  const [table, cursor] = ["by_hand", "by_hand_cursor"].map((name) => qualified({ ...config.outputSchema, name }));
+  await lakehouse.query(
+    sql`CREATE TABLE ${table} AS SELECT /*+ REPARTITION_BY_RANGE(32, time) */ * FROM (${rankedQuery(history)})`,
+  );
+  await lakehouse.query(sql`CREATE TABLE ${cursor} AS SELECT max(_sort_by) AS position FROM ${history}`);
+
+  async function apply() {
+    const [last] = await lakehouse.query(sql`SELECT max(position) AS position FROM ${cursor}`);
+    const after = sql`_sort_by > ${literal(Number(last.position))}`;
+    const [news] = await lakehouse.query(sql`
+      SELECT max(_sort_by) AS position, unix_seconds(min(time)) AS since FROM ${history} WHERE ${after}
+    `);
+    const position = literal(Number(news.position));
+    await lakehouse.query(sql`
+      MERGE INTO ${table} AS t
+      USING (${rankedQuery(sql`${history} WHERE ${after} AND _sort_by <= ${position}`, { withDeletes: true })}) AS s
+      ON t.time = s.time AND t.device = s.device AND t.time >= timestamp_seconds(${literal(Number(news.since))})
+      WHEN MATCHED AND s._pg_change_type = 'delete' THEN DELETE
+      WHEN MATCHED THEN UPDATE SET cpu = s.cpu, memory = s.memory
+      WHEN NOT MATCHED AND s._pg_change_type <> 'delete' THEN
+        INSERT (time, device, cpu, memory) VALUES (s.time, s.device, s.cpu, s.memory)
+    `);
+    await lakehouse.query(sql`INSERT INTO ${cursor} VALUES (${position})`);
+  }
+  return { table, apply };
+}
