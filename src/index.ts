@@ -2,9 +2,17 @@ export { type DeployedTable, type DeployViewsOptions, type DeployViewsResult, de
 export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./archive/refresh.ts";
 export type { Config, TableSettings } from "./config/config.ts";
 export { ColdtierError, type Problem } from "./errors.ts";
+export type { Finding } from "./health/doctor/check.ts";
+export { type DoctorOptions, type DoctorResult, doctor } from "./health/doctor/doctor.ts";
+export { type StatusOptions, type StatusResult, status, type TableStatus } from "./health/status.ts";
+export { type VerifiedTable, type VerifyOptions, type VerifyResult, verify } from "./health/verify/verify.ts";
 export { type OpenOptions, withProject } from "./open.ts";
 export type { Notice, Project } from "./project.ts";
 export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResult, evict } from "./reheat/evict.ts";
 export { type InstallOptions, type InstallResult, install } from "./reheat/install.ts";
 export type { ReheatOptions } from "./reheat/options.ts";
 export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";
+export { type BackfillOptions, type BackfillResult, backfill } from "./setup/backfill.ts";
+export { type DisableOptions, type DisableResult, disableSync } from "./setup/disable.ts";
+export { type EnableOptions, type EnableResult, enableSync } from "./setup/enable.ts";
+export { type InitOptions, type InitResult, init } from "./setup/init.ts";

@@ -1,14 +1,32 @@
 import { Command } from "commander";
 import { VERSION } from "../package.ts";
+import { addDemo } from "./demo.ts";
 import { addDeployViews } from "./deploy-views.ts";
+import { addDoctor } from "./doctor.ts";
 import { addEvict } from "./evict.ts";
+import { addInit } from "./init.ts";
 import { addInstall } from "./install.ts";
 import { addRefresh } from "./refresh.ts";
 import { addReheat } from "./reheat.ts";
 import { examples } from "./run.ts";
+import { addStatus } from "./status.ts";
+import { addSync } from "./sync.ts";
+import { addVerify } from "./verify.ts";
 
 /** In the order of `--help`. */
-const COMMANDS: ((program: Command) => void)[] = [addDeployViews, addRefresh, addReheat, addEvict, addInstall];
+const COMMANDS: ((program: Command) => void)[] = [
+  addDemo,
+  addInit,
+  addSync,
+  addDeployViews,
+  addRefresh,
+  addReheat,
+  addEvict,
+  addInstall,
+  addStatus,
+  addDoctor,
+  addVerify,
+];
 
 export function createProgram(): Command {
   const program = new Command("coldtier")

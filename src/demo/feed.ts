@@ -40,6 +40,7 @@ const STATUS_TABLE = `
   CREATE TABLE IF NOT EXISTS wal2delta.tables (
     table_oid oid PRIMARY KEY, status text, committed_lsn pg_lsn, last_write_time timestamptz, status_detail text
   );
+  CREATE TABLE IF NOT EXISTS wal2delta.streams (table_oid oid PRIMARY KEY, stream jsonb);
   GRANT USAGE ON SCHEMA wal2delta TO PUBLIC;
   GRANT SELECT ON wal2delta.tables TO PUBLIC`;
 
@@ -49,12 +50,15 @@ const TABLES = `
      FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped) AS columns
   FROM pg_class WHERE relnamespace = to_regnamespace('lakets_cdf') AND relkind = 'r' ORDER BY oid`;
 
+const SET_STREAM =
+  "INSERT INTO wal2delta.streams VALUES ($1, $2::text::jsonb) ON CONFLICT (table_oid) DO UPDATE SET stream = excluded.stream";
+
 const SET_STATUS = `
   INSERT INTO wal2delta.tables VALUES ($1, $2, $3, now(), $4) ON CONFLICT (table_oid)
   DO UPDATE SET status = $2, committed_lsn = $3, last_write_time = now(), status_detail = $4`;
 
 export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedParts): Feed {
-  /** By the table's OID, so a re-created table is a new one. */
+  /** By the table's OID, so a re-created table is a new one. They are kept in the database, for the next process. */
   const streams = new Map<number, Stream>();
   const skipped = new Set<number>();
 
@@ -95,6 +99,8 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
 
   async function flush(connection: Connection, reuseHistory: boolean): Promise<number> {
     await connection.script(STATUS_TABLE);
+    const saved = await connection.query<{ stream: Stream }>("SELECT stream FROM wal2delta.streams ORDER BY table_oid");
+    for (const { stream } of saved) streams.set(stream.table.oid, stream);
     let delivered = 0;
     for (const { table, events, snapshot, committed } of await collect(connection)) {
       const earlier = [...streams.values()].findLast((each) => each.table.name === table.name);
@@ -102,7 +108,10 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
       const { history, sortBy } = streams.get(table.oid) ?? reused ?? (await newStream(table));
       const replace = snapshot && !reused;
       await deliver(lakehouse, { history: { ...historySchema, name: history }, table, events, sortBy, replace });
-      streams.set(table.oid, { table, history, sortBy: sortBy + events.length });
+      await connection.query(SET_STREAM, [
+        table.oid,
+        JSON.stringify({ table, history, sortBy: sortBy + events.length }),
+      ]);
       await connection.query(SET_STATUS, [table.oid, "STREAMING", committed, null]);
       delivered += events.length;
     }

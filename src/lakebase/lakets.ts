@@ -47,11 +47,11 @@ export interface Source {
 const columnsOf = (oid: string) => `(
   SELECT json_agg(json_build_object(
     'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod),
-    'baseType', coalesce(base.typname, own.typname),
+    'baseType', coalesce(base.typname, declared.typname),
     'default', CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END) ORDER BY attnum)
   FROM pg_attribute
-  JOIN pg_type AS own ON own.oid = atttypid
-  LEFT JOIN pg_type AS base ON base.oid = own.typbasetype
+  JOIN pg_type AS declared ON declared.oid = atttypid
+  LEFT JOIN pg_type AS base ON base.oid = declared.typbasetype
   LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
   WHERE attrelid = ${oid} AND attnum > 0 AND NOT attisdropped)`;
 

@@ -1,0 +1,48 @@
+import type { Config } from "../config/config.ts";
+import { parseDuration } from "../duration.ts";
+import { ColdtierError } from "../errors.ts";
+import { shortTime } from "../reheat/time.ts";
+import { displayName } from "../sql/fragment.ts";
+
+/** How to start Lakebase CDF for LakeTS' shadows. */
+export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
+  const destination = displayName(lakehouse.historySchema);
+  return `Start the feed: on the Lakebase branch, start Lakebase CDF from the Postgres schema lakets_cdf to ${destination}.`;
+}
+
+/** A name or a path as a shell argument. */
+export function argument(name: string): string {
+  return /^[\p{L}\p{N}_./-]+$/u.test(name) ? name : `'${name.replaceAll("'", `'\\''`)}'`;
+}
+
+export function describeRange({ from, to }: { from: string | null; to: string | null }): string {
+  if (from && to) return `${shortTime(from)} to ${shortTime(to)}`;
+  if (to) return `before ${shortTime(to)}`;
+  return from ? `from ${shortTime(from)}` : "all rows";
+}
+
+/** A length of time in its largest whole unit, as long as that is at least 2: `90s`, `5m`, `30h`, `3d`. */
+export function roughly(seconds: number): string {
+  const units = [
+    ["d", 86_400],
+    ["h", 3600],
+    ["m", 60],
+  ] as const;
+  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${Math.max(0, Math.round(seconds / size))}${unit}`;
+}
+
+export const secondsSince = (time: string) => (Date.now() - Date.parse(time)) / 1000;
+
+/** The seconds in an option's duration, if it is given. */
+export function requireDuration(flag: string, text: string | undefined): number | undefined {
+  const seconds = text === undefined ? undefined : parseDuration(text);
+  if (text === undefined || seconds !== undefined) return seconds;
+  const message = `${flag} ${JSON.stringify(text)} is not a duration.`;
+  throw new ColdtierError({
+    code: "BAD_DURATION",
+    kind: "usage",
+    message,
+    hint: "Write it like 90s, 15m, 12h or 30d.",
+  });
+}

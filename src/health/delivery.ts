@@ -1,0 +1,95 @@
+import { setTimeout } from "node:timers/promises";
+import { isoTime } from "../archive/state.ts";
+import { eventColumns } from "../history/system-columns.ts";
+import { type FeedEntry, feedEntryOf, readFeedStatus } from "../lakebase/lakets.ts";
+import type { Project } from "../project.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import { asText } from "../sql/functions.ts";
+import { secondsSince } from "./advice.ts";
+import type { Mirrored } from "./mirror.ts";
+import type { TableOverview } from "./overview.ts";
+
+/** The feed delivers about every 15 seconds, so a working one moves within this time. */
+export const WATCH_SECONDS = 20;
+/** A feed that has delivered this recently is taken to work. */
+export const QUIET_SECONDS = 120;
+
+/** How much a shadow has, and how much of it the feed has delivered. */
+export interface Delivery {
+  shadowRows: number;
+  /** Inserts less deletes. Absent unless the archive's history is the present one. */
+  historyRows: number | undefined;
+  lastEventAt: string | undefined;
+}
+
+export async function readDelivery(
+  project: Project,
+  source: Mirrored,
+  { state, backlog }: TableOverview,
+): Promise<Delivery> {
+  const [shadow] = await (await project.lakebase()).withConnection((connection) =>
+    connection.query(`SELECT count(*) FROM ${source.shadow.relation}`),
+  );
+  const shadowRows = Number(shadow?.count);
+  if (!state || !backlog || backlog.changed) return { shadowRows, historyRows: undefined, lastEventAt: undefined };
+  const event = eventColumns(state.definition.system);
+  const statement = sql`
+    SELECT
+      coalesce(sum(CASE WHEN ${event.adds} THEN 1 ELSE -1 END), 0) AS net,
+      ${asText(sql`max(${event.timestamp})`, state.definition.timestampType)} AS last_at
+    FROM ${qualified(state.history)}
+  `;
+  const [history] = await (await project.lakehouse()).query(statement, project);
+  return {
+    shadowRows,
+    historyRows: Number(history?.net),
+    lastEventAt: history?.last_at ? isoTime(history.last_at) : undefined,
+  };
+}
+
+// A policy that is added later may give many chunks one stamp, though nobody has written to them.
+const STAMPED = `
+  SELECT FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND last_write_lsn > $2::pg_lsn
+  GROUP BY last_write_lsn
+  HAVING count(*) = 1 OR NOT EXISTS (SELECT FROM lakets._policy_registry WHERE chronotable_id = $1 AND created_at > $3)`;
+
+export interface StallQuestion {
+  source: Mirrored;
+  entry: FeedEntry;
+  delivery(): Promise<Delivery>;
+  quietSeconds: number;
+  watchSeconds: number;
+}
+
+/**
+ * Says since when a feed that calls itself STREAMING has left writes undelivered. Its position also stands still on an
+ * idle table, where a write of a moment ago looks the same, so a feed under suspicion is watched for a while.
+ */
+export async function findStall(
+  project: Project,
+  question: StallQuestion,
+): Promise<{ since: string | undefined } | undefined> {
+  const { source, entry, quietSeconds, watchSeconds } = question;
+  const isRecent = (time: string | null | undefined) => time && secondsSince(time) < quietSeconds;
+  if (entry.status !== "STREAMING" || isRecent(entry.lastWriteAt)) return undefined;
+  const { shadowRows, historyRows = shadowRows, lastEventAt } = await question.delivery();
+  const since = entry.lastWriteAt ?? lastEventAt;
+  if (isRecent(since)) return undefined;
+
+  const lakebase = await project.lakebase();
+  if (historyRows === shadowRows) {
+    // Updates leave the count as it is, and show only in the chunks' stamps.
+    const values = [source.id, entry.committedLsn ?? "0/0", since ?? "infinity"];
+    const stamped =
+      source.kind === "chronotable" && (await lakebase.withConnection((each) => each.query(STAMPED, values)));
+    if (!stamped || stamped.length === 0) return undefined;
+  }
+
+  project.notify({ kind: "step", table: source.table, message: `Watching the feed for up to ${watchSeconds} s.` });
+  for (let waited = 0; waited <= watchSeconds; waited += 2) {
+    if (waited > 0) await setTimeout(2000, undefined, { signal: project.signal });
+    const now = feedEntryOf(await lakebase.withConnection(readFeedStatus), source);
+    if (now?.committedLsn !== entry.committedLsn) return undefined;
+  }
+  return { since: since && new Date(since).toISOString() };
+}

@@ -1,0 +1,132 @@
+import { type Backlog, readBacklog } from "../archive/backlog.ts";
+import { type ArchiveState, deployedTables, findState, lastRun, type Run } from "../archive/state.ts";
+import { forEachTable } from "../archive/tables.ts";
+import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
+import { discoverHistories, type Histories } from "../history/discover.ts";
+import { type TableJob, tableJobs } from "../jobs/deployed.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
+import type { Project } from "../project.ts";
+import { type Lease, listLeases } from "../reheat/leases.ts";
+import { suggestion } from "../text.ts";
+import { type Chunk, listChunks } from "./chunks.ts";
+
+export type Side = "lakebase" | "lakehouse" | "workspace";
+
+/** What is known of one table. A part is absent if the table lacks it, or if its side could not be read. */
+export interface TableOverview {
+  table: string;
+  source?: Source | undefined;
+  chunks: Chunk[];
+  leases: Lease[];
+  histories?: Histories | undefined;
+  state?: ArchiveState | undefined;
+  backlog?: Backlog | undefined;
+  lastRun?: Run | undefined;
+  job?: TableJob | undefined;
+  /** Why its history or its archive could not be read. */
+  problem?: Problem | undefined;
+}
+
+export interface Overview {
+  /** The sides that were read. Postgres is optional, and DuckDB has no workspace. */
+  read: Side[];
+  unreachable: (Problem & { side: Side })[];
+  sources: Source[];
+  feed: FeedStatus | undefined;
+  tables: TableOverview[];
+}
+
+/** What `status` and `doctor` start from. A side that fails is noted, and the others are still read. */
+export async function readOverview(project: Project, named: readonly string[] = []): Promise<Overview> {
+  const { config } = project;
+  const read: Side[] = [];
+  const unreachable: Overview["unreachable"] = [];
+  async function from<T>(side: Side, work: () => Promise<T>): Promise<T | undefined> {
+    try {
+      const result = await work();
+      read.push(side);
+      return result;
+    } catch (error) {
+      project.signal?.throwIfAborted();
+      unreachable.push({ ...toProblem(error), side });
+      return undefined;
+    }
+  }
+
+  const [postgres, lake] = await Promise.all([
+    config.lakebase && from("lakebase", async () => (await project.lakebase()).withConnection(readPostgres)),
+    from("lakehouse", () => listLakehouse(project)),
+  ]);
+  const sources = postgres?.sources ?? [];
+  const known = new Set([
+    ...sources.filter((source) => source.synced).map((source) => source.table),
+    ...(lake?.histories.keys() ?? []),
+    ...(lake?.deployed ?? []),
+    ...config.tables.keys(),
+  ]);
+  const covered = [...known].filter((table) => !config.exclude.includes(table)).sort();
+  const wanted = [...new Set(named.map((name) => name.toLowerCase()))];
+  if (unreachable.length === 0) refuseUnknown(wanted, [...known, ...sources.map((source) => source.table)]);
+  const names = wanted.length > 0 ? wanted : covered;
+  const jobs = "warehouseId" in config.lakehouse ? await from("workspace", () => tableJobs(project, names)) : undefined;
+
+  const tables = await forEachTable(names, async (table): Promise<TableOverview> => {
+    const namesakes = sources.filter((each) => each.table === table);
+    const source = namesakes.find((each) => each.synced) ?? namesakes[0];
+    return {
+      table,
+      source,
+      chunks: (source && postgres?.chunks.get(source)) ?? [],
+      leases: postgres?.leases.filter((lease) => lease.table.toLowerCase() === table) ?? [],
+      histories: lake?.histories.get(table),
+      job: jobs?.get(table),
+      ...(lake?.deployed.includes(table) && (await readArchive(project, table))),
+    };
+  });
+  return { read, unreachable, sources, feed: postgres?.feed, tables };
+}
+
+async function readPostgres(connection: Connection) {
+  const sources = await listSources(connection);
+  const chunks = new Map<Source, Chunk[]>();
+  for (const source of sources) chunks.set(source, await listChunks(connection, source));
+  return { sources, chunks, feed: await readFeedStatus(connection), leases: await listLeases(connection) };
+}
+
+/** Before the feed has been started, its schema may not exist. */
+async function listLakehouse(project: Project) {
+  const deployed = await deployedTables(project);
+  try {
+    return { deployed, histories: await discoverHistories(project) };
+  } catch (error) {
+    if (!hasCode(error, "HISTORY_SCHEMA_NOT_FOUND")) throw error;
+    project.notify({ kind: "warning", message: `${error.message} ${error.hint}` });
+    return { deployed, histories: new Map<string, Histories>() };
+  }
+}
+
+async function readArchive(project: Project, table: string): Promise<Partial<TableOverview>> {
+  const found: Partial<TableOverview> = {};
+  try {
+    found.state = await findState(project, table);
+    found.lastRun = found.state && (await lastRun(project, table));
+    found.backlog = found.state && (await readBacklog(project, found.state));
+  } catch (error) {
+    project.signal?.throwIfAborted();
+    found.problem = toProblem(error, table);
+  }
+  return found;
+}
+
+function refuseUnknown(wanted: readonly string[], known: readonly string[]): void {
+  const unknown = wanted.find((table) => !known.includes(table));
+  if (unknown === undefined) return;
+  const message = `Neither LakeTS nor the lakehouse has a table ${unknown}.${suggestion(unknown, known)}`;
+  throw new ColdtierError({
+    code: "UNKNOWN_TABLE",
+    kind: "usage",
+    message,
+    hint: "Leave the name out to see every table.",
+  });
+}

@@ -1,0 +1,146 @@
+import { BOOKKEEPING, outputsOf } from "../../archive/definition.ts";
+import type { ArchiveState } from "../../archive/state.ts";
+import { hasCode } from "../../errors.ts";
+import { eventColumns } from "../../history/system-columns.ts";
+import type { Project } from "../../project.ts";
+import { type ComparedColumn, lakehouseChecksum, lakehouseRowHash, lakehouseRowText } from "../../reheat/checksum.ts";
+import { valueText } from "../../reheat/values.ts";
+import { id, join, literal, perEngine, qualified, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, typed } from "../../sql/functions.ts";
+import type { Column } from "../../sql/types.ts";
+import type { LakehouseCopies } from "./judge.ts";
+import type { Values } from "./postgres-side.ts";
+import { inRange, segmentNumber } from "./ranges.ts";
+import { type Grid, type Segment, toTotals } from "./segments.ts";
+
+export type LakehouseSide = ReturnType<typeof lakehouseSide>;
+
+export interface Compared {
+  state: ArchiveState;
+  columns: readonly ComparedColumn[];
+  /** Absent only for a RollUp without a bucket column, whose one segment has open ends. */
+  time: Column | undefined;
+  /** Events have turned up behind the cursor, so any of them may be unapplied. */
+  late: boolean;
+}
+
+/** Queries over an archive and its history. */
+export function lakehouseSide(project: Project, { state, columns, time, late }: Compared) {
+  const { definition } = state;
+  const query = async (statement: Sql) => (await project.lakehouse()).query(statement, project);
+  const archive = qualified(outputsOf(project.config.lakehouse, definition.table).archive);
+  const history = qualified(state.history);
+  const event = eventColumns(definition.system);
+  const text = lakehouseRowText(columns);
+  const hash = lakehouseRowHash(text);
+  const clock = time ? id(time.name) : sql`NULL`;
+  const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
+  const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
+
+  const within = (range: Pick<Segment, "from" | "to">) => inRange(time, range);
+
+  function slice({ slices }: Grid): Sql {
+    if (!slices) return sql`0`;
+    const [start, width] = [literal(BigInt(slices.start) * 1_000_000n), literal(BigInt(slices.seconds) * 1_000_000n)];
+    return perEngine({
+      databricks: sql`(unix_micros(${cast(clock, "TIMESTAMP")}) - ${start}) DIV ${width}`,
+      duckdb: sql`(epoch_us(${clock}) - ${start}) // ${width}`,
+    });
+  }
+  const bucket = (grid: Grid) => sql`(${slice(grid)}) * ${literal(grid.spread)} + ${hash} % ${literal(grid.spread)}`;
+
+  const totals = async (part: Sql, where: Sql) =>
+    toTotals(
+      await query(sql`
+        SELECT ${cast(part, "BIGINT")} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum
+        FROM ${archive} WHERE ${where} GROUP BY 1
+      `),
+    );
+  const hashList = (hashes: readonly string[]) => join(hashes.map((each) => literal(BigInt(each))));
+
+  return {
+    segmentTotals: (segments: readonly Segment[]) =>
+      totals(
+        segmentNumber(time, segments),
+        within({ from: segments[0]?.from ?? null, to: segments.at(-1)?.to ?? null }),
+      ),
+
+    bucketTotals: (grid: Grid) => totals(bucket(grid), within(grid)),
+
+    /** What the archive and the history hold of each row of some buckets, by the row's hash. */
+    async copies(grid: Grid, buckets: readonly number[]): Promise<Map<string, LakehouseCopies>> {
+      const where = sql`${within(grid)} AND ${bucket(grid)} IN (${join(buckets.map(literal))})`;
+      const isUnapplied = late ? sql`TRUE` : sql`${event.position} > ${cursor}`;
+      // Under a key, an event also displaces the other rows of its key, which have the same time.
+      const displaced =
+        definition.key && time
+          ? sql`${clock} IN (SELECT ${clock} FROM ${history} WHERE ${within(grid)} AND ${isUnapplied})`
+          : sql`FALSE`;
+      const flag = (condition: Sql) => sql`CASE WHEN ${condition} THEN 1 ELSE 0 END`;
+      const rows = await query(sql`
+        SELECT
+          ${cast(sql`row_hash`, "STRING")} AS row_hash,
+          sum(archive) AS archive, sum(inherited) AS inherited, sum(adds - removes) AS history, sum(removes) AS removes,
+          sum(unapplied) AS unapplied, count(added_at) - count(DISTINCT added_at) AS replays
+        FROM (
+          SELECT
+            ${hash} AS row_hash, 1 AS archive, ${flag(isInherited)} AS inherited, 0 AS adds, 0 AS removes,
+            ${flag(displaced)} AS unapplied, ${typed(null, "BIGINT")} AS added_at
+          FROM ${archive} WHERE ${where}
+          UNION ALL
+          SELECT
+            ${hash}, 0, 0, ${flag(event.adds)}, ${flag(event.removes)},
+            ${flag(isUnapplied)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END
+          FROM ${history} WHERE ${where}
+        ) AS sides
+        GROUP BY row_hash
+      `);
+      const numbers = (row: object) =>
+        Object.fromEntries(Object.entries(row).map(([name, value]) => [name, Number(value)]));
+      return new Map(
+        rows.map(({ row_hash, ...row }) => [String(row_hash), numbers(row) as unknown as LakehouseCopies]),
+      );
+    },
+
+    async values(grid: Grid, hashes: readonly string[]): Promise<Map<string, Values>> {
+      const texts = columns.map(({ name, type }, index) => sql`${valueText(id(name), type)} AS ${id(`v${index}`)}`);
+      const rows = await query(sql`
+        SELECT DISTINCT ${cast(hash, "STRING")} AS row_hash, ${join(texts)}
+        FROM ${archive} WHERE ${within(grid)} AND ${hash} IN (${hashList(hashes)})
+      `);
+      const named = (row: Values) =>
+        columns.map((column, index) => [column.postgresName ?? column.name, row[`v${index}`]]);
+      return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
+    },
+
+    /** Every event in the history that removes a row. */
+    async removals(): Promise<number> {
+      return Number((await query(sql`SELECT count(*) AS n FROM ${history} WHERE ${event.removes}`))[0]?.n);
+    },
+
+    /** Removes inherited copies of these rows until the archive has no more than `keep` of each. A repeat does nothing. */
+    async removeInherited(segment: Segment, rows: readonly { hash: string; keep: number }[]): Promise<void> {
+      const [run, row] = [id(BOOKKEEPING.run), id(BOOKKEEPING.row)];
+      const wanted = rows.map((each) => sql`(${literal(BigInt(each.hash))}, ${literal(each.keep)})`);
+      const statement = sql`
+        MERGE INTO ${archive} AS target
+        USING (
+          SELECT ${run}, ${row} FROM (
+            SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
+            FROM (
+              SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive} WHERE ${within(segment)}
+            ) AS archived
+            JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
+          ) AS numbered
+          WHERE nth > keep
+        ) AS stale
+        ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
+        WHEN MATCHED AND ${isInherited} THEN DELETE
+      `;
+      // Delta fails one of two writers that race, and the other may be a refresh.
+      await query(statement).catch((error) =>
+        hasCode(error, "LAKEHOUSE_CONFLICT") ? query(statement) : Promise.reject(error),
+      );
+    },
+  };
+}

@@ -1,0 +1,82 @@
+import type { Connection } from "../../lakebase/lakebase.ts";
+import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../reheat/checksum.ts";
+import { type Mirrored, quoteName, quoteText } from "../mirror.ts";
+import { type Grid, type Segment, type Totals, toTotals } from "./segments.ts";
+
+export type Values = Record<string, string | null>;
+export type PostgresSide = ReturnType<typeof postgresSide>;
+
+/** Queries over a table and its shadow. `query` gives all of them the same snapshot. */
+export function postgresSide(query: Connection["query"], source: Mirrored, columns: readonly ComparedColumn[]) {
+  const text = postgresRowText(columns);
+  const hash = postgresRowHash(text);
+  const shadow = source.shadow.relation;
+
+  const bucket = ({ slices, spread }: Grid) => {
+    const seconds = `floor(extract(epoch FROM ${timeOf(source)}::timestamptz))::int8`;
+    const slice = slices ? `(${seconds} - ${slices.start}) / ${slices.seconds}` : "0";
+    return `${slice} * ${spread} + ${hash} % ${spread}`;
+  };
+  const totals = async (relation: string, part: string, where: string): Promise<Totals> =>
+    toTotals(
+      await query(`
+        SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(text)} AS checksum
+        FROM ${relation} WHERE ${where} GROUP BY 1`),
+    );
+  const bothSides = ({ partition }: Segment, select: (side: string) => string) => [
+    `${select("false")} FROM ${shadow}`,
+    ...(partition ? [`${select("true")} FROM ${partition.relation}`] : []),
+  ];
+
+  return {
+    /** By position in `segments`, which leave no gap. */
+    async segmentTotals(segments: readonly Segment[]) {
+      const edges = segments.slice(1).map((segment) => quoteText(String(segment.from)));
+      const part =
+        edges.length > 0 ? `width_bucket(${timeOf(source)}::timestamptz, ARRAY[${edges}]::timestamptz[])` : "0::int";
+      const range = { from: segments[0]?.from ?? null, to: segments.at(-1)?.to ?? null };
+      const table: Totals = new Map();
+      for (const [index, segment] of segments.entries()) {
+        const total =
+          segment.partition && (await totals(segment.partition.relation, "0::int", within(source, segment))).get(0);
+        if (total) table.set(index, total);
+      }
+      return { table, shadow: await totals(shadow, part, within(source, range)) };
+    },
+
+    async bucketTotals({ partition }: Segment, grid: Grid) {
+      const of = (relation: string) => totals(relation, bucket(grid), within(source, grid));
+      return { table: partition ? await of(partition.relation) : (new Map() as Totals), shadow: await of(shadow) };
+    },
+
+    /** How often each row of some buckets is in the table and in the shadow, by the row's hash. */
+    async copies(segment: Segment, grid: Grid, buckets: readonly number[]) {
+      const where = `WHERE ${within(source, grid)} AND ${bucket(grid)} = ANY ($1::int8[])`;
+      const sides = bothSides(segment, (side) => `SELECT ${hash} AS hash, ${side} AS in_table`);
+      const rows = await query<{ hash: string; table: number; shadow: number }>(
+        `SELECT hash, count(*) FILTER (WHERE in_table)::int AS table, count(*) FILTER (WHERE NOT in_table)::int AS shadow
+         FROM (${sides.map((side) => `${side} ${where}`).join(" UNION ALL ")}) AS sides GROUP BY hash`,
+        [buckets],
+      );
+      return new Map(rows.map(({ hash, ...copies }) => [hash, copies]));
+    },
+
+    async values(segment: Segment, grid: Grid, hashes: readonly string[]): Promise<Map<string, Values>> {
+      const texts = source.columns.map((column) => `${column.quoted}::text`);
+      const where = `WHERE ${within(source, grid)} AND ${hash} = ANY ($1::int8[])`;
+      const sides = bothSides(segment, () => `SELECT ${hash} AS hash, to_jsonb(ARRAY[${texts}]) AS texts`);
+      const statement = sides.map((side) => `(${side} ${where})`).join(" UNION ");
+      const rows = await query<{ hash: string; texts: (string | null)[] }>(statement, [hashes]);
+      const named = (values: (string | null)[]) => source.columns.map(({ name }, index) => [name, values[index]]);
+      return new Map(rows.map((row) => [row.hash, Object.fromEntries(named(row.texts))]));
+    },
+  };
+}
+
+const timeOf = (source: Mirrored) => quoteName(String(source.time));
+
+export function within(source: Mirrored, { from, to }: Pick<Segment, "from" | "to">): string {
+  const bound = (operator: string, time: string | null) =>
+    time ? `${timeOf(source)} ${operator} ${quoteText(time)}::timestamptz` : "true";
+  return `${bound(">=", from)} AND ${bound("<", to)}`;
+}

@@ -1,0 +1,93 @@
+import { listPartitions, type Partition } from "../health/chunks.ts";
+import { hold, release } from "../health/holds.ts";
+import { type Mirrored, requireMirror, withShadowLock } from "../health/mirror.ts";
+import { requirePrivileges } from "../health/privileges.ts";
+import { countDifferences, reconcile } from "../health/reconcile.ts";
+import { yielding } from "../health/yielding.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { listSources, pickSource } from "../lakebase/lakets.ts";
+import type { Project } from "../project.ts";
+
+export interface BackfillOptions {
+  table: string;
+  /** Rows in one transaction. */
+  batchSize?: number | undefined;
+  dryRun?: boolean | undefined;
+}
+
+export interface BackfilledChunk {
+  /** A RollUp has one chunk, without bounds. */
+  from: string | null;
+  to: string | null;
+  rows: number;
+}
+
+export interface BackfillResult {
+  table: string;
+  dryRun: boolean;
+  /** The rows that were added to the shadow, or would be. */
+  rows: number;
+  /** The chunks that they are in. */
+  chunks: BackfilledChunk[];
+}
+
+/** Adds to the shadow whatever the table has and the shadow lacks, re-heated rows aside. */
+export async function backfill(project: Project, options: BackfillOptions): Promise<BackfillResult> {
+  return (await project.lakebase()).withConnection(async (connection) => {
+    const sources = await listSources(connection);
+    const source = requireMirror(pickSource(sources, options.table), sources);
+    if (options.dryRun) return planBackfill(connection, source);
+    await requirePrivileges(connection, source);
+    return withShadowLock(connection, source, () => fillShadow(project, connection, source, options));
+  });
+}
+
+export function backfillResult(table: string, dryRun: boolean, all: readonly BackfilledChunk[]): BackfillResult {
+  const chunks = all.filter((chunk) => chunk.rows > 0);
+  return { table, dryRun, rows: chunks.reduce((sum, chunk) => sum + chunk.rows, 0), chunks };
+}
+
+export async function planBackfill(connection: Connection, source: Mirrored): Promise<BackfillResult> {
+  const chunks = [];
+  for (const partition of await listPartitions(connection, source)) {
+    const { missing } = await countDifferences(connection, { source, partition });
+    chunks.push({ from: partition.from, to: partition.to, rows: missing });
+  }
+  return backfillResult(source.table, true, chunks);
+}
+
+/** The partitions that have rows, or a hold left by an earlier run. */
+export async function occupied(connection: Connection, partitions: readonly Partition[]): Promise<Partition[]> {
+  const found = [];
+  for (const partition of partitions) {
+    if (partition.held || (await connection.query(`SELECT FROM ${partition.relation} LIMIT 1`)).length > 0) {
+      found.push(partition);
+    }
+  }
+  return found;
+}
+
+/** Holds every chunk first, then fills and releases them one by one, oldest first. The caller has the shadow's lock. */
+export async function fillShadow(
+  project: Project,
+  connection: Connection,
+  source: Mirrored,
+  { batchSize }: BackfillOptions,
+): Promise<BackfillResult> {
+  const { signal } = project;
+  const wanted = await occupied(connection, await listPartitions(connection, source));
+  for (const partition of wanted) await yielding(connection, signal, () => hold(connection, source, partition));
+  const oids = new Set(wanted.map((partition) => partition.oid));
+  const partitions = (await listPartitions(connection, source)).filter((partition) => oids.has(partition.oid));
+
+  const chunks: BackfilledChunk[] = [];
+  const label = `${source.table}: backfill`;
+  const report = (done: number) =>
+    project.notify({ kind: "progress", label, done, total: partitions.length, unit: "chunks" });
+  for (const partition of partitions) {
+    const { added, lsn } = await reconcile(connection, { source, partition, batchSize, signal });
+    await yielding(connection, signal, () => release(connection, source, partition, lsn));
+    report(chunks.push({ from: partition.from, to: partition.to, rows: added }));
+  }
+  return backfillResult(source.table, false, chunks);
+}
