@@ -71,7 +71,7 @@ BEGIN
 END $$;
 
 -- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
--- A retired column of another type was retyped. One of the same type was dropped and added again, and stays out.
+-- A retired column that left as its successor came was retyped. One that was dropped and later added again stays out.
 CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -83,7 +83,8 @@ BEGIN
   WHILE origin IS NOT NULL LOOP
     origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
       || jsonb_build_object('until', origins -> -1 -> 'since'));
-    SELECT CASE WHEN retired -> 'type' <> origin -> 'type' THEN retired END INTO origin
+    SELECT CASE WHEN coalesce(retired -> 'until' = origin -> 'since', retired -> 'type' <> origin -> 'type') THEN retired END
+    INTO origin
     FROM jsonb_array_elements(definition -> 'retired') AS retired
     WHERE lower(retired ->> 'was') = lower(column_name) AND retired -> 'since' < origin -> 'since'
     ORDER BY retired -> 'since' DESC LIMIT 1;

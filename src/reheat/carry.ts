@@ -5,7 +5,7 @@ import { ColdtierError, toProblem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
-import { type Chunk, callerOn, type Stage, type Target, throwPostgresFailure } from "./functions.ts";
+import { type Chunk, callerOn, type Stage, type Step, type Target, throwPostgresFailure } from "./functions.ts";
 import { loadChunk } from "./load.ts";
 import type { Pinned } from "./source.ts";
 
@@ -60,14 +60,14 @@ export async function carry(project: Project, carriage: Carriage, chunks: readon
 
   async function advance(chunk: Chunk, stage?: Stage): Promise<Chunk> {
     const call = callerOn(connection);
-    let state: object = { stage, waitSeconds };
-    while (true) {
-      project.signal?.throwIfAborted();
-      const next = await call("advance", pinned?.source ?? target, chunk, state);
-      if (next.done) return { ...chunk, expiresAt: next.expiresAt ?? chunk.expiresAt ?? null };
-      if (next.statement) await connection.script(next.statement).catch(unlessLockTimeout);
-      state = next;
+    let state: Step = { stage, waitSeconds };
+    while (!state.done) {
+      // Once a partition is being detached, even Ctrl-C lets the next step drop or replace it.
+      if (state.statement) await connection.script(state.statement).catch(unlessLockTimeout);
+      else project.signal?.throwIfAborted();
+      state = await call("advance", pinned?.source ?? target, chunk, state);
     }
+    return { ...chunk, expiresAt: state.expiresAt ?? chunk.expiresAt ?? null };
   }
 
   // Chunks load side by side, and then take turns: Postgres attaches or detaches one partition at a time.

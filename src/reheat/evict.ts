@@ -55,7 +55,7 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   const lakebase = await project.lakebase();
 
   const targets = await lakebase.withConnection(async (connection) => {
-    if (!(await installedVersion(connection))) return [];
+    if ((await installedVersion(connection)) === undefined) return [];
     if (!dryRun) await ensureInstalled(connection, async () => {});
     return (await trialCaller(connection))("leased_tables", asked);
   });

@@ -44,6 +44,14 @@ export interface Stage {
   columns: string[];
 }
 
+export interface Step {
+  stage?: Stage | undefined;
+  waitSeconds?: number;
+  statement?: string;
+  done?: true;
+  expiresAt?: string;
+}
+
 interface Results {
   prepare_session: true;
   find_chronotable: Target;
@@ -57,7 +65,7 @@ interface Results {
   leftovers: string[];
   stage: Stage;
   seal: Stage;
-  advance: { done?: true; statement?: string; expiresAt?: string };
+  advance: Step;
   leased_tables: Target[];
   due: Chunk[];
   with_filters: Chunk[];

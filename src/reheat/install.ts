@@ -28,7 +28,8 @@ export interface InstallResult {
 export async function install(project: Project, { dryRun = false }: InstallOptions = {}): Promise<InstallResult> {
   return (await project.lakebase()).withConnection(async (connection) => {
     const previousVersion = await installedVersion(connection);
-    const outcome = !previousVersion ? "installed" : previousVersion < SCHEMA_VERSION ? "upgraded" : "unchanged";
+    const outcome =
+      previousVersion === undefined ? "installed" : previousVersion < SCHEMA_VERSION ? "upgraded" : "unchanged";
     if (!dryRun && outcome !== "unchanged") await withinInstall(connection, "COMMIT", async () => {});
     const script = dryRun ? `BEGIN;\n\n${installScript()}\nCOMMIT;` : undefined;
     return { outcome, dryRun, version: SCHEMA_VERSION, previousVersion, script };
