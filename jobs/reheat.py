@@ -264,7 +264,182 @@ def main() -> None:
 
 
 SETTINGS_JSON = r"""
-{}
+{
+  "lakebase": {
+    "endpoint": "projects/iot/branches/production/endpoints/primary",
+    "database": "databricks_postgres"
+  },
+  "outputSchema": "`main`.`cold`",
+  "suffixes": {
+    "log": "_refresh_log",
+    "archive": "_archive"
+  },
+  "format": 1,
+  "schemaVersion": 1,
+  "jobs": 4,
+  "waitSeconds": 60,
+  "chunksPerSurvey": 50,
+  "session": "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on",
+  "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
+  "checksum": "CAST(coalesce(sum(CAST(CAST(conv(substr(md5(`?`), 1, 15), 16, 10) AS BIGINT) AS DECIMAL(38,0))), 0) AS STRING)",
+  "types": {
+    "BOOLEAN": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CAST(`?` AS STRING), '')"
+    },
+    "TINYINT": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CAST(`?` AS STRING), '')"
+    },
+    "SMALLINT": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CAST(`?` AS STRING), '')"
+    },
+    "INT": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CAST(`?` AS STRING), '')"
+    },
+    "BIGINT": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CAST(`?` AS STRING), '')"
+    },
+    "FLOAT": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CASE WHEN isnan(CAST(`?` AS DOUBLE)) THEN 'NaN' WHEN CAST(`?` AS DOUBLE) = 0 THEN '0000000000000000' WHEN CAST(`?` AS DOUBLE) <> 0 THEN lower(lpad(hex(CAST(if(abs(CAST(`?` AS DOUBLE)) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) + 1022, 52) + CAST(abs(CAST(`?` AS DOUBLE)) / pow(2, greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(CAST(`?` AS DOUBLE) < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"
+    },
+    "DOUBLE": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(CASE WHEN isnan(`?`) THEN 'NaN' WHEN `?` = 0 THEN '0000000000000000' WHEN `?` <> 0 THEN lower(lpad(hex(CAST(if(abs(`?`) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) + 1022, 52) + CAST(abs(`?`) / pow(2, greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(`?` < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"
+    },
+    "DECIMAL": {
+      "text": "CAST(`?` AS STRING)",
+      "field": "coalesce(format_number(`?`, '0.######################################'), '')"
+    },
+    "STRING": {
+      "text": "replace(`?`, chr(0), '<NUL\uffff>')",
+      "field": "coalesce(octet_length(`?`) || ':' || `?`, '')"
+    },
+    "BINARY": {
+      "text": "'\\\\x' || hex(`?`)",
+      "field": "coalesce('x' || lower(hex(`?`)), '')"
+    },
+    "DATE": {
+      "text": "CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END",
+      "field": "coalesce(right(lower(lpad(hex(CAST(unix_date(`?`) - 10957 AS BIGINT)), 16, '0')), 8), '')"
+    },
+    "TIMESTAMP": {
+      "text": "replace(ltrim('+', date_format(`?`, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX G')), ' AD', '')",
+      "field": "coalesce(lower(lpad(hex(CAST(unix_micros(`?`) - 946684800000000 AS BIGINT)), 16, '0')), '')"
+    },
+    "TIMESTAMP_NTZ": {
+      "text": "CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END",
+      "field": "coalesce(lower(lpad(hex(CAST(timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', `?`) - 946684800000000 AS BIGINT)), 16, '0')), '')"
+    }
+  },
+  "archiveForm": {
+    "fields": {
+      "BOOLEAN": {
+        "twin": "bool",
+        "field": "%1$s::text"
+      },
+      "TINYINT": {
+        "twin": "int2",
+        "field": "%1$s::text"
+      },
+      "SMALLINT": {
+        "twin": "int2",
+        "field": "%1$s::text"
+      },
+      "INT": {
+        "twin": "int4",
+        "field": "%1$s::text"
+      },
+      "BIGINT": {
+        "twin": "int8",
+        "field": "%1$s::text"
+      },
+      "FLOAT": {
+        "twin": "float4",
+        "field": "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"
+      },
+      "DOUBLE": {
+        "twin": "float8",
+        "field": "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"
+      },
+      "DECIMAL": {
+        "twin": "numeric",
+        "field": "trim_scale(nullif(%1$s, 'NaN'))::text"
+      },
+      "STRING": {
+        "twin": "text",
+        "field": "octet_length(%1$s)::text || ':' || %1$s"
+      },
+      "BINARY": {
+        "twin": "bytea",
+        "field": "'x' || encode(%1$s, 'hex')"
+      },
+      "DATE": {
+        "twin": "date",
+        "field": "encode(date_send(%1$s), 'hex')"
+      },
+      "TIMESTAMP": {
+        "twin": "timestamptz",
+        "field": "encode(timestamptz_send(%1$s), 'hex')"
+      },
+      "TIMESTAMP_NTZ": {
+        "twin": "timestamp",
+        "field": "encode(timestamp_send(%1$s), 'hex')"
+      }
+    },
+    "generationColumn": "_coldtier_generation",
+    "nul": "<NUL\uffff>"
+  },
+  "backlogs": {
+    "metrics": [
+      "WITH",
+      "basis AS (",
+      "  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1",
+      "),",
+      "arrived AS (",
+      "  SELECT",
+      "    count(*) AS events,",
+      "    CAST(max(`_sort_by`) AS STRING) AS read_to,",
+      "    CAST(min(`_timestamp`) AS STRING) AS oldest_at,",
+      "    CAST(max(`_timestamp`) AS STRING) AS newest_at,",
+      "    min(`_pg_xid`) AS first_xid,",
+      "    max(`_pg_xid`) AS last_xid,",
+      "    min(`_pg_lsn`) AS first_lsn",
+      "  FROM `main`.`cdf`.`lb__shadow_metrics_history`",
+      "  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)",
+      "),",
+      "-- surplus: how many more events lie up to the cursor than did when it was set.",
+      "counted AS (",
+      "  SELECT",
+      "    arrived.*,",
+      "    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,",
+      "    basis.origin IS NOT NULL AND (",
+      "      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1",
+      "    ) IS NULL AS origin_gone",
+      "  FROM arrived CROSS JOIN basis",
+      "),",
+      "history_now AS (",
+      "  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted",
+      "),",
+      "unapplied AS (",
+      "  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at",
+      "  FROM `main`.`cdf`.`lb__shadow_metrics_history`",
+      "  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)",
+      "  AND `time` >= CAST(:low AS TIMESTAMP)",
+      "  AND `time` < CAST(:high AS TIMESTAMP)",
+      ")",
+      "SELECT",
+      "  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,",
+      "  unapplied.oldest_at,",
+      "  CAST(overwritten AS STRING) AS changed",
+      "FROM unapplied CROSS JOIN history_now"
+    ]
+  }
+}
 """
 SETTINGS: Json = json.loads(SETTINGS_JSON)
 

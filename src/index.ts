@@ -1,11 +1,15 @@
 export { type DeployedTable, type DeployViewsOptions, type DeployViewsResult, deployViews } from "./archive/deploy.ts";
 export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./archive/refresh.ts";
 export type { Config, TableSettings } from "./config/config.ts";
+export { loadConfig } from "./config/load.ts";
 export { ColdtierError, type Problem } from "./errors.ts";
 export type { Finding } from "./health/doctor/check.ts";
 export { type DoctorOptions, type DoctorResult, doctor } from "./health/doctor/doctor.ts";
 export { type StatusOptions, type StatusResult, status, type TableStatus } from "./health/status.ts";
 export { type VerifiedTable, type VerifyOptions, type VerifyResult, verify } from "./health/verify/verify.ts";
+export { type DeployJobsOptions, type DeployJobsResult, deployJobs } from "./jobs/deploy.ts";
+export { type GenerateOptions, type GenerateResult, generate } from "./jobs/generate.ts";
+export { type RemoteResult, runRefreshJobs, runReheatJob } from "./jobs/remote.ts";
 export { type OpenOptions, withProject } from "./open.ts";
 export type { Notice, Project } from "./project.ts";
 export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResult, evict } from "./reheat/evict.ts";

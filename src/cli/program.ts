@@ -1,9 +1,11 @@
 import { Command } from "commander";
 import { VERSION } from "../package.ts";
 import { addDemo } from "./demo.ts";
+import { addDeployJobs } from "./deploy-jobs.ts";
 import { addDeployViews } from "./deploy-views.ts";
 import { addDoctor } from "./doctor.ts";
 import { addEvict } from "./evict.ts";
+import { addGenerate } from "./generate.ts";
 import { addInit } from "./init.ts";
 import { addInstall } from "./install.ts";
 import { addRefresh } from "./refresh.ts";
@@ -23,6 +25,8 @@ const COMMANDS: ((program: Command) => void)[] = [
   addReheat,
   addEvict,
   addInstall,
+  addGenerate,
+  addDeployJobs,
   addStatus,
   addDoctor,
   addVerify,

@@ -140,6 +140,6 @@ export const jobText = text.refine(
   "Databricks would expand ${ or {{ here. Leave out those and control characters.",
 );
 
-export function isInert(value: string): boolean {
-  return !/\$\{|\{\{|\p{Cc}/u.test(value);
+function isInert(value: string): boolean {
+  return !/\$\{|\{\{|[\p{Cc}\u2028\u2029]/u.test(value);
 }

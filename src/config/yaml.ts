@@ -37,6 +37,7 @@ export function readYaml(text: string): Source {
     line: lineAt(pos[0]),
     message: code === "MULTIPLE_DOCS" ? "A second YAML document starts here. Keep one." : `Not YAML: ${message}.`,
   }));
+  if (mistakes.length > 0) mistakes.push(...unseenCauses(text));
   const lines = new Map<string, number>();
   const keyOf = (path: Path) => JSON.stringify(path).toLowerCase();
 
@@ -110,6 +111,19 @@ export function readYaml(text: string): Source {
     has: (path) => valueAt(path) !== undefined,
     lineOf,
   };
+}
+
+/** What copying from a web page leaves behind. The parser reports only its effects, often on another line. */
+const UNSEEN = [
+  { pattern: /^ *\t/, message: "This line is indented with a tab. Use spaces." },
+  { pattern: /\u00a0/, message: "This line has a no-break space. Type it again as a plain space." },
+  { pattern: /^```/, message: "This is a Markdown fence. Delete the line." },
+  { pattern: /\r./, message: "The lines end in CR alone. Save the file with LF or CRLF." },
+];
+
+function unseenCauses(text: string): Mistake[] {
+  const causesIn = (line: string) => UNSEEN.filter(({ pattern }) => pattern.test(line));
+  return text.split("\n").flatMap((line, index) => causesIn(line).map(({ message }) => ({ line: index + 1, message })));
 }
 
 function entriesOf(value: unknown): [string, unknown][] {

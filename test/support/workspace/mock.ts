@@ -75,7 +75,10 @@ export async function startWorkspace() {
   async function answer(request: Request, path: string): Promise<Response> {
     const bearer = request.headers.get("Authorization")?.replace("Bearer ", "");
     if (path.startsWith("/api/") && !state.tokens.has(bearer)) return apiError(401, "UNAUTHENTICATED", "Invalid token");
-    return (await getResponse(handlers, request)) ?? apiError(404, "ENDPOINT_NOT_FOUND", `No API found for ${path}`);
+    return (
+      (await getResponse(handlers, request).catch((error) => apiError(500, "INTERNAL_ERROR", error.stack))) ??
+      apiError(404, "ENDPOINT_NOT_FOUND", `No API found for ${path}`)
+    );
   }
 
   const server = createServer(async (incoming, outgoing) => {

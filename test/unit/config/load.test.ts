@@ -121,7 +121,11 @@ tables:
 
   test.each([
     ["", "1: lakehouse: Add `warehouse_id`, `history_schema`, `output_schema`."],
-    [`${LAKEHOUSE}tables:\n\tmetrics: {}`, "6: Not YAML: Tabs are not allowed as indentation."],
+    [`${LAKEHOUSE}tables:\n\tmetrics: {}`, "6: This line is indented with a tab."],
+    [LAKEHOUSE.replace(": 1a", ":\u00a01a"), "2: This line has a no-break space."],
+    [`\`\`\`yaml\n${LAKEHOUSE}\`\`\``, "1: This is a Markdown fence."],
+    [LAKEHOUSE.replaceAll("\n", "\r"), "1: The lines end in CR alone."],
+    [`${LAKEHOUSE}exclude: \`scratch`, "5: exclude: Expected a table's name"],
     [`${LAKEHOUSE}tables: [metrics]`, "5: tables: Expected `key: value` lines"],
     [`${LAKEHOUSE}exclude: *scratch`, "5: This alias has no anchor"],
     [`${LAKEHOUSE}version: 2`, "5: version: This file needs a newer coldtier."],
@@ -134,7 +138,7 @@ tables:
     [`${LAKEHOUSE}schedule: { cron: "0 0 24 * * ?" }`, "5: schedule.cron: Expected a Quartz expression"],
     [`${LAKEHOUSE}schedule: { timezone: Berlin }`, "5: schedule.timezone: Expected a time zone"],
     [`${LAKEHOUSE}schedule: { every: 1h, cron: 0 0 1 * * ? }`, "5: schedule: Give `every` or `cron`, not both."],
-  ])("%#: %j", (text, expected) => expect(mistakes(text)[0]).toContain(expected));
+  ])("%#: %j", (text, expected) => expect(mistakes(text).join("\n")).toContain(expected));
 
   test.each(["url: postgres://app:s3cr3t/pw@host:x/db", "endpoint: postgres://app:s3cr3t@host", "url: [s3cr3t: }"])(
     "never repeat a password (%s)",

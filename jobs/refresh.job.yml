@@ -1,0 +1,36 @@
+# Written by coldtier: edits are overwritten.
+resources:
+  jobs:
+    coldtier_refresh:
+      name: coldtier refresh main.cold
+      description: Brings the archives up to date with their histories, with one task for each table.
+      tags:
+        team: iot
+        coldtier_project: coldtier
+        coldtier_target: default
+        coldtier_output: main.cold
+        coldtier_job: refresh
+      schedule:
+        quartz_cron_expression: 0 0/15 * * * ?
+        timezone_id: UTC
+      max_concurrent_runs: 1
+      queue:
+        enabled: false
+      timeout_seconds: 7200
+      email_notifications:
+        on_failure:
+          - data-oncall@example.com
+      notification_settings:
+        no_alert_for_skipped_runs: true
+      tasks:
+        - task_key: metrics
+          sql_task:
+            warehouse_id: 1a2b3c4d5e6f7a8b
+            file:
+              path: ../sql/metrics.sql
+              source: WORKSPACE
+          max_retries: 2
+          min_retry_interval_millis: 30000
+      permissions:
+        - group_name: data-engineers
+          level: CAN_MANAGE_RUN

@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { unlessMissing } from "../databricks/files.ts";
+import { type Id, JOBS_API, listJobs, type Principal } from "../databricks/jobs.ts";
+import type { Workspace } from "../databricks/workspace.ts";
+import { hasCode } from "../errors.ts";
+import { sameName } from "../text.ts";
+import { TAGS } from "./identity.ts";
+import type { JobStep } from "./plan.ts";
+import { type JobDefinition, principalOf } from "./settings.ts";
+
+const CREATE_ATTEMPTS = 3;
+
+/** Returns the job's id. */
+export async function applyStep(workspace: Workspace, step: JobStep): Promise<string> {
+  if (step.action === "create") return createJob(workspace, step.job);
+  const { id } = step.deployed;
+  if (step.action === "delete") await deleteJob(workspace, id);
+  if (step.action === "update") {
+    // The settings hold the digest, so they go last: a run that stops between the two does both again.
+    if (step.job.permissions) await replacePermissions(workspace, id, step.job);
+    await workspace.post(`${JOBS_API}/reset`, { job_id: BigInt(id), new_settings: step.job.settings });
+  }
+  return id;
+}
+
+async function deleteJob(workspace: Workspace, id: Id): Promise<void> {
+  await unlessMissing(workspace.post(`${JOBS_API}/delete`, { job_id: BigInt(id) }));
+}
+
+/** `create` has no idempotency token, so after a lost reply the job is looked for before it is asked for again. */
+async function createJob(workspace: Workspace, job: JobDefinition): Promise<string> {
+  const access_control_list = job.permissions && accessList(job, [await workspace.userName()]);
+  const create = () =>
+    workspace.post<{ job_id: Id }>(`${JOBS_API}/create`, { ...job.settings, access_control_list }, { once: true });
+
+  for (let attempt = 1; ; attempt++) {
+    try {
+      const { job_id } = await create();
+      // An earlier request may have gone through late.
+      return (attempt > 1 && (await keepOne(workspace, job))) || String(job_id);
+    } catch (error) {
+      if (!hasCode(error, "WORKSPACE_UNREACHABLE")) throw error;
+      await sleep(500 * attempt);
+      const found = await keepOne(workspace, job);
+      if (found) return found;
+      if (attempt === CREATE_ATTEMPTS) throw error;
+    }
+  }
+}
+
+async function keepOne(workspace: Workspace, { settings: { name, tags } }: JobDefinition): Promise<string | undefined> {
+  const [oldest, ...twins] = (await listJobs(workspace, name))
+    .filter(({ settings }) => settings.name === name && settings.tags?.[TAGS.digest] === tags?.[TAGS.digest])
+    .sort((a, b) => (a.created_time ?? 0) - (b.created_time ?? 0));
+  for (const twin of twins) await deleteJob(workspace, twin.job_id);
+  return oldest && String(oldest.job_id);
+}
+
+type AccessEntry = Partial<Record<"user_name" | "service_principal_name" | "group_name", string>>;
+
+const nameOf = (entry: AccessEntry) => entry.user_name ?? entry.service_principal_name ?? entry.group_name ?? "";
+
+function accessList(
+  { permissions = [] }: JobDefinition,
+  except: string[],
+): (Principal & { permission_level: string })[] {
+  return permissions
+    .filter(({ principal }) => !except.some((name) => sameName(name, nameOf(principal))))
+    .map(({ principal, level }) => ({ ...principal, permission_level: level }));
+}
+
+/** The list is replaced whole, so it restates the owner, and keeps the deployer able to deploy. */
+async function replacePermissions(workspace: Workspace, id: string, job: JobDefinition): Promise<void> {
+  const path = `/api/2.0/permissions/jobs/${id}`;
+  type Entry = AccessEntry & { all_permissions?: { permission_level: string }[] };
+  const { access_control_list = [] } = await workspace.get<{ access_control_list?: Entry[] }>(path);
+  const deployer = await workspace.userName();
+  const owners = access_control_list.filter((entry) =>
+    entry.all_permissions?.some((each) => each.permission_level === "IS_OWNER"),
+  );
+  const owner = owners.map(nameOf)[0] ?? deployer;
+  await workspace.put(path, {
+    access_control_list: [
+      { ...principalOf(owner), permission_level: "IS_OWNER" },
+      ...(sameName(owner, deployer) ? [] : [{ ...principalOf(deployer), permission_level: "CAN_MANAGE" }]),
+      ...accessList(job, [owner, deployer]),
+    ],
+  });
+}

@@ -1,0 +1,66 @@
+import { posix } from "node:path";
+import { stringify } from "yaml";
+import type { Definition } from "../archive/definition.ts";
+import type { Config } from "../config/config.ts";
+import { type Deployment, defineDeployment, folderOf, GENERATED } from "./definitions.ts";
+import { identityOf } from "./identity.ts";
+import { type JobDefinition, principalOf } from "./settings.ts";
+
+export const BUNDLE_FILE = "databricks.yml";
+
+function yamlFile(content: object): string {
+  // Databricks' CLI still reads some scalars, such as 0123 and 2024-03-01, as YAML 1.1 does.
+  return `# ${GENERATED}\n${stringify(content, { compat: "yaml-1.1", lineWidth: 0, aliasDuplicateObjects: false })}`;
+}
+
+export function includesOf(configs: readonly Config[]): string[] {
+  return configs.map((config) => `${folderOf(config, "jobs")}/*.job.yml`);
+}
+
+/** The bundle's root file. It needs no lock, so that one target can be generated while others have none. */
+export function bundleRoot(configs: readonly Config[], defaultTarget: string | undefined): string {
+  const targets = configs.map((config) => {
+    const { project, target } = identityOf(config);
+    const { workspace: { host, workspaceId } = {}, jobs, runAs } = config;
+    const root_path = jobs?.folder && posix.join(jobs.folder, project, target, "bundle");
+    const settings = {
+      default: config.target === defaultTarget || undefined,
+      workspace: host || root_path ? { host, workspace_id: workspaceId, root_path } : undefined,
+      // A target's permissions also cover its folder, whose files the jobs' identity must read.
+      permissions: runAs && [{ ...principalOf(runAs), level: "CAN_MANAGE" }],
+    };
+    return [target, settings];
+  });
+  const main = configs.find((config) => config.target === defaultTarget) ?? (configs[0] as Config);
+  return yamlFile({
+    bundle: { name: identityOf(main).project },
+    include: includesOf(configs),
+    targets: Object.fromEntries(targets),
+  });
+}
+
+/** One target's job files, SQL and Python. */
+export function bundleFiles(config: Config, definitions: readonly Definition[]): Omit<Deployment, "jobs"> {
+  const folder = folderOf(config, "jobs");
+  const warehouseId = "warehouseId" in config.lakehouse ? config.lakehouse.warehouseId : undefined;
+  const { jobs, files, warnings } = defineDeployment(config, definitions, {
+    warehouseId: warehouseId ?? "${var.warehouse_id}",
+    pathOf: (file) => posix.relative(folder, file),
+  });
+  const variables = warehouseId
+    ? undefined
+    : { warehouse_id: { description: "The SQL warehouse that runs the refresh." } };
+  if (variables)
+    warnings.push("The lakehouse is DuckDB, so the bundle takes its warehouse from --var warehouse_id=<id>.");
+
+  for (const [index, job] of jobs.entries()) {
+    const resources = { jobs: { [`${identityOf(config).project}_${job.key}`]: resourceOf(job) } };
+    const content = config.target ? { targets: { [config.target]: { resources } } } : { resources };
+    files.set(`${folder}/${job.key}.job.yml`, yamlFile({ variables: index === 0 ? variables : undefined, ...content }));
+  }
+  return { files, warnings };
+}
+
+function resourceOf({ settings, permissions }: JobDefinition): object {
+  return { ...settings, permissions: permissions?.map(({ principal, level }) => ({ ...principal, level })) };
+}

@@ -1,0 +1,138 @@
+import { posix } from "node:path";
+import pMap from "p-map";
+import { readLock } from "../archive/lock.ts";
+import type { Config } from "../config/config.ts";
+import { deleteFile, downloadFile, letRead, makeFoldersFor, uploadFile } from "../databricks/files.ts";
+import { jobUrl } from "../databricks/jobs.ts";
+import type { Workspace } from "../databricks/workspace.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { type InstallResult, install } from "../reheat/install.ts";
+import { sameName } from "../text.ts";
+import { applyStep } from "./apply.ts";
+import { type Deployment, defineDeployment, isGenerated } from "./definitions.ts";
+import { type DeployedJob, findJobs, PARALLEL_CALLS } from "./deployed.ts";
+import type { FileChange } from "./generate.ts";
+import { identityOf } from "./identity.ts";
+import { filesOf, type JobStep, planJobs, refuseDoubleSchedule } from "./plan.ts";
+import { principalOf } from "./settings.ts";
+
+export interface DeployJobsOptions {
+  dryRun?: boolean | undefined;
+  /** Deletes the jobs and their files. Views, archives, leases and the Postgres schema stay. */
+  remove?: boolean | undefined;
+  /** Writes the settings of jobs that look current too, which undoes edits made in the UI. */
+  force?: boolean | undefined;
+}
+
+export interface JobChange {
+  key: string;
+  name: string;
+  action: JobStep["action"];
+  /** Text, since ids have 64 bits. Absent for a job that a dry run would create. */
+  jobId?: string | undefined;
+  url?: string | undefined;
+}
+
+export interface DeployJobsResult {
+  dryRun: boolean;
+  workspace: string;
+  jobs: JobChange[];
+  files: FileChange[];
+  /** The Postgres schema that the re-heat and evict jobs call. */
+  install?: InstallResult | undefined;
+}
+
+const NOTHING: Deployment = { jobs: [], files: new Map(), warnings: [] };
+
+/** Makes the workspace's jobs match the configuration and the lock file. Only jobs that it created are changed. */
+export async function deployJobs(project: Project, options: DeployJobsOptions = {}): Promise<DeployJobsResult> {
+  const { config } = project;
+  const { dryRun = false } = options;
+  const warehouseId = warehouseOf(config);
+  const definitions = options.remove ? undefined : readLock(config);
+  const workspace = await project.workspace();
+  const folder = await folderFor(workspace, config);
+  const pathOf = (file: string) => posix.join(folder, file);
+  const wanted = definitions ? defineDeployment(config, definitions, { warehouseId, pathOf }) : NOTHING;
+  for (const message of wanted.warnings) project.notify({ kind: "warning", message });
+
+  const deployed = await findJobs(workspace, config);
+  refuseDoubleSchedule(wanted.jobs, deployed, config);
+  for (const { origin, sameTarget, settings, url } of deployed) {
+    if (origin === "owned" || !sameTarget) continue;
+    project.notify({
+      kind: "warning",
+      message: `Leaving "${settings.name}" (${url}) alone: deploy-jobs does not own it.`,
+    });
+  }
+  const steps = planJobs(wanted.jobs, deployed, options.force);
+  const texts = new Map([...wanted.files].map(([file, text]) => [pathOf(file), text]));
+  const files = await planFiles(workspace, texts, deployed);
+
+  // Whatever a job needs is in place before the job, and stays until the job is gone.
+  const installed = wanted.jobs.some(({ key }) => key === "reheat") ? await install(project, { dryRun }) : undefined;
+  const ids = new Map<JobStep, string>();
+  if (!dryRun) {
+    const uploads = files.filter(({ action }) => action === "create" || action === "update").map(({ path }) => path);
+    await makeFoldersFor(workspace, uploads);
+    await pMap(uploads, (path) => uploadFile(workspace, path, texts.get(path) as string), {
+      concurrency: PARALLEL_CALLS,
+    });
+    const changesJobs = steps.some(({ action }) => action === "create" || action === "update");
+    if (changesJobs && config.runAs && !sameName(config.runAs, await workspace.userName())) {
+      await letRead(workspace, folder, principalOf(config.runAs));
+    }
+    for (const step of steps) ids.set(step, await applyStep(workspace, step));
+    for (const { path, action } of files) if (action === "delete") await deleteFile(workspace, path);
+  }
+
+  const jobs = steps.map((step): JobChange => {
+    const { key, settings } = "job" in step ? step.job : step.deployed;
+    const jobId = "deployed" in step ? step.deployed.id : ids.get(step);
+    return { key, name: settings.name, action: step.action, jobId, url: jobId && jobUrl(workspace, jobId) };
+  });
+  return { dryRun, workspace: workspace.host, jobs, files, install: installed && { ...installed, script: undefined } };
+}
+
+export function warehouseOf({ lakehouse }: Config): string {
+  if ("warehouseId" in lakehouse) return lakehouse.warehouseId;
+  throw new ColdtierError({
+    code: "NO_WAREHOUSE",
+    kind: "usage",
+    message: "Jobs run on Databricks, and this lakehouse is a DuckDB file.",
+    hint: "Set `lakehouse.warehouse_id`, or choose a target that has one.",
+  });
+}
+
+async function folderFor(workspace: Workspace, config: Config): Promise<string> {
+  const { project, target, output } = identityOf(config);
+  const root = config.jobs?.folder ?? `/Workspace/Users/${await workspace.userName()}/.coldtier`;
+  return posix.join(root, project, target, output);
+}
+
+async function planFiles(
+  workspace: Workspace,
+  texts: ReadonlyMap<string, string>,
+  deployed: readonly DeployedJob[],
+): Promise<FileChange[]> {
+  const compare = async ([path, text]: [string, string]): Promise<FileChange> => {
+    const present = await downloadFile(workspace, path);
+    return { path, action: present === undefined ? "create" : present === text ? "keep" : "update" };
+  };
+  const pathsOf = (jobs: DeployedJob[]) => new Set(jobs.flatMap(({ settings }) => filesOf(settings)));
+  const usedByOthers = pathsOf(deployed.filter(({ origin }) => origin !== "owned"));
+  const unused = [...pathsOf(deployed.filter(({ origin }) => origin === "owned"))].filter(
+    (path) => !texts.has(path) && !usedByOthers.has(path),
+  );
+  // Someone may have added a task of their own to one of our jobs.
+  const generated = await pMap(
+    unused,
+    async (path) => (isGenerated(await downloadFile(workspace, path)) ? [path] : []),
+    {
+      concurrency: PARALLEL_CALLS,
+    },
+  );
+  const deletions = generated.flat().map((path): FileChange => ({ path, action: "delete" }));
+  return [...(await pMap(texts, compare, { concurrency: PARALLEL_CALLS })), ...deletions];
+}

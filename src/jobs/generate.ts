@@ -1,0 +1,137 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { readLock } from "../archive/lock.ts";
+import type { Config } from "../config/config.ts";
+import { loadConfig, loadTargets } from "../config/load.ts";
+import { ColdtierError, messageOf, type Problem } from "../errors.ts";
+import type { Notice } from "../project.ts";
+import { count } from "../text.ts";
+import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf } from "./bundle.ts";
+import { folderOf, isGenerated } from "./definitions.ts";
+
+export interface GenerateOptions {
+  /** The path of the configuration file (default: `coldtier.yml`). The bundle is written beside it. */
+  config?: string | undefined;
+  /** Only this target's files. Default: every target's. */
+  target?: string | undefined;
+  /** Writes nothing, and reports a problem if anything would change. */
+  check?: boolean | undefined;
+  dryRun?: boolean | undefined;
+  onNotice?: ((notice: Notice) => void) | undefined;
+}
+
+export interface FileChange {
+  path: string;
+  action: "create" | "update" | "delete" | "keep";
+}
+
+export interface GenerateResult {
+  dryRun: boolean;
+  folder: string;
+  files: FileChange[];
+  /** What a `databricks.yml` that coldtier did not write has to list under `include`. */
+  include?: string[] | undefined;
+  problem?: Problem | undefined;
+}
+
+/** Writes the bundle from the configuration and the lock file alone. The same input gives the same bytes. */
+export function generate(options: GenerateOptions = {}): GenerateResult {
+  const { configs: all, defaultTarget } = loadTargets(options.config);
+  const onWarehouse = all.filter(({ lakehouse }) => "warehouseId" in lakehouse);
+  const configs = onWarehouse.length > 0 ? onWarehouse : all;
+  const chosen = options.target === undefined ? configs : [chooseTarget(options, configs)];
+  const folder = dirname((configs[0] as Config).path);
+
+  const wanted = new Map<string, string>();
+  const hasOwnRoot = [BUNDLE_FILE, "databricks.yaml"].some((name) => isForeign(read(folder, name)));
+  if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget));
+  for (const config of chosen) {
+    const { files, warnings } = bundleFiles(config, readLock(config));
+    for (const [path, text] of files) wanted.set(path, text);
+    const prefix = config.target ? `${config.target}: ` : "";
+    for (const warning of warnings) options.onNotice?.({ kind: "warning", message: prefix + warning });
+  }
+
+  const swept = (["jobs", "sql"] as const).map((top) => (options.target ? folderOf(chosen[0] as Config, top) : top));
+  const files = planFiles(folder, wanted, swept);
+  const dryRun = Boolean(options.dryRun || options.check);
+  if (!dryRun) applyFiles(folder, files, wanted);
+  const include = hasOwnRoot ? includesOf(configs) : undefined;
+  return { dryRun, folder, files, include, problem: options.check ? staleness(files) : undefined };
+}
+
+function chooseTarget(options: GenerateOptions, configs: readonly Config[]): Config {
+  const config = loadConfig(options.config, options.target);
+  if (configs.some(({ target }) => target === config.target)) return config;
+  throw new ColdtierError({
+    code: "NO_WAREHOUSE",
+    kind: "usage",
+    message: `The target ${config.target} uses DuckDB, so it is no part of the bundle.`,
+    hint: "Choose a target with a `warehouse_id`, or leave out --target.",
+  });
+}
+
+/** Git may have checked a file out with CRLF. */
+function read(folder: string, path: string): string | undefined {
+  const file = join(folder, path);
+  return existsSync(file) ? readFileSync(file, "utf8").replaceAll("\r\n", "\n") : undefined;
+}
+
+function isForeign(text: string | undefined): boolean {
+  return text !== undefined && !isGenerated(text);
+}
+
+function planFiles(folder: string, wanted: ReadonlyMap<string, string>, swept: readonly string[]): FileChange[] {
+  const changes: FileChange[] = [];
+  for (const [path, text] of wanted) {
+    const present = read(folder, path);
+    if (isForeign(present)) {
+      throw new ColdtierError({
+        code: "FILE_NOT_OURS",
+        kind: "usage",
+        message: `${join(folder, path)} is in the way, and coldtier did not write it. Nothing was written.`,
+        hint: "Move that file, or keep the configuration in a folder of its own.",
+      });
+    }
+    changes.push({ path, action: present === undefined ? "create" : present === text ? "keep" : "update" });
+  }
+  for (const path of swept.flatMap((each) => candidatesIn(folder, each))) {
+    if (!wanted.has(path) && isGenerated(read(folder, path))) changes.push({ path, action: "delete" });
+  }
+  return changes.sort((a, b) => (a.path < b.path ? -1 : 1));
+}
+
+/** The files that an earlier run may have written: those in `jobs` or `sql`, or in a target's folder there. */
+function candidatesIn(folder: string, path: string): string[] {
+  if (!existsSync(join(folder, path))) return [];
+  return readdirSync(join(folder, path), { withFileTypes: true }).flatMap((entry) => {
+    if (entry.isDirectory()) return path.includes("/") ? [] : candidatesIn(folder, `${path}/${entry.name}`);
+    return entry.isFile() && /\.(sql|py|job\.yml)$/.test(entry.name) ? [`${path}/${entry.name}`] : [];
+  });
+}
+
+function applyFiles(folder: string, changes: readonly FileChange[], wanted: ReadonlyMap<string, string>): void {
+  for (const { path, action } of changes.filter((change) => change.action !== "keep")) {
+    const file = join(folder, path);
+    try {
+      mkdirSync(dirname(file), { recursive: true });
+      if (action === "delete") rmSync(file);
+      else writeFileSync(file, wanted.get(path) as string);
+    } catch (cause) {
+      const hint = "Check the folder's permissions, then run it again.";
+      throw new ColdtierError({
+        code: "WRITE_FAILED",
+        message: `Cannot write ${file}: ${messageOf(cause)}`,
+        hint,
+        cause,
+      });
+    }
+  }
+}
+
+function staleness(files: readonly FileChange[]): Problem | undefined {
+  const stale = files.filter(({ action }) => action !== "keep").length;
+  if (stale === 0) return undefined;
+  const message = `The bundle is stale: ${count(stale, "file")} would change.`;
+  return { code: "BUNDLE_STALE", kind: "check", message, hint: "Run `coldtier generate`, and commit the result." };
+}

@@ -1,0 +1,131 @@
+import { STOPS } from "../archive/stops.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { suggestion } from "../text.ts";
+import { warehouseOf } from "./deploy.ts";
+import { type DeployedJob, findJobs, preferred } from "./deployed.ts";
+import { slug } from "./identity.ts";
+import { type ReheatParameters, reheatParameters } from "./parameters.ts";
+import { type EndedTask, followRun, leftRunning, type RunRequest, type StartedRun, startRun } from "./run.ts";
+import { bundleCommands, deployCommand } from "./update-sql.ts";
+
+export interface RemoteRun {
+  job: string;
+  jobId: string;
+  /** Absent in a dry run, as is `state`. */
+  runId?: string | undefined;
+  url: string;
+  /** As Databricks names it: `SUCCESS`, `FAILED`, `TIMEDOUT`, `CANCELED` and so on. */
+  state?: string | undefined;
+  parameters?: Record<string, string> | undefined;
+  /** One for each table of a refresh; one for a re-heat. */
+  tasks: { task: string; state?: string | undefined; output?: string | undefined; problem?: Problem | undefined }[];
+  /** Why the run failed, where no task did. */
+  problem?: Problem | undefined;
+}
+
+export interface RemoteResult {
+  dryRun: boolean;
+  runs: RemoteRun[];
+}
+
+/** Starts the refresh jobs, for some tables or for all, and waits for them. */
+export async function runRefreshJobs(
+  project: Project,
+  { tables = [], dryRun = false }: { tables?: readonly string[] | undefined; dryRun?: boolean | undefined } = {},
+): Promise<RemoteResult> {
+  const jobs = (await jobsOf(project)).filter(({ key }) => key.startsWith("refresh"));
+  const scheduled = new Set(jobs.flatMap(({ settings }) => settings.tasks?.map((task) => task.task_key) ?? []));
+  if (scheduled.size === 0) throw noJob(project, "There is no refresh job.");
+
+  const keys = new Map<DeployedJob, Set<string>>();
+  for (const key of tables.length > 0 ? tables.map((table) => slug(table.toLowerCase())) : scheduled) {
+    const job = preferred(jobs.filter(({ settings }) => settings.tasks?.some((task) => task.task_key === key)));
+    if (!job) throw noJob(project, `No job refreshes ${key}.${suggestion(key, scheduled)}`);
+    keys.set(job, (keys.get(job) ?? new Set<string>()).add(key));
+  }
+  const requests = [...keys].map(([job, only]) => ({
+    job,
+    only: only.size === job.settings.tasks?.length ? undefined : [...only],
+  }));
+  return runAll(project, requests, dryRun);
+}
+
+/** Starts the re-heat job and waits for it. */
+export async function runReheatJob(
+  project: Project,
+  { dryRun = false, ...given }: ReheatParameters & { dryRun?: boolean | undefined },
+): Promise<RemoteResult> {
+  const parameters = reheatParameters(given);
+  const job = preferred((await jobsOf(project)).filter(({ key }) => key === "reheat"));
+  if (!job) throw noJob(project, "There is no re-heat job. It needs `lakebase.endpoint` in the configuration.");
+  return runAll(project, [{ job, parameters }], dryRun);
+}
+
+/** Another target's jobs may share the archive, but they write to another Lakebase, as another identity. */
+async function jobsOf(project: Project): Promise<DeployedJob[]> {
+  warehouseOf(project.config);
+  const jobs = await findJobs(await project.workspace(), project.config).catch((error) => {
+    throw project.signal?.aborted ? notStarted() : error;
+  });
+  return jobs.filter(({ sameTarget }) => sameTarget);
+}
+
+const notStarted = () => new ColdtierError({ code: "INTERRUPTED", message: "Interrupted. No run was started." });
+
+function noJob(project: Project, message: string): ColdtierError {
+  const hint = `Run ${deployCommand(project)}, or ${bundleCommands(project)}. Or leave out --remote.`;
+  return new ColdtierError({ code: "JOB_NOT_DEPLOYED", kind: "usage", message, hint });
+}
+
+async function runAll(project: Project, requests: readonly RunRequest[], dryRun: boolean): Promise<RemoteResult> {
+  const runs = requests.map(({ job, only, parameters }): RemoteRun => {
+    const keys = only ?? job.settings.tasks?.map((task) => task.task_key) ?? [];
+    return { job: job.settings.name, jobId: job.id, url: job.url, parameters, tasks: keys.map((task) => ({ task })) };
+  });
+  if (dryRun) return { dryRun, runs };
+
+  const going: StartedRun[] = [];
+  try {
+    for (const request of requests) going.push(await startRun(project, request));
+    for (const run of runs) {
+      const { state, message, tasks } = await followRun(project, going[0] as StartedRun, {
+        withLogs: !!run.parameters,
+      });
+      Object.assign(run, going.shift(), { state });
+      run.tasks = run.tasks.map(({ task }) =>
+        describeTask(
+          run,
+          task,
+          tasks.find(({ key }) => key === task),
+        ),
+      );
+      if (state !== "SUCCESS" && !run.tasks.some(({ problem }) => problem)) run.problem = failure(run, state, message);
+    }
+  } catch (error) {
+    if (going.length > 0) throw leftRunning(project, going, error);
+    throw project.signal?.aborted ? notStarted() : error;
+  }
+  return { dryRun, runs };
+}
+
+function describeTask(run: RemoteRun, key: string, task: EndedTask | undefined): RemoteRun["tasks"][number] {
+  if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, output: task?.logs };
+  const table = run.parameters?.table ?? key;
+  const problem = guardProblem(table, task.error ?? "") ?? failure(run, task.state, task.error);
+  return { task: key, state: task.state, output: task.logs, problem: { ...problem, table } };
+}
+
+/** A guard in the job's SQL raises the words that the CLI prints, so it gets the CLI's code and exit status too. */
+function guardProblem(table: string, error: string): Problem | undefined {
+  const [code, stop] = Object.entries(STOPS).find(([, { hint }]) => error.includes(hint)) ?? [];
+  if (!code || !stop) return undefined;
+  const cause = error.slice(0, error.indexOf(stop.hint)).trim();
+  const start = cause.indexOf(`${table}: `);
+  return { code, kind: "check", message: start < 0 ? cause : cause.slice(start + table.length + 2), hint: stop.hint };
+}
+
+function failure({ url }: RemoteRun, state: string, error: string | undefined): Problem {
+  const message = `The job ended as ${state}${error ? `: ${error}` : "."}`;
+  return { code: "JOB_FAILED", kind: "failed", message, hint: `See the run at ${url}` };
+}

@@ -1,0 +1,168 @@
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { parse } from "yaml";
+import { writeLock } from "../../../src/archive/lock.ts";
+import { deployJobs, generate } from "../../../src/index.ts";
+import { tableJobs } from "../../../src/jobs/deployed.ts";
+import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
+import { openDatabase } from "../../support/database.ts";
+import { ALL_SETTINGS, definitionOf, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
+
+const TARGETS = `${LAKEHOUSE}targets:
+  local: { lakehouse: { duckdb: lake.duckdb } }
+  dev:
+    default: true
+    lakehouse: { warehouse_id: 0123, output_schema: main.dev }
+  prod:
+    workspace: { host: prod.example.com }
+    lakebase: { endpoint: projects/p/branches/b/endpoints/e }
+    run_as: robot@example.com
+    tables: { metrics: { max_removed: 4321 } }
+`;
+
+function contents(folder: string): Record<string, string> {
+  const paths = readdirSync(folder, { recursive: true }).filter((path) => statSync(join(folder, path)).isFile());
+  return Object.fromEntries(paths.sort().map((path) => [path, readFileSync(join(folder, path), "utf8")]));
+}
+const changes = ({ files }) => files.flatMap(({ action, path }) => (action === "keep" ? [] : `${action} ${path}`));
+
+test("the same input gives the same bytes, in any folder, at any time and without a network", () => {
+  const [one, two] = [
+    ["a", "b"],
+    ["b", "a"],
+  ].map((tables) => lockedFolder(LAKEHOUSE + ALL_SETTINGS, tables));
+  const fetch = vi.spyOn(globalThis, "fetch");
+  generate({ config: one.path });
+  vi.setSystemTime("2040-01-01");
+  onTestFinished(() => void vi.useRealTimers().restoreAllMocks());
+  generate({ config: two.path });
+  expect(contents(two.folder)).toEqual(contents(one.folder));
+  expect([changes(generate({ config: one.path })), fetch.mock.calls]).toEqual([[], []]);
+});
+
+test("each target has its own jobs and SQL", () => {
+  const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev", "prod"]);
+  generate({ config: path });
+  const files = contents(folder);
+  expect(Object.keys(files).slice(2)).toEqual([
+    "databricks.yml",
+    "jobs/dev/refresh.job.yml",
+    "jobs/prod/evict.job.yml",
+    "jobs/prod/refresh.job.yml",
+    "jobs/prod/reheat.job.yml",
+    "jobs/prod/reheat.py",
+    "sql/dev/metrics.sql",
+    "sql/prod/metrics.sql",
+  ]);
+  expect(parse(files["databricks.yml"])).toEqual({
+    bundle: { name: "coldtier" },
+    include: ["jobs/dev/*.job.yml", "jobs/prod/*.job.yml"],
+    targets: {
+      dev: { default: true },
+      prod: {
+        workspace: { host: "https://prod.example.com" },
+        permissions: [{ user_name: "robot@example.com", level: "CAN_MANAGE" }],
+      },
+    },
+  });
+  expect(
+    parse(files["jobs/dev/refresh.job.yml"]).targets.dev.resources.jobs.coldtier_refresh.tasks[0].sql_task,
+  ).toEqual({
+    warehouse_id: "0123",
+    file: { path: "../../sql/dev/metrics.sql", source: "WORKSPACE" },
+  });
+  const traits = (text: string) => ["`main`.`dev`", "`main`.`cold`", "4321"].map((part) => text.includes(part));
+  expect([traits(files["sql/dev/metrics.sql"]), traits(files["sql/prod/metrics.sql"])]).toEqual([
+    [true, false, false],
+    [false, true, true],
+  ]);
+});
+
+test("a target without a lock stops everything, unless --target names another, which leaves the rest alone", () => {
+  const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev"]);
+  const hint = expect.stringContaining("--lock-only --target prod");
+  expect(() => generate({ config: path })).toThrow(expect.objectContaining({ hint }));
+  expect(existsSync(join(folder, "jobs"))).toBe(false);
+  generate({ config: path, target: "dev" });
+  writeLock({ path, target: "prod" }, [definitionOf("metrics")]);
+  expect(
+    changes(generate({ config: path, target: "prod" })).filter((change) => !/^create \w+\/prod/.test(change)),
+  ).toEqual([]);
+  expect(generate({ config: path, check: true }).problem).toBeUndefined();
+  expect(() => generate({ config: path, target: "local" })).toThrow("uses DuckDB");
+});
+
+test("--check finds missing, edited and leftover files, and writes nothing", () => {
+  const { folder, path } = lockedFolder(LAKEHOUSE);
+  generate({ config: path });
+  const edit = (name: string, change) => writeFileSync(join(folder, name), change(contents(folder)[name]));
+  edit("databricks.yml", (text) => text.replaceAll("\n", "\r\n"));
+  edit("sql/mine.sql", () => "SELECT 1");
+  expect(generate({ config: path, check: true }).problem).toBeUndefined();
+
+  edit("sql/metrics.sql", (text) => `${text}-- mine`);
+  writeLock({ path }, [definitionOf("metrics"), definitionOf("fresh")]);
+  const before = contents(folder);
+  const result = generate({ config: path, check: true });
+  expect(changes(result)).toEqual([
+    "update jobs/refresh.job.yml",
+    "create sql/fresh.sql",
+    "update sql/metrics.sql",
+    "delete sql/orders.sql",
+  ]);
+  expect([result.problem.kind, contents(folder)]).toEqual(["check", before]);
+  generate({ config: path });
+  expect(readdirSync(join(folder, "sql"))).toEqual(["fresh.sql", "metrics.sql", "mine.sql"]);
+});
+
+test("files that coldtier did not write are not overwritten", () => {
+  const { folder, path } = lockedFolder(LAKEHOUSE);
+  writeFileSync(join(folder, "databricks.yml"), "bundle: { name: mine }\n");
+  expect(generate({ config: path }).include).toEqual(["jobs/*.job.yml"]);
+  writeFileSync(join(folder, "sql/orders.sql"), "SELECT 1");
+  expect(() => generate({ config: path })).toThrow("sql/orders.sql is in the way");
+  expect(contents(folder)).toMatchObject({
+    "databricks.yml": "bundle: { name: mine }\n",
+    "sql/orders.sql": "SELECT 1",
+  });
+});
+
+test("a lock that is older than a table's settings is pointed out", () => {
+  const warnings = [];
+  const { path } = lockedFolder(
+    `${LAKEHOUSE}tables: { metrics: { key: [TIME, cpu] }, orders: { time: Time }, extra: }`,
+  );
+  generate({ config: path, onNotice: ({ message }) => warnings.push(message) });
+  expect(warnings).toContainEqual(expect.stringContaining("settings of metrics, extra. Run `coldtier deploy-views"));
+});
+
+test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs then keeps off the bundle's tables", async () => {
+  const [mock, { lakebase, close }] = [await openMock(), await openDatabase("embedded")];
+  onTestFinished(close);
+  const project = lockedProject(mock, ALL_SETTINGS, { lakebase });
+  const files = contents(generate({ config: project.config.path }).folder);
+  await deployJobs(project);
+
+  const root = "/Workspace/Platform/iot/default/main.cold";
+  for (const [path, text] of mock.files) expect(text).toBe(files[path.replace(`${root}/`, "")]);
+  expect([mock.files.size, mock.jobs.size]).toEqual([3, 4]);
+  for (const job of mock.jobs.values()) {
+    const key = job.settings.tags.coldtier_job;
+    const resolved = files[`jobs/${key}.job.yml`]
+      .replace("../sql", `${root}/sql`)
+      .replace("reheat.py", `${root}/jobs/reheat.py`);
+    const { permissions, ...settings } = parse(resolved).resources.jobs[`iot_${key}`];
+    expect({ ...job.settings, tags: { ...job.settings.tags, coldtier_digest: undefined } }).toEqual(settings);
+    expect(permissions).toContainEqual({ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" });
+    job.settings = { ...settings, name: `[dev me] ${settings.name}`, deployment: { kind: "BUNDLE" } };
+  }
+
+  mock.calls.length = 0;
+  await expect(deployJobs(project)).rejects.toThrow(/A bundle's job.*already schedules metrics/);
+  expect((await deployJobs(project, { remove: true })).jobs).toEqual([]);
+  await updateDeployedSql(project, [definitionOf("metrics", "memory")]);
+  expect(project.warnings().at(-1)).toContain("until you run `coldtier generate` and `databricks bundle deploy`");
+  expect(mock.writes()).toEqual([]);
+  expect((await tableJobs(project, ["orders"])).get("orders")).toMatchObject({ deployedBy: "bundle", paused: true });
+});

@@ -1,0 +1,102 @@
+import { expect, onTestFinished, test } from "vitest";
+import { deployJobs, runRefreshJobs, runReheatJob } from "../../../src/index.ts";
+import { tableJobs } from "../../../src/jobs/deployed.ts";
+import { openDatabase } from "../../support/database.ts";
+import { ALL_SETTINGS, lockedProject, openMock } from "../../support/jobs.ts";
+import { json } from "../../support/workspace/http.ts";
+import { rateLimited } from "../../support/workspace/mock.ts";
+
+async function deployed(text = "", options = {}) {
+  const mock = await openMock();
+  const project = lockedProject(mock, text, options);
+  await deployJobs(project);
+  const ran = [];
+  mock.runTask = async (task) => void ran.push(task.spark_python_task?.parameters ?? task.task_key);
+  return { mock, project, ran };
+}
+
+test("a refresh starts every job, or just the named tables' tasks", async () => {
+  const { mock, project, ran } = await deployed("tables: { c: { schedule: { every: 1d } } }", {
+    tables: ["a", "b", "c"],
+  });
+  expect((await runRefreshJobs(project, { dryRun: true })).runs).toHaveLength(2);
+  await expect(runRefreshJobs(project, { tables: ["a", "bb"] })).rejects.toThrow(
+    "No job refreshes bb. Did you mean b?",
+  );
+  expect(mock.runs).toEqual([]);
+
+  expect((await runRefreshJobs(project)).runs.map(({ state }) => state)).toEqual(["SUCCESS", "SUCCESS"]);
+  const { runs } = await runRefreshJobs(project, { tables: ["B"] });
+  expect(ran).toEqual(["a", "b", "c", "b"]);
+  const url = `${mock.host}/jobs/8800000000000000001/runs/${mock.runs[2].run_id}`;
+  expect(runs).toMatchObject([{ url, tasks: [{ task: "b", state: "SUCCESS" }] }]);
+  expect(project.notices.at(-1).message).toContain(url);
+});
+
+test("a failure shows the task's own error, also past the first page of tasks", async () => {
+  const tables = Array.from({ length: 120 }, (_, index) => `t${100 + index}`);
+  const { mock, project } = await deployed("", { tables });
+  mock.runTask = async (task) => (task.task_key === "t219" ? Promise.reject(new Error("[DISK_FULL] No space")) : "");
+  const [run] = (await runRefreshJobs(project)).runs;
+  expect(run.tasks.flatMap(({ problem }) => problem ?? [])).toMatchObject([
+    { table: "t219", kind: "failed", message: "The job ended as FAILED: [DISK_FULL] No space" },
+  ]);
+  const jobs = await tableJobs(project, ["t218", "t219"]);
+  expect([...jobs.values()].map(({ lastRun }) => lastRun.state)).toEqual(["SUCCESS", "FAILED"]);
+});
+
+test("a lost reply starts no second run, and a run is followed through its states and rate limits", async () => {
+  const { mock, project } = await deployed();
+  mock.fail("/run-now", "lost");
+  const states = [{ status: { state: "QUEUED" } }, { state: { life_cycle_state: "SOMETHING_NEW" } }];
+  mock.fail("/runs/get", rateLimited, ...states.map((state) => () => json(state)));
+  expect((await runRefreshJobs(project)).runs).toMatchObject([{ state: "SUCCESS" }]);
+  expect(mock.runs).toHaveLength(1);
+  expect(project.notices.map(({ message }) => message)).toContain("The run is queued.");
+});
+
+test("a run that fails without any task says why", async () => {
+  const { mock, project } = await deployed();
+  mock.fail("/runs/get", () => json({ state: { life_cycle_state: "INTERNAL_ERROR", state_message: "Quota reached" } }));
+  expect((await runRefreshJobs(project)).runs[0].problem.message).toBe(
+    "The job ended as INTERNAL_ERROR: Quota reached",
+  );
+});
+
+test("Ctrl-C says whether there is a run, and losing sight of one says that it goes on", async () => {
+  const interruption = new AbortController();
+  const { mock, project } = await deployed("", { signal: interruption.signal });
+  const goesOn = { message: expect.stringContaining("The run goes on"), hint: expect.stringContaining("/runs/88") };
+  mock.fail("/runs/get", () => json({}, 500));
+  await expect(runRefreshJobs(project)).rejects.toMatchObject({ code: "RUN_NOT_FOLLOWED", ...goesOn });
+
+  mock.runTask = () => new Promise(() => interruption.abort());
+  await expect(runRefreshJobs(project)).rejects.toMatchObject({ code: "INTERRUPTED", ...goesOn });
+  await expect(runRefreshJobs(project)).rejects.toThrow("No run was started.");
+  expect(mock.runs).toHaveLength(2);
+});
+
+test("a re-heat passes its parameters and returns the job's output", async () => {
+  const { lakebase, close } = await openDatabase("embedded");
+  onTestFinished(close);
+  const { mock, project } = await deployed(ALL_SETTINGS, { lakebase });
+  mock.runTask = async (task) => task.spark_python_task.parameters.join(" ");
+  const { runs } = await runReheatJob(project, {
+    table: "metrics",
+    from: "2024-03-01",
+    to: "2024-03-02",
+    match: "a=b",
+  });
+  expect(runs[0].tasks[0].output).toBe(
+    "reheat --table=metrics --from=2024-03-01 --to=2024-03-02 --keep=7d --match=a=b",
+  );
+});
+
+test("without a job, or with only another target's, nothing starts", async () => {
+  const { mock, project } = await deployed();
+  const refusal = { code: "JOB_NOT_DEPLOYED", hint: expect.stringContaining("coldtier deploy-jobs") };
+  await expect(runReheatJob(project, { table: "metrics", from: "1d", to: "0d" })).rejects.toMatchObject(refusal);
+  await expect(runRefreshJobs(lockedProject(mock, "targets: { dev: }", { target: "dev" }))).rejects.toMatchObject(
+    refusal,
+  );
+});
