@@ -1,8 +1,11 @@
+import { readFileSync } from "node:fs";
 import { onTestFinished } from "vitest";
+import { parse } from "yaml";
 import type { Definition } from "../../src/archive/definition.ts";
 import { writeLock } from "../../src/archive/lock.ts";
 import type { Config } from "../../src/config/config.ts";
 import { loadConfig } from "../../src/config/load.ts";
+import { generate } from "../../src/jobs/generate.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
 import { folderWith } from "./folder.ts";
 import { projectOn, type TestProject } from "./lake.ts";
@@ -58,6 +61,16 @@ export function lockedProject(
   ]);
   const config = loadConfig(path, options.target);
   return inWorkspace(projectOn({ config: config.lakehouse }, { ...options, tables: {}, config }), mock);
+}
+
+/** Generates the project's bundle, and adds its jobs to the workspace as `databricks bundle deploy` would. */
+export function withBundle(mock: MockWorkspace, project: TestProject) {
+  const { folder, files } = generate({ config: project.config.path });
+  for (const { path } of files.filter((file) => file.path.endsWith(".job.yml"))) {
+    const [job] = Object.values(parse(readFileSync(`${folder}/${path}`, "utf8")).resources.jobs);
+    mock.addJob({ ...job, permissions: undefined, deployment: { kind: "BUNDLE" } });
+  }
+  return project;
 }
 
 export function jobWithKey(mock: MockWorkspace, key: string) {

@@ -1,11 +1,11 @@
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { deployJobs } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
-import { openDatabase, queryOn } from "../../support/database.ts";
 import { ALL_SETTINGS, definitionOf, jobWithKey, LAKEHOUSE, lockedProject, openMock } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited, USER, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
+import { openWorld } from "../../support/world.ts";
 
 const FOLDER = `/Workspace/Users/${USER}/.coldtier/coldtier/default/main.cold`;
 const actions = ({ jobs, files }) => [
@@ -42,10 +42,9 @@ test("by default one hourly job has an independent task for each table, and neve
 });
 
 test("all settings reach all jobs, the Postgres schema is installed, and --remove leaves it", async () => {
-  const [mock, { lakebase, close }] = [await openMock(), await openDatabase("embedded")];
-  onTestFinished(close);
+  const [mock, { lakebase, count }] = [await openMock(), await openWorld()];
   const project = lockedProject(mock, ALL_SETTINGS, { lakebase });
-  const installed = async () => (await queryOn(lakebase, "SELECT FROM pg_namespace WHERE nspname = 'coldtier'")).length;
+  const installed = () => count("pg_namespace WHERE nspname = 'coldtier'");
 
   const plan = await deployJobs(project, { dryRun: true });
   expect([mock.writes(), await installed(), plan.install.outcome]).toEqual([[], 0, "installed"]);

@@ -6,8 +6,8 @@ import { writeLock } from "../../../src/archive/lock.ts";
 import { deployJobs, generate } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
-import { openDatabase } from "../../support/database.ts";
 import { ALL_SETTINGS, definitionOf, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
+import { openWorld } from "../../support/world.ts";
 
 const TARGETS = `${LAKEHOUSE}targets:
   local: { lakehouse: { duckdb: lake.duckdb } }
@@ -138,8 +138,7 @@ test("a lock that is older than a table's settings is pointed out", () => {
 });
 
 test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs then keeps off the bundle's tables", async () => {
-  const [mock, { lakebase, close }] = [await openMock(), await openDatabase("embedded")];
-  onTestFinished(close);
+  const [mock, { lakebase }] = [await openMock(), await openWorld()];
   const project = lockedProject(mock, ALL_SETTINGS, { lakebase });
   const files = contents(generate({ config: project.config.path }).folder);
   await deployJobs(project);

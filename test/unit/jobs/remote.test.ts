@@ -1,8 +1,7 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { deployJobs, runRefreshJobs, runReheatJob } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
-import { openDatabase } from "../../support/database.ts";
-import { ALL_SETTINGS, lockedProject, openMock } from "../../support/jobs.ts";
+import { ALL_SETTINGS, lockedProject, openMock, withBundle } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited } from "../../support/workspace/mock.ts";
 
@@ -76,10 +75,9 @@ test("Ctrl-C says whether there is a run, and losing sight of one says that it g
   expect(mock.runs).toHaveLength(2);
 });
 
-test("a re-heat passes its parameters and returns the job's output", async () => {
-  const { lakebase, close } = await openDatabase("embedded");
-  onTestFinished(close);
-  const { mock, project } = await deployed(ALL_SETTINGS, { lakebase });
+test("a re-heat passes its parameters to a bundle's job, and returns the job's output", async () => {
+  const mock = await openMock();
+  const project = withBundle(mock, lockedProject(mock, ALL_SETTINGS));
   mock.runTask = async (task) => task.spark_python_task.parameters.join(" ");
   const { runs } = await runReheatJob(project, {
     table: "metrics",

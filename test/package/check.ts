@@ -1,0 +1,97 @@
+// Installs the package as users do, from a tarball and from a Git URL, and uses it. Run it as `npm run test:package`.
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const ENGINES = /node_modules\/(pg|@databricks|@duckdb|@electric-sql)[/-]/;
+
+const TYPED_USE = `
+import { ColdtierError, generate, refresh, withProject } from "coldtier";
+
+const stale: string | undefined = generate({ check: true }).problem?.code;
+const { tables } = await withProject({ config: "../coldtier-demo/coldtier.yml" }, (project) => refresh(project));
+// @ts-expect-error: were the types missing, this would be allowed.
+tables[0]?.noSuchField;
+console.log(JSON.stringify([stale, tables.some(({ table }) => table === "metrics"), ColdtierError.name]));
+`;
+
+/** Prints every module that a process imports. */
+const HOOK = `import { writeSync } from "node:fs";
+export function load(url, context, next) { writeSync(2, url + "\\n"); return next(url, context); }`;
+
+function run(cwd: string, command: string, ...args: string[]) {
+  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8", maxBuffer: 1 << 28 });
+  assert.equal(status, 0, `${command} ${args.join(" ")} failed in ${cwd}\n${error ?? ""}${stdout}${stderr}`);
+  return { stdout, stderr };
+}
+
+/** A repository with the working tree's files, so that changes not yet committed are checked too. */
+function snapshot(folder: string) {
+  const files = run(ROOT, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").stdout.split("\0");
+  for (const file of files) if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(folder, file));
+  run(folder, "git", "init", "--quiet");
+  run(folder, "git", "add", ".");
+  run(
+    folder,
+    "git",
+    "-c",
+    "user.name=test",
+    "-c",
+    "user.email=test@example.com",
+    "commit",
+    "--no-gpg-sign",
+    "-qm",
+    "Snapshot",
+  );
+}
+
+function checkInstall(folder: string, source: string) {
+  const bundle = join(folder, "bundle");
+  mkdirSync(bundle, { recursive: true });
+  writeFileSync(join(folder, "package.json"), '{ "private": true, "type": "module" }');
+  run(folder, "npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--prefer-offline", source);
+  assert(!existsSync(join(folder, "node_modules/typescript")), "A development dependency was installed.");
+  assert(existsSync(join(folder, "node_modules/coldtier/coldtier.schema.json")), "The JSON Schema is missing.");
+  const bin = join(folder, "node_modules/.bin/coldtier");
+
+  writeFileSync(join(folder, "hook.js"), HOOK);
+  writeFileSync(
+    join(folder, "trace.js"),
+    'import { register } from "node:module"; register("./hook.js", import.meta.url);',
+  );
+  const traced = (...args: string[]) => run(folder, process.execPath, "--import", "./trace.js", bin, ...args).stderr;
+  for (const flag of ["--help", "--version"]) assert.doesNotMatch(traced(flag), ENGINES);
+  assert.match(traced("demo"), ENGINES);
+
+  for (const file of ["coldtier.yml", "coldtier.lock.json"]) cpSync(join(ROOT, file), join(bundle, file));
+  const { files } = JSON.parse(run(bundle, bin, "generate", "--json").stdout);
+  assert(files.some(({ path }) => path === "jobs/reheat.py"));
+  for (const { path } of files) {
+    const [made, committed] = [bundle, ROOT].map((each) => readFileSync(join(each, path), "utf8"));
+    assert(made === committed, `${path} differs from the example bundle's. Run \`npm run generate\`.`);
+  }
+
+  writeFileSync(join(bundle, "use.ts"), TYPED_USE);
+  run(bundle, join(ROOT, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2023", "use.ts");
+  assert.deepEqual(JSON.parse(run(bundle, process.execPath, "use.js").stdout), [null, true, "ColdtierError"]);
+}
+
+const scratch = mkdtempSync(join(tmpdir(), "coldtier-package-"));
+try {
+  const repository = join(scratch, "repository");
+  snapshot(repository);
+  // Packing builds, which needs the compiler.
+  symlinkSync(join(ROOT, "node_modules"), join(repository, "node_modules"));
+  const tarball = run(repository, "npm", "pack", "--silent").stdout.trim().split("\n").at(-1);
+  const sources = { tarball: join(repository, tarball), git: `git+${pathToFileURL(repository)}` };
+  for (const [name, source] of Object.entries(sources)) {
+    checkInstall(join(scratch, name), source);
+    console.log(`From the ${name} install, --help loads no engine, and demo, generate and a typed import work.`);
+  }
+} finally {
+  rmSync(scratch, { recursive: true, force: true });
+}
