@@ -15,6 +15,18 @@ export function argument(name: string): string {
   return /^[\p{L}\p{N}_./-]+$/u.test(name) ? name : `'${name.replaceAll("'", `'\\''`)}'`;
 }
 
+/** The commands that give a table a new shadow and a new history, and keep its archive. */
+export function restartSync(table: string, flag?: "--force"): string {
+  const name = argument(table);
+  return [
+    `coldtier sync disable ${name}${flag ? ` ${flag}` : ""}`,
+    `coldtier sync enable ${name}`,
+    "# Once the feed has started a new history:",
+    `coldtier deploy-views ${name}`,
+    `coldtier verify ${name} --repair`,
+  ].join("\n");
+}
+
 export function describeRange({ from, to }: { from: string | null; to: string | null }): string {
   if (from && to) return `${shortTime(from)} to ${shortTime(to)}`;
   if (to) return `before ${shortTime(to)}`;

@@ -8,6 +8,7 @@ import { asText } from "../sql/functions.ts";
 import { secondsSince } from "./advice.ts";
 import type { Mirrored } from "./mirror.ts";
 import type { TableOverview } from "./overview.ts";
+import { inPostgres } from "./session.ts";
 
 /** The feed delivers about every 15 seconds, so a working one moves within this time. */
 export const WATCH_SECONDS = 20;
@@ -27,7 +28,7 @@ export async function readDelivery(
   source: Mirrored,
   { state, backlog }: TableOverview,
 ): Promise<Delivery> {
-  const [shadow] = await (await project.lakebase()).withConnection((connection) =>
+  const [shadow] = await inPostgres(project, (connection) =>
     connection.query(`SELECT count(*) FROM ${source.shadow.relation}`),
   );
   const shadowRows = Number(shadow?.count);
@@ -76,19 +77,17 @@ export async function findStall(
   const since = entry.lastWriteAt ?? lastEventAt;
   if (isRecent(since)) return undefined;
 
-  const lakebase = await project.lakebase();
   if (historyRows === shadowRows) {
     // Updates leave the count as it is, and show only in the chunks' stamps.
     const values = [source.id, entry.committedLsn ?? "0/0", since ?? "infinity"];
-    const stamped =
-      source.kind === "chronotable" && (await lakebase.withConnection((each) => each.query(STAMPED, values)));
+    const stamped = source.kind === "chronotable" && (await inPostgres(project, (each) => each.query(STAMPED, values)));
     if (!stamped || stamped.length === 0) return undefined;
   }
 
   project.notify({ kind: "step", table: source.table, message: `Watching the feed for up to ${watchSeconds} s.` });
   for (let waited = 0; waited <= watchSeconds; waited += 2) {
     if (waited > 0) await setTimeout(2000, undefined, { signal: project.signal });
-    const now = feedEntryOf(await lakebase.withConnection(readFeedStatus), source);
+    const now = feedEntryOf(await inPostgres(project, readFeedStatus), source);
     if (now?.committedLsn !== entry.committedLsn) return undefined;
   }
   return { since: since && new Date(since).toISOString() };

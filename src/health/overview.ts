@@ -10,6 +10,7 @@ import type { Project } from "../project.ts";
 import { type Lease, listLeases } from "../reheat/leases.ts";
 import { suggestion } from "../text.ts";
 import { type Chunk, listChunks } from "./chunks.ts";
+import { inPostgres } from "./session.ts";
 
 export type Side = "lakebase" | "lakehouse" | "workspace";
 
@@ -55,7 +56,7 @@ export async function readOverview(project: Project, named: readonly string[] = 
   }
 
   const [postgres, lake] = await Promise.all([
-    config.lakebase && from("lakebase", async () => (await project.lakebase()).withConnection(readPostgres)),
+    config.lakebase && from("lakebase", async () => inPostgres(project, readPostgres)),
     from("lakehouse", () => listLakehouse(project)),
   ]);
   const sources = postgres?.sources ?? [];

@@ -3,6 +3,7 @@ import { hold, release } from "../health/holds.ts";
 import { type Mirrored, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { countDifferences, reconcile } from "../health/reconcile.ts";
+import { inPostgres } from "../health/session.ts";
 import { yielding } from "../health/yielding.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource } from "../lakebase/lakets.ts";
@@ -33,7 +34,7 @@ export interface BackfillResult {
 
 /** Adds to the shadow whatever the table has and the shadow lacks, re-heated rows aside. */
 export async function backfill(project: Project, options: BackfillOptions): Promise<BackfillResult> {
-  return (await project.lakebase()).withConnection(async (connection) => {
+  return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = requireMirror(pickSource(sources, options.table), sources);
     if (options.dryRun) return planBackfill(connection, source);

@@ -4,6 +4,7 @@ import { ColdtierError } from "../errors.ts";
 import { argument, requireDuration } from "../health/advice.ts";
 import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
+import { inPostgres } from "../health/session.ts";
 import { compareTiers } from "../health/verify/compare.ts";
 import { tableReport, total } from "../health/verify/report.ts";
 import { yielding } from "../health/yielding.ts";
@@ -35,7 +36,7 @@ export interface DisableResult {
 export async function disableSync(project: Project, options: DisableOptions): Promise<DisableResult> {
   const { dryRun = false, force } = options;
   const waitSeconds = requireDuration("--wait", options.wait ?? DEFAULT_WAIT);
-  return (await project.lakebase()).withConnection(async (connection) => {
+  return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = pickSource(sources, options.table);
     const { table } = source;

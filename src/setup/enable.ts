@@ -4,6 +4,7 @@ import { listPartitions } from "../health/chunks.ts";
 import { hold } from "../health/holds.ts";
 import { incomparableColumns, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
+import { inPostgres } from "../health/session.ts";
 import { yielding } from "../health/yielding.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakebase/lakets.ts";
@@ -35,7 +36,7 @@ const SCAN_MS_PER_ROW = 67 / 1e6;
 
 /** Switches LakeTS' sync on, and mirrors the rows that the table already has. Run again, it resumes. */
 export async function enableSync(project: Project, options: EnableOptions): Promise<EnableResult> {
-  return (await project.lakebase()).withConnection(async (connection) => {
+  return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = pickSource(sources, options.table);
     const { table } = source;

@@ -60,7 +60,8 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
 
   // The schemas are what remains to be found; the connections do not depend on them.
   const unknown = { catalog: "", schema: "" };
-  const lakehouse = { ...engine, historySchema: unknown, outputSchema: unknown };
+  const isUnborn = engine.duckdb !== undefined && !existsSync(engine.duckdb);
+  const lakehouse = { ...(isUnborn ? { duckdb: ":memory:" } : engine), historySchema: unknown, outputSchema: unknown };
   const config: Config = { path, lakehouse, lakebase, exclude: [], tables: new Map() };
   return withProject({ config, profile, signal, onNotice }, async (project) => {
     const survey = lakebase && (await (await project.lakebase()).withConnection(surveyLakebase));

@@ -6,6 +6,7 @@ import { openPglite } from "../../src/lakebase/pglite.ts";
 import { openPostgres } from "../../src/lakebase/postgres.ts";
 import { SESSION_SETTINGS } from "../../src/lakebase/session.ts";
 import { decodedChanges } from "../engines/decoding.ts";
+import { openOwnLakebase } from "../engines/lakebase.ts";
 import { ENGINES, setting } from "./lake.ts";
 
 /** An empty Postgres database for one test. */
@@ -21,7 +22,7 @@ export interface Database {
 }
 
 export function openDatabase(engines = ENGINES): Promise<Database> {
-  return engines === "embedded" ? openEmbedded() : openOnServer();
+  return { embedded: openEmbedded, real: openOnServer, workspace: openOnLakebase }[engines]();
 }
 
 export const connectTo = (url: string) => openPostgres(async () => ({ connectionString: url }));
@@ -80,4 +81,14 @@ async function openOnServer(): Promise<Database> {
       await drop().catch(() => setTimeout(2000).then(drop));
     },
   };
+}
+
+/** LakeTS' schemas have fixed names, so the stand-in gets a database of its own, beside the user's. */
+async function openOnLakebase(): Promise<Database> {
+  const name = `${setting("COLDTIER_TEST_RUN")}_${randomBytes(4).toString("hex")}`;
+  const server = await openOwnLakebase();
+  await queryOn(server, `CREATE DATABASE ${name}`);
+  const lakebase = await openOwnLakebase(name);
+  const close = async () => void (await queryOn(server, `DROP DATABASE ${name} WITH (FORCE)`));
+  return { lakebase, admin: lakebase, source: capturedChanges, close };
 }

@@ -6,6 +6,7 @@ import { argument, requireDuration, startTheFeed } from "../advice.ts";
 import { type Delivery, readDelivery, WATCH_SECONDS } from "../delivery.ts";
 import { isMirrored, type Mirrored } from "../mirror.ts";
 import { type Overview, readOverview, type TableOverview } from "../overview.ts";
+import { inPostgres } from "../session.ts";
 import * as archive from "./archive.ts";
 import type { Check, Finding, Patient } from "./check.ts";
 import * as feed from "./feed.ts";
@@ -87,7 +88,7 @@ function patientOf(project: Project, overview: Overview, own: TableOverview, wat
     watchSeconds,
     name: argument(own.table),
     entry: mirrored && overview.feed && feedEntryOf(overview.feed, mirrored),
-    inPostgres: async (work) => (await project.lakebase()).withConnection(work),
+    inPostgres: (work) => inPostgres(project, work),
     delivery() {
       delivery ??= readDelivery(project, mirrored as Mirrored, own);
       return delivery;
@@ -106,8 +107,7 @@ async function examine(patient: Patient) {
       const finding = await check(patient);
       if (finding) findings.push({ ...finding, table });
     } catch (error) {
-      const isDenied = (error as { code?: unknown }).code === "42501";
-      const problem = { ...toProblem(error, table), ...(isDenied && { code: "LAKEBASE_DENIED" }) };
+      const problem = toProblem(error, table);
       problems.set(problem.message, problem);
     }
   }
@@ -144,9 +144,7 @@ async function generalFindings(
       fix: `# ${startTheFeed(project.config)}\ncoldtier deploy-views`,
     });
   } else if (status === "denied") {
-    const [row] = await (await project.lakebase()).withConnection((each) =>
-      each.query("SELECT quote_ident(current_user) AS role"),
-    );
+    const [row] = await inPostgres(project, (each) => each.query("SELECT quote_ident(current_user) AS role"));
     findings.push({
       code: "FEED_STATUS_DENIED",
       severity: "error",

@@ -1,11 +1,12 @@
 import { eventColumns } from "../../history/system-columns.ts";
 import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
-import { typed } from "../../sql/functions.ts";
+import { hash } from "../../sql/functions.ts";
 import { count, sameName } from "../../text.ts";
 import { roughly, secondsSince, startTheFeed } from "../advice.ts";
 import { isoTime } from "../chunks.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import { type Mirrored, quoteName } from "../mirror.ts";
+import { compareTime } from "../verify/ranges.ts";
 import type { Check, Finding, Patient } from "./check.ts";
 
 /** SQL that has the feed overwrite a history with a new snapshot, which it does when a shadow's columns change. */
@@ -113,7 +114,7 @@ async function spansRestart({ project, state, inPostgres }: Patient, source: Mir
   // The dependency of a table on its schema is written when the table is created, and never again.
   const [shadow] = await inPostgres((connection) =>
     connection.query<{ born: string; now: string; oldest: string | null; rows: number }>(
-      `SELECT xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
+      `SELECT pg_depend.xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
          ${isoTime("oldest.time")} AS oldest, oldest.rows
        FROM pg_depend LEFT JOIN (
          SELECT ${column} AS time, count(*)::int AS rows FROM ${source.shadow.relation} GROUP BY 1 ORDER BY 1 LIMIT 1
@@ -124,14 +125,15 @@ async function spansRestart({ project, state, inPostgres }: Patient, source: Mir
   );
   if (!shadow?.oldest) return false;
   const event = eventColumns(state.definition.system);
-  const oldest =
-    time.type === "TIMESTAMP" ? typed(shadow.oldest, time.type) : typed(shadow.oldest.slice(0, -1), "TIMESTAMP_NTZ");
+  const isOldest = compareTime(time, sql`=`, shadow.oldest);
+  const row = hash(state.definition.columns.map(({ name }) => id(name)));
   const sign = sql`CASE WHEN ${event.adds} THEN 1 ELSE -1 END`;
   const statement = sql`
     SELECT
       max(CASE WHEN ${event.xid} = 0 THEN ${event.position} END) > min(CASE WHEN ${event.xid} <> 0 THEN ${event.position} END)
         AS late_snapshot,
-      sum(CASE WHEN ${id(time.name)} = ${oldest} THEN ${sign} ELSE 0 END) >= ${literal(2 * shadow.rows)} AS doubled,
+      sum(CASE WHEN ${isOldest} THEN ${sign} ELSE 0 END) >= ${literal(2 * shadow.rows)}
+        AND count(DISTINCT CASE WHEN ${isOldest} THEN ${row} END) <= ${literal(shadow.rows)} AS doubled,
       bool_or(${event.xid} BETWEEN 1 AND ${literal(Number(shadow.born) - 1)}) AS older,
       bool_or(${event.xid} BETWEEN ${literal(Number(shadow.born))} AND ${literal(Number(shadow.now))}) AS newer
     FROM ${qualified(state.history)}

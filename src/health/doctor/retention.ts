@@ -2,7 +2,7 @@ import type { Connection } from "../../lakebase/lakebase.ts";
 import { lsnValue, namesakesOf } from "../../lakebase/lakets.ts";
 import { shortTime } from "../../reheat/time.ts";
 import { count } from "../../text.ts";
-import { describeRange, roughly, secondsSince } from "../advice.ts";
+import { describeRange, restartSync, roughly, secondsSince } from "../advice.ts";
 import { listPartitions, type Partition } from "../chunks.ts";
 import { columnsInStep, type Mirrored, quoteText } from "../mirror.ts";
 import { countDifferences } from "../reconcile.ts";
@@ -13,7 +13,7 @@ import type { Check } from "./check.ts";
 const GRACE_SECONDS = 2 * 86_400;
 const LEASE_GRACE_SECONDS = 86_400;
 
-export const unmirroredRows: Check = async ({ mirrored, overview, name, inPostgres }) => {
+export const unmirroredRows: Check = async ({ mirrored, overview, state, table, name, inPostgres }) => {
   if (!mirrored || !columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
   if (namesakesOf(mirrored, overview.sources).length > 0) return undefined;
   const gaps = await inPostgres((connection) => findUnmirrored(connection, mirrored));
@@ -44,7 +44,11 @@ export const unmirroredRows: Check = async ({ mirrored, overview, name, inPostgr
         "row",
       )} of the table, ` + `in ${count(gaps.length, "chunk")} (the oldest: ${describeRange(oldest.partition)}).`,
     consequence,
-    fix: `coldtier sync backfill ${name}`,
+    // A backfill would double the rows that were pruned from the shadow and kept in the archive.
+    fix:
+      state?.entry.keeps === "true"
+        ? `coldtier refresh ${name}\n${restartSync(table, "--force")}`
+        : `coldtier sync backfill ${name}`,
   };
 };
 

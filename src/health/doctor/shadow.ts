@@ -1,7 +1,7 @@
 import { isSystemColumn } from "../../history/system-columns.ts";
 import { namesakesOf, type SourceColumn } from "../../lakebase/lakets.ts";
 import { count } from "../../text.ts";
-import { argument } from "../advice.ts";
+import { argument, restartSync } from "../advice.ts";
 import { columnsInStep, incomparableColumns, type Mirrored, quoteText, renameStatements } from "../mirror.ts";
 import type { Check } from "./check.ts";
 
@@ -171,7 +171,7 @@ export const reservedNames: Check = ({ mirrored }) => {
   };
 };
 
-export const shadowSize: Check = async ({ mirrored, chunks, name, inPostgres, delivery }) => {
+export const shadowSize: Check = async ({ mirrored, chunks, table, inPostgres, delivery }) => {
   if (!mirrored || !chunks.some((chunk) => chunk.state === "dropped")) return undefined;
   const { shadowRows } = await delivery();
   const [row] = await inPostgres((connection) =>
@@ -187,12 +187,6 @@ export const shadowSize: Check = async ({ mirrored, chunks, name, inPostgres, de
     message: `The shadow has ${count(shadowRows, "row")} (${row?.size}), and the table has ${tableRows.toLocaleString("en-US")}.`,
     consequence:
       "Retention never shrinks a shadow, and each updated or deleted row scans all of it. Do not DELETE from it.",
-    fix: [
-      `coldtier sync disable ${name}`,
-      `coldtier sync enable ${name}`,
-      "# Once the feed has started a new history:",
-      `coldtier deploy-views ${name}`,
-      `coldtier verify ${name} --repair`,
-    ].join("\n"),
+    fix: restartSync(table),
   };
 };

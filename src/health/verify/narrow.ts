@@ -33,6 +33,8 @@ export interface Findings {
   examples: Difference[];
   /** Rows of a hot chunk of which the archive has `excess` more than the table's `keep`, all inherited. */
   stale: { hash: string; keep: number; excess: number }[];
+  /** Some of the rows that the shadow lacks were pruned from it, and `--keep-removed` has kept them in the archive. */
+  lacksKept?: boolean;
 }
 
 /** Finds the rows behind a segment's mismatch. Only the hashes of the buckets that differ leave the engines. */
@@ -69,6 +71,9 @@ export async function narrow(comparison: Comparison, segment: Segment, examples:
     const judged = await judgeBuckets(comparison, segment, grid, buckets);
     for (const { hash, copies, verdict, rows } of judged) {
       tally(verdict, rows);
+      const isKept =
+        copies.removes > 0 && copies.unapplied === 0 && copies.archive - copies.inherited > Math.max(copies.history, 0);
+      if (verdict === "not-in-shadow" && isKept) findings.lacksKept = true;
       const excess = Math.min(copies.inherited, copies.archive - (copies.table ?? Infinity));
       if (excess > 0 && isFault(verdict)) findings.stale.push({ hash, keep: copies.table ?? 0, excess });
     }

@@ -3,14 +3,15 @@ import { typed } from "../../sql/functions.ts";
 import type { Column } from "../../sql/types.ts";
 import type { Segment } from "./segments.ts";
 
-function compare(time: Column, operator: Sql, iso: string): Sql {
+/** In the lakehouse: compares a time column with an ISO time in UTC. */
+export function compareTime(time: Column, operator: Sql, iso: string): Sql {
   const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : typed(iso.slice(0, -1), "TIMESTAMP_NTZ");
   return sql`${id(time.name)} ${operator} ${moment}`;
 }
 
 /** In the lakehouse: the row's time is in the range. */
 export function inRange(time: Column | undefined, { from, to }: Pick<Segment, "from" | "to">): Sql {
-  const bound = (operator: Sql, iso: string | null) => (time && iso ? compare(time, operator, iso) : sql`TRUE`);
+  const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : sql`TRUE`);
   return sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
 }
 
@@ -24,5 +25,5 @@ export function segmentNumber(
   const middle = Math.floor((first + end) / 2);
   if (!time || middle === first) return literal(first);
   const [before, after] = [segmentNumber(time, segments, first, middle), segmentNumber(time, segments, middle, end)];
-  return sql`CASE WHEN ${compare(time, sql`<`, String(segments[middle]?.from))} THEN ${before} ELSE ${after} END`;
+  return sql`CASE WHEN ${compareTime(time, sql`<`, String(segments[middle]?.from))} THEN ${before} ELSE ${after} END`;
 }

@@ -1,12 +1,13 @@
 import { ColdtierError } from "../../errors.ts";
 import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
-import { describeRange } from "../advice.ts";
+import { describeRange, restartSync } from "../advice.ts";
 import { listPartitions } from "../chunks.ts";
 import { hold, release } from "../holds.ts";
 import { type Mirrored, withShadowLock } from "../mirror.ts";
 import { requirePrivileges } from "../privileges.ts";
 import { reconcile } from "../reconcile.ts";
+import { inPostgres } from "../session.ts";
 import { yielding } from "../yielding.ts";
 import type { Compared, ComparedSegment } from "./compare.ts";
 import { within } from "./postgres-side.ts";
@@ -59,6 +60,19 @@ export function guardRemovals({ config }: Project, table: string, plan: readonly
   });
 }
 
+/** The archive would count a kept row and its new copy as two. */
+export function refuseKept(table: string, { segments }: Compared): void {
+  if (!segments.some((segment) => segment.lacksKept)) return;
+  throw new ColdtierError({
+    code: "SHADOW_PRUNED",
+    kind: "check",
+    table,
+    message:
+      "--repair cannot mend hot rows that were pruned from the shadow and kept in the archive: it would double them.",
+    hint: restartSync(table, "--force"),
+  });
+}
+
 /** Mends the hot chunks of a comparison. They are held first, so that retention cannot drop one half-way. */
 export async function applyRepair(
   project: Project,
@@ -67,7 +81,7 @@ export async function applyRepair(
 ): Promise<void> {
   const { signal } = project;
   const work = segments.filter((each) => hasWork(stepOf(each)));
-  await (await project.lakebase()).withConnection(async (connection) => {
+  await inPostgres(project, async (connection) => {
     await requirePrivileges(connection, source);
     const stillHot = async () => {
       const partitions = await listPartitions(connection, source);

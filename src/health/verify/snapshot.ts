@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import type { Connection, Lakebase } from "../../lakebase/lakebase.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../../lakebase/lakets.ts";
+import { throwPostgresFailure } from "../../reheat/functions.ts";
 import type { Mirrored } from "../mirror.ts";
 
 /** A session reports its statistics at the latest ten seconds after it has gone idle. */
@@ -37,7 +38,7 @@ export function withSnapshot<T>(
       // Going back to the savepoint keeps the snapshot and gives up the locks, for which retention would queue.
       async query<Row>(text: string, values?: readonly unknown[]) {
         signal?.throwIfAborted();
-        const rows = await connection.query<Row>(text, values);
+        const rows = await connection.query<Row>(text, values).catch(throwPostgresFailure);
         await script("ROLLBACK TO unlocked");
         return rows;
       },

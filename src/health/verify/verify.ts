@@ -5,8 +5,9 @@ import type { Project } from "../../project.ts";
 import { parseRange } from "../../reheat/time.ts";
 import { requireDuration } from "../advice.ts";
 import { requireMirror } from "../mirror.ts";
+import { inPostgres } from "../session.ts";
 import { type CompareOptions, compareTiers } from "./compare.ts";
-import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep } from "./repair.ts";
+import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, refuseKept } from "./repair.ts";
 import { type TableReport, tableReport } from "./report.ts";
 
 export interface VerifyOptions {
@@ -38,7 +39,7 @@ export interface VerifyResult {
 /** Compares Postgres with the archive, chunk by chunk, without moving the rows. */
 export async function verify(project: Project, options: VerifyOptions = {}): Promise<VerifyResult> {
   const comparing = { ...parseRange(options), waitSeconds: requireDuration("--wait", options.wait) };
-  const sources = await (await project.lakebase()).withConnection(listSources);
+  const sources = await inPostgres(project, listSources);
   const named = options.tables?.map((name) => pickSource(sources, name)) ?? [];
   const covered = sources.filter((source) => source.synced && !project.config.exclude.includes(source.table));
   const chosen = new Map((named.length > 0 ? named : covered).map((source) => [source.table, source]));
@@ -86,6 +87,7 @@ async function verifyTable(
   if (!options.repair) return before;
 
   const steps = planRepair(compared);
+  refuseKept(table, compared);
   const planned = { ...before, repair: { applied: false, steps } };
   if (steps.length === 0 || options.dryRun) return planned;
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });

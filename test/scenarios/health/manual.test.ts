@@ -1,0 +1,140 @@
+import { readFileSync } from "node:fs";
+import { expect, test, vi } from "vitest";
+import { createProgram } from "../../../src/cli/program.ts";
+import { disableSync, enableSync, type Project, refresh, reheat } from "../../../src/index.ts";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
+
+// The commands run as typed, on the test's engines in place of those that a coldtier.yml would name.
+const current = vi.hoisted(() => ({ project: undefined as unknown as Project }));
+vi.mock("../../../src/open.ts", () => ({
+  withProject: (_: unknown, work: (project: Project) => unknown) => work(current.project),
+}));
+
+/** These need a workspace, and have tests of their own. */
+const ELSEWHERE = /^coldtier (init|deploy-jobs)$/;
+
+const page = (name: string) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), "utf8");
+const SECTIONS = new Map(
+  page("operations")
+    .split(/^## /m)
+    .slice(1)
+    .map((text) => [text.split("\n")[0], text]),
+);
+const metrics = { table: "metrics" };
+
+async function coldtier(world: Filled, line: string) {
+  const printed: unknown[] = [];
+  const spies = [process.stdout, process.stderr].map((stream) =>
+    vi.spyOn(stream, "write").mockImplementation((text) => printed.push(text) > 0),
+  );
+  current.project = world.project;
+  try {
+    await createProgram().parseAsync(line.split(" ").slice(1), { from: "user" });
+    return { code: process.exitCode, output: printed.join("") };
+  } finally {
+    for (const spy of spies) spy.mockRestore();
+    process.exitCode = undefined;
+  }
+}
+
+/** Runs each example in turn, with the feed delivering after each. Every command must succeed. */
+async function follow(world: Filled, text = "") {
+  const blocks = [...text.matchAll(/^```(sh|sql)\n(.*?)^```/gms)];
+  expect(blocks).not.toEqual([]);
+  for (const [, language, block] of blocks) {
+    for (const example of language === "sh" ? block.trim().split("\n") : [block]) {
+      if (example.startsWith("-- In Postgres")) await world.run(example);
+      else if (example.startsWith("-- In Databricks")) {
+        const statement = example.replace(
+          "main.cold",
+          qualified(world.lake.config.outputSchema).render(world.lakehouse.dialect),
+        );
+        await world.inLake(sql(Object.assign([statement], { raw: [statement] })));
+      } else if (!ELSEWHERE.test(example)) {
+        const { code, output } = await coldtier(world, example);
+        expect(code, `${example}\n${output}`).toBe(0);
+      }
+      await world.feed.flush();
+    }
+  }
+}
+
+async function restart(world: Filled) {
+  await disableSync(world.project, metrics);
+  await enableSync(world.project, metrics);
+}
+
+/** By heading: what happens before the manual is opened, and how many rows the archive must have afterwards. */
+const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> = {
+  "Changing a column": [async () => {}, 192],
+  "Shrinking a shadow": [async () => {}, 192],
+  "Erasing rows from every tier": [
+    async (world) => {
+      await restart(world);
+      await world.deploy();
+      await world.dropChunks("2024-03-04");
+      await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });
+    },
+    96,
+  ],
+  "After a restarted sync": [
+    (world) =>
+      world.run(
+        "SELECT lakets.disable_sync('metrics'); DELETE FROM metrics WHERE value = 72.1; SELECT lakets.enable_sync('metrics')",
+      ),
+    191,
+  ],
+  "After a pruned shadow": [
+    async (world) => {
+      await world.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 60");
+      await world.feed.flush();
+      expect((await refresh(world.project)).tables[0].problem?.code).toBe("REMOVALS");
+    },
+    192,
+  ],
+  "After a stalled feed": [(world) => world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'late', 1)"), 193],
+  "A wrong history": [
+    async (world) => {
+      await restart(world);
+      await world.feed.flush({ reuseHistory: true });
+    },
+    192,
+  ],
+};
+
+test.for([...SECTIONS.keys()])("operations: %s", async (heading) => {
+  const [before, archived] = OPERATIONS[heading];
+  const world = await openArchived({ tables: { metrics: { maxRemoved: 10 } } });
+  await world.dropChunks("2024-03-03");
+  await before(world);
+  await world.feed.flush();
+  await follow(world, SECTIONS.get(heading));
+  expect(await world.archived()).toBe(archived);
+});
+
+test("getting started, and then monitoring", async () => {
+  const world = await openFilled({ table: { sync: false } });
+  await follow(world, page("getting-started"));
+  expect(await world.archived()).toBe(192);
+  await follow(world, page("monitoring"));
+});
+
+test("the checks exit 3 on what they find, and print it", async () => {
+  const world = await openArchived();
+  await world.run(unmirrored(String.raw`INSERT INTO metrics VALUES ('2024-03-02Z', E'\033[2J', NULL)`));
+  expect(await coldtier(world, "coldtier verify")).toEqual({
+    code: 3,
+    output: expect.stringContaining(String.raw`- time=2024-03-02 00:00:00+00, device="\u001b[2J", value=NULL`),
+  });
+  expect(await coldtier(world, "coldtier doctor")).toEqual({
+    code: 3,
+    output: expect.stringMatching(/^error UNMIRRORED_ROWS metrics: .*\n.*\n.*\n +coldtier sync backfill metrics\n/),
+  });
+
+  world.project = { ...world.project, lakehouse: () => Promise.reject(new Error("It is down.")) };
+  expect([
+    (await coldtier(world, "coldtier status")).code,
+    (await coldtier(world, "coldtier status --max-lag 1h")).code,
+  ]).toEqual([0, 1]);
+});
