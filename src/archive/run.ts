@@ -183,7 +183,7 @@ export async function logEnd(project: Project, table: string, error: unknown): P
     run: sql`head.next_run`,
     runner: literal(newRunner()),
     outcome: literal(kind === "check" ? "stopped" : "failed"),
-    started_at: sql`current_timestamp`,
+    started_at: sql`now()`,
     reason: literal(code),
     detail: literal(message),
   };

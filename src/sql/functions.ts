@@ -50,8 +50,8 @@ export function magnitude(value: Sql, type: ColumnType): Sql {
 /** The moment so many seconds ago, to compare with a column of this type. Zoneless types are read as UTC. */
 export function secondsAgo(seconds: number, type: ColumnType): Sql {
   const moment = perEngine({
-    databricks: sql`timestamp_seconds(unix_seconds(current_timestamp) - ${literal(seconds)})`,
-    duckdb: sql`(current_timestamp - to_seconds(${literal(seconds)}))`,
+    databricks: sql`timestamp_seconds(unix_seconds(now()) - ${literal(seconds)})`,
+    duckdb: sql`(now() - to_seconds(${literal(seconds)}))`,
   });
   if (type === "TIMESTAMP") return moment;
   return perEngine({ databricks: sql`convert_timezone('UTC', ${moment})`, duckdb: cast(moment, "TIMESTAMP_NTZ") });

@@ -141,7 +141,7 @@ export interface Draft {
 }
 
 export function appendStatement(log: Sql, { steps, values, from }: Draft): Sql {
-  const complete = { entry: sql`head.next_entry`, logged_at: sql`current_timestamp`, ...values };
+  const complete = { entry: sql`head.next_entry`, logged_at: sql`now()`, ...values };
   return sql`
     INSERT INTO ${log} (
       ${wrapped(Object.keys(complete).map(id))}

@@ -52,7 +52,7 @@ export function surveyDraft(
       run: sql`CASE WHEN resumes THEN basis.run END`,
       runner: literal(run.runner),
       outcome: sql`'surveyed'`,
-      started_at: sql`current_timestamp`,
+      started_at: sql`now()`,
       reason: sql`obstacle`,
       ...carried(["format", "revision", "generation", "keeps"]),
       origin: sql`coalesce(basis.origin, oldest_at)`,

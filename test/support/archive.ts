@@ -1,0 +1,60 @@
+import { expect, onTestFinished } from "vitest";
+import { type DeployViewsOptions, deployViews } from "../../src/archive/deploy.ts";
+import { type RefreshOptions, refresh } from "../../src/archive/refresh.ts";
+import type { TableSettings } from "../../src/config/config.ts";
+import { qualified, sql } from "../../src/sql/fragment.ts";
+import { asPrinted, type Columns, createHistory, type Event, METRICS, rowsOf, type Values } from "./history.ts";
+import { openLake, projectOn } from "./lake.ts";
+
+/** A reading on a day of January 2026. */
+export const reading = (day: number, device = "d1", cpu = "1.5"): Values => [
+  `2026-01-${String(day).padStart(2, "0")} 00:00:00Z`,
+  device,
+  cpu,
+];
+
+let transactions = 0;
+
+/** One transaction: its deletes, then its inserts. */
+export function transaction(deleted: Values[], inserted: Values[], xid = ++transactions): Event[] {
+  const changes = [...deleted.map((row) => ["delete", row]), ...inserted.map((row) => ["insert", row])];
+  return changes.map(([change, row], index) => [change, xid * 100_000 + index, xid, row] as Event);
+}
+export const inserts = (...rows: Values[]) => transaction([], rows);
+export const deletes = (...rows: Values[]) => transaction(rows, []);
+
+/** The table `metrics` on a new lake, with a history, and deployed unless `deploy` is false. */
+export async function openArchive(
+  options: Parameters<typeof createHistory>[1] & { settings?: TableSettings; deploy?: boolean } = {},
+) {
+  const lake = await openLake();
+  onTestFinished(() => lake.close());
+  const settings = { ...options.settings };
+  const project = projectOn(lake, { tables: { metrics: settings } });
+  const history = await createHistory(lake, options);
+  const output = (suffix: string) => ({ ...lake.config.outputSchema, name: `metrics_${suffix}` });
+
+  const archive = {
+    lake,
+    lakehouse: lake.lakehouse,
+    project,
+    history,
+    /** Change it to change the configuration. */
+    settings,
+    output,
+    deploy: async (flags?: DeployViewsOptions) => (await deployViews(project, flags)).tables[0],
+    refresh: async (flags?: RefreshOptions) => (await refresh(project, flags)).tables[0],
+    async expectRows(rows: Values[], columns: Columns = options.columns ?? METRICS, suffix = "archive") {
+      expect(await rowsOf(lake, `metrics_${suffix}`, columns)).toEqual(await asPrinted(lake, rows, columns));
+    },
+    log: () =>
+      lake.lakehouse.query(sql`
+        SELECT outcome, events_read, rows_added, rows_removed, reason
+        FROM ${qualified(output("refresh_log"))}
+        WHERE outcome IN ('done', 'stopped', 'failed')
+        ORDER BY entry
+      `),
+  };
+  if (options.deploy !== false) expect((await archive.deploy()).problem).toBeUndefined();
+  return archive;
+}

@@ -1,0 +1,171 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { deployViews } from "../../../src/archive/deploy.ts";
+import { readLock } from "../../../src/archive/lock.ts";
+import { refresh } from "../../../src/archive/refresh.ts";
+import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
+import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
+import { intercepted, writes } from "../../support/faults.ts";
+import { createHistory, METRICS } from "../../support/history.ts";
+import { type Lake, projectOn } from "../../support/lake.ts";
+
+const events = () => inserts(reading(1), reading(2));
+const lockPath = ({ config }) => join(dirname(config.path), "coldtier.lock.json");
+const readOnly = (lake: Lake) =>
+  intercepted(lake, ({ text, run }) => (writes(text) ? Promise.reject(new Error(`wrote: ${text}`)) : run()));
+
+test("finds shadows and RollUps of every generation, and plain tables that are listed", async () => {
+  const { lake } = await openArchive({ events: events(), deploy: false });
+  await createHistory(lake, { name: "LB__Shadow_Rollup_Hourly_History", system: "beta", events: events() });
+  await createHistory(lake, { name: "lb_listed_history", system: "pg", events: events() });
+  for (const name of ["lb_unlisted_history", "lb__shadow_scratch_history", "unrelated"])
+    await createHistory(lake, { name });
+
+  const project = projectOn(lake, { tables: { listed: {}, metrcs: {} }, config: { exclude: ["scratch"] } });
+  const { tables } = await deployViews(project);
+  expect(tables.map(({ table, outcome, rowsAdded }) => [table, outcome, rowsAdded])).toEqual([
+    ["listed", "created", 2],
+    ["metrics", "created", 2],
+    ["rollup_hourly", "created", 2],
+  ]);
+  expect(project.warnings()).toEqual([expect.stringContaining("no history of metrcs. Did you mean metrics?")]);
+  await expect(deployViews(project, { tables: ["metric"] })).rejects.toMatchObject({
+    code: "UNKNOWN_TABLE",
+    kind: "usage",
+  });
+  await expect(deployViews(project, { tables: ["scratch"] })).rejects.toThrow("scratch is excluded");
+});
+
+test("a second run writes nothing", async () => {
+  const { lake, project, settings } = await openArchive({ events: events(), settings: { latestBy: ["device"] } });
+  const lock = readFileSync(lockPath(project), "utf8");
+  const again = await deployViews(
+    projectOn(readOnly(lake), { tables: { metrics: settings }, config: { path: project.config.path } }),
+  );
+  expect(again.tables).toMatchObject([{ outcome: "unchanged", steps: [] }]);
+  expect(readFileSync(lockPath(project), "utf8")).toBe(lock);
+});
+
+test("the view has the source's columns and no others", async () => {
+  const { lakehouse, output } = await openArchive({ events: events() });
+  expect(await lakehouse.columns(output("current"))).toEqual(
+    Object.entries(METRICS).map(([name, type]) => ({ name, type })),
+  );
+  const extra = (await lakehouse.columns(output("archive"))).filter(({ name }) => !(name in METRICS));
+  expect(extra.filter(({ name }) => !name.startsWith("_coldtier_"))).toEqual([]);
+});
+
+test.for(["current", "archive", "refresh_log", "latest"])(
+  "never replaces someone else's metrics_%s",
+  async (suffix) => {
+    const { lake, lakehouse, output, deploy } = await openArchive({
+      events: events(),
+      settings: { latestBy: ["device"] },
+      deploy: false,
+    });
+    await lakehouse.query(sql`CREATE SCHEMA ${qualified(lake.config.outputSchema)}`);
+    await lakehouse.query(sql`CREATE VIEW ${qualified(output(suffix))} AS SELECT 'mine' AS owner`);
+    expect(await deploy()).toMatchObject({ outcome: "failed", problem: { code: "FOREIGN_OBJECT" } });
+    expect(await lakehouse.list(lake.config.outputSchema)).toEqual([`metrics_${suffix}`]);
+    expect(await lakehouse.query(sql`SELECT * FROM ${qualified(output(suffix))}`)).toEqual([{ owner: "mine" }]);
+  },
+);
+
+test("taking latest_by away drops its view", async () => {
+  const { lake, settings, deploy } = await openArchive({ events: events(), settings: { latestBy: ["device"] } });
+  settings.latestBy = undefined;
+  expect(await deploy()).toMatchObject({ outcome: "updated", steps: ["drop the view lake.cold.metrics_latest"] });
+  expect(await lake.lakehouse.list(lake.config.outputSchema)).not.toContain("metrics_latest");
+});
+
+test("a dry run writes nothing, and --lock-only writes the lock that a deployment would", async () => {
+  const { lake, project, history, deploy } = await openArchive({ events: events(), deploy: false });
+  for (const change of [
+    async () => {},
+    () => history.overwrite(inserts([...reading(1), "7"]), { ...METRICS, cores: "INT" }),
+  ]) {
+    await change();
+    const reader = projectOn(readOnly(lake));
+    const planned = await deployViews(reader, { dryRun: true });
+    expect(existsSync(lockPath(reader))).toBe(false);
+    await deployViews(reader, { lockOnly: true });
+    const { outcome, steps } = await deploy();
+    expect(planned.tables).toMatchObject([{ outcome, steps }]);
+    expect(readFileSync(lockPath(reader), "utf8")).toBe(readFileSync(lockPath(project), "utf8"));
+  }
+  expect(readLock(project.config)).toMatchObject([{ generation: 2 }]);
+});
+
+test("one table's failure does not stop the others", async () => {
+  const { lake, project, history } = await openArchive({ events: events() });
+  const other = await createHistory(lake, { name: "lb__shadow_other_history" });
+  await createHistory(lake, { name: "lb__shadow_odd_history", columns: { time: "TIMESTAMP", _coldtier_run: "INT" } });
+  expect((await deployViews(project)).tables.map(({ outcome }) => outcome)).toEqual(["unchanged", "failed", "created"]);
+
+  await history.append([["truncate", 9, 9, [null, null, null]]]);
+  await other.append(events());
+  expect((await refresh(project)).tables).toMatchObject([
+    {
+      outcome: "stopped",
+      problem: { code: "UNREADABLE_EVENT", message: expect.stringContaining("change type truncate") },
+    },
+    { outcome: "skipped" },
+    { outcome: "done", rowsAdded: 2 },
+  ]);
+});
+
+test("refresh before deploy-views says to run it", async () => {
+  const { refresh } = await openArchive({ events: events(), deploy: false });
+  expect((await refresh()).problem).toMatchObject({
+    code: "NOT_DEPLOYED",
+    hint: expect.stringContaining("deploy-views"),
+  });
+});
+
+test("a newer format is refused in the log, the archive and the lock file", async () => {
+  const { lakehouse, output, project, deploy, refresh } = await openArchive({ events: events() });
+  const newer = literal(JSON.stringify({ "coldtier.format": "2", "coldtier.table": "metrics" }));
+  await lakehouse.query(sql`COMMENT ON TABLE ${qualified(output("archive"))} IS ${newer}`);
+  expect((await deploy()).problem?.code).toBe("NEWER_FORMAT");
+  await lakehouse.query(sql`UPDATE ${qualified(output("refresh_log"))} SET format = 2`);
+  expect((await refresh()).problem?.code).toBe("NEWER_FORMAT");
+  writeFileSync(lockPath(project), '{"format": 2}');
+  await expect(deploy()).rejects.toMatchObject({ code: "NEWER_FORMAT" });
+});
+
+test("a dropped archive is refilled only while its history holds everything", async () => {
+  const { lakehouse, output, history, deploy, expectRows } = await openArchive({ events: events() });
+  const drop = () => lakehouse.query(sql`DROP TABLE ${qualified(output("archive"))}`);
+  await drop();
+  await deploy();
+  await expectRows([reading(1), reading(2)]);
+
+  await history.overwrite(inserts(reading(2)));
+  await deploy();
+  await drop();
+  expect((await deploy()).problem).toMatchObject({ code: "ARCHIVE_MISSING", hint: expect.stringContaining("UNDROP") });
+});
+
+test("an archive whose log was dropped keeps every row, and doubles none", async () => {
+  const { lakehouse, output, history, deploy, refresh, expectRows } = await openArchive({ events: events() });
+  await history.overwrite(inserts(reading(2), reading(3)));
+  await lakehouse.query(sql`DROP TABLE ${qualified(output("refresh_log"))}`);
+  expect(await deploy()).toMatchObject({ rowsAdded: 1, rowsRemoved: 0 });
+  await expectRows([reading(1), reading(2), reading(3)]);
+  await history.append(deletes(reading(3)));
+  await refresh();
+  await expectRows([reading(1), reading(2)]);
+});
+
+test("--full mends an archive that was edited by hand, and keeps inherited rows", async () => {
+  const { lakehouse, output, history, deploy, refresh, expectRows } = await openArchive({ events: events() });
+  await history.overwrite(inserts(reading(2), reading(3), reading(4)));
+  await deploy();
+  const archive = qualified(output("archive"));
+  await lakehouse.query(sql`UPDATE ${archive} SET cpu = 99 WHERE day(time) = 2`);
+  await lakehouse.query(sql`DELETE FROM ${archive} WHERE day(time) = 3`);
+  await lakehouse.query(sql`INSERT INTO ${archive} SELECT * FROM ${archive} WHERE day(time) = 4`);
+  await refresh({ full: true });
+  await expectRows([1, 2, 3, 4].map((day) => reading(day)));
+});

@@ -1,0 +1,160 @@
+import { expect, test } from "vitest";
+import { deployViews } from "../../../src/archive/deploy.ts";
+import { refresh } from "../../../src/archive/refresh.ts";
+import { refreshScript } from "../../../src/archive/script.ts";
+import { readState } from "../../../src/archive/state.ts";
+import { duckdb } from "../../../src/sql/dialect.ts";
+import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
+import { intercepted, killedAfter } from "../../support/faults.ts";
+import { createHistory, METRICS } from "../../support/history.ts";
+import { projectOn } from "../../support/lake.ts";
+
+/** The job's statements, as functions that run them. */
+async function jobOf({ lake, project }: Awaited<ReturnType<typeof openArchive>>, guard = {}) {
+  const { definition } = await readState(project, "metrics");
+  const texts = refreshScript(lake.config, definition, guard, duckdb).split(";").slice(0, -1);
+  const statements = texts.map((text) => () => lake.lakehouse.query({ render: () => text } as never));
+  return async (from = 0, to = statements.length) => {
+    for (const run of statements.slice(from, to)) await run();
+  };
+}
+
+test("after a kill at any write of a first deployment or a migration, the next run ends exact", async () => {
+  const twins = [reading(1), reading(1), reading(1)];
+  for (let allowed = 0, died = true; died; allowed++) {
+    const { lake, history, deploy, expectRows } = await openArchive({ events: inserts(...twins), deploy: false });
+    const killedDeploy = async () => {
+      const dying = killedAfter(lake, allowed);
+      await deployViews(projectOn(dying)).catch(() => {});
+      expect((await deploy()).problem).toBeUndefined();
+      return dying.died();
+    };
+    await killedDeploy();
+    await history.append(inserts(reading(2)));
+    const columns = { ...METRICS, cpu: "STRING" } as const;
+    await createHistory(lake, {
+      name: "lb__shadow_metrics_history_1",
+      columns,
+      events: inserts(reading(1, "d1", "x")),
+    });
+    died = await killedDeploy();
+    const old = (day: number) => [reading(day)[0], "d1", null, "1.5"];
+    await expectRows([[...reading(1, "d1", "x"), "1.5"], old(1), old(1), old(2)], { ...columns, cpu__v1: "DOUBLE" });
+    if (!died) expect(allowed).toBeGreaterThan(10);
+  }
+});
+
+test("a lost reply is a failed run, and the next one reports the rows once", async () => {
+  const { lake, history, refresh: again, log } = await openArchive({ events: inserts(reading(1)) });
+  await history.append(transaction([reading(1)], [reading(2), reading(3)]));
+  const lossy = intercepted(lake, async ({ text, run }) => {
+    const rows = await run();
+    if (text.startsWith("MERGE")) throw new Error("socket hang up");
+    return rows;
+  });
+  expect((await refresh(projectOn(lossy))).tables[0].outcome).toBe("failed");
+  expect(await again()).toMatchObject({ eventsRead: 3, rowsAdded: 2, rowsRemoved: 1 });
+  expect((await log()).map(({ outcome, rows_added }) => [outcome, rows_added])).toEqual([
+    ["done", "1"],
+    ["failed", null],
+    ["done", "2"],
+    ["done", "0"],
+  ]);
+});
+
+test.for([0, 1, 2, 3, 4, 5])(
+  "a run that stalls at statement %i does not bring back what a quicker one removed",
+  async (stall) => {
+    const { lake, history, refresh: quick, expectRows } = await openArchive({ events: inserts(reading(1)) });
+    await history.append(inserts(reading(2)));
+    const slow = intercepted(lake, async ({ index, run }) => {
+      if (index === stall) {
+        await history.append(deletes(reading(2)));
+        expect((await quick()).outcome).toBe("done");
+      }
+      return run();
+    });
+    expect((await refresh(projectOn(slow))).tables[0].outcome).toBe("done");
+    await expectRows([reading(1)]);
+  },
+);
+
+test("an overwrite in the middle of a run removes nothing", async () => {
+  const { lake, history, expectRows } = await openArchive({ events: inserts(reading(1), reading(2)) });
+  const overwriting = intercepted(lake, async ({ text, run }) => {
+    if (text.startsWith("MERGE")) await history.overwrite(inserts(reading(3)));
+    return run();
+  });
+  expect((await refresh(projectOn(overwriting), { full: true })).tables[0].problem?.code).toBe("HISTORY_CHANGED");
+  await expectRows([reading(1), reading(2)]);
+});
+
+test.for([1, 2, 3, 4])(
+  "a job killed after statement %i ends exact on its next run, and so does the CLI",
+  async (last) => {
+    const archive = await openArchive({ events: inserts(reading(1)) });
+    const job = await jobOf(archive);
+    for (const [day, rerun] of [
+      [2, job],
+      [12, archive.refresh],
+    ] as const) {
+      await archive.history.append(inserts(reading(day), reading(day + 1)));
+      await job(0, last);
+      await archive.history.append(deletes(reading(day)));
+      await rerun();
+    }
+    await archive.expectRows([reading(1), reading(3), reading(13)]);
+  },
+);
+
+test.for([1, 2, 3, 4])("a job overtaken by the CLI after statement %i does no harm", async (last) => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  await archive.history.append(inserts(reading(2), reading(3)));
+  await job(0, last);
+  await archive.history.append(deletes(reading(2)));
+  await archive.refresh();
+  if (last === 1) await expect(job(last)).rejects.toThrow("Another refresh started");
+  else await job(last);
+  await archive.expectRows([reading(1), reading(3)]);
+  expect(await archive.refresh()).toMatchObject({ eventsRead: 0 });
+});
+
+test("a job first finishes the CLI's unfinished run, as it was", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  await archive.history.append(inserts(reading(2)));
+  await refresh(projectOn(killedAfter(archive.lake, 1)));
+  await archive.history.append(inserts(reading(3)));
+  await job();
+  await archive.expectRows([reading(1), reading(2)]);
+  await job();
+  await archive.expectRows([reading(1), reading(2), reading(3)]);
+});
+
+test("a job applies scattered and late events, and stops at the guard, a changed history and a new definition", async () => {
+  const days = [1, 5, 9, 14, 20, 28].map((day) => reading(day));
+  const archive = await openArchive({ system: "pg", events: inserts(days[0]) });
+  const { history, lakehouse } = archive;
+  const job = await jobOf(archive, { maxRemoved: 1 });
+  await history.append(inserts(...days.slice(2)));
+  await job();
+  await history.append(inserts(days[1]), history.firstFlush());
+  await job();
+  await archive.expectRows(days);
+
+  await history.append(deletes(days[0], days[1]));
+  await expect(job()).rejects.toThrow(/metrics: The history removes 2 row.*--keep-removed/);
+  archive.settings.maxRemoved = 1;
+  await archive.refresh({ removals: "keep" });
+  await history.append(transaction([], [days[0]]));
+  await job();
+
+  await lakehouse.query({
+    render: () => "ALTER TABLE lake.cdf.lb__shadow_metrics_history ADD COLUMN extra INT",
+  } as never);
+  await expect(job()).rejects.toThrow("Run `coldtier deploy-views` to migrate");
+  await archive.deploy({ removals: "keep" });
+  await expect(job()).rejects.toThrow("another definition");
+  await archive.expectRows([days[0], ...days]);
+});

@@ -1,0 +1,134 @@
+import { expect, test } from "vitest";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
+import { createHistory } from "../../support/history.ts";
+
+const days = (...numbers: number[]) => numbers.map((day) => reading(day));
+const five = () => inserts(...days(1, 2, 3, 4, 5));
+
+test("names the count, the range and the two ways on, and --allow-removals applies them", async () => {
+  const { history, refresh, expectRows, log } = await openArchive({ events: five(), settings: { maxRemoved: 2 } });
+  await history.append([...deletes(...days(1, 2)), ...deletes(reading(4)), ...inserts(reading(6))]);
+  for (const dryRun of [true, false]) {
+    const { problem } = await refresh({ dryRun });
+    expect(problem).toMatchObject({ code: "REMOVALS", kind: "check" });
+    expect(problem?.message).toMatch(/removes 3 row.*2026-01-01.* to 2026-01-04.*max_removed \(2\)/);
+    expect(problem?.hint).toMatch(/--allow-removals.*--keep-removed/);
+  }
+  await expectRows(days(1, 2, 3, 4, 5));
+
+  await refresh({ removals: "allow" });
+  await expectRows(days(3, 5, 6));
+  expect(await log()).toEqual([
+    { outcome: "done", events_read: "5", rows_added: "5", rows_removed: "0", reason: null },
+    { outcome: "stopped", events_read: "4", rows_added: null, rows_removed: null, reason: "REMOVALS" },
+    { outcome: "done", events_read: "4", rows_added: "1", rows_removed: "3", reason: null },
+  ]);
+});
+
+test.for([
+  ["lb__shadow_metrics_history", 10_000, "done"],
+  ["lb__shadow_metrics_history", 10_001, "stopped"],
+  ["lb_metrics_history", 10_001, "done"],
+] as const)("by default %s with %i removals is %s", async ([name, removed, outcome]) => {
+  const { history, lakehouse, refresh } = await openArchive({ name, events: five() });
+  await lakehouse.query(
+    sql`INSERT INTO ${qualified(history.table)} SELECT 'delete', 1, 900, '2027-01-01', 100 + range, now(), 'x', 1 FROM range(10001)
+    WHERE range > 0 OR ${removed === 10_001 ? sql`TRUE` : sql`FALSE`}`,
+  );
+  expect((await refresh()).outcome).toBe(outcome);
+});
+
+test("a transaction counts whole across flushes, and is kept whole, also through --full", async () => {
+  const { history, refresh, expectRows } = await openArchive({ events: five(), settings: { maxRemoved: 2 } });
+  const prune = deletes(...days(1, 2, 3, 4));
+  await history.append(prune.slice(0, 2));
+  expect(await refresh()).toMatchObject({ rowsRemoved: 2 });
+  await history.append(prune.slice(2, 3));
+  expect((await refresh()).outcome).toBe("stopped");
+  await refresh({ removals: "keep" });
+  await history.append(prune.slice(3));
+  expect((await refresh()).outcome).toBe("done");
+  await refresh({ full: true });
+  await expectRows(days(1, 2, 3, 4, 5));
+});
+
+test("inserts in an earlier flush offset the same transaction's deletes", async () => {
+  const { history, refresh } = await openArchive({ events: five(), settings: { maxRemoved: 0 } });
+  const moved = transaction(days(1, 2), days(6, 7));
+  await history.append(moved.slice(2));
+  await refresh();
+  await history.append(moved.slice(0, 2));
+  expect(await refresh()).toMatchObject({ outcome: "done", rowsRemoved: 2 });
+});
+
+test("a transaction id that comes round again is not taken for the kept one", async () => {
+  const { history, refresh, expectRows } = await openArchive({ events: five(), settings: { maxRemoved: 1 } });
+  await history.append(transaction(days(1, 2), [], 500));
+  await refresh({ removals: "keep" });
+  await history.append([["delete", "900000000000", 500, reading(3)]]);
+  await refresh();
+  await expectRows(days(1, 2, 4, 5));
+});
+
+test.for(["TIMESTAMP", "TIMESTAMP_NTZ", "DATE"] as const)(
+  "retention guards old rows by a %s, and only them",
+  async (type) => {
+    const ago = (amount: number) => [new Date(Date.now() - amount * 86_400_000).toISOString().slice(0, 10)];
+    const [old, other, recent] = [ago(40), ago(41), ago(20)];
+    const { history, refresh, expectRows } = await openArchive({
+      columns: { time: type },
+      events: inserts(old, other, recent),
+      settings: { retentionSeconds: 30 * 86_400 },
+    });
+    await history.append(transaction([other], [other]));
+    expect((await refresh()).outcome).toBe("done");
+
+    await history.append([...deletes(old), ...deletes(recent)]);
+    expect((await refresh()).problem?.message).toMatch(new RegExp(`1 row.*${old}.*older than retention \\(30d\\)`));
+    await refresh({ removals: "keep" });
+    await expectRows([old, other]);
+  },
+);
+
+test("the first refresh of an empty archive only warns", async () => {
+  const events = [...five(), ...deletes(...days(1, 2))];
+  const { project, expectRows } = await openArchive({ events, settings: { maxRemoved: 1 } });
+  expect(project.warnings()).toEqual([expect.stringMatching(/removes 2 row.*first refresh/)]);
+  await expectRows(days(3, 4, 5));
+});
+
+test("late events cannot slip past it, nor bring back what it has passed", async () => {
+  const { history, refresh, expectRows } = await openArchive({
+    system: "pg",
+    events: five(),
+    settings: { maxRemoved: 1 },
+  });
+  for (const day of [1, 2]) {
+    await history.append(deletes(reading(day)));
+    await refresh();
+  }
+  await history.append(inserts(reading(6)), history.firstFlush());
+  expect(await refresh()).toMatchObject({ outcome: "done", rowsAdded: 1 });
+
+  await history.append(deletes(...days(3, 4)), history.firstFlush());
+  expect((await refresh()).problem?.message).toContain("removes 2 row");
+  await refresh({ removals: "keep" });
+  await expectRows(days(3, 4, 5, 6));
+});
+
+test("a drain obeys it", async () => {
+  const { lake, history, deploy, refresh, expectRows } = await openArchive({
+    events: five(),
+    settings: { maxRemoved: 1 },
+  });
+  await history.append(deletes(...days(1, 2)));
+  await createHistory(lake, { name: "lb__shadow_metrics_history_1", events: inserts(reading(5)) });
+  expect((await deploy()).problem).toMatchObject({
+    code: "REMOVALS",
+    hint: expect.stringContaining("deploy-views --keep-removed"),
+  });
+  expect((await deploy({ removals: "keep" })).outcome).toBe("migrated");
+  await refresh({ full: true });
+  await expectRows(days(1, 2, 3, 4, 5));
+});
