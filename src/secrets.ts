@@ -2,10 +2,12 @@ const secrets = new Set<string>();
 
 /** Shorter values would match ordinary words and garble messages. */
 const SHORTEST_SECRET = 6;
+/** So would these, the usual passwords of a local Postgres. The gaps would also give them away. */
+const OWN_WORDS = /^(postgres|password|coldtier|lakets|lakebase|databricks)$/;
 
 /** Registers a password or token, so that `redact` hides it wherever an engine or a server repeats it. */
 export function rememberSecret(secret: string): string {
-  if (secret.length >= SHORTEST_SECRET) secrets.add(secret).add(encodeURIComponent(secret));
+  if (secret.length >= SHORTEST_SECRET && !OWN_WORDS.test(secret)) secrets.add(secret).add(encodeURIComponent(secret));
   return secret;
 }
 

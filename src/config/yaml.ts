@@ -33,7 +33,9 @@ export function readYaml(text: string): Source {
   const lineAt = (offset = 0) => Math.max(1, lineCounter.linePos(offset).line);
   // YAML reserves a leading backtick, but the parser reads such a name as written.
   const errors = document.errors.filter(({ code, pos }) => code !== "BAD_SCALAR_START" || text[pos[0]] !== "`");
-  const mistakes = errors.map(({ pos, message, code }) => ({
+  // A tag such as !env would be dropped, and what follows it taken for the value.
+  const tags = document.warnings.filter(({ code }) => code === "TAG_RESOLVE_FAILED");
+  const mistakes = [...errors, ...tags].map(({ pos, message, code }) => ({
     line: lineAt(pos[0]),
     message: code === "MULTIPLE_DOCS" ? "A second YAML document starts here. Keep one." : `Not YAML: ${message}.`,
   }));

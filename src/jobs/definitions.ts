@@ -41,11 +41,13 @@ export function sqlFile(config: Config, definition: Definition): string {
   return `-- ${GENERATED}\n${refreshScript(config.lakehouse, definition, config.tables.get(definition.table) ?? {})}`;
 }
 
+export function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): Definition[] {
+  return locked.filter(({ table }) => !exclude.includes(table)).sort((a, b) => (a.table < b.table ? -1 : 1));
+}
+
 /** The jobs of one target and the files that they run. Both ways to deploy start from this. */
 export function defineDeployment(config: Config, locked: readonly Definition[], placement: Placement): Deployment {
-  const definitions = locked
-    .filter(({ table }) => !config.exclude.includes(table))
-    .sort((a, b) => (a.table < b.table ? -1 : 1));
+  const definitions = withoutExcluded(config, locked);
   const files = new Map<string, string>();
   const warnings = staleLockWarnings(config, definitions);
   const place = (file: string, text: string) => {

@@ -9,6 +9,16 @@ import { type ReheatParameters, reheatParameters } from "./parameters.ts";
 import { type EndedTask, followRun, leftRunning, type RunRequest, type StartedRun, startRun } from "./run.ts";
 import { bundleCommands, deployCommand } from "./update-sql.ts";
 
+export interface RemoteTask {
+  task: string;
+  state?: string | undefined;
+  /** What the task printed, less its result. */
+  output?: string | undefined;
+  /** The JSON that the re-heat job ends with: `{tables: [{table, chunks, warnings}]}`. */
+  result?: unknown;
+  problem?: Problem | undefined;
+}
+
 export interface RemoteRun {
   job: string;
   jobId: string;
@@ -19,7 +29,7 @@ export interface RemoteRun {
   state?: string | undefined;
   parameters?: Record<string, string> | undefined;
   /** One for each table of a refresh; one for a re-heat. */
-  tasks: { task: string; state?: string | undefined; output?: string | undefined; problem?: Problem | undefined }[];
+  tasks: RemoteTask[];
   /** Why the run failed, where no task did. */
   problem?: Problem | undefined;
 }
@@ -109,11 +119,21 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
   return { dryRun, runs };
 }
 
-function describeTask(run: RemoteRun, key: string, task: EndedTask | undefined): RemoteRun["tasks"][number] {
-  if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, output: task?.logs };
+function describeTask(run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
+  if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, ...splitResult(task?.logs) };
   const table = run.parameters?.table ?? key;
   const problem = guardProblem(table, task.error ?? "") ?? failure(run, task.state, task.error);
-  return { task: key, state: task.state, output: task.logs, problem: { ...problem, table } };
+  return { task: key, state: task.state, ...splitResult(task.logs), problem: { ...problem, table } };
+}
+
+function splitResult(logs: string | undefined): Pick<RemoteTask, "output" | "result"> {
+  const line = logs?.match(/^\{"tables": .*\n?/m)?.[0] ?? "";
+  try {
+    return { result: JSON.parse(line), output: logs?.replace(line, "") };
+  } catch {
+    // The task failed before it had a result, or the log was cut.
+    return { output: logs };
+  }
 }
 
 /** A guard in the job's SQL raises the words that the CLI prints, so it gets the CLI's code and exit status too. */

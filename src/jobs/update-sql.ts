@@ -1,10 +1,12 @@
 import type { Definition } from "../archive/definition.ts";
+import { readLock } from "../archive/lock.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { messageOf } from "../errors.ts";
 import type { Project } from "../project.ts";
-import { sqlFile } from "./definitions.ts";
+import { moverFile } from "../reheat/job-file.ts";
+import { sqlFile, withoutExcluded } from "./definitions.ts";
 import { type DeployedJob, findJobs, refreshTaskOf } from "./deployed.ts";
-import { refuseNewerFormat } from "./plan.ts";
+import { filesOf, refuseNewerFormat } from "./plan.ts";
 
 /**
  * After `deploy-views` has changed tables, replaces the SQL that their jobs run, or says which command will.
@@ -15,6 +17,7 @@ export async function updateDeployedSql(project: Project, definitions: readonly 
   try {
     const jobs = await findJobs(await project.workspace(), project.config);
     if (jobs.length > 0) for (const definition of definitions) await updateTable(project, definition, jobs);
+    for (const job of jobs) if (job.key === "reheat" && job.origin === "owned") await checkMover(project, job);
   } catch (error) {
     const remedy = `If jobs refresh these tables, run ${deployCommand(project)}, or ${bundleCommands(project)}.`;
     project.notify({ kind: "warning", message: `Could not update the jobs' SQL: ${messageOf(error)} ${remedy}` });
@@ -47,6 +50,15 @@ async function updateTable(project: Project, definition: Definition, jobs: reado
       warn(`${stale} its owner runs \`coldtier deploy-jobs\`.`);
     }
   }
+}
+
+/** The Python file is not replaced here, since it may need a Postgres schema that only `deploy-jobs` installs. */
+async function checkMover(project: Project, { settings }: DeployedJob): Promise<void> {
+  const [path = ""] = filesOf(settings);
+  const wanted = moverFile(project.config, withoutExcluded(project.config, readLock(project.config)));
+  if ((await downloadFile(await project.workspace(), path)) === wanted) return;
+  const message = `The re-heat job may misjudge whether an archive is behind until you run ${deployCommand(project)}.`;
+  project.notify({ kind: "warning", message });
 }
 
 const targetFlag = ({ config: { target } }: Project) => (target ? ` --target ${target}` : "");

@@ -23,7 +23,7 @@ const roundTrip = (jobs) =>
 test("every job's settings survive a round trip through Databricks' Python SDK, and an invented field does not", async () => {
   const [mock, { lakebase }] = [await openMock(), await openWorld({ lake: "embedded" })];
   await deployJobs(lockedProject(mock, ALL_SETTINGS, { lakebase }));
-  await deployJobs(lockedProject(mock, "", { lakebase, tables: ["other"] }));
+  await deployJobs(lockedProject(mock, "", { tables: ["other"] }));
   const jobs = [...mock.jobs.values()].map(({ settings, access }) => ({ settings, access }));
   expect(jobs).toHaveLength(5);
 

@@ -128,6 +128,7 @@ tables:
     [`${LAKEHOUSE}exclude: \`scratch`, "5: exclude: Expected a table's name"],
     [`${LAKEHOUSE}tables: [metrics]`, "5: tables: Expected `key: value` lines"],
     [`${LAKEHOUSE}exclude: *scratch`, "5: This alias has no anchor"],
+    [LAKEHOUSE.replace("1a2b3c4d", "!env WAREHOUSE"), "2: Not YAML: Unresolved tag: !env"],
     [`${LAKEHOUSE}version: 2`, "5: version: This file needs a newer coldtier."],
     [`${LAKEHOUSE}lakebase: { database: db }`, "5: lakebase: Add `endpoint` or `url`."],
     [`${LAKEHOUSE}workspace: { host: "http://example.com" }`, "5: workspace.host: Expected a workspace's address"],

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { writeLock } from "../../../src/archive/lock.ts";
 import { deployJobs } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
@@ -221,6 +222,18 @@ describe("after a migration", () => {
     expect(mock.files.get(`${FOLDER}/sql/metrics.sql`)).toContain("`memory`");
     expect(mock.writes()).toEqual(["POST /api/2.0/workspace/import"]);
     expect(project.warnings()).toEqual(["No job refreshes it yet. Run `coldtier deploy-jobs`."]);
+  });
+
+  test("the re-heat job is mentioned only if its file is out of date", async () => {
+    const [mock, { lakebase }] = [await openMock(), await openWorld()];
+    const project = lockedProject(mock, ALL_SETTINGS, { lakebase, tables: ["metrics", "orders"] });
+    await deployJobs(project);
+    await updateDeployedSql(project, [definitionOf("metrics")]);
+    expect(project.warnings()).toEqual([]);
+    const moved = { ...definitionOf("metrics"), history: "lb__shadow_metrics_history_1" };
+    writeLock(project.config, [moved, definitionOf("orders")]);
+    await updateDeployedSql(project, [moved]);
+    expect(project.warnings()).toEqual([expect.stringMatching(/^The re-heat job.*`coldtier deploy-jobs`/)]);
   });
 
   test("a failed upload says which command will do it", async () => {

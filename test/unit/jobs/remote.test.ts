@@ -78,15 +78,16 @@ test("Ctrl-C says whether there is a run, and losing sight of one says that it g
 test("a re-heat passes its parameters to a bundle's job, and returns the job's output", async () => {
   const mock = await openMock();
   const project = withBundle(mock, lockedProject(mock, ALL_SETTINGS));
-  mock.runTask = async (task) => task.spark_python_task.parameters.join(" ");
+  mock.runTask = async (task) => `${task.spark_python_task.parameters.join(" ")}\n{"tables": []}\n`;
   const { runs } = await runReheatJob(project, {
     table: "metrics",
     from: "2024-03-01",
     to: "2024-03-02",
     match: "a=b",
   });
+  expect(runs[0].tasks[0].result).toEqual({ tables: [] });
   expect(runs[0].tasks[0].output).toBe(
-    "reheat --table=metrics --from=2024-03-01 --to=2024-03-02 --keep=7d --match=a=b",
+    "reheat --table=metrics --from=2024-03-01 --to=2024-03-02 --keep=7d --match=a=b\n",
   );
 });
 
