@@ -1,6 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakebase/lakets.ts";
 import type { Partition } from "./chunks.ts";
+import { yielding } from "./yielding.ts";
 
 // A hold is a view on a partition. Postgres will not drop the partition under it, so it stops even forced retention, and
 // it outlasts a killed backfill. The chunk's stamp moves into the view: without one, gated retention does not even
@@ -8,9 +9,19 @@ import type { Partition } from "./chunks.ts";
 
 const CHUNK = "chronotable_id = $1 AND range_start = $2";
 
-/** Keeps retention off a partition. Call it in a transaction. */
-export async function hold(connection: Connection, source: Source, partition: Partition): Promise<void> {
-  if (source.kind === "rollup" || partition.held) return;
+/** Keeps retention off these partitions. */
+export async function holdAll(
+  connection: Connection,
+  source: Source,
+  partitions: readonly Partition[],
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  for (const partition of source.kind === "chronotable" ? partitions : []) {
+    if (!partition.held) await yielding(connection, signal, () => hold(connection, source, partition));
+  }
+}
+
+async function hold(connection: Connection, source: Source, partition: Partition): Promise<void> {
   const ended = `${CHUNK} AND range_end <= now()`;
   const chunk = [source.id, partition.from];
   const [row] = await connection.query<{ stamp: string }>(

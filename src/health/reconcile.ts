@@ -3,7 +3,7 @@ import type { Partition } from "./chunks.ts";
 import { incomparableColumns, type Mirrored, quoteName } from "./mirror.ts";
 import { yielding } from "./yielding.ts";
 
-export const BATCH_ROWS = 10_000;
+const BATCH_ROWS = 10_000;
 
 export interface Reconciliation {
   source: Mirrored;
@@ -14,7 +14,6 @@ export interface Reconciliation {
   exact?: boolean | undefined;
   batchSize?: number | undefined;
   signal?: AbortSignal | undefined;
-  onBatch?: ((added: number) => void) | undefined;
 }
 
 export interface Reconciled {
@@ -86,7 +85,6 @@ export async function reconcile(connection: Connection, work: Reconciliation): P
         total.removed += batch.removed;
         if (batch.added + batch.removed > 0) total.lsn = batch.lsn;
         overtaken ||= batch.added + batch.removed < marks.length;
-        work.onBatch?.(batch.added);
       }
     } finally {
       await connection.script("CLOSE coldtier_marks").catch(() => {});

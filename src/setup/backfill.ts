@@ -1,5 +1,5 @@
-import { listPartitions, type Partition } from "../health/chunks.ts";
-import { hold, release } from "../health/holds.ts";
+import { listPartitions } from "../health/chunks.ts";
+import { holdAll, release } from "../health/holds.ts";
 import { type Mirrored, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { countDifferences, reconcile } from "../health/reconcile.ts";
@@ -57,17 +57,6 @@ export async function planBackfill(connection: Connection, source: Mirrored): Pr
   return backfillResult(source.table, true, chunks);
 }
 
-/** The partitions that have rows, or a hold left by an earlier run. */
-export async function occupied(connection: Connection, partitions: readonly Partition[]): Promise<Partition[]> {
-  const found = [];
-  for (const partition of partitions) {
-    if (partition.held || (await connection.query(`SELECT FROM ${partition.relation} LIMIT 1`)).length > 0) {
-      found.push(partition);
-    }
-  }
-  return found;
-}
-
 /** Holds every chunk first, then fills and releases them one by one, oldest first. The caller has the shadow's lock. */
 export async function fillShadow(
   project: Project,
@@ -76,17 +65,19 @@ export async function fillShadow(
   { batchSize }: BackfillOptions,
 ): Promise<BackfillResult> {
   const { signal } = project;
-  const wanted = await occupied(connection, await listPartitions(connection, source));
-  for (const partition of wanted) await yielding(connection, signal, () => hold(connection, source, partition));
-  const oids = new Set(wanted.map((partition) => partition.oid));
-  const partitions = (await listPartitions(connection, source)).filter((partition) => oids.has(partition.oid));
+  await holdAll(connection, source, await listPartitions(connection, source), signal);
+  const partitions = await listPartitions(connection, source);
 
   const chunks: BackfilledChunk[] = [];
   const label = `${source.table}: backfill`;
   const report = (done: number) =>
     project.notify({ kind: "progress", label, done, total: partitions.length, unit: "chunks" });
   for (const partition of partitions) {
-    const { added, lsn } = await reconcile(connection, { source, partition, batchSize, signal });
+    // An empty chunk is not worth a scan of the shadow.
+    const isEmpty = (await connection.query(`SELECT FROM ${partition.relation} LIMIT 1`)).length === 0;
+    const { added, lsn } = isEmpty
+      ? { added: 0, lsn: null }
+      : await reconcile(connection, { source, partition, batchSize, signal });
     await yielding(connection, signal, () => release(connection, source, partition, lsn));
     report(chunks.push({ from: partition.from, to: partition.to, rows: added }));
   }

@@ -1,7 +1,7 @@
 import { ColdtierError } from "../errors.ts";
 import { startTheFeed } from "../health/advice.ts";
 import { listPartitions } from "../health/chunks.ts";
-import { hold } from "../health/holds.ts";
+import { holdAll, release } from "../health/holds.ts";
 import { incomparableColumns, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";
@@ -10,14 +10,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
-import {
-  type BackfillOptions,
-  type BackfillResult,
-  backfillResult,
-  fillShadow,
-  occupied,
-  planBackfill,
-} from "./backfill.ts";
+import { type BackfillOptions, type BackfillResult, backfillResult, fillShadow, planBackfill } from "./backfill.ts";
 
 export interface EnableOptions extends BackfillOptions {
   /** Switch it on even though a column's type will make updates and deletes fail. */
@@ -58,22 +51,29 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
 
     project.notify({ kind: "step", table, message: cost });
     return withShadowLock(connection, source, async () => {
-      const mirrored = wasSynced
-        ? requireMirror(source, sources)
-        : await yielding(connection, project.signal, () => switchOn(connection, source));
+      const mirrored = wasSynced ? requireMirror(source, sources) : await switchOn(project, connection, source);
       return { ...(await fillShadow(project, connection, mirrored, options)), wasSynced, cost, next };
     });
   });
 }
 
-/** One transaction, so that there is no moment at which the gate could open on a chunk that is not held. */
-async function switchOn(connection: Connection, source: Source) {
-  await connection.query("SELECT lakets.enable_sync($1, $2)", [source.name, source.schema]);
-  for (const partition of await occupied(connection, await listPartitions(connection, source))) {
-    await hold(connection, source, partition);
+/** The holds come first, so that the gate can never open on an unheld chunk, and the table is locked only for a moment. */
+async function switchOn({ signal }: Project, connection: Connection, source: Source) {
+  const before = await listPartitions(connection, source);
+  try {
+    await holdAll(connection, source, before, signal);
+    return await yielding(connection, signal, async () => {
+      await connection.query("SELECT lakets.enable_sync($1, $2)", [source.name, source.schema]);
+      const sources = await listSources(connection);
+      return requireMirror(sources.find((each) => each.oid === source.oid) ?? source, sources);
+    });
+  } catch (error) {
+    for (const partition of await listPartitions(connection, source)) {
+      const wasHeld = before.some(({ oid, held }) => held && oid === partition.oid);
+      if (!wasHeld) await yielding(connection, undefined, () => release(connection, source, partition, null));
+    }
+    throw error;
   }
-  const sources = await listSources(connection);
-  return requireMirror(sources.find((each) => each.oid === source.oid) ?? source, sources);
 }
 
 async function planAll(connection: Connection, source: Source): Promise<BackfillResult> {

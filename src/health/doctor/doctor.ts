@@ -16,6 +16,7 @@ import * as shadow from "./shadow.ts";
 /** In the order in which a row travels, so that a cause is listed before its effects. */
 const CHECKS: readonly Check[] = [
   archive.postgresPrivileges,
+  shadow.unknownToLakets,
   retention.syncIsOff,
   shadow.sharedName,
   shadow.mirrorIsRunning,

@@ -1,6 +1,6 @@
 import { isSystemColumn } from "../../history/system-columns.ts";
 import { namesakesOf, type SourceColumn } from "../../lakebase/lakets.ts";
-import { count } from "../../text.ts";
+import { count, suggestion } from "../../text.ts";
 import { argument, restartSync } from "../advice.ts";
 import { columnsInStep, incomparableColumns, type Mirrored, quoteText, renameStatements } from "../mirror.ts";
 import type { Check } from "./check.ts";
@@ -9,6 +9,22 @@ const LARGE_SHADOW = { times: 4, moreRows: 1000 };
 
 // Users have found the feed unable to carry the first two, and its Beta did not support the others.
 const DOUBTFUL_TYPES = ["tsvector", "vector", "geometry", "geography", "hstore"];
+
+export const unknownToLakets: Check = ({ source, histories, state, overview, table }) => {
+  if (source || !overview.read.includes("lakebase") || (histories ?? state?.definition)?.kind === "plain")
+    return undefined;
+  if (!overview.read.includes("lakehouse")) return undefined;
+  return {
+    code: "NO_SOURCE",
+    severity: "warning",
+    message: `LakeTS in this database has no such table.${suggestion(
+      table,
+      overview.sources.map((each) => each.table),
+    )}`,
+    consequence: "Nothing in Postgres is checked for it, and it cannot be verified or re-heated.",
+    fix: `# Check the name, and \`lakebase\` in the configuration. If the table is gone for good, add:\nexclude: [${JSON.stringify(table)}]`,
+  };
+};
 
 export const sharedName: Check = ({ mirrored, overview }) => {
   const others = mirrored ? namesakesOf(mirrored, overview.sources) : [];

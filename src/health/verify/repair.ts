@@ -3,7 +3,7 @@ import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
 import { describeRange, restartSync } from "../advice.ts";
 import { listPartitions } from "../chunks.ts";
-import { hold, release } from "../holds.ts";
+import { holdAll, release } from "../holds.ts";
 import { type Mirrored, withShadowLock } from "../mirror.ts";
 import { requirePrivileges } from "../privileges.ts";
 import { reconcile } from "../reconcile.ts";
@@ -91,9 +91,12 @@ export async function applyRepair(
       });
     };
     await withShadowLock(connection, source, async () => {
-      for (const { partition } of await stillHot()) {
-        await yielding(connection, signal, () => hold(connection, source, partition));
-      }
+      await holdAll(
+        connection,
+        source,
+        (await stillHot()).map(({ partition }) => partition),
+        signal,
+      );
       for (const { segment, partition, stale } of await stillHot()) {
         const { lsn } = await reconcile(connection, {
           source,

@@ -179,6 +179,11 @@ test("one name in two schemas", async () => {
   expect(await codes(world)).not.toContain("SHARED_SHADOW");
 });
 
+test("a configured table that LakeTS does not have", async () => {
+  const world = await openArchived({ tables: { metrcs: {} } });
+  expect((await only(world, "NO_SOURCE")).message).toContain("Did you mean metrics?");
+});
+
 test("a mirror trigger that is switched off", async () => {
   const world = await openArchived();
   await world.run("ALTER TABLE metrics DISABLE TRIGGER trg_lakets_sync");

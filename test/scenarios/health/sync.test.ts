@@ -105,6 +105,15 @@ test("enable refuses a shared name and a type that would break deletes, and back
   expect((await enableSync(world.project, { table: "logs", force: true })).rows).toBe(1);
 });
 
+test("an enable that fails leaves sync off, and retention as it was", async () => {
+  const world = await openFilled({ ...UNSYNCED, fill: `${RETENTION}; ${READINGS}` });
+  await world.run("CREATE TABLE lakets_cdf._shadow_metrics (left_behind int)");
+  const chunks = await world.rows("lakets._chunk_metadata");
+  await expect(enableSync(world.project, metrics)).rejects.toMatchObject({ code: "SHADOW_OUT_OF_STEP" });
+  expect(await world.rows("lakets._chunk_metadata")).toEqual(chunks);
+  expect([await isSynced(world), await retain(world, true)]).toEqual([false, 4]);
+});
+
 test("disable applies what has arrived, and warns that retention is ungated", async () => {
   const world = await openArchived();
   await world.run("DELETE FROM metrics WHERE value < 1");

@@ -18,7 +18,7 @@ const found = ({ differences }: VerifiedTable) =>
 const at = (time: string) => typed(time, "TIMESTAMP");
 
 test("it finds a flipped bit, a microsecond, a doubled row, and errors that cancel in a sum or an XOR", async () => {
-  const world = await openArchived({ lake: ENGINES });
+  const world = await openArchived({ lake: ENGINES, tables: { metrics: { key: ["time", "device"] } } });
   await world.dropChunks("2024-03-02");
   expect(days(await world.verify())).toEqual(["01 ok", "02 ok", "03 ok", "04 ok"]);
 
