@@ -13,11 +13,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import reduce
+from functools import cache, reduce
 from threading import Lock
 from typing import Any
 
 import pg8000.native as pg
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as f
 
@@ -28,19 +29,30 @@ class ColdtierError(Exception):
     """A cause and a next step."""
 
 
+def summary(error: Exception) -> str:
+    return str(error).split("\n")[0][:1000] if isinstance(error, PySparkException) else str(error)
+
+
+@cache
+def workspace(endpoint: str) -> tuple[Any, str, str | None]:
+    """The REST client, the endpoint's direct host, and the identity that the job runs as."""
+    from databricks.sdk import WorkspaceClient
+
+    client = WorkspaceClient()
+    api: Any = client.api_client
+    host = api.do("GET", f"/api/2.0/postgres/{endpoint}")["status"]["hosts"]["host"]
+    return api, host, client.current_user.me().user_name
+
+
 def login() -> Json:
     """Where Postgres is, with a new credential each time: Lakebase's last an hour."""
     names = ("host", "port", "user", "database", "password", "sslmode")
     found = {name: os.environ[f"PG{name.upper()}"] for name in names if f"PG{name.upper()}" in os.environ}
     found = {"port": "5432", "password": "", "sslmode": "prefer", **found, **SETTINGS["lakebase"]}
     if endpoint := found.pop("endpoint", None):
-        from databricks.sdk import WorkspaceClient
-
-        workspace = WorkspaceClient()
-        api: Any = workspace.api_client
-        found["host"] = api.do("GET", f"/api/2.0/postgres/{endpoint}")["status"]["hosts"]["host"]
-        found["password"] = api.do("POST", "/api/2.0/postgres/credentials", body={"endpoint": endpoint})["token"]
-        found.update(user=workspace.current_user.me().user_name, sslmode="verify-full")
+        api, host, user = workspace(endpoint)
+        token = api.do("POST", "/api/2.0/postgres/credentials", body={"endpoint": endpoint})["token"]
+        found.update(host=host, user=user, password=token, sslmode="verify-full")
     if missing := [name for name in names if name not in found]:
         raise ColdtierError(f"Postgres' {missing[0]} is not set. Add `lakebase` to coldtier.yml, and deploy again.")
     return found
@@ -178,7 +190,7 @@ def carry(postgres: pg.Connection, archive: DataFrame | None, source: Json, chun
         try:
             chunk |= {} if chunk["action"] in ("skip", "keep") else advance(chunk)
         except Exception as error:
-            chunk |= {"problem": {"message": str(error).split("\n\nJVM stacktrace")[0]}, "expiresAt": None}
+            chunk |= {"problem": {"message": summary(error)}, "expiresAt": None}
         outcome = "failed" if "problem" in chunk else f"{chunk['action']} ({chunk['reason']})"
         print(f"{source['table']}: {chunk['from']} to {chunk['to']}: {outcome}\n", end="", flush=True)
         shown = ("from", "to", "action", "reason", "rows", "partial", "expiresAt", "problem")
@@ -190,23 +202,21 @@ def carry(postgres: pg.Connection, archive: DataFrame | None, source: Json, chun
 
 def backlog_warnings(spark: SparkSession, table: str, request: Json) -> list[str]:
     try:
-        query = "\n".join(SETTINGS["backlogs"][table])
-        backlog = spark.sql(query, args={"low": request["from"], "high": request["to"]}).collect()[0]
-    except Exception:
-        backlog = None
-    if backlog is None or backlog.changed == "true":
-        return [
-            "The history has changed, so the archive may be behind. Run `coldtier deploy-views`, and re-heat again."
-        ]
+        # Postgres wrote these two times. Under Delta's parser, Spark leaves a statement's parameters unbound.
+        query = SETTINGS["backlogs"][table].replace("`?from`", f"'{request['from']}'")
+        backlog = spark.sql(query.replace("`?to`", f"'{request['to']}'")).collect()[0]
+    except Exception as error:
+        return [f"Cannot tell whether the archive is behind. Run `coldtier deploy-views`. {summary(error)}"]
+    if backlog.changed == "true":
+        return ["The history has changed, so the archive may be behind. Run `coldtier deploy-views`."]
     behind = f"The archive is behind in this range (unapplied events: {backlog.events}). Refresh it, and re-heat again."
     return [behind] if int(backlog.events) else []
 
 
 def parse_match(text: str) -> list[list[str]]:
     with suppress(ValueError):
-        pairs = (
-            json.loads(text) if text.lstrip().startswith("[") else [part.strip() for part in text.split(",") if text]
-        )
+        plain = [part.strip() for part in text.split(",") if part.strip()]
+        pairs = json.loads(text) if text.lstrip().startswith("[") else plain
         if all(isinstance(pair, str) and "=" in pair for pair in pairs):
             return [pair.split("=", 1) for pair in pairs]
     raise ColdtierError(f'match {text!r} is not column=value. Write device=d1,site=a or ["device=d1", "note=a,b"].')
@@ -240,7 +250,7 @@ def evict(spark: SparkSession, postgres: pg.Connection) -> Iterator[Json]:
                     chunks = call(postgres, "plan_eviction", surveyed)
                 result = {"chunks": carry(postgres, archive, source, chunks), "leftovers": leftovers}
         except Exception as error:
-            result = {"chunks": [], "problem": {"message": f"{error} Its leases were kept."}}
+            result = {"chunks": [], "problem": {"message": f"{summary(error)} Its leases were kept."}}
         yield {"table": target["table"], **result}
 
 
@@ -254,13 +264,14 @@ def main() -> None:
     with connect() as postgres:
         tables = reheat(spark, postgres, asked) if asked["command"] == "reheat" else list(evict(spark, postgres))
     print(json.dumps({"tables": tables}))
-    failed = [(table, part) for table in tables for part in (table, *table["chunks"]) if "problem" in part]
-    lines = [
-        [table["table"] + ":", part.get("from"), *map(part["problem"].get, ("message", "hint"))]
-        for table, part in failed
+    failures = [
+        f"{table['table']} {part.get('from', '')}: {problem['message']} {problem.get('hint', '')}"
+        for table in tables
+        for part in (table, *table["chunks"])
+        if (problem := part.get("problem"))
     ]
-    if lines:
-        raise ColdtierError("\n".join(" ".join(filter(None, line)) for line in lines))
+    if failures:
+        raise ColdtierError("\n".join(failures))
 
 
 SETTINGS_JSON = r"""
@@ -283,161 +294,27 @@ SETTINGS_JSON = r"""
   "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(sum(CAST(CAST(conv(substr(md5(`?`), 1, 15), 16, 10) AS BIGINT) AS DECIMAL(38,0))), 0) AS STRING)",
   "types": {
-    "BOOLEAN": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CAST(`?` AS STRING), '')"
-    },
-    "TINYINT": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CAST(`?` AS STRING), '')"
-    },
-    "SMALLINT": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CAST(`?` AS STRING), '')"
-    },
-    "INT": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CAST(`?` AS STRING), '')"
-    },
-    "BIGINT": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CAST(`?` AS STRING), '')"
-    },
-    "FLOAT": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CASE WHEN isnan(CAST(`?` AS DOUBLE)) THEN 'NaN' WHEN CAST(`?` AS DOUBLE) = 0 THEN '0000000000000000' WHEN CAST(`?` AS DOUBLE) <> 0 THEN lower(lpad(hex(CAST(if(abs(CAST(`?` AS DOUBLE)) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) + 1022, 52) + CAST(abs(CAST(`?` AS DOUBLE)) / pow(2, greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(CAST(`?` AS DOUBLE) < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"
-    },
-    "DOUBLE": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(CASE WHEN isnan(`?`) THEN 'NaN' WHEN `?` = 0 THEN '0000000000000000' WHEN `?` <> 0 THEN lower(lpad(hex(CAST(if(abs(`?`) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) + 1022, 52) + CAST(abs(`?`) / pow(2, greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(`?` < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"
-    },
-    "DECIMAL": {
-      "text": "CAST(`?` AS STRING)",
-      "field": "coalesce(format_number(`?`, '0.######################################'), '')"
-    },
-    "STRING": {
-      "text": "replace(`?`, chr(0), '<NUL\uffff>')",
-      "field": "coalesce(octet_length(`?`) || ':' || `?`, '')"
-    },
-    "BINARY": {
-      "text": "'\\\\x' || hex(`?`)",
-      "field": "coalesce('x' || lower(hex(`?`)), '')"
-    },
-    "DATE": {
-      "text": "CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END",
-      "field": "coalesce(right(lower(lpad(hex(CAST(unix_date(`?`) - 10957 AS BIGINT)), 16, '0')), 8), '')"
-    },
-    "TIMESTAMP": {
-      "text": "replace(ltrim('+', date_format(`?`, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX G')), ' AD', '')",
-      "field": "coalesce(lower(lpad(hex(CAST(unix_micros(`?`) - 946684800000000 AS BIGINT)), 16, '0')), '')"
-    },
-    "TIMESTAMP_NTZ": {
-      "text": "CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END",
-      "field": "coalesce(lower(lpad(hex(CAST(timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', `?`) - 946684800000000 AS BIGINT)), 16, '0')), '')"
-    }
+    "BOOLEAN": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
+    "TINYINT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
+    "SMALLINT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
+    "INT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
+    "BIGINT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
+    "FLOAT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CASE WHEN isnan(CAST(`?` AS DOUBLE)) THEN 'NaN' WHEN CAST(`?` AS DOUBLE) = 0 THEN '0000000000000000' WHEN CAST(`?` AS DOUBLE) <> 0 THEN lower(lpad(hex(CAST(if(abs(CAST(`?` AS DOUBLE)) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) + 1022, 52) + CAST(abs(CAST(`?` AS DOUBLE)) / pow(2, greatest(rint(log2(abs(CAST(`?` AS DOUBLE)))) - if(abs(CAST(`?` AS DOUBLE)) < pow(2, rint(log2(abs(CAST(`?` AS DOUBLE))))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(CAST(`?` AS DOUBLE) < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"},
+    "DOUBLE": {"text":"CAST(`?` AS STRING)","field":"coalesce(CASE WHEN isnan(`?`) THEN 'NaN' WHEN `?` = 0 THEN '0000000000000000' WHEN `?` <> 0 THEN lower(lpad(hex(CAST(if(abs(`?`) = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) + 1022, 52) + CAST(abs(`?`) / pow(2, greatest(rint(log2(abs(`?`))) - if(abs(`?`) < pow(2, rint(log2(abs(`?`)))), 1, 0), -1022)) * 4503599627370496 AS BIGINT)) | if(`?` < 0, shiftleft(1L, 63), 0) AS BIGINT)), 16, '0')) END, '')"},
+    "DECIMAL": {"text":"CAST(`?` AS STRING)","field":"coalesce(format_number(`?`, '0.######################################'), '')"},
+    "STRING": {"text":"replace(`?`, chr(0), '<NUL\uffff>')","field":"coalesce(octet_length(`?`) || ':' || `?`, '')"},
+    "BINARY": {"text":"'\\\\x' || hex(`?`)","field":"coalesce('x' || lower(hex(`?`)), '')"},
+    "DATE": {"text":"CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END","field":"coalesce(right(lower(lpad(hex(CAST(unix_date(`?`) - 10957 AS BIGINT)), 16, '0')), 8), '')"},
+    "TIMESTAMP": {"text":"replace(ltrim('+', date_format(`?`, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX G')), ' AD', '')","field":"coalesce(lower(lpad(hex(CAST(unix_micros(`?`) - 946684800000000 AS BIGINT)), 16, '0')), '')"},
+    "TIMESTAMP_NTZ": {"text":"CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END","field":"coalesce(lower(lpad(hex(CAST((unix_date(date(`?`)) * 1440L + hour(`?`) * 60 + minute(`?`)) * 60000000 + bigint(extract(SECOND FROM `?`) * 1000000) - 946684800000000 AS BIGINT)), 16, '0')), '')"}
   },
   "archiveForm": {
-    "fields": {
-      "BOOLEAN": {
-        "twin": "bool",
-        "field": "%1$s::text"
-      },
-      "TINYINT": {
-        "twin": "int2",
-        "field": "%1$s::text"
-      },
-      "SMALLINT": {
-        "twin": "int2",
-        "field": "%1$s::text"
-      },
-      "INT": {
-        "twin": "int4",
-        "field": "%1$s::text"
-      },
-      "BIGINT": {
-        "twin": "int8",
-        "field": "%1$s::text"
-      },
-      "FLOAT": {
-        "twin": "float4",
-        "field": "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"
-      },
-      "DOUBLE": {
-        "twin": "float8",
-        "field": "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"
-      },
-      "DECIMAL": {
-        "twin": "numeric",
-        "field": "trim_scale(nullif(%1$s, 'NaN'))::text"
-      },
-      "STRING": {
-        "twin": "text",
-        "field": "octet_length(%1$s)::text || ':' || %1$s"
-      },
-      "BINARY": {
-        "twin": "bytea",
-        "field": "'x' || encode(%1$s, 'hex')"
-      },
-      "DATE": {
-        "twin": "date",
-        "field": "encode(date_send(%1$s), 'hex')"
-      },
-      "TIMESTAMP": {
-        "twin": "timestamptz",
-        "field": "encode(timestamptz_send(%1$s), 'hex')"
-      },
-      "TIMESTAMP_NTZ": {
-        "twin": "timestamp",
-        "field": "encode(timestamp_send(%1$s), 'hex')"
-      }
-    },
+    "fields": {"BOOLEAN":{"twin":"bool","field":"%1$s::text"},"TINYINT":{"twin":"int2","field":"%1$s::text"},"SMALLINT":{"twin":"int2","field":"%1$s::text"},"INT":{"twin":"int4","field":"%1$s::text"},"BIGINT":{"twin":"int8","field":"%1$s::text"},"FLOAT":{"twin":"float4","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DOUBLE":{"twin":"float8","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DECIMAL":{"twin":"numeric","field":"trim_scale(nullif(%1$s, 'NaN'))::text"},"STRING":{"twin":"text","field":"octet_length(%1$s)::text || ':' || %1$s"},"BINARY":{"twin":"bytea","field":"'x' || encode(%1$s, 'hex')"},"DATE":{"twin":"date","field":"encode(date_send(%1$s), 'hex')"},"TIMESTAMP":{"twin":"timestamptz","field":"encode(timestamptz_send(%1$s), 'hex')"},"TIMESTAMP_NTZ":{"twin":"timestamp","field":"encode(timestamp_send(%1$s), 'hex')"}},
     "generationColumn": "_coldtier_generation",
     "nul": "<NUL\uffff>"
   },
   "backlogs": {
-    "metrics": [
-      "WITH",
-      "basis AS (",
-      "  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1",
-      "),",
-      "arrived AS (",
-      "  SELECT",
-      "    count(*) AS events,",
-      "    CAST(max(`_sort_by`) AS STRING) AS read_to,",
-      "    CAST(min(`_timestamp`) AS STRING) AS oldest_at,",
-      "    CAST(max(`_timestamp`) AS STRING) AS newest_at,",
-      "    min(`_pg_xid`) AS first_xid,",
-      "    max(`_pg_xid`) AS last_xid,",
-      "    min(`_pg_lsn`) AS first_lsn",
-      "  FROM `main`.`cdf`.`lb__shadow_metrics_history`",
-      "  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)",
-      "),",
-      "-- surplus: how many more events lie up to the cursor than did when it was set.",
-      "counted AS (",
-      "  SELECT",
-      "    arrived.*,",
-      "    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,",
-      "    basis.origin IS NOT NULL AND (",
-      "      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1",
-      "    ) IS NULL AS origin_gone",
-      "  FROM arrived CROSS JOIN basis",
-      "),",
-      "history_now AS (",
-      "  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted",
-      "),",
-      "unapplied AS (",
-      "  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at",
-      "  FROM `main`.`cdf`.`lb__shadow_metrics_history`",
-      "  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)",
-      "  AND `time` >= CAST(:low AS TIMESTAMP)",
-      "  AND `time` < CAST(:high AS TIMESTAMP)",
-      ")",
-      "SELECT",
-      "  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,",
-      "  unapplied.oldest_at,",
-      "  CAST(overwritten AS STRING) AS changed",
-      "FROM unapplied CROSS JOIN history_now"
-    ]
+    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,\n    basis.origin IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
   }
 }
 """

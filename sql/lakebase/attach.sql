@@ -33,8 +33,11 @@ $$;
 
 -- LakeTS makes a dropped chunk again with CREATE TABLE IF NOT EXISTS. Under the chunk's own name a lease satisfies that,
 -- and under any other it fails on the overlap. Retention drops by name too, so a name that a live chunk has is no good.
-CREATE OR REPLACE FUNCTION coldtier.chunk_name(source jsonb, bounds tstzrange) RETURNS name LANGUAGE sql STABLE AS $$
-  SELECT wanted
+CREATE OR REPLACE FUNCTION coldtier.chunk_name(source jsonb, bounds tstzrange) RETURNS name LANGUAGE plpgsql AS $$
+DECLARE
+  free_name name;
+BEGIN
+  SELECT wanted INTO free_name
   FROM pg_class AS parent JOIN pg_namespace ON pg_namespace.oid = relnamespace, lakets._chunk_metadata,
     LATERAL (SELECT substr(chunk_name, length(nspname) + 2)::name) AS named (wanted)
   WHERE parent.oid = (source ->> 'parent')::oid AND chronotable_id = (source ->> 'registryId')::int
@@ -42,8 +45,9 @@ CREATE OR REPLACE FUNCTION coldtier.chunk_name(source jsonb, bounds tstzrange) R
     AND NOT EXISTS (
       SELECT FROM lakets._chunk_metadata AS other
       WHERE other.status <> 'dropped' AND substr(other.chunk_name, length(nspname) + 2)::name = wanted
-        AND starts_with(other.chunk_name, nspname || '.'))
-$$;
+        AND starts_with(other.chunk_name, nspname || '.'));
+  RETURN free_name;
+END $$;
 
 CREATE OR REPLACE FUNCTION coldtier.attach(source jsonb, chunk jsonb, stage_id text, expires timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -131,7 +131,9 @@ function fieldOrNull(value: Sql, type: ColumnType): Sql {
     }
     case "TIMESTAMP":
     case "TIMESTAMP_NTZ": {
-      const zoneless = sql`timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', ${value})`;
+      // Spark's timestampdiff would pass a zoneless time through the session's zone, and move an hour that it skips.
+      const minutes = sql`unix_date(date(${value})) * 1440L + hour(${value}) * 60 + minute(${value})`;
+      const zoneless = sql`(${minutes}) * 60000000 + bigint(extract(SECOND FROM ${value}) * 1000000)`;
       const microseconds = perEngine({
         databricks: type === "TIMESTAMP" ? sql`unix_micros(${value})` : zoneless,
         duckdb: sql`epoch_us(${value})`,

@@ -86,7 +86,7 @@ async function evictTable(project: Project, connection: Connection, target: Targ
   const call = asked.dryRun ? await trialCaller(connection) : callerOn(connection);
   const result = (chunks: Chunk[], leftovers: string[]): EvictedTable => ({
     table: target.table,
-    chunks: chunks.map((chunk) => present(chunk, target)),
+    chunks: chunks.map((chunk) => present(chunk, target, asked)),
     leftovers,
   });
 
@@ -123,12 +123,13 @@ async function pinForEviction(project: Project, call: Call, { table }: Target): 
   }
 }
 
-function present({ from, to, action, reason, leasedRows, expiresAt, problem }: Chunk, { table }: Target): EvictedChunk {
+function present(chunk: Chunk, { table }: Target, { dryRun }: Asked): EvictedChunk {
+  const { from, to, action, reason, leasedRows, expiresAt, problem } = chunk;
   return {
     from,
     to,
     action: action === "keep" || problem ? "keep" : "evict",
-    reason: action === "compare" && !problem ? `${reason}, and the archive must still hold every row` : reason,
+    reason: action === "compare" && dryRun ? `${reason}, if a comparison finds every row in the archive` : reason,
     rows: leasedRows ?? 0,
     expiresAt: String(expiresAt),
     problem: problem && { ...problem, table },

@@ -5,7 +5,7 @@ import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
 import { SESSION_SETTINGS } from "../lakebase/session.ts";
 import { readPackageFile } from "../package.ts";
 import { databricks } from "../sql/dialect.ts";
-import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { id, qualified, type Sql } from "../sql/fragment.ts";
 import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
 import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } from "./checksum.ts";
 import { timeBounds } from "./freshen.ts";
@@ -31,8 +31,8 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     .filter(({ kind }) => kind === "chronotable")
     .toSorted((a, b) => (a.table < b.table ? -1 : 1))
     .map((definition) => {
-      const bounds = timeBounds(definition, sql`:low`, sql`:high`);
-      return [definition.table, text(backlogQuery(config.lakehouse, definition, bounds)).split("\n")];
+      const bounds = timeBounds(definition, id("?from"), id("?to"));
+      return [definition.table, text(backlogQuery(config.lakehouse, definition, bounds))];
     });
   const { log, archive } = outputsOf(config.lakehouse, "");
   const settings = {
@@ -52,7 +52,7 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     backlogs: Object.fromEntries(backlogs),
   };
   // JSON never has three bare quotes in a row, and its backslashes come in pairs that a raw string leaves alone.
-  const json = JSON.stringify(settings, null, 2).replace(
+  const json = layOut(settings).replace(
     /[^\n -~]|(?<=[${])\{/g,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
@@ -72,4 +72,13 @@ function address(lakebase: LakebaseConfig): Record<string, string | undefined> {
     database: part("dbname", pathname.slice(1)),
     sslmode: part("sslmode", ""),
   };
+}
+
+/** JSON with a line for each setting, and for each type or table within one. */
+function layOut(value: unknown, indent = ""): string {
+  if (typeof value !== "object" || value === null || indent.length > 2) return JSON.stringify(value);
+  const lines = Object.entries(value)
+    .filter(([, each]) => each !== undefined)
+    .map(([key, each]) => `\n${indent}  ${JSON.stringify(key)}: ${layOut(each, `${indent}  `)}`);
+  return `{${lines.join(",")}\n${indent}}`;
 }

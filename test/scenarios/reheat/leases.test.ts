@@ -137,6 +137,7 @@ test("install prints its script, creates the schema, upgrades it, and refuses a 
   const world = await openWorld({ lake: "embedded" });
   const setVersion = (version: number) =>
     world.run(`CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT ${version}'`);
+  await world.run("DROP SCHEMA lakets CASCADE");
   const { script } = await install(world.project, { dryRun: true });
   expect(await world.count("pg_namespace WHERE nspname = 'coldtier'")).toBe(0);
   await world.run(String(script));

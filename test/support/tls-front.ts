@@ -1,0 +1,30 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { type AddressInfo, connect, createServer } from "node:net";
+import { join } from "node:path";
+import { TLSSocket } from "node:tls";
+import { onTestFinished } from "vitest";
+import { folderWith } from "./folder.ts";
+
+/** Puts TLS in front of a Postgres server until the test ends. A connection is cut at once unless `accepts` agrees. */
+export async function startTlsFront(postgres: URL, { certifiedFor = "127.0.0.1", accepts = () => true } = {}) {
+  const folder = folderWith();
+  const request = `req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=lakebase -addext subjectAltName=IP:${certifiedFor}`;
+  execFileSync("openssl", request.split(" "), { cwd: folder, stdio: "ignore" });
+  const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(folder, name)));
+
+  const front = createServer({ noDelay: true }, (socket) =>
+    socket.once("data", () => {
+      if (!accepts()) return socket.destroy();
+      socket.write("S");
+      const secure = new TLSSocket(socket, { isServer: true, key, cert });
+      const upstream = connect({ port: Number(postgres.port), host: postgres.hostname, noDelay: true });
+      secure.on("error", () => {}).on("close", () => upstream.destroy());
+      secure.pipe(upstream.on("error", () => {})).pipe(secure);
+    }),
+  );
+  await once(front.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void front.close());
+  return { port: (front.address() as AddressInfo).port, cert, certFile: join(folder, "cert") };
+}
