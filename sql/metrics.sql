@@ -13,6 +13,7 @@ basis AS (
 arrived AS (
   SELECT
     count(*) AS events,
+    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
     CAST(max(`_sort_by`) AS STRING) AS read_to,
     CAST(min(`_timestamp`) AS STRING) AS oldest_at,
     CAST(max(`_timestamp`) AS STRING) AS newest_at,
@@ -77,7 +78,7 @@ SELECT
   CASE WHEN resumes THEN basis.newest_at ELSE coalesce(survey.newest_at, basis.newest_at) END AS `newest_at`,
   basis.entry AS `follows`,
   CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.read_to END AS `guard_from`,
-  CASE WHEN survey.late THEN -4294967296 ELSE survey.first_xid END AS `first_xid`,
+  CASE WHEN survey.late THEN -4294967296 ELSE CASE WHEN removes > 0 THEN survey.first_xid END END AS `first_xid`,
   CASE WHEN survey.late THEN 9223372036854775807 ELSE survey.last_xid END AS `last_xid`,
   CASE WHEN survey.late THEN 0 ELSE survey.first_lsn END AS `first_lsn`,
   survey.late AS `late`,
@@ -290,6 +291,7 @@ USING (
   arrived AS (
     SELECT
       count(*) AS events,
+      count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
       CAST(max(`_sort_by`) AS STRING) AS read_to,
       CAST(min(`_timestamp`) AS STRING) AS oldest_at,
       CAST(max(`_timestamp`) AS STRING) AS newest_at,

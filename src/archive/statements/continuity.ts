@@ -17,6 +17,7 @@ export function historyNowSteps({ history, event, positionType, definition }: Su
       sql`
         SELECT
           count(*) AS events,
+          count_if(${event.removes}) AS removes,
           ${asText(sql`max(${event.position})`, positionType)} AS read_to,
           ${asText(sql`min(${event.timestamp})`, timestampType)} AS oldest_at,
           ${asText(sql`max(${event.timestamp})`, timestampType)} AS newest_at,

@@ -76,7 +76,7 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
       axis ? same(sql`archive.${axis.column}`, sql`change.${axis.column}`) : nothing,
       bounded,
     )}
-    WHEN MATCHED AND change.${action} = 'remove' THEN DELETE
+    ${onlyAdds(subject, basis) ? nothing : sql`WHEN MATCHED AND change.${action} = 'remove' THEN DELETE`}
     ${inherits ? takeover : nothing}
     WHEN NOT MATCHED AND change.${action} = 'add' THEN INSERT (
       ${wrapped([...columns, run, row, generation])}
@@ -84,4 +84,10 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
       ${wrapped([...[...columns, run, row].map((column) => sql`change.${column}`), present])}
     )
   `;
+}
+
+/** Whether the run is known to remove nothing. Delta has a much quicker way with a MERGE that only inserts. */
+function onlyAdds(subject: Subject, basis: Basis): boolean {
+  if (basis.entry?.rows_before === "0") return true;
+  return basis.entry?.appends === "true" && !subject.key && subject.inheritance.length === 0 && !isFull(subject, basis);
 }

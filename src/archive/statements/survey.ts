@@ -62,7 +62,8 @@ export function surveyDraft(
       newest_at: unlessResumed(sql`basis.newest_at`, sql`coalesce(survey.newest_at, basis.newest_at)`),
       follows: sql`basis.entry`,
       guard_from: unlessLate(sql`basis.read_to`, beginning),
-      first_xid: unlessLate(sql`survey.first_xid`, sql`-4294967296`),
+      // Without a delete among the new events there is nothing for the guard to read.
+      first_xid: unlessLate(sql`CASE WHEN removes > 0 THEN survey.first_xid END`, sql`-4294967296`),
       last_xid: unlessLate(sql`survey.last_xid`, sql`9223372036854775807`),
       first_lsn: unlessLate(sql`survey.first_lsn`, sql`0`),
       late: sql`survey.late`,

@@ -19,26 +19,28 @@ export function currentQuery(subject: Subject): Sql {
 
 /**
  * Most readings are never touched again and need no counting, so only rows that look like a removed one are counted.
- * The match on time is a plain equality, through which a filter on the view reaches every scan.
+ * Spark carries a filter on the view to the other side of a written-out join on plain equality, and not of an EXISTS.
  */
 function mirrorQuery(subject: Subject): Sql {
   const { history, event, time, alias } = subject;
   const columns = wrapped(subject.columns);
   const [digest, sign, copies, copy] = [alias("hash"), alias("sign"), alias("copies"), alias("copy")];
-  const lookAlike = sql`
-    EXISTS (
-      SELECT 1 FROM removed AS r
-      WHERE ${all(
-        time ? sql`r.${time.column} = e.${time.column}` : nothing,
-        sql`r.${digest} = ${hash(subject.columns.map((column) => sql`e.${column}`))}`,
-      )}
-    )
+  const timed = (part: (column: Sql) => Sql) => (time ? part(time.column) : nothing);
+  const removedLookAlike = sql`
+    removed AS r ON ${all(
+      timed((column) => sql`r.${column} = e.${column}`),
+      sql`r.${digest} = ${hash(subject.columns.map((column) => sql`e.${column}`))}`,
+    )}
   `;
-  const signed = (condition: Sql) => sql`
+  const signed = (rest: Sql) => sql`
     SELECT ${columns}, ${signOf(subject)} AS ${sign}
     FROM ${history} AS e
-    WHERE ${condition}
+    ${rest}
   `;
+  const contested = [
+    signed(sql`SEMI JOIN ${removedLookAlike}`),
+    timed((column) => signed(sql`WHERE ${column} IS NULL`)),
+  ];
   return withSteps(
     [
       step(
@@ -49,10 +51,7 @@ function mirrorQuery(subject: Subject): Sql {
           WHERE ${event.removes}
         `,
       ),
-      step(
-        sql`contested`,
-        join([signed(lookAlike), time ? signed(sql`${time.column} IS NULL`) : nothing], "\nUNION ALL\n"),
-      ),
+      step(sql`contested`, join(contested, "\nUNION ALL\n")),
       step(
         sql`counted`,
         sql`
@@ -67,7 +66,8 @@ function mirrorQuery(subject: Subject): Sql {
     sql`
       SELECT ${columns}
       FROM ${history} AS e
-      WHERE ${all(event.adds, time ? sql`${time.column} IS NOT NULL` : nothing, sql`NOT ${lookAlike}`)}
+      ANTI JOIN ${removedLookAlike}
+      WHERE ${join([event.adds, timed((column) => sql`${column} IS NOT NULL`)], " AND ")}
       UNION ALL
       SELECT ${columns}
       FROM counted

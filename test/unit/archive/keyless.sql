@@ -68,7 +68,7 @@ CREATE VIEW `main`.`cold`.`metrics_current`
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
-  'coldtier.revision' = '6c15aa11bf8b'
+  'coldtier.revision' = 'b3b08d9f6085'
 ) AS
 WITH
 removed AS (
@@ -79,11 +79,8 @@ removed AS (
 contested AS (
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-  WHERE EXISTS (
-    SELECT 1 FROM removed AS r
-    WHERE r.`time` = e.`time`
-    AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-  )
+  SEMI JOIN removed AS r ON r.`time` = e.`time`
+  AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
   UNION ALL
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
@@ -98,13 +95,9 @@ counted AS (
 )
 SELECT `time`, `device`, `cpu`
 FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-WHERE `_pg_change_type` IN ('insert', 'update_postimage')
-AND `time` IS NOT NULL
-AND NOT EXISTS (
-  SELECT 1 FROM removed AS r
-  WHERE r.`time` = e.`time`
-  AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-)
+ANTI JOIN removed AS r ON r.`time` = e.`time`
+AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+WHERE `_pg_change_type` IN ('insert', 'update_postimage') AND `time` IS NOT NULL
 UNION ALL
 SELECT `time`, `device`, `cpu`
 FROM counted
@@ -140,6 +133,7 @@ basis AS (
 arrived AS (
   SELECT
     count(*) AS events,
+    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
     CAST(max(`_sort_by`) AS STRING) AS read_to,
     CAST(min(`_timestamp`) AS STRING) AS oldest_at,
     CAST(max(`_timestamp`) AS STRING) AS newest_at,
@@ -204,7 +198,7 @@ SELECT
   CASE WHEN resumes THEN basis.newest_at ELSE coalesce(survey.newest_at, basis.newest_at) END AS `newest_at`,
   basis.entry AS `follows`,
   CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.read_to END AS `guard_from`,
-  CASE WHEN survey.late THEN -4294967296 ELSE survey.first_xid END AS `first_xid`,
+  CASE WHEN survey.late THEN -4294967296 ELSE CASE WHEN removes > 0 THEN survey.first_xid END END AS `first_xid`,
   CASE WHEN survey.late THEN 9223372036854775807 ELSE survey.last_xid END AS `last_xid`,
   CASE WHEN survey.late THEN 0 ELSE survey.first_lsn END AS `first_lsn`,
   survey.late AS `late`,
@@ -417,6 +411,7 @@ USING (
   arrived AS (
     SELECT
       count(*) AS events,
+      count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
       CAST(max(`_sort_by`) AS STRING) AS read_to,
       CAST(min(`_timestamp`) AS STRING) AS oldest_at,
       CAST(max(`_timestamp`) AS STRING) AS newest_at,
