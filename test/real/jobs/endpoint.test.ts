@@ -1,40 +1,21 @@
-import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { once } from "node:events";
-import { readFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
-import { join } from "node:path";
 import tls from "node:tls";
 import { http } from "msw";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { parseConfig } from "../../../src/config/load.ts";
 import { withProject } from "../../../src/open.ts";
 import { connectTo, queryOn } from "../../support/database.ts";
-import { folderWith } from "../../support/folder.ts";
 import { setting } from "../../support/lake.ts";
+import { startTlsFront } from "../../support/tls-front.ts";
 import { json } from "../../support/workspace/http.ts";
 import { ENDPOINT, startWorkspace } from "../../support/workspace/mock.ts";
 
 /** Lakebase in small: Postgres behind TLS, where only the credential that was issued last is valid. */
 async function startLakebase({ trusted = true, certifiedFor = "127.0.0.1" } = {}) {
-  const folder = folderWith();
-  const request = `req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=lakebase -addext subjectAltName=IP:${certifiedFor}`;
-  execFileSync("openssl", request.split(" "), { cwd: folder, stdio: "ignore" });
-  const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(folder, name)));
   const postgres = new URL(setting("COLDTIER_TEST_POSTGRES_ADMIN"));
   const state = { asleepFor: 0, issued: 0, role: `user_${randomBytes(4).toString("hex")}@example.com` };
 
-  const front = createServer((socket) =>
-    socket.once("data", () => {
-      if (state.asleepFor-- > 0) return socket.destroy();
-      socket.write("S");
-      const secure = new tls.TLSSocket(socket, { isServer: true, key, cert });
-      const upstream = connect(Number(postgres.port), postgres.hostname);
-      secure.on("error", () => {}).on("close", () => upstream.destroy());
-      secure.pipe(upstream.on("error", () => {})).pipe(secure);
-    }),
-  );
-  await once(front.listen(0, "127.0.0.1"), "listening");
+  const { port, cert } = await startTlsFront(postgres, { certifiedFor, accepts: () => state.asleepFor-- <= 0 });
 
   const admin = await connectTo(`${postgres.href}?sslmode=disable`);
   const { role } = state;
@@ -50,14 +31,12 @@ async function startLakebase({ trusted = true, certifiedFor = "127.0.0.1" } = {}
     }),
   );
 
-  for (const [name, value] of Object.entries({ ...mock.env, PGPORT: front.address().port }))
-    vi.stubEnv(name, `${value}`);
+  for (const [name, value] of Object.entries({ ...mock.env, PGPORT: port })) vi.stubEnv(name, `${value}`);
   const original = tls.connect;
   if (trusted) vi.spyOn(tls, "connect").mockImplementation((options) => original({ ...options, ca: cert }));
   onTestFinished(async () => {
     vi.restoreAllMocks();
     vi.unstubAllEnvs();
-    front.close();
     mock.close();
     await queryOn(admin, `DROP ROLE "${role}"`);
   });

@@ -97,7 +97,7 @@ test("--check finds missing, edited and leftover files, and writes nothing", () 
   const { folder, path } = lockedFolder(LAKEHOUSE);
   generate({ config: path });
   const edit = (name: string, change) => writeFileSync(join(folder, name), change(contents(folder)[name]));
-  edit("databricks.yml", (text) => text.replaceAll("\n", "\r\n"));
+  edit("sql/orders.sql", (text) => text.replaceAll("\n", "\r\n"));
   edit("sql/mine.sql", () => "SELECT 1");
   expect(generate({ config: path, check: true }).problem).toBeUndefined();
 

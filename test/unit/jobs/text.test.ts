@@ -53,7 +53,7 @@ test("text in a job's settings reads back the same from the bundle, or is refuse
     }
     outcomes.kept++;
   });
-  fc.assert(property, SEEDED);
+  fc.assert(property, { ...SEEDED, examples: [["yes"], ["0123"], ["2024-03-01"], ["1_000"]] });
   expect(Math.min(outcomes.kept, outcomes.refused)).toBeGreaterThan(10);
 });
 
