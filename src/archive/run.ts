@@ -52,8 +52,8 @@ export function addTotals(a: Totals, b: Totals): Totals {
 
 const MOST_ATTEMPTS = 12;
 
-/** A run that adds this many rows writes files that each span much of its time range, until OPTIMIZE sorts them. */
-const ROWS_WORTH_CLUSTERING = 1_000_000;
+/** A run of this many events writes files that each span much of its time range, until OPTIMIZE sorts them. */
+const EVENTS_WORTH_CLUSTERING = 1_000_000;
 
 /** Applies the history's events to the archive, first finishing any run that was left unfinished. */
 export async function catchUp(project: Project, deployed: ArchiveState, options: RunOptions = {}): Promise<Totals> {
@@ -115,11 +115,11 @@ async function runOnce(project: Project, steps: Steps, state: Entry, options: Ru
   const done = await steps.append(doneDraft(subject, knownBasis(start)));
   if (done.outcome !== "done") return undefined;
 
-  const rowsAdded = Number(done.rows_added);
-  if (rowsAdded >= ROWS_WORTH_CLUSTERING && subject.axis) {
+  const eventsRead = Number(done.events_read);
+  if (eventsRead >= EVENTS_WORTH_CLUSTERING && subject.axis) {
     await steps.execute(perEngine({ databricks: sql`OPTIMIZE ${subject.archive}`, duckdb: sql`CHECKPOINT lake` }));
   }
-  return { eventsRead: Number(done.events_read), rowsAdded, rowsRemoved: Number(done.rows_removed), resumed };
+  return { eventsRead, rowsAdded: Number(done.rows_added), rowsRemoved: Number(done.rows_removed), resumed };
 }
 
 function warnOfRemovals(project: Project, table: string, { detail }: Entry, { removals }: RunOptions): void {

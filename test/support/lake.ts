@@ -42,7 +42,7 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
           { host: setting("DATABRICKS_HOST"), token: async () => setting("DATABRICKS_TOKEN") },
           config.warehouseId,
         );
-  await lakehouse.query(sql`CREATE SCHEMA ${qualified(schemas.historySchema)}`);
+  await lakehouse.query(sql`CREATE SCHEMA IF NOT EXISTS ${qualified(schemas.historySchema)}`);
   return {
     lakehouse,
     config,
