@@ -76,7 +76,9 @@ test("a restart of sync keeps every cold row, and a repair removes what changed 
 test("it leaves a dropped chunk alone, even one whose partition was created again, and says what it cannot mend", async () => {
   const world = await openArchived();
   await world.dropChunks("2024-03-03");
-  await world.run("SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-01', '2024-03-01')");
+  await world.run(`
+    CREATE TABLE wider PARTITION OF metrics FOR VALUES FROM ('2024-02-25Z') TO ('2024-03-02Z');
+    SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02', '2024-03-02')`);
   await world.inLake(sql`DELETE FROM ${world.archive} WHERE value IN (24.1, 48.1)`);
   await world.run(unmirrored("DELETE FROM metrics WHERE value = 72.1"));
 
