@@ -3,9 +3,10 @@ import { deployViews } from "../src/index.ts";
 import { literal, perEngine, qualified, type Sql, sql } from "../src/sql/fragment.ts";
 import { createWorld } from "../test/support/world.ts";
 
-export const DAYS = 20;
-const START = Date.UTC(2024, 0, 1) / 1000;
-export const RANGE = { table: "metrics", from: "2024-01-01", to: "2024-01-21" };
+/** Four chunks of LakeTS' default interval, which starts on Saturdays. */
+const DAYS = 28;
+const START = Date.UTC(2024, 0, 6) / 1000;
+export const RANGE = { table: "metrics", from: "2024-01-06", to: "2024-02-03" };
 export const COLUMNS = "time timestamptz NOT NULL, device text, cpu float8, memory int";
 
 export type ColdReadings = Awaited<ReturnType<typeof createColdReadings>>;
@@ -13,7 +14,7 @@ export type ColdReadings = Awaited<ReturnType<typeof createColdReadings>>;
 /** An archive of readings from 1,000 devices, and their ChronoTable with two indexes and every chunk dropped. */
 export async function createColdReadings(lake: "embedded" | "real", rows: number) {
   const world = await createWorld({ lake, postgres: "real" });
-  await world.createTable({ columns: COLUMNS, from: RANGE.from, to: RANGE.to });
+  await world.createTable({ columns: COLUMNS, interval: "7 days", from: RANGE.from, to: RANGE.to });
   await world.run("CREATE INDEX ON metrics (device, time DESC)");
   await world.dropChunks(RANGE.to);
 
@@ -31,7 +32,7 @@ export async function createColdReadings(lake: "embedded" | "real", rows: number
   await world.lakehouse.query(sql`
     CREATE TABLE ${qualified({ ...historySchema, name: "lb__shadow_metrics_history" })} AS
     SELECT
-      'insert' AS _pg_change_type, id AS _pg_lsn, 1 AS _pg_xid, TIMESTAMP '2024-02-01' AS _timestamp, id AS _sort_by,
+      'insert' AS _pg_change_type, id AS _pg_lsn, 1 AS _pg_xid, TIMESTAMP '2024-02-03' AS _timestamp, id AS _sort_by,
       ${time} AS time,
       concat('device-', id % 1000) AS device,
       CAST(id * 7919 % 10007 AS DOUBLE) / 4 AS cpu,

@@ -75,7 +75,7 @@ async function fromDuckDb(cold: ColdReadings, rounds: number): Promise<Result[]>
     await cold.lakehouse.query(sql`COPY (${select}) TO ${literal(file)} (DELIMITER ${literal("\t")}, HEADER false)`);
     return file;
   }
-  const sample = Math.min(cold.amount, Math.max(2000, cold.amount / 100));
+  const sample = Math.ceil(cold.amount / 50);
   const [whole, part] = [await fileOf(cold.amount), await fileOf(sample)];
   await cold.run(`
     SELECT lakets.enable_lvc('metrics', '{device}', '{cpu}');
@@ -87,16 +87,14 @@ async function fromDuckDb(cold: ColdReadings, rounds: number): Promise<Result[]>
     reheat: () => rate(cold, "metrics", () => reheat(cold.project, RANGE)),
     psql: () => rate(cold, "plain", () => psql(`\\copy plain FROM '${whole}'`, INDEXES)),
     async parent() {
-      await cold.run("SELECT lakets._ensure_partitions(1, 0, 0, '2024-01-01Z', '2024-01-02Z')");
+      await cold.run("SELECT lakets._ensure_partitions(1, 0, 0, '2024-01-06Z', '2024-01-06Z')");
       const elapsed = await seconds(() => psql(`\\copy metrics FROM '${part}'`));
       await cold.check("metrics", sample);
-      await cold.run(
-        "DROP TABLE metrics_20240101_000000, metrics_20240102_000000; TRUNCATE lakets_cdf._shadow_metrics, _lvc_metrics",
-      );
+      await cold.run("DROP TABLE metrics_20240106_000000; TRUNCATE lakets_cdf._shadow_metrics, _lvc_metrics");
       return sample / elapsed;
     },
   });
-  const work = `\`reheat\` of ${size(cold.amount)} rows from DuckDB, checks included`;
+  const work = `\`reheat\` of ${size(cold.amount)} rows in 4 chunks from DuckDB, checks included`;
   const against = (theirs: number) => ({ ours: rates.reheat, theirs, unit: "rows/s" });
   return [
     ratio({ work, against: "`psql \\copy` from a ready file, plus the same indexes" }, against(rates.psql), {
@@ -137,7 +135,7 @@ async function asJob(cold: ColdReadings, rounds: number): Promise<Result> {
   });
   return ratio(
     {
-      work: `the Spark re-heat job, ${size(cold.amount)} rows`,
+      work: `the Spark re-heat job, ${size(cold.amount)} rows in 4 chunks`,
       against: "a JDBC append, plus the same casts, checksum and indexes",
     },
     { ours: rates.job, theirs: rates.plain, unit: "rows/s" },

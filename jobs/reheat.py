@@ -34,14 +34,14 @@ def summary(error: Exception) -> str:
 
 
 @cache
-def workspace(endpoint: str) -> tuple[Any, str, str | None]:
+def workspace(endpoint: str) -> tuple[Any, str, str]:
     """The REST client, the endpoint's direct host, and the identity that the job runs as."""
     from databricks.sdk import WorkspaceClient
 
     client = WorkspaceClient()
     api: Any = client.api_client
     host = api.do("GET", f"/api/2.0/postgres/{endpoint}")["status"]["hosts"]["host"]
-    return api, host, client.current_user.me().user_name
+    return api, host, str(client.current_user.me().user_name)
 
 
 def login() -> Json:
@@ -314,7 +314,7 @@ SETTINGS_JSON = r"""
     "nul": "<NUL\uffff>"
   },
   "backlogs": {
-    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,\n    basis.origin IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
+    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,\n    basis.origin IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
   }
 }
 """

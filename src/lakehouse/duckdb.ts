@@ -1,3 +1,6 @@
+import { mkdtemp, open, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { DuckDBConnection } from "@duckdb/node-api";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { DUCKDB_TYPES, duckdb } from "../sql/dialect.ts";
@@ -46,17 +49,24 @@ export async function openDuckDb(path: string, trace?: Trace): Promise<Lakehouse
     dialect: duckdb,
     query,
 
+    // Through a file: handing each row to JavaScript would take longer than Postgres takes to load it.
     async *stream(statement, options) {
+      const folder = await mkdtemp(join(tmpdir(), "coldtier-"));
+      const remove = () => rm(folder, { recursive: true, force: true });
       const connection = await instance.connect();
       try {
-        for await (const chunk of await connection.stream(render(statement))) {
-          options?.signal?.throwIfAborted();
-          yield chunk.getColumnValues(0) as string[];
-        }
+        const file = join(folder, "lines");
+        const verbatim = sql`FORMAT csv, HEADER false, QUOTE '', ESCAPE ''`;
+        await connection.run(render(sql`COPY (${statement}) TO ${literal(file)} (${verbatim})`));
+        const opened = await open(file);
+        // An open file outlives its name, so from here on a killed process leaves nothing behind.
+        await remove().catch(() => {});
+        yield* opened.createReadStream({ highWaterMark: 2 ** 18, signal: options?.signal });
       } catch (error) {
         throw lakehouseFailure(error);
       } finally {
         connection.closeSync();
+        await remove();
       }
     },
 

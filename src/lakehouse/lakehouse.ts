@@ -23,7 +23,7 @@ export interface TableVersion {
 
 export interface StreamOptions {
   signal?: AbortSignal | undefined;
-  /** Asks for smaller batches, where rows are wide. DuckDB's are always 2,048 rows. */
+  /** Asks a warehouse for smaller batches, where rows are wide. */
   batchRows?: number | undefined;
 }
 
@@ -37,8 +37,8 @@ export interface StreamOptions {
 export interface Lakehouse {
   readonly dialect: Dialect;
   query(statement: Sql, options?: { signal?: AbortSignal | undefined }): Promise<Row[]>;
-  /** The values of a one-column STRING query without NULLs, in batches, fetched no faster than they are consumed. */
-  stream(statement: Sql, options?: StreamOptions): AsyncIterable<string[]>;
+  /** A one-column STRING query without NULLs, as lines of UTF-8, fetched no faster than they are consumed. */
+  stream(statement: Sql, options?: StreamOptions): AsyncIterable<Buffer>;
   /** The names of a schema's tables and views; undefined if there is no such schema. */
   list(schema: SchemaName): Promise<string[] | undefined>;
   columns(table: TableName, version?: number): Promise<ColumnInfo[]>;

@@ -77,7 +77,7 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
     async *stream(statement, options) {
       for await (const batch of fetch(statement, options)) {
         const [column = ""] = Object.keys(batch[0] ?? {});
-        if (batch.length > 0) yield batch.map((row) => (row as Record<string, string>)[column] as string);
+        yield Buffer.from(batch.map((row) => `${(row as Record<string, string>)[column]}\n`).join(""));
       }
     },
 

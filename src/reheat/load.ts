@@ -10,6 +10,7 @@ import type { Pinned } from "./source.ts";
 /** Long enough for a statement to wait in a busy warehouse's queue. */
 const STALL_MINUTES = 10;
 const BYTES_PER_BATCH = 2_000_000;
+const LINE_FEED = 0x0a;
 
 /** Copies a chunk into a staging table, and has Postgres check and index it. `report` gets the rows sent so far. */
 export async function loadChunk(
@@ -29,8 +30,8 @@ export async function loadChunk(
     async function* lines() {
       let sent = 0;
       for await (const batch of watched(lakehouse, query, batchRows, project.signal)) {
-        if (batch.length > 0) yield `${batch.join("\n")}\n`;
-        sent += batch.length;
+        yield batch;
+        for (let at = batch.indexOf(LINE_FEED); at >= 0; at = batch.indexOf(LINE_FEED, at + 1)) sent++;
         report(sent);
       }
     }
@@ -60,7 +61,7 @@ async function* watched(lakehouse: Lakehouse, query: Sql, batchRows: number, int
       signal.throwIfAborted();
       let giveUp = () => {};
       const timer = setTimeout(() => stall.abort(stalled()), STALL_MINUTES * 60_000);
-      const next = await new Promise<IteratorResult<string[]>>((resolve, reject) => {
+      const next = await new Promise<IteratorResult<Buffer>>((resolve, reject) => {
         giveUp = () => reject(signal.reason);
         signal.addEventListener("abort", giveUp);
         batches.next().then(resolve, reject);

@@ -1,3 +1,4 @@
+import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ColdtierError, evict, type Project } from "../../../src/index.ts";
 import type { Connection } from "../../../src/lakebase/lakebase.ts";
@@ -30,7 +31,8 @@ function spoiling(cold: Cold, spoil: (lines: string[]) => AsyncIterable<string[]
     streams: 0,
     async *stream(statement, options) {
       const isSpoilt = lakehouse.streams++ < times;
-      for await (const lines of cold.lakehouse.stream(statement, options)) yield* isSpoilt ? spoil(lines) : [lines];
+      const lines = (await text(cold.lakehouse.stream(statement, options))).split("\n").slice(0, -1);
+      for await (const batch of isSpoilt ? spoil(lines) : [lines]) yield Buffer.from(`${batch.join("\n")}\n`);
     },
   };
   return { lakehouse, project: { ...cold.project, lakehouse: async () => lakehouse } };
