@@ -83,7 +83,7 @@ BEGIN
   WHILE origin IS NOT NULL LOOP
     origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
       || jsonb_build_object('until', origins -> -1 -> 'since'));
-    SELECT CASE WHEN coalesce(retired -> 'until' = origin -> 'since', retired -> 'type' <> origin -> 'type') THEN retired END
+    SELECT CASE WHEN retired -> 'until' = origin -> 'since' THEN retired END
     INTO origin
     FROM jsonb_array_elements(definition -> 'retired') AS retired
     WHERE lower(retired ->> 'was') = lower(column_name) AND retired -> 'since' < origin -> 'since'

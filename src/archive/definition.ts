@@ -26,9 +26,12 @@ export const definitionSchema = z.object({
   columns: z.array(z.object({ name: z.string(), type: columnType, since: generation })),
   /**
    * Columns that only the archive still has, oldest first. `name` is the archive's name for one, and `was` the
-   * source's; they differ once a retyped or re-added column has taken the name.
+   * source's; they differ once a retyped or re-added column has taken the name. `until` is the first generation
+   * without it.
    */
-  retired: z.array(z.object({ name: z.string(), type: columnType, was: z.string(), since: generation })),
+  retired: z.array(
+    z.object({ name: z.string(), type: columnType, was: z.string(), since: generation, until: generation }),
+  ),
   time: z.string().optional(),
   key: z.array(z.string()).optional(),
 });

@@ -17,7 +17,9 @@ export function nextGeneration(previous: Lineage, shape: HistoryShape): Lineage 
     ...column,
     since: previous.columns.find((old) => continued(old) === column)?.since ?? generation,
   }));
-  const leaving = previous.columns.filter((old) => !continued(old)).map((old) => ({ ...old, was: old.name }));
+  const leaving = previous.columns
+    .filter((old) => !continued(old))
+    .map((old) => ({ ...old, was: old.name, until: generation }));
 
   const taken = [...columns, ...previous.retired, ...leaving].map(({ name }) => name);
   const retired = [...previous.retired, ...leaving].map((column) => {

@@ -91,11 +91,11 @@ describe("a column", () => {
     await cold.expectRows(193);
   });
 
-  test("that was dropped and added again does not get its old values", async () => {
+  test.each(["float8", "text"])("that was dropped and added again as %s does not get its old values", async (type) => {
     const cold = await openCold();
     await alter(cold, "DROP value");
     await cold.archive();
-    await alter(cold, "ADD value float8");
+    await alter(cold, `ADD value ${type}`);
     await cold.archive();
     await cold.reheat();
     await cold.expectRows(192, "value IS NULL");
