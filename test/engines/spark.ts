@@ -13,6 +13,7 @@ export const SMALL_DATA = {
   "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
   "spark.sql.shuffle.partitions": "1",
   "spark.sql.codegen.wholeStage": "false",
+  "spark.databricks.delta.allFilesInCrc.enabled": "false",
   "spark.sql.adaptive.enabled": "false",
   // No statement may depend on the session's zone, and a job cannot set it.
   "spark.sql.session.timeZone": "America/St_Johns",
@@ -50,6 +51,8 @@ export async function startSpark(folder: string, tuning: Record<string, string> 
     "spark.sql.ui.explainMode": "simple",
     "spark.sql.ui.retainedExecutions": "10",
     "spark.sql.codegen.cache.maxEntries": "4000",
+    // Otherwise each session has its own class loader, and compiles everything again.
+    "spark.sql.artifact.isolation.enabled": "false",
     "spark.ui.enabled": "false",
     "spark.driver.host": LOOPBACK,
     "spark.driver.bindAddress": LOOPBACK,

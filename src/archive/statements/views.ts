@@ -1,6 +1,6 @@
 import { id, join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { hash } from "../../sql/functions.ts";
-import { all, step, withSteps, wrapped } from "../../sql/query.ts";
+import { step, withSteps, wrapped } from "../../sql/query.ts";
 import { signOf, versionSteps } from "./keyed.ts";
 import type { Subject } from "./subject.ts";
 
@@ -24,34 +24,54 @@ export function currentQuery(subject: Subject): Sql {
 function mirrorQuery(subject: Subject): Sql {
   const { history, event, time, alias } = subject;
   const columns = wrapped(subject.columns);
-  const [digest, sign, copies, copy] = [alias("hash"), alias("sign"), alias("copies"), alias("copy")];
+  const [digest, removals] = [alias("hash"), alias("removals")];
+  const [sign, copies, copy] = [alias("sign"), alias("copies"), alias("copy")];
   const timed = (part: (column: Sql) => Sql) => (time ? part(time.column) : nothing);
-  const removedLookAlike = sql`
-    removed AS r ON ${all(
-      timed((column) => sql`r.${column} = e.${column}`),
-      sql`r.${digest} = ${hash(subject.columns.map((column) => sql`e.${column}`))}`,
-    )}
-  `;
-  const signed = (rest: Sql) => sql`
-    SELECT ${columns}, ${signOf(subject)} AS ${sign}
-    FROM ${history} AS e
-    ${rest}
-  `;
-  const contested = [
-    signed(sql`SEMI JOIN ${removedLookAlike}`),
-    timed((column) => signed(sql`WHERE ${column} IS NULL`)),
-  ];
+  const sameTime = timed((column) => sql`r.${column} = e.${column}`);
+  const sameHash = sql`r.${digest} = ${hash(subject.columns.map((column) => sql`e.${column}`))}`;
+  // Every join tests the count, so that all of them share one reading of `removed`.
+  const removedLookAlike = sql`removed AS r ON ${join([sameTime, sameHash, sql`r.${removals} > 0`], " AND ")}`;
+  const signed = sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}`;
+
   return withSteps(
     [
       step(
         sql`removed`,
         sql`
-          SELECT ${join([time?.column ?? nothing, sql`${hash(subject.columns)} AS ${digest}`])}
+          SELECT ${join([timed((column) => column), sql`${hash(subject.columns)} AS ${digest}`])}, count(*) AS ${removals}
           FROM ${history}
           WHERE ${event.removes}
+          GROUP BY ALL
         `,
       ),
-      step(sql`contested`, join(contested, "\nUNION ALL\n")),
+      step(
+        sql`events`,
+        sql`
+          SELECT /*+ BROADCAST(r) */ e.*
+          FROM ${history} AS e
+          ANTI JOIN removed AS r ON ${time ? sameTime : sameHash} AND r.${removals} < 0
+        `,
+        sql`
+          -- This join matches nothing. It makes Spark learn the size of \`removed\` before it reads the events, so that it
+          -- broadcasts few removals and shuffles the history only for many. A hint on the joins below would fail for many.
+        `,
+      ),
+      step(
+        sql`contested`,
+        sql`
+          ${signed}
+          FROM events AS e
+          SEMI JOIN ${removedLookAlike}
+          ${timed(
+            (column) => sql`
+              UNION ALL
+              ${signed}
+              FROM ${history}
+              WHERE ${column} IS NULL
+            `,
+          )}
+        `,
+      ),
       step(
         sql`counted`,
         sql`
@@ -65,7 +85,7 @@ function mirrorQuery(subject: Subject): Sql {
     ],
     sql`
       SELECT ${columns}
-      FROM ${history} AS e
+      FROM events AS e
       ANTI JOIN ${removedLookAlike}
       WHERE ${join([event.adds, timed((column) => sql`${column} IS NOT NULL`)], " AND ")}
       UNION ALL

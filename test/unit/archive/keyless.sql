@@ -68,22 +68,29 @@ CREATE VIEW `main`.`cold`.`metrics_current`
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
-  'coldtier.revision' = 'b3b08d9f6085'
+  'coldtier.revision' = '6acf4b948baf'
 ) AS
 WITH
 removed AS (
-  SELECT `time`, xxhash64(`time`, `device`, `cpu`) AS `_hash`
+  SELECT `time`, xxhash64(`time`, `device`, `cpu`) AS `_hash`, count(*) AS `_removals`
   FROM `main`.`cdf`.`lb__shadow_metrics_history`
   WHERE `_pg_change_type` IN ('delete', 'update_preimage')
+  GROUP BY ALL
+),
+-- This join matches nothing. It makes Spark learn the size of `removed` before it reads the events, so that it
+-- broadcasts few removals and shuffles the history only for many. A hint on the joins below would fail for many.
+events AS (
+  SELECT /*+ BROADCAST(r) */ e.*
+  FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+  ANTI JOIN removed AS r ON r.`time` = e.`time` AND r.`_removals` < 0
 ),
 contested AS (
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`
-  FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-  SEMI JOIN removed AS r ON r.`time` = e.`time`
-  AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+  FROM events AS e
+  SEMI JOIN removed AS r ON r.`time` = e.`time` AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`) AND r.`_removals` > 0
   UNION ALL
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`
-  FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+  FROM `main`.`cdf`.`lb__shadow_metrics_history`
   WHERE `time` IS NULL
 ),
 counted AS (
@@ -94,9 +101,8 @@ counted AS (
   FROM contested
 )
 SELECT `time`, `device`, `cpu`
-FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-ANTI JOIN removed AS r ON r.`time` = e.`time`
-AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+FROM events AS e
+ANTI JOIN removed AS r ON r.`time` = e.`time` AND r.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`) AND r.`_removals` > 0
 WHERE `_pg_change_type` IN ('insert', 'update_postimage') AND `time` IS NOT NULL
 UNION ALL
 SELECT `time`, `device`, `cpu`
