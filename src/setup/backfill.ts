@@ -1,3 +1,7 @@
+import { readBacklog } from "../archive/backlog.ts";
+import { findState } from "../archive/state.ts";
+import { ColdtierError, messageOf } from "../errors.ts";
+import { restartSync } from "../health/advice.ts";
 import { listPartitions } from "../health/chunks.ts";
 import { holdAll, release } from "../health/holds.ts";
 import { type Mirrored, requireMirror, withShadowLock } from "../health/mirror.ts";
@@ -37,9 +41,28 @@ export async function backfill(project: Project, options: BackfillOptions): Prom
   return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = requireMirror(pickSource(sources, options.table), sources);
+    await refuseDoubling(project, connection, source);
     if (options.dryRun) return planBackfill(connection, source);
     await requirePrivileges(connection, source);
     return withShadowLock(connection, source, () => fillShadow(project, connection, source, options));
+  });
+}
+
+/** Rows that were pruned from the shadow and kept in the archive would be counted again. A key makes that harmless. */
+async function refuseDoubling(project: Project, connection: Connection, source: Mirrored): Promise<void> {
+  const { table } = source;
+  const state = await findState(project, table).catch((error) => {
+    const message = `Cannot tell whether the archive has kept pruned rows, which a backfill would double. ${messageOf(error)}`;
+    project.notify({ kind: "warning", table, message });
+  });
+  if (state?.entry.keeps !== "true" || state.definition.key) return;
+  if ((await readBacklog(project, state)).changed || (await planBackfill(connection, source)).rows === 0) return;
+  throw new ColdtierError({
+    code: "SHADOW_PRUNED",
+    kind: "check",
+    table,
+    message: "The archive has kept rows that were pruned from the shadow, and a backfill could double them.",
+    hint: restartSync(table, "--force"),
   });
 }
 

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { disableSync, enableSync, refresh } from "../../../src/index.ts";
+import { backfill } from "../../../src/setup/backfill.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";
@@ -106,6 +107,7 @@ test("it will not double hot rows that were pruned and kept, and doctor does not
   await world.feed.flush();
   await refresh(world.project, { removals: "keep" });
   expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
+  await expect(backfill(world.project, { table: "metrics" })).rejects.toMatchObject({ code: "SHADOW_PRUNED" });
   expect(await world.count("lakets_cdf._shadow_metrics")).toBe(190);
   expect(await world.findings()).toMatchObject([{ fix: expect.stringContaining("sync disable metrics --force") }]);
 });
