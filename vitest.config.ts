@@ -13,6 +13,7 @@ export default defineConfig({
     include: suite.folders.map((folder) => `test/${folder}/**/*.test.ts`),
     testTimeout: suite.timeout,
     hookTimeout: suite.timeout,
+    globalSetup: "test/support/scratch.ts",
     maxWorkers: 2,
     maxConcurrency: 2,
     // Far from UTC, so that a time read in the machine's zone shows.

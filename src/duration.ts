@@ -1,3 +1,5 @@
+import { ColdtierError } from "./errors.ts";
+
 const UNIT_SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 } as const;
 const DURATION = /^(\d{1,9})\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)$/;
 
@@ -13,4 +15,19 @@ export function parseDuration(text: string): number | undefined {
 export function formatDuration(seconds: number): string {
   const unit = (["d", "h", "m"] as const).find((each) => seconds > 0 && seconds % UNIT_SECONDS[each] === 0) ?? "s";
   return `${seconds / UNIT_SECONDS[unit]}${unit}`;
+}
+
+/** The seconds in an option's duration, if it is given. */
+export function requireDuration(flag: string, text: string): number;
+export function requireDuration(flag: string, text: string | undefined): number | undefined;
+export function requireDuration(flag: string, text: string | undefined): number | undefined {
+  const seconds = text === undefined ? undefined : parseDuration(text);
+  if (text === undefined || seconds !== undefined) return seconds;
+  const message = `${flag} ${JSON.stringify(text)} is not a duration.`;
+  throw new ColdtierError({
+    code: "BAD_DURATION",
+    kind: "usage",
+    message,
+    hint: "Write it like 90s, 15m, 12h or 30d.",
+  });
 }

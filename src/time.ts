@@ -1,5 +1,5 @@
-import { parseDuration } from "../duration.ts";
-import { ColdtierError } from "../errors.ts";
+import { parseDuration } from "./duration.ts";
+import { ColdtierError } from "./errors.ts";
 
 const ISO_TIME =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::([0-5]\d)(?:\.(\d{1,6}))?)? ?(?:Z|UTC|([+-](?:0\d|1[0-5]))(?::?([0-5]\d))?)?)?$/i;
@@ -58,4 +58,10 @@ export function shortTime(iso: string): string {
     .replace(/\.0+Z$/, "Z")
     .replace(/(T\d\d:\d\d):00Z$/, "$1Z")
     .replace(/T00:00Z$/, "");
+}
+
+/** A time as the lakehouse prints it, in UTC if it has no zone, as ISO 8601 to the millisecond. */
+export function isoTime(text: string): string {
+  const zoned = /(Z|[+-]\d\d(:\d\d)?)$/.test(text) ? text.replace(/([+-]\d\d)$/, "$1:00") : `${text}Z`;
+  return new Date(zoned.replace(" ", "T")).toISOString();
 }

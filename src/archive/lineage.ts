@@ -1,19 +1,20 @@
-import { hasCode } from "../errors.ts";
+import { type ColdtierError, hasCode } from "../errors.ts";
 import { type HistoryShape, readShape, readSpan, type Span } from "../history/inspect.ts";
 import { type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
 import { displayName, sql, type TableName } from "../sql/fragment.ts";
-import { type Source, withSteps } from "../sql/query.ts";
+import { type TableAt, withSteps } from "../sql/query.ts";
 import { sameName } from "../text.ts";
+import { isoTime } from "../time.ts";
 import { hasShape } from "./evolve.ts";
-import { type ArchiveState, isoTime } from "./state.ts";
+import type { ArchiveState } from "./state.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
 import { knownBasis } from "./statements/log.ts";
 import { subjectOf } from "./statements/subject.ts";
 
 /** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */
 export interface Segment {
-  source: Source;
+  source: TableAt;
   shape: HistoryShape;
   span: Span | undefined;
 }
@@ -24,7 +25,7 @@ export const sameTable = (a: TableName, b: TableName) => sameName(displayName(a)
 export async function continues(
   project: Project,
   state: ArchiveState,
-  source: Source,
+  source: TableAt,
   shape: HistoryShape,
 ): Promise<boolean> {
   if (!hasShape(state.definition, shape)) return false;
@@ -42,9 +43,9 @@ export async function continues(
 export async function findDrainSource(
   project: Project,
   state: ArchiveState,
-): Promise<Source | Overwritten | undefined> {
+): Promise<TableAt | Overwritten | undefined> {
   const lakehouse = await project.lakehouse();
-  const holdsIt = async (source: Source) => continues(project, state, source, await readShape(lakehouse, source));
+  const holdsIt = async (source: TableAt) => continues(project, state, source, await readShape(lakehouse, source));
   try {
     if (await holdsIt({ table: state.history })) return { table: state.history };
   } catch (error) {
@@ -52,13 +53,13 @@ export async function findDrainSource(
     throw error;
   }
   for (const version of await overwrittenVersions(lakehouse, state.history)) {
-    const found = await unlessGone(holdsIt(version));
+    const found = await unlessGone(holdsIt(version).catch(ifRefused(() => false)));
     if (found !== false) return found && version;
   }
   return undefined;
 }
 
-export async function readSegment(project: Project, source: Source): Promise<Segment> {
+export async function readSegment(project: Project, source: TableAt): Promise<Segment> {
   const lakehouse = await project.lakehouse();
   const shape = await readShape(lakehouse, source);
   return { source, shape, span: await readSpan(lakehouse, source, shape.timestampType) };
@@ -77,15 +78,29 @@ export async function findSkippedSegments(
   const seenUntil = state.entry.newest_at ?? state.entry.origin;
   const segments: Segment[] = [];
   for (const table of tables) {
-    const sources: Source[] = await overwrittenVersions(lakehouse, table);
+    const sources: TableAt[] = await overwrittenVersions(lakehouse, table);
     if (table !== tables.at(-1)) sources.unshift({ table });
     const found: Segment[] = [];
     for (const source of sources) {
-      const segment = await unlessGone(readSegment(project, source));
+      const skip = ifRefused((error) => {
+        const message = `Rows that only an earlier state of the history had are not archived. ${error.message}`;
+        project.notify({ kind: "warning", table: state.definition.table, message });
+        return "refused" as const;
+      });
+      const segment = await unlessGone(readSegment(project, source).catch(skip));
+      if (segment === "refused") continue;
       if (!segment || (segment.span && seenUntil && isoTime(segment.span.first) <= isoTime(seenUntil))) break;
       if (segment.span) found.unshift(segment);
     }
     segments.push(...found);
   }
   return segments;
+}
+
+/** A column that was refused, and has since been renamed or dropped, lives on in old versions. They must not block. */
+function ifRefused<T>(instead: (error: ColdtierError) => T) {
+  return (error: unknown): T => {
+    if (hasCode(error, "UNSAFE_NAME", "UNSUPPORTED_TYPE", "NOT_A_HISTORY")) return instead(error);
+    throw error;
+  };
 }

@@ -3,14 +3,15 @@ import { unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
 import { displayName, literal, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
-import { type Source, withSteps } from "../sql/query.ts";
+import { type TableAt, withSteps } from "../sql/query.ts";
 import { count } from "../text.ts";
+import { isoTime } from "../time.ts";
 import { type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { archiveAlterations, executeAll, inspectObjects, viewChanges } from "./objects.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { addTotals, catchUp, NO_TOTALS, newRunner, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
-import { type ArchiveState, isoTime, readState } from "./state.ts";
+import { type ArchiveState, readState } from "./state.ts";
 import { changeSteps } from "./statements/changes.ts";
 import { appendStatement, carried, type Entry, knownBasis, lastEntryQuery, STATE_COLUMNS } from "./statements/log.ts";
 import { createArchive, createLog } from "./statements/objects.ts";
@@ -23,11 +24,11 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   const { table, stages, definition } = plan;
   let state = await prepare(project, plan);
   let totals = NO_TOTALS;
-  const refresh = async (source?: Source) => {
+  const refresh = async (source?: TableAt) => {
     totals = addTotals(totals, await catchUp(project, state, { removals, source, quiet: true }));
     return true;
   };
-  const drain = async (source: Source | undefined, next: TablePlan["stages"][number]) => {
+  const drain = async (source: TableAt | undefined, next: TablePlan["stages"][number]) => {
     const drained =
       source && (source.version === undefined ? await refresh(source) : await unlessGone(refresh(source)));
     if (!drained)
@@ -44,7 +45,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   }
 
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
-    if (stages.length > 0) await deployViews(project, plan, state.definition);
+    if (stages.length > 0) await applyViews(project, plan, state.definition);
     await refresh();
     state = await readState(project, table);
     if (state.entry.outcome === "started") throw stopError(table, { reason: "OVERTAKEN", detail: null });
@@ -53,7 +54,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const cursor = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
     state = await redefine(project, state, definition, state.history, cursor);
   }
-  await deployViews(project, plan, definition);
+  await applyViews(project, plan, definition);
   await refresh();
   return totals;
 }
@@ -138,7 +139,7 @@ async function record(project: Project, outcome: "migrating" | "deployed", state
   return recorded;
 }
 
-async function deployViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
+async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
   const schemas = project.config.lakehouse;
   const changes = viewChanges(schemas, definition, plan.latestBy, plan.own);
   if (changes.length === 0) return;

@@ -5,14 +5,14 @@ import { readShape } from "../history/inspect.ts";
 import type { Project } from "../project.ts";
 import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
-import type { Source } from "../sql/query.ts";
+import type { TableAt } from "../sql/query.ts";
 import { isColumnType, isTemporal } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "./definition.ts";
 import { describeColumnChanges, NO_LINEAGE, nextGeneration } from "./evolve.ts";
 import { continues, findDrainSource, findSkippedSegments, readSegment, type Segment, sameTable } from "./lineage.ts";
 import { inspectObjects, type OwnObjects, viewChanges } from "./objects.ts";
-import { type ColumnSettings, resolveSettings, sameKey } from "./settings.ts";
+import { type ColumnSettings, resolveColumnSettings, sameKey } from "./settings.ts";
 import { type ArchiveState, findState } from "./state.ts";
 
 /** A new generation of the archive, and the history that feeds it. */
@@ -25,7 +25,7 @@ export interface TablePlan {
   own: OwnObjects;
   state: ArchiveState | undefined;
   /** Where the deployed history is read to its end before the stages. Absent if it is out of reach. */
-  drain?: Source | undefined;
+  drain?: TableAt | undefined;
   /** The last of them is the present history. None if the deployed one goes on. */
   stages: Stage[];
   /** What is deployed in the end. It differs from the last stage's where the key or the time column changes. */
@@ -51,7 +51,7 @@ export async function planTable(
   const choice = await chooseHistory(project, histories);
   const source = { table: inSchema(choice.history) };
   const shape = await readShape(lakehouse, source);
-  const settings = await resolveSettings(project, histories, shape.columns, state?.definition.time);
+  const settings = await resolveColumnSettings(project, histories, shape.columns, state?.definition.time);
   const plan = { table, own, state, latestBy: settings.latestBy, warnings: choice.warnings };
   const settled = (definition: Definition) => ({ ...definition, time: settings.time, key: settings.key });
 
@@ -141,7 +141,7 @@ export function stagedDefinition({ stages, state, definition }: TablePlan): Defi
   return stages.at(-1)?.definition ?? state?.definition ?? definition;
 }
 
-export function describeSource({ table, version }: Source): string {
+function describeSource({ table, version }: TableAt): string {
   return version === undefined ? displayName(table) : `${displayName(table)} at version ${version}`;
 }
 

@@ -4,7 +4,7 @@ import type { Project } from "../project.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import { sameTable } from "./lineage.ts";
 import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
-import { resolveSettings, sameKey } from "./settings.ts";
+import { resolveColumnSettings, sameKey } from "./settings.ts";
 import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
 import type { Removals } from "./statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
@@ -79,7 +79,7 @@ async function refreshTable(
   const { table } = definition;
   for (const message of await checkHistory(project, state, histories))
     project.notify({ kind: "warning", table, message });
-  const settings = await resolveSettings(project, definition, definition.columns, definition.time);
+  const settings = await resolveColumnSettings(project, definition, definition.columns, definition.time);
   if (!sameKey(settings, definition) || settings.time !== definition.time) {
     throw new ColdtierError({
       code: "SETTINGS_CHANGED",

@@ -3,7 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
-import type { Source } from "../sql/query.ts";
+import type { TableAt } from "../sql/query.ts";
 import { outputsOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { HISTORY_SHIFTED } from "./statements/continuity.ts";
@@ -29,7 +29,7 @@ export interface RunOptions {
   full?: boolean | undefined;
   removals?: Removals | undefined;
   /** Read this version of the history, to drain it. */
-  source?: Source | undefined;
+  source?: TableAt | undefined;
   /** Log nothing if there is nothing to do. */
   quiet?: boolean | undefined;
 }

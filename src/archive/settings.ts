@@ -17,7 +17,7 @@ export interface ColumnSettings {
 type Identity = Pick<Histories, "table" | "kind">;
 
 /** Checks a table's settings against its columns. `deployedTime` saves asking LakeTS a second time. */
-export async function resolveSettings(
+export async function resolveColumnSettings(
   project: Project,
   identity: Identity,
   columns: readonly Column[],
@@ -43,11 +43,7 @@ async function registeredTime(project: Project, { table, kind }: Identity): Prom
   }
 }
 
-export function checkSettings(
-  { table, kind }: Identity,
-  columns: readonly Column[],
-  settings: TableSettings,
-): ColumnSettings {
+function checkSettings({ table, kind }: Identity, columns: readonly Column[], settings: TableSettings): ColumnSettings {
   const names = columns.map(({ name }) => name);
   const temporal = columns.filter(({ type }) => isTemporal(type)).map(({ name }) => name);
   const refuse = (code: string, message: string, hint: string) =>

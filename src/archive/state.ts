@@ -3,6 +3,7 @@ import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { suggestion } from "../text.ts";
+import { isoTime } from "../time.ts";
 import { type Definition, definitionSchema, FORMAT, outputsOf } from "./definition.ts";
 import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, lastEntryQuery, toEntry } from "./statements/log.ts";
 
@@ -27,7 +28,7 @@ export async function deployedTables(project: Project): Promise<string[]> {
   return tablesWithLog((await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? []);
 }
 
-export function tablesWithLog(objects: readonly string[]): string[] {
+function tablesWithLog(objects: readonly string[]): string[] {
   const names = objects.map((name) => name.toLowerCase());
   return names.flatMap((name) => (name.endsWith(LOG_SUFFIX) ? [name.slice(0, -LOG_SUFFIX.length)] : [])).sort();
 }
@@ -123,10 +124,4 @@ export async function lastRun(project: Project, table: string, outcome?: "done")
       detail: entry.detail ?? undefined,
     }
   );
-}
-
-/** A time as the lakehouse prints it, in UTC if it has no zone, as ISO 8601 to the millisecond. */
-export function isoTime(text: string): string {
-  const zoned = /(Z|[+-]\d\d(:\d\d)?)$/.test(text) ? text.replace(/([+-]\d\d)$/, "$1:00") : `${text}Z`;
-  return new Date(zoned.replace(" ", "T")).toISOString();
 }

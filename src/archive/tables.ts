@@ -1,4 +1,5 @@
 import pMap from "p-map";
+import { MAX_TABLES } from "../config/schema.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
@@ -6,7 +7,6 @@ import { suggestion } from "../text.ts";
 import { NO_TOTALS, type Totals } from "./run.ts";
 
 const TABLES_AT_ONCE = 4;
-const MAX_TABLES = 1000;
 
 /** How a table ends that did not go through. `stopped` is the word of a guard or a check. */
 export interface Unfinished extends Totals {

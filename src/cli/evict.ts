@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { type EvictOptions, type EvictResult, evict } from "../reheat/evict.ts";
-import { shortTime } from "../reheat/time.ts";
 import { count } from "../text.ts";
+import { shortTime } from "../time.ts";
 import { chunkProblems, leaseEnd } from "./reheat.ts";
 import { examples, runInProject } from "./run.ts";
 import { table } from "./terminal.ts";

@@ -15,7 +15,7 @@ export class Styled {
 export type Line = string | readonly (string | Styled)[];
 
 /** Shows control characters, such as terminal escapes, rather than sending them. Line breaks stay. */
-export function harmless(text: string): string {
+function harmless(text: string): string {
   return redact(text).replace(/[^\P{Cc}\n]|[\u202a-\u202e\u2066-\u2069]/gu, escapeCharacter);
 }
 

@@ -47,7 +47,7 @@ export function addVerify(program: Command): void {
     );
 }
 
-export function verifyLines({ table, outcome, chunks, differences, repair }: VerifiedTable): Line[] {
+function verifyLines({ table, outcome, chunks, differences, repair }: VerifiedTable): Line[] {
   const colour = outcome === "ok" ? "green" : outcome === "pending" || outcome === "unchecked" ? "yellow" : "red";
   const rows = joinNeighbours(chunks).map((chunk) => [
     describeRange(chunk),

@@ -1,8 +1,6 @@
 import type { Config } from "../config/config.ts";
-import { parseDuration } from "../duration.ts";
-import { ColdtierError } from "../errors.ts";
-import { shortTime } from "../reheat/time.ts";
 import { displayName } from "../sql/fragment.ts";
+import { shortTime } from "../time.ts";
 
 /** How to start Lakebase CDF for LakeTS' shadows. */
 export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
@@ -45,16 +43,3 @@ export function roughly(seconds: number): string {
 }
 
 export const secondsSince = (time: string) => (Date.now() - Date.parse(time)) / 1000;
-
-/** The seconds in an option's duration, if it is given. */
-export function requireDuration(flag: string, text: string | undefined): number | undefined {
-  const seconds = text === undefined ? undefined : parseDuration(text);
-  if (text === undefined || seconds !== undefined) return seconds;
-  const message = `${flag} ${JSON.stringify(text)} is not a duration.`;
-  throw new ColdtierError({
-    code: "BAD_DURATION",
-    kind: "usage",
-    message,
-    hint: "Write it like 90s, 15m, 12h or 30d.",
-  });
-}

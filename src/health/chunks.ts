@@ -23,12 +23,12 @@ export type Chunk = { from: string; to: string; lastWriteLsn: string | null } & 
   | { state: "dropped" }
 );
 
-export const isoTime = (time: string) => `to_char((${time})::timestamptz, 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')`;
+export const asIsoText = (time: string) => `to_char((${time})::timestamptz, 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')`;
 
 const PARTITIONS = `
   SELECT part.oid::text, format('%I.%I', nspname, relname) AS relation,
-    ${isoTime("substring(bound FROM $$FROM \\('(.*?)'\\)$$)")} AS from,
-    ${isoTime("substring(bound FROM $$TO \\('(.*?)'\\)$$)")} AS to,
+    ${asIsoText("substring(bound FROM $$FROM \\('(.*?)'\\)$$)")} AS from,
+    ${asIsoText("substring(bound FROM $$TO \\('(.*?)'\\)$$)")} AS to,
     coalesce(pg_get_partition_constraintdef(part.oid), 'true') AS condition,
     format('%I.%I', nspname, hold) AS hold,
     EXISTS (SELECT FROM pg_class WHERE relname = hold AND relnamespace = part.relnamespace) AS held
@@ -40,7 +40,7 @@ const PARTITIONS = `
   ORDER BY 3 NULLS FIRST`;
 
 const METADATA = `
-  SELECT ${isoTime("range_start")} AS from, ${isoTime("range_end")} AS to, status, last_write_lsn::text AS "lastWriteLsn"
+  SELECT ${asIsoText("range_start")} AS from, ${asIsoText("range_end")} AS to, status, last_write_lsn::text AS "lastWriteLsn"
   FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY range_start`;
 
 /** Oldest first. */

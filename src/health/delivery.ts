@@ -1,10 +1,10 @@
 import { setTimeout } from "node:timers/promises";
-import { isoTime } from "../archive/state.ts";
 import { eventColumns } from "../history/system-columns.ts";
 import { type FeedEntry, feedEntryOf, readFeedStatus } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
+import { isoTime } from "../time.ts";
 import { secondsSince } from "./advice.ts";
 import type { Mirrored } from "./mirror.ts";
 import type { TableOverview } from "./overview.ts";

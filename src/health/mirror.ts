@@ -1,6 +1,7 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "../lakebase/lakets.ts";
+import { quoteName, quoteText } from "../lakebase/quote.ts";
 import { argument } from "./advice.ts";
 
 /** A source that is synced, and has its shadow. */
@@ -50,9 +51,6 @@ export function refuseNamesakes(source: Source, sources: readonly Source[]): voi
     hint: `Give one of them another name first:\n${renameStatements(source)}`,
   });
 }
-
-export const quoteText = (text: string) => `'${text.replaceAll("'", "''")}'`;
-export const quoteName = (name: string) => `"${name.replaceAll('"', '""')}"`;
 
 /** SQL that puts a source's schema into its name. */
 export function renameStatements({ schema, name, relation, id }: Source): string {

@@ -1,6 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
+import { quoteName } from "../lakebase/quote.ts";
 import type { Partition } from "./chunks.ts";
-import { incomparableColumns, type Mirrored, quoteName } from "./mirror.ts";
+import { incomparableColumns, type Mirrored } from "./mirror.ts";
 import { yielding } from "./yielding.ts";
 
 const BATCH_ROWS = 10_000;

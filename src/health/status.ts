@@ -1,12 +1,13 @@
 import type { Run } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
+import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { TableJob } from "../jobs/deployed.ts";
 import { feedEntryOf } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
 import type { Lease } from "../reheat/leases.ts";
 import { count } from "../text.ts";
-import { requireDuration, roughly, secondsSince } from "./advice.ts";
+import { roughly, secondsSince } from "./advice.ts";
 import { findStall, QUIET_SECONDS, readDelivery, WATCH_SECONDS } from "./delivery.ts";
 import { isMirrored } from "./mirror.ts";
 import { type Overview, readOverview, type TableOverview } from "./overview.ts";

@@ -1,8 +1,8 @@
 import { outputsOf } from "../archive/definition.ts";
-import { isoTime } from "../archive/state.ts";
 import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
+import { isoTime } from "../time.ts";
 import type { TableOverview } from "./overview.ts";
 import { inRange, segmentNumber } from "./verify/ranges.ts";
 import { segmentsOf } from "./verify/segments.ts";

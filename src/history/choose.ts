@@ -29,7 +29,7 @@ export async function chooseHistory(project: Project, { table, candidates }: His
   return pickHistory(table, examined, project.config.tables.get(table)?.history);
 }
 
-export function pickHistory(table: string, candidates: readonly Candidate[], pinned?: string): Choice {
+function pickHistory(table: string, candidates: readonly Candidate[], pinned?: string): Choice {
   const written = candidates
     .flatMap(({ name, span }) => (span ? [{ name, ...span }] : []))
     .sort((a, b) => Number(a.last > b.last) - Number(a.last < b.last));

@@ -16,7 +16,7 @@ export interface Histories {
 
 const HISTORY_NAME = /^lb_(_shadow_)?(.+)_history(?:_(\d+))?$/is;
 
-export function parseHistoryName(name: string): { table: string; kind: TableKind; suffix: number } | undefined {
+function parseHistoryName(name: string): { table: string; kind: TableKind; suffix: number } | undefined {
   const [, shadow, source, suffix] = HISTORY_NAME.exec(name) ?? [];
   if (source === undefined) return undefined;
   const table = source.toLowerCase();

@@ -3,7 +3,7 @@ import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import { checkName } from "../sql/dialect.ts";
 import { displayName, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
-import { relationOf, type Source } from "../sql/query.ts";
+import { relationOf, type TableAt } from "../sql/query.ts";
 import { type Column, isColumnType } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { isSystemColumn, recogniseSystemColumns, type SystemColumns } from "./system-columns.ts";
@@ -18,7 +18,7 @@ export interface HistoryShape {
   columns: Column[];
 }
 
-export async function readShape(lakehouse: Lakehouse, source: Source): Promise<HistoryShape> {
+export async function readShape(lakehouse: Lakehouse, source: TableAt): Promise<HistoryShape> {
   const found = await lakehouse.columns(source.table, source.version);
   const refuse = (code: string, cause: string, hint: string) =>
     new ColdtierError({ code, kind: "usage", message: `${displayName(source.table)} ${cause}.`, hint });
@@ -59,7 +59,7 @@ export interface Span {
 /** Undefined for an empty history. */
 export async function readSpan(
   lakehouse: Lakehouse,
-  source: Source,
+  source: TableAt,
   type: HistoryShape["timestampType"] = "TIMESTAMP_NTZ",
 ): Promise<Span | undefined> {
   const [row] = await lakehouse.query(sql`

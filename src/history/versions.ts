@@ -1,10 +1,10 @@
 import { hasCode } from "../errors.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { TableName } from "../sql/fragment.ts";
-import type { Source } from "../sql/query.ts";
+import type { TableAt } from "../sql/query.ts";
 
 /** What a history held just before the feed overwrote it. */
-export interface Overwritten extends Source {
+export interface Overwritten extends TableAt {
   version: number;
   overwrittenAt: Date;
 }

@@ -1,11 +1,12 @@
 import { setTimeout } from "node:timers/promises";
 import pMap from "p-map";
-import { parseDuration } from "../duration.ts";
-import { ColdtierError, toProblem } from "../errors.ts";
+import { requireDuration } from "../duration.ts";
+import { toProblem } from "../errors.ts";
+import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
-import { type Chunk, callerOn, type Stage, type Step, type Target, throwPostgresFailure } from "./functions.ts";
+import { type Chunk, callerOn, type Stage, type Step, type Target } from "./functions.ts";
 import { loadChunk } from "./load.ts";
 import type { Pinned } from "./source.ts";
 
@@ -13,10 +14,7 @@ export const DEFAULT_JOBS = 4;
 export const DEFAULT_WAIT_SECONDS = 60;
 
 export function parseWait(wait: string | undefined): number {
-  const seconds = wait === undefined ? DEFAULT_WAIT_SECONDS : parseDuration(wait);
-  if (seconds !== undefined) return seconds;
-  const message = `--wait ${JSON.stringify(wait)} is not a duration.`;
-  throw new ColdtierError({ code: "BAD_DURATION", kind: "usage", message, hint: "Write one such as 30s or 5m." });
+  return requireDuration("--wait", wait) ?? DEFAULT_WAIT_SECONDS;
 }
 
 /** Runs `work` as the only run on a ChronoTable, and drops staging tables before and after. `work` gets the former. */

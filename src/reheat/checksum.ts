@@ -1,3 +1,4 @@
+import { quoteName } from "../lakebase/quote.ts";
 import { id, join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { type Column, type ColumnType, decimalDigits } from "../sql/types.ts";
@@ -8,7 +9,7 @@ import { type Column, type ColumnType, decimalDigits } from "../sql/types.ts";
 /** A Delta type without its digits. */
 export type TypeFamily = Exclude<ColumnType, `DECIMAL(${string}`> | "DECIMAL";
 
-export function familyOf(type: ColumnType): TypeFamily {
+function familyOf(type: ColumnType): TypeFamily {
   return decimalDigits(type) ? "DECIMAL" : (type as TypeFamily);
 }
 
@@ -59,7 +60,7 @@ export function lakehouseRowText(columns: readonly ComparedColumn[]): Sql {
 export function postgresRowText(columns: readonly ComparedColumn[]): string {
   return columns
     .map((column) => {
-      const value = asTwin(`"${(column.postgresName ?? column.name).replaceAll('"', '""')}"`, column);
+      const value = asTwin(quoteName(column.postgresName ?? column.name), column);
       return `coalesce(${POSTGRES_FIELDS[familyOf(column.type)].field.replaceAll("%1$s", () => value)}, '')`;
     })
     .join(" || ',' || ");

@@ -2,11 +2,11 @@ import { deployedTables, notDeployed } from "../archive/state.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
+import { parseRange } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
 import { type Call, type Chunk, callerOn, type Target } from "./functions.ts";
 import { ensureInstalled, installedVersion, trialCaller } from "./install.ts";
 import { type Pinned, pinArchive, survey } from "./source.ts";
-import { parseRange } from "./time.ts";
 
 export interface EvictOptions {
   /** Default: every table. */

@@ -7,7 +7,7 @@ import type { Project } from "../project.ts";
 import { literal, type Sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { count } from "../text.ts";
-import type { Range } from "./time.ts";
+import type { Range } from "../time.ts";
 
 /** Two ISO times in UTC, as bounds on the time column that do not depend on the session's zone. */
 export function timeBounds({ columns, time }: Definition, from: Sql, to: Sql): Bounds {

@@ -1,4 +1,5 @@
-import { ColdtierError, type ErrorKind, messageOf, type Problem } from "../errors.ts";
+import type { Problem } from "../errors.ts";
+import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Column, ColumnType } from "../sql/types.ts";
 
@@ -83,31 +84,4 @@ export function callerOn(connection: Connection): Call {
     const [row] = await connection.query(statement, texts).catch(throwPostgresFailure);
     return row?.result as never;
   };
-}
-
-const FAILURES = [
-  { pattern: /^(22|23)/, code: "VALUE_REFUSED", hint: "Nothing of this chunk was attached." },
-  { pattern: /^(55P03|40P01)/, code: "LOCK_BUSY", hint: "Another transaction holds a lock. Run it again." },
-  { pattern: /^42501/, code: "LAKEBASE_DENIED", hint: "`coldtier doctor` lists the privileges that are missing." },
-  {
-    pattern: /^(08|57P0|ECONN|EPIPE|ETIMEDOUT)|Connection terminated|not queryable|Premature close/,
-    code: "LAKEBASE_UNREACHABLE",
-    hint: "Run it again. Finished chunks are not loaded again.",
-  },
-];
-
-export function throwPostgresFailure(cause: unknown): never {
-  if (cause instanceof ColdtierError || (cause instanceof Error && cause.name === "AbortError")) throw cause;
-  const { code: state, detail, hint } = cause as { code?: string; detail?: string; hint?: string };
-  if (state === "CT000") {
-    const [kind, code] = String(detail).split(" ") as [ErrorKind, string];
-    throw new ColdtierError({ kind, code, message: messageOf(cause), hint, cause });
-  }
-  const known = FAILURES.find(({ pattern }) => pattern.test(state ?? messageOf(cause)));
-  throw new ColdtierError({
-    code: known?.code ?? "LAKEBASE_FAILED",
-    message: `Postgres answered: ${messageOf(cause)}${detail ? ` (${detail})` : ""}`,
-    hint: known?.hint ?? "Mend the cause and run it again. Finished chunks are not loaded again.",
-    cause,
-  });
 }

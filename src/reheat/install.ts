@@ -1,8 +1,9 @@
 import { ColdtierError } from "../errors.ts";
+import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
-import { type Call, callerOn, throwPostgresFailure } from "./functions.ts";
+import { type Call, callerOn } from "./functions.ts";
 
 /** Raise it with every change under sql/lakebase. */
 export const SCHEMA_VERSION = 1;

@@ -1,9 +1,10 @@
 import { ColdtierError, hasCode } from "../errors.ts";
+import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
-import { type Chunk, callerOn, type Filter, type Stage, throwPostgresFailure } from "./functions.ts";
+import { type Chunk, callerOn, type Filter, type Stage } from "./functions.ts";
 import { exportQuery } from "./queries.ts";
 import type { Pinned } from "./source.ts";
 

@@ -1,7 +1,7 @@
 import { parseDuration } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
+import { parseRange } from "../time.ts";
 import { DEFAULT_JOBS, parseWait } from "./carry.ts";
-import { parseRange } from "./time.ts";
 
 export interface ReheatOptions {
   table: string;

@@ -24,7 +24,7 @@ export async function choose(what: string, flag: string, choices: readonly Choic
 }
 
 /** Nothing, where this workspace lacks the API or the caller may not use it. */
-export async function listIfAble<T>(workspace: Workspace, path: string, field: string): Promise<T[]> {
+async function listIfAble<T>(workspace: Workspace, path: string, field: string): Promise<T[]> {
   try {
     return await workspace.list<T>(path, field);
   } catch (error) {

@@ -1,7 +1,7 @@
 import { listChunks } from "../health/chunks.ts";
-import { quoteName } from "../health/mirror.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
+import { quoteName } from "../lakebase/quote.ts";
 
 /** What `init` writes of one table. */
 export interface FoundTable {

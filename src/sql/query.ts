@@ -33,11 +33,11 @@ export function wrapped(items: readonly Sql[]): Sql {
 }
 
 /** A table as it is now, or as it was at a Delta version. */
-export interface Source {
+export interface TableAt {
   table: TableName;
   version?: number | undefined;
 }
 
-export function relationOf({ table, version }: Source): Sql {
+export function relationOf({ table, version }: TableAt): Sql {
   return version === undefined ? qualified(table) : sql`${qualified(table)} VERSION AS OF ${literal(version)}`;
 }

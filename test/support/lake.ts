@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { mkdirSync, mkdtempSync } from "node:fs";
+import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Config, LakehouseConfig, TableSettings } from "../../src/config/config.ts";
@@ -55,11 +55,9 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
   };
 }
 
-/** A new folder under the system's temporary one. */
+/** A new temporary folder. Under vitest it goes when the run ends. */
 export function scratchFolder() {
-  const parent = join(tmpdir(), `coldtier-tests-${process.getuid?.() ?? ""}`);
-  mkdirSync(parent, { recursive: true });
-  return mkdtempSync(join(parent, "case-"));
+  return mkdtempSync(join(process.env.COLDTIER_TEST_SCRATCH ?? tmpdir(), "coldtier-"));
 }
 
 export interface TestProject extends Project {

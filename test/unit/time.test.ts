@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { install } from "../../../src/index.ts";
-import { parseRange, parseTime } from "../../../src/reheat/time.ts";
-import { createWorld, type World } from "../../support/world.ts";
+import { install } from "../../src/index.ts";
+import { parseRange, parseTime } from "../../src/time.ts";
+import { createWorld, type World } from "../support/world.ts";
 
 // The CLI reads a time in TypeScript, and the job in Postgres. Both must read it alike.
 let world: World;

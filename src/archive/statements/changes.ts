@@ -1,18 +1,14 @@
-import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { hash, typed } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
-import { BOOKKEEPING } from "../definition.ts";
 import { countsForArchive, keptStep } from "./guard.ts";
 import { takeoverSteps } from "./inherited.ts";
 import { signOf, versionSteps } from "./keyed.ts";
 import type { Basis } from "./log.ts";
-import { beginningOf, type Subject } from "./subject.ts";
+import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { inWindows, isPending } from "./windows.ts";
 
-const generation = id(BOOKKEEPING.generation);
-const run = id(BOOKKEEPING.run);
-const row = id(BOOKKEEPING.row);
-const offered = id(BOOKKEEPING.offered);
+const { generation, run, row, offered, offeredIn } = OWN;
 
 /** Spark cannot tell how few rows a filter leaves. This many hashes are safe to hand to every executor. */
 const BROADCAST_EVENTS = 2_000_000;
@@ -59,7 +55,7 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
   const fromHistory = subject.key
     ? { from: sql`versions`, sign: sql`CASE WHEN ${alias("wins")} THEN 1 ELSE 0 END`, offers: sql`1` }
     : { from: sql`events`, sign: signOf(subject), offers: sql`CASE WHEN ${event.adds} THEN 1 ELSE 0 END` };
-  const offeredSoFar = sql`CASE WHEN ${id(BOOKKEEPING.offeredIn)} = ${present} THEN ${offered} ELSE 0 END`;
+  const offeredSoFar = sql`CASE WHEN ${offeredIn} = ${present} THEN ${offered} ELSE 0 END`;
   const takeover = takeoverSteps(subject, sql`compared`);
 
   return [

@@ -5,7 +5,7 @@ import { step } from "../../sql/query.ts";
 import type { Basis } from "./log.ts";
 import type { Guard, Subject } from "./subject.ts";
 
-const DEFAULT_MAX_REMOVED = 10_000;
+export const DEFAULT_MAX_REMOVED = 10_000;
 
 /** Transaction ids wrap around, but only after far more than these 32 GiB of WAL. */
 const SAME_TRANSACTION_LSNS = sql`34359738368`;

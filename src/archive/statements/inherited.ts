@@ -1,14 +1,9 @@
 import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
-import { BOOKKEEPING } from "../definition.ts";
 import type { Inheritance, Subject } from "./subject.ts";
+import { OWN } from "./subject.ts";
 
-const [generation, run, row, offered] = [
-  BOOKKEEPING.generation,
-  BOOKKEEPING.run,
-  BOOKKEEPING.row,
-  BOOKKEEPING.offered,
-].map(id) as [Sql, Sql, Sql, Sql];
+const { generation, run, row, offered } = OWN;
 
 /**
  * Steps that let the history take over inherited rows, from the relation `input`, and the name of the last of them.
@@ -32,7 +27,8 @@ const nameOf = ({ from }: Inheritance, stage: string) => id(`${stage}_${from}`);
  */
 function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql): Sql[] {
   const [action, offers, taken] = [alias("action"), alias("offers"), alias("taken")];
-  const [inserts, takes, role, slot, paired] = ["inserts", "takes", "role", "slot", "paired"].map(alias) as Five;
+  const [inserts, takes] = [alias("inserts"), alias("takes")];
+  const [role, slot, paired] = [alias("role"), alias("slot"), alias("paired")];
   const [heirRun, heirRow] = [alias("old_run"), alias("old_row")];
   const common = wrapped(level.common);
   const inLevel = sql`${generation} BETWEEN ${literal(level.from)} AND ${literal(level.to)}`;
@@ -100,5 +96,3 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
     ),
   ];
 }
-
-type Five = [Sql, Sql, Sql, Sql, Sql];

@@ -1,17 +1,14 @@
-import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, hash, raise, same } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
-import { BOOKKEEPING } from "../definition.ts";
 import { changeSteps, isFull } from "./changes.ts";
 import { HISTORY_SHIFTED, historyNowSteps, RUN_STANDS } from "./continuity.ts";
 import { type Basis, headStep } from "./log.ts";
 import type { Subject } from "./subject.ts";
+import { OWN } from "./subject.ts";
 import { inWindows } from "./windows.ts";
 
-const generation = id(BOOKKEEPING.generation);
-const run = id(BOOKKEEPING.run);
-const row = id(BOOKKEEPING.row);
-const offered = id(BOOKKEEPING.offered);
+const { generation, run, row, offered, offeredIn } = OWN;
 
 /** The third step of a run, and the only one that writes to the archive. It does nothing unless the run still stands. */
 export function mergeStatement(subject: Subject, basis: Basis): Sql {
@@ -64,7 +61,7 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
       ${join([...columns.map((column) => sql`${column} = change.${column}`), sql`${generation} = ${present}`], ",\n")}
     WHEN MATCHED AND change.${action} = 'recount' THEN UPDATE SET
       ${offered} = change.${offered},
-      ${id(BOOKKEEPING.offeredIn)} = ${present}
+      ${offeredIn} = ${present}
   `;
   return sql`
     MERGE INTO ${archive} AS archive

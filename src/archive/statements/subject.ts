@@ -1,10 +1,10 @@
 import type { TableSettings } from "../../config/config.ts";
 import { eventColumns } from "../../history/system-columns.ts";
 import { id, qualified, type Sql } from "../../sql/fragment.ts";
-import { relationOf, type Source } from "../../sql/query.ts";
+import { relationOf, type TableAt } from "../../sql/query.ts";
 import { type ColumnType, isInteger } from "../../sql/types.ts";
 import { sameName } from "../../text.ts";
-import { type Definition, historyOf, outputsOf, type Schemas } from "../definition.ts";
+import { BOOKKEEPING, type Definition, historyOf, outputsOf, type Schemas } from "../definition.ts";
 
 /** Rows of the generations `from` to `to`, and the present columns that they had too. */
 export interface Inheritance {
@@ -21,7 +21,7 @@ export type Subject = ReturnType<typeof subjectOf>;
 export type Guard = Pick<TableSettings, "maxRemoved" | "retentionSeconds">;
 
 /** `source` stands in for the history while an earlier version of it is drained. */
-export function subjectOf(schemas: Schemas, definition: Definition, source?: Source) {
+export function subjectOf(schemas: Schemas, definition: Definition, source?: TableAt) {
   const { columns, key, generation } = definition;
   const outputs = outputsOf(schemas, definition.table);
   const typedColumn = (name: string | undefined) => {
@@ -75,3 +75,12 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Sou
 export function beginningOf({ system }: Pick<Definition, "system">): string {
   return system === "current" ? "-9223372036854775807" : "1900-01-01 00:00:00";
 }
+
+/** The archive's own columns, as SQL. */
+export const OWN = {
+  generation: id(BOOKKEEPING.generation),
+  run: id(BOOKKEEPING.run),
+  row: id(BOOKKEEPING.row),
+  offered: id(BOOKKEEPING.offered),
+  offeredIn: id(BOOKKEEPING.offeredIn),
+};

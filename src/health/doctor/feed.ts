@@ -1,11 +1,12 @@
 import { eventColumns } from "../../history/system-columns.ts";
+import { quoteName } from "../../lakebase/quote.ts";
 import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
 import { hash } from "../../sql/functions.ts";
 import { count, sameName } from "../../text.ts";
 import { roughly, secondsSince, startTheFeed } from "../advice.ts";
-import { isoTime } from "../chunks.ts";
+import { asIsoText } from "../chunks.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
-import { type Mirrored, quoteName } from "../mirror.ts";
+import type { Mirrored } from "../mirror.ts";
 import { compareTime } from "../verify/ranges.ts";
 import type { Check, Finding, Patient } from "./check.ts";
 
@@ -115,7 +116,7 @@ async function spansRestart({ project, state, inPostgres }: Patient, source: Mir
   const [shadow] = await inPostgres((connection) =>
     connection.query<{ born: string; now: string; oldest: string | null; rows: number }>(
       `SELECT pg_depend.xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
-         ${isoTime("oldest.time")} AS oldest, oldest.rows
+         ${asIsoText("oldest.time")} AS oldest, oldest.rows
        FROM pg_depend LEFT JOIN (
          SELECT ${column} AS time, count(*)::int AS rows FROM ${source.shadow.relation} GROUP BY 1 ORDER BY 1 LIMIT 1
        ) AS oldest ON true

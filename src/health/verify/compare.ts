@@ -5,9 +5,9 @@ import { ColdtierError } from "../../errors.ts";
 import type { Connection } from "../../lakebase/lakebase.ts";
 import type { Project } from "../../project.ts";
 import type { ComparedColumn } from "../../reheat/checksum.ts";
-import type { Range } from "../../reheat/time.ts";
 import type { Column } from "../../sql/types.ts";
 import { sameName } from "../../text.ts";
+import type { Range } from "../../time.ts";
 import { listChunks, listPartitions } from "../chunks.ts";
 import type { Mirrored } from "../mirror.ts";
 import { type LakehouseSide, lakehouseSide } from "./lakehouse-side.ts";
@@ -16,7 +16,7 @@ import { postgresSide } from "./postgres-side.ts";
 import { type Segment, sameTotal, segmentsOf } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
 
-export const MOST_EXAMPLES = 20;
+const MOST_EXAMPLES = 20;
 const ATTEMPTS = 3;
 
 export interface CompareOptions extends Partial<Range> {

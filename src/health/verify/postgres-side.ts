@@ -1,6 +1,7 @@
 import type { Connection } from "../../lakebase/lakebase.ts";
+import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../reheat/checksum.ts";
-import { type Mirrored, quoteName, quoteText } from "../mirror.ts";
+import type { Mirrored } from "../mirror.ts";
 import { type Grid, type Segment, type Totals, toTotals } from "./segments.ts";
 
 export type Values = Record<string, string | null>;

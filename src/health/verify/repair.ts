@@ -1,3 +1,4 @@
+import { DEFAULT_MAX_REMOVED } from "../../archive/statements/guard.ts";
 import { ColdtierError } from "../../errors.ts";
 import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
@@ -13,7 +14,6 @@ import type { Compared, ComparedSegment } from "./compare.ts";
 import { within } from "./postgres-side.ts";
 import { total } from "./report.ts";
 
-const DEFAULT_MAX_REMOVED = 10_000;
 const HASHES_PER_STATEMENT = 10_000;
 
 /** What a repair does to one hot chunk. */

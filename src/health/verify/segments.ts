@@ -1,4 +1,4 @@
-import type { Range } from "../../reheat/time.ts";
+import type { Range } from "../../time.ts";
 import type { Chunk, Partition } from "../chunks.ts";
 
 /** A stretch of time that is compared as one: a chunk, or what lies between or beyond the chunks. */

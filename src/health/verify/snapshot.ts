@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
+import { throwPostgresFailure } from "../../lakebase/failure.ts";
 import type { Connection, Lakebase } from "../../lakebase/lakebase.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../../lakebase/lakets.ts";
-import { throwPostgresFailure } from "../../reheat/functions.ts";
 import type { Mirrored } from "../mirror.ts";
 
 /** A session reports its statistics at the latest ten seconds after it has gone idle. */

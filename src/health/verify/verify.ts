@@ -1,9 +1,9 @@
 import { deployedTables } from "../../archive/state.ts";
+import { requireDuration } from "../../duration.ts";
 import { hasCode, toProblem } from "../../errors.ts";
 import { listSources, pickSource, type Source } from "../../lakebase/lakets.ts";
 import type { Project } from "../../project.ts";
-import { parseRange } from "../../reheat/time.ts";
-import { requireDuration } from "../advice.ts";
+import { parseRange } from "../../time.ts";
 import { requireMirror } from "../mirror.ts";
 import { inPostgres } from "../session.ts";
 import { type CompareOptions, compareTiers } from "./compare.ts";

@@ -169,3 +169,13 @@ test("--full mends an archive that was edited by hand, and keeps inherited rows"
   await refresh({ full: true });
   await expectRows([1, 2, 3, 4].map((day) => reading(day)));
 });
+
+test("refuses more than 1,000 tables, or 1,600 columns", async () => {
+  const columns = Object.fromEntries(Array.from({ length: 1601 }, (_, index) => [`c${index}`, "INT"] as const));
+  const { lake, deploy } = await openArchive({ columns, deploy: false });
+  expect((await deploy()).problem?.message).toContain("has 1601 data columns, and coldtier takes 1 to 1600");
+
+  const list = async () => Array.from({ length: 1001 }, (_, index) => `lb__shadow_t${index}_history`);
+  const crowded = projectOn({ ...lake, lakehouse: { ...lake.lakehouse, list } });
+  await expect(deployViews(crowded)).rejects.toMatchObject({ code: "TOO_MANY_TABLES", kind: "usage" });
+});

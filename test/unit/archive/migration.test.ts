@@ -135,3 +135,16 @@ test("never takes a stale history in silence", async () => {
   await history.append(inserts(reading(3)));
   expect(await choose()).toMatch(/^HISTORY_AMBIGUOUS/);
 });
+
+test("a history in between that had an unusable column is passed over, with a warning", async () => {
+  const { lake, project, deploy, expectRows } = await openArchive({ events: inserts(reading(1)) });
+  await createHistory(lake, {
+    name: NEXT,
+    columns: { time: "TIMESTAMP", _coldtier_x: "INT" },
+    events: inserts([t2, "1"]),
+  });
+  await createHistory(lake, { name: "lb__shadow_metrics_history_2", events: inserts(reading(3)) });
+  expect((await deploy()).outcome).toBe("migrated");
+  expect(project.warnings()).toEqual([expect.stringContaining("_coldtier_x")]);
+  await expectRows([reading(1), reading(3)]);
+});
