@@ -96,7 +96,7 @@ async function fetchAndCompare({ lake, lakehouse, query }: World) {
       for await (const lines of lakehouse.stream(
         sql`SELECT concat_ws(',', unix_micros(time), device, value) FROM ${archive} WHERE ${day}`,
       )) {
-        for (const line of String(lines).split("\n").slice(0, -1)) add(line, -1);
+        for (const line of Buffer.from(lines).toString().split("\n").slice(0, -1)) add(line, -1);
       }
     };
     await Promise.all([fromPostgres(), fromArchive()]);

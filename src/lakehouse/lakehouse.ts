@@ -38,7 +38,7 @@ export interface Lakehouse {
   readonly dialect: Dialect;
   query(statement: Sql, options?: { signal?: AbortSignal | undefined }): Promise<Row[]>;
   /** A one-column STRING query without NULLs, as lines of UTF-8, fetched no faster than they are consumed. */
-  stream(statement: Sql, options?: StreamOptions): AsyncIterable<Buffer>;
+  stream(statement: Sql, options?: StreamOptions): AsyncIterable<Uint8Array>;
   /** The names of a schema's tables and views; undefined if there is no such schema. */
   list(schema: SchemaName): Promise<string[] | undefined>;
   columns(table: TableName, version?: number): Promise<ColumnInfo[]>;

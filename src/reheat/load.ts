@@ -62,7 +62,7 @@ async function* watched(lakehouse: Lakehouse, query: Sql, batchRows: number, int
       signal.throwIfAborted();
       let giveUp = () => {};
       const timer = setTimeout(() => stall.abort(stalled()), STALL_MINUTES * 60_000);
-      const next = await new Promise<IteratorResult<Buffer>>((resolve, reject) => {
+      const next = await new Promise<IteratorResult<Uint8Array>>((resolve, reject) => {
         giveUp = () => reject(signal.reason);
         signal.addEventListener("abort", giveUp);
         batches.next().then(resolve, reject);
