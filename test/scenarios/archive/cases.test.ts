@@ -3,7 +3,7 @@ import { test } from "vitest";
 import { deployViews } from "../../../src/archive/deploy.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { asPrinted, createHistory, rowsOf } from "../../support/history.ts";
-import { openLake, projectOn } from "../../support/lake.ts";
+import { ENGINES, openLake, projectOn } from "../../support/lake.ts";
 
 const folder = new URL("../../cases/", import.meta.url);
 const files = readdirSync(folder).filter((file) => file.endsWith(".json"));
@@ -38,7 +38,8 @@ test.concurrent.for(files)("%s", async (file, { expect, onTestFinished }) => {
     const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
     const removals = { "--keep-removed": "keep", "--allow-removals": "allow" }[step.stops];
     expect((await command(project, { removals })).tables.map(({ problem }) => problem)).toEqual([undefined]);
-    if (step === spec.steps.at(-1)) {
+    // A second refresh changes nothing. On Spark, once a case is enough.
+    if (ENGINES === "embedded" || step === spec.steps.at(-1)) {
       const [again] = (await refresh(project)).tables;
       expect(again).toEqual({ table: spec.table, outcome: "done", eventsRead: 0, rowsAdded: 0, rowsRemoved: 0 });
     }
