@@ -27,8 +27,8 @@ arrived AS (
 counted AS (
   SELECT
     arrived.*,
-    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,
-    basis.origin IS NOT NULL AND (
+    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
+    basis.`origin` IS NOT NULL AND (
       SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
     ) IS NULL AS origin_gone
   FROM arrived CROSS JOIN basis
@@ -40,9 +40,9 @@ survey AS (
   SELECT
     history_now.*,
     surplus > 0 AS late,
-    basis.outcome = 'started' AND surplus = 0 AND (basis.runner <> 'job' OR basis.resumed) AS resumes,
+    basis.`outcome` = 'started' AND surplus = 0 AND (basis.`runner` <> 'job' OR basis.`resumed`) AS resumes,
     CASE
-      WHEN basis.outcome = 'migrating' OR basis.revision <> '897f3f65dcbc' THEN 'REDEPLOYED'
+      WHEN basis.`outcome` = 'migrating' OR basis.`revision` <> '897f3f65dcbc' THEN 'REDEPLOYED'
       WHEN overwritten THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 1) <> typeof(named_struct(
         'time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE)
@@ -62,7 +62,7 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  CASE WHEN resumes THEN basis.run END AS `run`,
+  CASE WHEN resumes THEN basis.`run` END AS `run`,
   'job' AS `runner`,
   'surveyed' AS `outcome`,
   now() AS `started_at`,
@@ -71,20 +71,20 @@ SELECT
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
   basis.`keeps` AS `keeps`,
-  coalesce(basis.origin, oldest_at) AS `origin`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.applied_to END AS `applied_to`,
-  CASE WHEN resumes THEN basis.read_to ELSE coalesce(survey.read_to, basis.read_to) END AS `read_to`,
-  basis.events_seen + CASE WHEN resumes THEN 0 ELSE events + surplus END AS `events_seen`,
-  CASE WHEN resumes THEN basis.newest_at ELSE coalesce(survey.newest_at, basis.newest_at) END AS `newest_at`,
-  basis.entry AS `follows`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.read_to END AS `guard_from`,
+  coalesce(basis.`origin`, oldest_at) AS `origin`,
+  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.`applied_to` END AS `applied_to`,
+  CASE WHEN resumes THEN basis.`read_to` ELSE coalesce(survey.read_to, basis.`read_to`) END AS `read_to`,
+  basis.`events_seen` + CASE WHEN resumes THEN 0 ELSE events + surplus END AS `events_seen`,
+  CASE WHEN resumes THEN basis.`newest_at` ELSE coalesce(survey.newest_at, basis.`newest_at`) END AS `newest_at`,
+  basis.`entry` AS `follows`,
+  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.`read_to` END AS `guard_from`,
   CASE WHEN survey.late THEN -4294967296 ELSE CASE WHEN removes > 0 THEN survey.first_xid END END AS `first_xid`,
   CASE WHEN survey.late THEN 9223372036854775807 ELSE survey.last_xid END AS `last_xid`,
   CASE WHEN survey.late THEN 0 ELSE survey.first_lsn END AS `first_lsn`,
   survey.late AS `late`,
   resumes AS `resumed`,
-  CASE WHEN resumes THEN basis.rows_before END AS `rows_before`
-FROM survey CROSS JOIN basis CROSS JOIN head;
+  CASE WHEN resumes THEN basis.`rows_before` END AS `rows_before`
+FROM survey CROSS JOIN head CROSS JOIN basis;
 
 -- 2. Start: find where the new events lie, and let the guard look at what they remove.
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
@@ -212,11 +212,11 @@ verdict AS (
     guard.*,
     archived,
     CASE
-      WHEN basis.reason IS NOT NULL THEN basis.reason
+      WHEN basis.`reason` IS NOT NULL THEN basis.`reason`
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-      WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.guard_from = '-9223372036854775807' AND NOT basis.late) THEN 'REMOVALS'
+      WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.`guard_from` = '-9223372036854775807' AND NOT basis.`late`) THEN 'REMOVALS'
     END AS obstacle
-  FROM basis CROSS JOIN work CROSS JOIN guard CROSS JOIN archive_now
+  FROM work CROSS JOIN guard CROSS JOIN archive_now CROSS JOIN basis
 ),
 head AS (
   SELECT
@@ -230,11 +230,11 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  coalesce(basis.run, head.next_run) AS `run`,
-  CASE WHEN obstacle IS NULL AND head.state_entry = basis.follows THEN 'started' ELSE 'stopped' END AS `outcome`,
+  coalesce(basis.`run`, head.next_run) AS `run`,
+  CASE WHEN obstacle IS NULL AND head.state_entry = basis.`follows` THEN 'started' ELSE 'stopped' END AS `outcome`,
   coalesce(events, 0) AS `events_read`,
-  CASE WHEN head.state_entry = basis.follows THEN obstacle ELSE 'OVERTAKEN' END AS `reason`,
-  CASE WHEN basis.reason IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END AS `detail`,
+  CASE WHEN head.state_entry = basis.`follows` THEN obstacle ELSE 'OVERTAKEN' END AS `reason`,
+  CASE WHEN basis.`reason` IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END AS `detail`,
   basis.`runner` AS `runner`,
   basis.`started_at` AS `started_at`,
   basis.`format` AS `format`,
@@ -247,11 +247,11 @@ SELECT
   basis.`newest_at` AS `newest_at`,
   basis.`keeps` AS `keeps`,
   basis.`resumed` AS `resumed`,
-  coalesce(basis.rows_before, archived) AS `rows_before`,
+  coalesce(basis.`rows_before`, archived) AS `rows_before`,
   removes = 0 AS `appends`,
   verdict.windows AS `windows`,
   verdict.removing AS `removing`
-FROM verdict CROSS JOIN basis CROSS JOIN head;
+FROM verdict CROSS JOIN head CROSS JOIN basis;
 
 -- 3. Fail the task if the run has stopped.
 WITH
@@ -279,15 +279,6 @@ USING (
   basis AS (
     SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
   ),
-  head AS (
-    SELECT
-      coalesce(max(entry), 0) + 1 AS next_entry,
-      coalesce(max(run), 0) + 1 AS next_run,
-      max(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') THEN entry END) AS state_entry,
-      max(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') THEN run END) AS state_run,
-      max(CASE WHEN outcome = 'done' THEN run END) AS done_run
-    FROM `main`.`cold`.`metrics_refresh_log`
-  ),
   arrived AS (
     SELECT
       count(*) AS events,
@@ -305,23 +296,14 @@ USING (
   counted AS (
     SELECT
       arrived.*,
-      (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.events_seen AS surplus,
-      basis.origin IS NOT NULL AND (
+      (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
+      basis.`origin` IS NOT NULL AND (
         SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
       ) IS NULL AS origin_gone
     FROM arrived CROSS JOIN basis
   ),
   history_now AS (
     SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted
-  ),
-  -- A slow run must not bring back what a later one removed, nor read a history that has changed under it.
-  gate AS (
-    SELECT CASE
-      WHEN NOT (basis.outcome = 'started' AND head.state_run = basis.run) THEN FALSE
-      WHEN overwritten OR surplus <> 0 THEN raise_error('The history changed during the refresh, which wrote nothing. Run it again.')
-      ELSE TRUE
-    END AS is_open
-    FROM basis CROSS JOIN head CROSS JOIN history_now
   ),
   -- The hash only narrows the search. Rows are compared by their values.
   touched AS (
@@ -383,20 +365,30 @@ USING (
       CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL
     FROM events
   ),
+  -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
+  numbered AS (
+    SELECT *, `_group` * 1000000000000 + row_number() OVER (PARTITION BY `_group` ORDER BY `time`, `device`, `cpu`) AS `_number`
+    FROM (SELECT *, CAST(xxhash64(`time`) & 1023 AS BIGINT) AS `_group` FROM both_sides) AS grouped
+  ),
   -- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.
   lined_up AS (
     SELECT
       *,
-      sum(`_sign`) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_copies`,
+      sum(`_sign`) OVER (
+        PARTITION BY `_group`, `time`, `device`, `cpu`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+      ) AS `_copies`,
       row_number() OVER (
-        PARTITION BY `time`, `device`, `cpu`
+        PARTITION BY `_group`, `time`, `device`, `cpu`
         ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
       ) AS `_copy`
-    FROM both_sides
+    FROM numbered
   ),
   compared AS (
     SELECT
       `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
+      `_number`,
       CASE
         WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` THEN 'remove'
         WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
@@ -407,16 +399,20 @@ USING (
     SELECT * FROM compared WHERE `_action` IS NOT NULL
   )
   SELECT
-    `time`, `device`, `cpu`, `_action`,
+    `time`, `device`, `cpu`,
     coalesce(`_coldtier_run`, (SELECT `run` FROM basis LIMIT 1)) AS `_coldtier_run`,
-    coalesce(`_coldtier_row`, CAST(xxhash64(`time`) & 1023 AS BIGINT) * 1000000000000 + row_number() OVER (PARTITION BY CAST(xxhash64(`time`) & 1023 AS BIGINT) ORDER BY `time`, `device`, `cpu`)) AS `_coldtier_row`
+    coalesce(`_coldtier_row`, `_number`) AS `_coldtier_row`,
+    `_action`
   FROM changes
-  WHERE (SELECT is_open FROM gate LIMIT 1)
+  -- A slow run must not bring back what a later one removed.
+  WHERE (SELECT `outcome` FROM basis LIMIT 1) = 'started'
+  AND (SELECT `run` FROM basis LIMIT 1) = (SELECT max(run) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= (SELECT `run` FROM basis LIMIT 1))
   UNION ALL
-  -- Never a row. It has the gate evaluated even when there are no changes.
-  SELECT NULL, NULL, NULL, NULL, NULL, NULL
-  FROM gate
-  WHERE CAST(is_open AS INT) > 1
+  -- This row matches none and adds none. To learn that, the MERGE has to check the history.
+  SELECT
+    NULL, NULL, NULL, NULL, NULL,
+    CASE WHEN overwritten OR surplus <> 0 THEN CAST(raise_error('The history changed during the refresh, which wrote nothing. Run it again.') AS STRING) END
+  FROM history_now
 ) AS change
 ON archive.`_coldtier_run` = change.`_coldtier_run` AND archive.`_coldtier_row` = change.`_coldtier_row`
 AND archive.`time` <=> change.`time`
@@ -462,13 +458,13 @@ SELECT
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
   basis.`origin` AS `origin`,
-  basis.read_to AS `applied_to`,
+  basis.`read_to` AS `applied_to`,
   basis.`read_to` AS `read_to`,
   basis.`events_seen` AS `events_seen`,
   basis.`newest_at` AS `newest_at`,
   basis.`keeps` AS `keeps`,
   'done' AS `outcome`,
   added AS `rows_added`,
-  basis.rows_before + added - archived AS `rows_removed`
-FROM basis CROSS JOIN head CROSS JOIN archive_now
-WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run;
+  basis.`rows_before` + added - archived AS `rows_removed`
+FROM head CROSS JOIN archive_now CROSS JOIN basis
+WHERE basis.`outcome` = 'started' AND head.state_run = basis.`run` AND coalesce(head.done_run, 0) < basis.`run`;

@@ -8,8 +8,9 @@ import { isoTime } from "../time.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import type { Definition, Schemas } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
+import { type Basis, knownBasis, loggedBasis } from "./statements/basis.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
-import { type Basis, CHANGES_STATE, knownBasis, loggedBasis } from "./statements/log.ts";
+import { CHANGES_STATE } from "./statements/log.ts";
 import { type Subject, subjectOf } from "./statements/subject.ts";
 
 /** A half-open range of the time column, as expressions that compare with it. Either end may be left open. */

@@ -8,8 +8,8 @@ import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { hasShape } from "./evolve.ts";
 import type { ArchiveState } from "./state.ts";
+import { knownBasis } from "./statements/basis.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
-import { knownBasis } from "./statements/log.ts";
 import { subjectOf } from "./statements/subject.ts";
 
 /** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */

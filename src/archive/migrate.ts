@@ -12,8 +12,9 @@ import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { addTotals, catchUp, NO_TOTALS, newRunner, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
 import { type ArchiveState, readState } from "./state.ts";
+import { carried, knownBasis } from "./statements/basis.ts";
 import { changeSteps } from "./statements/changes.ts";
-import { appendStatement, carried, type Entry, knownBasis, lastEntryQuery, STATE_COLUMNS } from "./statements/log.ts";
+import { appendStatement, type Entry, lastEntryQuery, STATE_COLUMNS } from "./statements/log.ts";
 import { createArchive, createLog } from "./statements/objects.ts";
 import type { Removals } from "./statements/start.ts";
 import { beginningOf, subjectOf } from "./statements/subject.ts";
@@ -121,15 +122,15 @@ async function record(project: Project, outcome: "migrating" | "deployed", state
     generation: String(generation),
   });
   const draft = {
-    steps: [basis.step],
+    steps: [],
     values: {
-      run: sql`greatest(head.next_run, basis.run + 1)`,
+      run: sql`greatest(head.next_run, ${basis.field("run")} + 1)`,
       runner: literal(runner),
       outcome: literal(outcome),
-      ...carried(STATE_COLUMNS),
+      ...carried(basis, STATE_COLUMNS),
       deployment: literal(JSON.stringify({ definition, history })),
     },
-    from: sql`FROM basis CROSS JOIN head WHERE coalesce(head.state_entry, 0) = coalesce(basis.entry, 0)`,
+    from: sql`FROM head WHERE coalesce(head.state_entry, 0) = coalesce(${basis.field("entry")}, 0)`,
   };
   await executeAll(project, [appendStatement(qualified(outputsOf(project.config.lakehouse, table).log), draft)]);
   const recorded = await readState(project, table);

@@ -1,24 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
 import { ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
+import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
 import { outputsOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
+import { knownBasis } from "./statements/basis.ts";
 import { HISTORY_SHIFTED } from "./statements/continuity.ts";
-import { doneDraft } from "./statements/done.ts";
-import {
-  appendStatement,
-  byRunner,
-  carried,
-  type Draft,
-  type Entry,
-  knownBasis,
-  lastEntryQuery,
-  previewQuery,
-  STATE_COLUMNS,
-} from "./statements/log.ts";
+import { doneDraft, idleDraft, LOG_MOVED, reportedDoneDraft } from "./statements/done.ts";
+import { appendStatement, byRunner, type Draft, type Entry, lastEntryQuery, previewQuery } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
 import { type Removals, startDraft } from "./statements/start.ts";
 import { subjectOf } from "./statements/subject.ts";
@@ -104,22 +96,40 @@ async function runOnce(project: Project, steps: Steps, state: Entry, options: Ru
   const resumed = survey.resumed === "true";
   if (survey.reason) throw stopError(table, survey);
   if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed) {
-    if (!options.quiet) await steps.logIdle(survey);
+    if (!options.quiet) await steps.write(idleDraft(knownBasis(survey)));
     return { ...NO_TOTALS, resumed };
   }
 
   const start = await steps.append(steps.start(survey));
   if (start.outcome !== "started") throw stopError(table, start);
   warnOfRemovals(project, table, start, options);
-  await steps.execute(mergeStatement(subject, knownBasis(start)));
-  const done = await steps.append(doneDraft(subject, knownBasis(start)));
-  if (done.outcome !== "done") return undefined;
+  const [merged] = await steps.execute(mergeStatement(subject, knownBasis(start)));
+  const rows = await finish(steps, start, merged);
+  if (!rows) return undefined;
 
-  const eventsRead = Number(done.events_read);
+  const eventsRead = Number(start.events_read);
   if (eventsRead >= EVENTS_WORTH_CLUSTERING && subject.axis) {
     await steps.execute(perEngine({ databricks: sql`OPTIMIZE ${subject.archive}`, duckdb: sql`CHECKPOINT lake` }));
   }
-  return { eventsRead, rowsAdded: Number(done.rows_added), rowsRemoved: Number(done.rows_removed), resumed };
+  return { eventsRead, ...rows, resumed };
+}
+
+/** Logs the run as done, and returns its counts. Undefined if another runner has finished it, or begun a later one. */
+async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
+  const basis = knownBasis(start);
+  // Delta says what a MERGE did, which spares counting the archive. DuckDB does not.
+  if (start.resumed === "false" && merged?.num_inserted_rows && merged.num_deleted_rows) {
+    const rows = { rowsAdded: Number(merged.num_inserted_rows), rowsRemoved: Number(merged.num_deleted_rows) };
+    try {
+      await steps.write(reportedDoneDraft(basis, rows));
+      return rows;
+    } catch (error) {
+      if (!messageOf(error).includes(LOG_MOVED)) throw error;
+    }
+  }
+  const done = await steps.append(doneDraft(steps.subject, basis));
+  if (done.outcome !== "done") return undefined;
+  return { rowsAdded: Number(done.rows_added), rowsRemoved: Number(done.rows_removed) };
 }
 
 function warnOfRemovals(project: Project, table: string, { detail }: Entry, { removals }: RunOptions): void {
@@ -139,6 +149,7 @@ async function stepsOf(project: Project, { definition, history }: ArchiveState, 
   const guard = project.config.tables.get(definition.table) ?? {};
   const runner = newRunner();
   const execute = (statement: Sql) => lakehouse.query(statement, project);
+  const write = (draft: Draft) => execute(appendStatement(log, draft));
   const readOne = async (query: Sql) => (await execute(query))[0] as Entry;
 
   return {
@@ -148,25 +159,11 @@ async function stepsOf(project: Project, { definition, history }: ArchiveState, 
       readOne(previewQuery(log, surveyDraft(subject, knownBasis(state), { ...options, runner }), { usesHead: false })),
     start: (survey: Entry) => startDraft(subject, knownBasis(survey), guard, options.removals),
     preview: (draft: Draft) => readOne(previewQuery(log, draft, { usesHead: true })),
+    write,
     /** Returns this run's last entry: the new one, unless the draft's conditions failed. */
     async append(draft: Draft) {
-      await execute(appendStatement(log, draft));
+      await write(draft);
       return readOne(lastEntryQuery(log, byRunner(runner)));
-    },
-    async logIdle(survey: Entry) {
-      const counts = { events_read: sql`0`, rows_added: sql`0`, rows_removed: sql`0` };
-      await execute(
-        appendStatement(log, {
-          steps: [knownBasis(survey).step],
-          values: {
-            run: sql`head.next_run`,
-            outcome: sql`'done'`,
-            ...counts,
-            ...carried(["runner", "started_at", ...STATE_COLUMNS]),
-          },
-          from: sql`FROM basis CROSS JOIN head WHERE head.state_entry = basis.follows`,
-        }),
-      );
     },
   };
 }

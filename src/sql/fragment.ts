@@ -95,7 +95,8 @@ export function typeName(type: ColumnType): Sql {
   return new Sql((dialect) => dialect.type(type));
 }
 
-type Separator = "." | ", " | ",\n" | "\n" | " AND " | "\nAND " | " OR " | "\nOR " | " + " | " || " | "\nUNION ALL\n";
+type Separator =
+  "." | ", " | ",\n" | "\n" | " AND " | "\nAND " | " OR " | "\nOR " | " + " | " || " | "\nUNION ALL\n" | " CROSS JOIN ";
 
 /** Joins fragments, leaving out the empty ones. */
 export function join(parts: readonly Sql[], separator: Separator = ", "): Sql {

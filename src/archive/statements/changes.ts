@@ -1,10 +1,10 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { hash, typed } from "../../sql/functions.ts";
+import { cast, hash, typed } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
+import type { Basis } from "./basis.ts";
 import { countsForArchive, keptStep } from "./guard.ts";
 import { takeoverSteps } from "./inherited.ts";
 import { signOf, versionSteps } from "./keyed.ts";
-import type { Basis } from "./log.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { inWindows, isPending } from "./windows.ts";
 
@@ -23,7 +23,7 @@ export function isFull({ definition }: Subject, basis: Basis): boolean {
  * `action` holds add, remove, adopt or recount. Rows are recomputed rather than adjusted, so a repeat changes nothing.
  */
 export function changeSteps(subject: Subject, basis: Basis): Sql[] {
-  const { history, archive, event, alias, definition, positionType } = subject;
+  const { history, archive, event, axis, alias, definition, positionType } = subject;
   const columns = wrapped(subject.columns);
   const present = literal(definition.generation);
   const inherits = subject.inheritance.length > 0;
@@ -56,6 +56,11 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
     ? { from: sql`versions`, sign: sql`CASE WHEN ${alias("wins")} THEN 1 ELSE 0 END`, offers: sql`1` }
     : { from: sql`events`, sign: signOf(subject), offers: sql`CASE WHEN ${event.adds} THEN 1 ELSE 0 END` };
   const offeredSoFar = sql`CASE WHEN ${offeredIn} = ${present} THEN ${offered} ELSE 0 END`;
+  const [group, number] = [alias("group"), alias("number")];
+  const amongEquals = sql`
+    PARTITION BY ${group}, ${columns}
+    ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run}, ${row}
+  `;
   const takeover = takeoverSteps(subject, sql`compared`);
 
   return [
@@ -96,16 +101,26 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
       `,
     ),
     step(
+      sql`numbered`,
+      sql`
+        SELECT *, ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${columns}) AS ${number}
+        FROM (SELECT *, ${cast(sql`${hash(axis ? [axis.column] : subject.columns)} & 1023`, "BIGINT")} AS ${group} FROM both_sides) AS grouped
+      `,
+      sql`-- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.`,
+    ),
+    step(
       sql`lined_up`,
       sql`
         SELECT
           *,
-          sum(${sign}) OVER (PARTITION BY ${columns}) AS ${copies},
+          sum(${sign}) OVER (
+            ${amongEquals}
+            ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+          ) AS ${copies},
           row_number() OVER (
-            PARTITION BY ${columns}
-            ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run}, ${row}
+            ${amongEquals}
           ) AS ${copy}
-        FROM both_sides
+        FROM numbered
       `,
       sql`-- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.`,
     ),
@@ -113,7 +128,7 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
       sql`compared`,
       sql`
         SELECT
-          ${wrapped([...subject.columns, generation, run, row, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
+          ${wrapped([...subject.columns, generation, run, row, number, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
           CASE
             WHEN ${generation} = ${present} AND ${copy} > ${copies} THEN 'remove'
             WHEN ${sign} = 1 AND ${copy} <= ${copies} THEN 'add'

@@ -2,7 +2,8 @@ import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
 import { id, join, literal, perEngine, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
-import type { Basis } from "./log.ts";
+import type { Basis } from "./basis.ts";
+import { CHANGES_STATE } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
 /**
@@ -33,11 +34,11 @@ export function historyNowSteps({ history, event, positionType, definition }: Su
       sql`
         SELECT
           arrived.*,
-          (SELECT count(*) FROM ${history}) - arrived.events - basis.events_seen AS surplus,
-          basis.origin IS NOT NULL AND (
+          (SELECT count(*) FROM ${history}) - arrived.events - ${basis.field("events_seen")} AS surplus,
+          ${basis.field("origin")} IS NOT NULL AND (
             SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", timestampType)} LIMIT 1
           ) IS NULL AS origin_gone
-        FROM arrived CROSS JOIN basis
+        ${basis.from(sql`arrived`)}
       `,
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
     ),
@@ -65,8 +66,14 @@ export function columnsDiffer({ history, definition }: Subject): Sql {
   return sql`(SELECT typeof(${found}) FROM ${history} LIMIT 1) <> typeof(${expected})`;
 }
 
-/** Over `basis` and `head`: the run has started, and no later one has. Once false, this stays false. */
-export const RUN_STANDS = sql`basis.outcome = 'started' AND head.state_run = basis.run`;
+/** Whether the run has started, and no later one has. Once false, this stays false. */
+export function runStands({ log }: Subject, basis: Basis): Sql {
+  const run = basis.value("run");
+  return sql`
+    ${basis.value("outcome")} = 'started'
+    AND ${run} = (SELECT max(run) FROM ${log} WHERE ${CHANGES_STATE} AND run >= ${run})
+  `;
+}
 
 /** What a MERGE fails with when its range no longer holds the events that it held at the start. */
 export const HISTORY_SHIFTED = "The history changed during the refresh, which wrote nothing. Run it again.";

@@ -2,7 +2,7 @@ import { formatDuration } from "../../duration.ts";
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, cast, commaList, itemsOf, secondsAgo, typed } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
-import type { Basis } from "./log.ts";
+import type { Basis } from "./basis.ts";
 import type { Guard, Subject } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;

@@ -80,7 +80,7 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
       nameOf(level, "settled"),
       sql`
         SELECT
-          ${wrapped([...columns, generation, offers])},
+          ${wrapped([...columns, generation, alias("number"), offers])},
           CASE WHEN ${adopts} THEN ${heirRun} ELSE ${run} END AS ${run},
           CASE WHEN ${adopts} THEN ${heirRow} ELSE ${row} END AS ${row},
           CASE WHEN ${inLevel} THEN ${inserts} ELSE ${offered} END AS ${offered},

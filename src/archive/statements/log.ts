@@ -1,7 +1,7 @@
 import type { Row } from "../../lakehouse/lakehouse.ts";
 import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
-import { asText, cast, typed } from "../../sql/functions.ts";
-import { step, wrapped } from "../../sql/query.ts";
+import { asText } from "../../sql/functions.ts";
+import { step, withSteps, wrapped } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
 
 /** The columns of `<table>_refresh_log`. docs/archive.md describes the first group, which people query. */
@@ -80,40 +80,6 @@ export const STATE_COLUMNS = [
 ] as const satisfies LogColumn[];
 
 /**
- * The entry that a statement goes on from. The CLI has read it, and writes its values as literals, by which Delta can
- * skip files. A job can carry nothing from one statement to the next, and looks them up.
- */
-export interface Basis {
-  /** Defines the one-row relation `basis`. */
-  step: Sql;
-  /** A value, for use where `basis` is not joined. */
-  value(column: LogColumn, type?: ColumnType): Sql;
-  /** The entry, if it is known when the statement is written. */
-  entry?: Partial<Entry>;
-}
-
-export function knownBasis(entry: Partial<Entry>): Basis {
-  const value: Basis["value"] = (column, type) => typed(entry[column] ?? null, type ?? LOG_COLUMNS[column]);
-  const values = NAMES.filter((name) => !BULKY.includes(name) && name !== "windows").map(
-    (name) => sql`${value(name)} AS ${id(name)}`,
-  );
-  return { entry, value, step: step(sql`basis`, sql`SELECT ${wrapped(values)}`) };
-}
-
-export function loggedBasis(log: Sql, which: Sql): Basis {
-  return {
-    step: step(sql`basis`, sql`SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1`),
-    // Spark hands a scalar subquery to the scan only if it has a LIMIT.
-    value: (column, type) => sql`(SELECT ${type ? cast(id(column), type) : id(column)} FROM basis LIMIT 1)`,
-  };
-}
-
-/** Takes these columns over from `basis` as they are. */
-export function carried(columns: readonly LogColumn[]): EntryValues {
-  return Object.fromEntries(columns.map((column) => [column, sql`basis.${id(column)}`]));
-}
-
-/**
  * The one-row relation `head`, by which an append numbers its entry and checks that the log has not moved. It also
  * makes the append read the log, so that Delta fails one of two that race.
  */
@@ -161,13 +127,14 @@ export function previewQuery(log: Sql, draft: Draft, { usesHead }: { usesHead: b
 
 function selectOf({ steps, values, from }: Draft): Sql {
   const list = Object.entries(values).map(([name, value]) => sql`${value} AS ${id(name)}`);
-  return sql`
-    WITH
-    ${join(steps, ",\n")}
-    SELECT
-      ${join(list, ",\n")}
-    ${from}
-  `;
+  return withSteps(
+    steps,
+    sql`
+      SELECT
+        ${join(list, ",\n")}
+      ${from}
+    `,
+  );
 }
 
 const BULKY: readonly string[] = ["removing", "kept", "deployment"];

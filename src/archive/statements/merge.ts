@@ -1,9 +1,9 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, hash, raise, same } from "../../sql/functions.ts";
-import { all, step, withSteps, wrapped } from "../../sql/query.ts";
+import { cast, raise, same } from "../../sql/functions.ts";
+import { all, withSteps, wrapped } from "../../sql/query.ts";
+import type { Basis } from "./basis.ts";
 import { changeSteps, isFull } from "./changes.ts";
-import { HISTORY_SHIFTED, historyNowSteps, RUN_STANDS } from "./continuity.ts";
-import { type Basis, headStep } from "./log.ts";
+import { HISTORY_SHIFTED, historyNowSteps, runStands } from "./continuity.ts";
 import type { Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
 import { inWindows } from "./windows.ts";
@@ -12,45 +12,28 @@ const { generation, run, row, offered, offeredIn } = OWN;
 
 /** The third step of a run, and the only one that writes to the archive. It does nothing unless the run still stands. */
 export function mergeStatement(subject: Subject, basis: Basis): Sql {
-  const { archive, log, columns, axis, alias, definition } = subject;
+  const { archive, columns, axis, alias, definition } = subject;
   const action = alias("action");
   const present = literal(definition.generation);
   const inherits = subject.inheritance.length > 0;
 
-  // New rows are numbered in 1,024 groups, so that no single task has to sort them all.
-  const group = cast(sql`${hash(axis ? [axis.column] : columns)} & 1023`, "BIGINT");
-  const number = sql`${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${wrapped(columns)})`;
   const source = withSteps(
-    [
-      basis.step,
-      headStep(log),
-      ...historyNowSteps(subject, basis),
-      step(
-        sql`gate`,
-        sql`
-          SELECT CASE
-            WHEN NOT (${RUN_STANDS}) THEN FALSE
-            WHEN overwritten OR surplus <> 0 THEN ${raise(literal(HISTORY_SHIFTED))}
-            ELSE TRUE
-          END AS is_open
-          FROM basis CROSS JOIN head CROSS JOIN history_now
-        `,
-        sql`-- A slow run must not bring back what a later one removed, nor read a history that has changed under it.`,
-      ),
-      ...changeSteps(subject, basis),
-    ],
+    [basis.step, ...historyNowSteps(subject, basis), ...changeSteps(subject, basis)],
     sql`
       SELECT
-        ${wrapped([...columns, action, inherits ? offered : nothing])},
+        ${wrapped([...columns, inherits ? offered : nothing])},
         coalesce(${run}, ${basis.value("run")}) AS ${run},
-        coalesce(${row}, ${number}) AS ${row}
+        coalesce(${row}, ${alias("number")}) AS ${row},
+        ${action}
       FROM changes
-      WHERE (SELECT is_open FROM gate LIMIT 1)
+      -- A slow run must not bring back what a later one removed.
+      WHERE ${runStands(subject, basis)}
       UNION ALL
-      -- Never a row. It has the gate evaluated even when there are no changes.
-      SELECT ${wrapped(Array.from({ length: columns.length + (inherits ? 4 : 3) }, () => sql`NULL`))}
-      FROM gate
-      WHERE CAST(is_open AS INT) > 1
+      -- This row matches none and adds none. To learn that, the MERGE has to check the history.
+      SELECT
+        ${wrapped(Array.from({ length: columns.length + (inherits ? 3 : 2) }, () => sql`NULL`))},
+        CASE WHEN overwritten OR surplus <> 0 THEN ${cast(raise(literal(HISTORY_SHIFTED)), "STRING")} END
+      FROM history_now
     `,
   );
 

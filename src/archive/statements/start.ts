@@ -1,7 +1,8 @@
 import { literal, sql } from "../../sql/fragment.ts";
 import { step } from "../../sql/query.ts";
+import { type Basis, carried } from "./basis.ts";
 import { guardSteps } from "./guard.ts";
-import { type Basis, carried, type Draft, STATE_COLUMNS } from "./log.ts";
+import { type Draft, STATE_COLUMNS } from "./log.ts";
 import { beginningOf, type Guard, type Subject } from "./subject.ts";
 import { workSteps } from "./windows.ts";
 
@@ -10,8 +11,9 @@ export type Removals = "allow" | "keep";
 
 /** The second step of a run: from its survey in `basis`, the entry that starts it, or that says why it stops. */
 export function startDraft(subject: Subject, basis: Basis, guard: Guard, removals?: Removals): Draft {
+  const was = basis.field;
   const keeps = removals === "keep" ? sql`objection IS NOT NULL` : undefined;
-  const isFirst = sql`archived = 0 AND basis.guard_from = ${literal(beginningOf(subject.definition))} AND NOT basis.late`;
+  const isFirst = sql`archived = 0 AND ${was("guard_from")} = ${literal(beginningOf(subject.definition))} AND NOT ${was("late")}`;
   return {
     steps: [
       basis.step,
@@ -26,33 +28,33 @@ export function startDraft(subject: Subject, basis: Basis, guard: Guard, removal
             guard.*,
             archived,
             CASE
-              WHEN basis.reason IS NOT NULL THEN basis.reason
+              WHEN ${was("reason")} IS NOT NULL THEN ${was("reason")}
               WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
               WHEN ${removals ? sql`FALSE` : sql`objection IS NOT NULL AND NOT (${isFirst})`} THEN 'REMOVALS'
             END AS obstacle
-          FROM basis CROSS JOIN work CROSS JOIN guard CROSS JOIN archive_now
+          ${basis.from(sql`work`, sql`guard`, sql`archive_now`)}
         `,
         sql`-- The guard only warns at the first refresh of an empty archive.`,
       ),
     ],
     values: {
-      run: sql`coalesce(basis.run, head.next_run)`,
-      outcome: sql`CASE WHEN obstacle IS NULL AND head.state_entry = basis.follows THEN 'started' ELSE 'stopped' END`,
+      run: sql`coalesce(${was("run")}, head.next_run)`,
+      outcome: sql`CASE WHEN obstacle IS NULL AND head.state_entry = ${was("follows")} THEN 'started' ELSE 'stopped' END`,
       events_read: sql`coalesce(events, 0)`,
-      reason: sql`CASE WHEN head.state_entry = basis.follows THEN obstacle ELSE 'OVERTAKEN' END`,
-      detail: sql`CASE WHEN basis.reason IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END`,
-      ...carried(["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
-      rows_before: sql`coalesce(basis.rows_before, archived)`,
+      reason: sql`CASE WHEN head.state_entry = ${was("follows")} THEN obstacle ELSE 'OVERTAKEN' END`,
+      detail: sql`CASE WHEN ${was("reason")} IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END`,
+      ...carried(basis, ["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
+      rows_before: sql`coalesce(${was("rows_before")}, archived)`,
       appends: sql`removes = 0`,
       windows: sql`verdict.windows`,
       removing: sql`verdict.removing`,
       // Part of a kept transaction may have been applied already, so keeping recomputes everything.
       ...(keeps && {
         kept: sql`CASE WHEN ${keeps} THEN offending END`,
-        keeps: sql`basis.keeps OR ${keeps}`,
-        applied_to: sql`CASE WHEN ${keeps} THEN ${literal(beginningOf(subject.definition))} ELSE basis.applied_to END`,
+        keeps: sql`${was("keeps")} OR ${keeps}`,
+        applied_to: sql`CASE WHEN ${keeps} THEN ${literal(beginningOf(subject.definition))} ELSE ${was("applied_to")} END`,
       }),
     },
-    from: sql`FROM verdict CROSS JOIN basis CROSS JOIN head`,
+    from: basis.from(sql`verdict`, sql`head`),
   };
 }

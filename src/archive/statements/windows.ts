@@ -1,7 +1,7 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, cast, commaList, magnitude, typed } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
-import type { Basis } from "./log.ts";
+import type { Basis } from "./basis.ts";
 import type { Subject } from "./subject.ts";
 
 /** A job pays for each window with two subqueries, and the CLI only with two literals. */

@@ -1,0 +1,49 @@
+import { id, join, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, typed } from "../../sql/functions.ts";
+import { step } from "../../sql/query.ts";
+import type { ColumnType } from "../../sql/types.ts";
+import { type Entry, type EntryValues, LOG_COLUMNS, type LogColumn } from "./log.ts";
+
+/**
+ * The entry that a statement goes on from. The CLI has read it, and writes its values as literals, by which Delta can
+ * skip files. A job can carry nothing from one statement to the next, and looks them up.
+ */
+export interface Basis {
+  /** Defines the one-row relation `basis`, if the entry has to be looked up. */
+  step: Sql;
+  /** A FROM clause over one-row relations, under which `field` may be used. */
+  from(...relations: Sql[]): Sql;
+  field(column: LogColumn): Sql;
+  /** A value, for use anywhere else. */
+  value(column: LogColumn, type?: ColumnType): Sql;
+  /** The entry, if it is known when the statement is written. */
+  entry?: Partial<Entry>;
+}
+
+const crossJoined = (relations: Sql[]) => sql`FROM ${join(relations, " CROSS JOIN ")}`;
+
+export function knownBasis(entry: Partial<Entry>): Basis {
+  const value: Basis["value"] = (column, type) => typed(entry[column] ?? null, type ?? LOG_COLUMNS[column]);
+  return {
+    entry,
+    step: nothing,
+    from: (...relations) => crossJoined(relations),
+    field: (column) => value(column),
+    value,
+  };
+}
+
+export function loggedBasis(log: Sql, which: Sql): Basis {
+  return {
+    step: step(sql`basis`, sql`SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1`),
+    from: (...relations) => crossJoined([...relations, sql`basis`]),
+    field: (column) => sql`basis.${id(column)}`,
+    // Spark hands a scalar subquery to the scan only if it has a LIMIT.
+    value: (column, type) => sql`(SELECT ${type ? cast(id(column), type) : id(column)} FROM basis LIMIT 1)`,
+  };
+}
+
+/** Takes these columns over from the entry as they are. */
+export function carried(basis: Basis, columns: readonly LogColumn[]): EntryValues {
+  return Object.fromEntries(columns.map((column) => [column, basis.field(column)]));
+}
