@@ -43,7 +43,7 @@ END $$;
 CREATE OR REPLACE FUNCTION coldtier.checksum_query(source jsonb, relation regclass, is_text boolean) RETURNS text
 LANGUAGE sql STABLE AS $$
   SELECT format(
-    $sum$SELECT count(*), coalesce(sum(('x' || left(md5(%s), 15))::bit(60)::int8), 0)::text FROM %s$sum$,
+    $sum$SELECT count(*), coalesce(sum(('0x' || md5(%s))::varchar(17)::int8), 0)::text FROM %s$sum$,
     string_agg(format($field$coalesce(%s, '')$field$, format(origin ->> 'field', CASE
       WHEN is_text THEN format('%I::%s', origin ->> 'slot', origin ->> 'twin')
       WHEN origin ->> 'twin' = 'bytea' AND origin -> 'uuid' = 'true' THEN format('uuid_send(%I)', own ->> 'name')

@@ -5,6 +5,7 @@ import { type Column, type ColumnType, decimalDigits } from "../sql/types.ts";
 
 // Postgres and the lakehouse write each row as the same text, and add up 60 bits of each text's MD5 without overflow.
 // Floats and times are written as their bits, since no two engines print them alike. NULL is an empty field.
+// Spark cuts and pads hex digits as BINARY, where it need not count characters.
 
 /** A Delta type without its digits. */
 export type TypeFamily = Exclude<ColumnType, `DECIMAL(${string}`> | "DECIMAL";
@@ -68,19 +69,27 @@ export function postgresRowText(columns: readonly ComparedColumn[]): string {
 
 /** A BIGINT below 2^60. */
 export function lakehouseRowHash(rowText: Sql): Sql {
-  const digits = sql`substr(md5(${rowText}), 1, 15)`;
-  return cast(perEngine({ databricks: sql`conv(${digits}, 16, 10)`, duckdb: sql`'0x' || ${digits}` }), "BIGINT");
+  const hash = perEngine({
+    databricks: sql`conv(string(substr(binary(md5(${rowText})), 1, 15)), 16, 10)`,
+    duckdb: sql`'0x' || substr(md5(${rowText}), 1, 15)`,
+  });
+  return cast(hash, "BIGINT");
 }
 
 export function postgresRowHash(rowText: string): string {
-  return `('x' || left(md5(${rowText}), 15))::bit(60)::int8`;
+  return `('0x' || md5(${rowText}))::varchar(17)::int8`;
 }
 
 /** An aggregate, as text: `0` for no rows. */
 export function lakehouseChecksum(rowText: Sql): Sql {
   const hash = lakehouseRowHash(rowText);
-  const summand = perEngine({ databricks: cast(hash, "DECIMAL(38,0)"), duckdb: hash });
-  return cast(sql`coalesce(sum(${summand}), 0)`, "STRING");
+  // Spark adds wide decimals slowly. The sums of 30-bit halves fit a BIGINT for 8 billion rows.
+  const high = cast(sql`sum(shiftright(${hash}, 30))`, "DECIMAL(20,0)");
+  const sum = perEngine({
+    databricks: sql`${high} * 1073741824 + sum(${hash} & 1073741823)`,
+    duckdb: sql`sum(${hash})`,
+  });
+  return cast(sql`coalesce(${sum}, 0)`, "STRING");
 }
 
 export function postgresChecksum(rowText: string): string {
@@ -148,10 +157,13 @@ function fieldOrNull(value: Sql, type: ColumnType): Sql {
 
 function hex64(integer: Sql): Sql {
   return perEngine({
-    databricks: sql`lower(lpad(hex(${cast(integer, "BIGINT")}), 16, '0'))`,
-    duckdb: sql`printf('%016x', ${cast(integer, "BIGINT")})`,
+    databricks: sql`string(lpad(binary(lower(hex(${cast(integer, "BIGINT")}))), 16, X'30'))`,
+    duckdb: bitsInHex(cast(integer, "BIGINT")),
   });
 }
+
+/** In DuckDB, which can reinterpret a number. */
+const bitsInHex = (number: Sql) => sql`lower(hex(CAST(CAST(${number} AS BIT) AS BLOB)))`;
 
 /** DuckDB has infinite times, and Delta has none. Postgres stores them as the greatest and the least integer. */
 function unlessInfinite(time: Sql, finite: Sql, digits: number): Sql {
@@ -162,16 +174,27 @@ function unlessInfinite(time: Sql, finite: Sql, digits: number): Sql {
   });
 }
 
-/** IEEE 754 bits, with one zero and one NaN. Spark cannot reinterpret a double, but scaling by 2^n is exact. */
+/** IEEE 754 bits, with one zero and one NaN. */
 function floatBits(value: Sql): Sql {
-  const size = sql`abs(${value})`;
-  const nearest = sql`rint(log2(${size}))`;
-  const exponent = sql`greatest(${nearest} - if(${size} < pow(2, ${nearest}), 1, 0), -1022)`;
-  const fraction = cast(sql`${size} / pow(2, ${exponent}) * 4503599627370496`, "BIGINT");
-  const magnitude = sql`if(${size} = double('inf'), shiftleft(2047L, 52), shiftleft(bigint(${exponent}) + 1022, 52) + ${fraction})`;
-  const bits = perEngine({
-    databricks: sql`${magnitude} | if(${value} < 0, shiftleft(1L, 63), 0)`,
-    duckdb: sql`CAST(${value} AS BIT)`,
+  return perEngine({
+    databricks: computedFloatBits(value),
+    duckdb: sql`CASE WHEN isnan(${value}) THEN 'NaN' WHEN ${value} = 0 THEN '0000000000000000' WHEN ${value} <> 0 THEN ${bitsInHex(value)} END`,
   });
-  return sql`CASE WHEN isnan(${value}) THEN 'NaN' WHEN ${value} = 0 THEN '0000000000000000' WHEN ${value} <> 0 THEN ${hex64(bits)} END`;
+}
+
+/**
+ * Spark cannot reinterpret a double, but scaling by 2^n is exact. It works out a repeated expression once only outside
+ * any branch, so the logarithm is taken of every value: zero goes in as the least double, infinity and NaN as the
+ * greatest, and their bits are corrected afterwards.
+ */
+function computedFloatBits(value: Sql): Sql {
+  const size = sql`least(greatest(abs(${value}), 4.9E-324), 1.7976931348623157E308)`;
+  const power = sql`least(greatest(bigint(rint(log2(${size}))), -1022), 1023)`;
+  // Between 0.7 and 2, but for a subnormal. Below 1, the exponent is one less and the fraction twice as large.
+  const scaled = sql`${size} / pow(2, ${power})`;
+  const fraction = sql`bigint((${scaled} - greatest(1 - ${scaled}, 0) * sign(${power} + 1022)) * 4503599627370496)`;
+  const correction = sql`CASE abs(${value}) WHEN 0 THEN -1 WHEN double('inf') THEN 1 WHEN double('nan') THEN 2 ELSE 0 END`;
+  const sign = sql`CASE WHEN ${value} < 0 THEN shiftleft(1L, 63) WHEN ${value} >= 0 THEN 0 END`;
+  const bits = sql`(shiftleft(${power} + 1022, 52) + ${fraction} + ${correction}) | ${sign}`;
+  return sql`replace(${hex64(bits)}, '7ff0000000000001', 'NaN')`;
 }

@@ -78,7 +78,7 @@ async function compareSegments(
 
   return withSnapshot({ lakebase: await project.lakebase(), source, signal }, async (snapshot): Promise<Compared> => {
     const postgres = postgresSide(snapshot.query, source, columns);
-    const [{ table, shadow }, archive] = await Promise.all([
+    const [{ table, shadowForTable, shadow }, archive] = await Promise.all([
       postgres.segmentTotals(segments),
       lakehouse.segmentTotals(segments),
     ]);
@@ -89,7 +89,10 @@ async function compareSegments(
       const rows = { table: inTable?.rows ?? 0, shadow: inShadow?.rows ?? 0, archive: inArchive?.rows ?? 0 };
       let findings: Findings = { counts: {}, examples: [], stale: [] };
       if (!segment.partition && !inShadow) findings.counts.unchecked = rows.archive;
-      else if (!sameTotal(inShadow, inArchive) || (segment.partition && !sameTotal(inTable, inShadow))) {
+      else if (
+        !sameTotal(inShadow, inArchive) ||
+        (segment.partition && !sameTotal(inTable, shadowForTable.get(index)))
+      ) {
         findings = await narrow({ postgres, lakehouse, snapshot, waitSeconds, signal }, segment, examples);
       }
       examples -= findings.examples.length;

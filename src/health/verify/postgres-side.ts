@@ -30,19 +30,26 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
   ];
 
   return {
-    /** By position in `segments`, which leave no gap. */
+    /** By position in `segments`, which leave no gap. `table` compares with `shadowForTable`, and `shadow` with the archive. */
     async segmentTotals(segments: readonly Segment[]) {
       const edges = segments.slice(1).map((segment) => quoteText(String(segment.from)));
       const part =
         edges.length > 0 ? `width_bucket(${timeOf(source)}::timestamptz, ARRAY[${edges}]::timestamptz[])` : "0::int";
       const range = { from: segments[0]?.from ?? null, to: segments.at(-1)?.to ?? null };
+      // The clock keeps Postgres from folding the subquery in, and writing the text twice. OFFSET 0 would cost its workers.
+      const inShadow = await query(`
+        SELECT part, count(*) AS n, ${postgresChecksum("line")} AS checksum, ${quickChecksum("line")} AS quick
+        FROM (SELECT ${part} AS part, ${text} AS line, clock_timestamp() FROM ${shadow} WHERE ${within(source, range)}) AS lines
+        GROUP BY part`);
       const table: Totals = new Map();
       for (const [index, segment] of segments.entries()) {
-        const total =
-          segment.partition && (await totals(segment.partition.relation, "0::int", within(source, segment))).get(0);
-        if (total) table.set(index, total);
+        if (!segment.partition) continue;
+        const rows = await query(`
+          SELECT ${index} AS part, count(*) AS n, ${quickChecksum(text)} AS checksum
+          FROM ${segment.partition.relation} WHERE ${within(source, segment)} HAVING count(*) > 0`);
+        for (const [part, total] of toTotals(rows)) table.set(part, total);
       }
-      return { table, shadow: await totals(shadow, part, within(source, range)) };
+      return { table, shadowForTable: toTotals(inShadow, "quick"), shadow: toTotals(inShadow) };
     },
 
     async bucketTotals({ partition }: Segment, grid: Grid) {
@@ -73,6 +80,9 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
     },
   };
 }
+
+/** Postgres' own 64-bit hash takes a tenth of MD5's time. No other engine has it, but table and shadow are both here. */
+const quickChecksum = (rowText: string) => `sum(hashtextextended((${rowText}) COLLATE "C", 0))::text`;
 
 const timeOf = (source: Mirrored) => quoteName(String(source.time));
 

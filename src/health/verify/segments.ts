@@ -76,8 +76,8 @@ export interface Total {
 /** By the number of a segment or a bucket. One without rows is absent. */
 export type Totals = Map<number, Total>;
 
-export function toTotals(rows: readonly Record<string, unknown>[]): Totals {
-  return new Map(rows.map((row) => [Number(row.part), { rows: Number(row.n), checksum: String(row.checksum) }]));
+export function toTotals(rows: readonly Record<string, unknown>[], checksum = "checksum"): Totals {
+  return new Map(rows.map((row) => [Number(row.part), { rows: Number(row.n), checksum: String(row[checksum]) }]));
 }
 
 export function sameTotal(a: Total | undefined, b: Total | undefined): boolean {

@@ -33,7 +33,7 @@ test("the install script is the one that its version stands for", () => {
   const digest = createHash("sha256").update(installScript()).digest("hex").slice(0, 12);
   expect({ [SCHEMA_VERSION]: digest }).toMatchInlineSnapshot(`
     {
-      "1": "ccb1f077dff7",
+      "1": "69e65445e1b5",
     }
   `);
 });
