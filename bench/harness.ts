@@ -1,3 +1,6 @@
+import { cpus } from "node:os";
+import { setTimeout } from "node:timers/promises";
+
 /** One line of the table that `npm run bench` prints. */
 export interface Result {
   work: string;
@@ -13,6 +16,8 @@ export interface Scale {
   /** Multiplies every size: 1, or less with --quick. */
   factor: number;
   rounds: number;
+  /** Whether to warm the engines up, and to start each run on a quiet machine. --quick does neither. */
+  steady: boolean;
 }
 
 /** Generates its data, checks every answer, and throws on a wrong one. Spark and Postgres are running. */
@@ -29,21 +34,34 @@ export function median(values: readonly number[]): number {
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
+const QUIET = { busyCores: 0.2, sampleMs: 500, mostSamples: 40 };
+
+/** Waits for what an earlier run left behind: Java's compilers, a checkpoint, a vacuum. */
+async function untilQuiet(): Promise<void> {
+  const busyMs = () => cpus().reduce((sum, { times }) => sum + times.user + times.sys, 0);
+  for (let sample = 0; sample < QUIET.mostSamples; sample++) {
+    const before = busyMs();
+    await setTimeout(QUIET.sampleMs);
+    if (busyMs() - before < QUIET.busyCores * QUIET.sampleMs) return;
+  }
+}
+
 /**
  * Runs the contenders in turn, round after round, and returns each one's median. A contender returns its own measure,
- * so that it can leave its set-up and its checks out. A first round warms the engines up, and does not count.
+ * so that it can leave its set-up and its checks out. The warm-up rounds do not count.
  */
 export async function alternate<Name extends string>(
-  rounds: number,
+  { rounds, steady }: Omit<Scale, "factor">,
   contenders: Record<Name, () => Promise<number>>,
-  { warmUp = true } = {},
+  { warmUps = 1 } = {},
 ): Promise<Record<Name, number>> {
   const names = Object.keys(contenders) as Name[];
   const samples = new Map(names.map((name) => [name, [] as number[]]));
-  for (let round = warmUp ? 0 : 1; round <= rounds; round++) {
+  for (let round = steady ? 1 - warmUps : 1; round <= rounds; round++) {
     for (const name of names) {
+      if (steady) await untilQuiet();
       const measure = await contenders[name]();
-      console.error(`  ${round === 0 ? "warm-up" : `round ${round}`}, ${name}: ${figure(measure)}`);
+      console.error(`  ${round > 0 ? `round ${round}` : "warm-up"}, ${name}: ${figure(measure)}`);
       if (round > 0) samples.get(name)?.push(measure);
     }
   }

@@ -14,11 +14,12 @@ if (unknown) throw new Error(`There is no benchmark ${unknown}. Choose from: ${N
 const scale = {
   factor: Number(values.factor ?? (values.quick ? 0.01 : 1)),
   rounds: Number(values.rounds ?? (values.quick ? 1 : 3)),
+  steady: !values.quick,
 };
 
 const lines = [];
 for (const name of positionals.length > 0 ? positionals : NAMES) {
-  console.error(name);
+  console.error(`${name}, after ${Math.round(process.uptime())} s`);
   const { benchmark }: { benchmark: Benchmark } = await import(`./${name}.ts`);
   for (const { work, against, ours, theirs, ratio, target, met } of await benchmark(scale)) {
     lines.push(`| ${[work, against, ours, theirs, ratio, target, met ? "met" : "**missed**"].join(" | ")} |`);

@@ -1,58 +1,53 @@
 import assert from "node:assert/strict";
 import { deployViews } from "../src/archive/deploy.ts";
 import { refresh } from "../src/archive/refresh.ts";
-import { literal, qualified, sql, type TableName } from "../src/sql/fragment.ts";
+import { literal, qualified, type Sql, sql, type TableName } from "../src/sql/fragment.ts";
 import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
-import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
+import { alternate, type Benchmark, figure, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 
-export const benchmark: Benchmark = async ({ factor, rounds }) => {
+const SMALL_FILE_MB = 16;
+
+export const benchmark: Benchmark = async (scale) => {
   const lake = await openLake("real");
   try {
-    const days = factor < 0.1 ? 50 : 500;
-    const blocksADay = Math.max(10, (BLOCKS_A_DAY * factor * 500) / days);
+    const days = scale.factor < 0.1 ? 50 : 500;
+    const blocksADay = Math.max(10, (BLOCKS_A_DAY * scale.factor * 500) / days);
     const big = await archivedReadings(lake, "big", days, blocksADay);
     const small = await archivedReadings(lake, "small", days / 10, blocksADay);
     const byHand = await handWrittenMerge(lake, big.history);
     const rebuilt = qualified({ ...lake.config.outputSchema, name: "rebuilt" });
     const [bigSize, smallSize] = [size(big.events()), size(small.events())];
 
-    const times = await alternate(rounds, {
-      async big() {
-        await big.addDays(1);
-        return big.timedRefresh();
-      },
-      byHand: () => seconds(byHand.apply),
-      async small() {
-        await small.addDays(1);
-        return small.timedRefresh();
-      },
-      async corrected() {
-        await big.addDays(1);
-        await big.correctOldReading();
-        const time = await big.timedRefresh();
-        await byHand.apply();
-        return time;
-      },
-      idleBig: () => big.timedIdleRefresh(),
-      idleSmall: () => small.timedIdleRefresh(),
-    });
-    const { rebuild } = await alternate(
-      1,
+    const times = await alternate(
+      scale,
       {
-        rebuild: () =>
-          seconds(() => lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`)),
+        big: big.refreshDay,
+        byHand: byHand.timedMerge,
+        small: small.refreshDay,
+        idleBig: big.refreshNothing,
+        idleSmall: small.refreshNothing,
       },
-      { warmUp: false },
+      { warmUps: 4 },
     );
-    for (const table of [big.archive, byHand.table, rebuilt]) await big.check(table);
+    await big.check(byHand.table);
+
+    const corrections = { plain: big.refreshDay, corrected: big.refreshDayAndCorrection };
+    const asBuilt = await alternate(scale, corrections);
+    await recluster(lake, big.archive, SMALL_FILE_MB);
+    const inSmallFiles = await alternate(scale, corrections);
+
+    const rebuild = () =>
+      seconds(() => lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`));
+    const once = await alternate({ ...scale, rounds: 1 }, { rebuild }, { warmUps: 0 });
+    for (const table of [big.archive, rebuilt]) await big.check(table);
     await small.check(small.archive);
 
     const work = `refresh of ${size(blocksADay * 102)} new events, on ${bigSize}`;
     return [
       ratio(
         { work, against: "rebuilding the table from the view" },
-        { ours: times.big, theirs: rebuild },
+        { ours: times.big, theirs: once.rebuild },
         { atMost: 0.1 },
       ),
       ratio(
@@ -67,7 +62,12 @@ export const benchmark: Benchmark = async ({ factor, rounds }) => {
       ),
       ratio(
         { work: "the same, plus a year-old correction", against: "without it" },
-        { ours: times.corrected, theirs: times.big },
+        { ours: asBuilt.corrected, theirs: asBuilt.plain },
+        { atMost: 1.5 },
+      ),
+      ratio(
+        { work: `the same correction, in files of ${SMALL_FILE_MB} MB`, against: "without it" },
+        { ours: inSmallFiles.corrected, theirs: inSmallFiles.plain },
         { atMost: 1.5 },
       ),
       ratio(
@@ -87,32 +87,50 @@ async function archivedReadings(lake: Lake, table: string, days: number, blocksA
   await readings.addDays(days);
   const run = async (command: typeof refresh | typeof deployViews) =>
     assert.equal((await command(project, { tables: [table] })).tables[0].problem, undefined);
-  console.error(`  first fill of ${size(readings.events())} events: ${await seconds(() => run(deployViews))} s`);
+  console.error(
+    `  first fill of ${size(readings.events())} events: ${figure(await seconds(() => run(deployViews)))} s`,
+  );
   const archive = { ...lake.config.outputSchema, name: `${table}_archive` };
+  async function timedRefresh() {
+    await settle(lake, qualified(readings.history), qualified(archive));
+    return seconds(() => run(refresh));
+  }
   return {
     ...readings,
     archive: qualified(archive),
     view: qualified({ ...lake.config.outputSchema, name: `${table}_current` }),
-    async timedRefresh() {
-      await settle(lake, readings.history, archive);
-      return seconds(() => run(refresh));
+    async refreshDay() {
+      await readings.addDays(1);
+      return timedRefresh();
     },
-    async timedIdleRefresh() {
+    async refreshDayAndCorrection() {
+      await readings.addDays(1);
+      await readings.correctOldReading();
+      return timedRefresh();
+    },
+    async refreshNothing() {
       const before = await lake.lakehouse.versions(archive, 1);
-      const time = await seconds(() => run(refresh));
+      const time = await timedRefresh();
       assert.deepEqual(await lake.lakehouse.versions(archive, 1), before);
       return time;
     },
   };
 }
 
-/** The first reader after a commit rebuilds Delta's list of files. That belongs to neither contender. */
-async function settle(lake: Lake, ...tables: TableName[]) {
-  for (const table of tables) await lake.lakehouse.query(sql`SELECT count(*) FROM ${qualified(table)}`);
+/** The first reader after a commit rebuilds Delta's list of files. Neither contender pays that for its data. */
+async function settle({ lakehouse }: Lake, ...tables: Sql[]) {
+  for (const table of tables) await lakehouse.query(sql`SELECT count(*) FROM ${table}`);
+}
+
+/** Open-source Delta has no `delta.targetFileSize`. It takes the size from the session, which the next call reuses. */
+async function recluster({ lakehouse }: Lake, table: Sql, megabytes: number) {
+  await lakehouse.query(sql`SET spark.databricks.delta.optimize.maxFileSize = ${literal(megabytes * 2 ** 20)}`);
+  await lakehouse.query(sql`OPTIMIZE ${table} FULL`);
 }
 
 /** What one would write by hand: the last event of each key past a cursor, merged within its time bounds. */
-async function handWrittenMerge({ lakehouse, config }: Lake, historyTable: TableName) {
+async function handWrittenMerge(lake: Lake, historyTable: TableName) {
+  const { lakehouse, config } = lake;
   const history = qualified(historyTable);
   const [table, cursor] = ["by_hand", "by_hand_cursor"].map((name) => qualified({ ...config.outputSchema, name }));
   await lakehouse.query(
@@ -138,5 +156,11 @@ async function handWrittenMerge({ lakehouse, config }: Lake, historyTable: Table
     `);
     await lakehouse.query(sql`INSERT INTO ${cursor} VALUES (${position})`);
   }
-  return { table, apply };
+  return {
+    table,
+    async timedMerge() {
+      await settle(lake, history, table);
+      return seconds(apply);
+    },
+  };
 }

@@ -12,7 +12,7 @@ import { databricks } from "../src/sql/dialect.ts";
 import { id, join as list, literal, sql } from "../src/sql/fragment.ts";
 import { scratchFolder, setting } from "../test/support/lake.ts";
 import { runServerless } from "../test/support/serverless.ts";
-import { alternate, type Benchmark, figure, type Result, ratio, seconds, size } from "./harness.ts";
+import { alternate, type Benchmark, figure, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { COLUMNS, type ColdReadings, createColdReadings, RANGE } from "./reheat-data.ts";
 
 const INDEXES = "CREATE INDEX ON plain (time DESC); CREATE INDEX ON plain (device, time DESC)";
@@ -21,15 +21,15 @@ const MEMORY_LIMIT_MB = 400;
 const run = promisify(execFile);
 const beside = (name: string) => fileURLToPath(new URL(name, import.meta.url));
 
-export const benchmark: Benchmark = async ({ factor, rounds }) => {
-  const rows = 2_000_000 * factor;
-  const results = await using("embedded", rows, (cold) => fromDuckDb(cold, rounds));
+export const benchmark: Benchmark = async (scale) => {
+  const rows = 2_000_000 * scale.factor;
+  const results = await using("embedded", rows, (cold) => fromDuckDb(cold, scale));
   // The peak is that of the built package, without a compiler in the process.
   await run("npm", ["run", "build"], { cwd: beside("..") });
   const [job, small] = await using(
     "real",
     rows,
-    async (cold) => [await asJob(cold, rounds), await peakMb(cold)] as const,
+    async (cold) => [await asJob(cold, scale), await peakMb(cold)] as const,
   );
   const large = await using("real", rows * 10, peakMb);
   const memory = {
@@ -63,7 +63,7 @@ async function rate(cold: ColdReadings, table: "metrics" | "plain", load: () => 
   return cold.amount / elapsed;
 }
 
-async function fromDuckDb(cold: ColdReadings, rounds: number): Promise<Result[]> {
+async function fromDuckDb(cold: ColdReadings, scale: Scale): Promise<Result[]> {
   const psql = (...commands: string[]) =>
     run(join(setting("COLDTIER_TEST_POSTGRES_BIN"), "psql"), [
       ...[String(cold.url), "--no-psqlrc", "--set=ON_ERROR_STOP=1"],
@@ -83,7 +83,7 @@ async function fromDuckDb(cold: ColdReadings, rounds: number): Promise<Result[]>
     SELECT lakets.create_rollup('hourly', $$
       SELECT date_trunc('hour', time) AS bucket, device, avg(cpu) FROM metrics GROUP BY 1, 2 $$, '1 hour', 'metrics')`);
 
-  const rates = await alternate(rounds, {
+  const rates = await alternate(scale, {
     reheat: () => rate(cold, "metrics", () => reheat(cold.project, RANGE)),
     psql: () => rate(cold, "plain", () => psql(`\\copy plain FROM '${whole}'`, INDEXES)),
     async parent() {
@@ -110,7 +110,7 @@ async function fromDuckDb(cold: ColdReadings, rounds: number): Promise<Result[]>
 
 const configOf = (cold: ColdReadings) => ({ ...cold.project.config, lakebase: { url: String(cold.url) } });
 
-async function asJob(cold: ColdReadings, rounds: number): Promise<Result> {
+async function asJob(cold: ColdReadings, scale: Scale): Promise<Result> {
   const { hostname: host, port, username: user, password, pathname } = new URL(String(cold.url));
   const definitions = readLock(cold.project.config);
   const file = join(scratchFolder(), "reheat.py");
@@ -129,7 +129,7 @@ async function asJob(cold: ColdReadings, rounds: number): Promise<Result> {
     indexes: INDEXES,
   });
 
-  const rates = await alternate(rounds, {
+  const rates = await alternate(scale, {
     job: () => rate(cold, "metrics", () => runServerless(file, ["reheat", ...flags], { PGPASSWORD: password })),
     plain: () => rate(cold, "plain", () => runServerless(beside("reheat-plain.py"), [plain], {})),
   });

@@ -8,26 +8,22 @@ const DEVICES = 1000;
 const DAYS = 10;
 const START = Date.parse("2024-03-01T00:00Z") / 1000;
 
-export const benchmark: Benchmark = async ({ factor, rounds }) => {
+export const benchmark: Benchmark = async (scale) => {
   const world = await createWorld({ lake: "real", postgres: "real" });
   try {
-    const stepsADay = Math.max(1, Math.round(1000 * factor));
+    const stepsADay = Math.max(1, Math.round(1000 * scale.factor));
     const rows = DAYS * stepsADay * DEVICES;
     await fill(world, rows, Math.floor(86_400 / stepsADay), stepsADay);
 
-    const times = await alternate(
-      rounds,
-      {
-        verify: () =>
-          seconds(async () => {
-            const [{ outcome, chunks }] = (await verify(world.project)).tables;
-            assert.deepEqual([outcome, chunks.reduce((sum, chunk) => sum + chunk.archiveRows, 0)], ["ok", rows]);
-          }),
-        fetch: () =>
-          seconds(async () => assert.deepEqual(await fetchAndCompare(world), { compared: rows, differing: 0 })),
-      },
-      { warmUp: factor < 1 },
-    );
+    const times = await alternate(scale, {
+      verify: () =>
+        seconds(async () => {
+          const [{ outcome, chunks }] = (await verify(world.project)).tables;
+          assert.deepEqual([outcome, chunks.reduce((sum, chunk) => sum + chunk.archiveRows, 0)], ["ok", rows]);
+        }),
+      fetch: () =>
+        seconds(async () => assert.deepEqual(await fetchAndCompare(world), { compared: rows, differing: 0 })),
+    });
     return [
       ratio(
         {

@@ -9,10 +9,10 @@ import { openLake, projectOn, setting } from "../test/support/lake.ts";
 import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 
-export const benchmark: Benchmark = async ({ factor, rounds }) => {
+export const benchmark: Benchmark = async (scale) => {
   const lake = await openLake("real");
   try {
-    const blocksADay = Math.max(10, BLOCKS_A_DAY * factor);
+    const blocksADay = Math.max(10, BLOCKS_A_DAY * scale.factor);
     const readings = await createReadings(lake, "metrics", blocksADay);
     await readings.addDays(100);
 
@@ -31,10 +31,14 @@ export const benchmark: Benchmark = async ({ factor, rounds }) => {
     ]);
     const view = qualified({ ...lake.config.outputSchema, name: "metrics_current" });
 
-    const times = await alternate(rounds, {
-      view: () => seconds(() => readings.check(view)),
-      ranked: () => seconds(() => readings.check(sql`(${rankedQuery(qualified(readings.history))})`)),
-    });
+    const times = await alternate(
+      scale,
+      {
+        view: () => seconds(() => readings.check(view)),
+        ranked: () => seconds(() => readings.check(sql`(${rankedQuery(qualified(readings.history))})`)),
+      },
+      { warmUps: 4 },
+    );
 
     const [from, to] = [50, 51].map((day) => sql`timestamp_seconds(${literal(readings.dayOf(day))})`);
     const oneDay = sql`SELECT * FROM ${view} WHERE time >= ${from} AND time < ${to}`;
