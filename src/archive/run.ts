@@ -9,7 +9,7 @@ import { outputsOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { HISTORY_SHIFTED } from "./statements/continuity.ts";
-import { doneDraft, idleDraft, LOG_MOVED, reportedDoneDraft } from "./statements/done.ts";
+import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
 import { appendStatement, byRunner, type Draft, type Entry, lastEntryQuery, previewQuery } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
 import { type Removals, startDraft } from "./statements/start.ts";
@@ -124,7 +124,7 @@ async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
       await steps.write(reportedDoneDraft(basis, rows));
       return rows;
     } catch (error) {
-      if (!messageOf(error).includes(LOG_MOVED)) throw error;
+      if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
     }
   }
   const done = await steps.append(doneDraft(steps.subject, basis));

@@ -35,10 +35,10 @@ const KINDS: readonly { code: string; pattern: RegExp; hint: string }[] = [
 /** Sorts an engine's error into the codes that `Lakehouse` promises, and cuts its stack trace and plan. */
 export function lakehouseFailure(cause: unknown, text = messageOf(cause)): Error {
   if (cause instanceof ColdtierError || (cause instanceof Error && cause.name === "AbortError")) return cause;
-  const summary = text
-    .replace(/^(\S+Exception: |Error running query: )+/, "")
-    .split(/\n\s+at |;\s*\n|\n\n/)[0]
-    ?.slice(0, 1000);
+  const [outer = "", ...causes] = text.split("\nCaused by: ").map(summaryOf);
+  // Spark wraps whatever goes wrong during a write in an error that names only the table.
+  const root = causes.at(-1) ?? outer;
+  const summary = outer.includes(root) ? outer : `${outer} Its cause: ${root}`;
   const kind = KINDS.find(({ pattern }) => pattern.test(text));
   return new ColdtierError({
     code: kind?.code ?? "LAKEHOUSE_FAILED",
@@ -46,4 +46,9 @@ export function lakehouseFailure(cause: unknown, text = messageOf(cause)): Error
     hint: kind?.hint ?? "Run it again with --verbose to see the statement.",
     cause,
   });
+}
+
+function summaryOf(text: string): string {
+  const [first = ""] = text.replace(/^(\S+Exception: |Error running query: )+/, "").split(/\n\s+at |;\s*\n|\n\n/);
+  return first.slice(0, 1000);
 }

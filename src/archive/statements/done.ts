@@ -28,16 +28,17 @@ export function doneDraft({ archive }: Subject, basis: Basis): Draft {
   };
 }
 
-/** What `reportedDoneDraft` fails with when another runner has taken the run up, or begun a later one. */
-export const LOG_MOVED = "Another refresh has written to the log.";
-
-/** The same entry from the counts that the MERGE reported. They are the run's only if nobody else has had a hand in it. */
+/**
+ * The same entry from the counts that the MERGE reported. They are the run's only if no other runner has had a hand in
+ * it, so it fails if one has. A caller therefore need not read it back.
+ */
 export function reportedDoneDraft(basis: Basis, rows: { rowsAdded: number; rowsRemoved: number }): Draft {
+  const moved = raise(literal("Another refresh has written to the log."));
   return {
     steps: [],
     values: {
       ...doneValues(basis, literal(rows.rowsAdded), literal(rows.rowsRemoved)),
-      entry: sql`CASE WHEN head.state_entry = ${basis.field("entry")} THEN head.next_entry ELSE ${raise(literal(LOG_MOVED))} END`,
+      entry: sql`CASE WHEN head.state_entry = ${basis.field("entry")} THEN head.next_entry ELSE ${moved} END`,
     },
     from: basis.from(sql`head`),
   };

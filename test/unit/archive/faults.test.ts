@@ -89,6 +89,18 @@ test("an overwrite in the middle of a run removes nothing", async () => {
   await expectRows([reading(1), reading(2)]);
 });
 
+test("an overwrite that leaves a run nothing to write does not move the cursor past its events", async () => {
+  const { lake, project, history } = await openArchive({ events: inserts(reading(1)) });
+  await history.append(inserts(reading(2)));
+  const before = await readState(project, "metrics");
+  const overwriting = intercepted(lake, async ({ text, run }) => {
+    if (text.startsWith("MERGE")) await history.overwrite(inserts(reading(9)));
+    return run();
+  });
+  expect((await refresh(projectOn(overwriting))).tables[0].problem?.code).toBe("HISTORY_CHANGED");
+  expect((await readState(project, "metrics")).entry.applied_to).toBe(before.entry.applied_to);
+});
+
 test.for([1, 2, 3, 4])(
   "a job killed after statement %i ends exact on its next run, and so does the CLI",
   async (last) => {
