@@ -62,6 +62,16 @@ test("the archive is clustered by time, and it and the log compact their small f
   await expectRows([reading(1), reading(2)]);
 });
 
+test("a time column past the 32 with statistics moves to the front, to be clustered by", async () => {
+  const filler = Object.fromEntries(Array.from({ length: 32 }, (_, index) => [`c${index}`, "INT" as const]));
+  const columns = { sent: "TIMESTAMP", ...filler, seen: "TIMESTAMP" } as const;
+  const { lake, lakehouse, output, settings, deploy } = await openArchive({ columns, settings: { time: "sent" } });
+  settings.time = "seen";
+  expect((await deploy()).problem).toBeUndefined();
+  expect((await lakehouse.columns(output("archive")))[0].name).toBe("seen");
+  expect((await detail(lake, output("archive"))).clusteringColumns).toBe('["seen"]');
+});
+
 test("drains the versions before two overwrites, widens and retypes, and alters the view in place", async () => {
   const [t1, t2, t3] = [1, 2, 3].map((day) => reading(day)[0]);
   const before = { time: "TIMESTAMP", n: "INT", note: "INT" } as const;

@@ -120,6 +120,17 @@ test("a table that differs from its shadow is wrong, whatever is on its way", as
   expect(found(await world.verify())).toEqual(["not-in-shadow 1/0/0 d1 -1", "not-in-table 0/1/1 d1 24.1"]);
 });
 
+test("a table differs from its shadow by a flipped bit, a microsecond, or two values that change places", async () => {
+  const world = await openArchived();
+  await world.run(
+    unmirrored(`
+      UPDATE metrics SET
+        value = CASE value WHEN 0.1 THEN 0.10000000000000002 WHEN 24.1 THEN 24.2 WHEN 24.2 THEN 24.1 ELSE value END,
+        time = time + CASE value WHEN 48.1 THEN interval '1 microsecond' ELSE interval '0' END`),
+  );
+  expect(days(await world.verify())).toEqual(["01 wrong", "02 wrong", "03 wrong", "04 ok"]);
+});
+
 test("rows that never left the table are all counted, and the first few are shown", async () => {
   const world = await openArchived();
   await world.run(

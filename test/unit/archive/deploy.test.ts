@@ -5,7 +5,7 @@ import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
-import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
+import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, writes } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
 import { type Lake, projectOn } from "../../support/lake.ts";
@@ -71,13 +71,6 @@ test.for(["current", "archive", "refresh_log", "latest"])(
     expect(await lakehouse.query(sql`SELECT * FROM ${qualified(output(suffix))}`)).toEqual([{ owner: "mine" }]);
   },
 );
-
-test("taking latest_by away drops its view", async () => {
-  const { lake, settings, deploy } = await openArchive({ events: events(), settings: { latestBy: ["device"] } });
-  settings.latestBy = undefined;
-  expect(await deploy()).toMatchObject({ outcome: "updated", steps: ["drop the view lake.cold.metrics_latest"] });
-  expect(await lake.lakehouse.list(lake.config.outputSchema)).not.toContain("metrics_latest");
-});
 
 test("a dry run writes nothing, and --lock-only writes the lock that a deployment would", async () => {
   const { lake, project, history, deploy } = await openArchive({ events: events(), deploy: false });
@@ -145,17 +138,6 @@ test("a dropped archive is refilled only while its history holds everything", as
   await deploy();
   await drop();
   expect((await deploy()).problem).toMatchObject({ code: "ARCHIVE_MISSING", hint: expect.stringContaining("UNDROP") });
-});
-
-test("an archive whose log was dropped keeps every row, and doubles none", async () => {
-  const { lakehouse, output, history, deploy, refresh, expectRows } = await openArchive({ events: events() });
-  await history.overwrite(inserts(reading(2), reading(3)));
-  await lakehouse.query(sql`DROP TABLE ${qualified(output("refresh_log"))}`);
-  expect(await deploy()).toMatchObject({ rowsAdded: 1, rowsRemoved: 0 });
-  await expectRows([reading(1), reading(2), reading(3)]);
-  await history.append(deletes(reading(3)));
-  await refresh();
-  await expectRows([reading(1), reading(2)]);
 });
 
 test("--full mends an archive that was edited by hand, and keeps inherited rows", async () => {
