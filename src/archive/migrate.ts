@@ -45,8 +45,13 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     source = stage.source;
   }
 
+  let { own } = plan;
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
-    if (stages.length > 0) await applyViews(project, plan, state.definition);
+    if (stages.length > 0) {
+      await applyViews(project, plan, state.definition);
+      const names = await (await project.lakehouse()).list(project.config.lakehouse.outputSchema);
+      own = await inspectObjects(project, table, names ?? []);
+    }
     await refresh();
     state = await readState(project, table);
     if (state.entry.outcome === "started") throw stopError(table, { reason: "OVERTAKEN", detail: null });
@@ -55,7 +60,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const cursor = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
     state = await redefine(project, state, definition, state.history, cursor);
   }
-  await applyViews(project, plan, definition);
+  await applyViews(project, { ...plan, own }, definition);
   await refresh();
   return totals;
 }
@@ -141,18 +146,10 @@ async function record(project: Project, outcome: "migrating" | "deployed", state
 }
 
 async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
-  const schemas = project.config.lakehouse;
-  const changes = viewChanges(schemas, definition, plan.latestBy, plan.own);
-  if (changes.length === 0) return;
+  const changes = viewChanges(project.config.lakehouse, definition, plan.latestBy, plan.own);
   await executeAll(
     project,
     changes.flatMap(({ statements }) => statements),
-  );
-  if (definition === plan.definition) return;
-  plan.own = await inspectObjects(
-    project,
-    plan.table,
-    (await (await project.lakehouse()).list(schemas.outputSchema)) ?? [],
   );
 }
 

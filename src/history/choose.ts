@@ -14,6 +14,8 @@ export interface Choice {
   history: string;
   /** The candidates that stopped before the chosen one began, oldest first. */
   earlier: string[];
+  /** `history:` names a table that has older events than another candidate. */
+  isStale: boolean;
   warnings: string[];
 }
 
@@ -60,7 +62,8 @@ function pickHistory(table: string, candidates: readonly Candidate[], pinned?: s
   }
 
   const warnings = [];
-  if (newest && newest.name !== chosen.name) {
+  const isStale = newest !== undefined && newest.name !== chosen.name;
+  if (isStale) {
     warnings.push(
       `\`history:\` names ${chosen.name}, which may be stale: ${newest.name} has newer events (to ${newest.last}). ` +
         "If the feed has moved, change or remove `history:` and run `coldtier deploy-views`.",
@@ -69,5 +72,5 @@ function pickHistory(table: string, candidates: readonly Candidate[], pinned?: s
   for (const { name, span } of candidates.slice(candidates.indexOf(chosen) + 1)) {
     if (!span) warnings.push(`${name} is still empty, so ${chosen.name} stays in use. The feed may be moving to it.`);
   }
-  return { history: chosen.name, earlier, warnings };
+  return { history: chosen.name, earlier, isStale, warnings };
 }

@@ -1,4 +1,4 @@
-import { parseDuration } from "../duration.ts";
+import { requireDuration } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
 import { parseRange } from "../time.ts";
 import { DEFAULT_JOBS, parseWait } from "./carry.ts";
@@ -29,8 +29,8 @@ const LONGEST_NAME = 55;
 export function parseOptions(options: ReheatOptions) {
   const { keep = "7d", jobs = DEFAULT_JOBS, dryRun = false } = options;
   const match = Object.entries(options.match ?? {});
-  if (!parseDuration(keep)) {
-    refuse("BAD_DURATION", `--keep ${JSON.stringify(keep)} is not a duration.`, "Write one such as 12h, 7d or 2w.");
+  if (requireDuration("--keep", keep) === 0) {
+    refuse("BAD_DURATION", `--keep ${keep} would end the lease at once.`, "Give a longer one, such as 12h or 7d.");
   }
   if (!Number.isInteger(jobs) || jobs < 1 || jobs > MAX_JOBS) {
     refuse(

@@ -33,12 +33,12 @@ export const changedHistory: Check = async ({ project, backlog, histories, name 
       fix: `# ${hint}${migrates ? `\ncoldtier deploy-views ${name}` : ""}`,
     };
   }
-  const [warning] =
-    histories && histories.candidates.length > 1 ? (await chooseHistory(project, histories)).warnings : [];
+  const choice = histories && histories.candidates.length > 1 ? await chooseHistory(project, histories) : undefined;
+  const warning = choice?.warnings[0];
   if (!warning) return undefined;
   return {
     code: "HISTORY_SUPERSEDED",
-    severity: warning.includes("newer events") ? "error" : "warning",
+    severity: choice.isStale ? "error" : "warning",
     message: warning,
     consequence: "Events in the newer history do not reach the archive.",
     fix: `# Remove any \`history:\` of this table from the configuration, then:\ncoldtier deploy-views ${name}`,
