@@ -10,7 +10,8 @@ import { moverFile } from "../src/reheat/job-file.ts";
 import { valueText } from "../src/reheat/values.ts";
 import { databricks } from "../src/sql/dialect.ts";
 import { id, join as list, literal, sql } from "../src/sql/fragment.ts";
-import { scratchFolder, setting } from "../test/support/lake.ts";
+import { folderWith } from "../test/support/folder.ts";
+import { setting } from "../test/support/lake.ts";
 import { runServerless } from "../test/support/serverless.ts";
 import { alternate, type Benchmark, figure, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { COLUMNS, type ColdReadings, createColdReadings, RANGE } from "./reheat-data.ts";
@@ -70,7 +71,7 @@ async function fromDuckDb(cold: ColdReadings, scale: Scale): Promise<Result[]> {
       ...commands.map((command) => `--command=${command}`),
     ]);
   async function fileOf(rows: number) {
-    const file = join(scratchFolder(), "readings.tsv");
+    const file = join(folderWith(), "readings.tsv");
     const select = sql`SELECT time, device, cpu, memory FROM ${cold.archive} ORDER BY time LIMIT ${literal(rows)}`;
     await cold.lakehouse.query(sql`COPY (${select}) TO ${literal(file)} (DELIMITER ${literal("\t")}, HEADER false)`);
     return file;
@@ -113,7 +114,7 @@ const configOf = (cold: ColdReadings) => ({ ...cold.project.config, lakebase: { 
 async function asJob(cold: ColdReadings, scale: Scale): Promise<Result> {
   const { hostname: host, port, username: user, password, pathname } = new URL(String(cold.url));
   const definitions = readLock(cold.project.config);
-  const file = join(scratchFolder(), "reheat.py");
+  const file = join(folderWith(), "reheat.py");
   writeFileSync(file, moverFile(configOf(cold), definitions));
   const flags = Object.entries(RANGE).map(([name, value]) => `--${name}=${value}`);
 

@@ -1,6 +1,4 @@
 import { randomBytes } from "node:crypto";
-import { mkdtempSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Config, LakehouseConfig, TableSettings } from "../../src/config/config.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
@@ -9,6 +7,7 @@ import type { Lakehouse } from "../../src/lakehouse/lakehouse.ts";
 import { openWarehouse } from "../../src/lakehouse/warehouse.ts";
 import type { Notice, Project } from "../../src/project.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
+import { folderWith } from "./folder.ts";
 
 /** `embedded` is DuckDB and PGlite, `real` is Spark and Postgres, and `workspace` is Databricks. */
 export const ENGINES = (process.env.COLDTIER_TEST_ENGINES ?? "embedded") as "embedded" | "real" | "workspace";
@@ -55,11 +54,6 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
   };
 }
 
-/** A new temporary folder. Under vitest it goes when the run ends. */
-export function scratchFolder() {
-  return mkdtempSync(join(process.env.COLDTIER_TEST_SCRATCH ?? tmpdir(), "coldtier-"));
-}
-
 export interface TestProject extends Project {
   notices: Notice[];
   warnings(): string[];
@@ -79,7 +73,7 @@ export function projectOn(
   const notices: Notice[] = [];
   return {
     config: {
-      path: join(scratchFolder(), "coldtier.yml"),
+      path: join(folderWith(), "coldtier.yml"),
       lakehouse: lake.config,
       lakebase: lakebase && { url: "postgres://opened-by-the-test" },
       exclude: [],

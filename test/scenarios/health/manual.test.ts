@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test, vi } from "vitest";
-import { createProgram } from "../../../src/cli/program.ts";
 import { disableSync, enableSync, type Project, refresh, reheat } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { runInProcess } from "../../support/in-process.ts";
 import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
 
 // The commands run as typed, on the test's engines in place of those that a coldtier.yml would name.
@@ -24,18 +24,9 @@ const SECTIONS = new Map(
 const metrics = { table: "metrics" };
 
 async function coldtier(world: Filled, line: string) {
-  const printed: unknown[] = [];
-  const spies = [process.stdout, process.stderr].map((stream) =>
-    vi.spyOn(stream, "write").mockImplementation((text) => printed.push(text) > 0),
-  );
   current.project = world.project;
-  try {
-    await createProgram().parseAsync(line.split(" ").slice(1), { from: "user" });
-    return { code: process.exitCode, output: printed.join("") };
-  } finally {
-    for (const spy of spies) spy.mockRestore();
-    process.exitCode = undefined;
-  }
+  const { status, stdout, stderr } = await runInProcess(line.split(" ").slice(1));
+  return { code: status, output: stdout + stderr };
 }
 
 /** Runs each example in turn, with the feed delivering after each. Every command must succeed. */

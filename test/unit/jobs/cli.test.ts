@@ -3,30 +3,16 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
-import { createProgram } from "../../../src/cli/program.ts";
+import { runInProcess } from "../../support/in-process.ts";
 import { ALL_SETTINGS, LAKEHOUSE, lockedFolder, lockedProject, openMock, withBundle } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { ENDPOINT } from "../../support/workspace/mock.ts";
 
 afterEach(() => void vi.unstubAllEnvs());
 
-/** Runs the command line in this process. */
-async function coldtier(config: string, env: Record<string, string>, line: string) {
-  const output = { stdout: "", stderr: "" };
+function coldtier(config: string, env: Record<string, string>, line: string) {
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
-  const spies = Object.keys(output).map((name) =>
-    vi.spyOn(process[name], "write").mockImplementation((text) => {
-      output[name] += text;
-      return true;
-    }),
-  );
-  try {
-    await createProgram().parseAsync([...line.split(" "), "--config", config], { from: "user" });
-    return { ...output, status: process.exitCode };
-  } finally {
-    for (const spy of spies) spy.mockRestore();
-    process.exitCode = undefined;
-  }
+  return runInProcess([...line.split(" "), "--config", config]);
 }
 
 test("generate --check exits with 3 until the bundle is written", async () => {
