@@ -10,7 +10,7 @@ import { cast, typed } from "../../sql/functions.ts";
 import type { Column } from "../../sql/types.ts";
 import type { LakehouseCopies } from "./judge.ts";
 import type { Values } from "./postgres-side.ts";
-import { inRange, segmentNumber } from "./ranges.ts";
+import { inRange, inShares, segmentNumber } from "./ranges.ts";
 import { type Grid, type Segment, toTotals } from "./segments.ts";
 
 export type LakehouseSide = ReturnType<typeof lakehouseSide>;
@@ -49,23 +49,23 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   }
   const bucket = (grid: Grid) => sql`(${slice(grid)}) * ${literal(grid.spread)} + ${hash} % ${literal(grid.spread)}`;
 
-  const totals = async (part: Sql, where: Sql) =>
+  const scan = (where: Sql) => sql`SELECT * FROM ${archive} WHERE ${where}`;
+  const totals = async (part: Sql, conditions: readonly Sql[]) =>
     toTotals(
       await query(sql`
         SELECT ${cast(part, "BIGINT")} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum
-        FROM ${archive} WHERE ${where} GROUP BY 1
+        FROM (
+          ${join(conditions.map(scan), "\nUNION ALL\n")}
+        ) AS archived
+        GROUP BY 1
       `),
     );
   const hashList = (hashes: readonly string[]) => join(hashes.map((each) => literal(BigInt(each))));
 
   return {
-    segmentTotals: (segments: readonly Segment[]) =>
-      totals(
-        segmentNumber(time, segments),
-        within({ from: segments[0]?.from ?? null, to: segments.at(-1)?.to ?? null }),
-      ),
+    segmentTotals: (segments: readonly Segment[]) => totals(segmentNumber(time, segments), inShares(time, segments)),
 
-    bucketTotals: (grid: Grid) => totals(bucket(grid), within(grid)),
+    bucketTotals: (grid: Grid) => totals(bucket(grid), [within(grid)]),
 
     /** What the archive and the history hold of each row of some buckets, by the row's hash. */
     async copies(grid: Grid, buckets: readonly number[]): Promise<Map<string, LakehouseCopies>> {

@@ -15,6 +15,19 @@ export function inRange(time: Column | undefined, { from, to }: Pick<Segment, "f
   return sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
 }
 
+/** Spark gives each row group of a file one task, and that can be ten million rows. Several scans share the hashing. */
+const SHARES = 4;
+
+/** In the lakehouse: a few conditions, of which each row of the segments meets exactly one. */
+export function inShares(time: Column | undefined, segments: readonly Segment[]): Sql[] {
+  const size = Math.ceil(segments.length / SHARES);
+  const starts = segments.filter((_, index) => index % size === 0).map(({ from }) => from);
+  const end = segments.at(-1)?.to ?? null;
+  const shares = starts.map((from, index) => inRange(time, { from, to: starts[index + 1] ?? end }));
+  // A row without a time lies only in a range that is open at both ends.
+  return time && shares.length > 1 && !starts[0] && !end ? [...shares, sql`${id(time.name)} IS NULL`] : shares;
+}
+
 /** In the lakehouse: the position of the row's segment. A binary search, as there may be thousands. */
 export function segmentNumber(
   time: Column | undefined,

@@ -79,6 +79,13 @@ test.for(["timestamp", "date"])("a time column of type %s is cut into the same c
   ]);
 });
 
+test("every archived row is counted once, also one that has no time", async () => {
+  const world = await openArchived();
+  await world.inLake(sql`UPDATE ${world.archive} SET time = NULL WHERE value = 24.1`);
+  const { chunks } = await world.verify();
+  expect(chunks.reduce((sum, chunk) => sum + chunk.archiveRows, 0)).toBe(96 * 2);
+});
+
 test("--from and --to narrow it, also within a chunk", async () => {
   const world = await openArchived();
   await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 36.1`);
