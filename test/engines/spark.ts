@@ -10,7 +10,7 @@ const PACKAGES = ["io.delta:delta-spark_4.1_2.13:4.4.1", "org.postgresql:postgre
 /** For tables of a few rows, where planning and compiling take longer than running. */
 export const SMALL_DATA = {
   "spark.driver.memory": "4g",
-  "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
+  "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:ReservedCodeCacheSize=512m",
   "spark.sql.shuffle.partitions": "1",
   "spark.sql.codegen.wholeStage": "false",
   "spark.databricks.delta.allFilesInCrc.enabled": "false",
