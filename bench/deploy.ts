@@ -6,12 +6,17 @@ import { openLake, projectOn } from "../test/support/lake.ts";
 import { type Benchmark, ratio } from "./harness.ts";
 
 /** It counts statements, which are the same on every engine, so it runs on DuckDB. */
-export const benchmark: Benchmark = async () => {
-  const [many, few] = [await statementsFor(100), await statementsFor(10)];
+export const benchmark: Benchmark = async ({ factor }) => {
+  const tables = Math.max(2, Math.round(10 * factor));
+  const [many, few] = [await statementsFor(tables * 10), await statementsFor(tables)];
   assert.ok(many.atOnce > 1);
-  const work = `\`deploy-views\` with nothing to change, 100 tables, ${many.atOnce} at once (DuckDB)`;
+  const work = `\`deploy-views\` with nothing to change, ${tables * 10} tables, ${many.atOnce} at once (DuckDB)`;
   return [
-    ratio({ work, against: "10 tables" }, { ours: many.sent, theirs: few.sent, unit: "statements" }, { atMost: 10 }),
+    ratio(
+      { work, against: `${tables} tables` },
+      { ours: many.sent, theirs: few.sent, unit: "statements" },
+      { atMost: 10 },
+    ),
   ];
 };
 

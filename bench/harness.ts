@@ -68,6 +68,9 @@ export async function alternate<Name extends string>(
   return Object.fromEntries(names.map((name) => [name, median(samples.get(name) ?? [])])) as Record<Name, number>;
 }
 
+/** At such a size fixed costs are all there is, and a variant in file size or row count would only repeat a run. */
+export const isTiny = ({ factor }: Scale) => factor < 0.1;
+
 export const figure = (value: number) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 
 /** `10M`, `100K`. */

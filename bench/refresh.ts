@@ -3,7 +3,7 @@ import { deployViews } from "../src/archive/deploy.ts";
 import { refresh } from "../src/archive/refresh.ts";
 import { literal, qualified, type Sql, sql, type TableName } from "../src/sql/fragment.ts";
 import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
-import { alternate, type Benchmark, figure, ratio, seconds, size } from "./harness.ts";
+import { alternate, type Benchmark, figure, isTiny, type Result, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 
 const SMALL_FILE_MB = 16;
@@ -11,7 +11,8 @@ const SMALL_FILE_MB = 16;
 export const benchmark: Benchmark = async (scale) => {
   const lake = await openLake("real");
   try {
-    const days = scale.factor < 0.1 ? 50 : 500;
+    const tiny = isTiny(scale);
+    const days = tiny ? 50 : 500;
     const blocksADay = Math.max(10, (BLOCKS_A_DAY * scale.factor * 500) / days);
     const big = await archivedReadings(lake, "big", days, blocksADay);
     const small = await archivedReadings(lake, "small", days / 10, blocksADay);
@@ -33,9 +34,16 @@ export const benchmark: Benchmark = async (scale) => {
     await big.check(byHand.table);
 
     const corrections = { plain: big.refreshDay, corrected: big.refreshDayAndCorrection };
-    const asBuilt = await alternate(scale, corrections);
-    await recluster(lake, big.archive, SMALL_FILE_MB);
-    const inSmallFiles = await alternate(scale, corrections);
+    const asBuilt = tiny
+      ? { plain: times.big, ...(await alternate(scale, { corrected: corrections.corrected })) }
+      : await alternate(scale, corrections);
+    const inSmallFiles: Result[] = [];
+    if (!tiny) {
+      await recluster(lake, big.archive, SMALL_FILE_MB);
+      const { corrected, plain } = await alternate(scale, corrections);
+      const names = { work: `the same correction, in files of ${SMALL_FILE_MB} MB`, against: "without it" };
+      inSmallFiles.push(ratio(names, { ours: corrected, theirs: plain }, { atMost: 1.5 }));
+    }
 
     const rebuild = () =>
       seconds(() => lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`));
@@ -65,11 +73,7 @@ export const benchmark: Benchmark = async (scale) => {
         { ours: asBuilt.corrected, theirs: asBuilt.plain },
         { atMost: 1.5 },
       ),
-      ratio(
-        { work: `the same correction, in files of ${SMALL_FILE_MB} MB`, against: "without it" },
-        { ours: inSmallFiles.corrected, theirs: inSmallFiles.plain },
-        { atMost: 1.5 },
-      ),
+      ...inSmallFiles,
       ratio(
         { work: `refresh with nothing new, on ${bigSize}; no commit to the archive`, against: `on ${smallSize}` },
         { ours: times.idleBig, theirs: times.idleSmall },

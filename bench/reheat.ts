@@ -13,7 +13,7 @@ import { id, join as list, literal, sql } from "../src/sql/fragment.ts";
 import { folderWith } from "../test/support/folder.ts";
 import { setting } from "../test/support/lake.ts";
 import { runServerless } from "../test/support/serverless.ts";
-import { alternate, type Benchmark, figure, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
+import { alternate, type Benchmark, figure, isTiny, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { COLUMNS, type ColdReadings, createColdReadings, RANGE } from "./reheat-data.ts";
 
 const INDEXES = "CREATE INDEX ON plain (time DESC); CREATE INDEX ON plain (device, time DESC)";
@@ -32,13 +32,14 @@ export const benchmark: Benchmark = async (scale) => {
     rows,
     async (cold) => [await asJob(cold, scale), await peakMb(cold)] as const,
   );
-  const large = await using("real", rows * 10, peakMb);
+  const peaks = [{ rows, mb: small }];
+  if (!isTiny(scale)) peaks.push({ rows: rows * 10, mb: await using("real", rows * 10, peakMb) });
   const memory = {
-    work: `peak memory of \`reheat\` from Spark, ${size(rows)} and ${size(rows * 10)} rows`,
+    work: `peak memory of \`reheat\` from Spark, ${peaks.map((peak) => size(peak.rows)).join(" and ")} rows`,
     ...{ against: "", theirs: "", ratio: "" },
-    ours: `${figure(small)} and ${figure(large)} MB`,
-    target: `under ${MEMORY_LIMIT_MB} MB at both`,
-    met: Math.max(small, large) < MEMORY_LIMIT_MB,
+    ours: `${peaks.map(({ mb }) => figure(mb)).join(" and ")} MB`,
+    target: `under ${MEMORY_LIMIT_MB} MB${peaks.length > 1 ? " at both" : ""}`,
+    met: peaks.every(({ mb }) => mb < MEMORY_LIMIT_MB),
   };
   return [...results, memory, job];
 };
