@@ -285,7 +285,7 @@ SETTINGS_JSON = r"""
     "log": "_refresh_log",
     "archive": "_archive"
   },
-  "format": 1,
+  "format": 2,
   "schemaVersion": 1,
   "jobs": 4,
   "waitSeconds": 60,

@@ -31,6 +31,7 @@ export async function withProject<T>(options: OpenOptions, work: (project: Proje
   let lakebase: Promise<Lakebase> | undefined;
   const project: Project = {
     config,
+    opened: { config: typeof options.config === "string" ? options.config : undefined, profile: options.profile },
     signal: options.signal,
     notify: options.onNotice ?? (() => {}),
     lakehouse() {

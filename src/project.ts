@@ -12,6 +12,8 @@ export type Notice =
 /** A configuration and its connections, which open on first use. Every feature takes one. */
 export interface Project {
   readonly config: Config;
+  /** The `--config` and `--profile` that it was opened with, for the commands that messages suggest. */
+  readonly opened?: { config?: string | undefined; profile?: string | undefined };
   /** Set off by Ctrl-C. Work stops at the next safe point. */
   readonly signal?: AbortSignal | undefined;
   lakehouse(): Promise<Lakehouse>;

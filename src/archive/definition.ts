@@ -4,8 +4,11 @@ import type { LakehouseConfig } from "../config/config.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
-/** The format of the archive, its log and the lock file's definitions. A newer one is refused. */
-export const FORMAT = 1;
+/**
+ * The newest format of the archive, its log and the lock file that this release reads. What is written gets the lowest
+ * format that describes it, so that older jobs go on until they would misread it. Format 2 adds renames and keeps by row.
+ */
+export const FORMAT = 2;
 
 const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
@@ -22,8 +25,13 @@ export const definitionSchema = z.object({
   timestampType: z.enum(["TIMESTAMP", "TIMESTAMP_NTZ"]),
   /** Counts the histories that have fed the archive. Rows of an earlier generation are inherited. */
   generation,
-  /** The source's columns. A column is NULL in rows from before generation `since`. */
-  columns: z.array(z.object({ name: z.string(), type: columnType, since: generation })),
+  /**
+   * The source's columns. A column is NULL in rows from before generation `since`. `formerly` has its earlier names,
+   * oldest first.
+   */
+  columns: z.array(
+    z.object({ name: z.string(), type: columnType, since: generation, formerly: z.array(z.string()).optional() }),
+  ),
   /**
    * Columns that only the archive still has, oldest first. `name` is the archive's name for one, and `was` the
    * source's; they differ once a retyped or re-added column has taken the name. `until` is the first generation
@@ -38,9 +46,13 @@ export const definitionSchema = z.object({
 
 export type Definition = z.infer<typeof definitionSchema>;
 
+export function formatOf({ columns }: Definition): number {
+  return columns.some(({ formerly }) => formerly) ? 2 : 1;
+}
+
 /** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
 export function revisionOf(definition: Definition): string {
-  const canonical = JSON.stringify([FORMAT, definitionSchema.parse(definition)]);
+  const canonical = JSON.stringify([formatOf(definition), definitionSchema.parse(definition)]);
   return createHash("sha256").update(canonical).digest("hex").slice(0, 12);
 }
 

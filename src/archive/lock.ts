@@ -3,9 +3,12 @@ import { dirname, join } from "node:path";
 import { z } from "zod";
 import type { Config } from "../config/config.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
-import { type Definition, definitionSchema, FORMAT } from "./definition.ts";
+import { type Definition, definitionSchema, FORMAT, formatOf } from "./definition.ts";
 
-const lockSchema = z.object({ format: z.literal(FORMAT), targets: z.record(z.string(), z.array(definitionSchema)) });
+const lockSchema = z.object({
+  format: z.int().min(1).max(FORMAT),
+  targets: z.record(z.string(), z.array(definitionSchema)),
+});
 
 type Place = Pick<Config, "path" | "target">;
 
@@ -40,7 +43,8 @@ export function writeLock(config: Place, definitions: readonly Definition[]): vo
     definitions.toSorted((a, b) => byName(a.table, b.table)),
   );
   const sorted = Object.fromEntries([...targets].sort(([a], [b]) => byName(a, b)));
-  const text = `${JSON.stringify(lockSchema.parse({ format: FORMAT, targets: sorted }), null, 2)}\n`;
+  const format = [...targets.values()].flat().reduce((newest, each) => Math.max(newest, formatOf(each)), 1);
+  const text = `${JSON.stringify(lockSchema.parse({ format, targets: sorted }), null, 2)}\n`;
   if (existsSync(path) && readFileSync(path, "utf8") === text) return;
   const draft = `${path}.${process.pid}.tmp`;
   writeFileSync(draft, text);

@@ -6,15 +6,16 @@ import { cast } from "../sql/functions.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { isoTime } from "../time.ts";
-import { type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { type Definition, outputsOf, revisionOf } from "./definition.ts";
 import { archiveAlterations, executeAll, inspectObjects, viewChanges } from "./objects.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
-import { addTotals, catchUp, NO_TOTALS, newRunner, type Totals } from "./run.ts";
+import { record } from "./record.ts";
+import { addTotals, catchUp, NO_TOTALS, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
 import { type ArchiveState, readState } from "./state.ts";
-import { carried, knownBasis } from "./statements/basis.ts";
+import { knownBasis } from "./statements/basis.ts";
 import { changeSteps } from "./statements/changes.ts";
-import { appendStatement, type Entry, lastEntryQuery, STATE_COLUMNS } from "./statements/log.ts";
+import { type Entry, lastEntryQuery } from "./statements/log.ts";
 import { createArchive, createLog } from "./statements/objects.ts";
 import type { Removals } from "./statements/start.ts";
 import { beginningOf, subjectOf } from "./statements/subject.ts";
@@ -54,7 +55,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     }
     await refresh();
     state = await readState(project, table);
-    if (state.entry.outcome === "started") throw stopError(table, { reason: "OVERTAKEN", detail: null });
+    if (state.entry.outcome === "started") throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
     const rekeys = !sameKey(state.definition, definition);
     if (rekeys) await checkKeyChange(project, state, definition, removals);
     const cursor = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
@@ -113,36 +114,6 @@ async function finishMigration(project: Project, state: ArchiveState, archiveExi
     : [createArchive(archive, state.definition)];
   await executeAll(project, statements);
   return record(project, "deployed", state);
-}
-
-/** Appends a definition and its cursor to the log, unless the log has moved past `entry`. */
-async function record(project: Project, outcome: "migrating" | "deployed", state: ArchiveState): Promise<ArchiveState> {
-  const { definition, history, entry } = state;
-  const { table, generation } = definition;
-  const runner = newRunner();
-  const basis = knownBasis({
-    ...entry,
-    format: String(FORMAT),
-    revision: revisionOf(definition),
-    generation: String(generation),
-  });
-  const draft = {
-    steps: [],
-    values: {
-      run: sql`greatest(head.next_run, ${basis.field("run")} + 1)`,
-      runner: literal(runner),
-      outcome: literal(outcome),
-      ...carried(basis, STATE_COLUMNS),
-      deployment: literal(JSON.stringify({ definition, history })),
-    },
-    from: sql`FROM head WHERE coalesce(head.state_entry, 0) = coalesce(${basis.field("entry")}, 0)`,
-  };
-  await executeAll(project, [appendStatement(qualified(outputsOf(project.config.lakehouse, table).log), draft)]);
-  const recorded = await readState(project, table);
-  const holds =
-    recorded.entry.runner === runner || (outcome === "deployed" && recorded.entry.revision === revisionOf(definition));
-  if (!holds) throw stopError(table, { reason: "OVERTAKEN", detail: null });
-  return recorded;
 }
 
 async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {

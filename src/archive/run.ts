@@ -81,7 +81,7 @@ export async function previewCatchUp(project: Project, deployed: ArchiveState, o
     outcome: deployed.entry.outcome?.replace("started", "done") ?? null,
   });
   const start = survey.reason ? survey : await steps.preview(steps.start(survey));
-  if (start.reason && start.reason !== "OVERTAKEN") throw stopError(deployed.definition.table, start);
+  if (start.reason && start.reason !== "OVERTAKEN") throw stopError(project, deployed.definition.table, start);
   warnOfRemovals(project, deployed.definition.table, start, options);
   return { ...NO_TOTALS, eventsRead: Number(start.events_read) };
 }
@@ -94,14 +94,14 @@ async function runOnce(project: Project, steps: Steps, state: Entry, options: Ru
   const { table } = subject.definition;
   const survey = await steps.survey(state);
   const resumed = survey.resumed === "true";
-  if (survey.reason) throw stopError(table, survey);
+  if (survey.reason) throw stopError(project, table, survey);
   if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed) {
     if (!options.quiet) await steps.write(idleDraft(knownBasis(survey)));
     return { ...NO_TOTALS, resumed };
   }
 
   const start = await steps.append(steps.start(survey));
-  if (start.outcome !== "started") throw stopError(table, start);
+  if (start.outcome !== "started") throw stopError(project, table, start);
   warnOfRemovals(project, table, start, options);
   const [merged] = await steps.execute(mergeStatement(subject, knownBasis(start)));
   const rows = await finish(steps, start, merged);

@@ -5,11 +5,13 @@ import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts"
 import { suggestion } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { type Definition, definitionSchema, FORMAT, outputsOf } from "./definition.ts";
+import { type Feeder, feederSchema } from "./feeder.ts";
 import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, lastEntryQuery, toEntry } from "./statements/log.ts";
 
 const deploymentSchema = z.object({
   definition: definitionSchema,
   history: z.object({ catalog: z.string(), schema: z.string(), name: z.string() }),
+  feeder: feederSchema.optional(),
 });
 
 /** Where an archive stands. */
@@ -17,6 +19,8 @@ export interface ArchiveState {
   definition: Definition;
   /** The history that it was deployed on, which may lie outside today's `history_schema`. */
   history: TableName;
+  /** The shadow behind that history. Absent until `deploy-views` has been able to ask Postgres. */
+  feeder?: Feeder | undefined;
   /** The log's last entry that changed the state. */
   entry: Entry;
 }

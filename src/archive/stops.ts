@@ -1,4 +1,5 @@
 import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
 import type { Entry } from "./statements/log.ts";
 
 /** Why a run stops before it writes, by the code in the log's `reason`. The log's `detail` replaces `cause`. */
@@ -25,7 +26,11 @@ export const STOPS = {
   },
 } as const;
 
-export function stopError(table: string, { reason, detail }: Pick<Entry, "reason" | "detail">): ColdtierError {
+export function stopError(
+  _project: Project,
+  table: string,
+  { reason, detail }: Pick<Entry, "reason" | "detail">,
+): ColdtierError {
   const code = reason as keyof typeof STOPS;
   const message = `${detail ?? STOPS[code].cause} The archive is unchanged.`;
   return new ColdtierError({ code, kind: "check", table, message, hint: STOPS[code].hint });

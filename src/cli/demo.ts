@@ -1,10 +1,10 @@
 import { basename, join, relative } from "node:path";
 import type { Command } from "commander";
+import { argument } from "../command.ts";
 import { CONFIG_FILE } from "../config/load.ts";
 import { demoSql } from "../demo/console.ts";
 import { type DemoResult, demo } from "../demo/demo.ts";
 import { DEMO_FOLDER } from "../demo/folder.ts";
-import { argument } from "../health/advice.ts";
 import { count } from "../text.ts";
 import { examples, run } from "./run.ts";
 import { statusLines } from "./status.ts";

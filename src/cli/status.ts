@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { describeRange, roughly, secondsSince } from "../health/advice.ts";
 import { type StatusOptions, type StatusResult, status, type TableStatus } from "../health/status.ts";
 import type { Tier, TimelineRange } from "../health/timeline.ts";
-import type { Lease } from "../reheat/leases.ts";
+import type { Lease } from "../lakebase/leases.ts";
 import { count } from "../text.ts";
 import { examples, runInProject } from "./run.ts";
 import { type Line, Styled } from "./terminal.ts";

@@ -1,3 +1,4 @@
+import { argument } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { displayName } from "../sql/fragment.ts";
 import { shortTime } from "../time.ts";
@@ -6,11 +7,6 @@ import { shortTime } from "../time.ts";
 export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
   const destination = displayName(lakehouse.historySchema);
   return `Start the feed: on the Lakebase branch, start Lakebase CDF from the Postgres schema lakets_cdf to ${destination}.`;
-}
-
-/** A name or a path as a shell argument. */
-export function argument(name: string): string {
-  return /^[\p{L}\p{N}_./-]+$/u.test(name) ? name : `'${name.replaceAll("'", `'\\''`)}'`;
 }
 
 /** The commands that give a table a new shadow and a new history, and keep its archive. */

@@ -1,6 +1,6 @@
+import type { Partition } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakebase/lakets.ts";
-import type { Partition } from "./chunks.ts";
 import { yielding } from "./yielding.ts";
 
 // A hold is a view on a partition. Postgres will not drop the partition under it, so it stops even forced retention, and

@@ -1,8 +1,8 @@
+import { argument } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "../lakebase/lakets.ts";
 import { quoteName, quoteText } from "../lakebase/quote.ts";
-import { argument } from "./advice.ts";
 
 /** A source that is synced, and has its shadow. */
 export type Mirrored = Source & { shadow: Shadow };

@@ -4,12 +4,12 @@ import { forEachTable } from "../archive/tables.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { type TableJob, tableJobs } from "../jobs/deployed.ts";
+import { type Chunk, listChunks } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
+import { type Lease, listLeases } from "../lakebase/leases.ts";
 import type { Project } from "../project.ts";
-import { type Lease, listLeases } from "../reheat/leases.ts";
 import { suggestion } from "../text.ts";
-import { type Chunk, listChunks } from "./chunks.ts";
 import { inPostgres } from "./session.ts";
 
 export type Side = "lakebase" | "lakehouse" | "workspace";

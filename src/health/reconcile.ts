@@ -1,6 +1,6 @@
+import type { Partition } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { quoteName } from "../lakebase/quote.ts";
-import type { Partition } from "./chunks.ts";
 import { incomparableColumns, type Mirrored } from "./mirror.ts";
 import { yielding } from "./yielding.ts";
 

@@ -6,13 +6,13 @@ import { SESSION_SETTINGS } from "../lakebase/session.ts";
 import { readPackageFile } from "../package.ts";
 import { databricks } from "../sql/dialect.ts";
 import { id, qualified, type Sql } from "../sql/fragment.ts";
+import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } from "../values/checksum.ts";
+import { valueText } from "../values/text.ts";
 import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
-import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } from "./checksum.ts";
 import { timeBounds } from "./freshen.ts";
 import { SCHEMA_VERSION } from "./install.ts";
 import { withoutNul } from "./queries.ts";
 import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./source.ts";
-import { valueText } from "./values.ts";
 
 /** pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. */
 export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2", "databricks-sdk>=0.81,<1"];

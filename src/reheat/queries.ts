@@ -2,9 +2,9 @@ import { BOOKKEEPING } from "../archive/definition.ts";
 import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
-import { lakehouseChecksum, lakehouseRowText } from "./checksum.ts";
+import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
+import { copyLine, valueText } from "../values/text.ts";
 import type { Filter, Source } from "./functions.ts";
-import { copyLine, valueText } from "./values.ts";
 
 /** Stands for a NUL in a table of text, so that Postgres can say which row had one. */
 export const NUL_MARKER = "<NUL\uffff>";

@@ -3,7 +3,7 @@ import { readState } from "../archive/state.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { relationOf } from "../sql/query.ts";
-import { POSTGRES_FIELDS } from "./checksum.ts";
+import { POSTGRES_FIELDS } from "../values/checksum.ts";
 import type { Call, Chunk, Filter, Source } from "./functions.ts";
 import { NUL_MARKER, surveyQuery } from "./queries.ts";
 

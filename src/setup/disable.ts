@@ -1,8 +1,8 @@
 import { refresh } from "../archive/refresh.ts";
 import { findState } from "../archive/state.ts";
+import { argument } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
-import { argument } from "../health/advice.ts";
 import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";

@@ -1,11 +1,11 @@
 import { ColdtierError } from "../errors.ts";
 import { startTheFeed } from "../health/advice.ts";
-import { listPartitions } from "../health/chunks.ts";
 import { holdAll, release } from "../health/holds.ts";
 import { incomparableColumns, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";
 import { yielding } from "../health/yielding.ts";
+import { listPartitions } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";

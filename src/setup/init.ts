@@ -1,11 +1,12 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
+import { argument } from "../command.ts";
 import type { Config, LakebaseConfig } from "../config/config.ts";
 import { CONFIG_FILE, parseConfig } from "../config/load.ts";
 import { parseEndpoint, parseSchemaName, parseWarehouseId, postgresUrl } from "../config/values.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
-import { argument, startTheFeed } from "../health/advice.ts";
+import { startTheFeed } from "../health/advice.ts";
 import { groupHistories } from "../history/discover.ts";
 import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
 import { type OpenOptions, withProject, workspaceFor } from "../open.ts";

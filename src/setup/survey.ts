@@ -1,4 +1,4 @@
-import { listChunks } from "../health/chunks.ts";
+import { listChunks } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
 import { quoteName } from "../lakebase/quote.ts";

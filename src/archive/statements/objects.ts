@@ -11,18 +11,21 @@ import {
   typeName,
 } from "../../sql/fragment.ts";
 import type { Column } from "../../sql/types.ts";
-import { BOOKKEEPING, type Definition, FORMAT } from "../definition.ts";
+import { BOOKKEEPING, type Definition } from "../definition.ts";
 import { LOG_COLUMNS } from "./log.ts";
 
 /** Delta keeps statistics, and so can skip files, on a table's first 32 columns. */
 export const COLUMNS_WITH_STATISTICS = 32;
+
+/** The tables' columns and the views' meaning are those of format 1. The log's entries carry their own format. */
+const OBJECT_FORMAT = 1;
 
 type Properties = Record<string, string>;
 
 /** The properties by which coldtier knows an object for its own. */
 export function marker(table: string, revision?: string): Properties {
   return {
-    "coldtier.format": String(FORMAT),
+    "coldtier.format": String(OBJECT_FORMAT),
     "coldtier.table": table,
     ...(revision && { "coldtier.revision": revision }),
   };

@@ -1,9 +1,10 @@
 import { forEachTable } from "../../archive/tables.ts";
+import { argument } from "../../command.ts";
 import { requireDuration } from "../../duration.ts";
 import { type Problem, toProblem } from "../../errors.ts";
 import { feedEntryOf } from "../../lakebase/lakets.ts";
 import type { Project } from "../../project.ts";
-import { argument, startTheFeed } from "../advice.ts";
+import { startTheFeed } from "../advice.ts";
 import { type Delivery, readDelivery, WATCH_SECONDS } from "../delivery.ts";
 import { isMirrored, type Mirrored } from "../mirror.ts";
 import { type Overview, readOverview, type TableOverview } from "../overview.ts";

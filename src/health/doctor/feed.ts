@@ -1,10 +1,10 @@
 import { eventColumns } from "../../history/system-columns.ts";
+import { asIsoText } from "../../lakebase/chunks.ts";
 import { quoteName } from "../../lakebase/quote.ts";
 import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
 import { hash } from "../../sql/functions.ts";
 import { count, sameName } from "../../text.ts";
 import { roughly, secondsSince, startTheFeed } from "../advice.ts";
-import { asIsoText } from "../chunks.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Mirrored } from "../mirror.ts";
 import { compareTime } from "../verify/ranges.ts";

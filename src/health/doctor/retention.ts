@@ -1,10 +1,10 @@
+import { listPartitions, type Partition } from "../../lakebase/chunks.ts";
 import type { Connection } from "../../lakebase/lakebase.ts";
 import { lsnValue, namesakesOf } from "../../lakebase/lakets.ts";
 import { quoteText } from "../../lakebase/quote.ts";
 import { count } from "../../text.ts";
 import { shortTime } from "../../time.ts";
 import { describeRange, restartSync, roughly, secondsSince } from "../advice.ts";
-import { listPartitions, type Partition } from "../chunks.ts";
 import { columnsInStep, type Mirrored } from "../mirror.ts";
 import { countDifferences } from "../reconcile.ts";
 import { total } from "../verify/report.ts";

@@ -1,8 +1,9 @@
+import { argument } from "../../command.ts";
 import { isSystemColumn } from "../../history/system-columns.ts";
 import { namesakesOf, type SourceColumn } from "../../lakebase/lakets.ts";
 import { quoteText } from "../../lakebase/quote.ts";
 import { count, suggestion } from "../../text.ts";
-import { argument, restartSync } from "../advice.ts";
+import { restartSync } from "../advice.ts";
 import { columnsInStep, incomparableColumns, type Mirrored, renameStatements } from "../mirror.ts";
 import type { Check } from "./check.ts";
 

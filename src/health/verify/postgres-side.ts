@@ -1,6 +1,6 @@
 import type { Connection } from "../../lakebase/lakebase.ts";
 import { quoteName, quoteText } from "../../lakebase/quote.ts";
-import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../reheat/checksum.ts";
+import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../values/checksum.ts";
 import type { Mirrored } from "../mirror.ts";
 import { type Grid, type Segment, type Totals, toTotals } from "./segments.ts";
 

@@ -1,9 +1,9 @@
 import { DEFAULT_MAX_REMOVED } from "../../archive/statements/guard.ts";
 import { ColdtierError } from "../../errors.ts";
+import { listPartitions } from "../../lakebase/chunks.ts";
 import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
 import { describeRange, restartSync } from "../advice.ts";
-import { listPartitions } from "../chunks.ts";
 import { holdAll, release } from "../holds.ts";
 import { type Mirrored, withShadowLock } from "../mirror.ts";
 import { requirePrivileges } from "../privileges.ts";

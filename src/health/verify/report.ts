@@ -1,6 +1,6 @@
+import { argument } from "../../command.ts";
 import type { Problem } from "../../errors.ts";
 import { count } from "../../text.ts";
-import { argument } from "../advice.ts";
 import type { ComparedSegment } from "./compare.ts";
 import { FAULTS, type Fault } from "./judge.ts";
 import type { Difference } from "./narrow.ts";

@@ -1,5 +1,5 @@
+import type { Chunk, Partition } from "../../lakebase/chunks.ts";
 import type { Range } from "../../time.ts";
-import type { Chunk, Partition } from "../chunks.ts";
 
 /** A stretch of time that is compared as one: a chunk, or what lies between or beyond the chunks. */
 export interface Segment {

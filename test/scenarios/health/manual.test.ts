@@ -1,15 +1,9 @@
 import { readFileSync } from "node:fs";
-import { expect, test, vi } from "vitest";
-import { disableSync, enableSync, type Project, refresh, reheat } from "../../../src/index.ts";
+import { expect, test } from "vitest";
+import { disableSync, enableSync, refresh, reheat } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
-import { runInProcess } from "../../support/in-process.ts";
+import { paste } from "../../support/advice.ts";
 import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
-
-// The commands run as typed, on the test's engines in place of those that a coldtier.yml would name.
-const current = vi.hoisted(() => ({ project: undefined as unknown as Project }));
-vi.mock("../../../src/open.ts", () => ({
-  withProject: (_: unknown, work: (project: Project) => unknown) => work(current.project),
-}));
 
 /** These need a workspace, and have tests of their own. */
 const ELSEWHERE = /^coldtier (init|deploy-jobs)$/;
@@ -23,11 +17,7 @@ const SECTIONS = new Map(
 );
 const metrics = { table: "metrics" };
 
-async function coldtier(world: Filled, line: string) {
-  current.project = world.project;
-  const { status, stdout, stderr } = await runInProcess(line.split(" ").slice(1));
-  return { code: status, output: stdout + stderr };
-}
+const coldtier = (world: Filled, line: string) => paste(world.project, line);
 
 /** Runs each example in turn, with the feed delivering after each. Every command must succeed. */
 async function follow(world: Filled, text = "") {

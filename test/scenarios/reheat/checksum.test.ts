@@ -1,17 +1,17 @@
 import { createHash } from "node:crypto";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { id, join, literal, type Sql, sql } from "../../../src/sql/fragment.ts";
+import { cast } from "../../../src/sql/functions.ts";
+import type { ColumnType } from "../../../src/sql/types.ts";
 import {
   type ComparedColumn,
   lakehouseChecksum,
   lakehouseRowText,
   postgresChecksum,
   postgresRowText,
-} from "../../../src/reheat/checksum.ts";
-import { valueText } from "../../../src/reheat/values.ts";
-import { id, join, literal, type Sql, sql } from "../../../src/sql/fragment.ts";
-import { cast } from "../../../src/sql/functions.ts";
-import type { ColumnType } from "../../../src/sql/types.ts";
+} from "../../../src/values/checksum.ts";
+import { valueText } from "../../../src/values/text.ts";
 import { createWorld, type World } from "../../support/world.ts";
 
 let world: World;

@@ -118,12 +118,12 @@ test("refresh before deploy-views says to run it", async () => {
 
 test("a newer format is refused in the log, the archive and the lock file", async () => {
   const { lakehouse, output, project, deploy, refresh } = await openArchive({ events: events() });
-  const newer = literal(JSON.stringify({ "coldtier.format": "2", "coldtier.table": "metrics" }));
+  const newer = literal(JSON.stringify({ "coldtier.format": "99", "coldtier.table": "metrics" }));
   await lakehouse.query(sql`COMMENT ON TABLE ${qualified(output("archive"))} IS ${newer}`);
   expect((await deploy()).problem?.code).toBe("NEWER_FORMAT");
-  await lakehouse.query(sql`UPDATE ${qualified(output("refresh_log"))} SET format = 2`);
+  await lakehouse.query(sql`UPDATE ${qualified(output("refresh_log"))} SET format = 99`);
   expect((await refresh()).problem?.code).toBe("NEWER_FORMAT");
-  writeFileSync(lockPath(project), '{"format": 2}');
+  writeFileSync(lockPath(project), '{"format": 99}');
   await expect(deploy()).rejects.toMatchObject({ code: "NEWER_FORMAT" });
 });
 

@@ -1,4 +1,4 @@
-import type { Connection } from "../lakebase/lakebase.ts";
+import type { Connection } from "./lakebase.ts";
 
 /** A re-heated chunk. Times are ISO, in UTC. */
 export interface Lease {

@@ -1,6 +1,6 @@
-import type { Connection } from "../lakebase/lakebase.ts";
-import type { Source } from "../lakebase/lakets.ts";
-import { listLeases } from "../reheat/leases.ts";
+import type { Connection } from "./lakebase.ts";
+import type { Source } from "./lakets.ts";
+import { listLeases } from "./leases.ts";
 
 /** A table that holds a source's own rows: a partition that is not re-heated, or a RollUp's one table. */
 export interface Partition {

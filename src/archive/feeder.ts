@@ -1,0 +1,42 @@
+import { z } from "zod";
+import type { LakebaseConfig } from "../config/config.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import type { Shadow } from "../lakebase/lakets.ts";
+import type { Project } from "../project.ts";
+
+/** The shadow whose changes a history carries. A branch shares every OID with its parent, so the endpoint counts too. */
+export const feederSchema = z.object({
+  endpoint: z.string(),
+  database: z.string(),
+  /** The shadow's OID. */
+  shadow: z.string(),
+  /** Each column's number in that shadow, which a rename keeps. */
+  columns: z.array(z.object({ name: z.string(), number: z.int() })),
+});
+
+export type Feeder = z.infer<typeof feederSchema>;
+
+const FEEDER = `
+  SELECT current_database() AS database, json_agg(json_build_object('name', attname, 'number', attnum) ORDER BY attnum) AS columns
+  FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped`;
+
+export async function readFeeder({ config }: Project, connection: Connection, shadow: Shadow): Promise<Feeder> {
+  const [found] = await connection.query(FEEDER, [shadow.oid]);
+  return feederSchema.parse({ ...found, endpoint: config.lakebase && endpointOf(config.lakebase), shadow: shadow.oid });
+}
+
+/** It is stored, so it holds no credentials. */
+function endpointOf(lakebase: LakebaseConfig): string {
+  if ("endpoint" in lakebase) return lakebase.endpoint;
+  if ("pglite" in lakebase) return "pglite";
+  const { hostname, port, searchParams } = new URL(lakebase.url);
+  const { PGHOST = "localhost", PGPORT = "5432" } = process.env;
+  return `${searchParams.get("host") ?? (hostname || PGHOST)}:${searchParams.get("port") ?? (port || PGPORT)}`;
+}
+
+/** How the shadow that Postgres has now stands to the one that an archive has recorded. */
+export function standingOf(recorded: Feeder | undefined, found: Feeder) {
+  if (!recorded) return "unrecorded";
+  if (recorded.endpoint !== found.endpoint || recorded.database !== found.database) return "other database";
+  return recorded.shadow === found.shadow ? "feeder" : "other shadow";
+}
