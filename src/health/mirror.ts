@@ -84,6 +84,13 @@ export async function incomparableColumns(connection: Connection, source: Source
   return source.columns.filter((column) => names.includes(column.name));
 }
 
+/** Generated columns that are not stored, from Postgres 18 on. A trigger sees NULL in them. */
+export async function virtualColumns(connection: Connection, source: Source): Promise<SourceColumn[]> {
+  const virtual = "SELECT attname AS name FROM pg_attribute WHERE attrelid = $1::oid AND attgenerated = 'v'";
+  const names = (await connection.query<{ name: string }>(virtual, [source.oid])).map((row) => row.name);
+  return source.columns.filter((column) => names.includes(column.name));
+}
+
 /** Runs `work` while no other coldtier command changes this table's shadow. */
 export async function withShadowLock<T>(connection: Connection, { table }: Source, work: () => Promise<T>): Promise<T> {
   const key = [`coldtier shadow ${table}`];

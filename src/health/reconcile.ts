@@ -46,22 +46,30 @@ async function differences(connection: Connection, { source, partition, only = "
     SELECT ${side} AS side, stored.ctid AS place, ${VERSION} AS version, ${time} AS time, ${identity} AS identity
     FROM ${relation} AS stored WHERE ${partition.condition} AND ${only}`;
   return `
-    SELECT side, place::text, version FROM (
+    SELECT side, place::text, version, time FROM (
       SELECT side, place, version, time,
         side * sum(side) OVER (PARTITION BY time, identity) AS excess,
         row_number() OVER (PARTITION BY time, identity, side) AS copy
       FROM (${rows(1, partition.relation)} UNION ALL ${rows(-1, source.shadow.relation)}) AS both_sides
     ) AS counted
-    WHERE copy <= excess ${exact ? "" : "AND side = 1"}
-    ORDER BY time`;
+    WHERE copy <= excess`;
 }
 
-/** How many rows `reconcile` would add and remove. */
+/** How many rows only the partition has, and how many only the shadow. */
 export async function countDifferences(connection: Connection, work: Reconciliation) {
   const [row] = await connection.query(`
     SELECT count(*) FILTER (WHERE side = 1) AS missing, count(*) FILTER (WHERE side = -1) AS surplus
     FROM (${await differences(connection, work)}) AS marks`);
   return { missing: Number(row?.missing), surplus: Number(row?.surplus) };
+}
+
+/**
+ * Whether a backfill could double rows: the shadow lacks some of the partition's, and has others that may be their
+ * earlier versions. A repair replaces those instead.
+ */
+export async function wouldDouble(connection: Connection, source: Mirrored, partition: Partition): Promise<boolean> {
+  const { missing, surplus } = await countDifferences(connection, { source, partition });
+  return missing > 0 && surplus > 0;
 }
 
 /**
@@ -73,7 +81,9 @@ export async function countDifferences(connection: Connection, work: Reconciliat
  */
 export async function reconcile(connection: Connection, work: Reconciliation): Promise<Reconciled> {
   const total: Reconciled = { added: 0, removed: 0, lsn: null };
-  const query = await differences(connection, work);
+  const query = `
+    SELECT side, place, version FROM (${await differences(connection, work)}) AS marks
+    WHERE ${work.exact ? "true" : "side = 1"} ORDER BY time`;
   const fetch = () => connection.query<Mark>(`FETCH ${work.batchSize ?? BATCH_ROWS} FROM coldtier_marks`);
   for (let overtaken = true; overtaken; ) {
     overtaken = false;

@@ -66,6 +66,16 @@ BEGIN
   RETURN new_id;
 END $$;
 
+-- The shadow survives, rows and all.
+CREATE FUNCTION lakets.drop_chronotable(p_table_name text, p_schema_name text DEFAULT 'public') RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  entry int := (lakets._registered(p_table_name, p_schema_name)).id;
+BEGIN
+  EXECUTE format('DROP TABLE IF EXISTS %I.%I CASCADE', p_schema_name, p_table_name);
+  DELETE FROM lakets._chronotable_registry WHERE id = entry;
+END $$;
+
 CREATE FUNCTION lakets.set_chunk_interval(p_table_name text, p_chunk_interval interval, p_schema_name text DEFAULT 'public')
 RETURNS void LANGUAGE sql AS $$
   UPDATE lakets._chronotable_registry SET chunk_interval = p_chunk_interval

@@ -1,7 +1,7 @@
 -- Shadows, and the trigger that mirrors into them. Nothing here copies the rows that a table already has.
 
--- The mirror writes by position and finds an old row by comparing whole rows. It looks the table up under the
--- partition's schema, so a partition in another schema is not mirrored.
+-- The mirror runs as the writer, writes by position and finds an old row by comparing whole rows. It looks the table up
+-- by its name and the partition's schema, so neither a renamed table nor a partition in another schema is mirrored.
 CREATE FUNCTION lakets._mirror(source regclass, shadow text, is_on text) RETURNS void LANGUAGE plpgsql AS $mirror$
 DECLARE
   mirror text := 'lakets._mirror_' || source::oid;
@@ -35,13 +35,18 @@ BEGIN
   UPDATE lakets._rollup_registry SET sync_enabled = true, shadow_table_name = '_shadow_rollup_' || name
   WHERE name = p_table_name;
   IF FOUND THEN
-    PERFORM lakets._mirror(format('public.%I', '_rollup_' || p_table_name), '_shadow_rollup_' || p_table_name, 'SELECT');
+    PERFORM lakets._mirror(
+      format('public.%I', '_rollup_' || p_table_name), '_shadow_rollup_' || p_table_name,
+      'SELECT FROM lakets._rollup_registry WHERE (''_rollup_'' || name)::name = TG_TABLE_NAME AND sync_enabled');
     RETURN;
   END IF;
   entry := (lakets._registered(p_table_name, p_schema_name)).id;
   PERFORM lakets._mirror(
     format('%I.%I', p_schema_name, p_table_name), '_shadow_' || p_table_name,
-    format('SELECT FROM lakets._chronotable_registry WHERE id = %s AND schema_name = TG_TABLE_SCHEMA AND sync_enabled', entry));
+    format(
+      'SELECT FROM lakets._chronotable_registry WHERE schema_name = TG_TABLE_SCHEMA AND sync_enabled
+         AND table_name = (SELECT relname FROM pg_class WHERE oid = %s)',
+      format('%I.%I', p_schema_name, p_table_name)::regclass::oid));
   UPDATE lakets._chronotable_registry SET sync_enabled = true, shadow_table_name = '_shadow_' || table_name WHERE id = entry;
 END $$;
 
