@@ -17,6 +17,8 @@ export interface ColumnInfo {
 export interface TableVersion {
   version: number;
   committedAt: Date;
+  /** As Delta names it: `WRITE`, `MERGE`, `DELETE`, `RESTORE` and so on. */
+  operation: string;
   /** The commit replaced or removed rows, rather than appending or compacting them. */
   rewrites: boolean;
 }

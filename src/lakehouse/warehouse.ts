@@ -105,6 +105,7 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
       return (await query(sql`DESCRIBE HISTORY ${qualified(table)}${newest}`)).map((row) => ({
         version: Number(row.version),
         committedAt: new Date(String(row.timestamp).replace(/ (.*)/, "T$1Z")),
+        operation: String(row.operation),
         rewrites:
           REWRITING_OPERATION.test(String(row.operation)) || /"Overwrite"/.test(String(row.operationParameters)),
       }));
