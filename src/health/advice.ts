@@ -1,4 +1,4 @@
-import { argument } from "../command.ts";
+import { argument, command, type Place } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { displayName } from "../sql/fragment.ts";
 import { shortTime } from "../time.ts";
@@ -18,6 +18,17 @@ export function restartSync(table: string, flag?: "--force"): string {
     "# Once the feed has started a new history:",
     `coldtier deploy-views ${name}`,
     `coldtier verify ${name} --repair`,
+  ].join("\n");
+}
+
+/** The commands that give a table a new shadow and a new history, and keep its archive. */
+export function restartSyncAdvice(place: Place, table: string, ...disableFlags: "--force"[]): string {
+  return [
+    command(place, "sync disable", table, ...disableFlags),
+    command(place, "sync enable", table),
+    "# Once the feed has started a new history:",
+    command(place, "deploy-views", table),
+    command(place, "verify", table, "--repair"),
   ].join("\n");
 }
 

@@ -35,8 +35,10 @@ export interface Source {
   /** Quoted, with its schema. */
   relation: string;
   columns: SourceColumn[];
-  /** A ChronoTable's time column, or a RollUp's bucket. */
+  /** A ChronoTable's partition key, or a RollUp's bucket. */
   time: string | null;
+  /** What LakeTS' registry calls that column. It does not follow a rename. */
+  registeredTime: string | null;
   synced: boolean;
   /** The table that has its shadow's name, whether or not it is synced. */
   shadow: Shadow | null;
@@ -67,7 +69,10 @@ const SOURCES = `
     FROM lakets._rollup_registry
   )
   SELECT lower(substr(shadow, 9)) AS table, kind, id::int, schema, name, own.oid::text,
-    format('%I.%I', schema, own.relname) AS relation, ${columnsOf("own.oid")} AS columns, time,
+    format('%I.%I', schema, own.relname) AS relation, ${columnsOf("own.oid")} AS columns, time AS "registeredTime",
+    coalesce((
+      SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+      WHERE partrelid = own.oid), time) AS time,
     coalesce(sync_enabled, false) AS synced,
     (SELECT json_build_object(
        'oid', held.oid::text, 'relation', format('lakets_cdf.%I', shadow), 'fullIdentity', held.relreplident = 'f',

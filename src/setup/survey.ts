@@ -41,7 +41,7 @@ async function provenKey(connection: Connection, source: Source): Promise<string
   const key = keys.find((each) => each.includes(String(source.time)) && each.length < source.columns.length);
   if (!key || !source.shadow) return key;
   // An index says nothing of the chunks that were dropped before it was built.
-  if (!(await listChunks(connection, source)).some((chunk) => chunk.state === "dropped")) return key;
+  if ((await listChunks(connection, source)).every((chunk) => chunk.state === "hot")) return key;
   const repeats = await connection.query(
     `SELECT FROM ${source.shadow.relation} GROUP BY ${key.map(quoteName)} HAVING count(*) > 1 LIMIT 1`,
   );

@@ -91,7 +91,9 @@ export const stalledRetention: Check = async ({ mirrored, chunks, entry, overvie
   const policy = mirrored?.retention;
   if (!mirrored || !policy?.enabled) return undefined;
   const overdue = chunks.flatMap((chunk) =>
-    chunk.state === "hot" && secondsSince(chunk.to) > policy.seconds + GRACE_SECONDS ? [chunk] : [],
+    chunk.state === "hot" && chunk.to && secondsSince(chunk.to) > policy.seconds + GRACE_SECONDS
+      ? [{ ...chunk, to: chunk.to }]
+      : [],
   );
   const [oldest] = overdue;
   if (!oldest) return undefined;
