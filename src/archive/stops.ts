@@ -1,37 +1,87 @@
-import { ColdtierError } from "../errors.ts";
-import type { Project } from "../project.ts";
+import { command, type Place } from "../command.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import type { Entry } from "./statements/log.ts";
+
+/** The complete command for one table, in backticks. */
+type Suggest = (verb: string, ...flags: string[]) => string;
+
+interface Stop {
+  cause: string;
+  /** `verb` is the command that stopped: only `deploy-views` can drain. */
+  hint(suggest: Suggest, verb: string, place: Place): string;
+  /** How the jobs of format 1, whose errors have no code, word it. */
+  worded?: string;
+}
 
 /** Why a run stops before it writes, by the code in the log's `reason`. The log's `detail` replaces `cause`. */
 export const STOPS = {
   HISTORY_CHANGED: {
     cause: "The history has been overwritten, or its columns have changed.",
-    hint: "Run `coldtier deploy-views` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days.",
+    hint: (suggest) =>
+      `Run ${suggest("deploy-views")} to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days.`,
+    worded: "to migrate. Events that",
   },
   REDEPLOYED: {
     cause: "This refresh was written for another definition of the archive than the deployed one.",
-    hint: "Run `coldtier deploy-views`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle.",
+    hint: (suggest, _, place) =>
+      `Run ${suggest("deploy-views")}. For a job, then run \`${command(place, "deploy-jobs", undefined)}\`, or \`${command(place, "generate", undefined)}\` and deploy the bundle.`,
+    worded: "For a job, then run",
   },
   UNREADABLE_EVENT: {
     cause: "The history has an event that cannot be read.",
-    hint: "No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events.",
+    hint: () =>
+      'No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history".',
+    worded: "No event is ever skipped.",
   },
   REMOVALS: {
     cause: "The history removes more than the guard allows.",
-    hint: "If these rows should go, run `coldtier refresh --allow-removals`. If the shadow was pruned to save space, run `coldtier refresh --keep-removed` to keep them in the archive.",
+    hint: (suggest, verb) =>
+      `If the shadow was pruned to save space, keep the rows in the archive with ${suggest(verb, "--keep-removed")}. If they should go for good, run ${suggest(verb, "--allow-removals")}.`,
+    worded: "If these rows should go, run",
+  },
+  ARCHIVE_CHANGED: {
+    cause: "The archive was changed outside coldtier.",
+    hint: (suggest) =>
+      `Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with ${suggest("refresh", "--full")}.`,
+  },
+  LOG_DAMAGED: {
+    cause: "The refresh log has lost entries that the archive depends on.",
+    hint: (suggest) => `Run ${suggest("deploy-views")} to mend it from the archive. No archived row is lost.`,
   },
   OVERTAKEN: {
     cause: "Another refresh started at the same moment.",
-    hint: "Run it again.",
+    hint: () => "Run it again.",
+    worded: "Another refresh started",
   },
-} as const;
+} as const satisfies Record<string, Stop>;
 
-export function stopError(
-  _project: Project,
-  table: string,
-  { reason, detail }: Pick<Entry, "reason" | "detail">,
-): ColdtierError {
-  const code = reason as keyof typeof STOPS;
-  const message = `${detail ?? STOPS[code].cause} The archive is unchanged.`;
-  return new ColdtierError({ code, kind: "check", table, message, hint: STOPS[code].hint });
+export type StopCode = keyof typeof STOPS;
+
+export const isStop = (code: string | null | undefined): code is StopCode => Object.hasOwn(STOPS, code ?? "");
+
+export const UNCHANGED = "The archive is unchanged.";
+
+export function stopHint(place: Place, table: string, code: StopCode, verb = "refresh"): string {
+  const stop: Stop = STOPS[code];
+  return stop.hint((each, ...flags) => `\`${command(place, each, table, ...flags)}\``, verb, place);
+}
+
+export function stopError(place: Place, table: string, { reason, detail }: Pick<Entry, "reason" | "detail">) {
+  const code = reason as StopCode;
+  const message = `${detail ?? STOPS[code].cause} ${UNCHANGED}`;
+  return new ColdtierError({ code, kind: "check", table, message, hint: stopHint(place, table, code) });
+}
+
+/** The stop that a job's error reports, as the CLI would have put it. */
+export function stopIn(place: Place, table: string, error: string): Problem | undefined {
+  const end = error.indexOf(UNCHANGED);
+  const stops = Object.entries<Stop>(STOPS);
+  const [code] =
+    stops.find(([each]) => error.includes(`(${each})`)) ??
+    stops.find(([, { worded }]) => worded && error.includes(worded)) ??
+    [];
+  if (end < 0 || !isStop(code)) return undefined;
+  const start = error.indexOf(`${table}: `);
+  const message = error.slice(start < 0 ? 0 : start + table.length + 2, end + UNCHANGED.length);
+  return { code, kind: "check", message, hint: stopHint(place, table, code) };
 }

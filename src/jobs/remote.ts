@@ -1,4 +1,4 @@
-import { STOPS } from "../archive/stops.ts";
+import { stopIn } from "../archive/stops.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
@@ -119,10 +119,10 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
   return { dryRun, runs };
 }
 
-function describeTask(run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
+function describeTask(project: Project, run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
   if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, ...splitResult(task?.logs) };
   const table = run.parameters?.table ?? key;
-  const problem = guardProblem(table, task.error ?? "") ?? failure(run, task.state, task.error);
+  const problem = stopIn(project, table, task.error ?? "") ?? failure(run, task.state, task.error);
   return { task: key, state: task.state, ...splitResult(task.logs), problem: { ...problem, table } };
 }
 
@@ -134,15 +134,6 @@ function splitResult(logs: string | undefined): Pick<RemoteTask, "output" | "res
     // The task failed before it had a result, or the log was cut.
     return { output: logs };
   }
-}
-
-/** A guard in the job's SQL raises the words that the CLI prints, so it gets the CLI's code and exit status too. */
-function guardProblem(table: string, error: string): Problem | undefined {
-  const [code, stop] = Object.entries(STOPS).find(([, { hint }]) => error.includes(hint)) ?? [];
-  if (!code || !stop) return undefined;
-  const cause = error.slice(0, error.indexOf(stop.hint)).trim();
-  const start = cause.indexOf(`${table}: `);
-  return { code, kind: "check", message: start < 0 ? cause : cause.slice(start + table.length + 2), hint: stop.hint };
 }
 
 function failure({ url }: RemoteRun, state: string, error: string | undefined): Problem {
