@@ -12,7 +12,7 @@ import { HISTORY_SHIFTED } from "./statements/continuity.ts";
 import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
 import { appendStatement, byRunner, type Draft, type Entry, lastEntryQuery, previewQuery } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
-import { type Removals, startDraft } from "./statements/start.ts";
+import { type Removals, startDraft, UNREADABLE } from "./statements/start.ts";
 import { subjectOf } from "./statements/subject.ts";
 import { surveyDraft } from "./statements/survey.ts";
 import { stopError } from "./stops.ts";
@@ -22,6 +22,8 @@ export interface RunOptions {
   removals?: Removals | undefined;
   /** Read this version of the history, to drain it. */
   source?: TableAt | undefined;
+  /** Apply the readable events of a history that is being left, and warn of the others. */
+  skipUnreadable?: boolean | undefined;
   /** Log nothing if there is nothing to do. */
   quiet?: boolean | undefined;
 }
@@ -134,6 +136,11 @@ async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
 
 function warnOfRemovals(project: Project, table: string, { detail }: Entry, { removals }: RunOptions): void {
   if (!detail) return;
+  if (detail.startsWith(UNREADABLE)) {
+    const message = `${detail} That history is being left, so such events stay behind, and all the others are applied.`;
+    project.notify({ kind: "warning", table, message });
+    return;
+  }
   const outcome = {
     allow: "They leave the archive, as --allow-removals asks.",
     keep: "They stay in the archive, as --keep-removed asks.",
@@ -157,7 +164,7 @@ async function stepsOf(project: Project, { definition, history }: ArchiveState, 
     execute,
     survey: (state: Entry) =>
       readOne(previewQuery(log, surveyDraft(subject, knownBasis(state), { ...options, runner }), { usesHead: false })),
-    start: (survey: Entry) => startDraft(subject, knownBasis(survey), guard, options.removals),
+    start: (survey: Entry) => startDraft(subject, knownBasis(survey), guard, options),
     preview: (draft: Draft) => readOne(previewQuery(log, draft, { usesHead: true })),
     write,
     /** Returns this run's last entry: the new one, unless the draft's conditions failed. */

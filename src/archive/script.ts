@@ -1,3 +1,4 @@
+import type { Place } from "../command.ts";
 import { type Dialect, databricks } from "../sql/dialect.ts";
 import { join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { raise } from "../sql/functions.ts";
@@ -10,7 +11,7 @@ import { mergeStatement } from "./statements/merge.ts";
 import { startDraft } from "./statements/start.ts";
 import { type Guard, subjectOf } from "./statements/subject.ts";
 import { JOB, surveyDraft } from "./statements/survey.ts";
-import { STOPS } from "./stops.ts";
+import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
 /**
  * A refresh as a job's SQL file. The file is cut at every semicolon and its statements may share no session, so each
@@ -21,6 +22,7 @@ export function refreshScript(
   definition: Definition,
   guard: Guard = {},
   dialect: Dialect = databricks,
+  target?: string,
 ): string {
   const subject = subjectOf(schemas, definition);
   const { log } = subject;
@@ -36,7 +38,7 @@ export function refreshScript(
     `,
     sql`
       -- 3. Fail the task if the run has stopped.
-      ${checkStatement(definition, own)}
+      ${checkStatement({ config: { target } }, definition, own)}
     `,
     sql`
       -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
@@ -50,11 +52,11 @@ export function refreshScript(
   return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
 }
 
-function checkStatement({ table }: Definition, basis: Basis): Sql {
+function checkStatement(place: Place, { table }: Definition, basis: Basis): Sql {
   const messages = Object.entries(STOPS).map(
-    ([code, { cause, hint }]) => sql`
+    ([code, { cause }]) => sql`
       WHEN ${literal(code)} THEN coalesce(detail, ${literal(cause)})
-        || ${literal(` The archive is unchanged. ${hint}`)}
+        || ${literal(` ${UNCHANGED} ${stopHint(place, table, code as StopCode)} (${code})`)}
     `,
   );
   const message = sql`

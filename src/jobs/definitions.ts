@@ -38,7 +38,8 @@ export function folderOf({ target }: Config, top: "jobs" | "sql"): string {
 }
 
 export function sqlFile(config: Config, definition: Definition): string {
-  return `-- ${GENERATED}\n${refreshScript(config.lakehouse, definition, config.tables.get(definition.table) ?? {})}`;
+  const guard = config.tables.get(definition.table) ?? {};
+  return `-- ${GENERATED}\n${refreshScript(config.lakehouse, definition, guard, undefined, config.target)}`;
 }
 
 export function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): Definition[] {

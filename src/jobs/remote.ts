@@ -105,6 +105,7 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
       Object.assign(run, going.shift(), { state });
       run.tasks = run.tasks.map(({ task }) =>
         describeTask(
+          project,
           run,
           task,
           tasks.find(({ key }) => key === task),

@@ -1,4 +1,4 @@
-import { literal, sql } from "../../sql/fragment.ts";
+import { literal, nothing, sql } from "../../sql/fragment.ts";
 import { step } from "../../sql/query.ts";
 import { type Basis, carried } from "./basis.ts";
 import { guardSteps } from "./guard.ts";
@@ -9,8 +9,15 @@ import { workSteps } from "./windows.ts";
 /** What to do when the guard objects. Without one, the refresh stops. */
 export type Removals = "allow" | "keep";
 
+export const UNREADABLE = "The history has an event with ";
+
 /** The second step of a run: from its survey in `basis`, the entry that starts it, or that says why it stops. */
-export function startDraft(subject: Subject, basis: Basis, guard: Guard, removals?: Removals): Draft {
+export function startDraft(
+  subject: Subject,
+  basis: Basis,
+  guard: Guard,
+  { removals, skipUnreadable }: { removals?: Removals | undefined; skipUnreadable?: boolean | undefined } = {},
+): Draft {
   const was = basis.field;
   const keeps = removals === "keep" ? sql`objection IS NOT NULL` : undefined;
   const isFirst = sql`archived = 0 AND ${was("guard_from")} = ${literal(beginningOf(subject.definition))} AND NOT ${was("late")}`;
@@ -29,7 +36,7 @@ export function startDraft(subject: Subject, basis: Basis, guard: Guard, removal
             archived,
             CASE
               WHEN ${was("reason")} IS NOT NULL THEN ${was("reason")}
-              WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
+              ${skipUnreadable ? nothing : sql`WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'`}
               WHEN ${removals ? sql`FALSE` : sql`objection IS NOT NULL AND NOT (${isFirst})`} THEN 'REMOVALS'
             END AS obstacle
           ${basis.from(sql`work`, sql`guard`, sql`archive_now`)}
@@ -42,7 +49,7 @@ export function startDraft(subject: Subject, basis: Basis, guard: Guard, removal
       outcome: sql`CASE WHEN obstacle IS NULL AND head.state_entry = ${was("follows")} THEN 'started' ELSE 'stopped' END`,
       events_read: sql`coalesce(events, 0)`,
       reason: sql`CASE WHEN head.state_entry = ${was("follows")} THEN obstacle ELSE 'OVERTAKEN' END`,
-      detail: sql`CASE WHEN ${was("reason")} IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END`,
+      detail: sql`CASE WHEN ${was("reason")} IS NULL THEN coalesce(${literal(UNREADABLE)} || unreadable || '.', objection) END`,
       ...carried(basis, ["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
       rows_before: sql`coalesce(${was("rows_before")}, archived)`,
       appends: sql`removes = 0`,

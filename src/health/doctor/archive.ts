@@ -1,5 +1,5 @@
 import { outputsOf } from "../../archive/definition.ts";
-import { STOPS } from "../../archive/stops.ts";
+import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import { chooseHistory } from "../../history/choose.ts";
 import type { Project } from "../../project.ts";
@@ -45,9 +45,11 @@ export const changedHistory: Check = async ({ project, backlog, histories, name 
   };
 };
 
-export const stoppedRefresh: Check = ({ lastRun, backlog, name }) => {
+export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, name }) => {
   if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog?.events) return undefined;
-  const stop = STOPS[lastRun.reason as keyof typeof STOPS];
+  const stop = isStop(lastRun.reason)
+    ? { ...STOPS[lastRun.reason], hint: stopHint(project, table, lastRun.reason) }
+    : undefined;
   return {
     code: "REFRESH_STOPPED",
     severity: "error",

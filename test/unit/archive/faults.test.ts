@@ -165,7 +165,7 @@ test("a job applies scattered and late events, and stops at the guard, a changed
   await lakehouse.query({
     render: () => "ALTER TABLE lake.cdf.lb__shadow_metrics_history ADD COLUMN extra INT",
   } as never);
-  await expect(job()).rejects.toThrow("Run `coldtier deploy-views` to migrate");
+  await expect(job()).rejects.toThrow("Run `coldtier deploy-views metrics` to migrate");
   await archive.deploy({ removals: "keep" });
   await expect(job()).rejects.toThrow("another definition");
   await archive.expectRows([days[0], ...days]);

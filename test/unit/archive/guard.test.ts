@@ -13,7 +13,7 @@ test("names the count, the range and the two ways on, and --allow-removals appli
     const { problem } = await refresh({ dryRun });
     expect(problem).toMatchObject({ code: "REMOVALS", kind: "check" });
     expect(problem?.message).toMatch(/removes 3 row.*2026-01-01.* to 2026-01-04.*max_removed \(2\)/);
-    expect(problem?.hint).toMatch(/--allow-removals.*--keep-removed/);
+    expect(problem?.hint).toMatch(/refresh metrics --keep-removed.*refresh metrics --allow-removals/);
   }
   await expectRows(days(1, 2, 3, 4, 5));
 
@@ -126,7 +126,7 @@ test("a drain obeys it", async () => {
   await createHistory(lake, { name: "lb__shadow_metrics_history_1", events: inserts(reading(5)) });
   expect((await deploy()).problem).toMatchObject({
     code: "REMOVALS",
-    hint: expect.stringContaining("deploy-views --keep-removed"),
+    hint: expect.stringContaining("deploy-views metrics --keep-removed"),
   });
   expect((await deploy({ removals: "keep" })).outcome).toBe("migrated");
   await refresh({ full: true });

@@ -377,19 +377,19 @@ basis AS (
 )
 SELECT CASE WHEN outcome = 'stopped' THEN raise_error('metrics: ' || CASE reason
   WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
-    || ' The archive is unchanged. (suggest) => `Run $\{suggest("deploy-views")} to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days.`'
+    || ' The archive is unchanged. Run `coldtier deploy-views metrics` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
   WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
-    || ' The archive is unchanged. (suggest, _, place) => `Run $\{suggest("deploy-views")}. For a job, then run \\`$\{(0,__vite_ssr_import_0__.command)(place, "deploy-jobs", undefined)}\\`, or \\`$\{(0,__vite_ssr_import_0__.command)(place, "generate", undefined)}\\` and deploy the bundle.`'
+    || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
   WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-    || ' The archive is unchanged. () => "No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under \\"A wrong history\\"."'
+    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
   WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
-    || ' The archive is unchanged. (suggest, verb) => `If the shadow was pruned to save space, keep the rows in the archive with $\{suggest(verb, "--keep-removed")}. If they should go for good, run $\{suggest(verb, "--allow-removals")}.`'
+    || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
   WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
-    || ' The archive is unchanged. (suggest) => `Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with $\{suggest("refresh", "--full")}.`'
+    || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh metrics --full`. (ARCHIVE_CHANGED)'
   WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
-    || ' The archive is unchanged. (suggest) => `Run $\{suggest("deploy-views")} to mend it from the archive. No archived row is lost.`'
+    || ' The archive is unchanged. Run `coldtier deploy-views metrics` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
   WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
-    || ' The archive is unchanged. () => "Run it again."'
+    || ' The archive is unchanged. Run it again. (OVERTAKEN)'
 END) END AS failure
 FROM basis;
 
