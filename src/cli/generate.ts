@@ -1,5 +1,8 @@
+import { posix } from "node:path";
 import type { Command } from "commander";
-import { type GenerateResult, generate } from "../jobs/generate.ts";
+import { type Place, command as suggested } from "../command.ts";
+import { bundleDeployCommand } from "../jobs/advice.ts";
+import { type FileChange, type GenerateResult, generate } from "../jobs/generate.ts";
 import { count } from "../text.ts";
 import { examples, run } from "./run.ts";
 import { type Line, table } from "./terminal.ts";
@@ -12,14 +15,15 @@ export function addGenerate(program: Command): void {
     .option("--dry-run", "show what would change")
     .addHelpText("after", examples("generate", "generate --target prod", "generate --check"))
     .action((flags: { check?: boolean; dryRun?: boolean }, command: Command) =>
-      run(command, async ({ config, target, onNotice }) => {
-        const result = generate({ ...flags, config: config as string | undefined, target, onNotice });
-        return { result, lines: describe(result), problems: [result.problem] };
+      run(command, async ({ config: given, target, profile, onNotice }) => {
+        const config = given as string | undefined;
+        const result = generate({ ...flags, config, target, onNotice });
+        return { result, lines: describe(result, { config, profile }), problems: [result.problem] };
       }),
     );
 }
 
-function describe({ files, dryRun, include }: GenerateResult): Line[] {
+function describe({ files, dryRun, include }: GenerateResult, opened: Place["opened"]): Line[] {
   const changes = files.filter(({ action }) => action !== "keep").map(({ action, path }) => [action, path]);
   const lines =
     changes.length > 0
@@ -34,7 +38,15 @@ function describe({ files, dryRun, include }: GenerateResult): Line[] {
     );
   }
   if (changes.length === 0) return lines;
-  const hasMover = files.some(({ path, action }) => path.endsWith(".py") && action !== "delete");
-  const next = `Next: ${hasMover ? "`coldtier install`, then " : ""}\`databricks bundle deploy\`.`;
-  return [...lines, "", dryRun ? "Nothing was written." : next];
+  return [...lines, "", ...(dryRun ? ["Nothing was written."] : nextSteps(files, opened))];
+}
+
+/** A line for each target, whose files lie in `jobs/<target>/`, or in `jobs/` where the configuration names none. */
+function nextSteps(files: readonly FileChange[], opened: Place["opened"]): string[] {
+  const paths = files.flatMap(({ path, action }) => (path.startsWith("jobs/") && action !== "delete" ? path : []));
+  return [...new Set(paths.map((path) => posix.dirname(path)))].map((folder) => {
+    const place = { config: { target: folder.split("/")[1] }, opened };
+    const install = paths.includes(`${folder}/reheat.py`) ? `\`${suggested(place, "install", undefined)}\`, then ` : "";
+    return `Next: ${install}${bundleDeployCommand(place)}.`;
+  });
 }

@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import { stringify } from "yaml";
 import type { Definition } from "../archive/definition.ts";
 import type { Config } from "../config/config.ts";
-import { type Deployment, defineDeployment, folderOf, GENERATED } from "./definitions.ts";
+import { type Deployment, defineDeployment, folderOf, GENERATED, type Opened } from "./definitions.ts";
 import { identityOf } from "./identity.ts";
 import { type JobDefinition, principalOf } from "./settings.ts";
 
@@ -40,10 +40,11 @@ export function bundleRoot(configs: readonly Config[], defaultTarget: string | u
 }
 
 /** One target's job files, SQL and Python. */
-export function bundleFiles(config: Config, definitions: readonly Definition[]): Omit<Deployment, "jobs"> {
+export function bundleFiles(opened: Opened, definitions: readonly Definition[]): Omit<Deployment, "jobs"> {
+  const { config } = opened;
   const folder = folderOf(config, "jobs");
   const warehouseId = "warehouseId" in config.lakehouse ? config.lakehouse.warehouseId : undefined;
-  const { jobs, files, warnings } = defineDeployment(config, definitions, {
+  const { jobs, files, warnings } = defineDeployment(opened, definitions, {
     warehouseId: warehouseId ?? "${var.warehouse_id}",
     pathOf: (file) => posix.relative(folder, file),
   });

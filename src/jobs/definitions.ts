@@ -1,10 +1,12 @@
 import type { Definition } from "../archive/definition.ts";
 import { refreshScript } from "../archive/script.ts";
+import { command } from "../command.ts";
 import type { Config, Schedule } from "../config/config.ts";
 import { HOURLY } from "../config/schedule.ts";
 import { MAX_TABLES } from "../config/schema.ts";
 import type { Task } from "../databricks/jobs.ts";
 import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
 import { MOVER_DEPENDENCIES, moverFile } from "../reheat/job-file.ts";
 import { count, sameName } from "../text.ts";
 import { slug } from "./identity.ts";
@@ -25,6 +27,9 @@ export interface Placement {
   warehouseId: string;
   pathOf(file: string): string;
 }
+
+/** A configuration, and how it was opened. */
+export type Opened = Pick<Project, "config" | "opened">;
 
 export interface Deployment {
   jobs: JobDefinition[];
@@ -47,10 +52,11 @@ export function withoutExcluded({ exclude }: Config, locked: readonly Definition
 }
 
 /** The jobs of one target and the files that they run. Both ways to deploy start from this. */
-export function defineDeployment(config: Config, locked: readonly Definition[], placement: Placement): Deployment {
+export function defineDeployment(opened: Opened, locked: readonly Definition[], placement: Placement): Deployment {
+  const { config } = opened;
   const definitions = withoutExcluded(config, locked);
   const files = new Map<string, string>();
-  const warnings = staleLockWarnings(config, definitions);
+  const warnings = staleLockWarnings(opened, definitions);
   const place = (file: string, text: string) => {
     files.set(file, text);
     return placement.pathOf(file);
@@ -85,18 +91,16 @@ export function defineDeployment(config: Config, locked: readonly Definition[], 
 }
 
 /** The SQL is built from the lock, so a key that was changed only in the configuration has no effect yet. */
-function staleLockWarnings({ tables, exclude, target }: Config, definitions: readonly Definition[]): string[] {
+function staleLockWarnings(opened: Opened, definitions: readonly Definition[]): string[] {
+  const { tables, exclude } = opened.config;
   const same = (a: readonly string[] = [], b: readonly string[] = []) =>
     a.length === b.length && a.every((name) => b.some((other) => sameName(name, other)));
-  const behind = [...tables].flatMap(([table, { key, time }]) => {
+  return [...tables].flatMap(([table, { key, time }]) => {
     const locked = definitions.find((definition) => definition.table === table);
     const current = locked && same(locked.key, key) && (!time || sameName(time, locked.time ?? ""));
-    return current || exclude.includes(table) ? [] : [table];
+    if (current || exclude.includes(table)) return [];
+    return [`The lock file lacks the present settings of ${table}. Run \`${command(opened, "deploy-views", table)}\`.`];
   });
-  const command = `coldtier deploy-views${target ? ` --target ${target}` : ""}`;
-  return behind.length > 0
-    ? [`The lock file lacks the present settings of ${behind.join(", ")}. Run \`${command}\`.`]
-    : [];
 }
 
 function refreshJob(config: Config, key: string, schedule: Schedule, tasks: Task[]): JobDefinition {
@@ -113,14 +117,14 @@ function refreshJob(config: Config, key: string, schedule: Schedule, tasks: Task
 }
 
 function moverJobs(config: Config, python_file: string): JobDefinition[] {
-  const running = (command: string, ...flags: string[]) => ({
+  const running = (verb: string, ...flags: string[]) => ({
     environments: [
       { environment_key: "mover", spec: { environment_version: "4", dependencies: [...MOVER_DEPENDENCIES] } },
     ],
     tasks: [
       {
-        task_key: command,
-        spark_python_task: { python_file, source: "WORKSPACE", parameters: [command, ...flags] },
+        task_key: verb,
+        spark_python_task: { python_file, source: "WORKSPACE", parameters: [verb, ...flags] },
         environment_key: "mover",
         // Or serverless compute would add retries of its own.
         disable_auto_optimization: true,

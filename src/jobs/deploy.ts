@@ -54,11 +54,11 @@ export async function deployJobs(project: Project, options: DeployJobsOptions = 
   const workspace = await project.workspace();
   const folder = await folderFor(workspace, config);
   const pathOf = (file: string) => posix.join(folder, file);
-  const wanted = definitions ? defineDeployment(config, definitions, { warehouseId, pathOf }) : NOTHING;
+  const wanted = definitions ? defineDeployment(project, definitions, { warehouseId, pathOf }) : NOTHING;
   for (const message of wanted.warnings) project.notify({ kind: "warning", message });
 
   const deployed = await findJobs(workspace, config);
-  refuseDoubleSchedule(wanted.jobs, deployed, config);
+  refuseDoubleSchedule(wanted.jobs, deployed, project);
   for (const { origin, sameTarget, settings, url } of deployed) {
     if (origin === "owned" || !sameTarget) continue;
     project.notify({

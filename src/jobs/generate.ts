@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { readLock } from "../archive/lock.ts";
+import { command, type Place } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { loadConfig, loadTargets } from "../config/load.ts";
 import { ColdtierError, messageOf, type Problem } from "../errors.ts";
@@ -42,11 +43,12 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   const chosen = options.target === undefined ? configs : [chooseTarget(options, configs)];
   const folder = dirname((configs[0] as Config).path);
 
+  const opened = { config: options.config };
   const wanted = new Map<string, string>();
   const hasOwnRoot = [BUNDLE_FILE, "databricks.yaml"].some((name) => isForeign(read(folder, name)));
   if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget));
   for (const config of chosen) {
-    const { files, warnings } = bundleFiles(config, readLock(config));
+    const { files, warnings } = bundleFiles({ config, opened }, readLock(config));
     for (const [path, text] of files) wanted.set(path, text);
     const prefix = config.target ? `${config.target}: ` : "";
     for (const warning of warnings) options.onNotice?.({ kind: "warning", message: prefix + warning });
@@ -57,7 +59,13 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   const dryRun = Boolean(options.dryRun || options.check);
   if (!dryRun) applyFiles(folder, files, wanted);
   const include = hasOwnRoot ? includesOf(configs) : undefined;
-  return { dryRun, folder, files, include, problem: options.check ? staleness(files) : undefined };
+  return {
+    dryRun,
+    folder,
+    files,
+    include,
+    problem: options.check ? staleness({ config: options, opened }, files) : undefined,
+  };
 }
 
 function chooseTarget(options: GenerateOptions, configs: readonly Config[]): Config {
@@ -129,9 +137,10 @@ function applyFiles(folder: string, changes: readonly FileChange[], wanted: Read
   }
 }
 
-function staleness(files: readonly FileChange[]): Problem | undefined {
+function staleness(place: Place, files: readonly FileChange[]): Problem | undefined {
   const stale = files.filter(({ action }) => action !== "keep").length;
   if (stale === 0) return undefined;
   const message = `The bundle is stale: ${count(stale, "file")} would change.`;
-  return { code: "BUNDLE_STALE", kind: "check", message, hint: "Run `coldtier generate`, and commit the result." };
+  const hint = `Run \`${command(place, "generate", undefined)}\`, and commit the result.`;
+  return { code: "BUNDLE_STALE", kind: "check", message, hint };
 }

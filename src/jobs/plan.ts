@@ -1,6 +1,7 @@
-import type { Config } from "../config/config.ts";
 import type { JobSettings } from "../databricks/jobs.ts";
 import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { bundleCommands } from "./advice.ts";
 import { type DeployedJob, isPaused } from "./deployed.ts";
 import { digestOf, JOBS_FORMAT, TAGS } from "./identity.ts";
 import type { JobDefinition } from "./settings.ts";
@@ -46,7 +47,7 @@ export function refuseNewerFormat({ settings, url }: DeployedJob): void {
 export function refuseDoubleSchedule(
   wanted: readonly JobDefinition[],
   deployed: readonly DeployedJob[],
-  config: Config,
+  project: Project,
 ) {
   const tablesOf = ({ tasks = [] }: JobSettings) => tasks.filter((task) => task.sql_task).map((task) => task.task_key);
   const tables = new Set(wanted.flatMap(({ settings }) => tablesOf(settings)));
@@ -55,14 +56,14 @@ export function refuseDoubleSchedule(
   )) {
     const shared = tablesOf(job.settings).filter((table) => tables.has(table));
     if (shared.length === 0) continue;
-    const whose = job.origin === "bundle" ? "A bundle's job" : `A job that ${config.path} does not own`;
+    const whose = job.origin === "bundle" ? "A bundle's job" : `A job that ${project.config.path} does not own`;
     throw new ColdtierError({
       code: "ALREADY_SCHEDULED",
       kind: "check",
       message: `${whose}, "${job.settings.name}" (${job.url}), already schedules ${shared.join(", ")}. Nothing was deployed.`,
       hint:
         job.origin === "bundle"
-          ? "Keep to the bundle, with `coldtier generate` and `databricks bundle deploy`, or take that job out of it first."
+          ? `Keep to the bundle, with ${bundleCommands(project)}, or take that job out of it first.`
           : "If it was renamed, give it its name back. Otherwise pause it, or delete it.",
     });
   }

@@ -2,12 +2,15 @@ import { stopIn } from "../archive/stops.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
+import { bundleCommands, deployCommand } from "./advice.ts";
 import { warehouseOf } from "./deploy.ts";
 import { type DeployedJob, findJobs, preferred } from "./deployed.ts";
 import { slug } from "./identity.ts";
 import { type ReheatParameters, reheatParameters } from "./parameters.ts";
 import { type EndedTask, followRun, leftRunning, type RunRequest, type StartedRun, startRun } from "./run.ts";
-import { bundleCommands, deployCommand } from "./update-sql.ts";
+
+/** Unity Catalog's limit. */
+const LONGEST_NAME = 255;
 
 export interface RemoteTask {
   task: string;
@@ -122,9 +125,17 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
 
 function describeTask(project: Project, run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
   if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, ...splitResult(task?.logs) };
-  const table = run.parameters?.table ?? key;
+  const table = run.parameters?.table ?? tableIn(task.error ?? "", key) ?? key;
   const problem = stopIn(project, table, task.error ?? "") ?? failure(run, task.state, task.error);
   return { task: key, state: task.state, ...splitResult(task.logs), problem: { ...problem, table } };
+}
+
+/** A task's key is only a digest of an awkward name. The job's own error starts with the name itself. */
+function tableIn(error: string, key: string): string | undefined {
+  const candidates = [...error.matchAll(/: /g)].flatMap(({ index }) =>
+    Array.from({ length: Math.min(index, LONGEST_NAME) }, (_, length) => error.slice(index - length - 1, index)),
+  );
+  return candidates.find((name) => slug(name) === key);
 }
 
 function splitResult(logs: string | undefined): Pick<RemoteTask, "output" | "result"> {

@@ -4,6 +4,7 @@ import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { messageOf } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { moverFile } from "../reheat/job-file.ts";
+import { bundleCommands, deployCommand } from "./advice.ts";
 import { sqlFile, withoutExcluded } from "./definitions.ts";
 import { type DeployedJob, findJobs, refreshTaskOf } from "./deployed.ts";
 import { filesOf, refuseNewerFormat } from "./plan.ts";
@@ -47,7 +48,7 @@ async function updateTable(project: Project, definition: Definition, jobs: reado
       // The bundle's next deployment would undo an upload.
       warn(`${stale} you run ${bundleCommands(project)}.`);
     } else {
-      warn(`${stale} its owner runs \`coldtier deploy-jobs\`.`);
+      warn(`${stale} its owner deploys it again, from the configuration that it came from.`);
     }
   }
 }
@@ -60,10 +61,3 @@ async function checkMover(project: Project, { settings }: DeployedJob): Promise<
   const message = `The re-heat job may misjudge whether an archive is behind until you run ${deployCommand(project)}.`;
   project.notify({ kind: "warning", message });
 }
-
-const targetFlag = ({ config: { target } }: Project) => (target ? ` --target ${target}` : "");
-
-export const deployCommand = (project: Project) => `\`coldtier deploy-jobs${targetFlag(project)}\``;
-
-export const bundleCommands = (project: Project) =>
-  `\`coldtier generate\` and \`databricks bundle deploy${targetFlag(project)}\``;

@@ -16,13 +16,13 @@ const KINDS: readonly { code: string; pattern: RegExp; hint: string }[] = [
   {
     code: "LAKEHOUSE_DENIED",
     pattern: /PERMISSION_DENIED|INSUFFICIENT_PERMISSIONS|status code: 40[13]/,
-    hint: "Check the credentials and their privileges: `coldtier doctor` lists what is missing.",
+    hint: 'Check the credentials, and that they have the privileges under "Least privileges" in docs/deploying.md.',
   },
   {
     code: "LAKEHOUSE_NOT_FOUND",
     pattern:
       /(TABLE_OR_VIEW|SCHEMA|CATALOG)_NOT_FOUND|NO_SUCH_CATALOG|DELTA_TABLE_NOT_FOUND|(Catalog|Binder) Error: .*does not exist/,
-    hint: "Check history_schema and output_schema in the configuration, then run `coldtier deploy-views`.",
+    hint: "Check history_schema and output_schema in the configuration, and that nothing there was dropped or renamed.",
   },
   {
     code: "LAKEHOUSE_UNREACHABLE",

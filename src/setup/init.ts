@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
-import { argument } from "../command.ts";
+import { command } from "../command.ts";
 import type { Config, LakebaseConfig } from "../config/config.ts";
 import { CONFIG_FILE, parseConfig } from "../config/load.ts";
 import { parseEndpoint, parseSchemaName, parseWarehouseId, postgresUrl } from "../config/values.ts";
@@ -50,7 +50,7 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
   const path = resolve(options.path ?? CONFIG_FILE);
   const { dryRun = false, profile, signal, onNotice } = options;
   if (existsSync(path) && !options.force && !dryRun) {
-    throw usage("CONFIG_EXISTS", `${path} exists already.`, "Pass --force to replace it, or --dry-run to compare.");
+    throw usage("CONFIG_EXISTS", `${path} exists already.`, "Pass --dry-run to compare, or --force to replace it.");
   }
   const given = parseFlags(options);
   const workspace = options.duckdb && !given.endpoint ? undefined : workspaceFor({ profile, signal, onNotice });
@@ -86,12 +86,13 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
       mkdirSync(dirname(path), { recursive: true });
       writeFileSync(path, text);
     }
+    // The file has no targets, and holds the profile.
+    const place = { config: {}, opened: { config: options.path } };
+    const deploy = `\`${command(place, "deploy-views", undefined)}\`.`;
     const next = [
-      ...tables.filter((each) => !each.synced).map(({ table }) => `Run \`coldtier sync enable ${argument(table)}\`.`),
+      ...tables.filter((each) => !each.synced).map(({ table }) => `Run \`${command(place, "sync enable", table)}\`.`),
       ...(histories.length > 0 || survey?.hasFeed ? [] : [startTheFeed(written)]),
-      histories.length > 0
-        ? "Run `coldtier deploy-views`."
-        : "Once the feed has written a history, run `coldtier deploy-views`.",
+      histories.length > 0 ? `Run ${deploy}` : `Once the feed has written a history, run ${deploy}`,
     ];
     return { path, dryRun, text, tables, next };
   });

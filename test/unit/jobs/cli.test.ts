@@ -16,14 +16,32 @@ function coldtier(config: string, env: Record<string, string>, line: string) {
 }
 
 test("generate --check exits with 3 until the bundle is written", async () => {
-  const { path } = lockedFolder(LAKEHOUSE);
+  const { folder, path } = lockedFolder(LAKEHOUSE);
   const stale = { status: 3, stdout: expect.stringContaining("create  sql/metrics.sql") };
   expect(await coldtier(path, {}, "generate --check")).toMatchObject(stale);
-  expect((await coldtier(path, {}, "generate")).stdout).toContain("Next: `databricks bundle deploy`.");
+  expect((await coldtier(path, {}, "generate")).stdout).toContain(
+    `Next: \`(cd ${folder} && databricks bundle deploy)\`.`,
+  );
   expect(await coldtier(path, {}, "generate --check")).toMatchObject({
     status: 0,
     stdout: "The bundle is current (4 files).\n",
   });
+});
+
+test("generate's advice names each target, and the file and profile that it was given", async () => {
+  const text = `${LAKEHOUSE}targets: { dev: { default: true }, prod: { lakebase: { endpoint: ${ENDPOINT} } } }`;
+  const { folder, path } = lockedFolder(text, ["metrics"], ["dev", "prod"]);
+  const { stderr } = await coldtier(path, {}, "generate --check --target prod");
+  const [, advice] = /Run `coldtier (.*?)`/.exec(stderr) ?? [];
+  expect(advice).toBe(`generate --target prod --config ${path}`);
+  expect((await runInProcess(advice.split(" "))).status).toBe(0);
+  expect(readdirSync(join(folder, "sql"))).toEqual(["prod"]);
+
+  const { stdout } = await coldtier(path, {}, "generate --profile ci");
+  expect(stdout.split("\n").filter((line) => line.startsWith("Next"))).toEqual([
+    `Next: \`(cd ${folder} && databricks bundle deploy --target dev --profile ci)\`.`,
+    `Next: \`coldtier install --target prod --config ${path} --profile ci\`, then \`(cd ${folder} && databricks bundle deploy --target prod --profile ci)\`.`,
+  ]);
 });
 
 test("deploy-jobs shows its plan, follows --target and --profile, and then has nothing to do", async () => {

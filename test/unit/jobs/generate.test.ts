@@ -134,7 +134,12 @@ test("a lock that is older than a table's settings is pointed out", () => {
     `${LAKEHOUSE}tables: { metrics: { key: [TIME, cpu] }, orders: { time: Time }, extra: }`,
   );
   generate({ config: path, onNotice: ({ message }) => warnings.push(message) });
-  expect(warnings).toContainEqual(expect.stringContaining("settings of metrics, extra. Run `coldtier deploy-views"));
+  expect(warnings.filter((warning) => warning.includes("lock file"))).toEqual(
+    ["metrics", "extra"].map(
+      (table) =>
+        `The lock file lacks the present settings of ${table}. Run \`coldtier deploy-views ${table} --config ${path}\`.`,
+    ),
+  );
 });
 
 test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs then keeps off the bundle's tables", async () => {

@@ -44,6 +44,23 @@ test("a failure shows the task's own error, also past the first page of tasks", 
   expect([...jobs.values()].map(({ lastRun }) => lastRun.state)).toEqual(["SUCCESS", "FAILED"]);
 });
 
+test.each([
+  ["today's job", "Keep them with `coldtier refresh 'my: café' --keep-removed`. (REMOVALS)"],
+  ["a job of the first release", "If these rows should go, run `coldtier refresh --allow-removals`."],
+])("a guard in %s is relayed with the table's own name and the target", async (_, advice) => {
+  const { mock, project } = await deployed("targets: { dev: }", { tables: ["my: café", "other"], target: "dev" });
+  const cause = "The history removes 9 row(s). The archive is unchanged.";
+  mock.runTask = async ({ task_key }) => {
+    if (task_key !== "other") throw new Error(`[USER_RAISED_EXCEPTION] my: café: ${cause} ${advice} SQLSTATE: P0001`);
+  };
+  const problems = (await runRefreshJobs(project)).runs[0].tasks.flatMap(({ problem }) => problem ?? []);
+  expect(problems).toMatchObject([{ code: "REMOVALS", kind: "check", table: "my: café", message: cause }]);
+  expect(problems[0].hint.match(/`.*?`/g)).toEqual([
+    "`coldtier refresh 'my: café' --keep-removed --target dev`",
+    "`coldtier refresh 'my: café' --allow-removals --target dev`",
+  ]);
+});
+
 test("a lost reply starts no second run, and a run is followed through its states and rate limits", async () => {
   const { mock, project } = await deployed();
   mock.fail("/run-now", "lost");

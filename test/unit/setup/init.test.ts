@@ -119,7 +119,7 @@ test("it finds histories without Postgres, and replaces a file only when told to
   const lake = await openLake("embedded", options.duckdb);
   await createHistory(lake);
   await lake.close();
-  expect((await init(options)).next).toEqual(["Run `coldtier deploy-views`."]);
+  expect((await init(options)).next).toEqual([`Run \`coldtier deploy-views --config ${options.path}\`.`]);
   const config = loadConfig(options.path);
   expect([config.lakehouse.historySchema, [...config.tables.keys()]]).toEqual([
     { catalog: "lake", schema: "cdf" },
