@@ -4,16 +4,16 @@ import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import type { Definition } from "./definition.ts";
 import { readLock, writeLock } from "./lock.ts";
-import { applyPlan, checkKeyChange, describeGap } from "./migrate.ts";
+import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { executeAll } from "./objects.ts";
-import { describePlan, planTable, type TablePlan } from "./plan.ts";
+import { describePlan, type PlanOptions, planTable, type TablePlan } from "./plan.ts";
 import { logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
 import { findState } from "./state.ts";
 import type { Removals } from "./statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
 
-export interface DeployViewsOptions {
+export interface DeployViewsOptions extends PlanOptions {
   /** Default: every table that the configuration covers. */
   tables?: readonly string[] | undefined;
   dryRun?: boolean | undefined;
@@ -54,7 +54,7 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
     let plan: TablePlan | undefined;
     let steps: string[] = [];
     try {
-      plan = await planTable(project, histories.get(table) as Histories, present ?? []);
+      plan = await planTable(project, histories.get(table) as Histories, present ?? [], options);
       steps = describePlan(project, plan);
       for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
       const outcome = outcomeOf(plan, steps);
@@ -87,6 +87,7 @@ function outcomeOf({ state, stages }: TablePlan, steps: readonly string[]): Depl
 async function preview(project: Project, plan: TablePlan, { removals, lockOnly }: DeployViewsOptions): Promise<Totals> {
   const { table, state, stages, drain, definition } = plan;
   if (!state || !plan.own.archive || state.entry.outcome === "migrating" || lockOnly) return NO_TOTALS;
+  await previewPlan(project, plan);
   if (stages.length > 0 && !drain) {
     project.notify({ kind: "warning", table, message: await describeGap(project, state, stages[0]?.span?.first) });
     return NO_TOTALS;

@@ -10,17 +10,24 @@ export const feederSchema = z.object({
   database: z.string(),
   /** The shadow's OID. */
   shadow: z.string(),
-  /** Each column's number in that shadow, which a rename keeps. */
-  columns: z.array(z.object({ name: z.string(), number: z.int() })),
+  /** The shadow's file, which changes when its rows are rewritten, as by `ALTER COLUMN … USING`. */
+  file: z.string().optional(),
+  /** The history's columns, as far as their numbers in that shadow are known. A rename keeps the number. */
+  columns: z.array(z.object({ name: z.string(), number: z.int(), type: z.string().optional() })),
 });
 
 export type Feeder = z.infer<typeof feederSchema>;
 
 const FEEDER = `
-  SELECT current_database() AS database, json_agg(json_build_object('name', attname, 'number', attnum) ORDER BY attnum) AS columns
+  SELECT current_database() AS database, pg_relation_filenode($1::oid)::text AS file,
+    json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns
   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped`;
 
-export async function readFeeder({ config }: Project, connection: Connection, shadow: Shadow): Promise<Feeder> {
+export async function readFeeder(
+  { config }: Project,
+  connection: Connection,
+  shadow: Pick<Shadow, "oid">,
+): Promise<Feeder> {
   const [found] = await connection.query(FEEDER, [shadow.oid]);
   return feederSchema.parse({ ...found, endpoint: config.lakebase && endpointOf(config.lakebase), shadow: shadow.oid });
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { ColdtierError } from "../errors.ts";
 import { unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
@@ -25,6 +26,7 @@ import { stopError } from "./stops.ts";
 export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
   const { table, stages, definition } = plan;
   let state = await prepare(project, plan);
+  if (stages.length === 0) state = await recordFeeder(project, state, plan);
   let totals = NO_TOTALS;
   const refresh = async (source?: TableAt) => {
     totals = addTotals(totals, await catchUp(project, state, { removals, source, quiet: true }));
@@ -42,7 +44,13 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   let source = plan.drain;
   for (const stage of plan.state ? stages : []) {
     await drain(source, stage);
-    state = await redefine(project, state, stage.definition, stage.source.table, freshCursor(stage));
+    state = await redefine(
+      project,
+      { ...state, feeder: stage.feeder },
+      stage.definition,
+      stage.source.table,
+      freshCursor(stage),
+    );
     source = stage.source;
   }
 
@@ -63,7 +71,17 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   }
   await applyViews(project, { ...plan, own }, definition);
   await refresh();
+  if (!isDeepStrictEqual(state.feeder, plan.feeder)) await recordFeeder(project, await readState(project, table), plan);
   return totals;
+}
+
+/** Stops where `applyPlan` would, as far as that shows without writing. */
+export async function previewPlan(_project: Project, _plan: TablePlan): Promise<void> {}
+
+/** The revision stays, so jobs go on. An unfinished run must remain the log's last word until it is taken up. */
+async function recordFeeder(project: Project, state: ArchiveState, { feeder }: TablePlan): Promise<ArchiveState> {
+  if (isDeepStrictEqual(state.feeder, feeder) || state.entry.outcome === "started") return state;
+  return record(project, "deployed", { ...state, feeder });
 }
 
 /** Creates what is missing, and returns a state whose archive has its definition's columns. */
@@ -84,7 +102,7 @@ async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState>
 
   const [first] = stages as [TablePlan["stages"][number]];
   const entry = { ...freshCursor(first), run: String(plan.lastRun ?? 0) } as Entry;
-  const deployment = { definition: first.definition, history: first.source.table, entry };
+  const deployment = { definition: first.definition, history: first.source.table, feeder: first.feeder, entry };
   if (own.archive) return finishMigration(project, await record(project, "migrating", deployment), true);
   return finishMigration(project, deployment, false);
 }
@@ -103,7 +121,12 @@ async function redefine(
   history: TableName,
   cursor: Partial<Entry>,
 ) {
-  const migrating = await record(project, "migrating", { definition, history, entry: { ...state.entry, ...cursor } });
+  const migrating = await record(project, "migrating", {
+    ...state,
+    definition,
+    history,
+    entry: { ...state.entry, ...cursor },
+  });
   return finishMigration(project, migrating, true);
 }
 

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
@@ -18,7 +19,14 @@ import { sameName } from "../text.ts";
 import { type Definition, outputsOf, type Schemas } from "./definition.ts";
 import { formerName } from "./evolve.ts";
 import { checkFormat } from "./state.ts";
-import { alterView, COLUMNS_WITH_STATISTICS, clusteringOf, createView, marker } from "./statements/objects.ts";
+import {
+  alterView,
+  COLUMNS_WITH_STATISTICS,
+  clusteringOf,
+  createView,
+  isMarked,
+  marker,
+} from "./statements/objects.ts";
 import { subjectOf } from "./statements/subject.ts";
 import { currentQuery, latestQuery } from "./statements/views.ts";
 
@@ -34,15 +42,15 @@ export async function inspectObjects(project: Project, table: string, present: r
   for (const [role, object] of Object.entries(outputsOf(project.config.lakehouse, table)) as [Role, TableName][]) {
     if (!present.some((name) => sameName(name, object.name))) continue;
     const properties = await lakehouse.properties(object);
-    if (properties["coldtier.table"] === table) {
+    if (isMarked(properties, table)) {
       checkFormat(object, properties["coldtier.format"]);
       own[role] = properties;
     } else if (role !== "latest" || project.config.tables.get(table)?.latestBy?.length) {
       throw new ColdtierError({
         code: "FOREIGN_OBJECT",
         table,
-        message: `${displayName(object)} exists, and coldtier did not create it.`,
-        hint: "Rename or drop it, choose another output_schema, or add the table to `exclude`.",
+        message: `${displayName(object)} exists, and lacks the properties by which coldtier knows its own.`,
+        hint: `It may hold the only copy of its rows, so keep it. Give it another name or choose another output_schema, and run \`${command(project, "deploy-views", table)}\`. Or add the table to \`exclude\`.`,
       });
     }
   }

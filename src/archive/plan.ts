@@ -1,8 +1,10 @@
+import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { chooseHistory } from "../history/choose.ts";
 import type { Histories } from "../history/discover.ts";
 import { readShape } from "../history/inspect.ts";
 import type { Project } from "../project.ts";
+import { databricks } from "../sql/dialect.ts";
 import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
@@ -10,6 +12,8 @@ import { isColumnType, isTemporal } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "./definition.ts";
 import { describeColumnChanges, NO_LINEAGE, nextGeneration } from "./evolve.ts";
+import type { Feeder } from "./feeder.ts";
+import { continuedFeeder, feederWarning, findFeeder, resnapshotFeeder } from "./feeding.ts";
 import { continues, findDrainSource, findSkippedSegments, readSegment, type Segment, sameTable } from "./lineage.ts";
 import { inspectObjects, type OwnObjects, viewChanges } from "./objects.ts";
 import { type ColumnSettings, resolveColumnSettings, sameKey } from "./settings.ts";
@@ -18,6 +22,12 @@ import { type ArchiveState, findState } from "./state.ts";
 /** A new generation of the archive, and the history that feeds it. */
 export interface Stage extends Segment {
   definition: Definition;
+  feeder?: Feeder | undefined;
+}
+
+export interface PlanOptions {
+  /** The configured Postgres is the one that feeds the history, though the archive has recorded another. */
+  adopt?: boolean | undefined;
 }
 
 export interface TablePlan {
@@ -30,6 +40,7 @@ export interface TablePlan {
   stages: Stage[];
   /** What is deployed in the end. It differs from the last stage's where the key or the time column changes. */
   definition: Definition;
+  feeder: Feeder | undefined;
   latestBy: string[] | undefined;
   /** The highest run number in an archive whose log is gone. */
   lastRun?: number | undefined;
@@ -41,6 +52,7 @@ export async function planTable(
   project: Project,
   histories: Histories,
   present: readonly string[],
+  options: PlanOptions = {},
 ): Promise<TablePlan> {
   const { table } = histories;
   const lakehouse = await project.lakehouse();
@@ -55,6 +67,10 @@ export async function planTable(
   const plan = { table, own, state, latestBy: settings.latestBy, warnings: choice.warnings };
   const settled = (definition: Definition) => ({ ...definition, time: settings.time, key: settings.key });
 
+  const found = choice.isStale ? undefined : (await findFeeder(project, histories))?.feeder;
+  const names = shape.columns.map(({ name }) => name);
+  const recorded = options.adopt && found ? undefined : state?.feeder;
+
   if (!state) {
     const { lineage, lastRun } = own.archive
       ? await recoverLineage(project, table)
@@ -66,12 +82,16 @@ export async function planTable(
       lastRun > 0 ? { time: settings.time } : settings,
     );
     if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));
-    return { ...plan, stages: [stage], definition: settled(stage.definition), lastRun };
+    const feeder = continuedFeeder(undefined, found, names);
+    return { ...plan, stages: [{ ...stage, feeder }], feeder, definition: settled(stage.definition), lastRun };
   }
 
   const goesOn = sameTable(state.history, source.table) && (await continues(project, state, source, shape));
   if (!own.archive && !(goesOn && state.definition.generation === 1)) throw archiveMissing(project, table);
-  if (goesOn) return { ...plan, stages: [], definition: settled(state.definition) };
+  let feeder = continuedFeeder(goesOn ? recorded : undefined, found, names);
+  if (!goesOn && sameTable(state.history, source.table)) feeder = resnapshotFeeder(recorded, found, names);
+  plan.warnings.push(...feederWarning(state.feeder, found, feeder));
+  if (goesOn) return { ...plan, stages: [], feeder, definition: settled(state.definition) };
 
   const drain = await findDrainSource(project, state);
   const route = [state.history, ...choice.earlier.map(inSchema)].filter(
@@ -84,10 +104,14 @@ export async function planTable(
   for (const segment of [...segments, await readSegment(project, source)]) {
     // The deployed key stays for now: a new one is counted against the archive before it may remove anything.
     const stage = stageOf(histories, previous, segment, { time: settings.time, key: previous.key });
-    stages.push(stage);
+    stages.push({
+      ...stage,
+      feeder:
+        segment.source.version === undefined && sameTable(segment.source.table, source.table) ? feeder : undefined,
+    });
     previous = stage.definition;
   }
-  return { ...plan, drain, stages, definition: settled(previous) };
+  return { ...plan, drain, stages, feeder, definition: settled(previous) };
 }
 
 function stageOf(
@@ -132,7 +156,7 @@ function archiveMissing(project: Project, table: string): ColdtierError {
     code: "ARCHIVE_MISSING",
     table,
     message: `${displayName(archive)} is gone, and it may have held rows that the present history does not.`,
-    hint: `Bring it back with UNDROP TABLE. To start again from the present history instead, drop ${displayName(log)} too.`,
+    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(log)} another name first: that starts a new archive from the present history.`,
   });
 }
 

@@ -9,6 +9,7 @@ import { examples, runInProject } from "./run.ts";
 interface Flags extends RemovalFlags {
   dryRun?: boolean;
   lockOnly?: boolean;
+  adopt?: boolean;
 }
 
 export function addDeployViews(program: Command): void {
@@ -17,13 +18,14 @@ export function addDeployViews(program: Command): void {
     .description("create, update or migrate each table's views and archive, then refresh")
     .argument("[table...]", "default: every table that has a history");
   addRemovalFlags(command)
+    .option("--adopt", "record `lakebase` as the database that feeds the history, after a change of address")
     .addOption(new Option("--lock-only", `write ${LOCK_FILE} and nothing else, with read access alone`))
     .option("--dry-run", "show the plan without writing")
     .addHelpText("after", examples("deploy-views --dry-run", "deploy-views metrics"))
     .action((tables: string[], flags: Flags) =>
       runInProject(command, async (project) => {
-        const { dryRun, lockOnly } = flags;
-        const result = await deployViews(project, { tables, dryRun, lockOnly, removals: removalsOf(flags) });
+        const { dryRun, lockOnly, adopt } = flags;
+        const result = await deployViews(project, { tables, dryRun, lockOnly, adopt, removals: removalsOf(flags) });
         if (!result.dryRun) {
           const changed = result.tables.filter(({ steps }) => steps.length > 0).map(({ table }) => table);
           const definitions = readLock(project.config).filter(({ table }) => changed.includes(table));

@@ -27,8 +27,17 @@ export function marker(table: string, revision?: string): Properties {
   return {
     "coldtier.format": String(OBJECT_FORMAT),
     "coldtier.table": table,
+    // Spark redacts a property that holds a word such as url or token, as "hourly" does. Hex digits spell none.
+    "coldtier.id": Buffer.from(table).toString("hex"),
     ...(revision && { "coldtier.revision": revision }),
   };
+}
+
+/** Without an id, a redacted name is taken on trust: the object's own name says whose it is. */
+export function isMarked(properties: Properties, table: string): boolean {
+  const { "coldtier.id": found, "coldtier.table": name = "" } = properties;
+  if (found !== undefined) return found === marker(table)["coldtier.id"];
+  return name === table || ("coldtier.format" in properties && /^\*+\(redacted\)$|^\[redacted\]$/i.test(name));
 }
 
 const DELTA_PROPERTIES: Properties = {

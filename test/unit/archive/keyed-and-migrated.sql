@@ -37,6 +37,7 @@ USING DELTA
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
+  'coldtier.id' = '6d657472696373',
   'delta.isolationLevel' = 'Serializable',
   'delta.enableDeletionVectors' = 'false',
   'delta.autoOptimize.autoCompact' = 'true'
@@ -57,6 +58,7 @@ CLUSTER BY (`time`)
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
+  'coldtier.id' = '6d657472696373',
   'delta.isolationLevel' = 'Serializable',
   'delta.enableDeletionVectors' = 'false',
   'delta.autoOptimize.autoCompact' = 'true',
@@ -68,6 +70,7 @@ CREATE VIEW `main`.`cold`.`metrics_current`
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
+  'coldtier.id' = '6d657472696373',
   'coldtier.revision' = '1749e3181ca4'
 ) AS
 WITH
@@ -104,6 +107,7 @@ CREATE VIEW `main`.`cold`.`metrics_latest`
 TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
+  'coldtier.id' = '6d657472696373',
   'coldtier.revision' = '2005771aacf3'
 ) AS
 SELECT `time`, `device`, `cpu`

@@ -1,0 +1,61 @@
+import { expect, test } from "vitest";
+import { readState } from "../../../src/archive/state.ts";
+import { deployViews, disableSync, enableSync } from "../../../src/index.ts";
+import { paste } from "../../support/advice.ts";
+import { type Filled, openArchived, openFilled } from "../../support/synced.ts";
+
+const state = ({ project }: Filled) => readState(project, "metrics");
+const shadowOf = async ({ query }: Filled) =>
+  (await query("SELECT 'lakets_cdf._shadow_metrics'::regclass::oid::text AS oid"))[0].oid;
+const at = ({ project }: Filled, url?: string) => ({
+  ...project,
+  config: { ...project.config, lakebase: url ? { url } : undefined },
+});
+
+async function shrink({ project, feed }: Filled) {
+  await disableSync(project, { table: "metrics" });
+  await enableSync(project, { table: "metrics" });
+  await feed.flush();
+}
+
+test("an archive without a feeder gets one under the same revision, and never keeps one for another history", async () => {
+  const world = await openFilled();
+  await world.feed.flush();
+  const down = { ...world.project, lakebase: () => Promise.reject(new Error("It is down.")) };
+  expect((await deployViews(down)).tables[0].outcome).toBe("created");
+  expect(world.project.warnings()).toEqual([expect.stringMatching(/Cannot ask Postgres.*It is down/)]);
+  const before = await state(world);
+  expect(before.feeder).toBeUndefined();
+
+  await world.deploy();
+  expect(await state(world)).toMatchObject({
+    entry: { revision: before.entry.revision },
+    feeder: { shadow: await shadowOf(world), columns: [{ number: 1 }, { number: 2 }, { name: "value", number: 3 }] },
+  });
+
+  await shrink(world);
+  await deployViews(at(world));
+  const { definition, feeder } = await state(world);
+  expect([definition.generation, feeder]).toEqual([2, undefined]);
+});
+
+test("another database is adopted with a new history or with --adopt, and not otherwise", async () => {
+  const world = await openArchived();
+  const { feeder } = await state(world);
+  await deployViews(at(world, "postgres://branch:1"));
+  await world.run("ALTER TABLE metrics ADD site text; ALTER TABLE lakets_cdf._shadow_metrics ADD site text");
+  await world.feed.flush();
+  expect((await deployViews(at(world, "postgres://branch:1"))).tables[0].outcome).toBe("migrated");
+  expect((await state(world)).feeder?.endpoint).toBe(feeder?.endpoint);
+  expect(world.project.warnings().filter((text) => text.includes("Nothing is removed on its word"))).toHaveLength(2);
+
+  expect((await paste(at(world, "postgres://moved:1"), "coldtier deploy-views metrics --adopt")).code).toBe(0);
+  expect((await state(world)).feeder?.endpoint).toBe("moved:1");
+
+  world.project = at(world, "postgres://moved:1");
+  await shrink(world);
+  await deployViews(at(world, "postgres://restored:1"));
+  expect((await state(world)).feeder).toMatchObject({ endpoint: "restored:1", shadow: await shadowOf(world) });
+  expect(world.project.warnings().at(-1)).toMatch(/restored:1 feeds the archive, in place of .* moved:1/);
+  expect(await world.archived()).toBe(192);
+});
