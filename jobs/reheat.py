@@ -8,6 +8,7 @@ import argparse
 import json
 import operator
 import os
+import shlex
 import ssl
 import time
 from collections.abc import Iterator
@@ -31,6 +32,13 @@ class ColdtierError(Exception):
 
 def summary(error: Exception) -> str:
     return str(error).split("\n")[0][:1000] if isinstance(error, PySparkException) else str(error)
+
+
+def command(verb: str, table: str = "") -> str:
+    """A command for a message to suggest, with its table and target."""
+    name = shlex.quote(table) if table else ""
+    words = [SETTINGS["place"], "--", name] if table.startswith("-") else [name, SETTINGS["place"]]
+    return f"`{' '.join(filter(None, ['coldtier', verb, *words]))}`"
 
 
 @cache
@@ -66,6 +74,24 @@ def call(postgres: pg.Connection, name: str, *values: object) -> Any:
         raise ColdtierError(f"{error.args[0]['M']} {error.args[0].get('H', '')}".strip()) from None
 
 
+def require_schema(postgres: pg.Connection) -> None:
+    """Any later revision of the job's own version will do."""
+    version, revision = (
+        call(postgres, name) if postgres.run(f"SELECT to_regproc('coldtier.{name}') IS NOT NULL")[0][0] else 0
+        for name in ("version", "revision")
+    )
+    if version > SETTINGS["schemaVersion"]:
+        raise ColdtierError(
+            f"The coldtier schema in Postgres has version {version}, which is too new for this job. "
+            "Deploy the jobs again, with the release that installed it."
+        )
+    if (version, revision) < (SETTINGS["schemaVersion"], SETTINGS["schemaRevision"]):
+        raise ColdtierError(
+            f"This job needs version {SETTINGS['schemaVersion']}, revision {SETTINGS['schemaRevision']}, of the "
+            f"coldtier schema in Postgres. Run {command('install')}."
+        )
+
+
 @contextmanager
 def connect() -> Iterator[pg.Connection]:
     options = login()
@@ -74,12 +100,8 @@ def connect() -> Iterator[pg.Connection]:
     postgres = pg.Connection(**options)
     with closing(postgres):
         postgres.run(SETTINGS["session"])
-        installed = postgres.run("SELECT to_regproc('coldtier.version') IS NOT NULL")[0][0]
-        if not installed or call(postgres, "version") != SETTINGS["schemaVersion"]:
-            raise ColdtierError(
-                f"This job needs version {SETTINGS['schemaVersion']} of the coldtier schema in Postgres. "
-                "Run `coldtier install`, and deploy the jobs with the same release."
-            )
+        postgres.run("SELECT set_config('coldtier.place', :place, false)", place=SETTINGS["place"])
+        require_schema(postgres)
         call(postgres, "prepare_session")
         yield postgres
 
@@ -120,40 +142,47 @@ def condition(node: Json) -> Column:
 
 
 def deployed(spark: SparkSession, table: str) -> Json:
-    """A table's definition. Its name reaches a statement only as the catalog spells it."""
+    """A table's definition and feeder. Its name reaches a statement only as the catalog spells it."""
     schema, suffix = SETTINGS["outputSchema"], SETTINGS["suffixes"]["log"]
     for row in spark.sql(f"SHOW TABLES IN {schema}").collect():
         if row.tableName.lower() == table.strip().lower() + suffix:
             for entry in spark.sql(SETTINGS["deployment"].replace("`?`", f"{schema}.{quote(row.tableName)}")).collect():
                 if entry.format > SETTINGS["format"]:
                     raise ColdtierError("The archive has a newer format than this job reads. Deploy the jobs again.")
-                return dict(json.loads(entry.deployment)["definition"])
+                return {key: json.loads(entry.deployment).get(key) for key in ("definition", "feeder")}
     raise ColdtierError(
-        f"There is no archive of {table!r} in {schema}. Check the name, or run `coldtier deploy-views`."
+        f"There is no archive of {table!r} in {schema}. Check the name, or run {command('deploy-views', table)}."
     )
 
 
 def pin(spark: SparkSession, postgres: pg.Connection, table: str) -> tuple[DataFrame, Json]:
-    definition = deployed(spark, table)
-    name = f"{SETTINGS['outputSchema']}.{quote(definition['table'] + SETTINGS['suffixes']['archive'])}"
+    deployment = deployed(spark, table)
+    name = f"{SETTINGS['outputSchema']}.{quote(deployment['definition']['table'] + SETTINGS['suffixes']['archive'])}"
     version = int(spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0].version)
     archive = spark.sql(f"SELECT * FROM {name} VERSION AS OF {version}")
-    found = {"definition": definition, "version": version, "columnNames": archive.columns}
+    found = deployment | {"version": version, "columnNames": archive.columns}
     return archive, call(postgres, "describe", found | SETTINGS["archiveForm"])
 
 
 def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
-    """Adds the archive's count and checksum to each chunk that has a filter."""
+    """Adds the archive's count, checksum and answers to the probes to each chunk that has a filter."""
     row_text = f.concat_ws(",", *(render("field", column) for column in source["carried"])).alias("?")
-    checksum = f.expr(SETTINGS["checksum"])
+    probes = {
+        f"probe_{index}": f.expr(quote(probe["column"])).isNotNull()
+        & (condition(probe["filter"]) if "filter" in probe else f.lit(True))
+        for index, probe in enumerate(source["probes"])
+    }
+    values = [row_text, *(test.alias(name) for name, test in probes.items())]
+    totals = [f.count("*"), f.expr(SETTINGS["checksum"]), f.sum(f.length("?")), *map(f.count_if, probes)]
     wanted, size = [chunk for chunk in chunks if "filter" in chunk], SETTINGS["chunksPerSurvey"]
     for batch in (wanted[start : start + size] for start in range(0, len(wanted), size)):
         tests = [condition(chunk["filter"]) for chunk in batch]
         place = f.coalesce(*(f.when(test, index) for index, test in enumerate(tests))).alias("place")
-        groups = archive.where(reduce(operator.or_, tests)).select(place, row_text).groupBy("place")
-        found = {row[0]: row[1:] for row in groups.agg(f.count("*"), checksum, f.sum(f.length("?"))).collect()}
+        groups = archive.where(reduce(operator.or_, tests)).select(place, *values).groupBy("place")
+        found = {row[0]: row[1:] for row in groups.agg(*totals).collect()}
         for index, chunk in enumerate(batch):
-            chunk["rows"], chunk["checksum"], chunk["textBytes"] = found.get(index, (0, "0", 0))
+            figures = found.get(index, (0, "0", 0, *(0 for _ in probes)))
+            chunk["rows"], chunk["checksum"], chunk["textBytes"], *chunk["probed"] = figures
     return chunks
 
 
@@ -206,11 +235,11 @@ def backlog_warnings(spark: SparkSession, table: str, request: Json) -> list[str
         query = SETTINGS["backlogs"][table].replace("`?from`", f"'{request['from']}'")
         backlog = spark.sql(query.replace("`?to`", f"'{request['to']}'")).collect()[0]
     except Exception as error:
-        return [f"Cannot tell whether the archive is behind. Run `coldtier deploy-views`. {summary(error)}"]
+        return [f"Cannot tell whether the archive is behind. Run {command('deploy-views', table)}. {summary(error)}"]
     if backlog.changed == "true":
-        return ["The history has changed, so the archive may be behind. Run `coldtier deploy-views`."]
-    behind = f"The archive is behind in this range (unapplied events: {backlog.events}). Refresh it, and re-heat again."
-    return [behind] if int(backlog.events) else []
+        return [f"The history has changed, so the archive may be behind. Run {command('deploy-views', table)}."]
+    behind = f"The archive is behind in this range (unapplied events: {backlog.events})."
+    return [f"{behind} Run {command('refresh', table)}, and re-heat again."] if int(backlog.events) else []
 
 
 def parse_match(text: str) -> list[list[str]]:
@@ -224,7 +253,7 @@ def parse_match(text: str) -> list[list[str]]:
 
 def reheat(spark: SparkSession, postgres: pg.Connection, asked: Json) -> list[Json]:
     asked["match"] = parse_match(asked["match"])
-    target = call(postgres, "find_chronotable", deployed(spark, asked["table"]))
+    target = call(postgres, "find_chronotable", deployed(spark, asked["table"])["definition"])
     with claim(postgres, target):
         archive, source = pin(spark, postgres, asked["table"])
         request = call(postgres, "request", source, asked)
@@ -287,6 +316,8 @@ SETTINGS_JSON = r"""
   },
   "format": 2,
   "schemaVersion": 1,
+  "schemaRevision": 2,
+  "place": "",
   "jobs": 4,
   "waitSeconds": 60,
   "chunksPerSurvey": 50,

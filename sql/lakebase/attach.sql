@@ -7,6 +7,8 @@ BEGIN
   SET idle_session_timeout = 0;
   SET lock_timeout = '5s';
   SET client_min_messages = warning;
+  -- A comparison that is made under a lock must see what was committed before it.
+  SET default_transaction_isolation = 'read committed';
   BEGIN
     SET client_connection_check_interval = '1s';
   EXCEPTION WHEN invalid_parameter_value THEN
@@ -49,6 +51,17 @@ BEGIN
   RETURN free_name;
 END $$;
 
+CREATE OR REPLACE FUNCTION coldtier.column_names(source jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+  SELECT ARRAY(SELECT own ->> 'name' FROM jsonb_array_elements(source -> 'columns') AS own)
+$$;
+
+-- For a lease whose partition now holds just the chunk's rows.
+CREATE OR REPLACE FUNCTION coldtier.restate(source jsonb, chunk jsonb) RETURNS void LANGUAGE sql AS $$
+  UPDATE coldtier.lease SET selections = chunk -> 'selections', columns = coldtier.column_names(source),
+    row_count = (chunk ->> 'rows')::int8, checksum = chunk ->> 'checksum', archive_version = (source ->> 'version')::int8
+  WHERE id = chunk ->> 'lease'
+$$;
+
 CREATE OR REPLACE FUNCTION coldtier.attach(source jsonb, chunk jsonb, stage_id text, expires timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -63,8 +76,7 @@ BEGIN
     (id, table_name, parent, relation, bounds, selections, columns, row_count, checksum, archive_version, expires_at)
   VALUES (
     staged.id, staged.table_name, staged.parent, staged.relation, coldtier.range_of(chunk), chunk -> 'selections',
-    ARRAY(SELECT own ->> 'name' FROM jsonb_array_elements(source -> 'columns') AS own),
-    (chunk ->> 'rows')::int8, chunk ->> 'checksum', (source ->> 'version')::int8, expires);
+    coldtier.column_names(source), (chunk ->> 'rows')::int8, chunk ->> 'checksum', (source ->> 'version')::int8, expires);
 END $$;
 
 -- Takes a planned chunk one step towards its end. `state` starts as {stage, waitSeconds}. The mover passes each result
@@ -76,8 +88,10 @@ END $$;
 -- Where the table is never free for that long, the old partition is detached concurrently first.
 CREATE OR REPLACE FUNCTION coldtier.advance(source jsonb, chunk jsonb, state jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  parent regclass := (source ->> 'parent')::oid;
-  old coldtier.lease := (SELECT l FROM coldtier.lease AS l WHERE id = chunk ->> 'lease' AND coldtier.is_ours(relation, id, l.parent));
+  old coldtier.lease := (SELECT l FROM coldtier.live_leases() AS l WHERE id = chunk ->> 'lease');
+  parent regclass := coalesce(old.parent, (source ->> 'parent')::oid);
+  late regclass := (SELECT inhrelid FROM pg_inherits WHERE inhrelid = (chunk ->> 'replaces')::oid AND inhparent = parent);
+  staged coldtier.staging := (SELECT s FROM coldtier.staging AS s WHERE id = state -> 'stage' ->> 'id');
   is_leaving boolean := chunk ->> 'action' IN ('evict', 'compare');
   expires timestamptz := greatest(old.expires_at, now() + make_interval(secs => (chunk ->> 'keepSeconds')::float8));
   started timestamptz := coalesce((state ->> 'started')::timestamptz, now());
@@ -85,10 +99,12 @@ DECLARE
   lockers jsonb := coldtier.lockers(parent);
   is_held boolean := lockers ?| ARRAY(SELECT jsonb_object_keys(state -> 'lockers'));
   pending regclass;
+  constraint_name text;
+  detail text;
 BEGIN
   IF chunk ->> 'action' = 'renew' THEN
-    UPDATE coldtier.lease SET expires_at = expires, selections = chunk -> 'selections' WHERE id = old.id
-    RETURNING expires_at INTO STRICT expires;
+    IF chunk -> 'keepsRows' IS DISTINCT FROM 'true' THEN PERFORM coldtier.restate(source, chunk); END IF;
+    UPDATE coldtier.lease SET expires_at = expires WHERE id = old.id RETURNING expires_at INTO STRICT expires;
     RETURN jsonb_build_object('done', true, 'expiresAt', coldtier.iso(expires));
   END IF;
 
@@ -103,7 +119,28 @@ BEGIN
       RETURN state;
     END IF;
 
-    IF coldtier.is_attached(old.relation) THEN
+    SET LOCAL lock_timeout = '100ms';
+    IF state -> 'stage' -> 'addsRows' = 'true' THEN
+      PERFORM coldtier.add_rows(old.relation, staged.relation);
+      PERFORM coldtier.drop_staging(staged), coldtier.restate(source, chunk);
+      UPDATE coldtier.lease SET expires_at = expires WHERE id = old.id;
+      RETURN jsonb_build_object('done', true, 'expiresAt', coldtier.iso(expires));
+    END IF;
+    -- These steps read whole tables, so they hold no other lock and do not count as waiting.
+    IF NOT is_leaving AND coldtier.prepare_foreign_key(parent, staged.relation) THEN RETURN state - 'started' - 'lockers'; END IF;
+    IF NOT state ? 'unreferenced' AND coldtier.is_attached(coalesce(late, old.relation))
+      AND EXISTS (SELECT FROM coldtier.keys_into(parent))
+    THEN
+      PERFORM coldtier.require_unreferenced(parent, coalesce(late, old.relation));
+      RETURN state - 'started' - 'lockers' || '{"unreferenced": true}';
+    END IF;
+
+    IF late IS NOT NULL THEN
+      IF is_held THEN RAISE lock_not_available; END IF;
+      EXECUTE format('LOCK %s IN SHARE MODE', late);
+      PERFORM coldtier.require_late_archived(source, late, staged.relation);
+      PERFORM coldtier.drop_partition(parent, late);
+    ELSIF coldtier.is_attached(old.relation) THEN
       IF is_held AND NOT is_leaving THEN
         RAISE lock_not_available;
       ELSIF (is_leaving OR timeouts >= 5) AND (SELECT partdefid = 0 FROM pg_partitioned_table WHERE partrelid = parent) THEN
@@ -118,19 +155,24 @@ BEGIN
       END IF;
     END IF;
 
-    SET LOCAL lock_timeout = '100ms';
-    IF old.id IS NOT NULL THEN EXECUTE format('DROP TABLE %s', old.relation); END IF;
+    IF old.id IS NOT NULL THEN PERFORM coldtier.drop_partition(parent, old.relation); END IF;
     DELETE FROM coldtier.lease WHERE id = chunk ->> 'lease';
     IF is_leaving THEN
-      PERFORM coldtier.drop_staging(s) FROM coldtier.staging AS s WHERE id = state -> 'stage' ->> 'id';
+      PERFORM coldtier.drop_staging(staged);
       RETURN '{"done": true}';
     END IF;
     PERFORM coldtier.attach(source, chunk, state -> 'stage' ->> 'id', expires);
     RETURN jsonb_build_object('done', true, 'expiresAt', coldtier.iso(expires));
-  EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+  EXCEPTION WHEN foreign_key_violation THEN
+    GET STACKED DIAGNOSTICS constraint_name = CONSTRAINT_NAME, detail = PG_EXCEPTION_DETAIL;
+    IF NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = parent AND conname = constraint_name) THEN RAISE; END IF;
+    PERFORM coldtier.refuse_orphans(parent, constraint_name, detail);
+  WHEN lock_not_available OR deadlock_detected THEN
     IF clock_timestamp() > started + make_interval(secs => (state ->> 'waitSeconds')::float8) THEN
       PERFORM coldtier.fail('failed', 'LOCK_TIMEOUT',
-        format('Other transactions kept %s busy for %s s%s.', parent, state ->> 'waitSeconds',
+        format('Other transactions kept %s%s busy for %s s%s.', parent,
+          (SELECT ', or a table that shares a foreign key with it,' FROM pg_constraint
+           WHERE contype = 'f' AND parent IN (conrelid, confrelid) LIMIT 1), state ->> 'waitSeconds',
           (SELECT ' (process ' || string_agg(DISTINCT value, ', ') || ')' FROM jsonb_each_text(lockers))),
         'Run it again once they have ended: pg_stat_activity shows them. Finished chunks are not loaded again.');
     END IF;

@@ -26,8 +26,10 @@ CREATE OR REPLACE FUNCTION coldtier.filling(own jsonb) RETURNS text LANGUAGE sql
   FROM jsonb_array_elements(own -> 'origins') WITH ORDINALITY AS each (origin, place)
 $$;
 
+DROP FUNCTION IF EXISTS coldtier.refuse_row(jsonb, regclass, tid, text, text);
+
 -- Fails, naming a column and the row at `place`.
-CREATE OR REPLACE FUNCTION coldtier.refuse_row(source jsonb, texts regclass, place tid, column_name text, cause text)
+CREATE OR REPLACE FUNCTION coldtier.refuse_row(source jsonb, texts regclass, place tid, column_name text, cause text, mend text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   slots jsonb;
@@ -41,7 +43,9 @@ BEGIN
        FROM jsonb_array_elements(source -> 'carried') WITH ORDINALITY AS each (origin, n)
        WHERE slots ->> (origin ->> 'slot') IS NOT NULL),
       left(cause, 300)),
-    'Nothing of this chunk was attached. Let the column take the value, or leave the row out with a narrower range or a match.');
+    concat_ws(E'\n',
+      'Nothing of this chunk was attached. Let the column take the value, or leave the row out with a narrower range or a match.',
+      mend));
 END $$;
 
 -- Finds the first row that `insertion` fails on, by halving the range of ctids, and then its column.
@@ -57,6 +61,8 @@ DECLARE
   is_valid boolean;
   cause text;
   column_name text;
+  constraint_name text;
+  mend text;
 BEGIN
   WHILE high - low > 1 OR cause IS NULL AND high > low LOOP
     middle := (low + high + 1) / 2;
@@ -65,7 +71,8 @@ BEGIN
       USING format('(%s,%s)', low / per_page, low % per_page)::tid, format('(%s,%s)', middle / per_page, middle % per_page)::tid;
       low := middle;
     EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
-      GET STACKED DIAGNOSTICS cause = MESSAGE_TEXT, column_name = COLUMN_NAME;
+      GET STACKED DIAGNOSTICS cause = MESSAGE_TEXT, column_name = COLUMN_NAME, constraint_name = CONSTRAINT_NAME;
+      mend := coldtier.loosening((source ->> 'parent')::oid, constraint_name, CASE SQLSTATE WHEN '23502' THEN column_name END);
       high := middle;
     END;
   END LOOP;
@@ -81,7 +88,7 @@ BEGIN
     END;
     IF NOT is_valid THEN column_name := own ->> 'name'; END IF;
   END LOOP;
-  PERFORM coldtier.refuse_row(source, texts, place, column_name, cause);
+  PERFORM coldtier.refuse_row(source, texts, place, column_name, cause, mend);
 END $$;
 
 -- No Postgres text can hold a NUL, so the mover sends a marker in its place, and the checksum then fails.
@@ -95,7 +102,7 @@ BEGIN
     INTO place USING source ->> 'nul';
     IF place IS NOT NULL THEN
       PERFORM coldtier.refuse_row(
-        source, texts, place, coalesce(origin ->> 'was', origin ->> 'name'), 'text cannot hold a NUL character');
+        source, texts, place, coalesce(origin ->> 'was', origin ->> 'name'), 'text cannot hold a NUL character', NULL);
     END IF;
   END LOOP;
 END $$;

@@ -37,16 +37,11 @@ END $$;
 
 CREATE OR REPLACE FUNCTION coldtier.with_filters(source jsonb, chunks jsonb) RETURNS jsonb LANGUAGE sql AS $$
   SELECT jsonb_agg(CASE WHEN chunk ->> 'action' = 'keep' THEN chunk
-    ELSE chunk || jsonb_build_object('filter', coldtier.filter(source, chunk -> 'selections')) END ORDER BY place)
+    ELSE chunk || jsonb_build_object(
+      'filter', coldtier.filter(source, coldtier.present_selections(source, lease)),
+      'splitAdvice', coldtier.split_advice(source, source -> 'leftBehind')) END ORDER BY place)
   FROM jsonb_array_elements(chunks) WITH ORDINALITY AS each (chunk, place)
-$$;
-
-CREATE OR REPLACE FUNCTION coldtier.unarchived(missing int8, leased int8) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-  SELECT jsonb_build_object(
-    'kind', 'check', 'code', 'ARCHIVE_LACKS_ROWS',
-    'message', format(
-      'The archive no longer holds %s of the %s re-heated rows, so Postgres may have their only copy.', missing, leased),
-    'hint', 'The lease was kept. Copy the rows out if you need them, then run `coldtier evict --force`.')
+  JOIN coldtier.lease ON id = chunk ->> 'lease'
 $$;
 
 -- An unchanged checksum lets a lease go, and fewer rows keep it. Otherwise rows may only have been added,
@@ -55,26 +50,10 @@ CREATE OR REPLACE FUNCTION coldtier.plan_eviction(surveyed jsonb) RETURNS jsonb 
   SELECT jsonb_agg(chunk || CASE
     WHEN chunk ->> 'action' = 'keep' OR (chunk ->> 'checksum', archived) = (checksum, row_count) THEN '{}'
     WHEN archived < row_count THEN jsonb_build_object(
-      'action', 'keep', 'reason', 'the archive lacks rows', 'problem', coldtier.unarchived(row_count - archived, row_count))
+      'action', 'keep', 'reason', 'the archive lacks rows', 'problem', coldtier.unarchived(lease, chunk, row_count - archived))
     ELSE '{"action": "compare", "loads": true}'
   END ORDER BY place)
   FROM jsonb_array_elements(surveyed) WITH ORDINALITY AS each (chunk, place)
   LEFT JOIN coldtier.lease ON id = chunk ->> 'lease',
   LATERAL (SELECT (chunk ->> 'rows')::int8) AS counted (archived)
 $$;
-
-CREATE OR REPLACE FUNCTION coldtier.require_archived(source jsonb, chunk jsonb, staged regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  held coldtier.lease := (SELECT l FROM coldtier.lease AS l WHERE id = chunk ->> 'lease');
-  missing int8;
-BEGIN
-  EXECUTE format(
-    'SELECT count(*) FROM (SELECT ROW(%1$s)::text FROM %2$s EXCEPT ALL SELECT ROW(%1$s)::text FROM %3$s) AS missing',
-    (SELECT string_agg(quote_ident(own ->> 'name'), ', ') FROM jsonb_array_elements(source -> 'columns') AS own
-     WHERE own ->> 'name' = ANY (held.columns)),
-    held.relation, staged)
-  INTO missing;
-  PERFORM coldtier.fail(problem ->> 'kind', problem ->> 'code', problem ->> 'message', problem ->> 'hint')
-  FROM coldtier.unarchived(missing, held.row_count) AS problem WHERE missing > 0;
-END $$;

@@ -1,4 +1,5 @@
--- Decides what happens to each chunk, once the mover has added the archive's `rows`, `checksum` and `textBytes` to it.
+-- Decides what happens to each chunk, once the mover has added the archive's `rows`, `checksum` and `textBytes` to it,
+-- and as `probed` the count for each of the source's probes.
 
 CREATE OR REPLACE FUNCTION coldtier.bucket_at(moment timestamptz, width interval, origin timestamptz) RETURNS tstzrange
 LANGUAGE sql STABLE AS $$
@@ -14,7 +15,7 @@ $$;
 CREATE OR REPLACE FUNCTION coldtier.rollup_warnings(source jsonb, held tstzmultirange) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 DECLARE
-  hot tstzmultirange := (SELECT range_agg(r) FROM coldtier.hot_ranges((source ->> 'parent')::oid) AS r);
+  hot tstzmultirange := (SELECT range_agg(bounds) FROM coldtier.partitions((source ->> 'parent')::oid));
   entry record;
   origin timestamptz;
 BEGIN
@@ -38,18 +39,22 @@ BEGIN
   END LOOP;
 END $$;
 
+-- Fewer rows in the archive keep a lease as it is. With as many or more, `seal` compares them before a reload.
 CREATE OR REPLACE FUNCTION coldtier.decide(chunk jsonb, lease coldtier.lease, OUT action text, OUT reason text)
 LANGUAGE sql STABLE AS $$
   SELECT action, reason FROM (VALUES
     (1, chunk ->> 'kind' = 'hot', 'skip', 'still hot, so it is left alone'),
     (2, chunk ->> 'kind' = 'future', 'skip', 'past the newest chunk that has ended'),
     (3, chunk -> 'rows' = '0' AND lease.id IS NULL, 'skip', 'the archive has no such rows'),
-    (4, chunk -> 'rows' = '0', 'evict', 'the archive no longer has these rows'),
-    (5, lease.id IS NULL, 'load', 'cold'),
-    (6, NOT coldtier.is_attached(lease.relation), 'reload', 'an interrupted run left it detached'),
-    (7, (chunk ->> 'checksum', (chunk ->> 'rows')::int8) = (lease.checksum, lease.row_count), 'renew', 'already re-heated'),
-    (8, chunk -> 'selections' <> lease.selections, 'reload', 'adds rows to an earlier re-heat'),
-    (9, true, 'reload', 'the archive has changed since')
+    (4, chunk ->> 'kind' = 'late', 'skip', 'a late partition covers it'),
+    (5, chunk ->> 'replaces' IS NOT NULL, 'load', 'replaces a late partition'),
+    (6, lease.id IS NULL, 'load', 'cold'),
+    (7, chunk -> 'keepsRows' = 'true', 'renew', 'the archive lacks rows'),
+    (8, chunk -> 'rows' = '0', 'evict', 'the archive no longer has these rows'),
+    (9, NOT coldtier.is_attached(lease.relation), 'reload', 'an interrupted run left it detached'),
+    (10, (chunk ->> 'checksum', (chunk ->> 'rows')::int8) = (lease.checksum, lease.row_count), 'renew', 'already re-heated'),
+    (11, chunk -> 'widens' = 'true', 'reload', 'adds rows to an earlier re-heat'),
+    (12, true, 'reload', 'the archive has changed since')
   ) AS rules (place, applies, action, reason)
   WHERE applies ORDER BY place LIMIT 1
 $$;
@@ -62,15 +67,26 @@ DECLARE
   held tstzmultirange;
   matched tstzrange;
 BEGIN
-  SELECT coalesce(jsonb_agg(chunk || jsonb_build_object(
-    'action', action, 'reason', reason, 'loads', action IN ('load', 'reload'), 'keepSeconds', request -> 'keepSeconds',
+  SELECT coalesce(jsonb_agg(planned || CASE
+    WHEN chunk -> 'keepsRows' = 'true' THEN jsonb_build_object(
+      'problem', coldtier.unarchived(lease, planned, lease.row_count - (chunk ->> 'rows')::int8))
+    WHEN chunk ->> 'kind' = 'late' THEN
+      jsonb_strip_nulls(jsonb_build_object('rows', 0, 'problem', coldtier.late_problem(source, planned)))
+    ELSE '{}' END ORDER BY place), '[]')
+  INTO chunks
+  FROM jsonb_array_elements(surveyed) WITH ORDINALITY AS each (counted, place)
+  LEFT JOIN coldtier.lease ON lease.id = counted ->> 'lease',
+  LATERAL (SELECT counted || jsonb_build_object(
+    'keepSeconds', request -> 'keepSeconds', 'force', request -> 'force',
+    'keepsRows', (counted ->> 'rows')::int8 < lease.row_count AND request -> 'force' IS DISTINCT FROM 'true',
+    'splitAdvice', coldtier.split_advice(source, source -> 'leftBehind'))) AS weighed (chunk),
+  coldtier.decide(chunk, lease),
+  LATERAL (SELECT chunk || jsonb_build_object(
+    'action', action, 'reason', reason, 'loads', action IN ('load', 'reload'),
     'estimatedBytes', (chunk ->> 'textBytes')::int8 + (chunk ->> 'rows')::int8 * overhead,
     'expiresAt', CASE WHEN action IN ('load', 'reload', 'renew') THEN
       coldtier.iso(greatest(lease.expires_at, now() + make_interval(secs => (request ->> 'keepSeconds')::float8))) END
-  ) ORDER BY place), '[]')
-  INTO chunks
-  FROM jsonb_array_elements(surveyed) WITH ORDINALITY AS each (chunk, place)
-  LEFT JOIN coldtier.lease ON lease.id = chunk ->> 'lease', coldtier.decide(chunk, lease);
+  )) AS decided (planned);
 
   SELECT range_agg(span), range_merge(range_agg(span) FILTER (WHERE selection -> 'match' <> '{}' AND chunk -> 'partial' = 'true'))
   INTO held, matched
@@ -82,6 +98,12 @@ BEGIN
     SELECT format('From %s to %s, queries will see only the matched rows, with no sign that others exist.',
       coldtier.iso(lower(matched)), coldtier.iso(upper(matched)))
     WHERE matched IS NOT NULL
+    UNION ALL
+    -- An older job does not probe, and gets every warning.
+    SELECT probe ->> 'warning' FROM jsonb_array_elements(source -> 'probes') WITH ORDINALITY AS each (probe, place)
+    WHERE EXISTS (
+      SELECT FROM jsonb_array_elements(chunks) AS chunk
+      WHERE chunk ->> 'expiresAt' IS NOT NULL AND chunk -> 'probed' -> (place::int - 1) IS DISTINCT FROM '0')
     UNION ALL
     SELECT coldtier.rollup_warnings(source, held))));
 END $$;

@@ -135,12 +135,14 @@ CREATE OR REPLACE FUNCTION coldtier.filter(source jsonb, selections jsonb) RETUR
   FROM jsonb_array_elements(selections) AS selection
 $$;
 
--- `asked` is {from, to, keep, match: [[column, value], …]}, all of it text as a person typed it.
+-- `asked` is {from, to, keep, match: [[column, value], …]}, as text that a person typed, and may have force and replaceLate.
 CREATE OR REPLACE FUNCTION coldtier.request(source jsonb, asked jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   low timestamptz := coldtier.parse_time(asked ->> 'from', 'from');
   high timestamptz := coldtier.parse_time(asked ->> 'to', 'to');
   keep numeric := coldtier.parse_duration(coalesce(nullif(asked ->> 'keep', ''), '7d'));
+  split jsonb := (
+    SELECT spare FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'heir' = source -> 'timeColumn' LIMIT 1);
   bounds tstzrange;
 BEGIN
   IF low < high THEN bounds := coldtier.snap(tstzrange(low, high), source -> 'time' ->> 'base'); END IF;
@@ -159,7 +161,13 @@ BEGIN
       format('%s has a default partition, which Postgres would lock and scan for every chunk that is attached.',
         source ->> 'parentName'),
       'Move its rows into chunks and detach it. LakeTS does not use one.');
+  ELSIF split IS NOT NULL THEN
+    PERFORM coldtier.fail('check', 'COLUMN_RENAMED',
+      format('The archive''s older rows have their time in %I and not in %I, so a re-heat would not find them.',
+        split ->> 'name', source ->> 'timeColumn'),
+      coldtier.split_advice(source, jsonb_build_array(split)));
   END IF;
   RETURN coldtier.span_of(bounds) || jsonb_build_object(
+    'force', coalesce(asked -> 'force', 'false'), 'replaceLate', coalesce(asked -> 'replaceLate', 'false'),
     'keepSeconds', keep, 'match', coldtier.parse_match(source, asked -> 'match'), 'filter', coldtier.time_filter(source, bounds));
 END $$;

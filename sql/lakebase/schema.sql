@@ -2,6 +2,9 @@
 --
 -- The CLI and the Spark job only carry rows and call these functions, passing JSON from one to the next. Every
 -- function runs with its caller's rights, in a session whose zone is UTC. Running this script again is harmless.
+--
+-- Deployed jobs outlive an upgrade. While coldtier.version() stays the same, a function that a mover calls keeps its
+-- arguments, takes whatever an older mover sends, and protects rows without that mover's help.
 
 -- IF NOT EXISTS would ask for CREATE on the database even where the schema is there.
 DO $$ BEGIN IF to_regnamespace('coldtier') IS NULL THEN CREATE SCHEMA coldtier; END IF; END $$;
@@ -15,7 +18,7 @@ CREATE TABLE IF NOT EXISTS coldtier.lease (
   bounds tstzrange NOT NULL,
   -- What was asked for: [{from, to, match}]. The partition holds the rows that any of them selects.
   selections jsonb NOT NULL,
-  -- The columns that came from the archive.
+  -- The columns that came from the archive, in order, as they were called at the last load or renewal.
   columns text[] NOT NULL,
   row_count bigint NOT NULL,
   checksum text NOT NULL,
@@ -39,28 +42,36 @@ CREATE OR REPLACE FUNCTION coldtier.may_manage(parent regclass) RETURNS boolean 
   SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = parent AND NOT pg_has_role(relowner, 'USAGE'))
 $$;
 
+-- A trigger, since row security would stop pg_dump. Like a policy, it passes over others' rows and refuses new ones.
+CREATE OR REPLACE FUNCTION coldtier.owners_write() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF NOT coldtier.may_manage(TG_RELID) THEN
+    IF NOT coldtier.may_manage(OLD.parent) THEN RETURN NULL; END IF;
+    IF NOT coldtier.may_manage(NEW.parent) THEN
+      RAISE insufficient_privilege USING MESSAGE = format('only the owners of %s can change its leases', NEW.parent);
+    END IF;
+  END IF;
+  RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
+END $$;
+
 DO $$
 DECLARE
   ledger regclass;
 BEGIN
   FOR ledger IN
-    SELECT oid FROM pg_class WHERE oid IN ('coldtier.lease'::regclass, 'coldtier.staging'::regclass) AND NOT relrowsecurity
+    SELECT oid FROM pg_class WHERE oid IN ('coldtier.lease'::regclass, 'coldtier.staging'::regclass)
+      AND (relrowsecurity OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write'))
   LOOP
-    EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', ledger);
-    EXECUTE format('CREATE POLICY anyone_reads ON %s FOR SELECT USING (true)', ledger);
-    EXECUTE format('CREATE POLICY owners_write ON %s USING (coldtier.may_manage(parent))', ledger);
+    -- Revision 1 had policies.
+    EXECUTE format('ALTER TABLE %s DISABLE ROW LEVEL SECURITY', ledger);
+    EXECUTE format('DROP POLICY IF EXISTS anyone_reads ON %1$s; DROP POLICY IF EXISTS owners_write ON %1$s', ledger);
+    EXECUTE format('CREATE OR REPLACE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s
+      FOR EACH ROW EXECUTE FUNCTION coldtier.owners_write()', ledger);
     EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
   END LOOP;
 END $$;
 
 GRANT USAGE ON SCHEMA coldtier TO PUBLIC;
-
--- `kind` is failed, usage or check, as in the CLI's exit codes.
-CREATE OR REPLACE FUNCTION coldtier.fail(kind text, code text, cause text, next_step text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-  RAISE EXCEPTION USING ERRCODE = 'CT000', MESSAGE = cause, DETAIL = kind || ' ' || code, HINT = next_step;
-END $$;
 
 CREATE OR REPLACE FUNCTION coldtier.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT regexp_replace(to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US'), '\.0+$', '') || 'Z'
@@ -112,14 +123,3 @@ CREATE OR REPLACE FUNCTION coldtier.leases() RETURNS jsonb LANGUAGE sql STABLE A
     'ended', expires_at <= now()) ORDER BY table_name, bounds), '[]')
   FROM coldtier.live_leases()
 $$;
-
-CREATE OR REPLACE FUNCTION coldtier.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-  RAISE EXCEPTION USING
-    ERRCODE = 'object_not_in_prerequisite_state',
-    MESSAGE = format(
-      'cannot %s rows in %I.%I: coldtier re-heated them from the archive, and they are read-only',
-      lower(TG_OP), TG_TABLE_SCHEMA, TG_TABLE_NAME),
-    DETAIL = 'A write would make LakeTS recompute its RollUps from the part of the data that is in Postgres.',
-    HINT = 'Leave the re-heated range out of the statement, or remove it first with coldtier evict.';
-END $$;

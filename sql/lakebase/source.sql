@@ -17,6 +17,12 @@ BEGIN
   END IF;
 END $$;
 
+-- LakeTS' registry keeps the name that the time column had when the table was made.
+CREATE OR REPLACE FUNCTION coldtier.time_column(parent regclass) RETURNS name LANGUAGE sql STABLE AS $$
+  SELECT attname FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+  WHERE partrelid = parent
+$$;
+
 -- The ChronoTable that feeds an archive, if this role can re-heat into it.
 CREATE OR REPLACE FUNCTION coldtier.find_chronotable(definition jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -36,7 +42,8 @@ BEGIN
   -- The history is named after the shadow, whose name Postgres cuts at 63 bytes. A synced table comes first.
   SELECT jsonb_agg(jsonb_build_object(
     'registryId', id, 'parent', c.oid::int8, 'parentName', coldtier.name_of(c.oid),
-    'timeColumn', time_column, 'chunkSeconds', extract(epoch FROM chunk_interval)))
+    'shadowName', ('_shadow_' || table_name)::name, 'timeColumn', coldtier.time_column(c.oid),
+    'chunkSeconds', extract(epoch FROM chunk_interval)))
   INTO candidates
   FROM lakets._chronotable_registry
   JOIN pg_namespace AS n ON n.nspname = schema_name::name
@@ -53,7 +60,7 @@ BEGIN
     PERFORM coldtier.fail('check', 'AMBIGUOUS_TABLE',
       format('%s and %s share one shadow, so the archive cannot tell their rows apart.',
         candidates -> 0 ->> 'parentName', candidates -> 1 ->> 'parentName'),
-      'Give each ChronoTable a name of its own. `coldtier doctor` has the details.');
+      format('Give each ChronoTable a name of its own. %s has the details.', coldtier.command('doctor', wanted)));
   END IF;
 
   parent := (candidates -> 0 ->> 'parent')::oid;
@@ -70,28 +77,6 @@ BEGIN
   RETURN coalesce((SELECT coldtier.base_type(typbasetype) FROM pg_type WHERE oid = type_id AND typtype = 'd'), type_id);
 END $$;
 
--- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
--- A retired column that left as its successor came was retyped. One that was dropped and later added again stays out.
-CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  origin jsonb;
-  origins jsonb := '[]';
-BEGIN
-  SELECT own INTO origin FROM jsonb_array_elements(definition -> 'columns') AS own
-  WHERE lower(own ->> 'name') = lower(column_name);
-  WHILE origin IS NOT NULL LOOP
-    origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
-      || jsonb_build_object('until', origins -> -1 -> 'since'));
-    SELECT CASE WHEN retired -> 'until' = origin -> 'since' THEN retired END
-    INTO origin
-    FROM jsonb_array_elements(definition -> 'retired') AS retired
-    WHERE lower(retired ->> 'was') = lower(column_name) AND retired -> 'since' < origin -> 'since'
-    ORDER BY retired -> 'since' DESC LIMIT 1;
-  END LOOP;
-  RETURN origins;
-END $$;
-
 -- Whether a column takes a Delta type's values unchanged, so that the checksum can be taken from the column itself.
 CREATE OR REPLACE FUNCTION coldtier.takes_unchanged(base oid, modifier int, origin jsonb) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -105,10 +90,10 @@ LANGUAGE sql STABLE AS $$
   END
 $$;
 
--- `archive` is {definition, version, columnNames, generationColumn, nul, fields}, the first three read in that order.
+-- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields}, the first three read in that order.
 -- `fields` has the Postgres half of the checksum for each Delta type, so both halves come from one release.
 -- The result is the `source` that later steps take:
---   columns  the ChronoTable's columns that the archive fills, each with its origins
+--   columns  the ChronoTable's columns that the archive fills, each with its origins and every name that it has had
 --   carried  the archive's columns that the mover sends, in order
 --   direct   whether they can be copied as they are. If not, they go into a table of text and are converted from there.
 CREATE OR REPLACE FUNCTION coldtier.describe(archive jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -120,6 +105,10 @@ DECLARE
   carried jsonb := '[]';
   warnings jsonb := '[]';
   direct boolean := true;
+  -- The first column that the archive lacks, and that may be a renamed one.
+  suspect text;
+  displaced text;
+  unfilled text;
 BEGIN
   -- Halfway through a migration, a name can stand for another column than the definition says.
   IF ARRAY(SELECT lower(name) FROM jsonb_array_elements_text(archive -> 'columnNames') AS name
@@ -129,42 +118,74 @@ BEGIN
   THEN
     PERFORM coldtier.fail('check', 'ARCHIVE_MIGRATING',
       'The archive''s columns are not the ones that were deployed: a migration is under way, or was cut short.',
-      'Run `coldtier deploy-views` to finish it.');
+      format('Run %s to finish it.', coldtier.command('deploy-views', source ->> 'table')));
   END IF;
 
   FOR own IN
     SELECT attname, attnotnull OR typnotnull AS is_required, coldtier.base_type(atttypid) AS base,
       CASE typtype WHEN 'd' THEN typtypmod ELSE atttypmod END AS modifier,
-      format_type(atttypid, atttypmod) AS type, pg_get_expr(coalesce(adbin, typdefaultbin), 0) AS fallback
+      format_type(atttypid, atttypmod) AS type, pg_get_expr(coalesce(adbin, typdefaultbin), 0) AS fallback,
+      archived, is_new, is_retyped
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    JOIN coldtier.archived_names(source, archive) AS names ON names.name = attname::text COLLATE "default"
     WHERE attrelid = (source ->> 'parent')::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum
   LOOP
     SELECT jsonb_agg(origin || jsonb_build_object(
       'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype) ORDER BY place)
     INTO origins
-    FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.attname, archive -> 'fields'))
+    FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.archived, archive -> 'fields'))
       WITH ORDINALITY AS each (origin, place);
 
     IF origins IS NULL THEN
+      IF NOT own.is_new THEN suspect := coalesce(suspect, own.attname); END IF;
       IF own.attname = source ->> 'timeColumn' OR own.is_required AND own.fallback IS NULL THEN
-        PERFORM coldtier.fail('check', 'COLUMN_UNFILLED',
-          format('The archive has no column %I, and %s needs a value for it.', own.attname, source ->> 'parentName'),
-          'If the column is new, run `coldtier deploy-views` and give it a default for the older rows.');
+        unfilled := coalesce(unfilled, own.attname);
       END IF;
       warnings := warnings || to_jsonb(format('The archive has no column %I, so it takes its default.', own.attname));
       CONTINUE;
     END IF;
+    -- Postgres adds a column at the end. One that comes before an archived column has given its name to another.
+    IF suspect IS NOT NULL THEN displaced := own.archived; END IF;
 
     direct := direct AND jsonb_array_length(origins) = 1 AND coldtier.takes_unchanged(own.base, own.modifier, origins -> 0)
       AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1);
     carried := carried || origins;
     columns := columns || jsonb_build_object(
       'name', own.attname, 'type', own.type, 'base', format_type(own.base, -1), 'required', own.is_required,
-      'default', own.fallback, 'origins', origins);
+      'default', own.fallback, 'origins', origins,
+      'names', jsonb_build_array(own.attname, own.archived) || coalesce(origins -> 0 -> 'formerly', '[]'),
+      'retyped', own.is_retyped OR origins -> 0 ->> 'twin' <> 'text' AND own.base <> (origins -> 0 ->> 'twin')::regtype
+        AND NOT coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
     IF own.attname = source ->> 'timeColumn' THEN source := source || jsonb_build_object('time', columns -> -1); END IF;
   END LOOP;
 
-  RETURN source || (archive - '{definition, fields, columnNames}'::text[])
+  IF ARRAY(SELECT each -> 'names' ->> 1 FROM jsonb_array_elements(columns) AS each) <> ARRAY(
+    SELECT each ->> 'name' FROM jsonb_array_elements(archive #> '{definition,columns}') AS each
+    WHERE carried @> jsonb_build_array(jsonb_build_object('name', each -> 'name')))
+  THEN
+    warnings := warnings || to_jsonb(format(
+      'The archive has its columns in another order, and they are paired by name. If any have swapped names, run %s and re-heat again.',
+      coldtier.command('deploy-views', source ->> 'table')));
+  END IF;
+
+  source := source || (archive - '{definition, fields, columnNames, feeder}'::text[])
     || jsonb_build_object('columns', columns, 'carried', carried, 'direct', direct, 'warnings', warnings);
+  source := source || jsonb_build_object('leftBehind', coldtier.left_behind(source, archive -> 'definition'));
+
+  displaced := coalesce(
+    (SELECT spare ->> 'name' FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE NOT spare ? 'was' LIMIT 1), displaced);
+  IF suspect IS NOT NULL AND displaced IS NOT NULL THEN
+    PERFORM coldtier.fail('check', CASE WHEN unfilled IS NULL THEN 'COLUMN_RENAMED' ELSE 'COLUMN_UNFILLED' END,
+      format('The archive has no column %I, which may be its %I under a new name. A re-heat would leave those values out.',
+        suspect, displaced),
+      format(E'Run %s, so that the archive has the columns of %s.\n%s', coldtier.command('deploy-views', source ->> 'table'),
+        source ->> 'parentName', coldtier.rename_advice(source ->> 'table', displaced, suspect)));
+  ELSIF unfilled IS NOT NULL THEN
+    PERFORM coldtier.fail('check', 'COLUMN_UNFILLED',
+      format('The archive has no column %I, and %s needs a value for it.', unfilled, source ->> 'parentName'),
+      format('If the column is new, give it a default for the older rows, and run %s.',
+        coldtier.command('deploy-views', source ->> 'table')));
+  END IF;
+  RETURN source || jsonb_build_object('probes', coldtier.probes(source));
 END $$;

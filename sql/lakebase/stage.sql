@@ -24,12 +24,19 @@ CREATE OR REPLACE FUNCTION coldtier.stage(source jsonb, chunk jsonb, as_text jso
 DECLARE
   -- With this constraint, attaching needs no scan.
   staged coldtier.staging := coldtier.create_staging(source, '',
-    format('LIKE %s INCLUDING DEFAULTS INCLUDING CONSTRAINTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION',
-      (source ->> 'parent')::oid::regclass),
+    format('LIKE %s INCLUDING DEFAULTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION %s',
+      (source ->> 'parent')::oid::regclass, CASE WHEN chunk ->> 'action' <> 'compare' THEN 'INCLUDING CONSTRAINTS' END),
     format('%1$I IS NOT NULL AND %1$I >= %2$L AND %1$I < %3$L', source ->> 'timeColumn', chunk ->> 'from', chunk ->> 'to'));
   texts coldtier.staging;
   columns text[] := ARRAY(SELECT quote_ident(own ->> 'name') FROM jsonb_array_elements(source -> 'columns') AS own);
+  statement text;
 BEGIN
+  -- A lease that cannot be reloaded stays for as long as was asked.
+  UPDATE coldtier.lease SET expires_at = greatest(expires_at, (chunk ->> 'expiresAt')::timestamptz)
+  WHERE id = chunk ->> 'lease' AND chunk ->> 'action' = 'reload';
+  FOR statement IN SELECT removal FROM coldtier.unvalidated_checks(staged.parent, staged.relation) LOOP
+    EXECUTE statement;
+  END LOOP;
   IF as_text::boolean THEN
     columns := 'generation'::text || ARRAY(SELECT origin ->> 'slot' FROM jsonb_array_elements(source -> 'carried') AS origin);
     texts := coldtier.create_staging(source, 'UNLOGGED', array_to_string(columns, ' text, ') || ' text', 'true');
@@ -68,11 +75,15 @@ CREATE OR REPLACE FUNCTION coldtier.index_statements(parent regclass, staged reg
     WHERE indrelid = parent ORDER BY indexrelid)
 $$;
 
--- Checks a loaded chunk against the archive's count and checksum, and makes it ready to attach.
+-- Checks a loaded chunk against the archive's count and checksum, and that it has the rows that it is to replace.
+-- Then makes it ready to attach, or sets `addsRows` if its new rows are to go into the lease's own partition.
 CREATE OR REPLACE FUNCTION coldtier.seal(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   staged regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'id');
   texts regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'textsId');
+  parent regclass := (source ->> 'parent')::oid;
+  leased regclass := (SELECT relation FROM coldtier.live_leases(parent) WHERE id = chunk ->> 'lease');
+  place text := coalesce(current_setting('coldtier.place', true), '');
   arrived int8;
   checksum text;
   statement text;
@@ -88,16 +99,21 @@ BEGIN
       'Nothing of this chunk was attached. Run it again.');
   END IF;
 
-  IF chunk ->> 'action' = 'compare' THEN
-    PERFORM coldtier.require_archived(source, chunk, staged);
-  ELSE
-    FOREACH statement IN ARRAY coldtier.index_statements((source ->> 'parent')::oid, staged) LOOP
+  IF chunk -> 'force' IS DISTINCT FROM 'true' THEN PERFORM coldtier.require_archived(source, chunk, staged, texts); END IF;
+  IF chunk ->> 'action' <> 'compare' THEN
+    IF coldtier.is_attached(leased) AND EXISTS (SELECT FROM coldtier.keys_into(parent)) THEN
+      stage := stage || jsonb_build_object('addsRows', coldtier.missing_rows(leased, staged, coldtier.written_columns(parent)) = 0);
+    END IF;
+    FOREACH statement IN ARRAY coldtier.index_statements(parent, staged)
+      || ARRAY(SELECT addition FROM coldtier.unvalidated_checks(parent, staged))
+    LOOP
       EXECUTE statement;
     END LOOP;
     EXECUTE format('ANALYZE %s', staged);
     EXECUTE format('CREATE TRIGGER coldtier_read_only BEFORE INSERT OR UPDATE OR DELETE ON %s
-      FOR EACH ROW EXECUTE FUNCTION coldtier.refuse_write()', staged);
-    EXECUTE format('CREATE TRIGGER coldtier_no_truncate BEFORE TRUNCATE ON %s EXECUTE FUNCTION coldtier.refuse_write()', staged);
+      FOR EACH ROW EXECUTE FUNCTION coldtier.refuse_write(%L)', staged, place);
+    EXECUTE format('CREATE TRIGGER coldtier_no_truncate BEFORE TRUNCATE ON %s
+      EXECUTE FUNCTION coldtier.refuse_write(%L)', staged, place);
     UPDATE coldtier.staging SET is_checked = true WHERE id = stage ->> 'id';
   END IF;
   PERFORM coldtier.drop_staging(s) FROM coldtier.staging AS s WHERE id = stage ->> 'textsId';
@@ -106,7 +122,8 @@ EXCEPTION WHEN unique_violation OR exclusion_violation THEN
   GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
   PERFORM coldtier.fail('failed', 'VALUE_REFUSED',
     format('The archive has rows that a unique index of %s refuses. %s', source ->> 'parentName', left(detail, 400)),
-    'Nothing of this chunk was attached. Leave those rows out with a narrower range or a match.');
+    'Nothing of this chunk was attached, since Postgres exempts no chunk from such an index, however new. '
+    'Leave those rows out with a narrower range or a match, or query the archive in the lakehouse.');
 END $$;
 
 CREATE OR REPLACE FUNCTION coldtier.drop_staging(staged coldtier.staging) RETURNS void LANGUAGE plpgsql AS $$
@@ -117,6 +134,7 @@ END $$;
 
 -- Drops a table's staging tables, and forgets leases whose partition is gone. Returns the tables' names.
 -- The caller holds the claim, so no other run is loading them.
+-- A table with a foreign key locks the one that it points at as it goes, so the wait is short.
 CREATE OR REPLACE FUNCTION coldtier.sweep(source jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   names jsonb := coldtier.leftovers(source);
@@ -124,6 +142,8 @@ DECLARE
 BEGIN
   FOR staged IN SELECT * FROM coldtier.staging WHERE parent = (source ->> 'parent')::oid LOOP
     BEGIN
+      PERFORM set_config('lock_timeout', CASE WHEN count(*) > 0 THEN '100ms' ELSE '5s' END, true)
+      FROM pg_constraint WHERE conrelid = staged.relation AND contype = 'f';
       PERFORM coldtier.drop_staging(staged);
     EXCEPTION WHEN lock_not_available OR dependent_objects_still_exist THEN
       -- A killed job's executors can go on writing for a while. A later sweep gets the table.

@@ -11,11 +11,11 @@ export function addInstall(program: Command): void {
     .action((flags: { dryRun?: boolean }, command: Command) =>
       runInProject(command, async (project) => {
         const result = await install(project, flags);
-        const { outcome, version, previousVersion, script } = result;
+        const { outcome, version, revision, script } = result;
         const summary = {
-          installed: `Installed version ${version} of the coldtier schema.`,
-          upgraded: `Upgraded the coldtier schema from version ${previousVersion} to ${version}.`,
-          unchanged: `The coldtier schema is up to date, at version ${version}.`,
+          installed: `Installed version ${version} of the coldtier schema, at revision ${revision}.`,
+          upgraded: `Upgraded the coldtier schema to version ${version}, revision ${revision}.`,
+          unchanged: `The coldtier schema is up to date, at version ${version}, revision ${revision}.`,
         }[outcome];
         if (script && outcome === "unchanged") project.notify({ kind: "step", message: summary });
         return { result, lines: [script ?? summary] };

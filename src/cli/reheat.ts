@@ -21,6 +21,8 @@ export function addReheat(program: Command): void {
     .option("--match <column=value>", "only these rows; repeat it for more values or columns", collect)
     .option("--jobs <count>", "chunks to load at once (default: 4)", Number)
     .option("--wait <duration>", "how long to keep trying for a chunk's lock (default: 1m)")
+    .option("--replace-late", "turn a partition made over a dropped chunk into a lease, if the archive has its rows")
+    .option("--force", "replace a lease even where the archive no longer holds its rows")
     .option("--remote", "run the deployed re-heat job, and follow it")
     .option("--dry-run", "show what would happen to each chunk, and change nothing")
     .addHelpText(
@@ -56,8 +58,8 @@ function parseMatch(pairs: readonly string[]): Record<string, string[]> {
 }
 
 function jobParameters(options: ReheatOptions) {
-  if (options.jobs !== undefined || options.wait !== undefined) {
-    const message = "The re-heat job takes neither --jobs nor --wait.";
+  if (options.jobs !== undefined || options.wait !== undefined || options.force || options.replaceLate) {
+    const message = "The re-heat job takes neither --jobs nor --wait, and neither --force nor --replace-late.";
     throw new ColdtierError({ code: "USAGE", kind: "usage", message, hint: "Leave them out, or leave out --remote." });
   }
   const { table, from, to, keep, match, dryRun } = parseOptions(options);
@@ -71,10 +73,12 @@ function jobParameters(options: ReheatOptions) {
   };
 }
 
-/** One problem for each cause, under the first chunk that it stopped. */
+/** One problem for each cause and next step, under the first chunk that it stopped. */
 export function chunkProblems(chunks: readonly { from: string; problem?: Problem | undefined }[]): Problem[] {
   return chunks.flatMap(({ from, problem }) => {
-    const alike = chunks.filter((other) => problem && other.problem?.message === problem.message);
+    const alike = chunks.filter(
+      (other) => problem && other.problem?.message === problem.message && other.problem.hint === problem.hint,
+    );
     if (!problem || alike[0]?.from !== from) return [];
     const others = alike.length > 1 ? ` and ${count(alike.length - 1, "other")}` : "";
     return { ...problem, message: `chunk ${shortTime(from)}${others}: ${problem.message}` };

@@ -21,6 +21,17 @@ export interface Lease {
 export async function listLeases(connection: Connection): Promise<Lease[]> {
   const [schema] = await connection.query("SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed");
   if (!schema?.installed) return [];
-  const [row] = await connection.query<{ leases: Lease[] }>("SELECT coldtier.leases() AS leases");
-  return row?.leases ?? [];
+  const [row] = await connection.query<{ result: Lease[] }>(withPolicies("coldtier.leases()"));
+  return row?.result ?? [];
+}
+
+/**
+ * A query for one value, as `result`, with row security on for just that long. Revision 1 of the schema has policies on
+ * its tables. They hide no row, but with row security off they fail every role except the owner.
+ */
+export function withPolicies(value: string): string {
+  return `
+    WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
+      found AS MATERIALIZED (SELECT setting, ${value} AS result FROM before)
+    SELECT result, set_config('row_security', setting, true) FROM found`;
 }

@@ -24,7 +24,7 @@ export async function withClaim<T>(
   target: Target,
   work: (leftovers: string[]) => Promise<T>,
 ): Promise<T> {
-  const call = callerOn(connection);
+  const call = callerOn(project, connection);
   await call("prepare_session");
   for (let tries = 0; !(await call("claim", target)); tries++) {
     const message = "waiting for another re-heat or eviction of this table to end";
@@ -57,7 +57,7 @@ export async function carry(project: Project, carriage: Carriage, chunks: readon
   let done = 0;
 
   async function advance(chunk: Chunk, stage?: Stage): Promise<Chunk> {
-    const call = callerOn(connection);
+    const call = callerOn(project, connection);
     let state: Step = { stage, waitSeconds };
     while (!state.done) {
       // Once a partition is being detached, even Ctrl-C lets the next step drop or replace it.

@@ -1,11 +1,13 @@
 import { deployedTables, notDeployed } from "../archive/state.ts";
+import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { parseRange } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
 import { type Call, type Chunk, callerOn, type Target } from "./functions.ts";
-import { ensureInstalled, installedVersion, trialCaller } from "./install.ts";
+import { ensureInstalled, findInstalled, trialCaller } from "./install.ts";
+import { keepAltered, withFullAdvice } from "./old-schema.ts";
 import { type Pinned, pinArchive, survey } from "./source.ts";
 
 export interface EvictOptions {
@@ -54,10 +56,21 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   const asked = { table, all, force, dryRun, ...parseRange(options), waitSeconds: parseWait(options.wait) };
   const lakebase = await project.lakebase();
 
-  const targets = await lakebase.withConnection(async (connection) => {
-    if ((await installedVersion(connection)) === undefined) return [];
-    if (!dryRun) await ensureInstalled(connection, async () => {});
-    return (await trialCaller(connection))("leased_tables", asked);
+  const { targets, isOld } = await lakebase.withConnection(async (connection) => {
+    if (!(await findInstalled(connection))) return { targets: [], isOld: false };
+    const list = (call: Call) => call("leased_tables", asked);
+    try {
+      if (!dryRun) await ensureInstalled(project, connection, async () => {});
+      return { targets: await list(await trialCaller(project, connection)), isOld: false };
+    } catch (error) {
+      // Leases must end whether or not this role can upgrade the schema.
+      if (!hasCode(error, "LAKEBASE_DENIED", "LOCK_BUSY")) throw error;
+      project.notify({
+        kind: "warning",
+        message: `The coldtier schema is used as it is. ${error.message} ${error.hint}`,
+      });
+      return { targets: await list(callerOn(project, connection)), isOld: true };
+    }
   });
   if (table !== undefined && targets.length === 0) {
     const deployed = await deployedTables(project);
@@ -67,7 +80,9 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   const tables: EvictedTable[] = [];
   for (const target of targets) {
     try {
-      tables.push(await lakebase.withConnection((connection) => evictTable(project, connection, target, asked)));
+      tables.push(
+        await lakebase.withConnection((connection) => evictTable(project, connection, target, { ...asked, isOld })),
+      );
     } catch (error) {
       project.signal?.throwIfAborted();
       tables.push({ table: target.table, chunks: [], leftovers: [], problem: toProblem(error, target.table) });
@@ -76,26 +91,29 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   return { dryRun, tables };
 }
 
-interface Asked {
+interface Asked extends Pick<EvictOptions, "all" | "from" | "to"> {
+  /** The schema is of an earlier revision, and stays so. */
+  isOld: boolean;
   force: boolean;
   dryRun: boolean;
   waitSeconds: number;
 }
 
 async function evictTable(project: Project, connection: Connection, target: Target, asked: Asked) {
-  const call = asked.dryRun ? await trialCaller(connection) : callerOn(connection);
+  const call = asked.dryRun && !asked.isOld ? await trialCaller(project, connection) : callerOn(project, connection);
   const result = (chunks: Chunk[], leftovers: string[]): EvictedTable => ({
     table: target.table,
-    chunks: chunks.map((chunk) => present(chunk, target, asked)),
+    chunks: chunks.map((chunk) => present(asked.isOld ? withFullAdvice(project, target, chunk) : chunk, target, asked)),
     leftovers,
   });
 
   async function plan(): Promise<{ chunks: Chunk[]; pinned?: Pinned }> {
     const chunks = await call("due", target, asked);
     if (asked.force || chunks.every((chunk) => chunk.action === "keep")) return { chunks };
-    const pinned = await pinForEviction(project, call, target);
+    const pinned = await pinForEviction(project, call, target, asked);
     const surveyed = await survey(project, pinned, await call("with_filters", pinned.source, chunks));
-    return { pinned, chunks: await call("plan_eviction", surveyed) };
+    const planned = await call("plan_eviction", surveyed);
+    return { pinned, chunks: asked.isOld ? await keepAltered(project, connection, planned) : planned };
   }
 
   if (asked.dryRun) return result((await plan()).chunks, await call("leftovers", target));
@@ -108,16 +126,22 @@ async function evictTable(project: Project, connection: Connection, target: Targ
   });
 }
 
-async function pinForEviction(project: Project, call: Call, { table }: Target): Promise<Pinned> {
+async function pinForEviction(
+  project: Project,
+  call: Call,
+  { table }: Target,
+  { all, from, to }: Asked,
+): Promise<Pinned> {
   try {
     return await pinArchive(project, call, table);
   } catch (cause) {
     if (!hasCode(cause, "NOT_DEPLOYED", "LAKEHOUSE_NOT_FOUND")) throw cause;
+    const flags = [all ? ["--all"] : [], from ? ["--from", from] : [], to ? ["--to", to] : [], "--force"].flat();
     throw new ColdtierError({
       code: "ARCHIVE_LACKS_ROWS",
       kind: "check",
       message: "The archive cannot be found, so Postgres may have the only copy of the re-heated rows.",
-      hint: "The leases were kept. Check output_schema, or copy the rows out and run `coldtier evict --force`.",
+      hint: `The leases were kept. Check output_schema. If the archive is gone, copy the rows out, and only then discard them with \`${command(project, "evict", table, ...flags)}\`.`,
       cause,
     });
   }

@@ -1,3 +1,4 @@
+import { command, type Place } from "../command.ts";
 import type { Problem } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -16,6 +17,14 @@ export interface Source extends Target {
   carried: (Column & { uuid: boolean })[];
   direct: boolean;
   time: { origins: Column[] };
+  /** Absent before revision 2 of the schema. */
+  probes?: Probe[];
+}
+
+/** Asks how many rows have a value in a column, among those that meet a filter. */
+export interface Probe {
+  column: string;
+  filter?: Filter;
 }
 
 export type Filter =
@@ -26,6 +35,7 @@ export type Filter =
 export interface Chunk {
   from: string;
   to: string;
+  lease?: string | null;
   filter?: Filter;
   partial?: boolean;
   rows?: number;
@@ -76,11 +86,17 @@ interface Results {
 /** Calls a function of the `coldtier` schema. They all take and return JSON. */
 export type Call = <Name extends keyof Results>(name: Name, ...values: unknown[]) => Promise<Results[Name]>;
 
-export function callerOn(connection: Connection): Call {
+/** What every suggested command ends with. The schema's functions read it from the setting `coldtier.place`. */
+export const placeFlags = (place: Place) => command(place, "", undefined).replace(/^coldtier */, "");
+
+export function callerOn(place: Place, connection: Connection): Call {
   return async (name, ...values) => {
-    const parameters = values.map((_, index) => `$${index + 1}::text::jsonb`).join(", ");
-    const statement = `SELECT coldtier.${name}(${parameters}) AS result`;
-    const texts = values.map((value) => JSON.stringify(value));
+    const parameters = values.map((_, index) => `$${index + 2}::text::jsonb`).join(", ");
+    // Revision 1 guards its tables with policies, which fail where row security is off.
+    const statement = `
+      SELECT coldtier.${name}(${parameters}) AS result
+      FROM set_config('coldtier.place', $1, true) AS place, set_config('row_security', 'on', true) AS policies`;
+    const texts = [placeFlags(place), ...values.map((value) => JSON.stringify(value))];
     const [row] = await connection.query(statement, texts).catch(throwPostgresFailure);
     return row?.result as never;
   };

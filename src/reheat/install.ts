@@ -1,3 +1,4 @@
+import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -5,11 +6,17 @@ import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
 import { type Call, callerOn } from "./functions.ts";
 
-/** Raise it with every change under sql/lakebase. */
+/** Every deployed job demands exactly this version. Raise it only for a change that they cannot work with. */
 export const SCHEMA_VERSION = 1;
 
+/** Raise it with every change under sql/lakebase. A mover works with its own revision, and with any later one. */
+export const SCHEMA_REVISION = 2;
+
 /** A function in SQL may only call those before it. */
-const FILES = ["schema", "source", "request", "chunks", "plan", "convert", "stage", "attach", "evict"];
+const FILES = [
+  ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "plan"],
+  ...["constraints", "convert", "stage", "attach", "evict"],
+];
 
 export interface InstallOptions {
   dryRun?: boolean | undefined;
@@ -21,6 +28,9 @@ export interface InstallResult {
   version: number;
   /** The version that was there, if any. */
   previousVersion?: number | undefined;
+  /** Counts the changes that left `version` as it was, since older jobs work with them. */
+  revision: number;
+  previousRevision?: number | undefined;
   /** On a dry run: the whole script, which a DBA can also run as it is. */
   script?: string | undefined;
 }
@@ -28,77 +38,103 @@ export interface InstallResult {
 /** Creates or upgrades the `coldtier` schema in Postgres. */
 export async function install(project: Project, { dryRun = false }: InstallOptions = {}): Promise<InstallResult> {
   return (await project.lakebase()).withConnection(async (connection) => {
-    const previousVersion = await installedVersion(connection);
-    const outcome =
-      previousVersion === undefined ? "installed" : previousVersion < SCHEMA_VERSION ? "upgraded" : "unchanged";
-    if (!dryRun && outcome !== "unchanged") await withinInstall(connection, "COMMIT", async () => {});
+    const previous = await findInstalled(connection);
+    const outcome = !previous ? "installed" : previous.isCurrent ? "unchanged" : "upgraded";
+    if (!dryRun && outcome !== "unchanged") await withinInstall(project, connection, "COMMIT", async () => {});
     const script = dryRun ? `BEGIN;\n\n${installScript()}\nCOMMIT;` : undefined;
-    return { outcome, dryRun, version: SCHEMA_VERSION, previousVersion, script };
+    return {
+      outcome,
+      dryRun,
+      version: SCHEMA_VERSION,
+      previousVersion: previous?.version,
+      revision: previous?.isCurrent ? previous.revision : SCHEMA_REVISION,
+      previousRevision: previous?.revision,
+      script,
+    };
   });
 }
 
-/** Undefined where the schema is not installed. Refuses a newer one. */
-export async function installedVersion(connection: Connection): Promise<number | undefined> {
+/** Undefined where the schema is not installed. Refuses a newer version. */
+export async function findInstalled(connection: Connection) {
   const query = (text: string) => connection.query(text).catch(throwPostgresFailure);
-  const [found] = await query(`
-    SELECT FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
-    WHERE nspname = 'coldtier' AND proname = 'version'`);
-  if (!found) return undefined;
-  const version = Number((await query("SELECT coldtier.version()"))[0]?.version);
-  if (version <= SCHEMA_VERSION) return version;
-  throw new ColdtierError({
-    code: "NEWER_FORMAT",
-    message: `The coldtier schema in Postgres has version ${version}, and this release knows up to ${SCHEMA_VERSION}.`,
-    hint: "Upgrade coldtier.",
-  });
+  const found = await query(`
+    SELECT proname FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+    WHERE nspname = 'coldtier' AND proname IN ('version', 'revision')`);
+  const read = async (name: string) =>
+    found.some(({ proname }) => proname === name)
+      ? Number((await query(`SELECT coldtier.${name}()`))[0]?.[name])
+      : undefined;
+  const version = await read("version");
+  if (version === undefined) return undefined;
+  if (version > SCHEMA_VERSION) {
+    throw new ColdtierError({
+      code: "NEWER_FORMAT",
+      message: `The coldtier schema in Postgres has version ${version}, and this release knows up to ${SCHEMA_VERSION}.`,
+      hint: "Upgrade coldtier.",
+    });
+  }
+  const revision = (await read("revision")) ?? 1;
+  return { version, revision, isCurrent: version === SCHEMA_VERSION && revision >= SCHEMA_REVISION };
 }
+
+const isCurrent = async (connection: Connection) => Boolean((await findInstalled(connection))?.isCurrent);
 
 /** Calls functions without leaving a trace: where they are missing, each call installs them and rolls back. */
-export async function trialCaller(connection: Connection): Promise<Call> {
-  const call = callerOn(connection);
-  if ((await installedVersion(connection)) === SCHEMA_VERSION) return call;
-  return (name, ...values) => withinInstall(connection, "ROLLBACK", () => call(name, ...values));
+export async function trialCaller(project: Project, connection: Connection): Promise<Call> {
+  const call = callerOn(project, connection);
+  if (await isCurrent(connection)) return call;
+  return (name, ...values) => withinInstall(project, connection, "ROLLBACK", () => call(name, ...values));
 }
 
 /**
  * Brings the schema up to date. `check` runs first, on the new functions, and undoes the install if it throws: a role
  * that cannot re-heat must not become the schema's owner.
  */
-export async function ensureInstalled(connection: Connection, check: () => Promise<unknown>): Promise<boolean> {
-  const isCurrent = (await installedVersion(connection)) === SCHEMA_VERSION;
-  await (isCurrent ? check() : withinInstall(connection, "COMMIT", check));
-  return !isCurrent;
+export async function ensureInstalled(project: Project, connection: Connection, check: () => Promise<unknown>) {
+  const previous = await findInstalled(connection);
+  if (previous?.isCurrent) return void (await check());
+  await withinInstall(project, connection, "COMMIT", check);
+  project.notify({ kind: "step", message: `${previous ? "upgraded" : "installed"} the coldtier schema in Postgres` });
 }
 
 export function installScript(): string {
+  const constant = (name: string, value: number) =>
+    `CREATE OR REPLACE FUNCTION coldtier.${name}() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT ${value}';\n`;
   return [
-    "-- Two installs at once take turns.\nDO $$ BEGIN PERFORM pg_advisory_xact_lock(hashtext('coldtier'), 0); END $$;\n",
+    readPackageFile("sql/lakebase/begin.sql").replace(/:(version|revision)\b/g, (_, name) =>
+      String(name === "version" ? SCHEMA_VERSION : SCHEMA_REVISION),
+    ),
     ...FILES.map((file) => readPackageFile(`sql/lakebase/${file}.sql`)),
-    `CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT ${SCHEMA_VERSION}';\n`,
+    constant("version", SCHEMA_VERSION) + constant("revision", SCHEMA_REVISION),
+    readPackageFile("sql/lakebase/owner.sql"),
   ].join("\n");
 }
 
-async function withinInstall<T>(connection: Connection, end: "COMMIT" | "ROLLBACK", work: () => Promise<T>) {
+async function withinInstall<T>(
+  project: Project,
+  connection: Connection,
+  end: "COMMIT" | "ROLLBACK",
+  work: () => Promise<T>,
+) {
   try {
     // The lock comes before the transaction, which must see what an install that it waited for has made.
     await connection.script("SELECT pg_advisory_lock(hashtext('coldtier'), 0)");
-    const isCurrent = (await installedVersion(connection)) === SCHEMA_VERSION;
-    await connection.script(isCurrent ? "BEGIN" : `BEGIN;\n${installScript()}`);
+    await connection.script((await isCurrent(connection)) ? "BEGIN" : `BEGIN;\n${installScript()}`);
     const result = await work();
     await connection.script(end);
     return result;
   } catch (error) {
     await connection.script("ROLLBACK").catch(() => {});
-    if ((error as { code?: string }).code === "42501") throw await denied(connection, error as Error);
+    if ((error as { code?: string }).code === "42501") throw await denied(project, connection, error as Error);
     return throwPostgresFailure(error);
   } finally {
     await connection.script("SELECT pg_advisory_unlock(hashtext('coldtier'), 0)").catch(() => {});
   }
 }
 
-async function denied(connection: Connection, cause: Error): Promise<ColdtierError> {
-  const [row] = await connection.query<{ role: string; grants: string }>(`
-    SELECT current_user AS role, concat_ws(' ',
+async function denied(project: Project, connection: Connection, cause: Error): Promise<ColdtierError> {
+  const [row] = await connection.query<{ role: string; owner: string | null; grants: string }>(`
+    SELECT current_user AS role, (SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'coldtier') AS owner, concat_ws(' ',
       coalesce(
         (SELECT format('GRANT %s TO %I;', nspowner::regrole, current_user) FROM pg_namespace WHERE nspname = 'coldtier'),
         format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)),
@@ -107,8 +143,8 @@ async function denied(connection: Connection, cause: Error): Promise<ColdtierErr
        WHERE tgname = 'trg_lakets_sync' AND relkind = 'p' AND NOT pg_has_role(relowner, 'USAGE'))) AS grants`);
   return new ColdtierError({
     code: "LAKEBASE_DENIED",
-    message: `The role ${row?.role} cannot install the coldtier schema: ${cause.message}.`,
-    hint: `Run \`coldtier install\` as the owner of the ChronoTables. To install and re-heat as this role, have an administrator run: ${row?.grants}`,
+    message: `The role ${row?.role} cannot ${row?.owner ? "upgrade" : "install"} the coldtier schema: ${cause.message}.`,
+    hint: `Run \`${command(project, "install", undefined)}\` as ${row?.owner ? `the role ${row.owner}` : "the owner of the ChronoTables"}. To install and re-heat as this role, have an administrator run: ${row?.grants}`,
     cause,
   });
 }

@@ -10,7 +10,8 @@ import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } f
 import { valueText } from "../values/text.ts";
 import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
 import { timeBounds } from "./freshen.ts";
-import { SCHEMA_VERSION } from "./install.ts";
+import { placeFlags } from "./functions.ts";
+import { SCHEMA_REVISION, SCHEMA_VERSION } from "./install.ts";
 import { withoutNul } from "./queries.ts";
 import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./source.ts";
 
@@ -41,6 +42,8 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     suffixes: { log: log.name, archive: archive.name },
     format: FORMAT,
     schemaVersion: SCHEMA_VERSION,
+    schemaRevision: SCHEMA_REVISION,
+    place: placeFlags({ config }),
     jobs: DEFAULT_JOBS,
     waitSeconds: DEFAULT_WAIT_SECONDS,
     chunksPerSurvey: CHUNKS_PER_SURVEY,

@@ -24,7 +24,7 @@ export async function loadChunk(
   const batchRows = Math.ceil((BYTES_PER_BATCH * (chunk.rows ?? 1)) / (chunk.textBytes || 1));
 
   async function load(connection: Connection, asText: boolean): Promise<Stage> {
-    const call = callerOn(connection);
+    const call = callerOn(project, connection);
     await call("prepare_session");
     const stage = await call("stage", source, chunk, asText);
     const query = exportQuery(archive, source, chunk.filter as Filter, { asText });

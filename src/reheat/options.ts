@@ -16,6 +16,10 @@ export interface ReheatOptions {
   jobs?: number | undefined;
   /** How long to keep trying for a chunk's lock. Default: `1m`. */
   wait?: string | undefined;
+  /** Replaces a lease even where the archive no longer holds its rows. */
+  force?: boolean | undefined;
+  /** Replaces a partition that was made over a dropped chunk with a lease, if the archive holds all its rows. */
+  replaceLate?: boolean | undefined;
   dryRun?: boolean | undefined;
 }
 
@@ -27,7 +31,7 @@ const LONGEST_NAME = 55;
 
 /** Checks what needs no connection. */
 export function parseOptions(options: ReheatOptions) {
-  const { keep = "7d", jobs = DEFAULT_JOBS, dryRun = false } = options;
+  const { keep = "7d", jobs = DEFAULT_JOBS, force = false, replaceLate = false, dryRun = false } = options;
   const match = Object.entries(options.match ?? {});
   if (requireDuration("--keep", keep) === 0) {
     refuse("BAD_DURATION", `--keep ${keep} would end the lease at once.`, "Give a longer one, such as 12h or 7d.");
@@ -52,6 +56,8 @@ export function parseOptions(options: ReheatOptions) {
     match: match.flatMap(([column, values]) => values.map((value) => [column, value] as const)),
     jobs,
     waitSeconds: parseWait(options.wait),
+    force,
+    replaceLate,
     dryRun,
   };
 }

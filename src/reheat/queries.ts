@@ -1,5 +1,5 @@
 import { BOOKKEEPING } from "../archive/definition.ts";
-import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, nothing, type Sql, sql } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
 import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
@@ -39,21 +39,33 @@ export function extentQuery(archive: Sql, source: Source, filter: Filter): Sql {
   `;
 }
 
-/** Each filter's rows, checksum and size, under its index. One that selects nothing gives no row. */
+/** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
 export function surveyQuery(archive: Sql, source: Source, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
+  const probes = (source.probes ?? []).map(({ column, filter }, place) => ({
+    name: id(`probe_${place}`),
+    test: sql`${id(column)} IS NOT NULL${filter ? sql` AND ${condition(filter)}` : nothing}`,
+  }));
+  const totals = [
+    sql`${cast(sql`count(*)`, "STRING")} AS row_count`,
+    sql`${lakehouseChecksum(sql`row_text`)} AS checksum`,
+    sql`${cast(sql`sum(length(row_text))`, "STRING")} AS text_bytes`,
+    ...probes.map(({ name }) => sql`${cast(sql`count_if(${name})`, "STRING")} AS ${name}`),
+  ];
+  const values = [
+    sql`${lakehouseRowText(source.carried)} AS row_text`,
+    ...probes.map(({ name, test }) => sql`${test} AS ${name}`),
+  ];
   return sql`
     SELECT
       chunk,
-      ${cast(sql`count(*)`, "STRING")} AS row_count,
-      ${lakehouseChecksum(sql`row_text`)} AS checksum,
-      ${cast(sql`sum(length(row_text))`, "STRING")} AS text_bytes
+      ${join(totals, ",\n")}
     FROM (
       SELECT
         CASE
           ${join(cases, "\n")}
         END AS chunk,
-        ${lakehouseRowText(source.carried)} AS row_text
+        ${join(values, ",\n")}
       FROM ${archive}
       WHERE ${join(filters.map(condition), "\nOR ")}
     ) AS selected

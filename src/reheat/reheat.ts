@@ -14,7 +14,7 @@ import { pinArchive, survey } from "./source.ts";
 export interface ReheatedChunk {
   from: string;
   to: string;
-  /** `evict` ends a lease whose rows the archive no longer has. */
+  /** `evict` ends a lease whose rows the archive no longer has, and needs `force`. */
   action: "load" | "reload" | "renew" | "evict" | "skip";
   reason: string;
   /** The rows that the lease holds, those of earlier re-heats included. */
@@ -88,8 +88,7 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
 /** Refuses a table or a role that cannot be re-heated, before anything is written. */
 async function prepare(project: Project, connection: Connection, { definition }: ArchiveState, asked: Asked) {
   if (asked.dryRun) return;
-  const installed = await ensureInstalled(connection, () => callerOn(connection)("find_chronotable", definition));
-  if (installed) project.notify({ kind: "step", message: "installed the coldtier schema in Postgres" });
+  await ensureInstalled(project, connection, () => callerOn(project, connection)("find_chronotable", definition));
 }
 
 async function runPass(
@@ -113,8 +112,8 @@ async function runPass(
     return { pinned, chunks, version: source.version ?? undefined };
   }
 
-  if (asked.dryRun) return plan(await trialCaller(connection));
-  const call = callerOn(connection);
+  if (asked.dryRun) return plan(await trialCaller(project, connection));
+  const call = callerOn(project, connection);
   const target = await call("find_chronotable", definition);
   return withClaim(project, connection, target, async () => {
     const { pinned, chunks, version } = await plan(call);

@@ -20,15 +20,15 @@ export const CHUNKS_PER_SURVEY = 50;
 
 export async function pinArchive(project: Project, call: Call, name: string): Promise<Pinned> {
   const lakehouse = await project.lakehouse();
-  const { definition } = await readState(project, name);
+  const { definition, feeder } = await readState(project, name);
   const table = outputsOf(project.config.lakehouse, definition.table).archive;
   const version = (await lakehouse.versions(table, 1))[0]?.version;
   const columnNames = (await lakehouse.columns(table)).map((column) => column.name);
-  const source = await call("describe", { definition, version, columnNames, ...ARCHIVE_FORM });
+  const source = await call("describe", { definition, version, columnNames, feeder, ...ARCHIVE_FORM });
   return { archive: relationOf({ table, version }), source };
 }
 
-/** Adds the archive's count and checksum to each chunk that has a filter. */
+/** Adds the archive's count, checksum and answers to the probes to each chunk that has a filter. */
 export async function survey(
   project: Project,
   { archive, source }: Pinned,
@@ -42,8 +42,10 @@ export async function survey(
     const filters = batch.map((chunk) => chunk.filter as Filter);
     const rows = await lakehouse.query(surveyQuery(archive, source, filters), project);
     for (const [index, chunk] of batch.entries()) {
-      const { row_count = 0, checksum = "0", text_bytes = 0 } = rows.find((row) => Number(row.chunk) === index) ?? {};
-      Object.assign(chunk, { rows: Number(row_count), checksum, textBytes: Number(text_bytes) });
+      const found = rows.find((row) => Number(row.chunk) === index) ?? {};
+      const { row_count = 0, checksum = "0", text_bytes = 0 } = found;
+      const probed = source.probes?.map((_, place) => Number(found[`probe_${place}`] ?? 0));
+      Object.assign(chunk, { rows: Number(row_count), checksum, textBytes: Number(text_bytes), probed });
     }
   }
   return surveyed;

@@ -58,7 +58,7 @@ describe("a range", () => {
     await cold.run(
       "CREATE TABLE theirs PARTITION OF metrics FOR VALUES FROM ('2024-03-01 06:00Z') TO ('2024-03-01 12:00Z')",
     );
-    expect(actions(await cold.reheat({ to: "2024-03-02" }))).toEqual(["load 12", "skip 0", "load 24"]);
+    expect(actions(await cold.reheat({ to: "2024-03-02" }))).toEqual(["load 12", "LATE_PARTITION", "load 24"]);
     await evict(cold.project, { all: true });
     expect(await cold.count("pg_class WHERE relname = 'theirs' AND relispartition")).toBe(1);
   });
@@ -124,7 +124,7 @@ test("asking again renews a lease, never shortens it, and reloads only what the 
     UPDATE lakets_cdf._shadow_metrics SET value = -1 WHERE value = 50.1; UPDATE original SET value = -1 WHERE value = 50.1;
     DELETE FROM lakets_cdf._shadow_metrics WHERE time >= '2024-03-04Z'`);
   await cold.feed.flush();
-  const again = await cold.reheat({ keep: "30d" });
+  const again = await cold.reheat({ keep: "30d", force: true });
   expect(cold.project.notices).toContainEqual(
     expect.objectContaining({ message: expect.stringMatching(/^refreshing/) }),
   );

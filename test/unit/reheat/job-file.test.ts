@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
 import { parseConfig } from "../../../src/config/load.ts";
-import { installScript, SCHEMA_VERSION } from "../../../src/reheat/install.ts";
+import { installScript, SCHEMA_REVISION } from "../../../src/reheat/install.ts";
 import { moverFile } from "../../../src/reheat/job-file.ts";
 import { definitionOf, LAKEHOUSE } from "../../support/jobs.ts";
 
@@ -28,12 +28,12 @@ test("no name can end the string that holds the settings", () => {
   expect(settingsOf(file).backlogs[table]).toContain(`lb__shadow_${table}_history`);
 });
 
-// An installed schema is upgraded only when its version is lower, so a released script must never change under its number.
-test("the install script is the one that its version stands for", () => {
+// An installed schema is upgraded only when its revision is lower, so a released script must never change under its number.
+test("the install script is the one that its revision stands for", () => {
   const digest = createHash("sha256").update(installScript()).digest("hex").slice(0, 12);
-  expect({ [SCHEMA_VERSION]: digest }).toMatchInlineSnapshot(`
+  expect({ [SCHEMA_REVISION]: digest }).toMatchInlineSnapshot(`
     {
-      "1": "69e65445e1b5",
+      "2": "acd55ba0e99c",
     }
   `);
 });

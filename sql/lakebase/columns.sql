@@ -1,0 +1,135 @@
+-- Which of the archive's columns is which of the ChronoTable's, through renames and changes of type.
+
+-- A lease's columns by position: the name that each had then, and the one that it has now. A partition's columns keep
+-- their order through a dump and restore, and not their numbers.
+CREATE OR REPLACE FUNCTION coldtier.lease_columns(held coldtier.lease) RETURNS TABLE (was text, name text)
+LANGUAGE sql STABLE AS $$
+  SELECT was, attname::text COLLATE "default"
+  FROM unnest(held.columns) WITH ORDINALITY AS loaded (was, place)
+  JOIN (
+    SELECT attname, attisdropped, row_number() OVER (ORDER BY attnum) AS place
+    FROM pg_attribute WHERE attrelid = held.relation AND attnum > 0 AND attgenerated = '') AS present USING (place)
+  WHERE NOT attisdropped
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.column_numbers(relation oid) RETURNS TABLE (name text, number int, type oid)
+LANGUAGE sql STABLE AS $$
+  SELECT attname::text COLLATE "default", attnum, atttypid FROM pg_attribute
+  WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
+$$;
+
+-- Each of the ChronoTable's columns, with its name in the archive, which may not have been migrated yet. `is_new` says
+-- that Postgres knows it for no rename. Postgres knows of a rename in three ways:
+--   the mirror writes by position, so a column that was renamed in the table alone still fills the shadow's
+--   a column keeps its number in the shadow that the archive has recorded
+--   a lease has the names that its columns had
+CREATE OR REPLACE FUNCTION coldtier.archived_names(source jsonb, archive jsonb)
+RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LANGUAGE sql STABLE AS $$
+  WITH shadow AS (
+    SELECT pg_class.oid FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = 'lakets_cdf' AND relname = (source ->> 'shadowName')::name
+  ), own AS (
+    SELECT * FROM coldtier.column_numbers((source ->> 'parent')::oid)
+  ), mirrored AS (
+    SELECT columns.* FROM shadow, coldtier.column_numbers(shadow.oid) AS columns
+  ), deployed AS (
+    SELECT each ->> 'name' AS name FROM jsonb_array_elements(archive #> '{definition,columns}') AS each
+  ), recorded AS (
+    SELECT * FROM jsonb_to_recordset(archive #> '{feeder,columns}') AS each (name text, number int, type text)
+    WHERE archive #>> '{feeder,shadow}' = (SELECT oid::text FROM shadow) AND archive #>> '{feeder,database}' = current_database()
+      AND (SELECT array_agg(name ORDER BY name) FROM deployed)
+        = (SELECT array_agg(c ->> 'name' ORDER BY c ->> 'name') FROM jsonb_array_elements(archive #> '{feeder,columns}') AS c)
+  ), traced AS (
+    SELECT own.name, coalesce(twin.name, own.name) AS mirrored_as, recorded.name AS recorded_as,
+      twin.name IS NOT NULL AND recorded.name IS NULL AND EXISTS (SELECT FROM recorded) AS is_new,
+      regexp_replace(recorded.type, '\(.*?\)', '') <> format_type(twin.type, NULL) AS is_retyped
+    FROM own
+    LEFT JOIN mirrored AS twin ON twin.name = own.name OR (twin.number, twin.type) = (own.number, own.type)
+      AND twin.name NOT IN (SELECT name FROM own) AND own.name NOT IN (SELECT name FROM mirrored)
+    LEFT JOIN recorded ON recorded.number = twin.number
+  ), unclaimed AS (
+    SELECT name FROM deployed WHERE name NOT IN (SELECT recorded_as FROM traced WHERE recorded_as IS NOT NULL)
+  )
+  SELECT name, coalesce(
+    recorded_as,
+    (SELECT min(name) FROM unclaimed WHERE lower(name) = lower(mirrored_as)),
+    (SELECT min(was) FROM coldtier.live_leases((source ->> 'parent')::oid) AS held, coldtier.lease_columns(held) AS leased
+     WHERE NOT is_new AND leased.name = traced.name AND leased.name <> ALL (held.columns)
+       AND was IN (SELECT name FROM unclaimed EXCEPT SELECT mirrored_as FROM traced))), is_new, is_retyped
+  FROM traced
+$$;
+
+-- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
+-- A retired column that left as its successor came was retyped. One that was dropped and later added again stays out.
+CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  origin jsonb;
+  origins jsonb := '[]';
+  names jsonb := '[]';
+BEGIN
+  SELECT own INTO origin FROM jsonb_array_elements(definition -> 'columns') AS own WHERE own ->> 'name' = column_name;
+  WHILE origin IS NOT NULL LOOP
+    origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
+      || jsonb_build_object('until', origins -> -1 -> 'since'));
+    names := coalesce(origin -> 'formerly', '[]') || coalesce(origin -> 'was', origin -> 'name') || names;
+    SELECT retired INTO origin
+    FROM jsonb_array_elements(definition -> 'retired') AS retired, jsonb_array_elements_text(names) WITH ORDINALITY AS each (name, age)
+    WHERE lower(retired ->> 'was') = lower(name) AND retired -> 'until' = origin -> 'since' AND retired -> 'since' < origin -> 'since'
+    ORDER BY age LIMIT 1;
+  END LOOP;
+  RETURN origins;
+END $$;
+
+-- A lease's selections, with each matched column under its present name.
+CREATE OR REPLACE FUNCTION coldtier.present_selections(source jsonb, held coldtier.lease) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+  SELECT jsonb_agg(selection || jsonb_build_object('match', (
+    SELECT coalesce(jsonb_object_agg(coalesce((
+      SELECT own ->> 'name' FROM jsonb_array_elements(source -> 'columns') AS own WHERE own -> 'names' ? key
+      ORDER BY (key, own ->> 'name') IN (SELECT * FROM coldtier.lease_columns(held)) DESC, own ->> 'name' = key DESC
+      LIMIT 1), key), value), '{}')
+    FROM jsonb_each(selection -> 'match'))) ORDER BY place)
+  FROM jsonb_array_elements(held.selections) WITH ORDINALITY AS each (selection, place)
+$$;
+
+-- The archive's columns that fill none of the ChronoTable's. A retired one has an `heir` if a column came as it left,
+-- which is how an undeclared rename looks.
+CREATE OR REPLACE FUNCTION coldtier.left_behind(source jsonb, definition jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(jsonb_agg(spare || jsonb_build_object('heir', (
+    SELECT own -> 'name' FROM jsonb_array_elements(source -> 'columns') AS own
+    WHERE own -> 'origins' -> -1 -> 'since' = spare -> 'until'
+      AND (own <> source -> 'time' OR spare ->> 'type' IN ('DATE', 'TIMESTAMP', 'TIMESTAMP_NTZ'))
+    ORDER BY own -> 'origins' -> -1 -> 'type' = spare -> 'type' DESC, own = source -> 'time' DESC LIMIT 1))), '[]')
+  FROM jsonb_array_elements((definition -> 'columns') || (definition -> 'retired')) AS spare
+  WHERE NOT source -> 'carried' @> jsonb_build_array(jsonb_build_object('name', spare -> 'name'))
+    AND NOT EXISTS (
+      SELECT FROM pg_attribute
+      WHERE attrelid = (source ->> 'parent')::oid AND attgenerated <> '' AND attname = spare ->> 'name')
+$$;
+
+-- How to mend the renames that may have split a column in two. NULL if there is none.
+CREATE OR REPLACE FUNCTION coldtier.split_advice(source jsonb, spares jsonb) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT string_agg(coldtier.rename_advice(source ->> 'table', spare ->> 'was', spare ->> 'heir'), E'\n')
+  FROM jsonb_array_elements(spares) AS spare WHERE spare ->> 'heir' IS NOT NULL
+$$;
+
+-- Warnings that apply only if a re-heated row has a value in `column`, and meets `filter`. The mover counts those rows.
+CREATE OR REPLACE FUNCTION coldtier.probes(source jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN to_jsonb(ARRAY(
+    SELECT jsonb_build_object('column', spare -> 'name', 'warning', concat_ws(' ',
+      format('The archive''s column %I has values that are left behind, since no column of %s takes them.',
+        spare ->> 'name', source ->> 'parentName'),
+      coldtier.split_advice(source, jsonb_build_array(spare))))
+    FROM jsonb_array_elements(source -> 'leftBehind') AS spare
+    UNION ALL
+    SELECT jsonb_strip_nulls(jsonb_build_object(
+      'column', origin -> 'name',
+      'filter', CASE WHEN origin ->> 'until' IS NOT NULL THEN coldtier.within_origin(source, origin, '{}') END,
+      'warning', format(
+        'Values of %I come from the archive''s column %I, as they were before its type changed. They are cast to %s, '
+        'and a USING expression is not repeated.', own ->> 'name', origin ->> 'name', own ->> 'type')))
+    FROM jsonb_array_elements(source -> 'columns') AS own, jsonb_array_elements(own -> 'origins') AS origin
+    WHERE origin ->> 'until' IS NOT NULL OR own -> 'retyped' = 'true'));
+END $$;
