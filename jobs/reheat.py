@@ -321,7 +321,7 @@ SETTINGS_JSON = r"""
   "jobs": 4,
   "waitSeconds": 60,
   "chunksPerSurvey": 50,
-  "session": "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on",
+  "session": "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
   "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(CAST(sum(shiftright(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT), 30)) AS DECIMAL(20,0)) * 1073741824 + sum(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT) & 1073741823), 0) AS STRING)",
   "types": {

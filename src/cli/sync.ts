@@ -41,7 +41,10 @@ export function addSync(program: Command): void {
             ? "Would switch sync on."
             : "Sync is on.";
         const ending = result.dryRun ? [result.cost] : nextSteps(result.next);
-        return { result, lines: [`${result.table}: ${state}`, ...backfillLines(result), ...ending] };
+        const granted = result.grants.map(
+          (grant) => `${result.table}: ${result.dryRun ? "Would run" : "Ran"} ${grant}`,
+        );
+        return { result, lines: [`${result.table}: ${state}`, ...granted, ...backfillLines(result), ...ending] };
       }),
     );
 

@@ -17,12 +17,13 @@ export function addVerify(program: Command): void {
   program
     .command("verify")
     .description("compare Postgres with the archive, chunk by chunk")
-    .argument("[table...]", "default: every synced table")
+    .argument("[table...]", "default: every synced table, and every plain one under `tables`")
     .option("--from <time>", "the start of the range to compare")
     .option("--to <time>", "its end, which is not included")
     .option("--wait <duration>", "wait for rows to reach the history; those that do not are wrong, not pending")
+    .option("--strict", "also exit 3 for anything pending or unchecked")
     .option("--repair", "mend hot chunks from the ChronoTable")
-    .option("--allow-removals", "let a repair remove more than max_removed rows")
+    .option("--allow-removals", "let a repair remove more than max_removed rows, and rows that Postgres has lost")
     .option("--yes", "repair without asking on a terminal")
     .option("--dry-run", "print a repair's plan, without writing")
     .addHelpText("after", examples("verify", "verify metrics --from 7d --wait 1m", "verify metrics --repair --dry-run"))
@@ -33,7 +34,7 @@ export function addVerify(program: Command): void {
             code: "USAGE",
             kind: "usage",
             message: "--allow-removals needs --repair.",
-            hint: "Add --repair, or leave it out.",
+            hint: "Leave it out to only compare. Together they can remove the last copy of a row.",
           });
         }
         const ask = onTerminal() && !yes ? (table: string) => confirm(`Repair ${JSON.stringify(table)}?`) : undefined;
@@ -51,8 +52,8 @@ function verifyLines({ table, outcome, chunks, differences, repair }: VerifiedTa
   const colour = outcome === "ok" ? "green" : outcome === "pending" || outcome === "unchecked" ? "yellow" : "red";
   const rows = joinNeighbours(chunks).map((chunk) => [
     describeRange(chunk),
-    chunk.state,
-    chunk.tableRows ?? "",
+    stateOf(chunk),
+    chunk.tableRows ?? chunk.lateRows ?? "",
     chunk.shadowRows,
     chunk.archiveRows,
     chunk.outcome === "ok" ? "ok" : tally(chunk),
@@ -67,12 +68,16 @@ function verifyLines({ table, outcome, chunks, differences, repair }: VerifiedTa
   return [[new Styled(table, "bold"), ": ", new Styled(outcome, colour)], ...details.map((line) => `  ${line}`)];
 }
 
+const stateOf = ({ state, lateRows }: VerifiedChunk) => (lateRows === undefined ? state : "late");
+
 const copiesWrong = ({ table, shadow, archive }: Difference) =>
   Math.abs((table ?? shadow) - shadow) || Math.abs(shadow - archive);
 
 function tally(chunk: VerifiedChunk): string {
-  const kinds = (["wrong", "pending", "unchecked"] as const).filter((kind) => chunk[kind] > 0);
-  return kinds.map((kind) => `${chunk[kind].toLocaleString("en-US")} ${kind}`).join(", ") || chunk.outcome;
+  const { wrong, lost, pending, unchecked } = chunk;
+  const kinds = Object.entries({ wrong: wrong - lost, "lost in Postgres": lost, pending, unchecked });
+  const found = kinds.flatMap(([kind, rows]) => (rows > 0 ? [`${rows.toLocaleString("en-US")} ${kind}`] : []));
+  return found.join(", ") || chunk.outcome;
 }
 
 /** One line for a run of chunks with the same news. Wrong ones keep their own, and empty hot ones get none. */
@@ -81,12 +86,13 @@ function joinNeighbours(chunks: readonly VerifiedChunk[]): VerifiedChunk[] {
   for (const chunk of chunks) {
     if (chunk.outcome === "ok" && chunk.shadowRows === 0) continue;
     const last = runs.at(-1);
-    if (last?.state !== chunk.state || last.outcome !== chunk.outcome || chunk.outcome === "wrong") {
+    if (!last || stateOf(last) !== stateOf(chunk) || last.outcome !== chunk.outcome || chunk.outcome === "wrong") {
       runs.push({ ...chunk });
       continue;
     }
     last.to = chunk.to;
     if (last.tableRows !== null) last.tableRows += chunk.tableRows ?? 0;
+    if (last.lateRows !== undefined) last.lateRows += chunk.lateRows ?? 0;
     for (const key of ["shadowRows", "archiveRows", "pending", "unchecked"] as const) last[key] += chunk[key];
   }
   return runs;

@@ -1,4 +1,4 @@
-import { argument } from "../command.ts";
+import { command, type Place } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "../lakebase/lakets.ts";
@@ -21,10 +21,10 @@ export function isMirrored(source: Source | undefined): source is Mirrored {
 }
 
 /** Refuses a source whose shadow is missing, shared or of another shape. */
-export function requireMirror(source: Source, sources: readonly Source[]): Mirrored {
+export function requireMirror(place: Place, source: Source, sources: readonly Source[]): Mirrored {
   const { table, shadow } = source;
   if (!source.synced || !shadow) {
-    const hint = `Run \`coldtier sync enable ${argument(table)}\`.`;
+    const hint = `Run \`${command(place, "sync enable", table)}\`.`;
     throw new ColdtierError({ code: "NOT_SYNCED", table, message: "Sync is off, so it has no shadow.", hint });
   }
   refuseNamesakes(source, sources);
@@ -34,7 +34,7 @@ export function requireMirror(source: Source, sources: readonly Source[]): Mirro
       kind: "check",
       table,
       message: `The columns of ${shadow.relation} are not those of ${source.relation}.`,
-      hint: "`coldtier doctor` prints the SQL that brings them in step.",
+      hint: `\`${command(place, "doctor", table)}\` prints the SQL that brings them in step.`,
     });
   }
   return { ...source, shadow };
@@ -79,7 +79,10 @@ const INCOMPARABLE = `
       SELECT FROM pg_cast WHERE (castsource, casttarget, castmethod, castcontext) = (type, opcintype, 'b', 'i'))))`;
 
 /** Columns such as `json`, which have no equality. The mirror trigger fails every update and delete of such a table. */
-export async function incomparableColumns(connection: Connection, source: Source): Promise<SourceColumn[]> {
+export async function incomparableColumns(
+  connection: Pick<Connection, "query">,
+  source: Source,
+): Promise<SourceColumn[]> {
   const names = (await connection.query<{ name: string }>(INCOMPARABLE, [source.oid])).map((row) => row.name);
   return source.columns.filter((column) => names.includes(column.name));
 }
@@ -91,6 +94,38 @@ export async function virtualColumns(connection: Connection, source: Source): Pr
   return source.columns.filter((column) => names.includes(column.name));
 }
 
+/** The shadow gets NULL in a virtual column, so a backfill doubles each row, and a delete misses a backfilled one. */
+export async function refuseVirtual(connection: Connection, source: Source): Promise<void> {
+  const columns = await virtualColumns(connection, source);
+  if (columns.length === 0) return;
+  throw new ColdtierError({
+    code: "VIRTUAL_COLUMN",
+    kind: "check",
+    table: source.table,
+    message: `LakeTS' mirror trigger sees NULL in a virtual generated column (${columns.map(({ name }) => name).join(", ")}), so rows would be doubled and deletes lost.`,
+    hint: `Store its values, which rewrites the table, and then run this again:\n${await storeVirtual(connection, source, columns)}`,
+  });
+}
+
+/** SQL that turns virtual columns into stored ones, and gives the shadow's rows the same values. */
+export async function storeVirtual(connection: Connection, source: Source, columns: readonly SourceColumn[]) {
+  const generated = await connection.query<{ name: string; expression: string }>(
+    `SELECT attname AS name, pg_get_expr(adbin, adrelid) AS expression
+     FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = $1::oid`,
+    [source.oid],
+  );
+  const statements = columns.flatMap(({ name, quoted, type }) => {
+    const expression = generated.find((each) => each.name === name)?.expression;
+    const store = `DROP IF EXISTS ${quoted}, ADD ${quoted} ${type} GENERATED ALWAYS AS (${expression}) STORED;`;
+    const shadow = source.shadow ? [store, `ALTER ${quoted} DROP EXPRESSION;`] : [];
+    return [
+      `ALTER TABLE ${source.relation} ${store}`,
+      ...shadow.map((change) => `ALTER TABLE ${source.shadow?.relation} ${change}`),
+    ];
+  });
+  return ["BEGIN;", ...statements, "COMMIT;"].join("\n");
+}
+
 /** Runs `work` while no other coldtier command changes this table's shadow. */
 export async function withShadowLock<T>(connection: Connection, { table }: Source, work: () => Promise<T>): Promise<T> {
   const key = [`coldtier shadow ${table}`];
@@ -99,7 +134,7 @@ export async function withShadowLock<T>(connection: Connection, { table }: Sourc
     throw new ColdtierError({
       code: "SHADOW_BUSY",
       table,
-      message: "Another `coldtier sync` or `coldtier verify --repair` is at work on this table.",
+      message: "Another backfill, repair or change of sync is at work on this table.",
       hint: "Let it finish, then run this again.",
     });
   }

@@ -1,11 +1,15 @@
-/** Makes the text of every value the same, whatever the database's or the role's defaults. */
+/**
+ * Makes the text of every value the same, whatever the database's or the role's defaults. With `row_security` off, a
+ * query fails where a policy would hide rows from it.
+ */
 export const SESSION_SETTINGS = `
   SET TimeZone = 'UTC';
   SET DateStyle = 'ISO, YMD';
   SET IntervalStyle = 'postgres';
   SET extra_float_digits = 1;
   SET bytea_output = 'hex';
-  SET standard_conforming_strings = on`;
+  SET standard_conforming_strings = on;
+  SET row_security = off`;
 
 /** The OIDs of int8, date, timestamp, timestamptz, interval and numeric, which JavaScript's own types would round. */
 export const TEXT_TYPES = [20, 1082, 1114, 1184, 1186, 1700];

@@ -1,17 +1,23 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { findState } from "../archive/state.ts";
+import { command } from "../command.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
-import { restartSync } from "../health/advice.ts";
+import { describeRange } from "../health/advice.ts";
+import { findGaps, type Gap } from "../health/gaps.ts";
 import { holdAll, release } from "../health/holds.ts";
-import { type Mirrored, requireMirror, withShadowLock } from "../health/mirror.ts";
+import { type Mirrored, refuseVirtual, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
-import { countDifferences, reconcile } from "../health/reconcile.ts";
+import { hasOldVersions, isLoss, reconcile } from "../health/reconcile.ts";
 import { inPostgres } from "../health/session.ts";
+import { keptRows } from "../health/verify/repair.ts";
+import { total } from "../health/verify/report.ts";
+import { readStanding } from "../health/verify/standing.ts";
 import { yielding } from "../health/yielding.ts";
-import { listPartitions } from "../lakebase/chunks.ts";
+import { listPartitions, type Partition } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
+import { count } from "../text.ts";
 
 export interface BackfillOptions {
   table: string;
@@ -40,43 +46,84 @@ export interface BackfillResult {
 export async function backfill(project: Project, options: BackfillOptions): Promise<BackfillResult> {
   return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
-    const source = requireMirror(pickSource(sources, options.table), sources);
-    await refuseDoubling(project, connection, source);
-    if (options.dryRun) return planBackfill(connection, source);
+    const source = requireMirror(project, pickSource(sources, options.table), sources);
+    await refuseVirtual(connection, source);
+    if (options.dryRun) return planBackfill(project, connection, source);
     await requirePrivileges(connection, source);
     return withShadowLock(connection, source, () => fillShadow(project, connection, source, options));
   });
 }
 
-/** Rows that were pruned from the shadow and kept in the archive would be counted again. A key makes that harmless. */
-async function refuseDoubling(project: Project, connection: Connection, source: Mirrored): Promise<void> {
-  const { table } = source;
-  const state = await findState(project, table).catch((error) => {
+/** What `sync enable` has just done: made a shadow, or taken the one that an earlier table left. */
+export type Start = "created" | "adopted";
+
+/** Where the archive stands. A backfill needs no lakehouse, so not knowing is only a warning. */
+async function readArchive(project: Project, connection: Connection, source: Mirrored) {
+  try {
+    const state = await findState(project, source.table);
+    if (!state) return undefined;
+    const standing = await readStanding(project, connection, source, state);
+    const movesOn = standing === "other shadow" || Boolean((await readBacklog(project, state)).changed);
+    return { state, movesOn };
+  } catch (error) {
+    project.signal?.throwIfAborted();
     const message = `Cannot tell whether the archive has kept pruned rows, which a backfill would double. ${messageOf(error)}`;
-    project.notify({ kind: "warning", table, message });
-  });
-  if (state?.entry.keeps !== "true" || state.definition.key) return;
-  if ((await readBacklog(project, state)).changed || (await planBackfill(connection, source)).rows === 0) return;
+    project.notify({ kind: "warning", table: source.table, message });
+    return undefined;
+  }
+}
+
+/**
+ * A row would be counted again if the shadow has an earlier version of it, in whichever chunk, or if it was pruned from
+ * the shadow and kept in the archive. The rows that an earlier table took with it are no such versions.
+ */
+async function refuseDoubling(project: Project, connection: Connection, source: Mirrored, gaps: Gap[], start?: Start) {
+  const { table } = source;
+  const missing = total(gaps, (gap) => gap.missing);
+  if (missing === 0 || start === "created") return;
+  const archive = await readArchive(project, connection, source);
+  // A new history takes kept rows over, and under a key equal rows count once.
+  if (archive?.state.entry.keeps === "true" && !archive.state.definition.key && !archive.movesOn)
+    throw keptRows(project, table);
+
+  const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));
+  if (outdated.length === 0) return;
+  const deploy = ["# Once the feed has written the history:", command(project, "deploy-views", table)];
+  // A repair would leave such a chunk alone, and verify says how to go on.
+  const mend = command(project, "verify", table, ...(outdated.some(isLoss) ? [] : ["--repair"]));
   throw new ColdtierError({
-    code: "SHADOW_PRUNED",
+    code: "WOULD_DOUBLE",
     kind: "check",
     table,
-    message: "The archive has kept rows that were pruned from the shadow, and a backfill could double them.",
-    hint: restartSync(table, "--force"),
+    message:
+      `The shadow lacks ${count(missing, "row")}, and has ${total(outdated, (gap) => gap.surplus).toLocaleString("en-US")} ` +
+      "that the table does not. These may be their earlier versions, so a backfill could double them. None is added.",
+    hint: ["A repair replaces them:", ...(!archive || archive.movesOn ? deploy : []), mend].join("\n"),
   });
+}
+
+function warnOfLoss(project: Project, { table }: Mirrored, gaps: readonly Gap[]): void {
+  const lost = gaps.filter((gap) => !gap.late && isLoss(gap));
+  if (lost.length === 0) return;
+  const range = describeRange({ from: lost[0]?.from ?? null, to: lost.at(-1)?.to ?? null });
+  const message =
+    `The table has lost ${count(
+      total(lost, (gap) => gap.surplus - gap.replaced),
+      "row",
+    )} that the shadow still has (${range}). ` + `\`${command(project, "verify", table)}\` says how to put them back.`;
+  project.notify({ kind: "warning", table, message });
 }
 
 export function backfillResult(table: string, dryRun: boolean, all: readonly BackfilledChunk[]): BackfillResult {
   const chunks = all.filter((chunk) => chunk.rows > 0);
-  return { table, dryRun, rows: chunks.reduce((sum, chunk) => sum + chunk.rows, 0), chunks };
+  return { table, dryRun, rows: total(chunks, (chunk) => chunk.rows), chunks };
 }
 
-export async function planBackfill(connection: Connection, source: Mirrored): Promise<BackfillResult> {
-  const chunks = [];
-  for (const partition of await listPartitions(connection, source)) {
-    const { missing } = await countDifferences(connection, { source, partition });
-    chunks.push({ from: partition.from, to: partition.to, rows: missing });
-  }
+export async function planBackfill(project: Project, connection: Connection, source: Mirrored, start?: Start) {
+  const gaps = await findGaps(project, source);
+  warnOfLoss(project, source, gaps);
+  await refuseDoubling(project, connection, source, gaps, start);
+  const chunks = gaps.map(({ from, to, missing }) => ({ from, to, rows: missing }));
   return backfillResult(source.table, true, chunks);
 }
 
@@ -86,23 +133,38 @@ export async function fillShadow(
   connection: Connection,
   source: Mirrored,
   { batchSize }: BackfillOptions,
+  start?: Start,
 ): Promise<BackfillResult> {
   const { signal } = project;
-  await holdAll(connection, source, await listPartitions(connection, source), signal);
+  const before = await listPartitions(connection, source);
+  await holdAll(connection, source, before, signal);
   const partitions = await listPartitions(connection, source);
+  const letGo = (partition: Partition, lsn: string | null) =>
+    yielding(connection, signal, () => release(connection, source, partition, lsn));
+
+  const gaps = await findGaps(project, source);
+  const lacking = new Map<string, Gap[]>();
+  for (const gap of gaps.filter(({ missing }) => missing > 0))
+    lacking.set(gap.partition.oid, [...(lacking.get(gap.partition.oid) ?? []), gap]);
+  warnOfLoss(project, source, gaps);
+  await refuseDoubling(project, connection, source, gaps, start).catch(async (error) => {
+    // An earlier hold on rows that the shadow lacks stays until the repair.
+    const staying = new Set(before.filter(({ oid, held }) => held && lacking.has(oid)).map(({ oid }) => oid));
+    for (const partition of partitions) if (!staying.has(partition.oid)) await letGo(partition, null);
+    throw error;
+  });
 
   const chunks: BackfilledChunk[] = [];
   const label = `${source.table}: backfill`;
-  const report = (done: number) =>
-    project.notify({ kind: "progress", label, done, total: partitions.length, unit: "chunks" });
-  for (const partition of partitions) {
-    // An empty chunk is not worth a scan of the shadow.
-    const isEmpty = (await connection.query(`SELECT FROM ${partition.relation} LIMIT 1`)).length === 0;
-    const { added, lsn } = isEmpty
-      ? { added: 0, lsn: null }
-      : await reconcile(connection, { source, partition, batchSize, signal });
-    await yielding(connection, signal, () => release(connection, source, partition, lsn));
-    report(chunks.push({ from: partition.from, to: partition.to, rows: added }));
+  for (const [index, partition] of partitions.entries()) {
+    let position: string | null = null;
+    for (const gap of lacking.get(partition.oid) ?? []) {
+      const { added, lsn } = await reconcile(connection, { ...gap, source, batchSize, signal });
+      chunks.push({ from: gap.from, to: gap.to, rows: added });
+      position = lsn ?? position;
+    }
+    await letGo(partition, position);
+    project.notify({ kind: "progress", label, done: index + 1, total: partitions.length, unit: "chunks" });
   }
   return backfillResult(source.table, false, chunks);
 }

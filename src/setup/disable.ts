@@ -1,14 +1,17 @@
 import { refresh } from "../archive/refresh.ts";
 import { findState } from "../archive/state.ts";
-import { argument } from "../command.ts";
+import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
-import { ColdtierError } from "../errors.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";
 import { compareTiers } from "../health/verify/compare.ts";
+import { mismatch } from "../health/verify/mismatch.ts";
 import { tableReport, total } from "../health/verify/report.ts";
+import { otherFeeder, readStanding } from "../health/verify/standing.ts";
 import { yielding } from "../health/yielding.ts";
+import { listPartitions } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, pickSource } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
@@ -48,7 +51,7 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
     const pending = await withShadowLock(connection, source, async () => {
       const left = force
         ? 0
-        : await drain(project, connection, requireMirror(source, sources), dryRun ? undefined : waitSeconds);
+        : await drain(project, connection, requireMirror(project, source, sources), dryRun ? undefined : waitSeconds);
       const switchOff = () => connection.query("SELECT lakets.disable_sync($1, $2)", [source.name, source.schema]);
       if (!dryRun) await yielding(connection, project.signal, switchOff);
       return left;
@@ -58,7 +61,7 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
     if (pending > 0 && !dryRun) warn(`${count(pending, "row")} changed meanwhile. The archive may lack those changes.`);
     warn(
       "With sync off, retention is ungated: it drops chunks whether or not the archive has their latest rows. " +
-        `To resume, run \`coldtier sync enable ${argument(table)}\`, then \`deploy-views\` and \`verify --repair\`.`,
+        `To resume, run \`${command(project, "sync enable", table)}\`.`,
     );
     return { table, dryRun, wasSynced: true, pending };
   });
@@ -67,29 +70,27 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
 /** Waits for the feed and refreshes; without `waitSeconds` it only looks. Returns the number of rows still pending. */
 async function drain(project: Project, connection: Connection, source: Mirrored, waitSeconds: number | undefined) {
   const { table } = source;
-  const refuse = (code: string, message: string, hint: string | undefined) =>
-    new ColdtierError({
-      code,
-      kind: "check",
-      table,
-      message: `${message} Sync stays on.`,
-      hint: `${hint}\n--force switches it off regardless.`,
-    });
+  const stayOn = (problem: Pick<Problem, "code" | "message" | "hint"> | undefined) => {
+    if (!problem) return;
+    throw new ColdtierError({ ...problem, kind: "check", table, message: `${problem.message} Sync stays on.` });
+  };
 
-  if (!(await findState(project, table))) {
-    const anyRow = `(SELECT FROM ${source.relation} UNION ALL SELECT FROM ${source.shadow.relation}) LIMIT 1`;
-    if ((await connection.query(anyRow)).length === 0) return 0;
-    throw refuse("NOT_DEPLOYED", "It has no archive yet.", "Run `coldtier deploy-views` first.");
+  const state = await findState(project, table);
+  if (!state) {
+    const hint = `Run \`${command(project, "deploy-views", table)}\` first.`;
+    if (await hasRow(connection, source)) stayOn({ code: "NOT_DEPLOYED", message: "It has no archive yet.", hint });
+    return 0;
   }
+  const other = otherFeeder(project, { state, standing: await readStanding(project, connection, source, state) });
+  if (other && !(await hasRow(connection, source))) return 0;
+  stayOn(other);
+
   const compare = async (options: { waitSeconds?: number | undefined }) => {
-    const { chunks, problem } = tableReport(table, (await compareTiers(project, source, options)).segments);
-    if (problem) throw refuse(problem.code, problem.message, problem.hint);
-    return total(chunks, (chunk) => chunk.pending);
+    const compared = await compareTiers(project, source, options);
+    stayOn(await mismatch(project, compared));
+    return total(tableReport(table, compared.segments).chunks, (chunk) => chunk.pending);
   };
-  const apply = async () => {
-    const problem = (await refresh(project, { tables: [table] })).tables[0]?.problem;
-    if (problem) throw refuse(problem.code, problem.message, problem.hint);
-  };
+  const apply = async () => stayOn((await refresh(project, { tables: [table] })).tables[0]?.problem);
   if (waitSeconds === undefined) return compare({});
 
   project.notify({ kind: "step", table, message: "Waiting until the archive has everything that the shadow has." });
@@ -97,4 +98,12 @@ async function drain(project: Project, connection: Connection, source: Mirrored,
   if ((await compare({ waitSeconds })) === 0) return 0;
   await apply();
   return compare({});
+}
+
+/** It opens one partition at a time, as there may be thousands. */
+async function hasRow(connection: Connection, source: Mirrored): Promise<boolean> {
+  for (const { relation } of [source.shadow, ...(await listPartitions(connection, source))]) {
+    if ((await connection.query(`SELECT FROM ${relation} LIMIT 1`)).length > 0) return true;
+  }
+  return false;
 }

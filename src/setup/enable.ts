@@ -1,7 +1,15 @@
-import { ColdtierError } from "../errors.ts";
+import { command } from "../command.ts";
+import { ColdtierError, hasCode } from "../errors.ts";
 import { startTheFeed } from "../health/advice.ts";
 import { holdAll, release } from "../health/holds.ts";
-import { incomparableColumns, refuseNamesakes, requireMirror, withShadowLock } from "../health/mirror.ts";
+import {
+  incomparableColumns,
+  type Mirrored,
+  refuseNamesakes,
+  refuseVirtual,
+  requireMirror,
+  withShadowLock,
+} from "../health/mirror.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";
 import { yielding } from "../health/yielding.ts";
@@ -11,6 +19,7 @@ import { listSources, pickSource, readFeedStatus, type Source } from "../lakebas
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
 import { type BackfillOptions, type BackfillResult, backfillResult, fillShadow, planBackfill } from "./backfill.ts";
+import { grantWriters, missingGrants } from "./writers.ts";
 
 export interface EnableOptions extends BackfillOptions {
   /** Switch it on even though a column's type will make updates and deletes fail. */
@@ -21,6 +30,8 @@ export interface EnableResult extends BackfillResult {
   wasSynced: boolean;
   /** What mirroring costs updates and deletes. */
   cost: string;
+  /** What the table's writers were granted, or would be, so that the mirror trigger works for them. */
+  grants: string[];
   next: string[];
 }
 
@@ -36,36 +47,68 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
     const wasSynced = source.synced && source.shadow !== null;
     refuseNamesakes(source, sources);
     await requirePrivileges(connection, source);
-    if (!wasSynced && !options.force) await refuseIncomparable(connection, source);
+    await refuseVirtual(connection, source);
+    if (!wasSynced && !options.force) await refuseIncomparable(project, connection, source);
+    const start = wasSynced ? undefined : source.shadow ? "adopted" : "created";
+    if (start === "adopted") await warnOfOldShadow(project, connection, source);
 
     const cost = mirroringCost(await estimateRows(connection, source));
     const feedIsOff = (await readFeedStatus(connection)) === "absent";
     const next = [
       ...(feedIsOff ? [startTheFeed(project.config)] : []),
-      "Once the feed has written the table's history, run `coldtier deploy-views`.",
+      `Once the feed has written the table's history, run \`${command(project, "deploy-views", table)}\`.`,
     ];
+    const asMirrored = () => requireMirror(project, { ...source, synced: true }, sources);
     if (options.dryRun) {
-      const plan = wasSynced ? planBackfill(connection, requireMirror(source, sources)) : planAll(connection, source);
-      return { ...(await plan), wasSynced, cost, next };
+      const plan = source.shadow ? planBackfill(project, connection, asMirrored(), start) : planAll(connection, source);
+      return { ...(await plan), wasSynced, cost, grants: await missingGrants(connection, source), next };
     }
 
     project.notify({ kind: "step", table, message: cost });
     return withShadowLock(connection, source, async () => {
-      const mirrored = wasSynced ? requireMirror(source, sources) : await switchOn(project, connection, source);
-      return { ...(await fillShadow(project, connection, mirrored, options)), wasSynced, cost, next };
+      const { mirrored, grants } = wasSynced
+        ? await mendGrants(project, connection, asMirrored())
+        : await switchOn(project, connection, source);
+      const filled = await fillShadow(project, connection, mirrored, options, start);
+      return { ...filled, wasSynced, cost, grants, next };
     });
   });
 }
 
+/** LakeTS' drop_chronotable leaves the shadow behind, and enable_sync takes whatever has the name. */
+async function warnOfOldShadow(project: Project, connection: Connection, { table, shadow }: Source): Promise<void> {
+  const rows = shadow ? Number((await connection.query(`SELECT count(*) FROM ${shadow.relation}`))[0]?.count) : 0;
+  const message =
+    `${shadow?.relation} is left from an earlier table of this name, with ${count(rows, "row")}. ` +
+    "Sync goes on in it, so those rows stay in the history and the archive, whether or not this table has them.";
+  project.notify({ kind: "warning", table, message });
+}
+
+/** With sync on already those writes fail already, so what cannot be granted must not keep a backfill from resuming. */
+async function mendGrants(project: Project, connection: Connection, mirrored: Mirrored) {
+  const grant = () => grantWriters(project, connection, mirrored);
+  const grants = await yielding(connection, project.signal, grant).catch((error) => {
+    if (!hasCode(error, "WRITERS_DENIED")) throw error;
+    project.notify({ kind: "warning", table: mirrored.table, message: `${error.message} ${error.hint}` });
+    return [];
+  });
+  return { mirrored, grants };
+}
+
 /** The holds come first, so that the gate can never open on an unheld chunk, and the table is locked only for a moment. */
-async function switchOn({ signal }: Project, connection: Connection, source: Source) {
+async function switchOn(project: Project, connection: Connection, source: Source) {
+  const { signal } = project;
   const before = await listPartitions(connection, source);
   try {
     await holdAll(connection, source, before, signal);
     return await yielding(connection, signal, async () => {
-      await connection.query("SELECT lakets.enable_sync($1, $2)", [source.name, source.schema]);
+      const named = [source.name, source.schema];
+      // With its flag on, LakeTS does nothing, even though the shadow is gone.
+      if (source.synced) await connection.query("SELECT lakets.disable_sync($1, $2)", named);
+      await connection.query("SELECT lakets.enable_sync($1, $2)", named);
       const sources = await listSources(connection);
-      return requireMirror(sources.find((each) => each.oid === source.oid) ?? source, sources);
+      const mirrored = requireMirror(project, sources.find((each) => each.oid === source.oid) ?? source, sources);
+      return { mirrored, grants: await grantWriters(project, connection, mirrored) };
     });
   } catch (error) {
     for (const partition of await listPartitions(connection, source)) {
@@ -85,7 +128,7 @@ async function planAll(connection: Connection, source: Source): Promise<Backfill
   return backfillResult(source.table, true, chunks);
 }
 
-async function refuseIncomparable(connection: Connection, source: Source): Promise<void> {
+async function refuseIncomparable(project: Project, connection: Connection, source: Source): Promise<void> {
   const columns = await incomparableColumns(connection, source);
   if (columns.length === 0) return;
   const named = columns.map((column) => `${column.name} (${column.type})`).join(", ");
@@ -94,7 +137,7 @@ async function refuseIncomparable(connection: Connection, source: Source): Promi
     kind: "check",
     table: source.table,
     message: `LakeTS' mirror trigger cannot compare ${named}, so with sync on every UPDATE and DELETE would fail.`,
-    hint: "Change the type (json to jsonb, others to text), or pass --force if the table only ever gets inserts.",
+    hint: `Change the type (json to jsonb, others to text). If the table only ever gets inserts, run \`${command(project, "sync enable", source.table, "--force")}\`.`,
   });
 }
 

@@ -1,34 +1,41 @@
 import { isDeepStrictEqual } from "node:util";
 import { readBacklog } from "../../archive/backlog.ts";
-import { readState } from "../../archive/state.ts";
+import { type ArchiveState, readState } from "../../archive/state.ts";
+import { command } from "../../command.ts";
 import { ColdtierError } from "../../errors.ts";
-import { listChunks, listPartitions } from "../../lakebase/chunks.ts";
-import type { Connection } from "../../lakebase/lakebase.ts";
 import type { Project } from "../../project.ts";
 import type { Column } from "../../sql/types.ts";
 import { sameName } from "../../text.ts";
 import type { Range } from "../../time.ts";
 import type { ComparedColumn } from "../../values/checksum.ts";
-import type { Mirrored } from "../mirror.ts";
+import { type Mirrored, refuseVirtual } from "../mirror.ts";
+import { countDifferences } from "../reconcile.ts";
+import { inPostgres } from "../session.ts";
 import { type LakehouseSide, lakehouseSide } from "./lakehouse-side.ts";
-import { type Findings, narrow } from "./narrow.ts";
-import { postgresSide } from "./postgres-side.ts";
-import { type Segment, sameTotal, segmentsOf } from "./segments.ts";
+import { type Loss, lossJudge } from "./loss.ts";
+import { type Comparison, type Findings, narrow, noFindings } from "./narrow.ts";
+import { postgresSide, within } from "./postgres-side.ts";
+import { holderOf, listSegments, type Segment, sameTotal } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
+import { readStanding, type Standing } from "./standing.ts";
 
 const MOST_EXAMPLES = 20;
 const ATTEMPTS = 3;
 
-export interface CompareOptions extends Partial<Range> {
+export interface CompareOptions extends Partial<Range>, Pick<Comparison, "listsStale" | "rowsPerRound"> {
   waitSeconds?: number | undefined;
 }
 
-export interface ComparedSegment extends Findings {
+export interface ComparedSegment extends Findings, Loss {
   segment: Segment;
   rows: { table: number; shadow: number; archive: number };
 }
 
 export interface Compared {
+  source: Mirrored;
+  state: ArchiveState;
+  standing: Standing;
+  range: Partial<Range>;
   segments: ComparedSegment[];
   lakehouse: LakehouseSide;
 }
@@ -38,8 +45,8 @@ export interface Compared {
  * whatever is written during the comparison shows as unapplied.
  */
 export async function compareTiers(project: Project, source: Mirrored, options: CompareOptions): Promise<Compared> {
-  const lakebase = await project.lakebase();
-  const list = () => lakebase.withConnection((connection) => listSegments(connection, source, options));
+  const list = () => inPostgres(project, (connection) => listSegments(connection, source, options));
+  await inPostgres(project, (connection) => refuseVirtual(connection, source));
   for (let attempt = 1; ; attempt++) {
     const segments = await list();
     const outcome = await compareSegments(project, source, segments, options).then(
@@ -47,37 +54,29 @@ export async function compareTiers(project: Project, source: Mirrored, options: 
       (error: unknown) => ({ error }),
     );
     // No snapshot keeps a partition that retention drops meanwhile.
-    const hot = new Set((await list()).map((segment) => segment.partition?.oid));
-    if (attempt < ATTEMPTS && segments.some(({ partition }) => partition && !hot.has(partition.oid))) continue;
+    const left = new Set((await list()).map((segment) => holderOf(segment)?.oid));
+    if (attempt < ATTEMPTS && segments.map(holderOf).some((each) => each && !left.has(each.oid))) continue;
     if ("error" in outcome) throw outcome.error;
     return outcome.compared;
   }
 }
 
-async function listSegments(connection: Connection, source: Mirrored, range: Partial<Range>): Promise<Segment[]> {
-  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range);
-  const [partition] = await listPartitions(connection, source);
-  const hasTime = source.columns.some((column) => column.name === source.time);
-  return segmentsOf([], hasTime ? range : {}).map((segment) => ({ ...segment, partition, isChunk: true }));
-}
-
-async function compareSegments(
-  project: Project,
-  source: Mirrored,
-  segments: Segment[],
-  { waitSeconds }: CompareOptions,
-) {
+async function compareSegments(project: Project, source: Mirrored, segments: Segment[], options: CompareOptions) {
   const { signal } = project;
   const state = await readState(project, source.table);
   const backlog = await readBacklog(project, state);
   if (backlog.changed) throw new ColdtierError(backlog.changed);
-  const columns = comparedColumns(source, state.definition.columns);
+  const columns = comparedColumns(project, source, state.definition.columns);
   const time = columns.find((column) => column.postgresName === source.time);
   const late = backlog.events > 0 && (state.definition.system !== "current" || !backlog.oldestAt);
   const lakehouse = lakehouseSide(project, { state, columns, time, late });
+  const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, state));
 
   return withSnapshot({ lakebase: await project.lakebase(), source, signal }, async (snapshot): Promise<Compared> => {
     const postgres = postgresSide(snapshot.query, source, columns);
+    const { waitSeconds, listsStale, rowsPerRound } = options;
+    const comparison = { postgres, lakehouse, snapshot, state, listsStale, rowsPerRound, waitSeconds, signal };
+    const judgeLoss = lossJudge(project, source, comparison);
     const [{ table, shadowForTable, shadow }, archive] = await Promise.all([
       postgres.segmentTotals(segments),
       lakehouse.segmentTotals(segments),
@@ -87,22 +86,36 @@ async function compareSegments(
     for (const [index, segment] of segments.entries()) {
       const [inTable, inShadow, inArchive] = [table.get(index), shadow.get(index), archive.get(index)];
       const rows = { table: inTable?.rows ?? 0, shadow: inShadow?.rows ?? 0, archive: inArchive?.rows ?? 0 };
-      let findings: Findings = { counts: {}, examples: [], stale: [] };
-      if (!segment.partition && !inShadow) findings.counts.unchecked = rows.archive;
+      const unmirrored = inTable ? await missingLateRows(snapshot, source, segment) : 0;
+      let findings = noFindings();
+      if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;
       else if (
+        unmirrored ||
         !sameTotal(inShadow, inArchive) ||
         (segment.partition && !sameTotal(inTable, shadowForTable.get(index)))
       ) {
-        findings = await narrow({ postgres, lakehouse, snapshot, waitSeconds, signal }, segment, examples);
+        findings = await narrow(comparison, unmirrored ? segment : { ...segment, late: undefined }, examples);
       }
       examples -= findings.examples.length;
-      if (segment.isChunk || inShadow || inArchive) compared.push({ segment, rows, ...findings });
+      if (!inTable && !inShadow && !inArchive && isFiller(segment.whole ?? segment)) continue;
+      compared.push({ segment, rows, ...findings, ...(await judgeLoss(segment, findings)) });
     }
-    return { segments: compared, lakehouse };
+    const range = { ...(options.from && { from: options.from }), ...(options.to && { to: options.to }) };
+    return { source, state, standing, range, segments: compared, lakehouse };
   });
 }
 
-function comparedColumns(source: Mirrored, archived: readonly Column[]): ComparedColumn[] {
+/** What lies between chunks, even if a wider or a default partition covers it. */
+const isFiller = ({ isChunk, partition, from, to }: Segment) =>
+  !isChunk || (partition && (partition.from !== from || partition.to !== to));
+
+async function missingLateRows(snapshot: Comparison["snapshot"], source: Mirrored, segment: Segment) {
+  if (!segment.late) return 0;
+  const work = { source, partition: segment.late, only: within(source, segment), late: true };
+  return (await countDifferences(snapshot, work)).missing;
+}
+
+function comparedColumns(project: Project, source: Mirrored, archived: readonly Column[]): ComparedColumn[] {
   const names = (columns: readonly { name: string }[]) => columns.map(({ name }) => name.toLowerCase()).sort();
   if (!isDeepStrictEqual(names(source.columns), names(archived))) {
     throw new ColdtierError({
@@ -110,7 +123,7 @@ function comparedColumns(source: Mirrored, archived: readonly Column[]): Compare
       kind: "check",
       table: source.table,
       message: `The table has the columns ${names(source.columns).join(", ")}, and its history has ${names(archived).join(", ")}.`,
-      hint: "Once the feed has written its new snapshot, run `coldtier deploy-views`.",
+      hint: `Once the feed has written its new snapshot, run \`${command(project, "deploy-views", source.table)}\`.`,
     });
   }
   return source.columns.map(({ name, baseType }) => ({

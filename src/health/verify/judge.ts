@@ -31,7 +31,7 @@ export const NO_COPIES: LakehouseCopies = {
 export const FAULTS = {
   "not-in-shadow": "in the table, and not in the shadow",
   "not-in-table": "in the shadow, and not in the table",
-  "stale-inherited": "inherited from an earlier history, and since changed or deleted",
+  "stale-inherited": "inherited from an earlier history, and not in the table",
   "archive-differs": "in the archive more or less often than in the history",
   "not-delivered": "in the shadow, and never delivered to the history",
   "surplus-in-history": "delivered twice, or deleted without the history hearing of it",
@@ -50,6 +50,8 @@ export interface Delivered {
   everything: boolean;
   /** Every delete has arrived. */
   deletes: boolean;
+  /** The archive has been told to keep rows that the history removes. */
+  keeps: boolean;
 }
 
 /** Why one row's counts differ, and by how many copies; undefined if they agree. */
@@ -70,5 +72,6 @@ export function judge(copies: Copies, delivered: Delivered): { verdict: Verdict;
   if (history < shadow) return { verdict: delivered.everything ? "not-delivered" : "undelivered", rows };
   // A dropped chunk's row is also rightly archived if the shadow was started again, or pruned, since.
   if (archive > shadow && table === undefined && (inherited > 0 || removes > 0)) return { verdict: "unchecked", rows };
+  if (archive > shadow && inherited === 0 && removes > 0 && delivered.keeps) return { verdict: "unchecked", rows };
   return { verdict: archive > shadow && inherited > 0 ? "stale-inherited" : "archive-differs", rows };
 }

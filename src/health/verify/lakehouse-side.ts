@@ -2,6 +2,7 @@ import { BOOKKEEPING, outputsOf } from "../../archive/definition.ts";
 import type { ArchiveState } from "../../archive/state.ts";
 import { hasCode } from "../../errors.ts";
 import { eventColumns } from "../../history/system-columns.ts";
+import type { Row } from "../../lakehouse/lakehouse.ts";
 import type { Project } from "../../project.ts";
 import { id, join, literal, perEngine, qualified, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, typed } from "../../sql/functions.ts";
@@ -11,7 +12,7 @@ import { valueText } from "../../values/text.ts";
 import type { LakehouseCopies } from "./judge.ts";
 import type { Values } from "./postgres-side.ts";
 import { inRange, inShares, segmentNumber } from "./ranges.ts";
-import { type Grid, type Segment, toTotals } from "./segments.ts";
+import { type Grid, type Segment, type Stretch, shareOf, toTotals } from "./segments.ts";
 
 export type LakehouseSide = ReturnType<typeof lakehouseSide>;
 
@@ -28,7 +29,8 @@ export interface Compared {
 export function lakehouseSide(project: Project, { state, columns, time, late }: Compared) {
   const { definition } = state;
   const query = async (statement: Sql) => (await project.lakehouse()).query(statement, project);
-  const archive = qualified(outputsOf(project.config.lakehouse, definition.table).archive);
+  const outputs = outputsOf(project.config.lakehouse, definition.table);
+  const archive = qualified(outputs.archive);
   const history = qualified(state.history);
   const event = eventColumns(definition.system);
   const text = lakehouseRowText(columns);
@@ -37,7 +39,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
   const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
 
-  const within = (range: Pick<Segment, "from" | "to">) => inRange(time, range);
+  const within = (range: Stretch) => inRange(time, range);
 
   function slice({ slices }: Grid): Sql {
     if (!slices) return sql`0`;
@@ -48,6 +50,13 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
     });
   }
   const bucket = (grid: Grid) => sql`(${slice(grid)}) * ${literal(grid.spread)} + ${hash} % ${literal(grid.spread)}`;
+
+  function inBuckets(grid: Grid, buckets: readonly number[]): Sql {
+    const where = sql`${within(grid)} AND ${bucket(grid)} IN (${join(buckets.map(literal))})`;
+    const { modulus, least, most } = shareOf(grid);
+    const inShare = sql`${hash} % ${literal(modulus)} BETWEEN ${literal(least)} AND ${literal(most)}`;
+    return grid.share ? sql`${where} AND ${inShare}` : where;
+  }
 
   const scan = (where: Sql) => sql`SELECT * FROM ${archive} WHERE ${where}`;
   const totals = async (part: Sql, conditions: readonly Sql[]) =>
@@ -69,7 +78,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
 
     /** What the archive and the history hold of each row of some buckets, by the row's hash. */
     async copies(grid: Grid, buckets: readonly number[]): Promise<Map<string, LakehouseCopies>> {
-      const where = sql`${within(grid)} AND ${bucket(grid)} IN (${join(buckets.map(literal))})`;
+      const where = inBuckets(grid, buckets);
       const isUnapplied = late ? sql`TRUE` : sql`${event.position} > ${cursor}`;
       // Under a key, an event also displaces the other rows of its key, which have the same time.
       const displaced =
@@ -95,11 +104,23 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
         ) AS sides
         GROUP BY row_hash
       `);
-      const numbers = (row: object) =>
-        Object.fromEntries(Object.entries(row).map(([name, value]) => [name, Number(value)]));
-      return new Map(
-        rows.map(({ row_hash, ...row }) => [String(row_hash), numbers(row) as unknown as LakehouseCopies]),
-      );
+      const copiesOf = (row: Row): LakehouseCopies => ({
+        archive: Number(row.archive),
+        inherited: Number(row.inherited),
+        history: Number(row.history),
+        removes: Number(row.removes),
+        unapplied: Number(row.unapplied),
+        replays: Number(row.replays),
+      });
+      return new Map(rows.map((row) => [String(row.row_hash), copiesOf(row)]));
+    },
+
+    /** The hashes of the rows that the view has in some buckets. Under a key it has each once. */
+    async viewed(grid: Grid, buckets: readonly number[]): Promise<Set<string>> {
+      const rows = await query(sql`
+        SELECT ${cast(hash, "STRING")} AS row_hash FROM ${qualified(outputs.current)} WHERE ${inBuckets(grid, buckets)}
+      `);
+      return new Set(rows.map((row) => String(row.row_hash)));
     },
 
     async values(grid: Grid, hashes: readonly string[]): Promise<Map<string, Values>> {
@@ -118,10 +139,11 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
       return Number((await query(sql`SELECT count(*) AS n FROM ${history} WHERE ${event.removes}`))[0]?.n);
     },
 
-    /** Removes inherited copies of these rows until the archive has no more than `keep` of each. A repeat does nothing. */
-    async removeInherited(segment: Segment, rows: readonly { hash: string; keep: number }[]): Promise<void> {
+    /** For each pair of a hash and a number, removes inherited copies until no more are left. A repeat does nothing. */
+    async removeInherited(segment: Segment, rows: BigInt64Array): Promise<void> {
       const [run, row] = [id(BOOKKEEPING.run), id(BOOKKEEPING.row)];
-      const wanted = rows.map((each) => sql`(${literal(BigInt(each.hash))}, ${literal(each.keep)})`);
+      const pair = (index: number) => sql`(${join([...rows.subarray(2 * index, 2 * index + 2)].map(literal))})`;
+      const wanted = Array.from({ length: rows.length / 2 }, (_, index) => pair(index));
       const statement = sql`
         MERGE INTO ${archive} AS target
         USING (

@@ -1,18 +1,23 @@
 import { setTimeout } from "node:timers/promises";
+import type { ArchiveState } from "../../archive/state.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
 import type { PostgresSide, Values } from "./postgres-side.ts";
-import { around, type Grid, gridOf, type Segment, sameTotal } from "./segments.ts";
+import { around, type Grid, gridOf, type Segment, sameTotal, type Totals } from "./segments.ts";
 import type { Snapshot } from "./snapshot.ts";
 
-/** One round brings this many rows' hashes into memory, or one bucket's if that is more. */
-const ROWS_PER_ROUND = 200_000;
+/** One round brings about this many rows' hashes into memory, from each side. */
+const ROWS_PER_ROUND = 40_000;
 const POLL_MS = 2000;
 
 export interface Comparison {
   postgres: PostgresSide;
   lakehouse: LakehouseSide;
   snapshot: Snapshot;
+  state: ArchiveState;
+  /** List the stale rows, for a repair. */
+  listsStale?: boolean | undefined;
+  rowsPerRound?: number | undefined;
   waitSeconds: number | undefined;
   signal: AbortSignal | undefined;
 }
@@ -31,56 +36,104 @@ export interface Findings {
   /** Copies of rows, by verdict. */
   counts: Partial<Record<Verdict, number>>;
   examples: Difference[];
-  /** Rows of a hot chunk of which the archive has `excess` more than the table's `keep`, all inherited. */
-  stale: { hash: string; keep: number; excess: number }[];
+  /** Inherited copies in a hot chunk that the table does not have. */
+  stale: number;
+  /** Those rows, as pairs of a hash and the number of copies that the table has. */
+  staleRows: BigInt64Array[];
+  /** Of `archive-differs`: copies that the key leaves out of the view too. */
+  underKey: number;
+  /** Copies by which the history differs from the shadow, with no event of theirs under way to the archive. */
+  unfed: number;
+  /** Slices of time in which only the table has no row. */
+  emptySlices: number;
   /** Some of the rows that the shadow lacks were pruned from it, and `--keep-removed` has kept them in the archive. */
   lacksKept?: boolean;
 }
 
+export const noFindings = (): Findings => ({
+  counts: {},
+  examples: [],
+  stale: 0,
+  staleRows: [],
+  underKey: 0,
+  unfed: 0,
+  emptySlices: 0,
+});
+
 /** Finds the rows behind a segment's mismatch. Only the hashes of the buckets that differ leave the engines. */
 export async function narrow(comparison: Comparison, segment: Segment, examples: number): Promise<Findings> {
+  const { rowsPerRound = ROWS_PER_ROUND } = comparison;
   const whole = gridOf(segment);
   const [{ table, shadow }, archive] = await Promise.all([
     comparison.postgres.bucketTotals(segment, whole),
     comparison.lakehouse.bucketTotals(whole),
   ]);
-  const findings: Findings = { counts: {}, examples: [], stale: [] };
-  const tally = (verdict: Verdict, rows: number) => {
-    findings.counts[verdict] = (findings.counts[verdict] ?? 0) + rows;
-  };
+  const findings = noFindings();
+  const slices = (...sides: Totals[]) =>
+    new Set(sides.flatMap((side) => [...side.keys()].map((bucket) => Math.floor(bucket / whole.spread)))).size;
+  findings.emptySlices = slices(table, shadow, archive) - slices(table);
 
   const rounds: { buckets: number[]; rows: number }[] = [];
   let shown = 0;
   for (const bucket of [...new Set([...table.keys(), ...shadow.keys(), ...archive.keys()])].sort((a, b) => a - b)) {
     const [inTable, inShadow, inArchive] = [table.get(bucket), shadow.get(bucket), archive.get(bucket)];
-    if (sameTotal(inShadow, inArchive) && (!segment.partition || sameTotal(inTable, inShadow))) continue;
+    if (sameTotal(inShadow, inArchive) && (sameTotal(inTable, inShadow) || !(segment.partition || inTable))) continue;
     const rows = Math.max(inTable?.rows ?? 0, inShadow?.rows ?? 0, inArchive?.rows ?? 0);
     // Rows that never left the table need no closer look, except to show some.
     if (!inShadow && !inArchive && shown++ >= examples) {
-      tally("not-in-shadow", rows);
+      tally(findings, "not-in-shadow", rows);
       continue;
     }
     const round = rounds.at(-1);
-    if (round && round.rows + rows <= ROWS_PER_ROUND) round.rows += rows;
+    if (round && round.rows + rows <= rowsPerRound) round.rows += rows;
     else rounds.push({ buckets: [], rows });
     rounds.at(-1)?.buckets.push(bucket);
   }
 
-  for (const { buckets } of rounds) {
-    const grid = around(whole, buckets);
-    const judged = await judgeBuckets(comparison, segment, grid, buckets);
-    for (const { hash, copies, verdict, rows } of judged) {
-      tally(verdict, rows);
-      const isKept =
-        copies.removes > 0 && copies.unapplied === 0 && copies.archive - copies.inherited > Math.max(copies.history, 0);
-      if (verdict === "not-in-shadow" && isKept) findings.lacksKept = true;
-      const excess = Math.min(copies.inherited, copies.archive - (copies.table ?? Infinity));
-      if (excess > 0 && isFault(verdict)) findings.stale.push({ hash, keep: copies.table ?? 0, excess });
+  for (const { buckets, rows } of rounds) {
+    const of = Math.ceil(rows / rowsPerRound);
+    for (let nth = 0; nth < of; nth++) {
+      const grid = { ...around(whole, buckets), share: of > 1 ? { nth, of } : undefined };
+      await examine(comparison, { segment, grid, buckets, examples }, findings);
     }
-    const wrong = judged.filter((each) => isFault(each.verdict)).slice(0, examples - findings.examples.length);
-    findings.examples.push(...(await describe(comparison, segment, grid, wrong)));
   }
   return findings;
+}
+
+function tally({ counts }: Findings, verdict: Verdict, rows: number): void {
+  counts[verdict] = (counts[verdict] ?? 0) + rows;
+}
+
+interface Round {
+  segment: Segment;
+  grid: Grid;
+  buckets: number[];
+  /** How many the findings may have in all. */
+  examples: number;
+}
+
+async function examine(comparison: Comparison, round: Round, findings: Findings): Promise<void> {
+  const { segment, grid, buckets } = round;
+  const judged = await judgeBuckets(comparison, round);
+  const mayBeKey = comparison.state.definition.key && judged.some(({ verdict }) => verdict === "archive-differs");
+  const viewed = mayBeKey ? await comparison.lakehouse.viewed(grid, buckets) : undefined;
+  const stale: bigint[] = [];
+  for (const { hash, copies, verdict, rows } of judged) {
+    tally(findings, verdict, rows);
+    const { table, shadow, archive, inherited, removes, unapplied } = copies;
+    const history = Math.max(copies.history, 0);
+    const isKept = removes > 0 && unapplied === 0 && archive - inherited > history;
+    if (verdict === "not-in-shadow" && isKept) findings.lacksKept = true;
+    if (verdict === "archive-differs" && viewed && archive === Number(viewed.has(hash))) findings.underKey += rows;
+    if (unapplied === 0) findings.unfed += Math.abs(shadow - history);
+    const excess = segment.partition && isFault(verdict) ? Math.min(inherited, archive - (table ?? 0)) : 0;
+    if (excess <= 0) continue;
+    findings.stale += excess;
+    if (comparison.listsStale) stale.push(BigInt(hash), BigInt(table ?? 0));
+  }
+  if (stale.length > 0) findings.staleRows.push(BigInt64Array.from(stale));
+  const wrong = judged.filter((each) => isFault(each.verdict)).slice(0, round.examples - findings.examples.length);
+  findings.examples.push(...(await describe(comparison, segment, grid, wrong)));
 }
 
 interface Judged {
@@ -90,13 +143,9 @@ interface Judged {
   rows: number;
 }
 
-async function judgeBuckets(
-  comparison: Comparison,
-  segment: Segment,
-  grid: Grid,
-  buckets: number[],
-): Promise<Judged[]> {
+async function judgeBuckets(comparison: Comparison, { segment, grid, buckets }: Round): Promise<Judged[]> {
   const { postgres, lakehouse, snapshot, waitSeconds, signal } = comparison;
+  const keeps = comparison.state.entry.keeps === "true";
   const inPostgres = await postgres.copies(segment, grid, buckets);
   const deadline = snapshot.takenAt + (waitSeconds ?? Infinity) * 1000;
   for (;;) {
@@ -106,9 +155,12 @@ async function judgeBuckets(
     const judgeAll = (deletes: boolean) =>
       [...new Set([...inPostgres.keys(), ...inLakehouse.keys()])].flatMap((hash) => {
         const { table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
-        const copies = { ...(inLakehouse.get(hash) ?? NO_COPIES), table: segment.partition && table, shadow };
-        const judgement = judge(copies, { everything, deletes });
-        return judgement ? [{ hash, copies, ...judgement }] : [];
+        const { archive, inherited, history, removes, unapplied, replays } = inLakehouse.get(hash) ?? NO_COPIES;
+        // A late partition speaks for the rows that it has, and not for those that it lacks.
+        const inTable = segment.partition || table > shadow ? table : undefined;
+        const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays };
+        const judgement = judge(copies, { everything, deletes, keeps });
+        return judgement ? [{ hash, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
       });
 
     const judged = judgeAll(false);

@@ -1,7 +1,7 @@
 import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { typed } from "../../sql/functions.ts";
 import type { Column } from "../../sql/types.ts";
-import type { Segment } from "./segments.ts";
+import type { Segment, Stretch } from "./segments.ts";
 
 /** In the lakehouse: compares a time column with an ISO time in UTC. */
 export function compareTime(time: Column, operator: Sql, iso: string): Sql {
@@ -10,9 +10,10 @@ export function compareTime(time: Column, operator: Sql, iso: string): Sql {
 }
 
 /** In the lakehouse: the row's time is in the range. */
-export function inRange(time: Column | undefined, { from, to }: Pick<Segment, "from" | "to">): Sql {
+export function inRange(time: Column | undefined, { from, to, holdsNulls }: Stretch): Sql {
   const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : sql`TRUE`);
-  return sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
+  const bounds = sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
+  return time && holdsNulls ? sql`(${bounds} OR ${id(time.name)} IS NULL)` : bounds;
 }
 
 /** Spark gives each row group of a file one task, and that can be ten million rows. Several scans share the hashing. */
@@ -22,10 +23,11 @@ const SHARES = 4;
 export function inShares(time: Column | undefined, segments: readonly Segment[]): Sql[] {
   const size = Math.ceil(segments.length / SHARES);
   const starts = segments.filter((_, index) => index % size === 0).map(({ from }) => from);
-  const end = segments.at(-1)?.to ?? null;
-  const shares = starts.map((from, index) => inRange(time, { from, to: starts[index + 1] ?? end }));
-  // A row without a time lies only in a range that is open at both ends.
-  return time && shares.length > 1 && !starts[0] && !end ? [...shares, sql`${id(time.name)} IS NULL`] : shares;
+  const { to = null, holdsNulls } = segments.at(-1) ?? {};
+  return starts.map((from, index) => {
+    const next = starts[index + 1];
+    return inRange(time, next ? { from, to: next } : { from, to, holdsNulls });
+  });
 }
 
 /** In the lakehouse: the position of the row's segment. A binary search, as there may be thousands. */

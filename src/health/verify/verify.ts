@@ -1,24 +1,38 @@
-import { deployedTables } from "../../archive/state.ts";
+import { command } from "../../command.ts";
 import { requireDuration } from "../../duration.ts";
-import { hasCode, toProblem } from "../../errors.ts";
-import { listSources, pickSource, type Source } from "../../lakebase/lakets.ts";
+import { ColdtierError, hasCode, type Problem, toProblem } from "../../errors.ts";
 import type { Project } from "../../project.ts";
 import { parseRange } from "../../time.ts";
-import { requireMirror } from "../mirror.ts";
-import { inPostgres } from "../session.ts";
-import { type CompareOptions, compareTiers } from "./compare.ts";
-import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, refuseKept } from "./repair.ts";
+import { type Chosen, chooseTables } from "./choose.ts";
+import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
+import { mismatch } from "./mismatch.ts";
+import {
+  applyRepair,
+  describeStep,
+  guardRemovals,
+  keptRows,
+  planRepair,
+  type RepairStep,
+  requireFeeder,
+} from "./repair.ts";
 import { type TableReport, tableReport } from "./report.ts";
+import { notArchived, notVerified, stoppedWrites } from "./watch.ts";
 
 export interface VerifyOptions {
-  /** Default: every synced table that the configuration covers. */
+  /** Default: every synced table that the configuration covers, and every plain one that it lists. */
   tables?: readonly string[] | undefined;
   from?: string | undefined;
   to?: string | undefined;
-  /** How long to wait for rows to reach the history. Those that have not by then are wrong, rather than pending. */
+  /**
+   * How long to wait for rows to reach the history. Those that have not by then are wrong, rather than pending, and
+   * whatever keeps writes from the archive is a problem, rather than a warning.
+   */
   wait?: string | undefined;
+  /** Whatever is pending or unchecked, or keeps writes from the archive, is a problem. */
+  strict?: boolean | undefined;
   /** Mend hot chunks from the ChronoTable. */
   repair?: boolean | undefined;
+  /** Let a repair remove more than `max_removed` rows, and rows that Postgres has lost. */
   allowRemovals?: boolean | undefined;
   dryRun?: boolean | undefined;
   /** Asked once a repair's plan has been announced. */
@@ -39,61 +53,73 @@ export interface VerifyResult {
 /** Compares Postgres with the archive, chunk by chunk, without moving the rows. */
 export async function verify(project: Project, options: VerifyOptions = {}): Promise<VerifyResult> {
   const comparing = { ...parseRange(options), waitSeconds: requireDuration("--wait", options.wait) };
-  const sources = await inPostgres(project, listSources);
-  const named = options.tables?.map((name) => pickSource(sources, name)) ?? [];
-  const covered = sources.filter((source) => source.synced && !project.config.exclude.includes(source.table));
-  const chosen = new Map((named.length > 0 ? named : covered).map((source) => [source.table, source]));
-  if (named.length === 0) {
-    for (const table of await deployedTables(project)) {
-      if (chosen.has(table) || project.config.exclude.includes(table)) continue;
-      project.notify({
-        kind: "warning",
-        table,
-        message: "LakeTS does not sync it, so there is no shadow to compare with.",
-      });
-    }
-    if (chosen.size === 0)
-      project.notify({ kind: "warning", message: "No table is synced. Run `coldtier sync enable <table>`." });
+  const monitors = options.wait !== undefined || Boolean(options.strict);
+  const chosen = await chooseTables(project, options.tables ?? []);
+  if (chosen.length === 0) {
+    const message = "No table is synced, so there is nothing to compare.";
+    const hint = `\`${command(project, "doctor", undefined)}\` says what is missing.`;
+    if (monitors) throw new ColdtierError({ code: "NOT_SYNCED", kind: "check", message, hint });
+    warn(project, { message, hint });
   }
 
   const tables: VerifiedTable[] = [];
-  for (const [table, source] of chosen) {
+  for (const each of chosen) {
     try {
-      tables.push(await verifyTable(project, source, sources, comparing, options));
+      tables.push(
+        await verifyTable(project, each, { ...comparing, listsStale: options.repair }, { ...options, monitors }),
+      );
     } catch (error) {
       project.signal?.throwIfAborted();
-      const problem = toProblem(error, table);
-      const nothing = { table, chunks: [], differences: [] };
-      if (named.length === 0 && hasCode(error, "NOT_DEPLOYED")) {
-        project.notify({ kind: "warning", table, message: `${problem.message} ${problem.hint}` });
-        tables.push({ ...nothing, outcome: "unchecked" });
+      const problem = toProblem(error, each.table);
+      const nothing = { table: each.table, chunks: [], differences: [] };
+      const isUnfed = hasCode(error, "NOT_DEPLOYED", "NOT_SYNCED", "NO_SOURCE");
+      if (isUnfed && monitors) problem.kind = "check";
+      if (isUnfed && !monitors && !options.tables?.length) {
+        warn(project, problem);
+        if (problem.code === "NOT_DEPLOYED") tables.push({ ...nothing, outcome: "unchecked" });
       } else tables.push({ ...nothing, outcome: problem.kind === "check" ? "stopped" : "failed", problem });
     }
   }
   return { tables };
 }
 
+function warn(project: Project, { table, message, hint }: Pick<Problem, "table" | "message" | "hint">): void {
+  project.notify({ kind: "warning", table, message: `${message} ${hint}` });
+}
+
 async function verifyTable(
   project: Project,
-  chosen: Source,
-  sources: readonly Source[],
+  { table, find }: Chosen,
   comparing: CompareOptions,
-  options: VerifyOptions,
+  options: VerifyOptions & { monitors: boolean },
 ): Promise<VerifiedTable> {
-  const source = requireMirror(chosen, sources);
-  const { table } = source;
-  const compared = await compareTiers(project, source, comparing);
-  const before = tableReport(table, compared.segments);
-  if (!options.repair) return before;
+  const source = await find();
+  let compared = await compareTiers(project, source, comparing);
+  const repair = options.repair ? await repairTable(project, compared, options) : undefined;
+  if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
 
-  const steps = planRepair(compared);
-  refuseKept(table, compared);
-  const planned = { ...before, repair: { applied: false, steps } };
-  if (steps.length === 0 || options.dryRun) return planned;
+  const report = tableReport(table, compared.segments);
+  const wrong = await mismatch(project, compared, options.repair);
+  const stop = await stoppedWrites(project, compared);
+  let problem = wrong;
+  if (options.monitors) problem ??= stop ?? (await notArchived(project, report));
+  if (options.strict) problem ??= notVerified(project, report);
+  if (stop && stop !== problem && stop.hint !== wrong?.hint) warn(project, stop);
+  return { ...report, problem, ...(repair && { repair }) };
+}
+
+async function repairTable(project: Project, compared: Compared, options: VerifyOptions) {
+  const { table } = compared.source;
+  const plan = planRepair(compared, options.allowRemovals);
+  const steps = plan.map(({ step }) => step);
+  const planned = { applied: false, steps };
+  if (steps.length === 0) return planned;
+  requireFeeder(project, compared, plan);
+  if (plan.some(({ lacksKept }) => lacksKept)) throw keptRows(project, table);
+  if (options.dryRun) return planned;
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
-  if (!options.allowRemovals) guardRemovals(project, table, steps);
+  if (!options.allowRemovals) guardRemovals(project, compared, plan);
   if (options.confirm && !(await options.confirm(table))) return planned;
-  await applyRepair(project, source, compared);
-  const after = await compareTiers(project, source, comparing);
-  return { ...tableReport(table, after.segments), repair: { applied: true, steps } };
+  await applyRepair(project, compared, plan);
+  return { applied: true, steps };
 }

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { disableSync, enableSync, refresh } from "../../../src/index.ts";
 import { backfill } from "../../../src/setup/backfill.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { openAdvised } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";
 import { READINGS } from "../../support/world.ts";
@@ -27,9 +28,9 @@ test("it shows its plan, and then brings the shadow in line with the table", asy
   const declined = await world.verify({
     repair: true,
     async confirm() {
-      expect(world.project.notices).toMatchObject([
-        { message: expect.stringContaining("2024-03-03 to 2024-03-04: remove 1 row") },
-      ]);
+      expect(world.project.notices.at(-1)).toMatchObject({
+        message: expect.stringContaining("2024-03-03 to 2024-03-04: remove 1 row"),
+      });
       return false;
     },
   });
@@ -90,15 +91,17 @@ test("it leaves a dropped chunk alone, even one whose partition was created agai
   expect(result.problem?.hint).toMatch(/cannot mend.*refresh metrics --full/);
 });
 
-test("it keeps to its range, and will not follow an emptied table past max_removed unasked", async () => {
-  const world = await openArchived({ tables: { metrics: { maxRemoved: 100 } } });
-  await world.run("TRUNCATE metrics");
-  expect((await world.verify({ repair: true })).problem?.code).toBe("REMOVALS");
-  expect(await world.count("lakets_cdf._shadow_metrics")).toBe(192);
+test("it keeps to its range, and removes more than max_removed rows only as its advice asks", async () => {
+  const world = await openAdvised({ tables: { metrics: { maxRemoved: 20 } } });
+  await world.run(
+    `TRUNCATE metrics_20240302_000000; ${unmirrored("DELETE FROM metrics WHERE extract(hour FROM time) < 6")}`,
+  );
   await world.verify({ repair: true, to: "2024-03-01T06:00" });
   expect(await world.count("lakets_cdf._shadow_metrics")).toBe(180);
-  await world.verify({ repair: true, allowRemovals: true });
-  expect(await world.count("lakets_cdf._shadow_metrics")).toBe(0);
+  const { problem } = await world.verify({ repair: true });
+  expect([problem?.code, await world.count("lakets_cdf._shadow_metrics")]).toEqual(["REMOVALS", 180]);
+  await world.follow(problem?.hint);
+  expect(await world.count("lakets_cdf._shadow_metrics")).toBe(3 * 36 + 48);
 });
 
 test("it will not double hot rows that were pruned and kept, and doctor does not advise a backfill for them", async () => {

@@ -1,0 +1,56 @@
+import { expect, test } from "vitest";
+import { refresh } from "../../../src/index.ts";
+import { paste } from "../../support/advice.ts";
+import { type Advised, openAdvised, VALUES } from "../../support/advised.ts";
+import { openFilled } from "../../support/synced.ts";
+
+async function exits({ project }: Pick<Advised, "project">, ...lines: string[]) {
+  const codes = [];
+  for (const line of lines) codes.push((await paste(project, `coldtier verify ${line}`)).code);
+  return codes;
+}
+
+test.for([
+  ["NOT_SYNCED", "SELECT lakets.disable_sync('metrics')"],
+  ["NOT_MIRRORING", "ALTER TABLE metrics DISABLE TRIGGER trg_lakets_sync"],
+  ["NOT_MIRRORING", "ALTER TABLE metrics_20240304_000000 DISABLE TRIGGER trg_lakets_sync"],
+  ["NO_SOURCE", "ALTER TABLE metrics RENAME TO readings"],
+  ["FEED_SKIPPED", "ALTER TABLE lakets_cdf._shadow_metrics REPLICA IDENTITY DEFAULT"],
+])("a monitor exits 3 with %s after %s, where a plain verify warns", async ([code, fault]) => {
+  const world = await openAdvised();
+  await world.run(fault);
+  expect(await exits(world, "", "--wait 0s", "metrics --wait 0s", "--strict")).toEqual([0, 3, 3, 3]);
+  expect(world.project.warnings()).toHaveLength(1);
+  expect((await world.verify({ wait: "0s" })).problem?.code).toBe(code);
+});
+
+test("a monitor exits 3 without an archive or a synced table, and 1 where it cannot look", async () => {
+  const world = await openFilled({ table: { sync: false } });
+  expect(await exits(world, "--wait 0s", "metrics --wait 0s")).toEqual([3, 3]);
+  await world.run("SELECT lakets.enable_sync('metrics')");
+  expect(await exits(world, "--wait 0s", "metrics --wait 0s")).toEqual([3, 3]);
+  for (const side of ["lakehouse", "lakebase"]) {
+    const project = { ...world.project, [side]: () => Promise.reject(new Error("It is down.")) };
+    expect(await exits({ project }, "--wait 0s")).toEqual([1]);
+  }
+});
+
+test("pending rows pass --wait while their chunk is hot and the refresh goes on, and never pass --strict", async () => {
+  const world = await openAdvised({ tables: { metrics: { maxRemoved: 1 } } });
+  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'new', 1000)");
+  await world.feed.flush();
+  expect(await exits(world, "--wait 0s", "--strict")).toEqual([0, 3]);
+
+  await world.dropChunks("2024-03-02");
+  const { problem } = await world.verify({ wait: "0s" });
+  expect(problem).toMatchObject({ code: "NOT_ARCHIVED", kind: "check" });
+  await world.follow(problem?.hint);
+  expect([await exits(world, "--wait 0s --strict"), await world.archivedValues()]).toEqual([[0], [...VALUES, 1000]]);
+
+  await world.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 1");
+  await world.feed.flush();
+  await refresh(world.project);
+  expect((await world.verify({ wait: "0s" })).problem?.code).toBe("REFRESH_STOPPED");
+  await refresh(world.project, { removals: "keep" });
+  expect(await exits(world, "--wait 0s", "--strict", "--strict --from 2024-03-02")).toEqual([0, 3, 0]);
+});

@@ -1,0 +1,115 @@
+import { expect, test } from "vitest";
+import type { Mirrored } from "../../../src/health/mirror.ts";
+import { compareTiers } from "../../../src/health/verify/compare.ts";
+import { backfill, verify } from "../../../src/index.ts";
+import { listSources } from "../../../src/lakebase/lakets.ts";
+import { sql } from "../../../src/sql/fragment.ts";
+import { openAdvised, VALUES } from "../../support/advised.ts";
+import { ENGINES } from "../../support/lake.ts";
+import { unmirrored } from "../../support/synced.ts";
+import { READINGS } from "../../support/world.ts";
+
+const metrics = { table: "metrics" };
+
+test("a late row must be in the shadow and the archive, and its partition removes nothing", async () => {
+  const world = await openAdvised();
+  await world.dropChunks("2024-03-03");
+  await world.run(`
+    SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-01', '2024-03-02');
+    INSERT INTO metrics VALUES ('2024-03-01Z', 'late', 1001);
+    ${unmirrored("INSERT INTO metrics VALUES ('2024-03-01Z', 'late', 1002)")}`);
+  const { chunks, problem } = await world.verify();
+  expect(chunks[0]).toMatchObject({ state: "dropped", lateRows: 2, pending: 1, faults: { "not-in-shadow": 1 } });
+  await world.follow(problem?.hint);
+
+  await world.run(unmirrored("INSERT INTO metrics VALUES ('2024-03-02Z', 'late', 1003)"));
+  expect((await backfill(world.project, metrics)).rows).toBe(1);
+  await world.verify({ repair: true, allowRemovals: true });
+  expect(await world.archivedValues()).toEqual([...VALUES, 1001, 1002, 1003]);
+  await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 1003`);
+  expect((await world.verify()).differences).toMatchObject([{ fault: "archive-differs", row: { value: "1003" } }]);
+});
+
+test.for([
+  [
+    "a default partition",
+    "CREATE TABLE rest PARTITION OF metrics DEFAULT",
+    ["2020-01-01Z", "2024-03-01Z", "2200-01-01Z", null],
+  ],
+  [
+    "open bounds and sub-partitions",
+    `CREATE TABLE early PARTITION OF metrics FOR VALUES FROM (MINVALUE) TO ('2024-01-01Z');
+     CREATE TABLE far PARTITION OF metrics FOR VALUES FROM ('2200-01-01Z') TO (MAXVALUE) PARTITION BY LIST (device);
+     CREATE TABLE far_a PARTITION OF far FOR VALUES IN ('1'); CREATE TABLE far_b PARTITION OF far DEFAULT`,
+    ["2020-01-01Z", "2200-01-01Z", "2200-01-01Z", "2300-01-01Z"],
+  ],
+] as const)("with %s, verify, backfill and repair reach every row", async ([shape, partitions, times]) => {
+  const world = await openAdvised({
+    lake: shape === "a default partition" ? ENGINES : "embedded",
+    table: { columns: "time timestamptz, device text, value float8" },
+  });
+  await world.dropChunks("2024-03-02");
+  const rows = (base: number) => times.map((time, n) => `(${time && `'${time}'`}, '${n}', ${base + n})`);
+  await world.run(`${partitions}; ${unmirrored(`INSERT INTO metrics VALUES ${rows(1000)}`)}`);
+  expect((await world.verify()).differences.map(({ row }) => row.value).sort()).toEqual([
+    "1000",
+    "1001",
+    "1002",
+    "1003",
+  ]);
+  expect((await backfill(world.project, metrics)).rows).toBe(4);
+
+  await world.run(
+    unmirrored(`INSERT INTO metrics VALUES ${rows(2000)}; UPDATE metrics SET value = 1004 WHERE value = 1003`),
+  );
+  await world.follow((await world.verify()).problem?.hint);
+  expect(await world.archivedValues()).toEqual([...VALUES, 1000, 1001, 1002, 1004, 2000, 2001, 2002, 2003]);
+  expect([(await world.verify()).outcome, await world.count("pg_views WHERE viewname ~ '_hold_'")]).toEqual(["ok", 0]);
+});
+
+test("a key that is not unique is told from a damaged archive, and each advice mends its own", async () => {
+  const settings: { key?: string[] } = { key: ["time", "device"] };
+  const world = await openAdvised({
+    lake: ENGINES,
+    tables: { metrics: settings },
+    fill: `${READINGS}; INSERT INTO metrics VALUES ('2024-03-01Z', 'd1', 0.1), ('2024-03-02Z', 'd1', 1000)`,
+  });
+  const { hint } = (await world.verify()).problem ?? {};
+  expect(hint).toMatch(/^The key \(time, device\) is not unique[^\n]*$/);
+  await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 72.1`);
+  await world.follow((await world.verify({ from: "2024-03-04" })).problem?.hint);
+  delete settings.key;
+  await world.follow(hint);
+  expect(await world.archivedValues()).toEqual([0.1, ...VALUES, 1000]);
+});
+
+test("a plain table is held against its archive, and its stale rows are mended unless it has lost them", async () => {
+  const world = await openAdvised({ tables: { sites: {} } });
+  await world.run(`
+    CREATE TABLE public.sites (decoy int);
+    CREATE TABLE lakets_cdf."Sites" AS SELECT n::float8 AS value FROM generate_series(1, 5) AS n;
+    ALTER TABLE lakets_cdf."Sites" REPLICA IDENTITY FULL`);
+  await world.deploy();
+  const sites = async (repair = false) => (await verify(world.project, { repair })).tables[1];
+  expect(await sites()).toMatchObject({ table: "sites", outcome: "ok", chunks: [{ tableRows: 5, archiveRows: 5 }] });
+
+  // A delete just before a new snapshot never reaches the history.
+  await world.run(`DELETE FROM lakets_cdf."Sites" WHERE value = 2; ALTER TABLE lakets_cdf."Sites" ADD a int`);
+  await world.deploy();
+  await world.follow((await sites()).problem?.hint, "sites");
+  expect(await world.archivedValues("sites")).toEqual([1, 3, 4, 5]);
+
+  await world.run(`DELETE FROM lakets_cdf."Sites" WHERE value > 1; ALTER TABLE lakets_cdf."Sites" ADD b int`);
+  await world.deploy();
+  expect((await sites(true)).problem?.code).toBe("REMOVALS");
+  expect(await world.archivedValues("sites")).toEqual([1, 3, 4, 5]);
+});
+
+test("more wrong rows at one instant than a round takes are each counted once", async () => {
+  const fill = "INSERT INTO metrics SELECT '2024-03-01Z', 'd', n FROM generate_series(1, 160) AS n";
+  const world = await openAdvised({ fill });
+  await world.run(unmirrored("UPDATE metrics SET value = -value WHERE value > 10"));
+  const [source] = await world.lakebase.withConnection(listSources);
+  const { segments } = await compareTiers(world.project, source as Mirrored, { rowsPerRound: 12 });
+  expect(segments[0].counts).toEqual({ "not-in-shadow": 150, "not-in-table": 150 });
+});
