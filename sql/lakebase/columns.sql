@@ -19,7 +19,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Each of the ChronoTable's columns, with its name in the archive, which may not have been migrated yet. `is_new` says
--- that Postgres knows it for no rename. Postgres knows of a rename in three ways:
+-- that it is known to be an added column. Postgres knows of a rename in three ways:
 --   the mirror writes by position, so a column that was renamed in the table alone still fills the shadow's
 --   a column keeps its number in the shadow that the archive has recorded
 --   a lease has the names that its columns had
@@ -33,7 +33,7 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
   ), mirrored AS (
     SELECT columns.* FROM shadow, coldtier.column_numbers(shadow.oid) AS columns
   ), deployed AS (
-    SELECT each ->> 'name' AS name FROM jsonb_array_elements(archive #> '{definition,columns}') AS each
+    SELECT * FROM jsonb_to_recordset(archive #> '{definition,columns}') AS each (name text, formerly jsonb)
   ), recorded AS (
     SELECT * FROM jsonb_to_recordset(archive #> '{feeder,columns}') AS each (name text, number int, type text)
     WHERE archive #>> '{feeder,shadow}' = (SELECT oid::text FROM shadow) AND archive #>> '{feeder,database}' = current_database()
@@ -48,11 +48,13 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
       AND twin.name NOT IN (SELECT name FROM own) AND own.name NOT IN (SELECT name FROM mirrored)
     LEFT JOIN recorded ON recorded.number = twin.number
   ), unclaimed AS (
-    SELECT name FROM deployed WHERE name NOT IN (SELECT recorded_as FROM traced WHERE recorded_as IS NOT NULL)
+    SELECT * FROM deployed WHERE name NOT IN (SELECT recorded_as FROM traced WHERE recorded_as IS NOT NULL)
   )
   SELECT name, coalesce(
     recorded_as,
     (SELECT min(name) FROM unclaimed WHERE lower(name) = lower(mirrored_as)),
+    -- A branch may be older than a rename.
+    (SELECT min(name) FROM unclaimed WHERE NOT is_new AND formerly ? mirrored_as AND name NOT IN (SELECT mirrored_as FROM traced)),
     (SELECT min(was) FROM coldtier.live_leases((source ->> 'parent')::oid) AS held, coldtier.lease_columns(held) AS leased
      WHERE NOT is_new AND leased.name = traced.name AND leased.name <> ALL (held.columns)
        AND was IN (SELECT name FROM unclaimed EXCEPT SELECT mirrored_as FROM traced))), is_new, is_retyped
@@ -93,6 +95,12 @@ LANGUAGE sql STABLE AS $$
   FROM jsonb_array_elements(held.selections) WITH ORDINALITY AS each (selection, place)
 $$;
 
+-- The retired columns whose values a migration converted into the time column, which no row may lack.
+CREATE OR REPLACE FUNCTION coldtier.former_times(source jsonb, definition jsonb) RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
+  SELECT retired FROM jsonb_array_elements(definition -> 'retired') AS retired
+  WHERE source -> 'time' -> 'names' ? (retired ->> 'was') AND retired -> 'since' >= source -> 'time' -> 'origins' -> 0 -> 'since'
+$$;
+
 -- The archive's columns that fill none of the ChronoTable's. A retired one has an `heir` if a column came as it left,
 -- which is how an undeclared rename looks.
 CREATE OR REPLACE FUNCTION coldtier.left_behind(source jsonb, definition jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -103,6 +111,7 @@ CREATE OR REPLACE FUNCTION coldtier.left_behind(source jsonb, definition jsonb) 
     ORDER BY own -> 'origins' -> -1 -> 'type' = spare -> 'type' DESC, own = source -> 'time' DESC LIMIT 1))), '[]')
   FROM jsonb_array_elements((definition -> 'columns') || (definition -> 'retired')) AS spare
   WHERE NOT source -> 'carried' @> jsonb_build_array(jsonb_build_object('name', spare -> 'name'))
+    AND spare NOT IN (SELECT coldtier.former_times(source, definition))
     AND NOT EXISTS (
       SELECT FROM pg_attribute
       WHERE attrelid = (source ->> 'parent')::oid AND attgenerated <> '' AND attname = spare ->> 'name')
@@ -115,7 +124,7 @@ CREATE OR REPLACE FUNCTION coldtier.split_advice(source jsonb, spares jsonb) RET
 $$;
 
 -- Warnings that apply only if a re-heated row has a value in `column`, and meets `filter`. The mover counts those rows.
-CREATE OR REPLACE FUNCTION coldtier.probes(source jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION coldtier.probes(source jsonb, definition jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN to_jsonb(ARRAY(
     SELECT jsonb_build_object('column', spare -> 'name', 'warning', concat_ws(' ',
@@ -130,6 +139,8 @@ BEGIN
       'warning', format(
         'Values of %I come from the archive''s column %I, as they were before its type changed. They are cast to %s, '
         'and a USING expression is not repeated.', own ->> 'name', origin ->> 'name', own ->> 'type')))
-    FROM jsonb_array_elements(source -> 'columns') AS own, jsonb_array_elements(own -> 'origins') AS origin
+    FROM jsonb_array_elements(source -> 'columns') AS own, LATERAL (
+      SELECT jsonb_array_elements(own -> 'origins')
+      UNION ALL SELECT coldtier.former_times(source, definition) WHERE own = source -> 'time') AS each (origin)
     WHERE origin ->> 'until' IS NOT NULL OR own -> 'retyped' = 'true'));
 END $$;

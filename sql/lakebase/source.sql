@@ -187,5 +187,5 @@ BEGIN
       format('If the column is new, give it a default for the older rows, and run %s.',
         coldtier.command('deploy-views', source ->> 'table')));
   END IF;
-  RETURN source || jsonb_build_object('probes', coldtier.probes(source));
+  RETURN source || jsonb_build_object('probes', coldtier.probes(source, archive -> 'definition'));
 END $$;

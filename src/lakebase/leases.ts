@@ -17,21 +17,17 @@ export interface Lease {
   ended: boolean;
 }
 
+// Revision 1 of the schema has policies on its tables. They hide no row, but with row security off they fail every role
+// except the owner. So it is on for just this call.
+const LEASES = `
+  WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
+    found AS MATERIALIZED (SELECT setting, coldtier.leases() AS leases FROM before)
+  SELECT leases, set_config('row_security', setting, true) FROM found`;
+
 /** Every table's leases, oldest chunk first; none where the `coldtier` schema is not installed. */
 export async function listLeases(connection: Connection): Promise<Lease[]> {
   const [schema] = await connection.query("SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed");
   if (!schema?.installed) return [];
-  const [row] = await connection.query<{ result: Lease[] }>(withPolicies("coldtier.leases()"));
-  return row?.result ?? [];
-}
-
-/**
- * A query for one value, as `result`, with row security on for just that long. Revision 1 of the schema has policies on
- * its tables. They hide no row, but with row security off they fail every role except the owner.
- */
-export function withPolicies(value: string): string {
-  return `
-    WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
-      found AS MATERIALIZED (SELECT setting, ${value} AS result FROM before)
-    SELECT result, set_config('row_security', setting, true) FROM found`;
+  const [row] = await connection.query<{ leases: Lease[] }>(LEASES);
+  return row?.leases ?? [];
 }

@@ -1,19 +1,19 @@
 import { command } from "../command.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { withPolicies } from "../lakebase/leases.ts";
 import type { Project } from "../project.ts";
 import type { Chunk, Target } from "./functions.ts";
 
 // What an eviction adds to revision 1 of the schema, for a role that cannot upgrade it.
 
-const ALTERED = withPolicies(`(
-  SELECT coalesce(jsonb_agg(id), '[]') FROM coldtier.live_leases()
-  WHERE NOT columns <@ ARRAY(SELECT attname::text COLLATE "default" FROM pg_attribute WHERE attrelid = relation))`);
+const ALTERED = `
+  SELECT id FROM coldtier.live_leases()
+  WHERE NOT columns <@ ARRAY(SELECT attname::text COLLATE "default" FROM pg_attribute WHERE attrelid = relation)`;
 
 /** Revision 1 compares a lease by its columns' old names, and so passes over a renamed one. */
 export async function keepAltered(project: Project, connection: Connection, chunks: Chunk[]): Promise<Chunk[]> {
-  const [row] = await connection.query<{ result: string[] }>(ALTERED).catch(throwPostgresFailure);
+  await connection.script("SET row_security = on").catch(throwPostgresFailure);
+  const altered = await connection.query<{ id: string }>(ALTERED).catch(throwPostgresFailure);
   const problem = {
     code: "SCHEMA_OUTDATED",
     kind: "check" as const,
@@ -21,7 +21,7 @@ export async function keepAltered(project: Project, connection: Connection, chun
     hint: `The lease was kept. Have the schema's owner run \`${command(project, "install", undefined)}\`.`,
   };
   return chunks.map((chunk) =>
-    chunk.action === "compare" && row?.result.includes(String(chunk.lease))
+    chunk.action === "compare" && altered.some(({ id }) => id === chunk.lease)
       ? { ...chunk, action: "keep", loads: false, problem }
       : chunk,
   );

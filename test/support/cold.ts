@@ -33,6 +33,28 @@ export async function openCold({ table = {}, fill = READINGS, coldUntil = ALL_DA
   return {
     ...world,
     archive,
+
+    /** Switches sync off and on, which leaves the archive with the only copy of the cold rows. */
+    async shrink() {
+      await world.run(`
+        SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics');
+        INSERT INTO metrics VALUES (now()); INSERT INTO original VALUES (now())`);
+      await archive();
+    },
+
+    /** Changes the table, its shadow and `original` alike. */
+    alter: (...changes: string[]) =>
+      world.run(
+        changes
+          .flatMap((change) =>
+            ["metrics", "lakets_cdf._shadow_metrics", "original"].map((name) => `ALTER TABLE ${name} ${change}`),
+          )
+          .join(";"),
+      ),
+
+    /** The same project, under a target that advice must name. */
+    targeted: { ...world.project, config: { ...world.project.config, target: "prod" } },
+
     reheat: (asked: Partial<ReheatOptions> = {}, project = world.project) =>
       reheat(project, { ...ALL_DAYS, table: name, ...asked }),
 
@@ -59,3 +81,6 @@ export type Cold = Awaited<ReturnType<typeof openCold>>;
 export function actions({ chunks }: { chunks: Pick<ReheatResult["chunks"][number], "rows" | "problem">[] }) {
   return chunks.map((chunk) => chunk.problem?.code ?? `${(chunk as { action?: string }).action} ${chunk.rows}`);
 }
+
+/** The statement that ends a line of advice. */
+export const statementIn = (advice = "") => String(/: ((?:SELECT|ALTER|CREATE) .*;)$/m.exec(advice)?.[1]);

@@ -32,7 +32,7 @@ export async function gate(cold: Cold, condition: string) {
 }
 
 /** A new role without privileges, and the world's URL for it. */
-export async function createRole(cold: Cold) {
+export async function createRole(cold: Pick<Cold, "admin" | "url">) {
   const [name, password] = [`reader_${randomBytes(4).toString("hex")}`, randomBytes(12).toString("hex")];
   const asAdmin = (text: string) => cold.admin.withConnection((connection) => connection.script(text));
   await asAdmin(`CREATE ROLE ${name} LOGIN PASSWORD '${password}'`);

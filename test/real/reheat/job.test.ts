@@ -3,9 +3,12 @@ import { join } from "node:path";
 import { http } from "msw";
 import { expect, test } from "vitest";
 import { deployJobs } from "../../../src/jobs/deploy.ts";
+import { moverFile } from "../../../src/reheat/job-file.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { actions, openCold } from "../../support/cold.ts";
 import { EVERY_TYPE_ROWS, everyType } from "../../support/every-type.ts";
 import { folderWith } from "../../support/folder.ts";
+import { openFrozen } from "../../support/frozen.ts";
 import { inWorkspace, openMock } from "../../support/jobs.ts";
 import { runServerless } from "../../support/serverless.ts";
 import { gate, until } from "../../support/sessions.ts";
@@ -80,6 +83,37 @@ test("the file that deploy-jobs uploaded re-heats every type, survives a kill, a
   await cold.expectRows(6, "time >= '2024-03-02Z'");
 
   await cold.run("UPDATE coldtier.lease SET expires_at = now(), row_count = row_count + 1");
-  await expect(run("evict")).rejects.toThrow(/no longer holds 1 of the 7.*--force/);
+  await expect(run("evict")).rejects.toThrow(/no longer holds 1 of the 7.*--force/s);
   await cold.expectRows(6, "time >= '2024-03-02Z'");
+});
+
+test("a job says what to run on a schema that is behind it, and then warns, keeps and refuses as the CLI does", async () => {
+  const frozen = await openFrozen({ lake: "real" });
+  const url = new URL(String(frozen.url));
+  const config = { ...frozen.project.config, target: "prod", lakebase: { url: url.href } };
+  const project = { ...frozen.project, config };
+  const file = join(folderWith({ "task.py": moverFile(config, []) }), "task.py");
+  const run = async (path: string) => {
+    const parameters = ["reheat", "--table=metrics", "--from=2024-03-01", "--to=2024-03-05", "--keep=30d"];
+    const login = { PGHOST: url.hostname, PGPORT: url.port, PGUSER: url.username, PGDATABASE: url.pathname.slice(1) };
+    const { stdout, stderr } = await runServerless(path, parameters, { ...login, PGPASSWORD: url.password }).catch(
+      (error) => error,
+    );
+    return { error: stderr.slice(stderr.lastIndexOf("ColdtierError:")), result: /^\{"tables".*/m.exec(stdout)?.[0] };
+  };
+  await takeAdvice(project, (await run(file)).error, "install");
+
+  await frozen.run(`
+    SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02Z', '2024-03-02Z');
+    UPDATE coldtier.lease SET row_count = 4`);
+  const { error, result } = await run(file);
+  const [table] = JSON.parse(String(result)).tables;
+  expect(actions(table)).toEqual(["ARCHIVE_LACKS_ROWS", "LATE_PARTITION", "load 3", "load 2"]);
+  expect(table.warnings.filter((each) => /left behind|USING/.test(each))).toHaveLength(2);
+  expect(await frozen.count("coldtier.lease WHERE expires_at > now() + interval '29 days'")).toBe(3);
+  await takeAdvice(project, error, "metrics", "--replace-late");
+  expect(await frozen.count("metrics")).toBe(12);
+
+  await frozen.run("CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT 2'");
+  expect((await run(file)).error).toContain("too new for this job");
 });

@@ -1,0 +1,42 @@
+import { expect, test } from "vitest";
+import { evict, install, reheat } from "../../../src/index.ts";
+import { actions } from "../../support/cold.ts";
+import { openFrozen } from "../../support/frozen.ts";
+
+const LEASED = { table: "metrics", from: "2024-03-01", to: "2024-03-02" };
+const FUNCTIONS = "(SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'coldtier'::regnamespace) AS f";
+
+test("the first release's lease is renewed, reloaded and evicted, under the version that its jobs demand", async () => {
+  const frozen = await openFrozen({ lake: "embedded" });
+  const { project } = frozen;
+  const [leased, old] = [await frozen.rows("metrics"), await frozen.rows(FUNCTIONS)];
+  expect(actions(await reheat(project, { ...LEASED, dryRun: true }))).toEqual(["renew 3"]);
+  expect(await frozen.rows(FUNCTIONS)).toEqual(old);
+
+  const renewal = await reheat(project, LEASED);
+  expect(actions(renewal)).toEqual(["renew 3"]);
+  expect(renewal.warnings).toEqual([
+    expect.stringMatching(/column note has values that are left behind/),
+    expect.stringMatching(/level come from the archive's column level__v1, .* USING/),
+  ]);
+  expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 1, revision: 2 }]);
+  expect(await frozen.rows("metrics")).toEqual(leased);
+
+  await frozen.run("INSERT INTO lakets_cdf._shadow_metrics VALUES ('2024-03-01 03:00Z', 'd3', 1, 'low')");
+  await frozen.feed.flush();
+  expect(actions(await reheat(project, LEASED))).toEqual(["reload 4"]);
+  expect(await frozen.rows("metrics WHERE device <> 'd3'")).toEqual(leased);
+  expect((await evict(project, { all: true })).tables.flatMap(actions)).toEqual(["evict 4"]);
+
+  const upgraded = await frozen.rows(FUNCTIONS);
+  await frozen.run("DROP SCHEMA coldtier CASCADE");
+  const { script } = await install(project, { dryRun: true });
+  await install(project);
+  expect(await frozen.rows(FUNCTIONS)).toEqual(upgraded);
+
+  // A later revision is used as it is, and never undone.
+  await frozen.run("CREATE OR REPLACE FUNCTION coldtier.revision() RETURNS int LANGUAGE sql AS 'SELECT 99'");
+  expect(await install(project)).toMatchObject({ outcome: "unchanged", revision: 99 });
+  expect(actions(await reheat(project, LEASED))).toEqual(["load 4"]);
+  await expect(frozen.run(String(script))).rejects.toThrow(/newer than this script/);
+});
