@@ -1,13 +1,15 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { vi } from "vitest";
+import { expect, vi } from "vitest";
+import { readLock } from "../../src/archive/lock.ts";
+import { refreshScript } from "../../src/archive/script.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { id, join as joinSql, literal, qualified, type SchemaName, type Sql, sql } from "../../src/sql/fragment.ts";
 import { cast } from "../../src/sql/functions.ts";
 import { queryOn } from "./database.ts";
 import { folderWith } from "./folder.ts";
-import type { Columns, Values } from "./history.ts";
+import { asPrinted, type Columns, rowsOf, type Values } from "./history.ts";
 import { type Lake, projectOn } from "./lake.ts";
 import { openWorld, type World, type WorldOptions } from "./world.ts";
 
@@ -53,6 +55,8 @@ export const FROZEN_ROWS = {
   ],
 } satisfies Record<string, Values[]>;
 
+export const ALL_FROZEN_ROWS: Values[] = Object.values(FROZEN_ROWS).flat();
+
 export type Frozen = Awaited<ReturnType<typeof openFrozen>>;
 
 /**
@@ -95,6 +99,19 @@ export async function openFrozen({
     runSql,
     /** Runs the SQL file that 963af11 generated. */
     runOldJob: (table = "metrics") => runSql(read(onSpark ? `project/sql/${table}.sql` : `duckdb/${table}.job.sql`)),
+    /** Runs the SQL that today's code generates from the lock file. */
+    runNewJob(table = "metrics") {
+      const [definition] = readLock(config).filter((each) => each.table === table);
+      return runSql(refreshScript(lake.config, definition, config.tables.get(table), lake.lakehouse.dialect));
+    },
+    /** Runs statements in Postgres, and lets the feed deliver. */
+    async write(statements: string) {
+      await world.run(statements);
+      await world.feed.flush();
+    },
+    async expectArchived(rows: Values[], columns = FROZEN_COLUMNS, table = "metrics") {
+      expect(await rowsOf(lake, `${table}_archive`, columns)).toEqual(await asPrinted(lake, rows, columns));
+    },
     /** The path of the Python file that 963af11 generated. */
     oldPythonFile: join(folder, "jobs/reheat.py"),
   };
