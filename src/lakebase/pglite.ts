@@ -1,11 +1,14 @@
 import type { Connection, Lakebase } from "./lakebase.ts";
 import { SESSION_SETTINGS, TEXT_TYPES } from "./session.ts";
 
-/** Opens PGlite on a folder, or in memory without one. */
-export async function openPglite(folder?: string, trace?: (statement: string) => void): Promise<Lakebase> {
+/** Opens PGlite on a folder, or in memory from a dump of one. */
+export async function openPglite(data: string | Blob, trace?: (statement: string) => void): Promise<Lakebase> {
   const { PGlite } = await import("@electric-sql/pglite");
   const parsers = Object.fromEntries(TEXT_TYPES.map((oid) => [oid, String]));
-  const database = await PGlite.create({ ...(folder ? { dataDir: folder } : {}), parsers });
+  const database = await PGlite.create({
+    ...(typeof data === "string" ? { dataDir: data } : { loadDataDir: data }),
+    parsers,
+  });
   await database.exec(SESSION_SETTINGS);
 
   const connection: Connection = {

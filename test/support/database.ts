@@ -1,4 +1,6 @@
 import { randomBytes } from "node:crypto";
+import { existsSync, readFileSync, renameSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { type ChangeSource, capturedChanges } from "../../src/demo/changes.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
@@ -7,6 +9,7 @@ import { openPostgres } from "../../src/lakebase/postgres.ts";
 import { SESSION_SETTINGS } from "../../src/lakebase/session.ts";
 import { decodedChanges } from "../engines/decoding.ts";
 import { openOwnLakebase } from "../engines/lakebase.ts";
+import { folderWith } from "./folder.ts";
 import { ENGINES, setting } from "./lake.ts";
 
 /** An empty Postgres database for one test. */
@@ -46,8 +49,19 @@ const EMPTY_EVERYTHING = `
     GRANT USAGE ON SCHEMA public TO PUBLIC;
   END $$`;
 
+/** Most of that time is initdb's, so the first test of a run leaves a dump for the others. */
+async function emptyCluster(): Promise<Blob> {
+  const path = join(process.env.COLDTIER_TEST_SCRATCH ?? folderWith(), "pglite.tar");
+  if (!existsSync(path)) {
+    const database = await (await import("@electric-sql/pglite")).PGlite.create();
+    const dump = await database.dumpDataDir("none").finally(() => database.close());
+    renameSync(join(folderWith({ dump: new Uint8Array(await dump.arrayBuffer()) }), "dump"), path);
+  }
+  return new Blob([readFileSync(path)]);
+}
+
 async function openEmbedded(): Promise<Database> {
-  const lakebase = spare.pop() ?? (await openPglite());
+  const lakebase = spare.pop() ?? (await openPglite(await emptyCluster()));
   return {
     lakebase,
     admin: lakebase,
