@@ -49,14 +49,20 @@ function snapshot(folder: string) {
   );
 }
 
-function checkInstall(folder: string, source: string) {
-  const bundle = join(folder, "bundle");
-  mkdirSync(bundle, { recursive: true });
+/** Returns the folder of the installed package. */
+function install(folder: string, source: string) {
+  mkdirSync(folder);
   writeFileSync(join(folder, "package.json"), '{ "private": true, "type": "module" }');
   run(folder, "npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--prefer-offline", source);
   assert(!existsSync(join(folder, "node_modules/typescript")), "A development dependency was installed.");
   assert(existsSync(join(folder, "node_modules/coldtier/coldtier.schema.json")), "The JSON Schema is missing.");
-  const bin = join(folder, "node_modules/.bin/coldtier");
+  run(folder, join(folder, "node_modules/.bin/coldtier"), "--version");
+  return join(folder, "node_modules/coldtier");
+}
+
+function checkUse(folder: string) {
+  const [bin, bundle] = [join(folder, "node_modules/.bin/coldtier"), join(folder, "bundle")];
+  mkdirSync(bundle);
 
   writeFileSync(join(folder, "hook.js"), HOOK);
   writeFileSync(
@@ -87,11 +93,11 @@ try {
   // Packing builds, which needs the compiler.
   symlinkSync(join(ROOT, "node_modules"), join(repository, "node_modules"));
   const tarball = run(repository, "npm", "pack", "--silent").stdout.trim().split("\n").at(-1);
-  const sources = { tarball: join(repository, tarball), git: `git+${pathToFileURL(repository)}` };
-  for (const [name, source] of Object.entries(sources)) {
-    checkInstall(join(scratch, name), source);
-    console.log(`From the ${name} install, --help loads no engine, and demo, generate and a typed import work.`);
-  }
+  const packed = install(join(scratch, "tarball"), join(repository, tarball));
+  checkUse(join(scratch, "tarball"));
+  console.log("From the tarball, --help loads no engine, and demo, generate and a typed import work.");
+  run(scratch, "diff", "--recursive", packed, install(join(scratch, "git"), `git+${pathToFileURL(repository)}`));
+  console.log("The Git URL installs the same files.");
 } finally {
   rmSync(scratch, { recursive: true, force: true });
 }
