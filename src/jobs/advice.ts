@@ -14,3 +14,15 @@ export function bundleDeployCommand({ config: { target }, opened }: Place): stri
   const folder = resolve(dirname(opened?.config ?? "."));
   return `\`${folder === process.cwd() ? deploy : `(cd ${argument(folder)} && ${deploy})`}\``;
 }
+
+/**
+ * Completes the commands in what the re-heat job printed. It cannot know this run's --config and --profile, and a job of
+ * the first release names neither the target nor the table.
+ */
+export function completeCommands(place: Place, table: string, text: string): string {
+  return text.replace(/`coldtier ([a-z-]+)([^`]*?)( -- [^`]*)?`/g, (_, verb: string, words: string, name = "") => {
+    const target = words.includes(" --target ") ? undefined : place.config.target;
+    const isBare = verb === "deploy-views" && words + name === "";
+    return `\`${command({ ...place, config: { target } }, verb + words, isBare ? table : undefined)}${name}\``;
+  });
+}

@@ -2,7 +2,7 @@ import { stopIn } from "../archive/stops.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
-import { bundleCommands, deployCommand } from "./advice.ts";
+import { bundleCommands, completeCommands, deployCommand } from "./advice.ts";
 import { warehouseOf } from "./deploy.ts";
 import { type DeployedJob, findJobs, preferred } from "./deployed.ts";
 import { slug } from "./identity.ts";
@@ -124,10 +124,13 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
 }
 
 function describeTask(project: Project, run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
-  if (!task || task.state === "SUCCESS") return { task: key, state: task?.state, ...splitResult(task?.logs) };
-  const table = run.parameters?.table ?? tableIn(task.error ?? "", key) ?? key;
-  const problem = stopIn(project, table, task.error ?? "") ?? failure(run, task.state, task.error);
-  return { task: key, state: task.state, ...splitResult(task.logs), problem: { ...problem, table } };
+  const table = run.parameters?.table ?? tableIn(task?.error ?? "", key) ?? key;
+  const relay = (text: string | undefined) => text && completeCommands(project, table, text);
+  const { result, output } = splitResult(task?.logs);
+  const described = { task: key, state: task?.state, result, output: relay(output) };
+  if (!task || task.state === "SUCCESS") return described;
+  const problem = stopIn(project, table, task.error ?? "") ?? failure(run, task.state, relay(task.error));
+  return { ...described, problem: { ...problem, table } };
 }
 
 /** A task's key is only a digest of an awkward name. The job's own error starts with the name itself. */

@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import { deployJobs, runRefreshJobs, runReheatJob } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
+import { identityTags } from "../../../src/jobs/identity.ts";
+import { REHEAT_PARAMETERS } from "../../../src/jobs/parameters.ts";
 import { ALL_SETTINGS, lockedProject, openMock, withBundle } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited } from "../../support/workspace/mock.ts";
@@ -106,6 +108,27 @@ test("a re-heat passes its parameters to a bundle's job, and returns the job's o
   expect(runs[0].tasks[0].output).toBe(
     "reheat --table=metrics --from=2024-03-01 --to=2024-03-02 --keep=7d --match=a=b\n",
   );
+});
+
+test.each([
+  ["deploy-views", "deploy-views metrics --target dev --profile ci"],
+  ["install", "install --target dev --profile ci"],
+  ["refresh metrics --target dev", "refresh metrics --target dev --profile ci"],
+  ["evict --force -- -m", "evict --force --target dev --profile ci -- -m"],
+])("the re-heat job's advice to run %s is relayed complete", async (printed, relayed) => {
+  const mock = await openMock();
+  const project = lockedProject(mock, `${ALL_SETTINGS}targets: { dev: }`, { target: "dev" });
+  const parameters = Object.entries(REHEAT_PARAMETERS).map(([name, value]) => ({ name, default: value }));
+  const tags = identityTags(project.config, "reheat");
+  mock.addJob({ name: "reheat", tags, parameters, tasks: [{ task_key: "reheat" }] });
+  async function run(runTask) {
+    mock.runTask = runTask;
+    const range = { table: "metrics", from: "2024-03-01", to: "2024-03-02" };
+    return (await runReheatJob({ ...project, opened: { profile: "ci" } }, range)).runs[0].tasks[0];
+  }
+  const advice = `Run \`coldtier ${printed}\`.`;
+  expect((await run(async () => advice)).output).toBe(`Run \`coldtier ${relayed}\`.`);
+  expect((await run(() => Promise.reject(new Error(advice)))).problem.message).toContain(`\`coldtier ${relayed}\``);
 });
 
 test("without a job, or with only another target's, nothing starts", async () => {
