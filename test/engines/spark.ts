@@ -10,7 +10,18 @@ const PACKAGES = ["io.delta:delta-spark_4.1_2.13:4.4.1", "org.postgresql:postgre
 /** For tables of a few rows, where planning and compiling take longer than running. */
 export const SMALL_DATA = {
   "spark.driver.memory": "4g",
-  "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:ReservedCodeCacheSize=512m",
+  "spark.driver.extraJavaOptions": [
+    "-XX:+UseParallelGC -XX:ReservedCodeCacheSize=512m",
+    "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages",
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+  ].join(" "),
+  // Each task compiles its own code and takes its own pages, so one task to a scan, with small pages.
+  "spark.default.parallelism": "1",
+  "spark.buffer.pageSize": "1m",
+  "spark.broadcast.compress": "false",
+  "spark.shuffle.compress": "false",
+  // Otherwise each expression that Delta builds takes a stack trace.
+  "spark.sql.dataFrameQueryContext.enabled": "false",
   "spark.sql.shuffle.partitions": "1",
   "spark.sql.codegen.wholeStage": "false",
   "spark.databricks.delta.allFilesInCrc.enabled": "false",
