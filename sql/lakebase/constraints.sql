@@ -2,13 +2,15 @@
 
 -- Postgres attaches only a table that meets the parent's valid constraints, so old rows that break a newer one can come
 -- back only once it is NOT VALID. NULL where the constraint is not the parent's, such as a domain's.
+-- Before Postgres 18, a partitioned table's foreign key cannot be NOT VALID.
 CREATE OR REPLACE FUNCTION coldtier.loosening(parent regclass, constraint_name text, null_column text) RETURNS text
 LANGUAGE sql STABLE AS $$
-  SELECT format('If the constraint is newer than these rows, make it apply to new rows only: ALTER TABLE %s %s NOT VALID;',
+  SELECT format('To take these rows as they are, make the constraint apply to new rows only: ALTER TABLE %s %s NOT VALID;',
     coldtier.name_of(parent), change)
   FROM (
     SELECT format('DROP CONSTRAINT %1$I, ADD CONSTRAINT %1$I %2$s', conname, pg_get_constraintdef(oid))
-    FROM pg_constraint WHERE conrelid = parent AND contype = 'c' AND conname = constraint_name
+    FROM pg_constraint WHERE conrelid = parent AND conname = constraint_name
+      AND (contype = 'c' OR contype = 'f' AND current_setting('server_version_num')::int >= 180000)
     UNION ALL
     SELECT format('ALTER %1$I DROP NOT NULL, ADD CHECK (%1$I IS NOT NULL)', null_column) WHERE null_column <> ''
   ) AS changes (change)
@@ -47,9 +49,10 @@ LANGUAGE sql AS $$
   SELECT coldtier.fail('failed', 'VALUE_REFUSED',
     format('The archive has rows that the foreign key %I refuses, and Postgres attaches no chunk that breaks one. %s',
       constraint_name, left(detail, 400)),
-    format('Nothing of this chunk was attached. Put the missing rows back into %s, or leave out the rows that need them '
-      'with a narrower range or a match. The archive itself can be queried in the lakehouse.',
-      coldtier.name_of(confrelid)))
+    concat_ws(E'\n',
+      format('Nothing of this chunk was attached. Put the missing rows back into %s, or leave out the rows that need them '
+        'with a narrower range or a match. The archive itself can be queried in the lakehouse.', coldtier.name_of(confrelid)),
+      coldtier.loosening(parent, constraint_name, NULL)))
   FROM pg_constraint WHERE conrelid = parent AND conname = constraint_name
 $$;
 
