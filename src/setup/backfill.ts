@@ -12,6 +12,7 @@ import { inPostgres } from "../health/session.ts";
 import { keptRows } from "../health/verify/repair.ts";
 import { total } from "../health/verify/report.ts";
 import { readStanding } from "../health/verify/standing.ts";
+import { wasTruncated } from "../health/verify/truncated.ts";
 import { yielding } from "../health/yielding.ts";
 import { listPartitions, type Partition } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -63,10 +64,14 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const state = await findState(project, source.table);
     if (!state) return undefined;
     const standing = await readStanding(project, connection, source, state);
-    const movesOn = standing === "other shadow" || Boolean((await readBacklog(project, state)).changed);
-    return { state, movesOn };
+    const { changed } = await readBacklog(project, state);
+    const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
+    // A new history takes such rows over, and under a key equal rows count once.
+    const mayKeep = !movesOn && !state.definition.key;
+    return { movesOn, keeps: mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state))) };
   } catch (error) {
     project.signal?.throwIfAborted();
+    if (error instanceof ColdtierError && error.kind === "check") throw error;
     const message = `Cannot tell whether the archive has kept pruned rows, which a backfill would double. ${messageOf(error)}`;
     project.notify({ kind: "warning", table: source.table, message });
     return undefined;
@@ -82,9 +87,7 @@ async function refuseDoubling(project: Project, connection: Connection, source: 
   const missing = total(gaps, (gap) => gap.missing);
   if (missing === 0 || start === "created") return;
   const archive = await readArchive(project, connection, source);
-  // A new history takes kept rows over, and under a key equal rows count once.
-  if (archive?.state.entry.keeps === "true" && !archive.state.definition.key && !archive.movesOn)
-    throw keptRows(project, table);
+  if (archive?.keeps) throw keptRows(project, table);
 
   const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));
   if (outdated.length === 0) return;

@@ -23,7 +23,7 @@ const LACKING = `
     SELECT grantee, privilege_type AS operation FROM lists, aclexplode(list)
     WHERE privilege_type IN ('INSERT', 'UPDATE', 'DELETE')
     UNION
-    SELECT roleid, 'UPDATE' FROM pg_auth_members WHERE roleid = 'pg_write_all_data'::regrole
+    SELECT member, 'UPDATE' FROM pg_auth_members WHERE roleid = 'pg_write_all_data'::regrole
   ), needs AS (
     SELECT DISTINCT grantee, coalesce(rolname, 'public') AS role, need.*
     FROM writes LEFT JOIN pg_roles ON pg_roles.oid = grantee, LATERAL (VALUES

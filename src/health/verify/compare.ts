@@ -18,6 +18,7 @@ import { postgresSide, within } from "./postgres-side.ts";
 import { holderOf, listSegments, type Segment, sameTotal } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
 import { readStanding, type Standing } from "./standing.ts";
+import { wasTruncated } from "./truncated.ts";
 
 const MOST_EXAMPLES = 20;
 const ATTEMPTS = 3;
@@ -100,6 +101,9 @@ async function compareSegments(project: Project, source: Mirrored, segments: Seg
       if (!inTable && !inShadow && !inArchive && isFiller(segment.whole ?? segment)) continue;
       compared.push({ segment, rows, ...findings, ...(await judgeLoss(segment, findings)) });
     }
+    const lacking = compared.filter(({ counts }) => counts["not-in-shadow"]);
+    if (lacking.length > 0 && !state.definition.key && (await wasTruncated(project, source, state)))
+      for (const each of lacking) each.lacksKept = true;
     const range = { ...(options.from && { from: options.from }), ...(options.to && { to: options.to }) };
     return { source, state, standing, range, segments: compared, lakehouse };
   });

@@ -7,7 +7,7 @@ import { around, type Grid, gridOf, type Segment, sameTotal, type Totals } from 
 import type { Snapshot } from "./snapshot.ts";
 
 /** One round brings about this many rows' hashes into memory, from each side. */
-const ROWS_PER_ROUND = 40_000;
+const ROWS_PER_ROUND = 20_000;
 const POLL_MS = 2000;
 
 export interface Comparison {
@@ -46,7 +46,7 @@ export interface Findings {
   unfed: number;
   /** Slices of time in which only the table has no row. */
   emptySlices: number;
-  /** Some of the rows that the shadow lacks were pruned from it, and `--keep-removed` has kept them in the archive. */
+  /** The archive still has rows that the shadow lacks: `--keep-removed` kept them, or the shadow was truncated. */
   lacksKept?: boolean;
 }
 

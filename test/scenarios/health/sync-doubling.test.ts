@@ -54,3 +54,15 @@ test("a virtual column is refused until the advice has stored it, and then delet
   await world.run("DELETE FROM metrics WHERE value = 0.1");
   await world.expectMirrored(191);
 });
+
+test("a shadow that was truncated, of which the history knows nothing, is not filled again", async () => {
+  const world = await openAdvised();
+  await world.dropChunks("2024-03-02");
+  await world.run(`TRUNCATE ${SHADOW}`);
+  expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
+  const { hint } = await refusal(backfill(world.project, metrics));
+  expect([hint, await world.count(SHADOW)]).toEqual([(await world.verify()).problem?.hint, 0]);
+  await world.follow(hint);
+  await world.expectMirrored(144);
+  expect(await world.archivedValues()).toEqual(VALUES);
+});

@@ -60,7 +60,7 @@ test("backfill adds what the shadow lacks, and no re-heated row", async () => {
   await world.dropChunks("2024-03-02");
   await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });
   await world.run(`
-    TRUNCATE lakets_cdf._shadow_metrics;
+    DELETE FROM lakets_cdf._shadow_metrics;
     INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics WHERE time >= '2024-03-02Z' AND device = 'd1';
     ${unmirrored("INSERT INTO metrics SELECT * FROM metrics WHERE value = 24.1")}`);
   expect((await backfill(world.project, { ...metrics, dryRun: true })).chunks.map((chunk) => chunk.rows)).toEqual([
