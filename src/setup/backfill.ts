@@ -68,7 +68,10 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
     const mayKeep = !movesOn && !state.definition.key;
-    return { movesOn, keeps: mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state))) };
+    return {
+      movesOn,
+      keeps: mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state))),
+    };
   } catch (error) {
     project.signal?.throwIfAborted();
     if (error instanceof ColdtierError && error.kind === "check") throw error;

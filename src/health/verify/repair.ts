@@ -116,7 +116,8 @@ export function keptRows(project: Project, table: string): ColdtierError {
     code: "SHADOW_PRUNED",
     kind: "check",
     table,
-    message: "The archive has kept rows that were pruned or truncated from the shadow, and mirroring them again would double them.",
+    message:
+      "The archive has kept rows that were pruned or truncated from the shadow, and mirroring them again would double them.",
     hint: `Start a new shadow:\n${command(project, "refresh", table)}\n${restartSyncAdvice(project, table, "--force")}`,
   });
 }

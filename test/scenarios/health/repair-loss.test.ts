@@ -2,7 +2,6 @@ import { expect, test } from "vitest";
 import { backfill, disableSync, enableSync, verify } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { type Advised, openAdvised, VALUES } from "../../support/advised.ts";
-import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";
 
 const metrics = { table: "metrics" };
@@ -24,7 +23,7 @@ async function expectSpared(world: Advised, values: number[]) {
 }
 
 test.for([3, 60])("a table that was lost and created again, and has had %i writes, removes nothing", async (rows) => {
-  const world = await openAdvised({ lake: rows === 3 ? ENGINES : "embedded" });
+  const world = await openAdvised();
   await world.dropChunks("2024-03-03");
   await world.run(`SELECT lakets.drop_chronotable('metrics'); DROP TABLE ${SHADOW}`);
   await world.createTable({ from: "2024-03-03", sync: false });

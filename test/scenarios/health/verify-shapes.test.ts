@@ -43,9 +43,8 @@ test.for([
      CREATE TABLE far_a PARTITION OF far FOR VALUES IN ('1'); CREATE TABLE far_b PARTITION OF far DEFAULT`,
     ["2020-01-01Z", "2200-01-01Z", "2200-01-01Z", "2300-01-01Z"],
   ],
-] as const)("with %s, verify, backfill and repair reach every row", async ([shape, partitions, times]) => {
+] as const)("with %s, verify, backfill and repair reach every row", async ([, partitions, times]) => {
   const world = await openAdvised({
-    lake: shape === "a default partition" ? ENGINES : "embedded",
     table: { columns: "time timestamptz, device text, value float8" },
   });
   await world.dropChunks("2024-03-02");
@@ -105,11 +104,12 @@ test("a plain table is held against its archive, and its stale rows are mended u
   expect(await world.archivedValues("sites")).toEqual([1, 3, 4, 5]);
 });
 
-test("more wrong rows at one instant than a round takes are each counted once", async () => {
-  const fill = "INSERT INTO metrics SELECT '2024-03-01Z', 'd', n FROM generate_series(1, 160) AS n";
-  const world = await openAdvised({ fill });
-  await world.run(unmirrored("UPDATE metrics SET value = -value WHERE value > 10"));
+test("a bucket that is too large for one round is compared in shares, and each row counts once", async () => {
+  const fill =
+    "INSERT INTO metrics SELECT timestamptz '2024-03-01Z' + n / 4 * interval '1h', 'd', 1 FROM generate_series(1, 7) AS n";
+  const world = await openAdvised({ lake: ENGINES, fill });
+  await world.run(unmirrored("DELETE FROM metrics WHERE time = '2024-03-01Z'"));
   const [source] = await world.lakebase.withConnection(listSources);
-  const { segments } = await compareTiers(world.project, source as Mirrored, { rowsPerRound: 12 });
-  expect(segments[0].counts).toEqual({ "not-in-shadow": 150, "not-in-table": 150 });
+  const { segments } = await compareTiers(world.project, source as Mirrored, { rowsPerRound: 1 });
+  expect([segments[0].counts, segments[0].unfed, segments[0].lost]).toEqual([{ "not-in-table": 3 }, 0, false]);
 });
