@@ -13,6 +13,7 @@ const MOST_LEASES = 3;
 /** In the order in which they win a cell that several share, so that a short gap is never drawn over. */
 const TIERS = {
   missing: { mark: "!", label: "missing", style: "red" },
+  late: { mark: "*", label: "cold, with late rows in Postgres", style: "yellow" },
   reheated: { mark: "+", label: "re-heated", style: "magenta" },
   dropped: { mark: "?", label: "dropped", style: "yellow" },
   hot: { mark: "#", label: "hot", style: "yellow" },
@@ -27,14 +28,14 @@ export function addStatus(program: Command): void {
     .command("status")
     .description("show where each table's data is, and how far its archive is behind")
     .argument("[table...]", "default: every table")
-    .option("--max-lag <duration>", "exit 3 if an archive is further behind, or cannot catch up")
+    .option("--max-lag <duration>", "exit 3 if an archive is further behind, or writes cannot reach it")
     .addHelpText("after", examples("status", "status --max-lag 2h --json"))
     .action((tables: string[], flags: StatusOptions, command: Command) =>
       runInProject(command, async (project) => {
         const result = await status(project, { ...flags, tables });
-        // A monitor must not take a lakehouse that it cannot see for one that is up to date.
+        // A monitor must not take what it cannot see to be well. The jobs have no part in its verdict.
         const isFatal = (side: string) =>
-          side === "lakehouse" && (flags.maxLag !== undefined || !result.read.includes("lakebase"));
+          flags.maxLag === undefined ? side === "lakehouse" && !result.read.includes("lakebase") : side !== "workspace";
         for (const { side, message, hint } of result.unreachable.filter(({ side }) => !isFatal(side))) {
           project.notify({
             kind: "warning",
@@ -43,7 +44,7 @@ export function addStatus(program: Command): void {
         }
         const problems = [
           ...result.unreachable.filter(({ side }) => isFatal(side)),
-          ...result.tables.map(({ problem }) => problem),
+          ...[result, ...result.tables].map(({ problem }) => problem),
         ];
         return { result, lines: statusLines(result), problems };
       }),
@@ -51,9 +52,9 @@ export function addStatus(program: Command): void {
 }
 
 export function statusLines({ tables, read }: StatusResult): Line[] {
-  if (tables.length === 0) return read.length > 0 ? ["No tables yet. Start with `coldtier sync enable <table>`."] : [];
+  if (tables.length === 0) return read.length > 0 ? ["No table is synced or archived yet."] : [];
   const drawn = new Set(tables.flatMap(({ timeline }) => timeline.map((range) => range.tier)));
-  const legend = (["hot", "cold", "reheated", "missing", "dropped", "archived"] as const)
+  const legend = (["hot", "cold", "late", "reheated", "missing", "dropped", "archived"] as const)
     .filter((tier) => drawn.has(tier))
     .flatMap((tier) => [new Styled(TIERS[tier].mark, TIERS[tier].style), ` ${TIERS[tier].label}   `]);
   return [
@@ -86,7 +87,7 @@ function tableLines(status: TableStatus, hasJobs: boolean): Line[] {
 function archiveText({ archive, behind }: TableStatus): string {
   if (archive === "behind" && behind)
     return `archive ${roughly(behind.seconds)} behind (${count(behind.events, "event")})`;
-  if (archive === "blocked") return "history changed (run deploy-views)";
+  if (archive === "blocked") return "archive blocked";
   return { current: "archive up to date", undeployed: "no archive" }[archive as string] ?? "archive unknown";
 }
 
@@ -124,7 +125,7 @@ function leaseLines(leases: readonly Lease[]): string[] {
   const lines = runs.slice(0, MOST_LEASES).map((lease) => {
     const end = `${lease.expiresAt.slice(0, 16)}Z`;
     const ending = lease.ended
-      ? `ended ${end} (run evict)`
+      ? `ended ${end} (not yet evicted)`
       : `ends ${end} (in ${roughly(-secondsSince(lease.expiresAt))})`;
     return `  lease ${describeRange(lease)}, ${count(lease.rows, "row")}${lease.partial ? " (part)" : ""}, ${ending}`;
   });

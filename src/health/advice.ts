@@ -1,4 +1,4 @@
-import { argument, command, type Place } from "../command.ts";
+import { command, type Place } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { displayName } from "../sql/fragment.ts";
 import { shortTime } from "../time.ts";
@@ -7,18 +7,6 @@ import { shortTime } from "../time.ts";
 export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
   const destination = displayName(lakehouse.historySchema);
   return `Start the feed: on the Lakebase branch, start Lakebase CDF from the Postgres schema lakets_cdf to ${destination}.`;
-}
-
-/** The commands that give a table a new shadow and a new history, and keep its archive. */
-export function restartSync(table: string, flag?: "--force"): string {
-  const name = argument(table);
-  return [
-    `coldtier sync disable ${name}${flag ? ` ${flag}` : ""}`,
-    `coldtier sync enable ${name}`,
-    "# Once the feed has started a new history:",
-    `coldtier deploy-views ${name}`,
-    `coldtier verify ${name} --repair`,
-  ].join("\n");
 }
 
 /** The commands that give a table a new shadow and a new history, and keep its archive. */

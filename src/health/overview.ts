@@ -8,6 +8,7 @@ import { type Chunk, listChunks } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
 import { type Lease, listLeases } from "../lakebase/leases.ts";
+import { findRenamed, type Renamed } from "../lakebase/renamed.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
 import { inPostgres } from "./session.ts";
@@ -18,6 +19,8 @@ export type Side = "lakebase" | "lakehouse" | "workspace";
 export interface TableOverview {
   table: string;
   source?: Source | undefined;
+  /** In place of `source`, where the table no longer has its registered name. */
+  renamed?: Renamed | undefined;
   chunks: Chunk[];
   leases: Lease[];
   histories?: Histories | undefined;
@@ -62,6 +65,7 @@ export async function readOverview(project: Project, named: readonly string[] = 
   const sources = postgres?.sources ?? [];
   const known = new Set([
     ...sources.filter((source) => source.synced).map((source) => source.table),
+    ...(postgres?.renamed.map(({ table }) => table) ?? []),
     ...(lake?.histories.keys() ?? []),
     ...(lake?.deployed ?? []),
     ...config.tables.keys(),
@@ -78,6 +82,7 @@ export async function readOverview(project: Project, named: readonly string[] = 
     return {
       table,
       source,
+      renamed: postgres?.renamed.find((each) => each.table === table),
       chunks: (source && postgres?.chunks.get(source)) ?? [],
       leases: postgres?.leases.filter((lease) => lease.table.toLowerCase() === table) ?? [],
       histories: lake?.histories.get(table),
@@ -92,7 +97,8 @@ async function readPostgres(connection: Connection) {
   const sources = await listSources(connection);
   const chunks = new Map<Source, Chunk[]>();
   for (const source of sources) chunks.set(source, await listChunks(connection, source));
-  return { sources, chunks, feed: await readFeedStatus(connection), leases: await listLeases(connection) };
+  const renamed = await findRenamed(connection);
+  return { sources, renamed, chunks, feed: await readFeedStatus(connection), leases: await listLeases(connection) };
 }
 
 /** Before the feed has been started, its schema may not exist. */

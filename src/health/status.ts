@@ -6,16 +6,16 @@ import type { TableJob } from "../jobs/deployed.ts";
 import { feedEntryOf } from "../lakebase/lakets.ts";
 import type { Lease } from "../lakebase/leases.ts";
 import type { Project } from "../project.ts";
-import { count } from "../text.ts";
-import { roughly, secondsSince } from "./advice.ts";
-import { findStall, QUIET_SECONDS, readDelivery, WATCH_SECONDS } from "./delivery.ts";
-import { isMirrored } from "./mirror.ts";
+import { secondsSince } from "./advice.ts";
+import { alarmOf, nothingToWatch } from "./alarm.ts";
+import { WATCH_SECONDS } from "./delivery.ts";
+import { patientOf } from "./doctor/patient.ts";
 import { type Overview, readOverview, type TableOverview } from "./overview.ts";
-import { readArchived, type TimelineRange, timelineOf } from "./timeline.ts";
+import { countLate, type TimelineRange, timelineOf } from "./timeline.ts";
 
 export interface StatusOptions {
   tables?: readonly string[] | undefined;
-  /** A duration. A table whose archive is further behind than this gets a `problem`. */
+  /** A duration. A table whose archive is further behind than this, or that writes cannot reach, gets a `problem`. */
   maxLag?: string | undefined;
 }
 
@@ -39,33 +39,43 @@ export interface StatusResult {
   read: Overview["read"];
   unreachable: Overview["unreachable"];
   tables: TableStatus[];
+  /** With `maxLag`, where there is no table at all. */
+  problem?: Problem | undefined;
 }
 
 /** Where each table's data is, and how far its archive is behind. It shows what it can when a side is unreachable. */
 export async function status(project: Project, options: StatusOptions = {}): Promise<StatusResult> {
   const maxLag = requireDuration("--max-lag", options.maxLag);
   const overview = await readOverview(project, options.tables);
+  if (maxLag !== undefined && !project.config.lakebase)
+    project.notify({
+      kind: "warning",
+      message: "The configuration has no `lakebase`, so only the lakehouse is checked.",
+    });
   const byName = new Map(overview.tables.map((each) => [each.table, each]));
   const tables = await forEachTable([...byName.keys()], async (table) => {
     const own = byName.get(table) as TableOverview;
     const result = summarise(overview, own);
+    const patient = patientOf(project, overview, own, WATCH_SECONDS);
     try {
-      if (result.archive !== "unknown") result.timeline = timelineOf(own, await readArchived(project, own));
-      if (maxLag !== undefined)
-        result.problem ??= lagOf(result, own, maxLag) ?? (await stallOf(project, overview, own, maxLag));
+      // A role that may read only the catalogs still gets its timeline.
+      const lateRows = await countLate(project, own).catch(() => undefined);
+      result.timeline = timelineOf(own, result.archive === "unknown" ? undefined : await patient.archived(), lateRows);
+      if (maxLag !== undefined) result.problem ??= await alarmOf(patient, result.behind, maxLag);
     } catch (error) {
       project.signal?.throwIfAborted();
       result.problem ??= toProblem(error, table);
     }
     return result;
   });
-  return { read: overview.read, unreachable: overview.unreachable, tables };
+  const problem = maxLag === undefined ? undefined : nothingToWatch(overview);
+  return { read: overview.read, unreachable: overview.unreachable, tables, ...(problem && { problem }) };
 }
 
 function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
   const { table, source, state, backlog, leases, problem } = own;
   let feedState = "unknown";
-  if (source && !source.synced) feedState = "off";
+  if (own.renamed || (source && !source.synced)) feedState = "off";
   else if (source && feed && feed !== "denied")
     feedState = feedEntryOf(feed, source)?.status.toLowerCase() ?? "waiting";
 
@@ -88,42 +98,4 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
     timeline: timelineOf(own, undefined),
     problem,
   };
-}
-
-const lagging = (table: string, message: string, hint: string): Problem => ({
-  code: "LAGGING",
-  kind: "check",
-  table,
-  message,
-  hint,
-});
-
-function lagOf({ table, feed, archive, behind }: TableStatus, own: TableOverview, maxLag: number): Problem | undefined {
-  if (archive === "blocked") return own.backlog?.changed && { ...own.backlog.changed, kind: "check" };
-  if (archive === "undeployed" && own.histories) {
-    return lagging(table, "It has a history and no archive.", "Run `coldtier deploy-views`.");
-  }
-  if (feed === "skipped") return lagging(table, "The feed skips its shadow.", "Run `coldtier doctor`.");
-  if (!behind || behind.seconds <= maxLag) return undefined;
-  const message = `The archive is ${roughly(behind.seconds)} behind (${count(behind.events, "event")}), which is more than --max-lag.`;
-  return lagging(table, message, "Run `coldtier refresh`, and `coldtier doctor` to see why the job did not.");
-}
-
-/** A stalled feed leaves the archive level with its history, and ever further from the table. */
-async function stallOf(project: Project, { feed }: Overview, own: TableOverview, maxLag: number) {
-  const { source, table } = own;
-  const entry = source && feed && feedEntryOf(feed, source);
-  if (!entry || !isMirrored(source)) return undefined;
-  const delivery = () => readDelivery(project, source, own);
-  const stall = await findStall(project, {
-    source,
-    entry,
-    delivery,
-    quietSeconds: Math.max(maxLag, QUIET_SECONDS),
-    watchSeconds: WATCH_SECONDS,
-  });
-  return (
-    stall &&
-    lagging(table, "The feed has writes to deliver, and has not moved within --max-lag.", "Run `coldtier doctor`.")
-  );
 }

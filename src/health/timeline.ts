@@ -3,15 +3,19 @@ import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
+import type { Mirrored } from "./mirror.ts";
 import type { TableOverview } from "./overview.ts";
+import { inPostgres } from "./session.ts";
+import { cutInto } from "./verify/postgres-side.ts";
 import { inRange, segmentNumber } from "./verify/ranges.ts";
 import { segmentsOf } from "./verify/segments.ts";
 
 /**
  * Where a range's rows are. `cold` and `missing` chunks have been dropped, and the archive has rows of them or has none.
+ * A `late` one has been dropped too, and Postgres has rows that came after that.
  * With one side unread, all that is known is `dropped`, or `archived`.
  */
-export type Tier = "hot" | "cold" | "reheated" | "missing" | "dropped" | "archived";
+export type Tier = "hot" | "cold" | "late" | "reheated" | "missing" | "dropped" | "archived";
 
 export interface TimelineRange {
   from: string;
@@ -44,27 +48,55 @@ export async function readArchived(project: Project, { table, state, chunks }: T
   return new Map(rows.map((row) => [Number(row.part), { from: iso(row.first_at), to: iso(row.last_at) }]));
 }
 
-/** A table's ranges up to now, oldest first. `archived` is undefined where the lakehouse could not be read. */
-export function timelineOf({ chunks, leases }: TableOverview, archived: Archived | undefined): TimelineRange[] {
-  const now = new Date().toISOString();
+/** By the position of a late segment: how many rows the table has in it. One without rows is absent. */
+export async function countLate(project: Project, { source, chunks }: TableOverview): Promise<Map<number, number>> {
+  const segments = segmentsOf(chunks, {});
+  const holders = new Map<string, number[]>();
+  for (const [index, { late }] of segments.entries()) {
+    if (late) holders.set(late.relation, holders.get(late.relation)?.toSpliced(1, 1, index) ?? [index]);
+  }
+  const counts = new Map<number, number>();
+  if (!source || holders.size === 0) return counts;
+  await inPostgres(project, async (connection) => {
+    for (const [relation, [first = 0, last = first]] of holders) {
+      const { part, where } = cutInto(source as Mirrored, segments.slice(first, last + 1));
+      const rows = await connection.query(
+        `SELECT ${part} AS part, count(*) FROM ${relation} WHERE ${where} GROUP BY 1`,
+      );
+      for (const row of rows) counts.set(first + Number(row.part), Number(row.count));
+    }
+  });
+  return counts;
+}
+
+/**
+ * A table's ranges up to now, oldest first. `archived` is undefined where the lakehouse could not be read, and
+ * `lateRows` where the late partitions could not.
+ */
+export function timelineOf(
+  { chunks }: TableOverview,
+  archived: Archived | undefined,
+  lateRows?: ReadonlyMap<number, number>,
+): TimelineRange[] {
+  const now = new Date().toISOString().replace("Z", "000Z");
+  const leased = new Set(chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease ? [chunk.from] : [])));
   const ranges: TimelineRange[] = [];
-  for (const [index, { from, to, partition, isChunk }] of segmentsOf(chunks, {}).entries()) {
+  for (const [index, { from, to, partition, late, isChunk }] of segmentsOf(chunks, {}).entries()) {
     const rows = archived?.get(index);
-    const range = isChunk && from && to ? { from, to } : rows;
-    if (!range || range.from > now) continue;
-    const [start, end] = [Date.parse(range.from), Date.parse(range.to)];
-    const leased = leases.some(
-      (lease) => lease.attached && Date.parse(lease.from) < end && Date.parse(lease.to) > start,
-    );
+    // Where only a default partition covers time, there is nothing to show but its rows.
+    const isShown = isChunk && !partition?.isDefault;
+    const range = isShown ? { from: from ?? rows?.from ?? to, to: to ?? [now, rows?.to ?? ""].sort()[1] } : rows;
+    if (!range?.from || !range.to || range.from > now) continue;
 
     let tier: Tier = rows ? "cold" : archived ? "missing" : "dropped";
     if (partition) tier = "hot";
-    else if (leased) tier = "reheated";
+    else if (late && lateRows?.has(index) !== false) tier = "late";
+    else if (isChunk && leased.has(from)) tier = "reheated";
     else if (chunks.length === 0) tier = "archived";
 
     const last = ranges.at(-1);
     if (last?.tier === tier && last.to === range.from) last.to = range.to;
-    else ranges.push({ ...range, tier });
+    else ranges.push({ from: range.from, to: range.to, tier });
   }
   return ranges;
 }

@@ -91,7 +91,8 @@ function cut(children: readonly Child[], recorded: readonly Recorded[]): Chunk[]
   // Whatever its status, a chunk has lost its rows if its own partition has given way to a wider one.
   const named = new Set(ranged.map((child) => child.partition.record?.id));
   const stands = (row: Recorded) => named.has(row.id) || (starting.get(row.from)?.to ?? END) <= row.to;
-  const gone = recorded.filter((row) => row.status === "dropped" || !stands(row));
+  const marked = new Set(ranged.filter((child) => child.markedLate).map((child) => child.partition.record?.id));
+  const gone = recorded.filter((row) => row.status === "dropped" || marked.has(row.id) || !stands(row));
   const [childAt, goneAt, recordAt] = [walker(ranged), walker(gone), walker(recorded)];
 
   const edges = [...new Set([START, ...[...ranged, ...recorded].flatMap(({ from, to }) => [from, to]), END])].sort();

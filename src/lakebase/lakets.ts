@@ -61,7 +61,8 @@ const columnsOf = (oid: string) => `(
 const SOURCES = `
   WITH registered AS (
     SELECT 'chronotable' AS kind, id, schema_name::text AS schema, table_name::text AS name, table_name::name AS relname,
-      ('_shadow_' || table_name)::name AS shadow, time_column::text AS time, sync_enabled
+      (CASE WHEN sync_enabled AND starts_with(shadow_table_name, '_shadow_') THEN shadow_table_name
+        ELSE '_shadow_' || table_name END)::name AS shadow, time_column::text AS time, sync_enabled
     FROM lakets._chronotable_registry
     UNION ALL
     SELECT 'rollup', id, 'public', name, ('_rollup_' || name)::name, ('_shadow_rollup_' || name)::name, bucket_column,
@@ -87,6 +88,7 @@ const SOURCES = `
   FROM registered
   JOIN pg_namespace ON nspname = schema
   JOIN pg_class AS own ON own.relname = registered.relname AND own.relnamespace = pg_namespace.oid
+    AND own.relkind IN ('r', 'p')
   ORDER BY 1, schema`;
 
 const INSTALLATION = `

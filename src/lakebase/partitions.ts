@@ -8,6 +8,8 @@ export interface Partition {
   oid: string;
   /** Quoted, with its schema. It may have partitions of its own. */
   relation: string;
+  /** Its bare name. */
+  name: string;
   /** Its bounds, as ISO times in UTC with six decimals. An end that is open, or beyond the years 1 to 9999, has none. */
   from: string | null;
   to: string | null;
@@ -86,8 +88,7 @@ const CHILDREN = `
   ORDER BY coalesce(bound[1], '-infinity')::timestamptz, bound[1] IS NOT NULL`;
 
 type Row = Span &
-  Pick<Partition, "oid" | "relation" | "isDefault" | "mirrored" | "hold" | "held"> & {
-    name: string;
+  Pick<Partition, "oid" | "relation" | "name" | "isDefault" | "mirrored" | "hold" | "held"> & {
     low: string | null;
     high: string | null;
     markedLate: boolean;
@@ -108,10 +109,10 @@ export async function listChildren(connection: Connection, source: Source): Prom
   const records = new Map(named.map(({ name, ...record }) => [name, record]));
   const time = quoteName(String(source.time));
 
-  return rows.map(({ from, to, low, high, name, markedLate, ...own }) => {
+  return rows.map(({ from, to, low, high, markedLate, ...own }) => {
     let condition = source.kind === "rollup" ? "true" : between(time, { low, high });
     if (own.isDefault) condition = outside(time, rows);
-    const record = records.get(name) ?? null;
+    const record = records.get(own.name) ?? null;
     return {
       from,
       to,

@@ -1,36 +1,44 @@
 import { outputsOf } from "../../archive/definition.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
+import { argument, command } from "../../command.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import { chooseHistory } from "../../history/choose.ts";
+import type { TableJob } from "../../jobs/deployed.ts";
 import type { Project } from "../../project.ts";
 import { databricks } from "../../sql/dialect.ts";
 import { displayName, id, qualified, type Sql, sql } from "../../sql/fragment.ts";
 import { missingPrivileges } from "../privileges.ts";
-import type { Check, Finding } from "./check.ts";
+import type { Check, Found, Patient } from "./check.ts";
+import type { FindingCode } from "./codes.ts";
+import { resnapshot } from "./feed.ts";
+import { comment, fromHint, lines } from "./steps.ts";
 
-export const notDeployed: Check = ({ histories, state, problem, name }) => {
+export const notDeployed: Check = ({ histories, state, problem, suggest }) => {
   if (!histories || state || problem) return undefined;
   return {
     code: "NOT_DEPLOYED",
     severity: "error",
     message: "It has a history, and its views and archive have never been deployed.",
     consequence: "The history is the only copy of its dropped chunks in the lakehouse, and the feed may overwrite it.",
-    fix: `coldtier deploy-views ${name}`,
+    fix: suggest("deploy-views"),
   };
 };
 
-export const changedHistory: Check = async ({ project, backlog, histories, name }) => {
-  if (backlog?.changed) {
-    const { code, message, hint } = backlog.changed;
-    const migrates = code === "HISTORY_CHANGED";
-    const consequence =
-      "Every refresh stops, or reads a history that gets no more events, so the archive falls behind.";
+export const changedHistory: Check = async (patient) => {
+  const { project, backlog, histories, problem, suggest } = patient;
+  const changed = backlog?.changed ?? (problem?.code === "LOG_DAMAGED" ? problem : undefined);
+  if (changed) {
+    const { code, message, hint } = changed;
+    let fix = fromHint(hint);
+    if (code === "HISTORY_MISSING") fix = newHistory(patient);
+    else if (code === "HISTORY_AMBIGUOUS" || code === "HISTORY_NOT_FOUND")
+      fix = lines(comment(`${hint} Then:`), suggest("deploy-views"));
     return {
-      code,
+      code: code as FindingCode,
       severity: "error",
       message,
-      consequence,
-      fix: `# ${hint}${migrates ? `\ncoldtier deploy-views ${name}` : ""}`,
+      consequence: "Every refresh stops, or reads a history that gets no more events, so the archive falls behind.",
+      fix,
     };
   }
   const choice = histories && histories.candidates.length > 1 ? await chooseHistory(project, histories) : undefined;
@@ -41,48 +49,66 @@ export const changedHistory: Check = async ({ project, backlog, histories, name 
     severity: choice.isStale ? "error" : "warning",
     message: warning,
     consequence: "Events in the newer history do not reach the archive.",
-    fix: `# Remove any \`history:\` of this table from the configuration, then:\ncoldtier deploy-views ${name}`,
+    fix: lines("# Remove any `history:` of this table from the configuration, then:", suggest("deploy-views")),
   };
 };
 
-export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, name }) => {
+function newHistory(patient: Patient): string {
+  const check =
+    "# Check lakehouse.history_schema. If the history was dropped, UNDROP it, or have the feed write a new one.";
+  const { mirrored, suggest } = patient;
+  return lines(check, mirrored ? resnapshot(patient, mirrored) : ["# Then:", suggest("deploy-views")]);
+}
+
+export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, suggest }) => {
   if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog?.events) return undefined;
-  const stop = isStop(lastRun.reason)
-    ? { ...STOPS[lastRun.reason], hint: stopHint(project, table, lastRun.reason) }
-    : undefined;
+  const stop = isStop(lastRun.reason) ? lastRun.reason : undefined;
+  const hint = stop ? fromHint(stopHint(project, table, stop)) : "";
   return {
     code: "REFRESH_STOPPED",
     severity: "error",
-    message: `The last refresh ${lastRun.outcome}. ${lastRun.detail ?? stop?.cause ?? ""}`.trim(),
+    message: `The last refresh ${lastRun.outcome}. ${lastRun.detail ?? (stop && STOPS[stop].cause) ?? ""}`.trim(),
     consequence: "The archive falls behind until a refresh goes through.",
-    fix: `${stop ? `# ${stop.hint}\n` : ""}coldtier refresh ${name}`,
+    fix: lines(hint || [], /^coldtier /m.test(hint) ? [] : suggest("refresh")),
   };
 };
 
-export const notScheduled: Check = ({ overview, state, job }) => {
+export const notScheduled: Check = ({ project, overview, state, job, suggest }) => {
   if (!state || !overview.read.includes("workspace")) return undefined;
   const consequence =
-    "The archive moves only when someone runs `coldtier refresh`, and a changed history may outlast time travel.";
+    "The archive moves only when someone refreshes it, and a changed history may outlast time travel.";
   if (job?.schedule && !job.paused) {
     if (!job.lastRun || job.lastRun.succeeded) return undefined;
-    const message = `The last run of the job ${job.name} ended in ${job.lastRun.state}.`;
     return {
       code: "JOB_FAILING",
       severity: "error",
-      message,
+      message: `The last run of the job ${job.name} ended in ${job.lastRun.state}.`,
       consequence,
-      fix: `# See ${job.lastRun.url}, then:\ncoldtier refresh --remote`,
+      fix: lines(comment(`See ${job.lastRun.url}, then:`), suggest("refresh", "--remote")),
     };
   }
-  const deploy = job?.deployedBy === "bundle" ? "coldtier generate\ndatabricks bundle deploy" : "coldtier deploy-jobs";
   return {
     code: "NOT_SCHEDULED",
     severity: "error",
     message: job ? `Its job, ${job.name}, is paused or has no schedule.` : "It is deployed, and no job refreshes it.",
     consequence,
-    fix: `${job ? "# Take `paused` out of the schedule in the configuration, then:\n" : ""}${deploy}`,
+    // A job that was paused in the UI looks current to deploy-jobs.
+    fix: job
+      ? lines(
+          "# Take any `paused` out of the schedule in the configuration, then:",
+          deployJobs(project, job, "--force"),
+        )
+      : lines(deployJobs(project, job)),
   };
 };
+
+/** Jobs belong to the whole project, so these name no table. */
+export function deployJobs(project: Project, job: TableJob | undefined, ...flags: string[]): string[] {
+  if (job?.deployedBy !== "bundle") return [command(project, "deploy-jobs", undefined, ...flags)];
+  const where = Object.entries({ target: project.config.target, profile: project.opened?.profile });
+  const options = where.flatMap(([flag, value]) => (value ? [`--${flag}`, argument(value)] : []));
+  return [command(project, "generate", undefined), ["databricks bundle deploy", ...options].join(" ")];
+}
 
 export const postgresPrivileges: Check = async ({ source, inPostgres }) => {
   const missing = source ? await inPostgres((connection) => missingPrivileges(connection, source)) : [];
@@ -120,7 +146,7 @@ async function denialOf(project: Project, statement: Sql): Promise<string | unde
   }
 }
 
-export async function lakehouseDenied(project: Project, denial: string): Promise<Finding> {
+export async function lakehouseDenied(project: Project, denial: string): Promise<Found> {
   const { historySchema, outputSchema } = project.config.lakehouse;
   const user = id(
     await project

@@ -2,8 +2,12 @@ import type { Connection } from "../../lakebase/lakebase.ts";
 import type { FeedEntry } from "../../lakebase/lakets.ts";
 import type { Project } from "../../project.ts";
 import type { Delivery } from "../delivery.ts";
+import type { Gap } from "../gaps.ts";
 import type { Mirrored } from "../mirror.ts";
 import type { Overview, TableOverview } from "../overview.ts";
+import type { Archived } from "../timeline.ts";
+import type { Standing } from "../verify/standing.ts";
+import type { FindingCode } from "./codes.ts";
 
 export interface Finding {
   /** Stable, for programs to match on. */
@@ -18,20 +22,29 @@ export interface Finding {
   fix: string;
 }
 
-/** One table under examination. */
+export type Found = Finding & { code: FindingCode };
+
+/** One table under examination. What it reads on demand, it reads once. */
 export interface Patient extends TableOverview {
   project: Project;
   overview: Overview;
-  /** The table's name as a shell argument. */
-  name: string;
   /** Absent unless it is synced and has its shadow. */
   mirrored: Mirrored | undefined;
   entry: FeedEntry | undefined;
   watchSeconds: number;
+  /** The complete command for this table. */
+  suggest(verb: string, ...flags: string[]): string;
   inPostgres<T>(work: (connection: Connection) => Promise<T>): Promise<T>;
-  /** Read once. Only for a table that is `mirrored`. */
+  /** Only for a table that is `mirrored`. */
   delivery(): Promise<Delivery>;
+  archived(): Promise<Archived>;
+  /** Whether this shadow is the one that feeds the archive. */
+  standing(): Promise<Standing>;
+  /** The partitions, and the shadow, in which row security binds this role. */
+  hidden(): Promise<{ relation: string; owner: string; isOwner: boolean; isForced: boolean }[]>;
+  /** Where table and shadow differ. Undefined where another finding keeps them from being compared. */
+  gaps(): Promise<Gap[] | undefined>;
 }
 
 /** Looks for one fault, and is silent if it is not there. It never writes. */
-export type Check = (patient: Patient) => Promise<Finding | undefined> | Finding | undefined;
+export type Check = (patient: Patient) => Promise<Found | undefined> | Found | undefined;

@@ -1,44 +1,55 @@
 import { forEachTable } from "../../archive/tables.ts";
-import { argument } from "../../command.ts";
 import { requireDuration } from "../../duration.ts";
 import { type Problem, toProblem } from "../../errors.ts";
-import { feedEntryOf } from "../../lakebase/lakets.ts";
 import type { Project } from "../../project.ts";
-import { startTheFeed } from "../advice.ts";
-import { type Delivery, readDelivery, WATCH_SECONDS } from "../delivery.ts";
-import { isMirrored, type Mirrored } from "../mirror.ts";
+import { WATCH_SECONDS } from "../delivery.ts";
 import { type Overview, readOverview, type TableOverview } from "../overview.ts";
-import { inPostgres } from "../session.ts";
 import * as archive from "./archive.ts";
-import type { Check, Finding, Patient } from "./check.ts";
+import type { Check, Finding, Found, Patient } from "./check.ts";
+import * as columns from "./columns.ts";
 import * as feed from "./feed.ts";
+import * as mirror from "./mirror.ts";
+import { missingChunks } from "./missing.ts";
+import { patientOf } from "./patient.ts";
 import * as retention from "./retention.ts";
-import * as shadow from "./shadow.ts";
+import * as rows from "./rows.ts";
 
 /** In the order in which a row travels, so that a cause is listed before its effects. */
 const CHECKS: readonly Check[] = [
   archive.postgresPrivileges,
-  shadow.unknownToLakets,
-  retention.syncIsOff,
-  shadow.sharedName,
-  shadow.mirrorIsRunning,
-  shadow.shadowColumns,
-  shadow.triggerTypes,
-  shadow.feedTypes,
-  shadow.reservedNames,
-  retention.unmirroredRows,
-  shadow.replicaIdentity,
+  mirror.hiddenRows,
+  mirror.unknownToLakets,
+  mirror.renamedTable,
+  mirror.renamedTime,
+  mirror.syncIsOff,
+  mirror.oldShadow,
+  mirror.sharedName,
+  mirror.mirrorIsRunning,
+  mirror.writersDenied,
+  columns.shadowColumns,
+  columns.virtualColumn,
+  columns.triggerTypes,
+  columns.feedTypes,
+  columns.reservedNames,
+  rows.unmirroredRows,
+  rows.lostRows,
+  feed.replicaIdentity,
   feed.skipped,
+  feed.notCarried,
   feed.noHistory,
+  feed.ownHistory,
   feed.feedKeepsUp,
   archive.lakehousePrivileges,
   archive.notDeployed,
   archive.changedHistory,
   archive.stoppedRefresh,
+  missingChunks,
   archive.notScheduled,
+  retention.retentionUnset,
   retention.stalledRetention,
+  retention.neverDropped,
   retention.overdueLeases,
-  shadow.shadowSize,
+  rows.shadowSize,
 ];
 
 export interface DoctorOptions {
@@ -80,25 +91,6 @@ export async function doctor(project: Project, options: DoctorOptions = {}): Pro
   };
 }
 
-function patientOf(project: Project, overview: Overview, own: TableOverview, watchSeconds: number): Patient {
-  const mirrored = isMirrored(own.source) ? own.source : undefined;
-  let delivery: Promise<Delivery> | undefined;
-  return {
-    ...own,
-    project,
-    overview,
-    mirrored,
-    watchSeconds,
-    name: argument(own.table),
-    entry: mirrored && overview.feed && feedEntryOf(overview.feed, mirrored),
-    inPostgres: (work) => inPostgres(project, work),
-    delivery() {
-      delivery ??= readDelivery(project, mirrored as Mirrored, own);
-      return delivery;
-    },
-  };
-}
-
 /** One check's failure does not hide what the others find. */
 async function examine(patient: Patient) {
   const { table, project } = patient;
@@ -108,7 +100,7 @@ async function examine(patient: Patient) {
     project.signal?.throwIfAborted();
     try {
       const finding = await check(patient);
-      if (finding) findings.push({ ...finding, table });
+      if (finding && !findings.some(({ code }) => code === finding.code)) findings.push({ ...finding, table });
     } catch (error) {
       const problem = toProblem(error, table);
       problems.set(problem.message, problem);
@@ -119,12 +111,9 @@ async function examine(patient: Patient) {
 }
 
 /** Faults of the database or the lakehouse as a whole. */
-async function generalFindings(
-  project: Project,
-  { feed: status, sources, unreachable, tables }: Overview,
-): Promise<Finding[]> {
-  const findings: Finding[] = [];
-  for (const { code, message, hint } of unreachable) {
+async function generalFindings(project: Project, overview: Overview): Promise<Found[]> {
+  const findings: Found[] = [];
+  for (const { code, message, hint } of overview.unreachable) {
     if (code === "LAKEHOUSE_DENIED") findings.push(await archive.lakehouseDenied(project, message));
     if (code === "LAKETS_DENIED" || code === "LAKETS_UNSUPPORTED") {
       const consequence = "coldtier can check nothing in Postgres, and cannot re-heat.";
@@ -137,24 +126,6 @@ async function generalFindings(
       });
     }
   }
-  if (!sources.some((source) => source.synced)) return findings;
-  if (status === "absent") {
-    findings.push({
-      code: "FEED_NOT_STARTED",
-      severity: tables.some((table) => table.histories) ? "warning" : "error",
-      message: "This database has no wal2delta.tables, so no feed has been started in it.",
-      consequence: "No write reaches the lakehouse, and retention's gate stays shut.",
-      fix: `# ${startTheFeed(project.config)}\ncoldtier deploy-views`,
-    });
-  } else if (status === "denied") {
-    const [row] = await inPostgres(project, (each) => each.query("SELECT quote_ident(current_user) AS role"));
-    findings.push({
-      code: "FEED_STATUS_DENIED",
-      severity: "error",
-      message: `The role ${row?.role} may not read wal2delta.tables.`,
-      consequence: "The feed's state cannot be checked, and retention that runs as this role never opens its gate.",
-      fix: `GRANT USAGE ON SCHEMA wal2delta TO ${row?.role};\nGRANT SELECT ON wal2delta.tables TO ${row?.role};`,
-    });
-  }
-  return findings;
+  const fault = await feed.feedFault(project, overview);
+  return fault ? [...findings, fault] : findings;
 }

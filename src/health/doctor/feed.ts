@@ -1,28 +1,86 @@
+import { command } from "../../command.ts";
 import { eventColumns } from "../../history/system-columns.ts";
 import { asIsoText } from "../../lakebase/chunks.ts";
+import { feedEntryOf } from "../../lakebase/lakets.ts";
 import { quoteName } from "../../lakebase/quote.ts";
+import type { Project } from "../../project.ts";
 import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
 import { hash } from "../../sql/functions.ts";
 import { count, sameName } from "../../text.ts";
 import { roughly, secondsSince, startTheFeed } from "../advice.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Mirrored } from "../mirror.ts";
+import type { Overview } from "../overview.ts";
+import { inPostgres } from "../session.ts";
+import { findPlain } from "../verify/plain.ts";
 import { compareTime } from "../verify/ranges.ts";
-import type { Check, Finding, Patient } from "./check.ts";
+import { otherFeeder } from "../verify/standing.ts";
+import type { Check, Found, Patient } from "./check.ts";
+import { afterSnapshot, comment, inTransaction, lines } from "./steps.ts";
 
 /** SQL that has the feed overwrite a history with a new snapshot, which it does when a shadow's columns change. */
-export function resnapshot({ relation, shadow }: Mirrored, name: string): string {
-  return [
-    "BEGIN;",
-    ...[relation, shadow.relation].map((table) => `ALTER TABLE ${table} ADD resnapshot boolean;`),
-    "COMMIT;",
-    "# Once the feed has written its new snapshot (the column can be dropped from both after this):",
-    `coldtier deploy-views ${name}`,
-    `coldtier verify ${name} --repair`,
-  ].join("\n");
+export function resnapshot({ suggest }: Patient, { relation, shadow, columns }: Mirrored): string {
+  let name = "resnapshot";
+  while (columns.some((column) => sameName(column.name, name))) name += "_";
+  return lines(
+    inTransaction(
+      [...new Set([relation, shadow.relation])].map((table) => `ALTER TABLE ${table} ADD ${name} boolean;`),
+    ),
+    "# Once the feed has written its new snapshot (the column can be dropped again after this):",
+    suggest("deploy-views"),
+    suggest("verify", "--repair"),
+  );
 }
 
-export const skipped: Check = ({ mirrored, entry, name }) => {
+/** What is wrong with the feed for the whole database. */
+export async function feedFault(project: Project, { feed, sources, tables }: Overview): Promise<Found | undefined> {
+  const fed = tables.filter(({ source, histories }) => source?.synced || histories?.kind === "plain");
+  if (fed.length === 0 && !sources.some((source) => source.synced)) return undefined;
+  if (feed === "absent") {
+    return {
+      code: "FEED_NOT_STARTED",
+      severity: tables.some((table) => table.histories) ? "warning" : "error",
+      message: "This database has no wal2delta.tables, so no feed has been started in it.",
+      consequence: "No write reaches the lakehouse, and retention's gate stays shut.",
+      fix: lines(
+        comment(`${startTheFeed(project.config)} Once it has written a table's history:`),
+        fed.map(({ table }) => command(project, "deploy-views", table)),
+      ),
+    };
+  }
+  if (feed !== "denied") return undefined;
+  const [row] = await inPostgres(project, (each) => each.query("SELECT quote_ident(current_user) AS role"));
+  return {
+    code: "FEED_STATUS_DENIED",
+    severity: "error",
+    message: `The role ${row?.role} may not read wal2delta.tables.`,
+    consequence: "The feed's state cannot be checked, and retention that runs as this role never opens its gate.",
+    fix: `GRANT USAGE ON SCHEMA wal2delta TO ${row?.role};\nGRANT SELECT ON wal2delta.tables TO ${row?.role};`,
+  };
+}
+
+/** What the feed reads, and says of it. A plain table is its own shadow, if this database's feed lists it. */
+async function fedTable({ mirrored, entry, state, overview: { feed }, ...patient }: Patient) {
+  if (mirrored || state?.definition.kind !== "plain" || typeof feed !== "object") return { mirrored, entry };
+  const plain = await patient.inPostgres((connection) => findPlain(connection, state));
+  const listed = plain && feedEntryOf(feed, plain);
+  return { mirrored: listed && plain, entry: listed };
+}
+
+export const replicaIdentity: Check = async (patient) => {
+  const { mirrored } = await fedTable(patient);
+  if (!mirrored || mirrored.shadow.fullIdentity) return undefined;
+  return {
+    code: "NO_REPLICA_IDENTITY",
+    severity: "error",
+    message: `${mirrored.shadow.relation} lacks REPLICA IDENTITY FULL.`,
+    consequence: "The feed skips such a table, so nothing reaches the history.",
+    fix: lines(`ALTER TABLE ${mirrored.shadow.relation} REPLICA IDENTITY FULL;`, afterSnapshot(patient)),
+  };
+};
+
+export const skipped: Check = async (patient) => {
+  const { mirrored, entry } = await fedTable(patient);
   // A missing replica identity has its own finding.
   if (!mirrored?.shadow.fullIdentity || entry?.status !== "SKIPPED") return undefined;
   return {
@@ -30,18 +88,27 @@ export const skipped: Check = ({ mirrored, entry, name }) => {
     severity: "error",
     message: `The feed has SKIPPED ${mirrored.shadow.relation}${entry.detail ? ` (${entry.detail})` : ""}.`,
     consequence: "Nothing reaches the history, and retention's gate stays shut.",
-    fix: `-- Remove the cause that the feed gives. If it has gone and the entry is stale:\n${resnapshot(mirrored, name)}`,
+    fix: `-- Remove the cause that the feed gives. If it has gone and the entry is stale:\n${resnapshot(patient, mirrored)}`,
   };
 };
 
-export const noHistory: Check = async ({ project, overview, mirrored, histories, state, entry, name, inPostgres }) => {
+export const noHistory: Check = async ({
+  project,
+  overview,
+  mirrored,
+  histories,
+  state,
+  entry,
+  suggest,
+  inPostgres,
+}) => {
   if (!mirrored || histories || state || !overview.read.includes("lakehouse") || entry?.status === "SKIPPED")
     return undefined;
   const schema = displayName(project.config.lakehouse.historySchema);
   const isEmpty =
     (await inPostgres((connection) => connection.query(`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`))).length ===
     0;
-  const deploy = `coldtier deploy-views ${name}`;
+  const deploy = suggest("deploy-views");
   if (isEmpty) {
     return {
       code: "NO_HISTORY_YET",
@@ -57,14 +124,64 @@ export const noHistory: Check = async ({ project, overview, mirrored, histories,
     severity: entry?.status === "SNAPSHOTTING" ? "warning" : "error",
     message: `The shadow has rows, and ${schema} has no history of it. The feed's state is ${entry?.status ?? "unknown"}.`,
     consequence: `Nothing is archived${elsewhere ? ", yet retention's gate is open" : ""}.`,
-    fix: `# ${entry ? "Check that lakehouse.history_schema is where the feed writes, and let its snapshot finish." : startTheFeed(project.config)}\n${deploy}`,
+    fix: lines(
+      comment(
+        entry
+          ? "Check that lakehouse.history_schema is where the feed writes, and let its snapshot finish."
+          : startTheFeed(project.config),
+      ),
+      deploy,
+    ),
   };
 };
 
-/** A history with more rows than its shadow is behind with deletes, or is the history of an earlier shadow too. */
+/** A feed that has been started, and lists neither this shadow nor any state in which it delivers. */
+export const notCarried: Check = async ({ project, overview, mirrored, entry, state, suggest, ...patient }) => {
+  if (!mirrored || !state || typeof overview.feed !== "object") return undefined;
+  if (["STREAMING", "SNAPSHOTTING", "SKIPPED"].includes(entry?.status ?? "")) return undefined;
+  // The feed lists a shadow from its first row on.
+  const anyRow = `SELECT FROM ${mirrored.shadow.relation} LIMIT 1`;
+  if (!entry && (await patient.inPostgres((connection) => connection.query(anyRow))).length === 0) return undefined;
+  return {
+    code: "FEED_NOT_STARTED",
+    severity: "error",
+    message: `The feed does not carry ${mirrored.shadow.relation}${entry ? `: its state is ${entry.status}` : ""}.`,
+    consequence: "No write reaches the lakehouse, and retention's gate stays shut.",
+    fix: lines(
+      comment(`${startTheFeed(project.config)} If it is running, give it a minute. Then:`),
+      suggest("deploy-views"),
+    ),
+  };
+};
+
+/** Whether the archive's history is that of this shadow, and of no other. */
+export const ownHistory: Check = async (patient) => {
+  const { project, mirrored, state, backlog, suggest } = patient;
+  if (!mirrored || !state) return undefined;
+  const standing = await patient.standing();
+  const isHere = standing !== "other database";
+  const outlived = standing === "other shadow" && (await outlivedShadow(patient, mirrored));
+  if (outlived) return outlived;
+  const other = otherFeeder(project, { state, standing });
+  // The new shadow's history has its own finding.
+  if (!other || (isHere && backlog?.changed)) return undefined;
+  return {
+    code: "OTHER_FEEDER",
+    severity: "error",
+    message: other.message,
+    consequence: "This table's writes do not reach the archive, and nothing is removed from the archive on its word.",
+    fix: lines(
+      isHere ? [] : "# Check `lakebase` in the configuration. Go on only if this database has taken that one's place.",
+      "# Once the feed has started a new history:",
+      suggest("deploy-views"),
+    ),
+  };
+};
+
 export const feedKeepsUp: Check = async (patient) => {
-  const { project, mirrored, entry, delivery, name, watchSeconds } = patient;
-  if (!mirrored) return undefined;
+  const { project, mirrored, entry, delivery, suggest, watchSeconds } = patient;
+  if (!mirrored || (await patient.hidden()).length > 0 || (await patient.standing()) === "other database")
+    return undefined;
   const outlived = await outlivedShadow(patient, mirrored);
   if (outlived || !entry) return outlived;
   const stall = await findStall(project, {
@@ -84,14 +201,15 @@ export const feedKeepsUp: Check = async (patient) => {
       "The archive falls behind, retention stalls, and WAL piles up in Postgres. The shadow loses nothing meanwhile.",
     fix: [
       "# Stalls have ended by themselves. If this one lasts, stop the feed and start it again, keeping its tables. Then:",
-      `coldtier deploy-views ${name}`,
-      `coldtier verify ${name} --wait 2m`,
+      suggest("deploy-views"),
+      suggest("verify", "--wait", "2m"),
     ].join("\n"),
   };
 };
 
-async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Finding | undefined> {
-  const { state, name } = patient;
+/** A history with more rows than its shadow is behind with deletes, or is the history of an earlier shadow too. */
+async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Found | undefined> {
+  const { state } = patient;
   const { shadowRows, historyRows = 0 } = await patient.delivery();
   if (!state || historyRows <= shadowRows) return undefined;
   if (!(await spansRestart(patient, source, historyRows - shadowRows))) return undefined;
@@ -103,7 +221,7 @@ async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Findi
       `which holds ${count(historyRows, "row")} to the shadow's ${shadowRows.toLocaleString("en-US")}.`,
     consequence:
       "Every backfilled row counts twice in the view and the archive, and a delete removes only one of the two.",
-    fix: resnapshot(source, name),
+    fix: resnapshot(patient, source),
   };
 }
 

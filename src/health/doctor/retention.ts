@@ -1,147 +1,214 @@
+import { formatDuration } from "../../duration.ts";
 import { listPartitions, type Partition } from "../../lakebase/chunks.ts";
-import type { Connection } from "../../lakebase/lakebase.ts";
-import { lsnValue, namesakesOf } from "../../lakebase/lakets.ts";
-import { quoteText } from "../../lakebase/quote.ts";
+import { lsnValue, type Source } from "../../lakebase/lakets.ts";
+import { LATE_MARK } from "../../lakebase/partitions.ts";
+import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { count } from "../../text.ts";
 import { shortTime } from "../../time.ts";
-import { describeRange, restartSync, roughly, secondsSince } from "../advice.ts";
-import { columnsInStep, type Mirrored } from "../mirror.ts";
-import { countDifferences } from "../reconcile.ts";
+import { describeRange, roughly, secondsSince } from "../advice.ts";
 import { total } from "../verify/report.ts";
-import type { Check } from "./check.ts";
+import { verify } from "../verify/verify.ts";
+import { deployJobs } from "./archive.ts";
+import type { Check, Patient } from "./check.ts";
+import { awaitsDeployment, comment, inTransaction, lines } from "./steps.ts";
 
 /** LakeTS runs retention daily, and coldtier evicts at least as often. One run may be missed. */
 const GRACE_SECONDS = 2 * 86_400;
 const LEASE_GRACE_SECONDS = 86_400;
+/** Retention locks every chunk that it drops until it ends, and Postgres has room for only so many locks. */
+const MOST_CHUNKS = 200;
 
-export const unmirroredRows: Check = async ({ mirrored, overview, state, table, name, inPostgres }) => {
-  if (!mirrored || !columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
-  if (namesakesOf(mirrored, overview.sources).length > 0) return undefined;
-  const gaps = await inPostgres((connection) => findUnmirrored(connection, mirrored));
-  const [oldest] = gaps;
-  if (!oldest) return undefined;
+type Bounds = { from: string | null; to: string | null };
 
-  const { retention } = mirrored;
-  const exposed = gaps.find(({ partition }) => !partition.held)?.partition;
-  let consequence =
-    "They are not in the archive, and are lost if their chunk is ever dropped. No retention policy is set.";
-  if (!exposed)
-    consequence =
-      "They are not in the archive. A backfill is under way or was cut short, and holds retention off them.";
-  else if (retention?.enabled && exposed.to) {
-    const due = new Date(Date.parse(exposed.to) + retention.seconds * 1000).toISOString();
-    const when =
-      secondsSince(due) >= 0
-        ? `at its next run (they have been due since ${shortTime(due)})`
-        : `from ${shortTime(due)}`;
-    consequence = `They are not in the archive, and retention may drop the first of them for good ${when}.`;
+const executeRetention = ({ name, schema }: Source) =>
+  `SELECT lakets.execute_retention(${quoteText(name)}, ${quoteText(schema)});`;
+
+/**
+ * SQL that lets retention drop rows is given only once the archive is proved to have them, since all of a fix gets
+ * pasted. `release` gets the feed's position, and the chunks that were compared.
+ */
+async function onceArchived(
+  patient: Patient,
+  { from, to }: Bounds,
+  release: (committed: string, empty: string[]) => string,
+) {
+  const { project, table, entry, gaps, suggest } = patient;
+  const range = { from: from ?? undefined, to: to ?? undefined };
+  const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
+  const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()) !== "other database";
+  if (!committed || !isFeeder || (await gaps())?.some((gap) => gap.missing > 0) !== false)
+    return lines(
+      "# Mend the table's other findings first. This then gives the SQL that lets retention go on:",
+      suggest("doctor"),
+    );
+
+  const [compared] = (await verify({ ...project, notify() {} }, { tables: [table], ...range })).tables;
+  if (compared && !compared.problem && compared.chunks.every(({ wrong, pending }) => wrong + pending === 0)) {
+    const empty = compared.chunks.flatMap((chunk) => (chunk.archiveRows === 0 && chunk.from) || []);
+    return lines("-- The archive has been compared with these rows, and holds them all.", release(committed, empty));
   }
-  return {
-    code: "UNMIRRORED_ROWS",
-    severity: "error",
-    message:
-      `The shadow lacks ${count(
-        total(gaps, (gap) => gap.missing),
-        "row",
-      )} of the table, ` + `in ${count(gaps.length, "chunk")} (the oldest: ${describeRange(oldest.partition)}).`,
-    consequence,
-    // A backfill would double the rows that were pruned from the shadow and kept in the archive.
-    fix:
-      state?.entry.keeps === "true"
-        ? `coldtier refresh ${name}\n${restartSync(table, "--force")}`
-        : `coldtier sync backfill ${name}`,
-  };
-};
-
-async function findUnmirrored(connection: Connection, source: Mirrored) {
-  const partitions = await listPartitions(connection, source);
-  // One scan of each side finds the chunks that differ, so only those are sorted row by row.
-  const which = `CASE ${partitions.map(({ condition }, index) => `WHEN ${condition} THEN ${index}`).join(" ")} END`;
-  const side = (sign: number, relation: string) =>
-    `SELECT ${which} AS part, ${sign} AS side, hashtextextended(ROW(stored.*)::text, 0) AS hash FROM ${relation} AS stored`;
-  const suspects = await connection.query<{ part: number; rows: number; mirrored: boolean }>(
-    partitions.length === 0
-      ? "SELECT WHERE false"
-      : `SELECT part, count(*) FILTER (WHERE side = 1)::float8 AS rows, bool_or(side = -1) AS mirrored
-         FROM (${side(1, source.relation)} UNION ALL ${side(-1, source.shadow.relation)}) AS sides
-         WHERE part IS NOT NULL GROUP BY part HAVING sum(side * hash::numeric) <> 0 ORDER BY part`,
+  const bounds = Object.entries(range).flatMap(([end, time]) => (time ? [`--${end}`, shortTime(time)] : []));
+  return lines(
+    "# The archive does not hold all these rows yet. Once the feed has delivered them:",
+    suggest("refresh"),
+    suggest("verify", ...bounds),
+    "# When nothing is wrong or pending, this gives the SQL that lets retention go on:",
+    suggest("doctor"),
   );
-  const gaps = [];
-  for (const { part, rows, mirrored } of suspects) {
-    const partition = partitions[part] as Partition;
-    const missing = mirrored ? (await countDifferences(connection, { source, partition })).missing : rows;
-    if (missing > 0) gaps.push({ partition, missing });
-  }
-  return gaps;
 }
 
-export const syncIsOff: Check = ({ source, state, name }) => {
-  if (!source || source.synced) return undefined;
-  const dropping = source.retention?.enabled;
-  return {
-    code: "SYNC_OFF",
-    severity: dropping ? "error" : "warning",
-    message: state ? "It has an archive, and sync is off." : "Sync is off.",
-    consequence: `Its writes do not reach the lakehouse${dropping ? ", and retention drops chunks without waiting for them" : ""}.`,
-    fix: `coldtier sync enable ${name}`,
-  };
-};
+/** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
+const isManaged = ({ record, mirrored }: Partition) => mirrored && record !== null && record.status !== "dropped";
 
-export const stalledRetention: Check = async ({ mirrored, chunks, entry, overview, name, inPostgres }) => {
+export const stalledRetention: Check = async (patient) => {
+  const { mirrored, chunks, entry, overview, suggest, inPostgres } = patient;
   const policy = mirrored?.retention;
   if (!mirrored || !policy?.enabled) return undefined;
-  const overdue = chunks.flatMap((chunk) =>
-    chunk.state === "hot" && chunk.to && secondsSince(chunk.to) > policy.seconds + GRACE_SECONDS
-      ? [{ ...chunk, to: chunk.to }]
-      : [],
-  );
+  const isOverdue = (to: string | null) => to !== null && secondsSince(to) > policy.seconds + GRACE_SECONDS;
+  const overdue = [
+    ...new Map(
+      chunks.flatMap((chunk) =>
+        chunk.state !== "dropped" && isManaged(chunk.partition) && isOverdue(chunk.partition.to)
+          ? [[chunk.partition.oid, { ...chunk.partition, stamp: chunk.lastWriteLsn }] as const]
+          : [],
+      ),
+    ).values(),
+  ];
   const [oldest] = overdue;
   if (!oldest) return undefined;
 
-  const table = `${quoteText(mirrored.name)}, ${quoteText(mirrored.schema)}`;
-  const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
-  const stamp = (chunk: (typeof overdue)[number]) => chunk.lastWriteLsn;
-  const finding = (cause: string, ...fix: string[]) => ({
-    code: "RETENTION_STALLED",
-    severity: "error" as const,
-    message: `Retention has not dropped ${count(overdue.length, "chunk")}, the oldest of them due ${roughly(secondsSince(oldest.to) - policy.seconds)} ago. ${cause}`,
-    consequence: "The table keeps growing.",
-    fix: fix.join("\n"),
-  });
+  const finding = (cause: string, fix: string) =>
+    ({
+      code: "RETENTION_STALLED",
+      severity: "error",
+      message: `Retention has not dropped ${count(overdue.length, "chunk")}, the oldest of them due ${roughly(secondsSince(String(oldest.to)) - policy.seconds)} ago. ${cause}`,
+      consequence: "The table keeps growing.",
+      fix,
+    }) as const;
+  const batch = overdue.slice(0, MOST_CHUNKS);
+  const range = { from: oldest.from, to: batch.at(-1)?.to ?? null };
+  const run = () => onceArchived(patient, range, () => executeRetention(mirrored));
 
-  if (overdue.some((chunk) => chunk.partition.held))
-    return finding("A backfill holds them.", `coldtier sync backfill ${name}`);
-  if (!committed) {
-    if (overview.feed === "denied") return undefined;
-    return finding(
-      "Its gate stays shut until the feed is streaming.",
-      "# Mend the feed first, then:",
-      `SELECT lakets.execute_retention(${table});`,
+  if (overdue.some(({ held }) => held)) return finding("A backfill holds them.", suggest("sync backfill"));
+  const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
+  if (!committed)
+    return overview.feed === "denied"
+      ? undefined
+      : finding("Its gate stays shut until the feed is streaming.", await run());
+
+  const shut = batch.filter(({ stamp }) => !stamp || lsnValue(stamp) > lsnValue(committed));
+  if (shut.length > 0) {
+    const cause = shut.some(({ stamp }) => !stamp)
+      ? "Its gate never opens for a chunk without a recorded last write, and only a tiering policy records them."
+      : "The feed has not passed their last write.";
+    const fix = await onceArchived(patient, range, (position, empty) =>
+      lines(restamp(shut, position, new Set(empty)), executeRetention(mirrored)),
     );
-  }
-  if (overdue.some((chunk) => lsnValue(stamp(chunk) ?? "FFFFFFFF/0") > lsnValue(committed))) {
-    const unstamped = overdue.some((chunk) => stamp(chunk) === null);
-    const range = `range_end <= ${quoteText(String(overdue.at(-1)?.to))}`;
-    return finding(
-      unstamped
-        ? "Its gate never opens for a chunk without a recorded last write, and only a tiering policy records them."
-        : "The feed has not passed their last write.",
-      `coldtier verify ${name} --to ${shortTime(String(overdue.at(-1)?.to))}`,
-      "-- Only if that finds nothing wrong or pending:",
-      `UPDATE lakets._chunk_metadata SET last_write_lsn = ${quoteText(committed)} WHERE chronotable_id = ${mirrored.id} AND ${range};`,
-      `SELECT lakets.execute_retention(${table});`,
-    );
+    return finding(cause, fix);
   }
   const isNew = `SELECT FROM lakets._policy_registry WHERE chronotable_id = $1 AND policy_type = $2 AND last_run_at IS NULL AND created_at > now() - $3::interval`;
   const values = [mirrored.id, policy.type, `${GRACE_SECONDS} seconds`];
   if ((await inPostgres((connection) => connection.query(isNew, values))).length > 0) return undefined;
+  return finding("Its gate is open, so LakeTS' retention job is not running, or its DROP fails.", await run());
+};
+
+/** A chunk that has been written to since keeps its stamp. An empty one gets 0/0, so as not to look written to. */
+function restamp(chunks: readonly (Partition & { stamp: string | null })[], position: string, empty: Set<string>) {
+  const groups = new Map<string, number[]>();
+  for (const { record, from, stamp } of chunks) {
+    const statement =
+      `UPDATE lakets._chunk_metadata SET last_write_lsn = '${empty.has(String(from)) ? "0/0" : position}' ` +
+      `WHERE last_write_lsn ${stamp ? `= '${stamp}'` : "IS NULL"}`;
+    groups.set(statement, [...(groups.get(statement) ?? []), Number(record?.id)]);
+  }
+  return [...groups].map(([statement, ids]) => `${statement} AND id IN (${ids.join(", ")});`);
+}
+
+export const neverDropped: Check = async (patient) => {
+  const { mirrored, chunks, inPostgres } = patient;
+  if (!mirrored) return undefined;
+  const policy = mirrored.retention?.enabled ? mirrored.retention : undefined;
+  const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
+  // A partition in another schema has its own finding.
+  const unmanaged = (await inPostgres((connection) => listPartitions(connection, mirrored))).filter(
+    (each) => mirrored.kind === "chronotable" && each.mirrored && !isManaged(each) && (policy || late.has(each.oid)),
+  );
+  const finding = ([first, ...others]: Partition[], cause: string, fix: string) =>
+    first && {
+      code: "NEVER_DROPPED" as const,
+      severity: "warning" as const,
+      message: `Retention will never drop ${first.relation}${others.length > 0 ? ` and ${count(others.length, "other partition")}` : ""}: ${cause}.`,
+      consequence:
+        "Its rows are archived, and also stay in Postgres, where they keep their range from being re-heated.",
+      fix,
+    };
+
+  const bounded = unmanaged.filter(({ to }) => to !== null);
+  const [first] = bounded;
+  if (first) {
+    const batch = bounded.slice(0, MOST_CHUNKS);
+    const fix = await onceArchived(patient, { from: first.from, to: batch.at(-1)?.to ?? null }, (position) =>
+      lines(
+        inTransaction(batch.flatMap((each) => handBack(mirrored, each, late.has(each.oid), position))),
+        policy ? executeRetention(mirrored) : [],
+      ),
+    );
+    const cause = late.has(first.oid)
+      ? "it holds late rows of a chunk that LakeTS counts as dropped"
+      : "LakeTS has no record of it";
+    return finding(bounded, `${cause} (${describeRange(first)})`, fix);
+  }
+
+  if (!policy || (await patient.hidden()).length > 0) return undefined;
+  const aged: Partition[] = [];
+  for (const partition of unmanaged) {
+    const anyOld = `SELECT FROM ${partition.relation} WHERE ${quoteName(String(mirrored.time))} < now() - $1::interval LIMIT 1`;
+    if ((await inPostgres((each) => each.query(anyOld, [`${policy.seconds} seconds`]))).length > 0)
+      aged.push(partition);
+  }
   return finding(
-    "Its gate is open, so LakeTS' retention job is not running, or its DROP fails.",
-    `SELECT lakets.execute_retention(${table});`,
+    aged,
+    "it has no end, and holds rows that are past their retention",
+    comment(
+      "Do not delete these rows: the archive would follow. They can stay, or be moved into chunks of their own\n" +
+        "in one transaction, with the table's triggers disabled.",
+      "--",
+    ),
   );
 };
 
-export const overdueLeases: Check = ({ leases, name }) => {
+/** The comment keeps a late partition from passing for the whole chunk, once its record says `active`. */
+function handBack(source: Source, { relation, name, record, from, to }: Partition, isLate: boolean, position: string) {
+  const [chunk, end] = [quoteText(`${source.schema}.${name}`), quoteText(String(to))];
+  const active = `status = 'active', last_write_lsn = '${position}', range_end = greatest(chunk.range_end, ${end})`;
+  return [
+    ...(isLate ? [`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),
+    record
+      ? `UPDATE lakets._chunk_metadata AS chunk SET ${active} WHERE id = ${record.id};`
+      : "INSERT INTO lakets._chunk_metadata AS chunk (chronotable_id, chunk_name, range_start, range_end, last_write_lsn) " +
+        `VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, '${position}') ` +
+        `ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active};`,
+  ];
+}
+
+export const retentionUnset: Check = ({ project, table, mirrored, job }) => {
+  const policy = mirrored?.retention;
+  if (!policy?.enabled || project.config.tables.get(table)?.retentionSeconds !== undefined) return undefined;
+  const age = formatDuration(policy.seconds);
+  return {
+    code: "NO_RETENTION",
+    severity: "warning",
+    message: `LakeTS drops its chunks after ${age}, and the configuration gives it no \`retention\`.`,
+    consequence: "Deleting fewer than max_removed old rows from the shadow takes them out of the archive, in silence.",
+    fix: lines(
+      comment(`In the configuration, under tables.${table}:`),
+      `retention: ${age}`,
+      job ? ["# Then, for the job:", ...deployJobs(project, job)] : [],
+    ),
+  };
+};
+
+export const overdueLeases: Check = ({ leases, suggest }) => {
   const ended = leases.filter((lease) => lease.ended);
   const [first] = ended.toSorted((a, b) => Date.parse(a.expiresAt) - Date.parse(b.expiresAt));
   if (!first) return undefined;
@@ -153,6 +220,6 @@ export const overdueLeases: Check = ({ leases, name }) => {
       total(ended, (lease) => lease.rows),
       "re-heated row",
     )} stay in Postgres until they are evicted. Retention leaves them alone.`,
-    fix: `coldtier evict ${name}`,
+    fix: suggest("evict"),
   };
 };

@@ -1,0 +1,141 @@
+import { isSystemColumn } from "../../history/system-columns.ts";
+import type { SourceColumn } from "../../lakebase/lakets.ts";
+import { FAMILY } from "../../lakebase/partitions.ts";
+import { quoteText } from "../../lakebase/quote.ts";
+import { columnsInStep, incomparableColumns, type Mirrored, storeVirtual, virtualColumns } from "../mirror.ts";
+import type { Check } from "./check.ts";
+import { afterSnapshot, inTransaction, lines } from "./steps.ts";
+
+// Users have found the feed unable to carry the first two, and its Beta did not support the others.
+const DOUBTFUL_TYPES = ["tsvector", "vector", "geometry", "geography", "hstore"];
+
+// The one value that Postgres gave a table's rows when the column was added. A volatile default leaves none, and
+// evaluating any default again could give the shadow's rows values that the table's never had.
+const FILLS = `
+  WITH RECURSIVE ${FAMILY}
+  SELECT attname AS name, min((attmissingval::text::text[])[1]) AS value
+  FROM family JOIN pg_attribute ON attrelid = family.oid WHERE atthasmissing AND NOT attisdropped
+  GROUP BY attname HAVING count(DISTINCT attmissingval::text) = 1`;
+
+export const shadowColumns: Check = async (patient) => {
+  const { mirrored, suggest, inPostgres } = patient;
+  if (!mirrored || columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
+  const fills = await inPostgres((each) => each.query<{ name: string; value: string }>(FILLS, [mirrored.oid]));
+  const changes = alterations(mirrored, new Map(fills.map(({ name, value }) => [name, value])));
+  const listed = (columns: readonly SourceColumn[]) =>
+    columns.map((column) => `${column.name} ${column.type}`).join(", ");
+  return {
+    code: "SHADOW_OUT_OF_STEP",
+    severity: "error",
+    message: `The table has (${listed(mirrored.columns)}), and its shadow has (${listed(mirrored.shadow.columns)}).`,
+    consequence: "The mirror trigger writes by position, so writes fail, or their values land in the wrong columns.",
+    fix: lines(
+      inTransaction(changes.map((each) => `ALTER TABLE ${mirrored.shadow.relation} ${each};`)),
+      afterSnapshot(patient),
+      suggest("verify", "--repair"),
+    ),
+  };
+};
+
+/** What turns the shadow's columns into the table's, keeping every value that can be kept. */
+function alterations({ columns, shadow }: Mirrored, fills: ReadonlyMap<string, string>): string[] {
+  const has = (list: readonly SourceColumn[], { name }: SourceColumn) => list.some((column) => column.name === name);
+  const changes: string[] = [];
+  const kept: SourceColumn[] = [];
+  for (const [index, held] of shadow.columns.entries()) {
+    const twin = columns[index];
+    const renamed =
+      twin && columns.length === shadow.columns.length && !has(columns, held) && !has(shadow.columns, twin);
+    if (renamed) changes.push(`RENAME ${held.quoted} TO ${twin.quoted}`);
+    else if (!has(columns, held)) changes.push(`DROP ${held.quoted}`);
+    if (renamed || has(columns, held)) kept.push(renamed ? { ...twin, type: held.type } : held);
+  }
+  // Postgres cannot move a column, so from the first that is out of place each is added again at the end.
+  const misplaced = columns.findIndex((column, index) => column.name !== kept[index]?.name);
+  for (const [index, column] of columns.entries()) {
+    const { quoted, type } = column;
+    const held = kept.find((each) => each.name === column.name);
+    if (!held) {
+      const fill = fills.get(column.name);
+      if (fill === undefined) changes.push(`ADD ${quoted} ${type}`);
+      else changes.push(`ADD ${quoted} ${type} DEFAULT ${quoteText(fill)}`, `ALTER ${quoted} DROP DEFAULT`);
+    } else if (misplaced >= 0 && index >= misplaced) {
+      changes.push(
+        `RENAME ${quoted} TO _moved`,
+        `ADD ${quoted} ${type}`,
+        `ALTER ${quoted} TYPE ${type} USING _moved::${type}`,
+        "DROP _moved",
+      );
+    } else if (!columnsInStep([column], [held])) changes.push(`ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`);
+  }
+  return changes;
+}
+
+function retype({ relation, shadow }: Mirrored, columns: readonly SourceColumn[]): string {
+  const changes = columns.map(({ quoted, baseType }) => {
+    const type = baseType === "json" ? "jsonb" : "text";
+    return `ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`;
+  });
+  return inTransaction([relation, shadow.relation].map((each) => `ALTER TABLE ${each} ${changes.join(", ")};`));
+}
+
+const described = (columns: readonly SourceColumn[]) => columns.map(({ name, type }) => `${name} (${type})`).join(", ");
+
+export const triggerTypes: Check = async (patient) => {
+  const { mirrored, inPostgres } = patient;
+  const columns = mirrored ? await inPostgres((connection) => incomparableColumns(connection, mirrored)) : [];
+  if (!mirrored || columns.length === 0) return undefined;
+  return {
+    code: "UNMIRRORABLE_TYPE",
+    severity: "error",
+    message: `The mirror trigger cannot compare ${described(columns)}.`,
+    consequence: "Every UPDATE and DELETE on the table fails.",
+    fix: lines(retype(mirrored, columns), afterSnapshot(patient)),
+  };
+};
+
+export const feedTypes: Check = (patient) => {
+  const { mirrored } = patient;
+  const columns = mirrored?.columns.filter(({ baseType }) => DOUBTFUL_TYPES.includes(baseType.replace(/^_/, ""))) ?? [];
+  if (!mirrored || columns.length === 0) return undefined;
+  return {
+    code: "DOUBTFUL_TYPE",
+    severity: "warning",
+    message: `Some releases of the feed cannot carry ${described(columns)}.`,
+    consequence: "The feed may skip the table, or write text that differs from Postgres' own.",
+    fix: lines(retype(mirrored, columns), afterSnapshot(patient)),
+  };
+};
+
+export const reservedNames: Check = (patient) => {
+  const { mirrored } = patient;
+  const isReserved = (name: string) => isSystemColumn("current", name) || /^_coldtier_/i.test(name);
+  const column = mirrored?.columns.find(({ name }) => isReserved(name));
+  if (!mirrored || !column) return undefined;
+  const rename = (table: string) =>
+    `ALTER TABLE ${table} RENAME ${column.quoted} TO ${column.quoted.replace("_", "source_")};`;
+  return {
+    code: "RESERVED_COLUMN",
+    severity: "error",
+    message: `The column ${column.name} has a name that the feed or the archive uses for itself.`,
+    consequence: "Its values cannot be told from the bookkeeping, so the table cannot be archived.",
+    fix: lines(inTransaction(rename(mirrored.relation), rename(mirrored.shadow.relation)), afterSnapshot(patient)),
+  };
+};
+
+export const virtualColumn: Check = async (patient) => {
+  const { source, suggest, inPostgres } = patient;
+  const columns = source ? await inPostgres((connection) => virtualColumns(connection, source)) : [];
+  if (!source || columns.length === 0) return undefined;
+  return {
+    code: "VIRTUAL_COLUMN",
+    severity: "error",
+    message: `The mirror trigger sees NULL in the virtual generated column ${described(columns)}.`,
+    consequence: "Its values are not archived, a backfill would double every row, and deletes miss their rows.",
+    fix: lines(
+      "-- This stores the values, which rewrites the table.",
+      await inPostgres((connection) => storeVirtual(connection, source, columns)),
+      source.synced ? [...afterSnapshot(patient), suggest("verify", "--repair")] : [],
+    ),
+  };
+};

@@ -1,0 +1,202 @@
+import { command } from "../../command.ts";
+import { namesakesOf, type Source } from "../../lakebase/lakets.ts";
+import { quoteName, quoteText } from "../../lakebase/quote.ts";
+// biome-ignore lint/style/noRestrictedImports: these are the grants of `sync enable`, and their file imports nothing from health.
+import { missingGrants } from "../../setup/writers.ts";
+import { count, suggestion } from "../../text.ts";
+import { renameStatements } from "../mirror.ts";
+import { ALL_WRITES, findUnmirrored, type Unmirrored } from "../triggers.ts";
+import type { Check, Patient } from "./check.ts";
+import { catchUp, deployFirst, inTransaction, lines } from "./steps.ts";
+
+// Whether the table's writes reach its shadow.
+
+const named = ({ name, schema }: Source) => `${quoteText(name)}, ${quoteText(schema)}`;
+
+export const unknownToLakets: Check = ({ source, renamed, histories, state, overview, table }) => {
+  if (source || renamed || (histories ?? state?.definition)?.kind === "plain") return undefined;
+  if (!overview.read.includes("lakebase") || !overview.read.includes("lakehouse")) return undefined;
+  const known = overview.sources.map((each) => each.table);
+  return {
+    code: "NO_SOURCE",
+    severity: "warning",
+    message: `LakeTS in this database has no such table.${suggestion(table, known)}`,
+    consequence: "Nothing in Postgres is checked for it, and it cannot be verified or re-heated.",
+    fix: lines(
+      "# Check the name, and `lakebase` in the configuration. If the table is gone for good, add it to the list:",
+      `exclude: [${JSON.stringify(table)}]`,
+    ),
+  };
+};
+
+export const renamedTable: Check = async (patient) => {
+  const { renamed } = patient;
+  if (!renamed) return undefined;
+  return {
+    code: "TABLE_RENAMED",
+    severity: "error",
+    message: `It is called ${renamed.relation} now, and LakeTS knows it by its old name.`,
+    consequence: "Its writes succeed and are not mirrored, and retention may drop their rows.",
+    fix: lines(
+      "-- Its writers then need the old name again, or a view under the new one.",
+      inTransaction(renamed.undo),
+      await catchUp(patient),
+    ),
+  };
+};
+
+export const renamedTime: Check = ({ source }) => {
+  if (!source?.time || source.time === source.registeredTime) return undefined;
+  const time = quoteText(source.time);
+  return {
+    code: "TIME_RENAMED",
+    severity: "error",
+    message: `Its time column is ${source.time}, and LakeTS' registry still says ${source.registeredTime}.`,
+    consequence: "LakeTS' triggers for tiering and RollUps use that name, so with either of them writes fail.",
+    fix: inTransaction(
+      `UPDATE lakets._chronotable_registry SET time_column = ${time} WHERE id = ${source.id};`,
+      `UPDATE lakets._rollup_registry SET source_time_column = ${time} WHERE source_chronotable_id = ${source.id} ` +
+        `AND source_time_column = ${quoteText(String(source.registeredTime))};`,
+    ),
+  };
+};
+
+/** After a new shadow, the repair takes out what was updated or deleted while there was none. */
+const resume = (patient: Patient) =>
+  lines(
+    patient.suggest("sync enable"),
+    deployFirst(patient),
+    patient.state ? patient.suggest("verify", "--repair") : [],
+  );
+
+export const syncIsOff: Check = (patient) => {
+  const { source, state, suggest } = patient;
+  if (!source || source.synced) return undefined;
+  const dropping = source.retention?.enabled;
+  return {
+    code: "SYNC_OFF",
+    severity: dropping ? "error" : "warning",
+    message: state ? "It has an archive, and sync is off." : "Sync is off.",
+    consequence: `Its writes do not reach the lakehouse${dropping ? ", and retention drops chunks without waiting for them" : ""}.`,
+    fix: source.shadow ? suggest("sync enable") : resume(patient),
+  };
+};
+
+export const oldShadow: Check = async ({ source, suggest, inPostgres }) => {
+  const shadow = source?.synced ? undefined : source?.shadow;
+  if (!shadow) return undefined;
+  const [row] = await inPostgres((connection) => connection.query(`SELECT count(*) FROM ${shadow.relation}`));
+  if (Number(row?.count) === 0) return undefined;
+  return {
+    code: "OLD_SHADOW",
+    severity: "warning",
+    message: `${shadow.relation} is left from an earlier table of this name, with ${count(Number(row?.count), "row")}.`,
+    consequence:
+      "Sync would go on in it. Its rows stay archived, and deleting them would take them out of the archive.",
+    fix: suggest("sync enable"),
+  };
+};
+
+export const sharedName: Check = ({ project, mirrored, state, overview, suggest }) => {
+  // The oldest keeps the name, and with it the archive.
+  const all = mirrored ? [mirrored, ...namesakesOf(mirrored, overview.sources)].sort((a, b) => a.id - b.id) : [];
+  const [keeper, ...others] = all;
+  if (!keeper || others.length === 0) return undefined;
+  const renamed = others.map(({ schema, name }) => `${schema}_${name}`);
+  return {
+    code: "SHARED_SHADOW",
+    severity: "error",
+    message: `${all.map((each) => each.relation).join(" and ")} are synced under one name.`,
+    consequence:
+      "Their rows mix in one shadow and one archive, and switching sync off for one breaks the other's writes.",
+    fix: lines(
+      "# Pause retention, and let the feed catch up. Rows that are already archived stay mixed.",
+      suggest(state ? "refresh" : "deploy-views"),
+      inTransaction(
+        all.map((each) => `SELECT lakets.disable_sync(${named(each)});`),
+        others.map(renameStatements),
+      ),
+      [`${keeper.schema}.${keeper.name}`, ...renamed].map((name) => command(project, "sync enable", name)),
+      "# Once the feed has written their histories:",
+      [keeper.table, ...renamed].map((name) => command(project, "deploy-views", name.toLowerCase())),
+    ),
+  };
+};
+
+export const mirrorIsRunning: Check = async (patient) => {
+  const { source, inPostgres } = patient;
+  if (!source?.synced) return undefined;
+  const finding = (cause: string, fix: string) =>
+    ({
+      code: "NOT_MIRRORING",
+      severity: "error",
+      message: `LakeTS has sync on, and ${cause}.`,
+      consequence: "Writes fail or never reach the archive, and retention may drop their rows.",
+      fix,
+    }) as const;
+  if (!source.shadow) return finding("the shadow is gone", resume(patient));
+
+  const found = await inPostgres((connection) => findUnmirrored(connection, source));
+  const [first] = found;
+  if (!first) return undefined;
+  const others = found.length > 1 ? ` and ${count(found.length - 1, "other partition")}` : "";
+  const where = first.isParent ? "" : ` for ${first.relation}${others}`;
+  const why = first.isAway ? ": it passes over partitions in another schema" : "";
+  const cause = `no enabled trigger writes to the shadow${where}${why}`;
+  return finding(cause, lines(wakeMirror(source, found), await catchUp(patient)));
+};
+
+function wakeMirror(source: Source, found: readonly Unmirrored[]): string {
+  const silent = found.filter(({ covered }) => covered !== ALL_WRITES);
+  // What is done to the table's trigger is done to its partitions' too.
+  const parent = silent.find(({ isParent }) => isParent);
+  const statements = (parent ? [parent] : silent).flatMap(({ relation, dormant, covered }) => {
+    if (dormant.length > 0) return dormant.map((name) => `ALTER TABLE ${relation} ENABLE TRIGGER ${name};`);
+    if (covered !== 0)
+      return "-- The table's own triggers mirror only some writes. Make them cover INSERT, UPDATE and DELETE.";
+    // LakeTS creates the trigger only while its flag is off, and keeps a shadow that is there.
+    const registry = `lakets._${source.kind}_registry`;
+    return [
+      `UPDATE ${registry} SET sync_enabled = false WHERE id = ${source.id};`,
+      `SELECT lakets.enable_sync(${named(source)});`,
+    ];
+  });
+  const away = found.filter(({ isAway }) => isAway);
+  return inTransaction(
+    statements,
+    away.map(({ relation }) => `ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`),
+  );
+}
+
+export const writersDenied: Check = async ({ mirrored, inPostgres }) => {
+  const grants = mirrored ? await inPostgres((connection) => missingGrants(connection, mirrored)) : [];
+  if (grants.length === 0) return undefined;
+  return {
+    code: "WRITERS_DENIED",
+    severity: "error",
+    message: "A role that may write to the table may not write to its shadow, or read LakeTS' registry.",
+    consequence: "The mirror trigger runs as the writer, so that role's writes fail.",
+    fix: lines(grants),
+  };
+};
+
+export const hiddenRows: Check = async ({ hidden, inPostgres }) => {
+  const tables = await hidden();
+  const [first] = tables;
+  if (!first) return undefined;
+  const [row] = await inPostgres((connection) => connection.query("SELECT quote_ident(current_user) AS role"));
+  const owners = new Set(tables.filter(({ isOwner }) => !isOwner).map(({ owner }) => owner));
+  return {
+    code: "ROWS_HIDDEN",
+    severity: "error",
+    message: `Row-level security binds this role in ${first.relation}${tables.length > 1 ? ` and ${count(tables.length - 1, "more table")}` : ""}.`,
+    consequence: "Rows that it cannot see can be neither compared nor backfilled, so those checks and commands stop.",
+    fix: lines(
+      "-- Connect as a role with BYPASSRLS, or exempt the owner alone:",
+      tables
+        .filter(({ isForced }) => isForced)
+        .map(({ relation }) => `ALTER TABLE ${relation} NO FORCE ROW LEVEL SECURITY;`),
+      [...owners].map((owner) => `GRANT ${owner} TO ${row?.role};`),
+    ),
+  };
+};

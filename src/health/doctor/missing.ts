@@ -1,0 +1,125 @@
+import type { ArchiveState } from "../../archive/state.ts";
+import { eventColumns } from "../../history/system-columns.ts";
+import { quoteText } from "../../lakebase/quote.ts";
+import { qualified, sql } from "../../sql/fragment.ts";
+import { cast } from "../../sql/functions.ts";
+import type { Column } from "../../sql/types.ts";
+import { count } from "../../text.ts";
+import { describeRange } from "../advice.ts";
+import type { Mirrored } from "../mirror.ts";
+import { countLate } from "../timeline.ts";
+import { cutInto, within } from "../verify/postgres-side.ts";
+import { inRange, segmentNumber } from "../verify/ranges.ts";
+import { type Segment, segmentsOf } from "../verify/segments.ts";
+import type { Check, Patient } from "./check.ts";
+import { resnapshot } from "./feed.ts";
+import { comment, lines } from "./steps.ts";
+
+// A tiering policy stamps every chunk that there is, written to or not, and no write is stamped before that. So a stamp
+// proves a write if the chunk is younger than every policy, or if it lies past the stamp of the only one.
+const writtenChunks = (part: string) => `
+  WITH policies AS (
+    SELECT count(*) AS n, max(created_at) AS last_at FROM lakets._policy_registry
+    WHERE chronotable_id = $1 AND policy_type <> 'retention'
+  ), chunks AS (
+    SELECT *, min(last_write_lsn) FILTER (WHERE last_write_lsn > '0/0') OVER () AS first_stamp
+    FROM lakets._chunk_metadata WHERE chronotable_id = $1
+  )
+  SELECT id::int, ${part} AS part FROM chunks, policies
+  WHERE isfinite(range_start) AND isfinite(range_end)
+    AND (row_count > 0 OR last_write_lsn > '0/0' AND (created_at > last_at OR n <= 1 AND last_write_lsn > first_stamp))`;
+
+/** Dropped chunks that had rows, of which the archive has none. One that never had a row is no fault. */
+export const missingChunks: Check = async (patient) => {
+  const { mirrored, state, backlog, chunks, suggest } = patient;
+  const time = state?.definition.columns.find(({ name }) => name === state.definition.time);
+  if (!mirrored || !state || !time || !backlog || backlog.changed) return undefined;
+  if (chunks.every((chunk) => chunk.state === "hot") || (await patient.standing()) === "other database")
+    return undefined;
+  const segments = segmentsOf(chunks, {});
+  const archived = await patient.archived();
+  const bare = [...segments.keys()].filter((index) => {
+    const { isChunk, partition, from, to } = segments[index] as Segment;
+    return isChunk && !partition && from && to && !archived.has(index);
+  });
+  if (bare.length === 0) return undefined;
+
+  const { inShadow, written } = await readTraces(patient, mirrored, segments, bare);
+  if (inShadow.length + written.length === 0) return undefined;
+  const net = await readHistory(patient, state, time, segments, bare);
+  const finding = (parts: readonly number[], evidence: string, consequence: string, fix: string) => {
+    const oldest = describeRange(segments[Math.min(...parts)] as Segment);
+    const message = `The archive has no row of ${count(new Set(parts).size, "dropped chunk")} (the oldest: ${oldest}), though ${evidence}.`;
+    return { code: "CHUNK_MISSING", severity: "error", message, consequence, fix } as const;
+  };
+
+  const inHistory = [...inShadow, ...written.map(({ part }) => part)].filter((part) => Number(net.get(part)) > 0);
+  if (inHistory.length > 0) {
+    const consequence = "They are lost if the history is overwritten and the shadow no longer has them.";
+    return finding(inHistory, "the history has some", consequence, suggest("refresh", "--full"));
+  }
+  if (inShadow.length > 0) {
+    const fix = lines("-- If the feed is behind, let it catch up. If not:", resnapshot(patient, mirrored));
+    return finding(inShadow, "the shadow has some", "The shadow is their only copy: keep sync on.", fix);
+  }
+  // Where the history has events and they leave no row, the rows were deleted.
+  const lost = written.filter(({ part }) => !net.has(part));
+  if (lost.length === 0) return undefined;
+  return finding(
+    lost.map(({ part }) => part),
+    "LakeTS recorded writes there",
+    "Neither the shadow nor the history has those rows. Unless they had all been deleted, only a backup has them.",
+    lines(
+      comment(
+        "Insert the rows again from a backup or an earlier branch. If there is nothing to get back, this ends the alarm:",
+        "--",
+      ),
+      `UPDATE lakets._chunk_metadata SET last_write_lsn = NULL, row_count = NULL WHERE id IN (${lost.map(({ id }) => id).join(", ")});`,
+    ),
+  );
+};
+
+const spanOf = (segments: readonly Segment[], parts: readonly number[]) => ({
+  from: segments[parts[0] as number]?.from ?? null,
+  to: segments[parts.at(-1) as number]?.to ?? null,
+});
+
+/** What Postgres knows of the rows of these segments. Late rows may still be on their way, and do not count. */
+async function readTraces(patient: Patient, source: Mirrored, segments: readonly Segment[], parts: number[]) {
+  const lateRows = await countLate(patient.project, patient);
+  const wanted = new Set(parts);
+  // A record's middle, since the bounds of a zoneless chunk can lie some hours off.
+  const edges = segments.slice(1).map(({ from }) => quoteText(String(from)));
+  const middle = `width_bucket(range_start + (range_end - range_start) / 2, ARRAY[${edges}]::timestamptz[])`;
+  return patient.inPostgres(async (connection) => {
+    const counts = await connection.query<{ part: number; rows: number }>(`
+      SELECT ${cutInto(source, segments).part} AS part, count(*)::float8 AS rows FROM ${source.shadow.relation}
+      WHERE ${within(source, spanOf(segments, parts))} GROUP BY 1`);
+    const written = await connection.query<{ id: number; part: number }>(writtenChunks(middle), [source.id]);
+    return {
+      inShadow: counts
+        .filter(({ part, rows }) => wanted.has(part) && rows > (lateRows.get(part) ?? 0))
+        .map(({ part }) => part),
+      written: written.filter(({ part }) => wanted.has(part) && !lateRows.has(part)),
+    };
+  });
+}
+
+/** By segment: inserts less deletes. One without events is absent. */
+async function readHistory(
+  { project }: Patient,
+  state: ArchiveState,
+  time: Column,
+  segments: Segment[],
+  parts: number[],
+) {
+  const event = eventColumns(state.definition.system);
+  const statement = sql`
+    SELECT ${cast(segmentNumber(time, segments), "INT")} AS part, sum(CASE WHEN ${event.adds} THEN 1 ELSE -1 END) AS net
+    FROM ${qualified(state.history)}
+    WHERE ${inRange(time, spanOf(segments, parts))}
+    GROUP BY 1
+  `;
+  const rows = await (await project.lakehouse()).query(statement, project);
+  return new Map(rows.map(({ part, net }) => [Number(part), Number(net)]));
+}

@@ -1,0 +1,58 @@
+import { command } from "../../command.ts";
+import { feedEntryOf, namesakesOf } from "../../lakebase/lakets.ts";
+import type { Project } from "../../project.ts";
+import { readDelivery } from "../delivery.ts";
+import { findGaps } from "../gaps.ts";
+import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../mirror.ts";
+import type { Overview, TableOverview } from "../overview.ts";
+import { inPostgres } from "../session.ts";
+import { readArchived } from "../timeline.ts";
+import { readStanding } from "../verify/standing.ts";
+import type { Patient } from "./check.ts";
+
+// Partitions are read directly, so a policy on a partitioned table itself hides nothing.
+const HIDDEN = `
+  SELECT format('%s.%I', relnamespace::regnamespace, relname) AS relation, relowner::regrole::text AS owner,
+    pg_has_role(relowner, 'USAGE') AS "isOwner", relforcerowsecurity AS "isForced"
+  FROM pg_class
+  WHERE relrowsecurity AND row_security_active(oid)
+    AND (oid = $2::oid OR oid = $1::oid AND relkind = 'r' OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::oid))
+  ORDER BY 1`;
+
+function once<T>(read: () => Promise<T>): () => Promise<T> {
+  let result: Promise<T> | undefined;
+  return () => {
+    result ??= read();
+    return result;
+  };
+}
+
+export function patientOf(project: Project, overview: Overview, own: TableOverview, watchSeconds: number): Patient {
+  const { source, state } = own;
+  const mirrored = isMirrored(source) ? source : undefined;
+  const patient: Patient = {
+    ...own,
+    project,
+    overview,
+    mirrored,
+    watchSeconds,
+    entry: mirrored && overview.feed && feedEntryOf(overview.feed, mirrored),
+    suggest: (verb, ...flags) => command(project, verb, own.table, ...flags),
+    inPostgres: (work) => inPostgres(project, work),
+    delivery: once(() => readDelivery(project, mirrored as Mirrored, own)),
+    archived: once(() => readArchived(project, own)),
+    standing: once(async () =>
+      mirrored && state ? inPostgres(project, (each) => readStanding(project, each, mirrored, state)) : "unrecorded",
+    ),
+    hidden: once(async () =>
+      source ? inPostgres(project, (each) => each.query(HIDDEN, [source.oid, source.shadow?.oid ?? null])) : [],
+    ),
+    gaps: once(async () => {
+      if (!mirrored || !columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
+      if (namesakesOf(mirrored, overview.sources).length > 0 || (await patient.hidden()).length > 0) return undefined;
+      const virtual = await inPostgres(project, (each) => virtualColumns(each, mirrored));
+      return virtual.length > 0 ? undefined : findGaps(project, mirrored);
+    }),
+  };
+  return patient;
+}

@@ -1,0 +1,99 @@
+import { count } from "../../text.ts";
+import { shortTime } from "../../time.ts";
+import { describeRange, restartSyncAdvice, secondsSince } from "../advice.ts";
+import type { Gap } from "../gaps.ts";
+import type { Mirrored } from "../mirror.ts";
+import { hasOldVersions, isLoss } from "../reconcile.ts";
+import { cutInto } from "../verify/postgres-side.ts";
+import { total } from "../verify/report.ts";
+import { segmentsOf } from "../verify/segments.ts";
+import type { Check, Patient } from "./check.ts";
+import { awaitsDeployment, deployFirst, lines } from "./steps.ts";
+
+// Whether the shadow has the table's rows.
+
+const LARGE_SHADOW = { times: 4, moreRows: 1000 };
+
+export const unmirroredRows: Check = async (patient) => {
+  const all = (await patient.gaps()) ?? [];
+  const gaps = all.filter(({ missing }) => missing > 0);
+  const [oldest] = gaps;
+  if (!oldest || !patient.mirrored) return undefined;
+  const rows = total(gaps, (gap) => gap.missing);
+  return {
+    code: "UNMIRRORED_ROWS",
+    severity: "error",
+    message: `The shadow lacks ${count(rows, "row")} of the table, in ${count(gaps.length, "chunk")} (the oldest: ${describeRange(oldest)}).`,
+    consequence: riskTo(gaps, patient.mirrored),
+    fix: await mirrorThem(patient, all),
+  };
+};
+
+function riskTo(gaps: readonly Gap[], { retention }: Mirrored): string {
+  const exposed = gaps.find(({ partition }) => !partition.held)?.partition;
+  if (!exposed)
+    return "They are not in the archive. A backfill is under way or was cut short, and holds retention off them.";
+  if (!retention?.enabled || !exposed.to)
+    return "They are not in the archive, and are lost if their chunk is ever dropped.";
+  const due = new Date(Date.parse(exposed.to) + retention.seconds * 1000).toISOString();
+  const when =
+    secondsSince(due) >= 0 ? `at its next run (they have been due since ${shortTime(due)})` : `from ${shortTime(due)}`;
+  return `They are not in the archive, and retention may drop the first of them for good ${when}.`;
+}
+
+/** A backfill only adds, so it would double a row that the archive has in another form, or has kept. */
+async function mirrorThem(patient: Patient, gaps: readonly Gap[]): Promise<string> {
+  const { project, table, state, suggest } = patient;
+  const deploy = (await awaitsDeployment(patient)) ? deployFirst(patient) : [];
+  if (state?.entry.keeps === "true" && !state.definition.key && deploy.length === 0)
+    return lines(suggest("refresh"), restartSyncAdvice(project, table, "--force"));
+  const repair = [...deploy, suggest("verify", "--repair")];
+  if (gaps.some((gap) => !gap.late && hasOldVersions(gap))) return lines(repair);
+  const mayHaveInherited = state && (state.definition.generation > 1 || deploy.length > 0);
+  return lines(suggest("sync backfill"), mayHaveInherited ? repair : []);
+}
+
+export const lostRows: Check = async (patient) => {
+  const lost = (await patient.gaps())?.filter((gap) => !gap.late && isLoss(gap)) ?? [];
+  const [oldest] = lost;
+  if (!oldest) return undefined;
+  const rows = total(lost, (gap) => gap.surplus - gap.replaced);
+  return {
+    code: "ROWS_LOST",
+    severity: "warning",
+    message:
+      `The table lacks ${count(rows, "row")} that the shadow has, in ${count(lost.length, "hot chunk")} ` +
+      `(the oldest: ${describeRange(oldest)}). It was truncated, or created again over the old shadow.`,
+    consequence: "The shadow and the archive are their only copies. Both keep them.",
+    fix: lines(
+      (await awaitsDeployment(patient)) ? deployFirst(patient) : [],
+      "# This prints the SQL that puts them back:",
+      patient.suggest("verify"),
+    ),
+  };
+};
+
+export const shadowSize: Check = async (patient) => {
+  const { project, mirrored, chunks, table, inPostgres, delivery } = patient;
+  if (!mirrored || chunks.every((chunk) => chunk.state === "hot") || (await patient.hidden()).length > 0)
+    return undefined;
+  const { shadowRows } = await delivery();
+  if (shadowRows < LARGE_SHADOW.moreRows) return undefined;
+  // The hot rows are counted in the shadow, since the table itself would open every partition at once.
+  const segments = segmentsOf(chunks, {});
+  const hot = segments.flatMap(({ partition }, index) => (partition ? index : []));
+  const statement = `
+    SELECT count(*), pg_size_pretty(pg_table_size($1::oid)) AS size FROM ${mirrored.shadow.relation}
+    WHERE ${cutInto(mirrored, segments).part} IN (SELECT unnest($2::int[]))`;
+  const [row] = await inPostgres((connection) => connection.query(statement, [mirrored.shadow.oid, hot]));
+  const hotRows = Number(row?.count);
+  if (shadowRows < Math.max(hotRows * LARGE_SHADOW.times, hotRows + LARGE_SHADOW.moreRows)) return undefined;
+  return {
+    code: "LARGE_SHADOW",
+    severity: "warning",
+    message: `The shadow has ${count(shadowRows, "row")} (${row?.size}), of which ${hotRows.toLocaleString("en-US")} are hot.`,
+    consequence:
+      "Retention never shrinks a shadow, and each updated or deleted row scans all of it. Do not DELETE from it.",
+    fix: restartSyncAdvice(project, table),
+  };
+};

@@ -1,0 +1,44 @@
+import type { Patient } from "./check.ts";
+
+// The parts that fixes are made of.
+
+export const lines = (...parts: (string | readonly string[])[]) => parts.flat().join("\n");
+
+export const inTransaction = (...statements: (string | readonly string[])[]) =>
+  lines("BEGIN;", ...statements, "COMMIT;");
+
+/** Every line of it, since a name can hold a line break. */
+export const comment = (text: string, mark: "#" | "--" = "#") => text.replace(/^/gm, `${mark} `);
+
+/** An error's hint as a fix. Where it offers a choice of commands, only the first is left to be pasted. */
+export function fromHint(hint = ""): string {
+  const [, quoted, line] = /`(coldtier [^`]+)`|^(coldtier .+)$/m.exec(hint) ?? [];
+  return lines(comment(hint), quoted ?? line ?? []);
+}
+
+/** After a change to the shadow's columns. */
+export const afterSnapshot = ({ suggest }: Patient) => [
+  "# Once the feed has written its new snapshot:",
+  suggest("deploy-views"),
+];
+
+/** Whether the archive has yet to be deployed on the history of the shadow as it is now. */
+export async function awaitsDeployment({ mirrored, state, backlog, standing }: Patient): Promise<boolean> {
+  if (!state || backlog?.changed?.code === "HISTORY_CHANGED") return true;
+  const names = (columns: readonly { name: string }[]) =>
+    JSON.stringify(columns.map(({ name }) => name.toLowerCase()).sort());
+  if (mirrored && names(mirrored.shadow.columns) !== names(state.definition.columns)) return true;
+  return (await standing()) === "other shadow";
+}
+
+export const deployFirst = ({ suggest }: Patient) => [
+  "# Once the feed has written the history:",
+  suggest("deploy-views"),
+];
+
+/** Mirrors the inserts, updates and deletes that the trigger has missed. */
+export async function catchUp(patient: Patient): Promise<string[]> {
+  const { suggest, state, histories } = patient;
+  if (!state && !histories) return [suggest("sync backfill")];
+  return [...((await awaitsDeployment(patient)) ? deployFirst(patient) : []), suggest("verify", "--repair")];
+}
