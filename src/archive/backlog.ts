@@ -7,6 +7,7 @@ import { all, step, withSteps } from "../sql/query.ts";
 import { isoTime } from "../time.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import type { Definition, Schemas } from "./definition.ts";
+import { checkArchive } from "./edited.ts";
 import type { ArchiveState } from "./state.ts";
 import { type Basis, knownBasis, loggedBasis } from "./statements/basis.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
@@ -28,6 +29,15 @@ export interface Backlog {
   changed?: Problem | undefined;
 }
 
+const OBSTACLES = [
+  "HISTORY_CHANGED",
+  "HISTORY_MISSING",
+  "HISTORY_AMBIGUOUS",
+  "HISTORY_NOT_FOUND",
+  "ARCHIVE_CHANGED",
+  "ARCHIVE_MISSING",
+];
+
 /** How far an archive is behind its history, over all times or within `bounds`. */
 export async function readBacklog(project: Project, state: ArchiveState, bounds: Bounds = {}): Promise<Backlog> {
   const { table } = state.definition;
@@ -36,9 +46,10 @@ export async function readBacklog(project: Project, state: ArchiveState, bounds:
     const subject = subjectOf(project.config.lakehouse, state.definition);
     const [row] = await (await project.lakehouse()).query(queryOn(subject, knownBasis(state.entry), bounds), project);
     if (row?.changed === "true") throw await historyChanged(project, state);
+    await checkArchive(project, state);
     return { events: Number(row?.events), oldestAt: row?.oldest_at ? isoTime(row.oldest_at) : undefined };
   } catch (error) {
-    if (!hasCode(error, "HISTORY_CHANGED", "HISTORY_MISSING", "HISTORY_AMBIGUOUS", "HISTORY_NOT_FOUND")) throw error;
+    if (!hasCode(error, ...OBSTACLES)) throw error;
     return { events: 0, changed: toProblem(error, table) };
   }
 }

@@ -1,9 +1,10 @@
-import { ColdtierError, hasCode } from "../errors.ts";
+import { hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import type { Definition } from "./definition.ts";
 import { readLock, writeLock } from "./lock.ts";
+import { planMending } from "./mend-log.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { executeAll } from "./objects.ts";
 import { describePlan, type PlanOptions, planTable, type TablePlan } from "./plan.ts";
@@ -53,20 +54,35 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
   const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
     let plan: TablePlan | undefined;
     let steps: string[] = [];
-    try {
-      plan = await planTable(project, histories.get(table) as Histories, present ?? [], options);
-      steps = describePlan(project, plan);
-      for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
-      const outcome = outcomeOf(plan, steps);
-      if (writes && steps.length > 0) {
-        project.notify({ kind: "step", table, message: ["the plan is to", ...steps].join("\n  - ") });
+    const own = histories.get(table) as Histories;
+    const announce = (planned: readonly string[]) => {
+      steps = [...steps, ...planned];
+      if (writes && planned.length > 0) {
+        project.notify({ kind: "step", table, message: ["the plan is to", ...planned].join("\n  - ") });
       }
+    };
+    const deploy = async (objects: readonly string[]): Promise<DeployedTable> => {
+      plan = await planTable(project, own, objects, options);
+      // This fails if it is only the log that is missing.
+      if (!plan.state && plan.own.archive) await findState(project, table);
+      for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
+      announce(describePlan(project, plan));
       const totals = writes ? await applyPlan(project, plan, options.removals) : await preview(project, plan, options);
       locked.set(table, plan.definition);
-      return { table, outcome, history: plan.definition.history, steps, ...totals };
+      return { table, outcome: outcomeOf(plan, steps), history: plan.definition.history, steps, ...totals };
+    };
+    try {
+      return await deploy(present ?? []).catch(async (error) => {
+        if (!hasCode(error, "LOG_DAMAGED")) throw error;
+        const mending = await planMending(project, own, present ?? [], options);
+        announce([mending.description]);
+        if (!writes) return { table, outcome: "updated", steps, ...NO_TOTALS };
+        await mending.apply();
+        return deploy((await (await project.lakehouse()).list(outputSchema)) ?? []);
+      });
     } catch (error) {
       if (plan && writes) await recordFailure(project, table, error, locked);
-      return { ...unfinished(table, inThisCommand(error)), history: plan?.definition.history, steps };
+      return { ...unfinished(table, error), history: plan?.definition.history, steps };
     }
   });
 
@@ -94,7 +110,7 @@ async function preview(project: Project, plan: TablePlan, { removals, lockOnly }
   }
   if (stages.length === 0 && !sameKey(state.definition, definition))
     await checkKeyChange(project, state, definition, removals);
-  return previewCatchUp(project, state, { removals, source: drain });
+  return previewCatchUp(project, state, { removals, source: drain, skipUnreadable: drain !== undefined, quiet: true });
 }
 
 /** A table may have been migrated before it stopped, and the lock file must say what is deployed. */
@@ -102,13 +118,4 @@ async function recordFailure(project: Project, table: string, error: unknown, lo
   await logEnd(project, table, error);
   const state = await findState(project, table).catch(() => undefined);
   if (state) locked.set(table, state.definition);
-}
-
-/** `refresh` cannot drain, so here the guard's two ways on are flags of this command. */
-function inThisCommand(error: unknown): unknown {
-  if (!hasCode(error, "REMOVALS")) return error;
-  return new ColdtierError({
-    ...error.toJSON(),
-    hint: error.hint?.replaceAll("coldtier refresh", "coldtier deploy-views"),
-  });
 }

@@ -1,3 +1,4 @@
+import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
@@ -16,6 +17,8 @@ export interface RefreshOptions {
   /** Recompute from the whole of the present history. Inherited and kept rows stay. */
   full?: boolean | undefined;
   removals?: Removals | undefined;
+  /** Bring back, and keep, the rows that this run of the refresh log removed. It needs one table to be named. */
+  recover?: number | undefined;
 }
 
 export interface RefreshedTable extends Totals, Partial<Pick<Unfinished, "problem">> {
@@ -32,6 +35,10 @@ export interface RefreshResult {
 /** Applies each history's new events to its archive. One table's trouble does not hold up the others. */
 export async function refresh(project: Project, options: RefreshOptions = {}): Promise<RefreshResult> {
   const { exclude, tables: configured, lakehouse } = project.config;
+  if (options.recover !== undefined && options.tables?.length !== 1) {
+    const message = "--recover takes the number of a run, and each table numbers its own.";
+    throw new ColdtierError({ code: "BAD_FLAG", kind: "usage", message, hint: "Name one table." });
+  }
   const [histories, deployed] = await Promise.all([discoverHistories(project), deployedTables(project)]);
   const known = [...new Set([...histories.keys(), ...deployed])].filter((table) => !exclude.includes(table)).sort();
   const named = Boolean(options.tables?.length);
@@ -41,13 +48,13 @@ export async function refresh(project: Project, options: RefreshOptions = {}): P
     async (table): Promise<RefreshedTable[]> => {
       let state: ArchiveState | undefined;
       try {
-        state = deployed.includes(table) ? await findState(project, table) : undefined;
+        state = await findState(project, table);
         if (!state) {
-          if (named || deployed.length === 0) throw notDeployed(table);
+          if (named || deployed.length === 0) throw notDeployed(table, [], project);
           project.notify({
             kind: "warning",
             table,
-            message: "It has a history but no archive. Run `coldtier deploy-views`.",
+            message: `It has a history but no archive. Run \`${command(project, "deploy-views", table)}\`.`,
           });
           return [{ table, outcome: "skipped", ...NO_TOTALS }];
         }
@@ -86,7 +93,7 @@ async function refreshTable(
       kind: "usage",
       table,
       message: "The configuration's `key` or `time` is not the deployed one. The archive is unchanged.",
-      hint: "Run `coldtier deploy-views` to apply it, or put the old setting back.",
+      hint: `Run \`${command(project, "deploy-views", table)}\` to apply it, or put the old setting back.`,
     });
   }
 
@@ -95,7 +102,7 @@ async function refreshTable(
     const totals = await catchUp(project, state, options);
     if (!options.full || totals.rowsRemoved === 0) return totals;
     // A row copied by hand shares its id with the original, and took it along. A second pass puts that back.
-    const again = await catchUp(project, (await findState(project, table)) ?? state, options);
+    const again = await catchUp(project, (await findState(project, table)) ?? state, { full: true });
     return addTotals(totals, { ...again, eventsRead: 0 });
   } catch (error) {
     throw hasCode(error, "HISTORY_CHANGED") ? await historyChanged(project, state) : error;

@@ -1,32 +1,23 @@
-import { randomBytes } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
 import { ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
-import type { TableAt } from "../sql/query.ts";
+import { literal, perEngine, qualified, sql } from "../sql/fragment.ts";
 import { outputsOf } from "./definition.ts";
+import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
+import { recordKeep } from "./keep.ts";
+import { announceKeep, checkRecoverable, planAskedKeep, removalsRefused } from "./removals.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { HISTORY_SHIFTED } from "./statements/continuity.ts";
 import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
-import { appendStatement, byRunner, type Draft, type Entry, lastEntryQuery, previewQuery } from "./statements/log.ts";
+import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
-import { type Removals, startDraft, UNREADABLE } from "./statements/start.ts";
-import { subjectOf } from "./statements/subject.ts";
-import { surveyDraft } from "./statements/survey.ts";
+import { LACKS } from "./statements/start.ts";
+import { beginningOf } from "./statements/subject.ts";
+import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
-
-export interface RunOptions {
-  full?: boolean | undefined;
-  removals?: Removals | undefined;
-  /** Read this version of the history, to drain it. */
-  source?: TableAt | undefined;
-  /** Apply the readable events of a history that is being left, and warn of the others. */
-  skipUnreadable?: boolean | undefined;
-  /** Log nothing if there is nothing to do. */
-  quiet?: boolean | undefined;
-}
+import { warnOf } from "./warnings.ts";
 
 export interface Totals {
   eventsRead: number;
@@ -52,18 +43,31 @@ const EVENTS_WORTH_CLUSTERING = 1_000_000;
 /** Applies the history's events to the archive, first finishing any run that was left unfinished. */
 export async function catchUp(project: Project, deployed: ArchiveState, options: RunOptions = {}): Promise<Totals> {
   const { table } = deployed.definition;
+  try {
+    return await runUntilDone(project, deployed, options);
+  } catch (error) {
+    // A drain is the last chance to have missing rows back from its history.
+    if (!hasCode(error, "ARCHIVE_CHANGED") || !(options.full || options.source)) throw error;
+    if (!(await mendColumns(project, await readState(project, table)))) throw error;
+    return runUntilDone(project, await readState(project, table), { ...options, full: true });
+  }
+}
+
+async function runUntilDone(project: Project, deployed: ArchiveState, options: RunOptions): Promise<Totals> {
+  const { table } = deployed.definition;
   const steps = await stepsOf(project, deployed, options);
+  if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
   let totals = NO_TOTALS;
   for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
     try {
-      const { entry } = attempt === 0 ? deployed : await readState(project, table);
-      const done = await runOnce(project, steps, entry, options);
+      const done = await runOnce(project, steps, attempt === 0 ? deployed : await readState(project, table), options);
       if (done) totals = addTotals(totals, done);
       if (done && !done.resumed) return totals;
     } catch (error) {
       if (!hasCode(error, "LAKEHOUSE_CONFLICT", "OVERTAKEN") && !messageOf(error).includes(HISTORY_SHIFTED))
         throw error;
       await setTimeout(Math.random() * 250 * (attempt + 1), undefined, { signal: project.signal });
+      steps.forgetHot();
     }
   }
   throw new ColdtierError({
@@ -74,37 +78,80 @@ export async function catchUp(project: Project, deployed: ArchiveState, options:
   });
 }
 
+const asksToKeep = ({ removals, recover }: RunOptions) => removals === "keep" || recover !== undefined;
+
+/** Surveys from `entry`, and throws where the run cannot go on. */
+async function surveyFrom(project: Project, steps: Steps, state: ArchiveState, entry: Entry): Promise<Entry> {
+  const survey = await steps.survey(entry).catch(async (error) => {
+    throw await orArchiveGone(project, state, error);
+  });
+  if (survey.reason) throw await stopped(project, state, survey);
+  return survey;
+}
+
+/** As if an unfinished run had started nothing, so that its events and the newer ones are taken together. */
+const withoutUnfinished = (entry: Entry): Entry =>
+  entry.outcome === "started" ? { ...entry, outcome: "done", [TALLY]: null } : entry;
+
+async function stopped(project: Project, state: ArchiveState, entry: Entry): Promise<ColdtierError> {
+  return entry.reason === "ARCHIVE_CHANGED"
+    ? archiveChanged(project, state, String(entry.detail))
+    : stopError(project, state.definition.table, entry);
+}
+
 /** What `catchUp` would read. It throws where that would stop, and writes nothing. */
 export async function previewCatchUp(project: Project, deployed: ArchiveState, options: RunOptions): Promise<Totals> {
-  const steps = await stepsOf(project, deployed, options);
-  // As if an unfinished run had started nothing, so that its events and the newer ones are counted together.
-  const survey = await steps.survey({
-    ...deployed.entry,
-    outcome: deployed.entry.outcome?.replace("started", "done") ?? null,
-  });
-  const start = survey.reason ? survey : await steps.preview(steps.start(survey));
-  if (start.reason && start.reason !== "OVERTAKEN") throw stopError(project, deployed.definition.table, start);
-  warnOfRemovals(project, deployed.definition.table, start, options);
+  const steps = await stepsOf(project, deployed, { ...options, full: options.full || Boolean(options.source) });
+  if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
+  const survey = await surveyFrom(project, steps, deployed, withoutUnfinished(deployed.entry));
+  const keep = asksToKeep(options) ? await planAskedKeep(project, steps, deployed, survey, options) : undefined;
+  if (keep) await announceKeep(project, steps, keep, options);
+  const passes = options.removals === "keep" && Boolean(keep?.rows);
+  const start = await steps.preview(await steps.start(survey, passes || undefined));
+  if (start.reason === "REMOVALS") throw await removalsRefused(project, steps, survey, start, false);
+  if (start.reason && start.reason !== "OVERTAKEN") throw await stopped(project, deployed, start);
+  if (!passes) await warnOf(project, deployed, { ...start, run: null }, options);
   return { ...NO_TOTALS, eventsRead: Number(start.events_read) };
 }
 
-type Steps = Awaited<ReturnType<typeof stepsOf>>;
+/** The run's survey, once what is to be kept of its range has been logged. */
+async function surveyAndKeep(project: Project, steps: Steps, state: ArchiveState, options: RunOptions) {
+  if (!asksToKeep(options)) return surveyFrom(project, steps, state, state.entry);
+  const survey = await surveyFrom(project, steps, state, withoutUnfinished(state.entry));
+  const keep = await planAskedKeep(project, steps, state, survey, options);
+  const isUnfinished = state.entry.outcome === "started";
+  if (keep.rows === 0 && isUnfinished) return surveyFrom(project, steps, state, state.entry);
+  const kept = keep.rows > 0 ? (await recordKeep(project, state, keep)).entry : undefined;
+  await announceKeep(project, steps, keep, options);
+  if (!kept) return survey;
+
+  const beginning = beginningOf(state.definition);
+  const recomputes = kept.applied_to === beginning && { applied_to: beginning, [AUDIT_TO]: beginning };
+  return {
+    ...survey,
+    format: kept.format,
+    revision: kept.revision,
+    keeps: kept.keeps,
+    follows: kept.entry,
+    ...recomputes,
+  };
+}
 
 /** Undefined if another run came in between. */
-async function runOnce(project: Project, steps: Steps, state: Entry, options: RunOptions) {
+async function runOnce(project: Project, steps: Steps, state: ArchiveState, options: RunOptions) {
   const { subject } = steps;
-  const { table } = subject.definition;
-  const survey = await steps.survey(state);
+  const survey = await surveyAndKeep(project, steps, state, options);
   const resumed = survey.resumed === "true";
-  if (survey.reason) throw stopError(project, table, survey);
-  if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed) {
-    if (!options.quiet) await steps.write(idleDraft(knownBasis(survey)));
+  if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed && !survey.detail) {
+    if (!options.quiet) await steps.write(idleDraft(subject, knownBasis(survey), state.entry[TALLY]));
     return { ...NO_TOTALS, resumed };
   }
 
-  const start = await steps.append(steps.start(survey));
-  if (start.outcome !== "started") throw stopError(project, table, start);
-  warnOfRemovals(project, table, start, options);
+  const start = await steps.append(await steps.start(survey));
+  if (start.reason === "REMOVALS")
+    throw await removalsRefused(project, steps, survey, start, options.removals === "keep");
+  if (start.outcome !== "started") throw await stopped(project, state, start);
+  await warnOf(project, state, start, options);
   const [merged] = await steps.execute(mergeStatement(subject, knownBasis(start)));
   const rows = await finish(steps, start, merged);
   if (!rows) return undefined;
@@ -123,7 +170,7 @@ async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
   if (start.resumed === "false" && merged?.num_inserted_rows && merged.num_deleted_rows) {
     const rows = { rowsAdded: Number(merged.num_inserted_rows), rowsRemoved: Number(merged.num_deleted_rows) };
     try {
-      await steps.write(reportedDoneDraft(basis, rows));
+      await steps.write(reportedDoneDraft(steps.subject, basis, rows));
       return rows;
     } catch (error) {
       if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
@@ -134,53 +181,10 @@ async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
   return { rowsAdded: Number(done.rows_added), rowsRemoved: Number(done.rows_removed) };
 }
 
-function warnOfRemovals(project: Project, table: string, { detail }: Entry, { removals }: RunOptions): void {
-  if (!detail) return;
-  if (detail.startsWith(UNREADABLE)) {
-    const message = `${detail} That history is being left, so such events stay behind, and all the others are applied.`;
-    project.notify({ kind: "warning", table, message });
-    return;
-  }
-  const outcome = {
-    allow: "They leave the archive, as --allow-removals asks.",
-    keep: "They stay in the archive, as --keep-removed asks.",
-    first: "This is the archive's first refresh, which the guard does not stop: only the history has those rows.",
-  }[removals ?? "first"];
-  project.notify({ kind: "warning", table, message: `${detail} ${outcome}` });
-}
-
-async function stepsOf(project: Project, { definition, history }: ArchiveState, options: RunOptions) {
-  const lakehouse = await project.lakehouse();
-  const subject = subjectOf(project.config.lakehouse, definition, options.source ?? { table: history });
-  const { log } = subject;
-  const guard = project.config.tables.get(definition.table) ?? {};
-  const runner = newRunner();
-  const execute = (statement: Sql) => lakehouse.query(statement, project);
-  const write = (draft: Draft) => execute(appendStatement(log, draft));
-  const readOne = async (query: Sql) => (await execute(query))[0] as Entry;
-
-  return {
-    subject,
-    execute,
-    survey: (state: Entry) =>
-      readOne(previewQuery(log, surveyDraft(subject, knownBasis(state), { ...options, runner }), { usesHead: false })),
-    start: (survey: Entry) => startDraft(subject, knownBasis(survey), guard, options),
-    preview: (draft: Draft) => readOne(previewQuery(log, draft, { usesHead: true })),
-    write,
-    /** Returns this run's last entry: the new one, unless the draft's conditions failed. */
-    async append(draft: Draft) {
-      await write(draft);
-      return readOne(lastEntryQuery(log, byRunner(runner)));
-    },
-  };
-}
-
-export const newRunner = () => `cli-${randomBytes(6).toString("hex")}`;
-
 /** Logs a run that an error ended. It is only a record, so failing to write it must not hide the error itself. */
 export async function logEnd(project: Project, table: string, error: unknown): Promise<void> {
   // The statement that starts a run logs these itself.
-  if (hasCode(error, "REMOVALS", "UNREADABLE_EVENT")) return;
+  if (hasCode(error, "REMOVALS", "UNREADABLE_EVENT") || messageOf(error).startsWith(LACKS)) return;
   const log = qualified(outputsOf(project.config.lakehouse, table).log);
   const { code, kind, message } = toProblem(error);
   const values = {

@@ -26,11 +26,12 @@ export function refreshScript(
 ): string {
   const subject = subjectOf(schemas, definition);
   const { log } = subject;
+  const failure = failureOf({ config: { target } }, definition);
   const own = loggedBasis(log, byRunner(JOB));
   const statements = [
     sql`
-      -- 1. Survey: which events are new, and whether this is still the history that the archive was built from.
-      ${appendStatement(log, surveyDraft(subject, loggedBasis(log, CHANGES_STATE), { runner: JOB }))}
+      -- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
+      ${appendStatement(log, surveyDraft(subject, loggedBasis(log, CHANGES_STATE), { runner: JOB, failure }))}
     `,
     sql`
       -- 2. Start: find where the new events lie, and let the guard look at what they remove.
@@ -38,21 +39,22 @@ export function refreshScript(
     `,
     sql`
       -- 3. Fail the task if the run has stopped.
-      ${checkStatement({ config: { target } }, definition, own)}
+      ${checkStatement(own, failure)}
     `,
     sql`
       -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
       ${mergeStatement(subject, own)}
     `,
     sql`
-      -- 5. Move the cursor.
+      -- 5. Move the cursor, if the MERGE has been through.
       ${appendStatement(log, doneDraft(subject, own))}
     `,
   ];
   return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
 }
 
-function checkStatement(place: Place, { table }: Definition, basis: Basis): Sql {
+/** Raises the error for the columns `reason` and `detail`. */
+function failureOf(place: Place, { table }: Definition): Sql {
   const messages = Object.entries(STOPS).map(
     ([code, { cause }]) => sql`
       WHEN ${literal(code)} THEN coalesce(detail, ${literal(cause)})
@@ -64,10 +66,14 @@ function checkStatement(place: Place, { table }: Definition, basis: Basis): Sql 
       ${join(messages, "\n")}
     END
   `;
+  return raise(message);
+}
+
+function checkStatement(basis: Basis, failure: Sql): Sql {
   return withSteps(
     [basis.step],
     sql`
-      SELECT CASE WHEN outcome = 'stopped' THEN ${raise(message)} END AS failure
+      SELECT CASE WHEN outcome = 'stopped' THEN ${failure} END AS failure
       FROM basis
     `,
   );

@@ -1,12 +1,16 @@
 import { z } from "zod";
+import { command, type Place } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
 import { isoTime } from "../time.ts";
-import { type Definition, definitionSchema, FORMAT, outputsOf } from "./definition.ts";
+import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { type Feeder, feederSchema } from "./feeder.ts";
+import { keepsLost } from "./statements/kept.ts";
 import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, lastEntryQuery, toEntry } from "./statements/log.ts";
+import { stopError } from "./stops.ts";
 
 const deploymentSchema = z.object({
   definition: definitionSchema,
@@ -37,50 +41,92 @@ function tablesWithLog(objects: readonly string[]): string[] {
   return names.flatMap((name) => (name.endsWith(LOG_SUFFIX) ? [name.slice(0, -LOG_SUFFIX.length)] : [])).sort();
 }
 
-/** Undefined if `deploy-views` has not yet set the table up. */
-export async function findState(project: Project, table: string): Promise<ArchiveState | undefined> {
+/** What a log still has: its last state, and its last deployment. */
+export interface LogRemains {
+  entry?: Entry | undefined;
+  deployment?: Omit<ArchiveState, "entry"> | undefined;
+  /** The state has its deployment, and all the keeps that it tells of. */
+  isWhole: boolean;
+}
+
+export async function readLog(project: Project, table: string): Promise<LogRemains> {
   const { log } = outputsOf(project.config.lakehouse, table.toLowerCase());
   const lakehouse = await project.lakehouse();
+  const lost = keepsLost(
+    { revision: sql`revision`, keeps: sql`keeps` },
+    (count) => sql`${count} OVER (PARTITION BY generation)`,
+  );
   const statement = sql`
     SELECT
-      ${ENTRY_AS_TEXT}
+      ${ENTRY_AS_TEXT},
+      ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost
     FROM (
-      SELECT *, row_number() OVER (PARTITION BY deployment IS NULL ORDER BY entry DESC) AS age
+      SELECT
+        *,
+        row_number() OVER (PARTITION BY deployment IS NULL ORDER BY entry DESC) AS age,
+        ${lost} AS keeps_lost
       FROM ${qualified(log)}
       WHERE ${CHANGES_STATE}
     ) AS entries
     WHERE age = 1
   `;
-  let entries: Entry[];
+  let entries: (Entry & { keeps_lost: string })[];
   try {
-    entries = (await lakehouse.query(statement, project)) as Entry[];
+    entries = (await lakehouse.query(statement, project)) as typeof entries;
   } catch (error) {
-    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
+    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return { isWhole: false };
     // A newer release may have changed the log's columns.
     if (hasCode(error, "LAKEHOUSE_FAILED")) checkFormat(log, (await lakehouse.properties(log))["coldtier.format"]);
     throw error;
   }
-  const [entry] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
-  const deployment = entries.find((each) => each.deployment)?.deployment;
-  if (!entry || !deployment) return undefined;
+  const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
+  if (!last) return { isWhole: false };
+  const { keeps_lost, ...entry } = last;
   checkFormat(log, entry.format);
-  return { ...deploymentSchema.parse(JSON.parse(deployment)), entry };
+  const text = entries.find((each) => each.deployment)?.deployment;
+  const found = text ? deploymentSchema.parse(JSON.parse(text)) : undefined;
+  const deployment = found && isRevisionOf(entry, found.definition) ? found : undefined;
+  return { entry, deployment, isWhole: deployment !== undefined && keeps_lost !== "true" };
+}
+
+export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
+  revision?.split(".")[0] === revisionOf(definition);
+
+/** Undefined if `deploy-views` has not yet set the table up. An archive whose log is damaged or gone is an error. */
+export async function findState(project: Project, table: string): Promise<ArchiveState | undefined> {
+  const { entry, deployment, isWhole } = await readLog(project, table);
+  if (entry && deployment && isWhole) return { ...deployment, entry };
+  if (!entry && !(await hasArchivedRows(project, table))) return undefined;
+  const detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
+  throw stopError(project, table.toLowerCase(), { reason: "LOG_DAMAGED", detail });
+}
+
+async function hasArchivedRows(project: Project, table: string): Promise<boolean> {
+  const lakehouse = await project.lakehouse();
+  const { archive } = outputsOf(project.config.lakehouse, table.toLowerCase());
+  try {
+    const isOurs = (await lakehouse.columns(archive)).some(({ name }) => name === BOOKKEEPING.run);
+    return isOurs && (await lakehouse.query(sql`SELECT 1 FROM ${qualified(archive)} LIMIT 1`, project)).length > 0;
+  } catch (error) {
+    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return false;
+    throw error;
+  }
 }
 
 export async function readState(project: Project, table: string): Promise<ArchiveState> {
   const state = await findState(project, table);
   if (state) return state;
-  throw notDeployed(table, await deployedTables(project));
+  throw notDeployed(table, await deployedTables(project), project);
 }
 
-export function notDeployed(table: string, deployed: readonly string[] = []): ColdtierError {
+export function notDeployed(table: string, deployed: readonly string[], place: Place = { config: {} }): ColdtierError {
   const others = deployed.filter((name) => name !== table);
   return new ColdtierError({
     code: "NOT_DEPLOYED",
     kind: "usage",
     table,
     message: `There is no archive of ${table}.${suggestion(table, others)}`,
-    hint: "Run `coldtier deploy-views` to create it.",
+    hint: `Run \`${command(place, "deploy-views", table)}\` to create it.`,
   });
 }
 

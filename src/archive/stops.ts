@@ -66,10 +66,15 @@ export function stopHint(place: Place, table: string, code: StopCode, verb = "re
   return stop.hint((each, ...flags) => `\`${command(place, each, table, ...flags)}\``, verb, place);
 }
 
-export function stopError(place: Place, table: string, { reason, detail }: Pick<Entry, "reason" | "detail">) {
+export function stopError(
+  place: Place,
+  table: string,
+  { reason, detail }: Pick<Entry, "reason" | "detail">,
+  verb?: string,
+) {
   const code = reason as StopCode;
   const message = `${detail ?? STOPS[code].cause} ${UNCHANGED}`;
-  return new ColdtierError({ code, kind: "check", table, message, hint: stopHint(place, table, code) });
+  return new ColdtierError({ code, kind: "check", table, message, hint: stopHint(place, table, code, verb) });
 }
 
 /** The stop that a job's error reports, as the CLI would have put it. */

@@ -8,6 +8,7 @@ import { table } from "./terminal.ts";
 interface Flags extends RemovalFlags {
   dryRun?: boolean;
   full?: boolean;
+  recover?: number;
   remote?: boolean;
 }
 
@@ -18,20 +19,22 @@ export function addRefresh(program: Command): void {
     .argument("[table...]", "default: every deployed table")
     .option("--full", "recompute from the whole history, keeping inherited rows");
   addRemovalFlags(command)
+    .option("--recover <run>", "bring back the rows that this run of the refresh log removed, and keep them", Number)
     .addOption(
       new Option("--remote", "start the deployed job and follow it").conflicts([
         "full",
         "allowRemovals",
         "keepRemoved",
+        "recover",
       ]),
     )
     .option("--dry-run", "count the new events and ask the guard, without writing")
     .addHelpText("after", examples("refresh", "refresh metrics --keep-removed"))
     .action((tables: string[], flags: Flags) =>
       runInProject(command, async (project) => {
-        const { dryRun, full } = flags;
+        const { dryRun, full, recover } = flags;
         if (flags.remote) return refreshRemotely(project, { tables, dryRun });
-        const result = await refresh(project, { tables, dryRun, full, removals: removalsOf(flags) });
+        const result = await refresh(project, { tables, dryRun, full, recover, removals: removalsOf(flags) });
         return { result, lines: runTable(result), problems: result.tables.map(({ problem }) => problem) };
       }),
     );

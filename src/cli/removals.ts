@@ -10,7 +10,7 @@ export interface RemovalFlags {
 export function addRemovalFlags(command: Command): Command {
   return command
     .addOption(new Option("--allow-removals", "apply the removals that the guard objects to").conflicts("keepRemoved"))
-    .option("--keep-removed", "keep those rows in the archive, for good");
+    .option("--keep-removed", "keep, for good, the rows that pending transactions remove");
 }
 
 export function removalsOf({ allowRemovals, keepRemoved }: RemovalFlags): Removals | undefined {

@@ -2,9 +2,9 @@ import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, hash, typed } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
-import { countsForArchive, keptStep } from "./guard.ts";
 import { takeoverSteps } from "./inherited.ts";
-import { signOf, versionSteps } from "./keyed.ts";
+import { eventSteps, keptSteps } from "./kept.ts";
+import { countsOf, versionSteps } from "./keyed.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { inWindows, isPending } from "./windows.ts";
 
@@ -52,9 +52,10 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
         WHERE ${all(...conditions)}
       `;
 
-  const fromHistory = subject.key
-    ? { from: sql`versions`, sign: sql`CASE WHEN ${alias("wins")} THEN 1 ELSE 0 END`, offers: sql`1` }
-    : { from: sql`events`, sign: signOf(subject), offers: sql`CASE WHEN ${event.adds} THEN 1 ELSE 0 END` };
+  const fromHistory = {
+    ...countsOf(subject),
+    offers: subject.key ? sql`1` : sql`CASE WHEN ${event.adds} THEN 1 ELSE 0 END`,
+  };
   const offeredSoFar = sql`CASE WHEN ${offeredIn} = ${present} THEN ${offered} ELSE 0 END`;
   const [group, number] = [alias("group"), alias("number")];
   const amongEquals = sql`
@@ -75,15 +76,8 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
           sql`-- The hash only narrows the search. Rows are compared by their values.`,
         )
       : nothing,
-    keptStep(subject, basis),
-    step(
-      sql`events`,
-      rowsOf(
-        history,
-        sql`${event.position} <= ${basis.value("read_to", positionType)}`,
-        countsForArchive(subject, basis),
-      ),
-    ),
+    ...keptSteps(subject, basis),
+    ...eventSteps(subject, basis, rowsOf(history, sql`${event.position} <= ${basis.value("read_to", positionType)}`)),
     step(sql`archived`, rowsOf(archive, sql`${generation} IS NOT NULL`)),
     ...(subject.key ? versionSteps(subject, subject.key, sql`events`) : []),
     step(

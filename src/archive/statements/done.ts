@@ -1,30 +1,49 @@
-import { literal, type Sql, sql } from "../../sql/fragment.ts";
-import { raise } from "../../sql/functions.ts";
+import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, raise } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import { type Basis, carried } from "./basis.ts";
-import { type Draft, type EntryValues, STATE_COLUMNS } from "./log.ts";
+import { changeSteps } from "./changes.ts";
+import { tallyStep } from "./edits.ts";
+import { type Draft, type EntryValues, STATE_COLUMNS, TALLY } from "./log.ts";
 import { OWN, type Subject } from "./subject.ts";
 
-/** The last step of a run: moves the cursor, if the run that `basis` started still stands, so that its MERGE applied. */
-export function doneDraft({ archive }: Subject, basis: Basis): Draft {
+/**
+ * The last step of a run: moves the cursor, if the run that `basis` started still stands, so that its MERGE applied.
+ *
+ * A job's statements do not know their run, so this one may find that of another run of the job, whose MERGE is still
+ * to come. It therefore wants proof: a row that the run added, or else that nothing is left to change.
+ */
+export function doneDraft(subject: Subject, basis: Basis): Draft {
   const run = basis.field("run");
+  const isJob = !basis.entry;
   return {
     steps: [
       basis.step,
-      step(
-        sql`archive_now`,
-        sql`
-          SELECT count(*) AS added, (SELECT count(*) FROM ${archive}) AS archived
-          FROM ${archive}
-          WHERE ${OWN.run} = ${basis.value("run")}
-        `,
-      ),
+      tallyStep(subject),
+      step(sql`own`, sql`SELECT count(*) AS added FROM ${subject.archive} WHERE ${OWN.run} = ${basis.value("run")}`),
+      ...(isJob ? changeSteps(subject, unlessAdded(basis)) : []),
     ],
-    values: doneValues(basis, sql`added`, sql`${basis.field("rows_before")} + added - archived`),
+    values: {
+      ...doneValues(basis, sql`added`, sql`${basis.field("rows_before")} + added - archived`),
+      [TALLY]: sql`tally`,
+    },
     from: sql`
-      ${basis.from(sql`head`, sql`archive_now`)}
+      ${basis.from(sql`head`, sql`archive_now`, sql`own`)}
       WHERE ${basis.field("outcome")} = 'started' AND head.state_run = ${run} AND coalesce(head.done_run, 0) < ${run}
+        ${isJob ? sql`AND (added > 0 OR (SELECT count(*) FROM changes) = 0)` : nothing}
     `,
+  };
+}
+
+/** The same entry, but with no events to look at once the run has added a row. */
+function unlessAdded(basis: Basis): Basis {
+  const from = sql`CASE WHEN added > 0 THEN read_to ELSE applied_to END`;
+  return {
+    ...basis,
+    value: (column, type) =>
+      column === "applied_to" && type
+        ? sql`(SELECT ${cast(from, type)} FROM basis CROSS JOIN own LIMIT 1)`
+        : basis.value(column, type),
   };
 }
 
@@ -32,21 +51,27 @@ export function doneDraft({ archive }: Subject, basis: Basis): Draft {
  * The same entry from the counts that the MERGE reported. They are the run's only if no other runner has had a hand in
  * it, so it fails if one has. A caller therefore need not read it back.
  */
-export function reportedDoneDraft(basis: Basis, rows: { rowsAdded: number; rowsRemoved: number }): Draft {
+export function reportedDoneDraft(
+  subject: Subject,
+  basis: Basis,
+  rows: { rowsAdded: number; rowsRemoved: number },
+): Draft {
   const moved = raise(literal("Another refresh has written to the log."));
+  const left = sql`${basis.field("rows_before")} + ${literal(rows.rowsAdded)} - ${literal(rows.rowsRemoved)}`;
   return {
-    steps: [],
+    steps: [tallyStep(subject)],
     values: {
       ...doneValues(basis, literal(rows.rowsAdded), literal(rows.rowsRemoved)),
+      [TALLY]: sql`concat_ws('/', ${left}, by_hand, newest)`,
       entry: sql`CASE WHEN head.state_entry = ${basis.field("entry")} THEN head.next_entry ELSE ${moved} END`,
     },
-    from: basis.from(sql`head`),
+    from: basis.from(sql`head`, sql`archive_now`),
   };
 }
 
 function doneValues(basis: Basis, added: Sql, removed: Sql): EntryValues {
   return {
-    ...carried(basis, ["run", "runner", "started_at", "events_read", ...STATE_COLUMNS]),
+    ...carried(basis, ["run", "runner", "started_at", "events_read", "detail", ...STATE_COLUMNS]),
     outcome: sql`'done'`,
     rows_added: added,
     rows_removed: removed,
@@ -54,11 +79,16 @@ function doneValues(basis: Basis, added: Sql, removed: Sql): EntryValues {
   };
 }
 
-/** The one entry of a run whose survey found nothing to do. */
-export function idleDraft(survey: Basis): Draft {
+/** The one entry of a run whose survey found nothing to do. Without a `tally` to carry on, it takes the archive's. */
+export function idleDraft(subject: Subject, survey: Basis, tally: string | null): Draft {
   return {
-    steps: [],
-    values: { ...doneValues(survey, sql`0`, sql`0`), run: sql`head.next_run`, events_read: sql`0` },
+    steps: tally ? [] : [tallyStep(subject)],
+    values: {
+      ...doneValues(survey, sql`0`, sql`0`),
+      run: sql`head.next_run`,
+      events_read: sql`0`,
+      [TALLY]: tally ? literal(tally) : sql`(SELECT max(tally) FROM archive_now)`,
+    },
     from: sql`${survey.from(sql`head`)} WHERE head.state_entry = ${survey.field("follows")}`,
   };
 }

@@ -1,10 +1,17 @@
-import { join, type Sql, sql } from "../../sql/fragment.ts";
+import { join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Subject } from "./subject.ts";
 
 /** 1 for an event that adds its row, and -1 for one that removes it. */
 export function signOf({ event }: Subject): Sql {
   return sql`CASE WHEN ${event.adds} THEN 1 WHEN ${event.removes} THEN -1 ELSE 0 END`;
+}
+
+/** What the history says of each row's copies: the sum of `sign` over `from`, which is `events` or its `versions`. */
+export function countsOf(subject: Subject): { from: Sql; sign: Sql } {
+  return subject.key
+    ? { from: sql`versions`, sign: sql`CASE WHEN ${subject.alias("wins")} THEN 1 ELSE 0 END` }
+    : { from: sql`events`, sign: signOf(subject) };
 }
 
 /**
@@ -16,7 +23,16 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
   const columns = wrapped(subject.columns);
   const [net, place, age, wins] = [alias("net"), alias("place"), alias("age"), alias("wins")];
   const values = subject.columns.filter((_, index) => !definition.key?.includes(definition.columns[index]?.name ?? ""));
-  const newestFirst = [sql`${place} DESC NULLS LAST`, sql`${event.xid} DESC`];
+  const restarts = definition.system === "current";
+  const newestFirst = [
+    restarts ? sql`${alias("epoch")} DESC` : nothing,
+    sql`${place} DESC NULLS LAST`,
+    sql`${event.xid} DESC`,
+  ];
+  const firsts = [
+    sql`min(${event.place}) AS ${place}`,
+    ...(restarts ? [sql`min(${event.timestamp}) AS ${alias("at")}`, sql`min(${event.lsn}) AS ${alias("lsn")}`] : []),
+  ];
   return [
     step(
       sql`changes_of_count`,
@@ -25,16 +41,17 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
           ${columns},
           ${event.xid},
           sum(${signOf(subject)}) AS ${net},
-          min(${event.place}) AS ${place}
+          ${join(firsts, ",\n")}
         FROM ${events}
         GROUP BY ${columns}, ${event.xid}
       `,
     ),
+    restarts ? epochStep(subject, key) : nothing,
     step(
       sql`last_changes`,
       sql`
         SELECT *, row_number() OVER (PARTITION BY ${columns} ORDER BY ${join(newestFirst)}) AS ${age}
-        FROM changes_of_count
+        FROM ${restarts ? sql`epochs` : sql`changes_of_count`}
         WHERE ${net} <> 0
       `,
     ),
@@ -53,4 +70,31 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
       sql`-- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.`,
     ),
   ];
+}
+
+/**
+ * Counts, within each key, how often `_sort_by` has started again. Neither the time of arrival nor the LSN can order
+ * writes alone, so it takes both to overrule `_sort_by`.
+ */
+function epochStep({ alias }: Subject, key: readonly Sql[]): Sql {
+  const [place, at, lsn, restart] = [alias("place"), alias("at"), alias("lsn"), alias("restart")];
+  const inArrival = sql`(PARTITION BY ${wrapped(key)} ORDER BY ${at}, ${place})`;
+  return step(
+    sql`epochs`,
+    sql`
+      SELECT *, count_if(${restart}) OVER ${inArrival} AS ${alias("epoch")}
+      FROM (
+        SELECT
+          *,
+          coalesce(
+            ${place} <= lag(${place}) OVER ${inArrival}
+            AND ${at} > lag(${at}) OVER ${inArrival}
+            AND ${lsn} > lag(${lsn}) OVER ${inArrival},
+            FALSE
+          ) AS ${restart}
+        FROM changes_of_count
+      ) AS steps
+    `,
+    sql`-- A write that arrived later and has a higher LSN, yet no higher _sort_by, shows that the counter restarted.`,
+  );
 }

@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import type { Row } from "../../lakehouse/lakehouse.ts";
 import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { asText } from "../../sql/functions.ts";
@@ -20,6 +21,7 @@ export const LOG_COLUMNS = {
 
   // The archive's state. Each entry carries all of it, so the last one that counts is enough to go on from.
   format: "INT",
+  /** The definition's. From format 2, a dot and the number of this generation's `kept` lists may follow. */
   revision: "STRING",
   generation: "INT",
   /** The `_timestamp` of the history's first event. A history without it has been overwritten. */
@@ -50,8 +52,9 @@ export const LOG_COLUMNS = {
   appends: "BOOLEAN",
   /** `from/to` ranges of the axis that hold the run's events. */
   windows: "STRING",
-  /** `xid:lsn:removals` of the transactions that removed rows, and of those whose deletes are ignored from now on. */
+  /** `xid:lsn:removals` of the transactions that removed rows. */
   removing: "STRING",
+  /** The deletes that are set aside from now on: see kept.ts. */
   kept: "STRING",
 
   /** JSON, on the entries that `deploy-views` writes. */
@@ -61,6 +64,13 @@ export const LOG_COLUMNS = {
 export type LogColumn = keyof typeof LOG_COLUMNS;
 export type Entry = Record<LogColumn, string | null>;
 export type EntryValues = Partial<Record<LogColumn, Sql>>;
+
+// Jobs of every format write to one log, and a job cannot add a column. Only a `started` entry has windows, so the
+// other entries use that column for something else.
+/** On a `done` or `deployed` entry: the archive's tally. Without one, the next run takes the archive as it finds it. */
+export const TALLY = "windows" satisfies LogColumn;
+/** On a survey: the cursor up to which the archive is to be audited. */
+export const AUDIT_TO = "windows" satisfies LogColumn;
 
 const NAMES = Object.keys(LOG_COLUMNS) as LogColumn[];
 
@@ -153,6 +163,8 @@ export function lastEntryQuery(log: Sql, which: Sql): Sql {
     FROM (SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1) AS newest
   `;
 }
+
+export const newRunner = () => `cli-${randomBytes(6).toString("hex")}`;
 
 export const byRunner = (runner: string) => sql`runner = ${literal(runner)}`;
 

@@ -100,7 +100,7 @@ export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing
   if (!axis) return nothing;
   const lookUp = (window: number, end: number) => {
     const text = sql`nullif(split_part(split_part(windows, ',', ${literal(window)}), '/', ${literal(end)}), '')`;
-    return sql`(SELECT ${cast(text, axis.type)} FROM basis LIMIT 1)`;
+    return sql`(SELECT ${cast(text, axis.type)} FROM basis WHERE outcome = 'started' LIMIT 1)`;
   };
   const windows = basis.entry
     ? (basis.entry.windows?.split(",") ?? []).map((window) => window.split("/").map((end) => typed(end, axis.type)))

@@ -1,23 +1,12 @@
 import { expect, test } from "vitest";
 import { deployViews } from "../../../src/archive/deploy.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
-import { refreshScript } from "../../../src/archive/script.ts";
 import { readState } from "../../../src/archive/state.ts";
-import { duckdb } from "../../../src/sql/dialect.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
+import { jobOf } from "../../support/job.ts";
 import { projectOn } from "../../support/lake.ts";
-
-/** The job's statements, as functions that run them. */
-async function jobOf({ lake, project }: Awaited<ReturnType<typeof openArchive>>, guard = {}) {
-  const { definition } = await readState(project, "metrics");
-  const texts = refreshScript(lake.config, definition, guard, duckdb).split(";").slice(0, -1);
-  const statements = texts.map((text) => () => lake.lakehouse.query({ render: () => text } as never));
-  return async (from = 0, to = statements.length) => {
-    for (const run of statements.slice(from, to)) await run();
-  };
-}
 
 test("after a kill at any write of a first deployment or a migration, the next run ends exact", async () => {
   const twins = [reading(1), reading(1), reading(1)];
@@ -169,4 +158,27 @@ test("a job applies scattered and late events, and stops at the guard, a changed
   await archive.deploy({ removals: "keep" });
   await expect(job()).rejects.toThrow("another definition");
   await archive.expectRows([days[0], ...days]);
+});
+
+// A runs to its statement `a`, events arrive, B runs to `b`, A ends, and B goes on to `end`.
+test.for([
+  { a: 4, b: 2, end: 5, adds: true },
+  { a: 4, b: 2, end: 5, adds: false },
+  { a: 4, b: 2, end: 2, adds: false },
+  { a: 3, b: 2, end: 2, adds: true },
+  { a: 2, b: 1, end: 5, adds: true },
+  { a: 1, b: 4, end: 5, adds: false },
+  { a: 3, b: 5, end: 5, adds: false },
+])("two runs of the job that overlap skip no event: %o", async ({ a, b, end, adds }) => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  const mayGiveWay = (run: Promise<void>) => run.catch((error) => expect(error.message).toContain("(OVERTAKEN)"));
+  await archive.history.append(inserts(reading(2)));
+  await job(0, a);
+  await archive.history.append(adds ? inserts(reading(9)) : deletes(reading(1)));
+  await job(0, b);
+  await mayGiveWay(job(a));
+  await mayGiveWay(job(b, end));
+  if (end < 5) await job();
+  await archive.expectRows(adds ? [reading(1), reading(2), reading(9)] : [reading(2)]);
 });

@@ -1,7 +1,11 @@
 import { expect, test } from "vitest";
+import { refresh as refreshAll } from "../../../src/archive/refresh.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
+import { killedAfter } from "../../support/faults.ts";
 import { createHistory } from "../../support/history.ts";
+import { jobOf } from "../../support/job.ts";
+import { projectOn } from "../../support/lake.ts";
 
 const days = (...numbers: number[]) => numbers.map((day) => reading(day));
 const five = () => inserts(...days(1, 2, 3, 4, 5));
@@ -87,7 +91,7 @@ test.for(["TIMESTAMP", "TIMESTAMP_NTZ", "DATE"] as const)(
     await history.append([...deletes(old), ...deletes(recent)]);
     expect((await refresh()).problem?.message).toMatch(new RegExp(`1 row.*${old}.*older than retention \\(30d\\)`));
     await refresh({ removals: "keep" });
-    await expectRows([old, other]);
+    await expectRows([old, other, recent]);
   },
 );
 
@@ -131,4 +135,57 @@ test("a drain obeys it", async () => {
   expect((await deploy({ removals: "keep" })).outcome).toBe("migrated");
   await refresh({ full: true });
   await expectRows(days(1, 2, 3, 4, 5));
+});
+
+test.for(["cli", "job"])(
+  "a reload that is kept half-way doubles nothing when the %s meets its inserts",
+  async (runner) => {
+    const archive = await openArchive({ events: five() });
+    const job = await jobOf(archive);
+    const reload = transaction(days(1, 2, 3, 4, 5), days(4, 5));
+    await archive.history.append(reload.slice(0, 6));
+    await archive.refresh({ removals: "keep" });
+    await archive.history.append(reload.slice(6));
+    await (runner === "job" ? job() : archive.refresh());
+    await archive.expectRows(days(1, 2, 3, 4, 5));
+  },
+);
+
+test.for(["current", "pg"] as const)(
+  "without Postgres, a keep still tells an update from a prune (%s)",
+  async (system) => {
+    const changed = (day: number) => reading(day, "d1", "9");
+    const plain = await openArchive({ system, events: five() });
+    const [prune, preimage, postimage] = transaction(days(1, 2), [changed(2)]);
+    await plain.history.append([
+      prune,
+      preimage.with(0, "update_preimage"),
+      postimage.with(0, "update_postimage"),
+    ] as never);
+    await plain.history.append(transaction(days(3), [changed(3)]));
+    await plain.refresh({ removals: "keep" });
+    await plain.expectRows([reading(1), changed(2), changed(3), ...days(4, 5)]);
+
+    const keyed = await openArchive({ system, events: five(), settings: { key: ["time", "device"] } });
+    await keyed.history.append(transaction(days(1, 2), [changed(2)]));
+    await keyed.refresh({ removals: "keep" });
+    await keyed.history.append(deletes(changed(2)));
+    await keyed.refresh();
+    await keyed.expectRows(days(1, 3, 4, 5));
+  },
+);
+
+test("after a kill at any write, a keep takes the removals of an unfinished run, and no earlier ones", async () => {
+  for (const first of [{}, { full: true }, { removals: "keep" }] as const) {
+    for (const allowed of [1, 2]) {
+      const { lake, history, refresh, expectRows } = await openArchive({ events: five() });
+      await history.append(deletes(reading(1)));
+      await refresh();
+      await history.append(deletes(reading(2)));
+      await refreshAll(projectOn(killedAfter(lake, allowed)), first);
+      await history.append(deletes(reading(3)));
+      expect((await refresh({ removals: "keep" })).problem).toBeUndefined();
+      await expectRows(days(2, 3, 4, 5));
+    }
+  }
 });

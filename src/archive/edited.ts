@@ -1,0 +1,122 @@
+import { command } from "../command.ts";
+import { ColdtierError, hasCode } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { displayName, id, literal, qualified, type Sql, sql, typeName } from "../sql/fragment.ts";
+import { withSteps } from "../sql/query.ts";
+import { isColumnType, widens } from "../sql/types.ts";
+import { sameName } from "../text.ts";
+import { isoTime } from "../time.ts";
+import { outputsOf } from "./definition.ts";
+import { executeAll } from "./objects.ts";
+import { record } from "./record.ts";
+import type { ArchiveState } from "./state.ts";
+import { archiveColumnsStep } from "./statements/edits.ts";
+import { beginningOf, OWN, subjectOf } from "./statements/subject.ts";
+import { UNCHANGED } from "./stops.ts";
+
+const archiveOf = ({ config }: Project, { definition }: ArchiveState) =>
+  outputsOf(config.lakehouse, definition.table).archive;
+
+const VERSIONS_SEARCHED = 1000;
+
+/** A sentence with the statement that puts the archive back as the last refresh left it. Empty without time travel. */
+export async function undoAdvice(project: Project, state: ArchiveState): Promise<string> {
+  const lakehouse = await project.lakehouse();
+  const archive = archiveOf(project, state);
+  const loggedAt = new Date(isoTime(state.entry.logged_at ?? ""));
+  const versions = await lakehouse.versions(archive, VERSIONS_SEARCHED);
+  const left = versions.find(({ committedAt }) => committedAt <= loggedAt);
+  if (!left || left === versions[0]) return "";
+  const restore = sql`RESTORE TABLE ${qualified(archive)} TO VERSION AS OF ${literal(left.version)}`;
+  return `To undo the change, which also brings back what only the archive had, run:\n${restore.render(lakehouse.dialect)};\n`;
+}
+
+/** The statements that give the archive its columns back, and whether the history can then fill them without loss. */
+async function planColumns(project: Project, state: ArchiveState): Promise<{ statements: Sql[]; lossless: boolean }> {
+  const lakehouse = await project.lakehouse();
+  const { columns, retired, generation } = state.definition;
+  const archive = archiveOf(project, state);
+  const found = await lakehouse.columns(archive);
+  const alter = (clause: Sql) => sql`ALTER TABLE ${qualified(archive)} ${clause}`;
+  const statements: Sql[] = [];
+  let lossless = true;
+  let lackedSince = Infinity;
+  for (const { name, type, since } of [...columns, ...retired]) {
+    const twin = found.find((column) => sameName(column.name, name));
+    if (twin?.type === type) continue;
+    if (twin && isColumnType(twin.type) && widens(twin.type, type)) {
+      statements.push(alter(sql`ALTER COLUMN ${id(name)} TYPE ${typeName(type)}`));
+      continue;
+    }
+    if (twin) statements.push(alter(sql`RENAME COLUMN ${id(name)} TO ${id(`${name}__edited`)}`));
+    statements.push(alter(sql`ADD COLUMN ${id(name)} ${typeName(type)}`));
+    // A row that is filled again is a new row, without the values of retired columns.
+    lossless &&= !twin && retired.length === 0;
+    lackedSince = Math.min(lackedSince, since);
+  }
+  if (!lossless || lackedSince === Infinity) return { statements, lossless };
+  const onlyHere = sql`
+    SELECT 1 FROM ${qualified(archive)}
+    WHERE coalesce(${OWN.generation} BETWEEN ${literal(lackedSince)} AND ${literal(generation - 1)}, TRUE)
+    LIMIT 1
+  `;
+  return { statements, lossless: (await lakehouse.query(onlyHere, project)).length === 0 };
+}
+
+/** The error for an archive that lacks rows or columns. */
+export async function archiveChanged(project: Project, state: ArchiveState, cause: string): Promise<ColdtierError> {
+  const { table } = state.definition;
+  const { dialect } = await project.lakehouse();
+  const { statements, lossless } = await planColumns(project, state);
+  const full = `\`${command(project, "refresh", table, "--full")}\``;
+  const refill = lossless
+    ? `To put back what the history holds, run ${full}.`
+    : [
+        "Only the archive had some of those values. If they cannot be had back, go on without them:",
+        ...statements.map((statement) => `${statement.render(dialect)};`),
+        `and then run ${full}.`,
+      ].join("\n");
+  const hint = `${await undoAdvice(project, state)}${refill}`;
+  return new ColdtierError({ code: "ARCHIVE_CHANGED", kind: "check", table, message: `${cause} ${UNCHANGED}`, hint });
+}
+
+/** Gives the archive its columns back, if that loses nothing. The log goes first, so that the next run fills them. */
+export async function mendColumns(project: Project, state: ArchiveState): Promise<boolean> {
+  const { statements, lossless } = await planColumns(project, state);
+  if (!lossless) return false;
+  if (statements.length === 0) return true;
+  await record(project, "deployed", { ...state, entry: { ...state.entry, applied_to: beginningOf(state.definition) } });
+  await executeAll(project, statements);
+  return true;
+}
+
+/** A statement's error, or a better one if the cause is that the archive is gone. */
+export async function orArchiveGone(project: Project, state: ArchiveState, error: unknown): Promise<unknown> {
+  if (!hasCode(error, "LAKEHOUSE_NOT_FOUND")) return error;
+  const { table } = state.definition;
+  const archive = archiveOf(project, state);
+  const names = await (await project.lakehouse()).list(project.config.lakehouse.outputSchema);
+  if (names?.some((name) => sameName(name, archive.name))) return error;
+  return new ColdtierError({
+    code: "ARCHIVE_MISSING",
+    kind: "check",
+    table,
+    message: `${displayName(archive)} is gone.`,
+    hint: `Bring it back with UNDROP TABLE. Failing that, \`${command(project, "deploy-views", table)}\` fills it again, if the history holds all that it did.`,
+  });
+}
+
+/** Fails if the archive is gone or has the wrong columns, unless a migration is changing them. */
+export async function checkArchive(project: Project, state: ArchiveState): Promise<void> {
+  if (state.entry.outcome === "migrating") return;
+  const check = archiveColumnsStep(subjectOf(project.config.lakehouse, state.definition));
+  try {
+    const [row] = await (await project.lakehouse()).query(
+      withSteps([check], sql`SELECT fault FROM archive_columns`),
+      project,
+    );
+    if (row?.fault) throw await archiveChanged(project, state, row.fault);
+  } catch (error) {
+    throw await orArchiveGone(project, state, error);
+  }
+}

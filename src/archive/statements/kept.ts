@@ -1,0 +1,151 @@
+import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
+import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, itemsOf } from "../../sql/functions.ts";
+import { step, wrapped } from "../../sql/query.ts";
+import type { Basis } from "./basis.ts";
+import { signOf } from "./keyed.ts";
+import { CHANGES_STATE } from "./log.ts";
+import type { Subject } from "./subject.ts";
+
+// The log's `kept` lists have three kinds of item:
+//   xid:low:high:net     A transaction, with its first and last LSN. The deletes that it does not itself offset are set aside.
+//   xid:place:0:spared   One of that transaction's deletes, which counts all the same.
+//   xid:low:removals     Format 1: a transaction whose removing events are all set aside.
+
+export const keptItem = (xid: string, low: string, high: string) => `${xid}:${low}:${high}:net`;
+export const sparedItem = (xid: string, place: string) => `${xid}:${place}:0:spared`;
+
+/** Transaction ids wrap around, but only after far more than these 32 GiB of WAL. */
+export const SAME_TRANSACTION_LSNS = sql`34359738368`;
+
+/** The items of one of the log's lists of transactions, over this generation. */
+export function listed({ log, definition }: Subject, list: Sql, needed: Sql): Sql {
+  return sql`
+    SELECT ${itemsOf(list)} AS item, read_to
+    FROM ${log}
+    WHERE ${needed} AND ${CHANGES_STATE} AND generation = ${literal(definition.generation)}
+  `;
+}
+
+export const itemPart = (index: number) => cast(sql`split_part(item, ':', ${literal(index)})`, "BIGINT");
+
+export const mayKeep = (basis: Basis) => basis.entry?.keeps !== "false";
+
+/** The relations `kept_transactions` and `spared_deletes`, unless the run is known to need none. */
+export function keptSteps(subject: Subject, basis: Basis): Sql[] {
+  if (!mayKeep(basis)) return [];
+  return [
+    step(
+      sql`kept_items`,
+      sql`
+        SELECT ${itemPart(1)} AS xid, ${itemPart(2)} AS low, ${itemPart(3)} AS high, split_part(item, ':', 4) AS kind
+        FROM (
+          ${listed(subject, sql`kept`, sql`kept IS NOT NULL`)}
+        ) AS items
+      `,
+    ),
+    step(
+      sql`kept_transactions`,
+      sql`
+        SELECT
+          xid,
+          low - ${SAME_TRANSACTION_LSNS} AS low,
+          CASE WHEN kind = 'net' THEN high ELSE low END + ${SAME_TRANSACTION_LSNS} AS high,
+          kind = 'net' AS net
+        FROM kept_items
+        WHERE kind <> 'spared'
+      `,
+    ),
+    step(sql`spared_deletes`, sql`SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'`),
+  ];
+}
+
+/** The event `e` belongs to a kept transaction `k`, of which `also` holds. */
+export function inKeptTransaction({ event }: Subject, also: Sql = sql`TRUE`): Sql {
+  return sql`
+    EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.${event.xid} AND coalesce(e.${event.lsn}, 0) BETWEEN k.low AND k.high
+        AND ${also}
+    )
+  `;
+}
+
+export const isDelete = ({ event }: Subject) => sql`${event.change} = 'delete'`;
+
+function isSpared(subject: Subject): Sql {
+  const { event } = subject;
+  return sql`EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.${event.xid} AND s.place = e.${event.place} AND e.${isDelete(subject)})`;
+}
+
+/** No keep can set the event `e` aside. A pre-image is half of an update, which is never kept. */
+export function isBeyondKeeps(subject: Subject): Sql {
+  return sql`
+    (
+      NOT ${inKeptTransaction(subject, sql`(e.${isDelete(subject)} OR NOT k.net AND e.${subject.event.removes})`)}
+      OR ${isSpared(subject)}
+    )
+  `;
+}
+
+/** Of a delete: its transaction also writes the row, so that it removes nothing. A window expression. */
+export function isOffset(subject: Subject): Sql {
+  const { event } = subject;
+  const row = sql`${wrapped(subject.columns)}, ${event.xid}`;
+  return sql`
+    row_number() OVER (PARTITION BY ${row}, ${event.change} ORDER BY ${event.place})
+      <= sum(CASE WHEN ${isDelete(subject)} THEN 0 ELSE ${signOf(subject)} END) OVER (PARTITION BY ${row})
+  `;
+}
+
+/**
+ * The relation `events`: the history's events in `scanned`, as the archive counts them. Deletes are offset here, and not
+ * when they are kept, as the inserts of a kept transaction may arrive later.
+ */
+export function eventSteps(subject: Subject, basis: Basis, scanned: Sql): Sql[] {
+  if (!mayKeep(basis)) return [step(sql`events`, scanned)];
+  const system = Object.values(SYSTEM_COLUMNS[subject.definition.system]).map(id);
+  const columns = wrapped([...system, ...subject.columns]);
+  const offset = subject.alias("offset");
+  return [
+    step(sql`scanned`, scanned),
+    step(
+      sql`kept_events`,
+      sql`
+        SELECT
+          *,
+          ${isOffset(subject)} AS ${offset}
+        FROM scanned AS e
+        WHERE ${inKeptTransaction(subject, sql`k.net`)}
+          AND NOT ${isSpared(subject)}
+      `,
+    ),
+    step(
+      sql`events`,
+      sql`
+        SELECT ${columns}
+        FROM scanned AS e
+        WHERE ${isBeyondKeeps(subject)}
+        UNION ALL
+        SELECT ${columns}
+        FROM kept_events
+        WHERE ${isDelete(subject)} AND ${offset}
+      `,
+    ),
+  ];
+}
+
+/**
+ * Over the state entries of one generation: whether the log lacks a keep that an entry's `revision` and `keeps` tell of.
+ * Format 1 does not count its keeps, so there an entry from before the first must be left.
+ */
+export function keepsLost(entry: { revision: Sql; keeps: Sql }, over: (count: Sql) => Sql): Sql {
+  const found = over(sql`count_if(kept IS NOT NULL)`);
+  const recorded = cast(sql`nullif(split_part(${entry.revision}, '.', 2), '')`, "BIGINT");
+  return sql`
+    ${entry.keeps} AND coalesce(
+      ${found} < ${recorded},
+      ${found} = 0 OR ${over(sql`count_if(NOT keeps)`)} = 0
+    )
+  `;
+}

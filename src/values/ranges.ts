@@ -1,0 +1,21 @@
+import { id, literal, type Sql, sql } from "../sql/fragment.ts";
+import { typed } from "../sql/functions.ts";
+import type { Column } from "../sql/types.ts";
+
+/** ISO times in UTC. An open end has none. */
+export interface OpenRange {
+  from: string | null;
+  to: string | null;
+}
+
+/** In the lakehouse: compares a time column with an ISO time in UTC. */
+export function compareTime(time: Column, operator: Sql, iso: string): Sql {
+  const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : typed(iso.slice(0, -1), "TIMESTAMP_NTZ");
+  return sql`${id(time.name)} ${operator} ${moment}`;
+}
+
+/** In the lakehouse: the row's time is in the range. */
+export function inRange(time: Column | undefined, { from, to }: OpenRange): Sql {
+  const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : literal(true));
+  return sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
+}

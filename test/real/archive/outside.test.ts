@@ -1,0 +1,50 @@
+import { expect, test } from "vitest";
+import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
+import { takeAdvice } from "../../support/advice.ts";
+import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
+import { METRICS } from "../../support/history.ts";
+import { jobOf } from "../../support/job.ts";
+
+test("after a DELETE, and a RESTORE across a widening, CLI and job stop, and the advised RESTORE mends it", async () => {
+  const archive = await openArchive({ columns: { ...METRICS, cpu: "FLOAT" }, events: inserts(reading(1)) });
+  const { lakehouse, history, refresh } = archive;
+  const table = qualified(archive.output("archive"));
+  const [{ version: narrow }] = await lakehouse.versions(archive.output("archive"));
+  const precise = reading(2, "d1", "0.123456789012");
+  await history.overwrite(inserts(precise), METRICS);
+  await archive.deploy();
+  const job = await jobOf(archive);
+
+  const edits = [
+    [sql`DELETE FROM ${table}`, "lacks 1 row"],
+    [sql`RESTORE TABLE ${table} TO VERSION AS OF ${literal(narrow)}`, "its column cpu is gone or has another type"],
+  ] as const;
+  for (const [edit, cause] of edits) {
+    await lakehouse.query(edit);
+    await expect(job()).rejects.toThrow(new RegExp(`^The lakehouse answered: (\\[\\w+\\] )?metrics: .*${cause}`));
+    const { problem } = await refresh();
+    expect(problem?.message).toContain(cause);
+    await lakehouse.query({ render: () => String(/^RESTORE [^;]*/m.exec(String(problem?.hint))) } as never);
+    await archive.expectRows([reading(1), precise], METRICS);
+  }
+});
+
+test("a job's last statement does not finish another run, and a dropped log does not forget a keep", async () => {
+  const settings = { key: ["time", "device"] };
+  const archive = await openArchive({ settings, events: inserts(reading(1), reading(2), reading(3)) });
+  const { lakehouse, history, project } = archive;
+  await history.append(deletes(reading(1)));
+  await archive.refresh({ removals: "keep" });
+
+  const job = await jobOf(archive);
+  await history.append(deletes(reading(2)));
+  await job(0, 2);
+  await job(4);
+  await job(2);
+  await archive.expectRows([reading(1), reading(3)]);
+
+  await history.append(transaction([reading(3)], [reading(4)]));
+  await lakehouse.query(sql`DROP TABLE ${qualified(archive.output("refresh_log"))}`);
+  await takeAdvice(project, (await archive.deploy()).problem?.hint, "metrics");
+  await archive.expectRows([reading(1), reading(4)]);
+});
