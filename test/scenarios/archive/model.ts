@@ -42,6 +42,13 @@ export function viewOf(changes: Change[], columns: string[], key?: string[]): Ro
   return groups(alive, ({ row }) => project(row, key)).map((rivals) => rivals.sort((a, b) => b.place - a.place)[0].row);
 }
 
+/** The changes that count for the archive: a kept transaction's deletes of a row only offset its own inserts of it. */
+export function afterKeeps(changes: Change[], kept: Set<number>, columns: string[]): Change[] {
+  return groups(changes, ({ xid, row }) => `${xid} ${project(row, columns)}`).flatMap((own) =>
+    kept.has(own[0].xid) && net(own) < 0 ? own.filter(({ sign }) => sign === 1).flatMap((each) => [each, { ...each, sign: -1 as const }]) : own,
+  );
+}
+
 export function archiveOf(inherited: Row[], changes: Change[], columns: string[], key?: string[]): Row[] {
   let left = [...inherited];
   if (key) {

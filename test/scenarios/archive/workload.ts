@@ -6,7 +6,7 @@ import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";
 import { ENGINES, type Lake, openLake, projectOn } from "../../support/lake.ts";
-import { archiveOf, type Change, type Row, viewOf } from "./model.ts";
+import { afterKeeps, archiveOf, type Change, type Row, viewOf } from "./model.ts";
 
 // Few values, so that twins and repeated keys are common.
 const TIMES = [
@@ -52,7 +52,7 @@ const action = fc.oneof(
     arbitrary: fc.record({ do: fc.constant("interleave"), transaction, at: fc.nat(5), late: fc.boolean() }),
   },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("retention"), picks: fc.array(pick, { maxLength: 3 }) }) },
-  { weight: 1, arbitrary: fc.record({ do: fc.constant("prune"), amount: pick, kill }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("prune"), amount: pick, reloads: fc.boolean(), kill }) },
   {
     weight: 2,
     arbitrary: fc.record({
@@ -135,7 +135,7 @@ export async function play({ system, keyed, images, first, actions }) {
   const expectedArchive = () =>
     archiveOf(
       inherited,
-      changes.filter((each) => each.sign === 1 || !kept.has(each.xid)),
+      afterKeeps(changes, kept, ids()),
       ids(),
       key,
     );
@@ -192,10 +192,14 @@ export async function play({ system, keyed, images, first, actions }) {
     async retention({ picks }) {
       for (const each of picks) shadow.splice(each % Math.max(shadow.length, 1), 1);
     },
-    async prune({ amount, kill }) {
+    async prune({ amount, reloads, kill }) {
       if (shadow.length === 0) return;
       await settle();
-      await history.append(eventsOf(shadow.splice(0, 1 + (amount % shadow.length)).map((row) => [-1, row])));
+      const pruned = shadow.splice(0, 1 + (amount % shadow.length));
+      // Under a key, a reload of a pruned row's rival would be an update of it.
+      const reloaded = reloads && !keyed ? shadow : [];
+      const steps = [...[...pruned, ...reloaded].map((row) => [-1, row]), ...reloaded.map((row) => [1, row])];
+      await history.append(eventsOf(steps));
       kept.add(xid);
       await settle({ removals: "keep", kill });
     },

@@ -71,7 +71,7 @@ TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
-  'coldtier.revision' = '1749e3181ca4'
+  'coldtier.revision' = 'debe0a0b917d'
 ) AS
 WITH
 changes_of_count AS (
@@ -79,13 +79,30 @@ changes_of_count AS (
     `time`, `device`, `cpu`,
     `_pg_xid`,
     sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
-    min(`_sort_by`) AS `_place`
+    min(`_sort_by`) AS `_place`,
+    min(`_timestamp`) AS `_at`,
+    min(`_pg_lsn`) AS `_lsn`
   FROM `main`.`cdf`.`lb__shadow_metrics_history`
   GROUP BY `time`, `device`, `cpu`, `_pg_xid`
 ),
+-- A write that arrived later and has a higher LSN, yet no higher _sort_by, shows that the counter restarted.
+epochs AS (
+  SELECT *, count_if(`_restart`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`) AS `_epoch`
+  FROM (
+    SELECT
+      *,
+      coalesce(
+        `_place` <= lag(`_place`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_at` > lag(`_at`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_lsn` > lag(`_lsn`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`),
+        FALSE
+      ) AS `_restart`
+    FROM changes_of_count
+  ) AS steps
+),
 last_changes AS (
-  SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
-  FROM changes_of_count
+  SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
+  FROM epochs
   WHERE `_net` <> 0
 ),
 -- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
@@ -94,7 +111,7 @@ versions AS (
     `time`, `device`, `cpu`,
     `_net` > 0 AND row_number() OVER (
       PARTITION BY `time`, `device`
-      ORDER BY `_net` > 0 DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
+      ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
     ) = 1 AS `_wins`
   FROM last_changes
   WHERE `_age` = 1
@@ -120,12 +137,13 @@ FROM (
 ) AS ranked
 WHERE `_age` = 1;
 
--- 1. Survey: which events are new, and whether this is still the history that the archive was built from.
+-- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
   `entry`, `logged_at`, `run`, `runner`, `outcome`, `started_at`,
-  `reason`, `format`, `revision`, `generation`, `keeps`, `origin`,
-  `applied_to`, `read_to`, `events_seen`, `newest_at`, `follows`, `guard_from`,
-  `first_xid`, `last_xid`, `first_lsn`, `late`, `resumed`, `rows_before`
+  `reason`, `detail`, `windows`, `format`, `revision`, `generation`,
+  `keeps`, `origin`, `applied_to`, `read_to`, `events_seen`, `newest_at`,
+  `follows`, `guard_from`, `first_xid`, `last_xid`, `first_lsn`, `late`,
+  `resumed`, `rows_before`
 )
 WITH
 basis AS (
@@ -157,19 +175,88 @@ counted AS (
 history_now AS (
   SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted
 ),
+archive_now AS (
+  SELECT *, concat_ws('/', archived, by_hand, newest) AS tally
+  FROM (SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`metrics_archive`) AS totals
+  CROSS JOIN (SELECT count(*) AS by_hand FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unowned
+),
+archive_columns AS (
+  SELECT 'The archive was changed outside coldtier: its column ' || name || CASE WHEN lacking > 1 THEN ', and ' || CAST(lacking - 1 AS STRING) || ' more,' ELSE '' END || ' is gone or has another type.' AS fault
+  FROM (
+    SELECT min(name) AS name, count(*) AS lacking
+    FROM (
+      VALUES
+        ('time', typeof(named_struct('time', CAST(NULL AS TIMESTAMP)))),
+        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
+        ('cpu', typeof(named_struct('cpu', CAST(NULL AS DOUBLE))))
+    ) AS wanted (name, type)
+    CROSS JOIN (
+      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
+      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cold`.`metrics_archive` LIMIT 0) AS empty ON TRUE
+    ) AS found
+    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
+  ) AS wrong
+),
+state_entries AS (
+  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+),
 survey AS (
   SELECT
     history_now.*,
     surplus > 0 AS late,
     basis.`outcome` = 'started' AND surplus = 0 AND (basis.`runner` <> 'job' OR basis.`resumed`) AS resumes,
+    CASE WHEN NOT basis.`outcome` = 'started' AND basis.`windows` <> tally THEN
+      'The archive was changed outside coldtier: it has ' || CAST(archived AS STRING)
+        || ' row(s), and the last refresh left ' || split_part(basis.`windows`, '/', 1) || '.'
+    END AS edit,
+    basis.`outcome` = 'started' AND basis.`rows_before` <> archived AS in_doubt,
+    fault,
     CASE
-      WHEN basis.`outcome` = 'migrating' OR basis.`revision` <> 'edac99932609' THEN 'REDEPLOYED'
+      WHEN basis.`outcome` = 'migrating' OR split_part(basis.`revision`, '.', 1) <> 'edac99932609' THEN 'REDEPLOYED'
       WHEN overwritten THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 1) <> typeof(named_struct(
         'time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE)
       )) THEN 'HISTORY_CHANGED'
+      WHEN basis.`keeps` AND coalesce(
+        (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.`revision`, '.', 2), '') AS BIGINT),
+        (SELECT count_if(kept IS NOT NULL) FROM state_entries) = 0 OR (SELECT count_if(NOT keeps) FROM state_entries) = 0
+      ) THEN 'LOG_DAMAGED'
+      WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
     END AS obstacle
-  FROM history_now CROSS JOIN basis
+  FROM history_now CROSS JOIN archive_now CROSS JOIN archive_columns CROSS JOIN basis
+),
+failed AS (
+  SELECT CASE WHEN lacking > 0 OR fault IS NOT NULL THEN raise_error('metrics: ' || CASE reason
+    WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
+    WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
+    WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
+      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
+    WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
+      || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
+    WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
+      || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh metrics --full`. (ARCHIVE_CHANGED)'
+    WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
+    WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
+      || ' The archive is unchanged. Run it again. (OVERTAKEN)'
+  END) END AS failure
+  FROM (SELECT coalesce(obstacle, 'HISTORY_CHANGED') AS reason, CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail, fault FROM survey) AS stop
+  CROSS JOIN (
+    SELECT min(name) AS name, count(*) AS lacking
+    FROM (
+      VALUES
+        ('time', typeof(named_struct('time', CAST(NULL AS TIMESTAMP)))),
+        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
+        ('cpu', typeof(named_struct('cpu', CAST(NULL AS DOUBLE))))
+    ) AS wanted (name, type)
+    CROSS JOIN (
+      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
+      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 0) AS empty ON TRUE
+    ) AS found
+    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
+  ) AS history_columns
 ),
 head AS (
   SELECT
@@ -187,7 +274,9 @@ SELECT
   'job' AS `runner`,
   'surveyed' AS `outcome`,
   now() AS `started_at`,
-  obstacle AS `reason`,
+  coalesce((SELECT max(failure) FROM failed), obstacle) AS `reason`,
+  CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS `detail`,
+  CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.`applied_to` ELSE '-9223372036854775807' END AS `windows`,
   basis.`format` AS `format`,
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
@@ -254,13 +343,25 @@ work AS (
     nullif(array_join(collect_list(date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || '/' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')), ','), '') AS windows
   FROM ranges
 ),
-kept_transactions AS (
-  SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS lsn
+kept_items AS (
+  SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
   FROM (
-    SELECT explode(split(kept, ',')) AS item
+    SELECT explode(split(kept, ',')) AS item, read_to
     FROM `main`.`cold`.`metrics_refresh_log`
-    WHERE kept IS NOT NULL AND outcome = 'started' AND generation = 2
+    WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
   ) AS items
+),
+kept_transactions AS (
+  SELECT
+    xid,
+    low - 34359738368 AS low,
+    CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
+    kind = 'net' AS net
+  FROM kept_items
+  WHERE kind <> 'spared'
+),
+spared_deletes AS (
+  SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
 ),
 -- A transaction counts whole, with the part of it that an earlier run applied.
 guarded_events AS (
@@ -275,9 +376,13 @@ guarded_events AS (
   WHERE `_pg_xid` BETWEEN (SELECT `first_xid` FROM basis LIMIT 1) AND (SELECT `last_xid` FROM basis LIMIT 1)
   AND coalesce(`_pg_lsn` > (SELECT `first_lsn` FROM basis LIMIT 1) - 34359738368, TRUE)
   AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-  AND NOT EXISTS (
-    SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND e.`_pg_change_type` IN ('delete', 'update_preimage') AND abs(k.lsn - coalesce(e.`_pg_lsn`, 0)) < 34359738368
+  AND (
+    NOT EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+    )
+    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
 ),
 transactions AS (
@@ -292,6 +397,18 @@ transactions AS (
   GROUP BY xid
   HAVING bool_or(is_new)
 ),
+removing AS (
+  SELECT * FROM transactions AS t
+  WHERE removals + old_removals > 0
+  AND NOT EXISTS (
+    SELECT 1 FROM (
+      SELECT explode(split(removing, ',')) AS item, read_to
+      FROM `main`.`cold`.`metrics_refresh_log`
+      WHERE (SELECT `late` FROM basis LIMIT 1) AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+    ) AS passed
+    WHERE passed.item = t.item
+  )
+),
 removed AS (
   SELECT
     sum(removals) AS removals,
@@ -300,31 +417,118 @@ removed AS (
     sum(old_removals) AS old_removals,
     min(CASE WHEN old_removals > 0 THEN low END) AS old_low,
     max(CASE WHEN old_removals > 0 THEN old_high END) AS old_high,
-    nullif(array_join(collect_list(item), ','), '') AS removing,
-    nullif(array_join(collect_list(CASE WHEN old_removals > 0 THEN item END), ','), '') AS removing_old
-  FROM transactions AS t
-  WHERE removals + old_removals > 0
-  AND NOT EXISTS (
-    SELECT 1 FROM (
-      SELECT explode(split(removing, ',')) AS item
-      FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE (SELECT `late` FROM basis LIMIT 1) AND outcome = 'started' AND generation = 2
-    ) AS passed
-    WHERE passed.item = t.item
-  )
+    nullif(array_join(collect_list(item), ','), '') AS items
+  FROM removing
 ),
 guard AS (
   SELECT
-    removing,
-    CASE WHEN removals > 10000 THEN removing ELSE removing_old END AS offending,
+    items,
     CASE
       WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', which is more than max_removed (10000).'
       WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(old_low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(old_high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', older than retention (30d).'
     END AS objection
   FROM removed
 ),
+scanned AS (
+  SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` <= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST('-9223372036854775807' AS BIGINT) END FROM basis LIMIT 1)
+),
+kept_events AS (
+  SELECT
+    *,
+    row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`, `_pg_change_type` ORDER BY `_sort_by`)
+      <= sum(CASE WHEN `_pg_change_type` = 'delete' THEN 0 ELSE CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END END) OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`) AS `_offset`
+  FROM scanned AS e
+  WHERE EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      AND k.net
+  )
+    AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+),
+events AS (
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM scanned AS e
+  WHERE (
+    NOT EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+    )
+    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+  )
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM kept_events
+  WHERE `_pg_change_type` = 'delete' AND `_offset`
+),
+changes_of_count AS (
+  SELECT
+    `time`, `device`, `cpu`,
+    `_pg_xid`,
+    sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
+    min(`_sort_by`) AS `_place`,
+    min(`_timestamp`) AS `_at`,
+    min(`_pg_lsn`) AS `_lsn`
+  FROM events
+  GROUP BY `time`, `device`, `cpu`, `_pg_xid`
+),
+-- A write that arrived later and has a higher LSN, yet no higher _sort_by, shows that the counter restarted.
+epochs AS (
+  SELECT *, count_if(`_restart`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`) AS `_epoch`
+  FROM (
+    SELECT
+      *,
+      coalesce(
+        `_place` <= lag(`_place`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_at` > lag(`_at`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_lsn` > lag(`_lsn`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`),
+        FALSE
+      ) AS `_restart`
+    FROM changes_of_count
+  ) AS steps
+),
+last_changes AS (
+  SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
+  FROM epochs
+  WHERE `_net` <> 0
+),
+-- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+versions AS (
+  SELECT
+    `time`, `device`, `cpu`,
+    `_net` > 0 AND row_number() OVER (
+      PARTITION BY `time`, `device`
+      ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
+    ) = 1 AS `_wins`
+  FROM last_changes
+  WHERE `_age` = 1
+),
+both_sides AS (
+  SELECT `time`, `device`, `cpu`, CASE WHEN `_wins` THEN 1 ELSE 0 END AS `_sign`, CAST(NULL AS BOOLEAN) AS `_ours`
+  FROM versions
+  UNION ALL
+  SELECT `time`, `device`, `cpu`, 0, `_coldtier_generation` IS NOT NULL
+  FROM `main`.`cold`.`metrics_archive`
+  WHERE coalesce(`_coldtier_generation` = 2, TRUE)
+  AND (`_coldtier_run` IS NULL OR `_coldtier_run` >= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN 0 ELSE 9223372036854775807 END FROM basis LIMIT 1))
+),
+audited AS (
+  SELECT
+    greatest(sum(`_sign`), 0) - count(`_ours`) AS missing,
+    count_if(`_ours`) - greatest(sum(`_sign`), 0) AS surplus
+  FROM both_sides AS e
+  ANTI JOIN (
+    SELECT xxhash64(`time`, `device`) AS `_hash` FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` > (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST(read_to AS BIGINT) END FROM basis LIMIT 1)
+  ) AS touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`)
+  GROUP BY `time`, `device`, `cpu`
+),
+audit AS (
+  SELECT coalesce(sum(greatest(missing, 0)), 0) AS missing, coalesce(sum(greatest(surplus, 0)), 0) AS surplus FROM audited
+),
 archive_now AS (
-  SELECT count(*) AS archived FROM `main`.`cold`.`metrics_archive`
+  SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`metrics_archive`
 ),
 -- The guard only warns at the first refresh of an empty archive.
 verdict AS (
@@ -332,12 +536,17 @@ verdict AS (
     work.*,
     guard.*,
     archived,
+    'The archive was changed outside coldtier: it lacks ' || CAST(missing AS STRING) || ' row(s) that the history holds.' AS lack,
+    CASE WHEN surplus > 0 THEN 'The history does not account for ' || CAST(surplus AS STRING) || ' of its rows.' END AS excess,
+    'The history has an event with ' || unreadable || '.' AS oddity,
     CASE
       WHEN basis.`reason` IS NOT NULL THEN basis.`reason`
+      WHEN basis.`detail` IS NOT NULL AND newest > (SELECT max(run) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done')) THEN 'LOG_DAMAGED'
+      WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
       WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.`guard_from` = '-9223372036854775807' AND NOT basis.`late`) THEN 'REMOVALS'
     END AS obstacle
-  FROM work CROSS JOIN guard CROSS JOIN archive_now CROSS JOIN basis
+  FROM work CROSS JOIN guard CROSS JOIN audit CROSS JOIN archive_now CROSS JOIN basis
 ),
 head AS (
   SELECT
@@ -355,7 +564,14 @@ SELECT
   CASE WHEN obstacle IS NULL AND head.state_entry = basis.`follows` THEN 'started' ELSE 'stopped' END AS `outcome`,
   coalesce(events, 0) AS `events_read`,
   CASE WHEN head.state_entry = basis.`follows` THEN obstacle ELSE 'OVERTAKEN' END AS `reason`,
-  CASE WHEN basis.`reason` IS NULL THEN coalesce('The history has an event with ' || unreadable || '.', objection) END AS `detail`,
+  CASE
+    WHEN NOT coalesce(head.state_entry = basis.`follows`, FALSE) THEN NULL
+    WHEN basis.`reason` IS NOT NULL THEN basis.`detail`
+    WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
+    WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
+    WHEN obstacle = 'REMOVALS' THEN objection
+    WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.`detail`, excess, oddity, objection), '')
+  END AS `detail`,
   basis.`runner` AS `runner`,
   basis.`started_at` AS `started_at`,
   basis.`format` AS `format`,
@@ -371,7 +587,7 @@ SELECT
   coalesce(basis.`rows_before`, archived) AS `rows_before`,
   removes = 0 AS `appends`,
   verdict.windows AS `windows`,
-  verdict.removing AS `removing`
+  verdict.items AS `removing`
 FROM verdict CROSS JOIN head CROSS JOIN basis;
 
 -- 3. Fail the task if the run has stopped.
@@ -437,32 +653,71 @@ USING (
     WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)
     AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
   ),
-  kept_transactions AS (
-    SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS lsn
+  kept_items AS (
+    SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
     FROM (
-      SELECT explode(split(kept, ',')) AS item
+      SELECT explode(split(kept, ',')) AS item, read_to
       FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE kept IS NOT NULL AND outcome = 'started' AND generation = 2
+      WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
     ) AS items
   ),
-  events AS (
+  kept_transactions AS (
+    SELECT
+      xid,
+      low - 34359738368 AS low,
+      CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
+      kind = 'net' AS net
+    FROM kept_items
+    WHERE kind <> 'spared'
+  ),
+  spared_deletes AS (
+    SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
+  ),
+  scanned AS (
     SELECT e.*
     FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
     SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`)
     WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-    AND NOT EXISTS (
-      SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND e.`_pg_change_type` IN ('delete', 'update_preimage') AND abs(k.lsn - coalesce(e.`_pg_lsn`, 0)) < 34359738368
-    )
     AND (
       `time` IS NULL
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
     )
+  ),
+  kept_events AS (
+    SELECT
+      *,
+      row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`, `_pg_change_type` ORDER BY `_sort_by`)
+        <= sum(CASE WHEN `_pg_change_type` = 'delete' THEN 0 ELSE CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END END) OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`) AS `_offset`
+    FROM scanned AS e
+    WHERE EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        AND k.net
+    )
+      AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+  ),
+  events AS (
+    SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+    `device`, `cpu`
+    FROM scanned AS e
+    WHERE (
+      NOT EXISTS (
+        SELECT 1 FROM kept_transactions AS k
+        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+          AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+      )
+      OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    )
+    UNION ALL
+    SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+    `device`, `cpu`
+    FROM kept_events
+    WHERE `_pg_change_type` = 'delete' AND `_offset`
   ),
   archived AS (
     SELECT e.*
@@ -471,12 +726,12 @@ USING (
     WHERE `_coldtier_generation` IS NOT NULL
     AND (
       `time` IS NULL
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
     )
   ),
   changes_of_count AS (
@@ -484,13 +739,30 @@ USING (
       `time`, `device`, `cpu`,
       `_pg_xid`,
       sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
-      min(`_sort_by`) AS `_place`
+      min(`_sort_by`) AS `_place`,
+      min(`_timestamp`) AS `_at`,
+      min(`_pg_lsn`) AS `_lsn`
     FROM events
     GROUP BY `time`, `device`, `cpu`, `_pg_xid`
   ),
+  -- A write that arrived later and has a higher LSN, yet no higher _sort_by, shows that the counter restarted.
+  epochs AS (
+    SELECT *, count_if(`_restart`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`) AS `_epoch`
+    FROM (
+      SELECT
+        *,
+        coalesce(
+          `_place` <= lag(`_place`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+          AND `_at` > lag(`_at`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+          AND `_lsn` > lag(`_lsn`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`),
+          FALSE
+        ) AS `_restart`
+      FROM changes_of_count
+    ) AS steps
+  ),
   last_changes AS (
-    SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
-    FROM changes_of_count
+    SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
+    FROM epochs
     WHERE `_net` <> 0
   ),
   -- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
@@ -499,7 +771,7 @@ USING (
       `time`, `device`, `cpu`,
       `_net` > 0 AND row_number() OVER (
         PARTITION BY `time`, `device`
-        ORDER BY `_net` > 0 DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
+        ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
       ) = 1 AS `_wins`
     FROM last_changes
     WHERE `_age` = 1
@@ -619,20 +891,236 @@ WHEN NOT MATCHED AND change.`_action` = 'add' THEN INSERT (
   change.`time`, change.`device`, change.`cpu`, change.`_coldtier_run`, change.`_coldtier_row`, 2
 );
 
--- 5. Move the cursor.
+-- 5. Move the cursor, if the MERGE has been through.
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
   `entry`, `logged_at`, `run`, `runner`, `started_at`, `events_read`,
-  `format`, `revision`, `generation`, `origin`, `applied_to`, `read_to`,
-  `events_seen`, `newest_at`, `keeps`, `outcome`, `rows_added`, `rows_removed`
+  `detail`, `format`, `revision`, `generation`, `origin`, `applied_to`,
+  `read_to`, `events_seen`, `newest_at`, `keeps`, `outcome`, `rows_added`,
+  `rows_removed`, `windows`
 )
 WITH
 basis AS (
   SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
 ),
 archive_now AS (
-  SELECT count(*) AS added, (SELECT count(*) FROM `main`.`cold`.`metrics_archive`) AS archived
-  FROM `main`.`cold`.`metrics_archive`
-  WHERE `_coldtier_run` = (SELECT `run` FROM basis LIMIT 1)
+  SELECT *, concat_ws('/', archived, by_hand, newest) AS tally
+  FROM (SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`metrics_archive`) AS totals
+  CROSS JOIN (SELECT count(*) AS by_hand FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unowned
+),
+own AS (
+  SELECT count(*) AS added FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` = (SELECT `run` FROM basis LIMIT 1)
+),
+-- The hash only narrows the search. Rows are compared by their values.
+touched AS (
+  SELECT xxhash64(`time`, `device`) AS `_hash`
+  FROM `main`.`cdf`.`lb__shadow_metrics_history`
+  WHERE `_sort_by` > (SELECT CAST(CASE WHEN added > 0 THEN read_to ELSE applied_to END AS BIGINT) FROM basis CROSS JOIN own LIMIT 1)
+  AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+),
+kept_items AS (
+  SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
+  FROM (
+    SELECT explode(split(kept, ',')) AS item, read_to
+    FROM `main`.`cold`.`metrics_refresh_log`
+    WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+  ) AS items
+),
+kept_transactions AS (
+  SELECT
+    xid,
+    low - 34359738368 AS low,
+    CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
+    kind = 'net' AS net
+  FROM kept_items
+  WHERE kind <> 'spared'
+),
+spared_deletes AS (
+  SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
+),
+scanned AS (
+  SELECT e.*
+  FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+  SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`)
+  WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+  AND (
+    `time` IS NULL
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+  )
+),
+kept_events AS (
+  SELECT
+    *,
+    row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`, `_pg_change_type` ORDER BY `_sort_by`)
+      <= sum(CASE WHEN `_pg_change_type` = 'delete' THEN 0 ELSE CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END END) OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`) AS `_offset`
+  FROM scanned AS e
+  WHERE EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      AND k.net
+  )
+    AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+),
+events AS (
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM scanned AS e
+  WHERE (
+    NOT EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+    )
+    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+  )
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM kept_events
+  WHERE `_pg_change_type` = 'delete' AND `_offset`
+),
+archived AS (
+  SELECT e.*
+  FROM `main`.`cold`.`metrics_archive` AS e
+  SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`)
+  WHERE `_coldtier_generation` IS NOT NULL
+  AND (
+    `time` IS NULL
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+  )
+),
+changes_of_count AS (
+  SELECT
+    `time`, `device`, `cpu`,
+    `_pg_xid`,
+    sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
+    min(`_sort_by`) AS `_place`,
+    min(`_timestamp`) AS `_at`,
+    min(`_pg_lsn`) AS `_lsn`
+  FROM events
+  GROUP BY `time`, `device`, `cpu`, `_pg_xid`
+),
+-- A write that arrived later and has a higher LSN, yet no higher _sort_by, shows that the counter restarted.
+epochs AS (
+  SELECT *, count_if(`_restart`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`) AS `_epoch`
+  FROM (
+    SELECT
+      *,
+      coalesce(
+        `_place` <= lag(`_place`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_at` > lag(`_at`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`)
+        AND `_lsn` > lag(`_lsn`) OVER (PARTITION BY `time`, `device` ORDER BY `_at`, `_place`),
+        FALSE
+      ) AS `_restart`
+    FROM changes_of_count
+  ) AS steps
+),
+last_changes AS (
+  SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu` ORDER BY `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC) AS `_age`
+  FROM epochs
+  WHERE `_net` <> 0
+),
+-- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+versions AS (
+  SELECT
+    `time`, `device`, `cpu`,
+    `_net` > 0 AND row_number() OVER (
+      PARTITION BY `time`, `device`
+      ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `cpu` DESC NULLS LAST
+    ) = 1 AS `_wins`
+  FROM last_changes
+  WHERE `_age` = 1
+),
+both_sides AS (
+  SELECT
+    `time`, `device`, `cpu`,
+    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, 0 AS `_offers`, CASE WHEN `_coldtier_offered_in` = 2 THEN `_coldtier_offered` ELSE 0 END AS `_coldtier_offered`
+  FROM archived
+  UNION ALL
+  SELECT
+    `time`, `device`, `cpu`,
+    CASE WHEN `_wins` THEN 1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, 1, 0
+  FROM versions
+),
+-- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
+numbered AS (
+  SELECT *, `_group` * 1000000000000 + row_number() OVER (PARTITION BY `_group` ORDER BY `time`, `device`, `cpu`) AS `_number`
+  FROM (SELECT *, CAST(xxhash64(`time`) & 1023 AS BIGINT) AS `_group` FROM both_sides) AS grouped
+),
+-- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.
+lined_up AS (
+  SELECT
+    *,
+    sum(`_sign`) OVER (
+      PARTITION BY `_group`, `time`, `device`, `cpu`
+      ORDER BY CASE WHEN `_coldtier_generation` = 2 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+    ) AS `_copies`,
+    row_number() OVER (
+      PARTITION BY `_group`, `time`, `device`, `cpu`
+      ORDER BY CASE WHEN `_coldtier_generation` = 2 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+    ) AS `_copy`
+  FROM numbered
+),
+compared AS (
+  SELECT
+    `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
+    `_number`, `_coldtier_offered`, `_offers`, 0 AS `_taken`,
+    CASE
+      WHEN `_coldtier_generation` = 2 AND `_copy` > `_copies` THEN 'remove'
+      WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
+    END AS `_action`
+  FROM lined_up
+),
+-- The history takes over an inherited row by changing the count of any row with its key.
+`offered_1` AS (
+  SELECT
+    *,
+    sum(`_offers`) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_inserts`,
+    `_coldtier_generation` BETWEEN 1 AND 1 AND sum(`_offers`) OVER (PARTITION BY `time`, `device`) > 0 AS `_takes`
+  FROM compared
+),
+`queued_1` AS (
+  SELECT *, row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_role` ORDER BY `_coldtier_run`, `_coldtier_row`, `time`, `device`, `cpu`) AS `_slot`
+  FROM (
+    SELECT *, CASE WHEN `_takes` THEN 'old' WHEN `_action` = 'add' THEN 'new' END AS `_role`
+    FROM `offered_1`
+  ) AS roles
+),
+`paired_1` AS (
+  SELECT
+    *,
+    count(`_role`) OVER (PARTITION BY `time`, `device`, `cpu`, `_slot`) = 2 AS `_paired`,
+    max(CASE WHEN `_takes` THEN `_coldtier_run` END) OVER (PARTITION BY `time`, `device`, `cpu`, `_slot`) AS `_old_run`,
+    max(CASE WHEN `_takes` THEN `_coldtier_row` END) OVER (PARTITION BY `time`, `device`, `cpu`, `_slot`) AS `_old_row`
+  FROM `queued_1`
+),
+`settled_1` AS (
+  SELECT
+    `time`, `device`, `cpu`, `_coldtier_generation`, `_number`, `_offers`,
+    CASE WHEN `_role` = 'new' AND `_paired` THEN `_old_run` ELSE `_coldtier_run` END AS `_coldtier_run`,
+    CASE WHEN `_role` = 'new' AND `_paired` THEN `_old_row` ELSE `_coldtier_row` END AS `_coldtier_row`,
+    CASE WHEN `_coldtier_generation` BETWEEN 1 AND 1 THEN `_inserts` ELSE `_coldtier_offered` END AS `_coldtier_offered`,
+    CASE WHEN `_takes` THEN 1 ELSE `_taken` END AS `_taken`,
+    CASE
+      WHEN `_role` = 'new' AND `_paired` THEN 'adopt'
+      WHEN `_takes` THEN CASE WHEN NOT `_paired` THEN 'remove' END
+      WHEN `_coldtier_generation` BETWEEN 1 AND 1 AND `_inserts` <> `_coldtier_offered` THEN 'recount'
+      ELSE `_action`
+    END AS `_action`
+  FROM `paired_1`
+),
+changes AS (
+  SELECT * FROM `settled_1` WHERE `_action` IS NOT NULL
 ),
 head AS (
   SELECT
@@ -650,6 +1138,7 @@ SELECT
   basis.`runner` AS `runner`,
   basis.`started_at` AS `started_at`,
   basis.`events_read` AS `events_read`,
+  basis.`detail` AS `detail`,
   basis.`format` AS `format`,
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
@@ -661,6 +1150,8 @@ SELECT
   basis.`keeps` AS `keeps`,
   'done' AS `outcome`,
   added AS `rows_added`,
-  basis.`rows_before` + added - archived AS `rows_removed`
-FROM head CROSS JOIN archive_now CROSS JOIN basis
-WHERE basis.`outcome` = 'started' AND head.state_run = basis.`run` AND coalesce(head.done_run, 0) < basis.`run`;
+  basis.`rows_before` + added - archived AS `rows_removed`,
+  tally AS `windows`
+FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
+WHERE basis.`outcome` = 'started' AND head.state_run = basis.`run` AND coalesce(head.done_run, 0) < basis.`run`
+  AND (added > 0 OR (SELECT count(*) FROM changes) = 0);
