@@ -45,7 +45,9 @@ export function viewOf(changes: Change[], columns: string[], key?: string[]): Ro
 /** The changes that count for the archive: a kept transaction's deletes of a row only offset its own inserts of it. */
 export function afterKeeps(changes: Change[], kept: Set<number>, columns: string[]): Change[] {
   return groups(changes, ({ xid, row }) => `${xid} ${project(row, columns)}`).flatMap((own) =>
-    kept.has(own[0].xid) && net(own) < 0 ? own.filter(({ sign }) => sign === 1).flatMap((each) => [each, { ...each, sign: -1 as const }]) : own,
+    kept.has(own[0].xid) && net(own) < 0
+      ? own.filter(({ sign }) => sign === 1).flatMap((each) => [each, { ...each, sign: -1 as const }])
+      : own,
   );
 }
 

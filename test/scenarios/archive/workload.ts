@@ -132,13 +132,7 @@ export async function play({ system, keyed, images, first, actions }) {
     return eventsOf(steps, options);
   }
 
-  const expectedArchive = () =>
-    archiveOf(
-      inherited,
-      afterKeeps(changes, kept, ids()),
-      ids(),
-      key,
-    );
+  const expectedArchive = () => archiveOf(inherited, afterKeeps(changes, kept, ids()), ids(), key);
 
   function beginGeneration() {
     inherited = expectedArchive().map((row) => ({ ...row }));
