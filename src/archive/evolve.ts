@@ -1,39 +1,109 @@
 import type { HistoryShape } from "../history/inspect.ts";
-import { widens } from "../sql/types.ts";
+import { type ColumnType, isTemporal, widens } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import type { Definition } from "./definition.ts";
+import { type Matches, matchColumns } from "./renames.ts";
+import type { Reshape } from "./reshape.ts";
 
-type Lineage = Pick<Definition, "generation" | "columns" | "retired">;
+export type Lineage = Pick<Definition, "generation" | "columns" | "retired" | "time">;
+type Column = Lineage["columns"][number];
 
 export const NO_LINEAGE: Lineage = { generation: 0, columns: [], retired: [] };
 
+/** A definition's successor, what the archive needs to follow it, and that in words. */
+export interface Evolved<T extends Lineage = Definition> {
+  definition: T;
+  reshape: Reshape;
+  steps: string[];
+}
+
+export const holdsValuesOf = (from: ColumnType, to: ColumnType) => from === to || widens(from, to);
+
 /** The archive's columns once a history of this shape has begun to feed it. */
-export function nextGeneration(previous: Lineage, shape: HistoryShape): Lineage {
+export function nextGeneration(
+  previous: Lineage,
+  shape: HistoryShape,
+  matches: Matches = byName(previous, shape),
+  respelled: readonly string[] = [],
+): Evolved<Lineage> {
   const generation = previous.generation + 1;
-  const continued = (old: Definition["columns"][number]) =>
-    shape.columns.find(({ name, type }) => sameName(name, old.name) && (type === old.type || widens(old.type, type)));
+  const fates = shape.columns.map(({ name, type }) => {
+    const old = matches.get(name);
+    const isTime = old !== undefined && old.name === previous.time && isTemporal(type);
+    const goesOn = old && holdsValuesOf(old.type, type) && (isTime || !respelled.some((each) => sameName(each, name)));
+    const formerly = old && !sameName(old.name, name) ? [...(old.formerly ?? []), old.name] : old?.formerly;
+    const since = old && (goesOn || isTime) ? old.since : generation;
+    return { old, goesOn, isTime, column: { name, type, since, ...(formerly && { formerly }) } };
+  });
+  const columns = fates.map(({ column }) => column);
+  const leaving = previous.columns.filter((column) => !fates.some(({ old, goesOn }) => goesOn && old === column));
+  const { retired, renames } = retire(previous, leaving, columns, generation);
+  const keptAs = (old: Column) => retired[previous.retired.length + leaving.indexOf(old)]?.name ?? old.name;
 
-  const columns = shape.columns.map((column) => ({
-    ...column,
-    since: previous.columns.find((old) => continued(old) === column)?.since ?? generation,
-  }));
-  const leaving = previous.columns
-    .filter((old) => !continued(old))
-    .map((old) => ({ ...old, was: old.name, until: generation }));
+  const reshape: Reshape = { renames, fills: [] };
+  const steps: string[] = [];
+  for (const { old, goesOn, isTime, column } of fates) {
+    const { name, type } = column;
+    if (old && goesOn) {
+      if (!sameName(old.name, name)) {
+        reshape.renames.push({ from: old.name, to: name });
+        steps.push(`rename ${old.name} to ${name}`);
+      }
+      if (old.type !== type) steps.push(`widen ${name} from ${old.type} to ${type}`);
+    } else if (old && isTime) {
+      reshape.fills.push({ from: keptAs(old), to: name });
+      steps.push(`convert ${name} to ${type} in UTC, and keep its old ${old.type} values in ${keptAs(old)}`);
+    } else {
+      const moved = renames.find(({ from }) => sameName(from, name))?.to;
+      const aside = retired.find((each) => each.name === (old ? keptAs(old) : moved));
+      const kept = aside ? `, and keep its old ${aside.type} values in ${aside.name}` : "";
+      steps.push(`add the column ${name} ${type}${kept}`);
+    }
+  }
+  for (const old of leaving.filter((column) => !fates.some((fate) => fate.old === column))) {
+    steps.push(
+      `keep the dropped column ${old.name}, with its values${keptAs(old) === old.name ? "" : `, as ${keptAs(old)}`}`,
+    );
+  }
+  const time = fates.find(({ isTime }) => isTime)?.column.name;
+  return { definition: { generation, columns, retired, time }, reshape, steps };
+}
 
-  const taken = [...columns, ...previous.retired, ...leaving].map(({ name }) => name);
-  const retired = [...previous.retired, ...leaving].map((column) => {
+function byName(previous: Lineage, { columns }: HistoryShape): Matches {
+  const names = columns.map(({ name }) => name);
+  return matchColumns(previous, names, {}).matches;
+}
+
+/** Adds `leaving` to the retired columns, and moves aside those whose names `columns` need. */
+function retire(previous: Lineage, leaving: readonly Column[], columns: readonly Column[], until: number) {
+  const all = [
+    ...previous.retired,
+    ...leaving.map(({ name, type, since }) => ({ name, type, was: name, since, until })),
+  ];
+  const taken = [...columns, ...all].map(({ name }) => name);
+  const renames: Reshape["renames"] = [];
+  const retired = all.map((column) => {
     if (!columns.some(({ name }) => sameName(name, column.name))) return column;
     let version = 1;
     while (taken.some((name) => sameName(name, `${column.name}__v${version}`))) version++;
+    renames.push({ from: column.name, to: `${column.name}__v${version}` });
     return { ...column, name: `${column.name}__v${version}` };
   });
-  return { generation, columns, retired };
+  return { retired, renames };
 }
 
-/** The name that a retired column had before `nextGeneration` last moved it aside. */
-export function formerName(name: string): string {
-  return name.replace(/__v\d+$/, "");
+/** Retires columns as of the present generation's start. `leaving` has the types that the archive gives them. */
+export function retireNow(previous: Definition, leaving: readonly Column[]): Evolved {
+  const { generation } = previous;
+  const columns = previous.columns.map((column) =>
+    leaving.some(({ name }) => name === column.name) ? { ...column, since: generation } : column,
+  );
+  const { retired, renames } = retire(previous, leaving, columns, generation);
+  return {
+    definition: { ...previous, columns, retired },
+    reshape: { renames, fills: renames.map(({ from, to }) => ({ from: to, to: from, since: generation })) },
+    steps: renames.map(({ from, to }) => `begin the column ${from} anew, keep its old values in ${to}, and recompute`),
+  };
 }
 
 export function hasShape(definition: Definition, { system, timestampType, columns }: HistoryShape): boolean {
@@ -43,17 +113,4 @@ export function hasShape(definition: Definition, { system, timestampType, column
     definition.columns.length === columns.length &&
     definition.columns.every(({ name, type }, index) => name === columns[index]?.name && type === columns[index].type)
   );
-}
-
-/** What happens to each column from one definition to the next, in words. */
-export function describeColumnChanges(previous: Lineage, next: Lineage): string[] {
-  const changes = next.columns.flatMap(({ name, type, since }) => {
-    const old = previous.columns.find((column) => sameName(column.name, name));
-    if (since < next.generation) return old && old.type !== type ? [`widen ${name} from ${old.type} to ${type}`] : [];
-    const aside = next.retired.findLast((column) => sameName(formerName(column.name), name));
-    const kept = aside ? `, and keep its old ${aside.type} values in ${aside.name}` : "";
-    return [`add the column ${name} ${type}${kept}`];
-  });
-  const dropped = previous.columns.filter(({ name }) => !next.columns.some((column) => sameName(column.name, name)));
-  return [...changes, ...dropped.map(({ name }) => `keep the dropped column ${name}, with its values`)];
 }

@@ -6,7 +6,7 @@ import { type Feeder, readFeeder, standingOf } from "./feeder.ts";
 import { hasNames, numberAfresh, numberBetween } from "./numbering.ts";
 
 const SHADOW = `
-  SELECT oid::text FROM pg_class
+  SELECT oid::text, pg_relation_size(oid) > 0 AS filled FROM pg_class
   WHERE relnamespace = to_regnamespace('lakets_cdf') AND relkind = 'r' AND lower(relname) = '_shadow_' || $1`;
 
 /** The table's shadow in the configured Postgres. */
@@ -14,6 +14,8 @@ export interface Found {
   feeder: Feeder;
   /** The feed is still writing a snapshot of it. */
   snapshotting: boolean;
+  /** It has rows, or has had some since it was last rewritten. */
+  filled: boolean;
 }
 
 /** Undefined where Postgres cannot be asked, has no such shadow, or has one that the feed has yet to take up. */
@@ -21,12 +23,13 @@ export async function findFeeder(project: Project, { table, kind }: Histories): 
   if (!project.config.lakebase || kind === "plain") return undefined;
   try {
     return await (await project.lakebase()).withConnection(async (connection) => {
-      const [shadow, namesake] = await connection.query<{ oid: string }>(SHADOW, [table]);
+      const [shadow, namesake] = await connection.query<{ oid: string; filled: boolean }>(SHADOW, [table]);
       if (!shadow || namesake) return undefined;
       const feed = await readFeedStatus(connection);
       const entry = typeof feed === "string" ? undefined : feed.get(shadow.oid);
       if (typeof feed !== "string" && !entry) return undefined;
-      return { feeder: await readFeeder(project, connection, shadow), snapshotting: entry?.status === "SNAPSHOTTING" };
+      const feeder = await readFeeder(project, connection, shadow);
+      return { feeder, snapshotting: entry?.status === "SNAPSHOTTING", filled: shadow.filled };
     });
   } catch (error) {
     project.signal?.throwIfAborted();

@@ -2,14 +2,16 @@ import { type ColdtierError, hasCode } from "../errors.ts";
 import { type HistoryShape, readShape, readSpan, type Span } from "../history/inspect.ts";
 import { type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
-import { displayName, sql, type TableName } from "../sql/fragment.ts";
+import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
+import { outputsOf } from "./definition.ts";
 import { hasShape } from "./evolve.ts";
 import type { ArchiveState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
+import { lastEntryQuery } from "./statements/log.ts";
 import { subjectOf } from "./statements/subject.ts";
 
 /** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */
@@ -65,6 +67,15 @@ export async function readSegment(project: Project, source: TableAt): Promise<Se
   return { source, shape, span: await readSpan(lakehouse, source, shape.timestampType) };
 }
 
+/** When the newest event that the archive knows of arrived. If its history is empty, that was in an earlier one. */
+export async function lastSeen(project: Project, { entry, definition }: ArchiveState): Promise<string | undefined> {
+  const seen = entry.newest_at ?? entry.origin;
+  if (seen) return seen;
+  const log = qualified(outputsOf(project.config.lakehouse, definition.table).log);
+  const [last] = await (await project.lakehouse()).query(lastEntryQuery(log, sql`origin IS NOT NULL`), project);
+  return last?.newest_at ?? last?.origin ?? undefined;
+}
+
 /**
  * The segments that came and went between the deployed history and the present one, oldest first. Two schema changes
  * in a row leave one, and it may hold rows that no other has. `tables` runs from the deployed one to the present one.
@@ -75,7 +86,7 @@ export async function findSkippedSegments(
   tables: readonly TableName[],
 ): Promise<Segment[]> {
   const lakehouse = await project.lakehouse();
-  const seenUntil = state.entry.newest_at ?? state.entry.origin;
+  const seenUntil = await lastSeen(project, state);
   const segments: Segment[] = [];
   for (const table of tables) {
     const sources: TableAt[] = await overwrittenVersions(lakehouse, table);

@@ -1,7 +1,9 @@
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
+import { command } from "../command.ts";
 import type { Config } from "../config/config.ts";
+import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { type Definition, definitionSchema, FORMAT, formatOf } from "./definition.ts";
 
@@ -17,12 +19,16 @@ export const LOCK_FILE = "coldtier.lock.json";
 const pathOf = ({ path }: Place) => join(dirname(path), LOCK_FILE);
 const targetOf = ({ target }: Place) => target ?? "default";
 
+function deployViews(config: Place, ...flags: string[]): string {
+  const opened = { config: config.path === resolve(CONFIG_FILE) ? undefined : config.path };
+  return `\`${command({ config, opened }, "deploy-views", undefined, ...flags)}\``;
+}
+
 /** The definitions that `deploy-views` last recorded for the configuration's target, by table name. */
 export function readLock(config: Place, { optional = false } = {}): Definition[] {
-  const targets = readTargets(pathOf(config));
+  const targets = readTargets(config);
   const definitions = targets.get(targetOf(config));
   if (definitions || optional) return definitions ?? [];
-  const flag = config.target ? ` --target ${config.target}` : "";
   throw new ColdtierError({
     code: "NOT_LOCKED",
     kind: "usage",
@@ -30,7 +36,7 @@ export function readLock(config: Place, { optional = false } = {}): Definition[]
       targets.size > 0
         ? `${pathOf(config)} has nothing for the target ${targetOf(config)}.`
         : `There is no ${pathOf(config)}.`,
-    hint: `Run \`coldtier deploy-views${flag}\`, or with read access alone \`coldtier deploy-views --lock-only${flag}\`.`,
+    hint: `Run ${deployViews(config)}, or with read access alone ${deployViews(config, "--lock-only")}.`,
   });
 }
 
@@ -38,7 +44,7 @@ export function readLock(config: Place, { optional = false } = {}): Definition[]
 export function writeLock(config: Place, definitions: readonly Definition[]): void {
   const path = pathOf(config);
   const byName = (a: string, b: string) => Number(a > b) - Number(a < b);
-  const targets = readTargets(path).set(
+  const targets = readTargets(config).set(
     targetOf(config),
     definitions.toSorted((a, b) => byName(a.table, b.table)),
   );
@@ -51,7 +57,8 @@ export function writeLock(config: Place, definitions: readonly Definition[]): vo
   renameSync(draft, path);
 }
 
-function readTargets(path: string): Map<string, Definition[]> {
+function readTargets(config: Place): Map<string, Definition[]> {
+  const path = pathOf(config);
   if (!existsSync(path)) return new Map();
   let lock: { format?: unknown } | undefined;
   try {
@@ -66,7 +73,7 @@ function readTargets(path: string): Map<string, Definition[]> {
       code: "BAD_LOCK",
       kind: "usage",
       message: `${path} is damaged: ${cause instanceof z.ZodError ? z.prettifyError(cause) : messageOf(cause)}`,
-      hint: "Delete it, and run `coldtier deploy-views --lock-only` for each target to write it again.",
+      hint: `Delete it, and write it again with ${deployViews(config, "--lock-only")}, and likewise for any other target.`,
       cause,
     });
   }

@@ -1,18 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
+import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
-import { displayName, literal, qualified, sql, type TableName } from "../sql/fragment.ts";
+import { displayName, literal, qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { isoTime } from "../time.ts";
+import { alterArchive, checkReshape } from "./alter.ts";
 import { type Definition, outputsOf, revisionOf } from "./definition.ts";
-import { archiveAlterations, executeAll, inspectObjects, viewChanges } from "./objects.ts";
+import { executeAll, inspectObjects, viewChanges } from "./objects.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { record } from "./record.ts";
-import { addTotals, catchUp, NO_TOTALS, type Totals } from "./run.ts";
+import { isEmpty, logReshape, NO_RESHAPE, type Reshape, readReshape } from "./reshape.ts";
+import { addTotals, catchUp, NO_TOTALS, type RunOptions, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
+import type { Stage } from "./stages.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { changeSteps } from "./statements/changes.ts";
@@ -21,20 +25,31 @@ import { createArchive, createLog } from "./statements/objects.ts";
 import type { Removals } from "./statements/start.ts";
 import { beginningOf, subjectOf } from "./statements/subject.ts";
 import { stopError } from "./stops.ts";
+import { checkLateClashes, checkRejoin, checkSnapshot } from "./takeover.ts";
 
 /** Carries out a plan and refreshes. Every step can be cut short: the next plan starts from what the log says. */
 export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
   const { table, stages, definition } = plan;
+  const checks = !plan.options.keepBoth;
   let state = await prepare(project, plan);
-  if (stages.length === 0) state = await recordFeeder(project, state, plan);
+  for (const amendment of plan.amendments) {
+    await checkRejoin(project, amendment);
+    const entry = { ...state.entry, applied_to: beginningOf(state.definition) };
+    state = await redefine(project, state, { definition: amendment.definition, entry }, amendment.reshape);
+  }
+  if (stages.length === 0) {
+    state = await recordFeeder(project, state, plan);
+    if (checks) await checkLateClashes(project, state);
+  }
+
   let totals = NO_TOTALS;
-  const refresh = async (source?: TableAt) => {
-    totals = addTotals(totals, await catchUp(project, state, { removals, source, quiet: true }));
+  const refresh = async (options: RunOptions = {}) => {
+    totals = addTotals(totals, await catchUp(project, state, { ...options, removals, quiet: true }));
     return true;
   };
-  const drain = async (source: TableAt | undefined, next: TablePlan["stages"][number]) => {
-    const drained =
-      source && (source.version === undefined ? await refresh(source) : await unlessGone(refresh(source)));
+  const drain = async (source: TableAt | undefined, next: Stage) => {
+    const work = source && refresh({ source, skipUnreadable: true });
+    const drained = work && (await (source.version === undefined ? work : unlessGone(work)));
     if (!drained)
       project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
     state = await readState(project, table);
@@ -44,13 +59,11 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   let source = plan.drain;
   for (const stage of plan.state ? stages : []) {
     await drain(source, stage);
-    state = await redefine(
-      project,
-      { ...state, feeder: stage.feeder },
-      stage.definition,
-      stage.source.table,
-      freshCursor(stage),
-    );
+    const next = { definition: stage.definition, history: stage.source.table, feeder: stage.feeder };
+    const entry = { ...state.entry, ...freshCursor(stage) };
+    state = await redefine(project, state, { ...next, entry }, stage.reshape, async () => {
+      if (checks) await checkSnapshot(project, state.definition, stage);
+    });
     source = stage.source;
   }
 
@@ -66,8 +79,8 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (state.entry.outcome === "started") throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
     const rekeys = !sameKey(state.definition, definition);
     if (rekeys) await checkKeyChange(project, state, definition, removals);
-    const cursor = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
-    state = await redefine(project, state, definition, state.history, cursor);
+    const entry = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
+    state = await redefine(project, state, { definition, entry });
   }
   await applyViews(project, { ...plan, own }, definition);
   await refresh();
@@ -75,8 +88,15 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   return totals;
 }
 
-/** Stops where `applyPlan` would, as far as that shows without writing. */
-export async function previewPlan(_project: Project, _plan: TablePlan): Promise<void> {}
+/** Stops where `applyPlan` would, as far as that shows without writing: at its first step. */
+export async function previewPlan(project: Project, { state, amendments, stages, options }: TablePlan): Promise<void> {
+  const [[amendment], [stage]] = [amendments, stages];
+  if (amendment) return checkRejoin(project, amendment);
+  if (!state || options.keepBoth) return;
+  if (!stage) return checkLateClashes(project, state);
+  await checkReshape(project, state.definition, stage.definition, stage.reshape);
+  await checkSnapshot(project, state.definition, stage);
+}
 
 /** The revision stays, so jobs go on. An unfinished run must remain the log's last word until it is taken up. */
 async function recordFeeder(project: Project, state: ArchiveState, { feeder }: TablePlan): Promise<ArchiveState> {
@@ -89,7 +109,12 @@ async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState>
   const { table, own, state, stages } = plan;
   const { log } = outputsOf(project.config.lakehouse, table);
   if (!own.log) await executeAll(project, [createLog(log, table)]);
-  if (state && own.archive) return state.entry.outcome === "migrating" ? finishMigration(project, state, true) : state;
+  if (state && own.archive) {
+    if (state.entry.outcome !== "migrating") return state;
+    const retiring = plan.amendments.flatMap(({ reshape }) => reshape.renames.map(({ from }) => from));
+    await alterArchive(project, state, await readReshape(project, state.definition), retiring);
+    return record(project, "deployed", state);
+  }
   if (state) {
     project.notify({
       kind: "warning",
@@ -97,17 +122,16 @@ async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState>
       message: "The archive was dropped. Its history is whole, and refills it.",
     });
     const cursor = { ...state.entry, applied_to: beginningOf(state.definition) };
-    return finishMigration(project, await record(project, "migrating", { ...state, entry: cursor }), false);
+    return create(project, await record(project, "migrating", { ...state, entry: cursor }));
   }
 
-  const [first] = stages as [TablePlan["stages"][number]];
+  const [first] = stages as [Stage];
   const entry = { ...freshCursor(first), run: String(plan.lastRun ?? 0) } as Entry;
   const deployment = { definition: first.definition, history: first.source.table, feeder: first.feeder, entry };
-  if (own.archive) return finishMigration(project, await record(project, "migrating", deployment), true);
-  return finishMigration(project, deployment, false);
+  return own.archive ? redefine(project, undefined, deployment, first.reshape) : create(project, deployment);
 }
 
-function freshCursor({ definition, span }: TablePlan["stages"][number]): Partial<Entry> {
+function freshCursor({ definition, span }: Stage): Partial<Entry> {
   const beginning = beginningOf(definition);
   const cursor = { applied_to: beginning, read_to: beginning, events_seen: "0" };
   return { ...cursor, origin: span?.first ?? null, newest_at: null, keeps: "false" };
@@ -116,26 +140,23 @@ function freshCursor({ definition, span }: TablePlan["stages"][number]): Partial
 /** The log goes first. It shuts out refreshes while the archive's columns change, and says what they are to become. */
 async function redefine(
   project: Project,
-  state: ArchiveState,
-  definition: Definition,
-  history: TableName,
-  cursor: Partial<Entry>,
-) {
-  const migrating = await record(project, "migrating", {
-    ...state,
-    definition,
-    history,
-    entry: { ...state.entry, ...cursor },
-  });
-  return finishMigration(project, migrating, true);
+  state: ArchiveState | undefined,
+  changes: Partial<ArchiveState> & Pick<ArchiveState, "definition" | "entry">,
+  planned: Reshape = NO_RESHAPE,
+  check?: () => Promise<void>,
+): Promise<ArchiveState> {
+  const { definition } = changes;
+  const reshape = await checkReshape(project, state?.definition, definition, planned);
+  await check?.();
+  if (!isEmpty(planned)) await logReshape(project, definition, reshape);
+  const migrating = await record(project, "migrating", { ...state, ...changes } as ArchiveState);
+  await alterArchive(project, migrating, reshape);
+  return record(project, "deployed", migrating);
 }
 
-async function finishMigration(project: Project, state: ArchiveState, archiveExists: boolean): Promise<ArchiveState> {
+async function create(project: Project, state: ArchiveState): Promise<ArchiveState> {
   const { archive } = outputsOf(project.config.lakehouse, state.definition.table);
-  const statements = archiveExists
-    ? await archiveAlterations(await project.lakehouse(), archive, state.definition)
-    : [createArchive(archive, state.definition)];
-  await executeAll(project, statements);
+  await executeAll(project, [createArchive(archive, state.definition)]);
   return record(project, "deployed", state);
 }
 
@@ -169,13 +190,14 @@ export async function checkKeyChange(
     kind: "check",
     table,
     message: `${message}, so the key has not been changed.`,
-    hint: "A key keeps one row of each value. If it is not unique, put the old setting back. If these rows should go, run `coldtier deploy-views --allow-removals`.",
+    hint: `A key keeps one row of each value. If it is not unique, put the old setting back. If these rows should go for good, run \`${command(project, "deploy-views", table, "--allow-removals")}\`.`,
   });
 }
 
 /** The warning for a history that could not be read to its end. `until` is when the next one begins. */
 export async function describeGap(project: Project, state: ArchiveState, until: string | undefined): Promise<string> {
-  const { table, generation } = state.definition;
+  const { table, generation, kind } = state.definition;
+  const checked = kind === "plain" ? "" : `, and \`${command(project, "verify", table)}\` checks the hot ones`;
   const log = qualified(outputsOf(project.config.lakehouse, table).log);
   const finished = sql`outcome = 'done' AND generation = ${literal(generation)}`;
   const [last] = await (await project.lakehouse()).query(lastEntryQuery(log, finished), project);
@@ -183,6 +205,6 @@ export async function describeGap(project: Project, state: ArchiveState, until: 
   const period = `between ${from ? isoTime(from) : "its start"} and ${until ? isoTime(until) : "now"}`;
   return (
     `${displayName(state.history)} cannot be read as it was: it is gone, or time travel no longer reaches it. ` +
-    `Changes that arrived ${period} may be missing. Every archived row is kept, and \`coldtier verify\` checks the hot ones.`
+    `Changes that arrived ${period} may be missing. Every archived row is kept${checked}.`
   );
 }

@@ -1,32 +1,13 @@
 import { createHash } from "node:crypto";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
-import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import { databricks } from "../sql/dialect.ts";
-import {
-  displayName,
-  id,
-  nothing,
-  perEngine,
-  qualified,
-  type Sql,
-  sql,
-  type TableName,
-  typeName,
-} from "../sql/fragment.ts";
+import { displayName, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
 import { type Definition, outputsOf, type Schemas } from "./definition.ts";
-import { formerName } from "./evolve.ts";
 import { checkFormat } from "./state.ts";
-import {
-  alterView,
-  COLUMNS_WITH_STATISTICS,
-  clusteringOf,
-  createView,
-  isMarked,
-  marker,
-} from "./statements/objects.ts";
+import { alterView, createView, isMarked, marker } from "./statements/objects.ts";
 import { subjectOf } from "./statements/subject.ts";
 import { currentQuery, latestQuery } from "./statements/views.ts";
 
@@ -89,46 +70,6 @@ export function viewChanges(
       ? []
       : change("update", alterView(view, query, properties));
   });
-}
-
-/** The statements that give the archive the definition's columns and clustering, from wherever a kill left it. */
-export async function archiveAlterations(
-  lakehouse: Lakehouse,
-  archive: TableName,
-  definition: Definition,
-): Promise<Sql[]> {
-  const columns = await lakehouse.columns(archive);
-  const find = (wanted: string) => columns.find(({ name }) => sameName(name, wanted));
-  const alterations: Sql[] = [];
-
-  for (const { name } of definition.retired) {
-    const former = find(name) ? undefined : find(formerName(name));
-    if (!former) continue;
-    alterations.push(sql`RENAME COLUMN ${id(former.name)} TO ${id(name)}`);
-    former.name = name;
-  }
-  for (const { name, type } of definition.columns) {
-    const found = find(name);
-    if (!found) {
-      alterations.push(sql`ADD COLUMN ${id(name)} ${typeName(type)}`);
-      columns.push({ name, type });
-    } else if (found.type !== type) alterations.push(sql`ALTER COLUMN ${id(name)} TYPE ${typeName(type)}`);
-  }
-
-  const clustering = clusteringOf(definition);
-  const clusteredBy = (await lakehouse.properties(archive)).clusteringColumns;
-  const layout: Sql[] = [];
-  // A new column may have taken the name of the one that the archive is clustered by.
-  if (clustering && (alterations.length > 0 || clusteredBy !== JSON.stringify([[clustering]]))) {
-    const place = columns.findIndex(({ name }) => sameName(name, clustering));
-    if (place >= COLUMNS_WITH_STATISTICS) layout.push(sql`ALTER COLUMN ${id(clustering)} FIRST`);
-    layout.push(sql`CLUSTER BY (${id(clustering)})`);
-  }
-  const alter = (clause: Sql) => sql`ALTER TABLE ${qualified(archive)} ${clause}`;
-  return [
-    ...alterations.map(alter),
-    ...layout.map((clause) => perEngine({ databricks: alter(clause), duckdb: nothing })),
-  ];
 }
 
 /** Runs statements in turn, but for those that are empty on this engine. */

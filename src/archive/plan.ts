@@ -1,39 +1,42 @@
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
-import { chooseHistory } from "../history/choose.ts";
 import type { Histories } from "../history/discover.ts";
-import { readShape } from "../history/inspect.ts";
 import type { Project } from "../project.ts";
 import { databricks } from "../sql/dialect.ts";
 import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
-import { isColumnType, isTemporal } from "../sql/types.ts";
-import { sameName } from "../text.ts";
+import { isColumnType } from "../sql/types.ts";
+import { checkNamed, planAmendments } from "./amend.ts";
+import { presentHistory } from "./changed.ts";
 import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "./definition.ts";
-import { describeColumnChanges, NO_LINEAGE, nextGeneration } from "./evolve.ts";
+import { type Evolved, NO_LINEAGE } from "./evolve.ts";
 import type { Feeder } from "./feeder.ts";
-import { continuedFeeder, feederWarning, findFeeder, resnapshotFeeder } from "./feeding.ts";
-import { continues, findDrainSource, findSkippedSegments, readSegment, type Segment, sameTable } from "./lineage.ts";
+import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
+import { continues, findDrainSource, findSkippedSegments, readSegment, sameTable } from "./lineage.ts";
 import { inspectObjects, type OwnObjects, viewChanges } from "./objects.ts";
-import { type ColumnSettings, resolveColumnSettings, sameKey } from "./settings.ts";
+import { unfitRenames } from "./rejoin.ts";
+import { resolveColumnSettings, sameKey } from "./settings.ts";
+import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
 import { type ArchiveState, findState } from "./state.ts";
-
-/** A new generation of the archive, and the history that feeds it. */
-export interface Stage extends Segment {
-  definition: Definition;
-  feeder?: Feeder | undefined;
-}
 
 export interface PlanOptions {
   /** The configured Postgres is the one that feeds the history, though the archive has recorded another. */
   adopt?: boolean | undefined;
+  /** New names by old, besides those under `renamed` in the configuration. */
+  renamed?: Record<string, string> | undefined;
+  /** Columns whose values have been rewritten under the same type. Each is retired, as a retyped one is. */
+  respelled?: readonly string[] | undefined;
+  /** Apply a history even if it fails to take over archived rows that look like its own. */
+  keepBoth?: boolean | undefined;
 }
 
 export interface TablePlan {
   table: string;
   own: OwnObjects;
   state: ArchiveState | undefined;
+  /** They come first, as the history must not be applied to an archive that is still split. */
+  amendments: Evolved[];
   /** Where the deployed history is read to its end before the stages. Absent if it is out of reach. */
   drain?: TableAt | undefined;
   /** The last of them is the present history. None if the deployed one goes on. */
@@ -41,6 +44,7 @@ export interface TablePlan {
   /** What is deployed in the end. It differs from the last stage's where the key or the time column changes. */
   definition: Definition;
   feeder: Feeder | undefined;
+  options: PlanOptions;
   latestBy: string[] | undefined;
   /** The highest run number in an archive whose log is gone. */
   lastRun?: number | undefined;
@@ -55,78 +59,78 @@ export async function planTable(
   options: PlanOptions = {},
 ): Promise<TablePlan> {
   const { table } = histories;
-  const lakehouse = await project.lakehouse();
   const inSchema = (name: string): TableName => ({ ...project.config.lakehouse.historySchema, name });
+  const { respelled = [], renamed = {} } = options;
+  const declared = { ...project.config.tables.get(table)?.renamed, ...renamed };
 
   const own = await inspectObjects(project, table, present);
   const state = own.log && (await findState(project, table));
-  const choice = await chooseHistory(project, histories);
-  const source = { table: inSchema(choice.history) };
-  const shape = await readShape(lakehouse, source);
-  const settings = await resolveColumnSettings(project, histories, shape.columns, state?.definition.time);
-  const plan = { table, own, state, latestBy: settings.latestBy, warnings: choice.warnings };
-  const settled = (definition: Definition) => ({ ...definition, time: settings.time, key: settings.key });
+  const choice = await presentHistory(project, histories, state);
+  const segment = await readSegment(project, { table: inSchema(choice.history) });
+  const { source, shape } = segment;
+  const found = choice.isStale ? undefined : await findFeeder(project, histories);
+  const clues = { found, present: segment, declared, respelled };
 
-  const found = choice.isStale ? undefined : (await findFeeder(project, histories))?.feeder;
-  const names = shape.columns.map(({ name }) => name);
-  const recorded = options.adopt && found ? undefined : state?.feeder;
+  /** Completes the plan with the configuration's settings, which may name a column as it is or as it was. */
+  async function settle(staged: Definition, feeder: Feeder | undefined, stages: Stage[], amendments: Evolved[] = []) {
+    const { time, key, latestBy } = await resolveColumnSettings(
+      project,
+      histories,
+      staged.columns,
+      staged.time,
+      declared,
+    );
+    const definition = { ...staged, time, key };
+    checkNamed(definition, respelled, renamed);
+    const warnings = [
+      ...choice.warnings,
+      ...feederWarning(state?.feeder, found?.feeder, feeder),
+      ...stages.flatMap((stage) => stage.warnings),
+      ...unfitRenames(definition, declared),
+      ...(stages.some(({ losesTime }) => losesTime) ? [] : splitTimeWarning(project, definition)),
+    ];
+    return { table, own, state, options, amendments, stages, definition, feeder, latestBy, warnings };
+  }
 
   if (!state) {
     const { lineage, lastRun } = own.archive
       ? await recoverLineage(project, table)
       : { lineage: NO_LINEAGE, lastRun: 0 };
-    const stage = stageOf(
-      histories,
-      lineage,
-      await readSegment(project, source),
-      lastRun > 0 ? { time: settings.time } : settings,
-    );
+    const stage = stageOf(project, histories, { definition: lineage }, segment, clues);
+    const plan = await settle(stage.definition, stage.feeder, [stage]);
+    const definition = { ...plan.definition, key: lastRun > 0 ? undefined : plan.definition.key };
     if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));
-    const feeder = continuedFeeder(undefined, found, names);
-    return { ...plan, stages: [{ ...stage, feeder }], feeder, definition: settled(stage.definition), lastRun };
+    return { ...plan, stages: [{ ...stage, definition }], lastRun };
   }
 
   const goesOn = sameTable(state.history, source.table) && (await continues(project, state, source, shape));
   if (!own.archive && !(goesOn && state.definition.generation === 1)) throw archiveMissing(project, table);
-  let feeder = continuedFeeder(goesOn ? recorded : undefined, found, names);
-  if (!goesOn && sameTable(state.history, source.table)) feeder = resnapshotFeeder(recorded, found, names);
-  plan.warnings.push(...feederWarning(state.feeder, found, feeder));
-  if (goesOn) return { ...plan, stages: [], feeder, definition: settled(state.definition) };
+  const amendments = own.archive
+    ? await planAmendments(project, state.definition, { declared, respelled, goesOn })
+    : [];
+  const amended = amendments.at(-1)?.definition ?? state.definition;
+  const recorded = options.adopt && found ? undefined : state.feeder;
+  if (goesOn) {
+    const names = shape.columns.map(({ name }) => name);
+    return settle(amended, continuedFeeder(recorded, found?.feeder, names), [], amendments);
+  }
 
   const drain = await findDrainSource(project, state);
   const route = [state.history, ...choice.earlier.map(inSchema)].filter(
     (each, index, all) => all.findIndex((other) => sameTable(other, each)) === index && !sameTable(each, source.table),
   );
   const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
-  const segments = await findSkippedSegments(project, state, [...route.filter(exists), source.table]);
+  const skipped = await findSkippedSegments(project, state, [...route.filter(exists), source.table]);
   const stages: Stage[] = [];
-  let previous = state.definition;
-  for (const segment of [...segments, await readSegment(project, source)]) {
-    // The deployed key stays for now: a new one is counted against the archive before it may remove anything.
-    const stage = stageOf(histories, previous, segment, { time: settings.time, key: previous.key });
-    stages.push({
-      ...stage,
-      feeder:
-        segment.source.version === undefined && sameTable(segment.source.table, source.table) ? feeder : undefined,
-    });
-    previous = stage.definition;
+  let previous: Predecessor & { definition: Definition } = { ...state, definition: amended, feeder: recorded };
+  for (const each of [...skipped, segment]) {
+    // A migration stops at the stage that differs, so on the next run that is the first.
+    const isFirst = stages.length === 0 && amendments.every(({ reshape }) => reshape.renames.length === 0);
+    const stage = stageOf(project, histories, previous, each, { ...clues, respelled: isFirst ? respelled : [] });
+    stages.push(stage);
+    previous = { ...stage, history: each.source.table };
   }
-  return { ...plan, drain, stages, feeder, definition: settled(previous) };
-}
-
-function stageOf(
-  { table, kind }: Histories,
-  previous: Parameters<typeof nextGeneration>[0],
-  segment: Segment,
-  wanted: ColumnSettings,
-): Stage {
-  const { system, timestampType, columns } = segment.shape;
-  const time = columns.find(({ name, type }) => sameName(name, wanted.time ?? "") && isTemporal(type))?.name;
-  const key = columns.map(({ name }) => name).filter((name) => wanted.key?.some((each) => sameName(each, name)));
-  const history = segment.source.table.name;
-  const lineage = nextGeneration(previous, segment.shape);
-  const definition = { table, kind, history, system, timestampType, ...lineage, time };
-  return { ...segment, definition: { ...definition, key: key.length === wanted.key?.length ? key : undefined } };
+  return { ...(await settle(previous.definition, previous.feeder, stages, amendments)), drain };
 }
 
 /** An archive without its log is taken as it is, with all its rows inherited. */
@@ -161,8 +165,8 @@ function archiveMissing(project: Project, table: string): ColdtierError {
 }
 
 /** The deployed definition once the stages are through. */
-export function stagedDefinition({ stages, state, definition }: TablePlan): Definition {
-  return stages.at(-1)?.definition ?? state?.definition ?? definition;
+export function stagedDefinition({ amendments, stages, state, definition }: TablePlan): Definition {
+  return [...amendments, ...stages].at(-1)?.definition ?? state?.definition ?? definition;
 }
 
 function describeSource({ table, version }: TableAt): string {
@@ -178,13 +182,14 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
   if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
   if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
   if (state?.entry.outcome === "migrating") steps.push("finish the migration that was cut short");
+  steps.push(...plan.amendments.flatMap((amendment) => amendment.steps));
   if (plan.drain) steps.push(`drain ${describeSource(plan.drain)}`);
 
   let previous = state?.definition;
   for (const stage of stages) {
     const inherits = previous || plan.lastRun ? ", keeping every archived row" : "";
     steps.push(`${previous ? "switch to" : "read"} ${describeSource(stage.source)}${inherits}`);
-    if (previous) steps.push(...describeColumnChanges(previous, stage.definition));
+    if (previous) steps.push(...stage.steps);
     previous = stage.definition;
   }
 

@@ -4,7 +4,8 @@ import type { Histories } from "../history/discover.ts";
 import { listSources } from "../lakebase/lakets.ts";
 import type { Project } from "../project.ts";
 import { type Column, isTemporal } from "../sql/types.ts";
-import { sameName, suggestion } from "../text.ts";
+import { suggestion } from "../text.ts";
+import { type Declared, findColumn, laterNames } from "./renames.ts";
 
 /** A table's settings, with each column spelt as the history spells it. */
 export interface ColumnSettings {
@@ -16,20 +17,37 @@ export interface ColumnSettings {
 
 type Identity = Pick<Histories, "table" | "kind">;
 
+type Named = Column & { formerly?: string[] | undefined };
+
+/** A setting may name a column as it is called, or as it was. */
+function columnCalled(columns: readonly Named[], wanted: string | undefined, declared: Declared): Named | undefined {
+  if (wanted === undefined) return undefined;
+  return [wanted, ...laterNames(declared, wanted)].flatMap((name) => findColumn(columns, name) ?? [])[0];
+}
+
+/** The time column, as far as the configuration and the columns alone tell it. */
+export function timeAmong(project: Project, table: string, columns: readonly Named[], declared: Declared) {
+  const temporal = columns.filter(({ type }) => isTemporal(type));
+  const configured = columnCalled(temporal, project.config.tables.get(table)?.time, declared);
+  return (configured ?? (temporal.length === 1 ? temporal[0] : undefined))?.name;
+}
+
 /** Checks a table's settings against its columns. `deployedTime` saves asking LakeTS a second time. */
 export async function resolveColumnSettings(
   project: Project,
   identity: Identity,
-  columns: readonly Column[],
+  columns: readonly Named[],
   deployedTime?: string,
+  declared: Declared = project.config.tables.get(identity.table)?.renamed ?? {},
 ): Promise<ColumnSettings> {
   const settings = project.config.tables.get(identity.table) ?? {};
-  const temporal = columns.filter(({ type }) => isTemporal(type)).map(({ name }) => name);
-  const among = (wanted: string | undefined) => temporal.find((name) => sameName(name, wanted ?? ""));
+  const temporal = columns.filter(({ type }) => isTemporal(type));
+  // LakeTS' registry keeps the old name of a renamed time column.
+  const among = (wanted: string | undefined) => columnCalled(temporal, wanted, declared)?.name;
   const time =
     settings.time ??
-    (temporal.length > 1 ? (among(deployedTime) ?? among(await registeredTime(project, identity))) : temporal[0]);
-  return checkSettings(identity, columns, { ...settings, time });
+    (temporal.length > 1 ? (among(deployedTime) ?? among(await registeredTime(project, identity))) : temporal[0]?.name);
+  return checkSettings(identity, columns, { ...settings, time, renamed: declared });
 }
 
 async function registeredTime(project: Project, { table, kind }: Identity): Promise<string | undefined> {
@@ -43,16 +61,18 @@ async function registeredTime(project: Project, { table, kind }: Identity): Prom
   }
 }
 
-function checkSettings({ table, kind }: Identity, columns: readonly Column[], settings: TableSettings): ColumnSettings {
+function checkSettings({ table, kind }: Identity, columns: readonly Named[], settings: TableSettings): ColumnSettings {
   const names = columns.map(({ name }) => name);
   const temporal = columns.filter(({ type }) => isTemporal(type)).map(({ name }) => name);
   const refuse = (code: string, message: string, hint: string) =>
     new ColdtierError({ code, kind: "usage", table, message, hint });
   const spell = (setting: string, wanted: readonly string[]) => {
-    const missing = wanted.find((each) => !names.some((name) => sameName(name, each)));
-    if (missing === undefined) return names.filter((name) => wanted.some((each) => sameName(name, each)));
+    const found = wanted.map((each) => columnCalled(columns, each, settings.renamed ?? {})?.name);
+    const missing = wanted[found.indexOf(undefined)];
+    if (missing === undefined) return names.filter((name) => found.includes(name));
     const message = `\`${setting}\` names the column ${missing}, which the history does not have.${suggestion(missing, names)}`;
-    throw refuse("UNKNOWN_COLUMN", message, `Under tables.${table}.${setting}, choose from: ${names.join(", ")}.`);
+    const hint = `Under tables.${table}.${setting}, choose from: ${names.join(", ")}. If it was renamed, declare that under tables.${table}.renamed.`;
+    throw refuse("UNKNOWN_COLUMN", message, hint);
   };
 
   const [time] = settings.time === undefined ? [] : spell("time", [settings.time]);

@@ -1,15 +1,34 @@
 import { type Command, Option } from "commander";
-import { type DeployViewsResult, deployViews } from "../archive/deploy.ts";
+import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../archive/deploy.ts";
 import { LOCK_FILE, readLock } from "../archive/lock.ts";
+import type { PlanOptions } from "../archive/plan.ts";
+import { ColdtierError } from "../errors.ts";
 import { updateDeployedSql } from "../jobs/update-sql.ts";
 import { runTable } from "./refresh.ts";
 import { addRemovalFlags, type RemovalFlags, removalsOf } from "./removals.ts";
 import { examples, runInProject } from "./run.ts";
 
-interface Flags extends RemovalFlags {
+interface Flags extends RemovalFlags, Omit<PlanOptions, "renamed"> {
   dryRun?: boolean;
   lockOnly?: boolean;
-  adopt?: boolean;
+  renamed?: string[];
+}
+
+const repeated = (value: string, earlier: string[] = []) => [...earlier, value];
+
+function optionsOf(tables: string[], flags: Flags): DeployViewsOptions {
+  const refuse = (message: string, hint: string) =>
+    new ColdtierError({ code: "BAD_OPTION", kind: "usage", message, hint });
+  // These are someone's word on one table's columns, and would be wrong for the next.
+  if (tables.length !== 1 && (flags.renamed || flags.respelled || flags.keepBoth)) {
+    throw refuse("--renamed, --respelled and --keep-both apply to one table.", "Name it, and no other.");
+  }
+  const renamed = (flags.renamed ?? []).map((text) => {
+    const [, from, to] = /^([^=]+)=(.+)$/s.exec(text) ?? [];
+    if (!from || !to) throw refuse(`--renamed ${text} names no two columns.`, "Expected old=new.");
+    return [from, to];
+  });
+  return { ...flags, tables, renamed: Object.fromEntries(renamed), removals: removalsOf(flags) };
 }
 
 export function addDeployViews(program: Command): void {
@@ -18,14 +37,24 @@ export function addDeployViews(program: Command): void {
     .description("create, update or migrate each table's views and archive, then refresh")
     .argument("[table...]", "default: every table that has a history");
   addRemovalFlags(command)
+    .option(
+      "--renamed <old=new>",
+      "declare a renamed column, as `renamed` does in the configuration; repeatable",
+      repeated,
+    )
+    .option(
+      "--respelled <column>",
+      "retire a column whose values were rewritten under the same type; repeatable",
+      repeated,
+    )
+    .option("--keep-both", "apply a history that differs from archived rows, and keep those too")
     .option("--adopt", "record `lakebase` as the database that feeds the history, after a change of address")
     .addOption(new Option("--lock-only", `write ${LOCK_FILE} and nothing else, with read access alone`))
     .option("--dry-run", "show the plan without writing")
     .addHelpText("after", examples("deploy-views --dry-run", "deploy-views metrics"))
     .action((tables: string[], flags: Flags) =>
       runInProject(command, async (project) => {
-        const { dryRun, lockOnly, adopt } = flags;
-        const result = await deployViews(project, { tables, dryRun, lockOnly, adopt, removals: removalsOf(flags) });
+        const result = await deployViews(project, optionsOf(tables, flags));
         if (!result.dryRun) {
           const changed = result.tables.filter(({ steps }) => steps.length > 0).map(({ table }) => table);
           const definitions = readLock(project.config).filter(({ table }) => changed.includes(table));

@@ -40,6 +40,8 @@ export interface TableSettings {
   maxRemoved?: number | undefined;
   retentionSeconds?: number | undefined;
   history?: string | undefined;
+  /** New column names by old. */
+  renamed?: Record<string, string> | undefined;
   /** Gives the table a refresh job of its own. */
   schedule?: Schedule | undefined;
 }

@@ -45,6 +45,13 @@ const table = section({
   ),
   retention: setting(value.duration, "A refresh stops rather than remove a row older than this, such as `30d`."),
   history: setting(value.name, "The history table to read, where the feed has moved on to one that ends in `_1`."),
+  renamed: setting(
+    named(value.name, value.name, value.MAX_LIST).refine(
+      (names) => Object.entries(names).every(([from, to]) => from !== to),
+      "A column is renamed to itself.",
+    ),
+    "Renamed columns, as `{old: new}`, where Postgres cannot be asked. It also mends an archive that missed a rename.",
+  ),
   schedule: setting(schedule, "Gives the table a refresh job of its own. It has the keys of `schedule`."),
 });
 

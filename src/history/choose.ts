@@ -1,3 +1,4 @@
+import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { sameName, suggestion } from "../text.ts";
@@ -19,8 +20,15 @@ export interface Choice {
   warnings: string[];
 }
 
-/** The history that feeds a table now: the one that `history:` names, else the one that the feed last wrote to. */
-export async function chooseHistory(project: Project, { table, candidates }: Histories): Promise<Choice> {
+/**
+ * The history that feeds a table now: the one that `history:` names, else the one that the feed last wrote to.
+ * `deployed` is the one that the archive reads.
+ */
+export async function chooseHistory(
+  project: Project,
+  { table, candidates }: Histories,
+  deployed?: string,
+): Promise<Choice> {
   const lakehouse = await project.lakehouse();
   const { historySchema } = project.config.lakehouse;
   const examined: Candidate[] = [];
@@ -28,15 +36,25 @@ export async function chooseHistory(project: Project, { table, candidates }: His
     const span = candidates.length > 1 ? await readSpan(lakehouse, { table: { ...historySchema, name } }) : undefined;
     examined.push({ name, span });
   }
-  return pickHistory(table, examined, project.config.tables.get(table)?.history);
+  const pinned = project.config.tables.get(table)?.history;
+  // An empty snapshot has no event to show that it is newer than the histories that the archive has left.
+  const emptied = examined.findIndex(({ name, span }) => !span && sameName(name, deployed ?? ""));
+  const eligible = examined.filter(({ name }, index) => index >= emptied || sameName(name, pinned ?? ""));
+  return pickHistory(project, table, eligible, pinned, emptied < 0 ? eligible.at(-1) : examined[emptied]);
 }
 
-function pickHistory(table: string, candidates: readonly Candidate[], pinned?: string): Choice {
+function pickHistory(
+  project: Project,
+  table: string,
+  candidates: readonly Candidate[],
+  pinned: string | undefined,
+  ifAllEmpty: Candidate | undefined,
+): Choice {
   const written = candidates
     .flatMap(({ name, span }) => (span ? [{ name, ...span }] : []))
     .sort((a, b) => Number(a.last > b.last) - Number(a.last < b.last));
   const newest = written.at(-1);
-  const chosen = candidates.find(({ name }) => sameName(name, pinned ?? newest?.name ?? candidates.at(-1)?.name ?? ""));
+  const chosen = candidates.find(({ name }) => sameName(name, pinned ?? newest?.name ?? ifAllEmpty?.name ?? ""));
   if (!chosen) {
     const names = candidates.map(({ name }) => name);
     throw new ColdtierError({
@@ -66,7 +84,7 @@ function pickHistory(table: string, candidates: readonly Candidate[], pinned?: s
   if (isStale) {
     warnings.push(
       `\`history:\` names ${chosen.name}, which may be stale: ${newest.name} has newer events (to ${newest.last}). ` +
-        "If the feed has moved, change or remove `history:` and run `coldtier deploy-views`.",
+        `If the feed has moved, change or remove \`history:\` and run \`${command(project, "deploy-views", table)}\`.`,
     );
   }
   for (const { name, span } of candidates.slice(candidates.indexOf(chosen) + 1)) {

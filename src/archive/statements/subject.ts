@@ -2,7 +2,7 @@ import type { TableSettings } from "../../config/config.ts";
 import { eventColumns } from "../../history/system-columns.ts";
 import { id, qualified, type Sql } from "../../sql/fragment.ts";
 import { relationOf, type TableAt } from "../../sql/query.ts";
-import { type ColumnType, isInteger } from "../../sql/types.ts";
+import { type ColumnType, isInteger, isTemporal } from "../../sql/types.ts";
 import { sameName } from "../../text.ts";
 import { BOOKKEEPING, type Definition, historyOf, outputsOf, type Schemas } from "../definition.ts";
 
@@ -11,6 +11,7 @@ export interface Inheritance {
   from: number;
   to: number;
   common: Sql[];
+  names: string[];
   /** The key, if these rows have all of its columns. */
   key: Sql[] | undefined;
 }
@@ -33,19 +34,22 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
   const starts = [...new Set(columns.map(({ since }) => since))].filter((since) => since < generation);
   starts.sort((a, b) => b - a);
   const commonSince = (start: number) => columns.filter(({ since }) => since <= start).map(({ name }) => name);
-  const inheritance = starts.map((from, index): Inheritance => {
+  const levels = starts.map((from, index): Inheritance => {
     const common = commonSince(from);
     const to = (starts[index - 1] ?? generation) - 1;
     return {
       from,
       to,
       common: common.map(id),
+      names: common,
       key: key?.every((name) => common.includes(name)) ? key.map(id) : undefined,
     };
   });
+  const timeless = levels.filter((level) => hasLostTime(definition, level));
+  const inheritance = levels.filter((level) => !timeless.includes(level));
 
   // Rows that differ in one of these columns never bear on each other, so a refresh may narrow by them.
-  const scope = commonSince(starts.at(-1) ?? generation).filter((name) => !key || key.includes(name));
+  const scope = commonSince(inheritance.at(-1)?.from ?? generation).filter((name) => !key || key.includes(name));
   const integerKey = key && columns.find(({ name, type }) => scope.includes(name) && isInteger(type))?.name;
 
   return {
@@ -62,6 +66,8 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
     /** The column along which a refresh bounds what it reads. */
     axis: typedColumn(scope.find((name) => name === definition.time) ?? integerKey),
     inheritance,
+    /** The generations whose rows have their time in a retired column. No insert takes them over. */
+    timeless: [...timeless, ...unrelated(definition, starts.at(-1) ?? generation)],
     /** A name for a working column that is none of the table's own. */
     alias(name: string): Sql {
       let free = `_${name}`;
@@ -69,6 +75,17 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
       return id(free);
     },
   };
+}
+
+function hasLostTime({ time, kind, retired }: Definition, { from, to, names, key }: Omit<Inheritance, "common">) {
+  if (key || (time === undefined ? kind === "plain" : names.includes(time))) return false;
+  return retired.some(({ type, since, until }) => isTemporal(type) && since <= to && until > from);
+}
+
+/** The generations before `first`, which have no column in common with the present one. */
+function unrelated(definition: Definition, first: number) {
+  const level = { from: 1, to: first - 1, names: [], key: undefined };
+  return first > 1 && hasLostTime(definition, level) ? [level] : [];
 }
 
 /** A cursor before every event. */

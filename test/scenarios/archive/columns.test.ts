@@ -1,0 +1,118 @@
+import { expect, test } from "vitest";
+import { deployViews, disableSync, enableSync, reheat } from "../../../src/index.ts";
+import { takeAdvice } from "../../support/advice.ts";
+import { type Filled, openArchived, type SyncedOptions } from "../../support/synced.ts";
+
+const metrics = { table: "metrics" };
+
+const alter = ({ run }: Filled, ...clauses: string[]) =>
+  run(
+    clauses
+      .flatMap((clause) => ["metrics", "lakets_cdf._shadow_metrics"].map((table) => `ALTER TABLE ${table} ${clause}`))
+      .join(";"),
+  );
+
+/** Two cold days that only the archive has, and two hot ones. `all` is what the table held. */
+async function openShrunk(options: SyncedOptions = {}) {
+  const world = await openArchived(options);
+  const all = await world.rows("metrics");
+  await world.dropChunks("2024-03-03");
+  await disableSync(world.project, metrics);
+  await enableSync(world.project, metrics);
+  await world.deploy();
+  world.project.notices.length = 0;
+  return { ...world, all };
+}
+
+async function reheated(world: Filled, columns: string) {
+  await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-03" });
+  return world.rows(`(SELECT ${columns} FROM metrics) AS chosen`);
+}
+
+const warningsOf = (world: Filled) => world.project.warnings().filter((text) => !text.includes("time travel"));
+
+async function migrate(world: Filled) {
+  await world.feed.flush();
+  return (await deployViews(world.project)).tables[0];
+}
+
+test("Postgres' renames are followed: a swap, the old name added again, and one that the history has yet to show", async () => {
+  const world = await openShrunk();
+  await alter(world, "RENAME value TO x", "RENAME device TO value", "RENAME x TO device");
+  await world.feed.flush();
+  await alter(world, "RENAME device TO reading", "ADD device float8");
+  expect((await migrate({ ...world, feed: { flush: async () => 0 } })).steps).toEqual(
+    expect.arrayContaining(["rename device to value", "rename value to device"]),
+  );
+  expect((await migrate(world)).steps).toContain("rename device to reading");
+  expect(warningsOf(world)).toEqual([]);
+  expect(await reheated(world, "time, value, reading")).toEqual(world.all);
+  expect(await world.count("metrics WHERE device IS NULL")).toBe(192);
+});
+
+test("a renamed time column is the same one, also in an archive that had recorded no feeder", async () => {
+  const world = await openShrunk({ tables: { metrics: { time: "time", latestBy: ["device"] } } });
+  await alter(world, "ADD seen timestamp");
+  await world.feed.flush();
+  await disableSync(world.project, { ...metrics, force: true });
+  await enableSync(world.project, metrics);
+  await world.feed.flush();
+  await deployViews({ ...world.project, config: { ...world.project.config, lakebase: undefined } });
+
+  await alter(world, "RENAME time TO at");
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04 00:30Z', 'd1', 0.1)");
+  expect(await migrate(world)).toMatchObject({ rowsAdded: 1, rowsRemoved: 0 });
+  await world.run("DELETE FROM metrics WHERE at >= '2024-03-04Z'");
+  await world.refresh();
+  expect(await world.archived()).toBe(144);
+});
+
+test("a column that Postgres dropped and added again is a new one, whatever fills it", async () => {
+  const world = await openShrunk();
+  await alter(world, "DROP device", "ADD device text DEFAULT md5(random()::text)");
+  expect((await migrate(world)).steps).toContain(
+    "add the column device STRING, and keep its old STRING values in device__v1",
+  );
+  expect([await world.archived(), warningsOf(world)]).toEqual([192, []]);
+});
+
+test.for([
+  ["text", "jsonb", `'{"b": 1,  "a": 2}'`],
+  ["numeric", "numeric(50, 3)", "1.5"],
+])("a few values that are respelled from %s to %s stop a migration that changes more", async ([from, to, value]) => {
+  const world = await openShrunk({
+    table: { columns: `time timestamptz NOT NULL, device text, value float8, tags ${from}` },
+  });
+  await world.run(`UPDATE metrics SET tags = ${value} WHERE value = 72.1`);
+  await world.refresh();
+  await alter(world, `ALTER tags TYPE ${to} USING tags::${to}`, "ADD site text");
+  const { problem } = await migrate(world);
+  expect(problem).toMatchObject({ kind: "check", message: expect.stringContaining("1 archived row in tags.") });
+  await takeAdvice(world.project, problem?.hint, "metrics");
+  expect(await world.archived()).toBe(192);
+});
+
+test("a rewritten shadow waits for its snapshot", async () => {
+  const world = await openArchived();
+  await alter(world, "ALTER device TYPE varchar(9) USING device || ''");
+  await world.feed.flush();
+  const status = (value: string) =>
+    world.admin.withConnection((admin) => admin.query("UPDATE wal2delta.tables SET status = $1", [value]));
+  await status("SNAPSHOTTING");
+  const [{ problem }] = (await deployViews(world.project)).tables;
+  expect(problem?.code).toBe("SNAPSHOT_PENDING");
+  await status("STREAMING");
+  await takeAdvice(world.project, problem?.hint, "metrics");
+  expect(await world.archived()).toBe(192);
+});
+
+test("a day that changed while sync was off only warns, and the advice leaves its new form", async () => {
+  const world = await openArchived();
+  await disableSync(world.project, metrics);
+  await world.run("UPDATE metrics SET value = -value WHERE time >= '2024-03-04Z'");
+  await enableSync(world.project, metrics);
+  await world.deploy();
+  const warning = world.project.warnings().find((text) => text.includes("48 archived rows in value."));
+  await takeAdvice(world.project, warning, "metrics");
+  expect(await world.archived()).toBe(192);
+});
