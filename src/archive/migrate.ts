@@ -14,7 +14,7 @@ import { executeAll, inspectObjects, viewChanges } from "./objects.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { record } from "./record.ts";
 import { isEmpty, logReshape, NO_RESHAPE, type Reshape, readReshape } from "./reshape.ts";
-import { addTotals, catchUp, NO_TOTALS, type RunOptions, type Totals } from "./run.ts";
+import { addTotals, catchUp, NO_TOTALS, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
 import type { Stage } from "./stages.ts";
 import { type ArchiveState, readState } from "./state.ts";
@@ -24,6 +24,7 @@ import { type Entry, lastEntryQuery } from "./statements/log.ts";
 import { createArchive, createLog } from "./statements/objects.ts";
 import type { Removals } from "./statements/start.ts";
 import { beginningOf, subjectOf } from "./statements/subject.ts";
+import type { RunOptions } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { checkLateClashes, checkRejoin, checkSnapshot } from "./takeover.ts";
 

@@ -16,6 +16,7 @@ import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
 import { continues, findDrainSource, findSkippedSegments, readSegment, sameTable } from "./lineage.ts";
 import { inspectObjects, type OwnObjects, viewChanges } from "./objects.ts";
 import { unfitRenames } from "./rejoin.ts";
+import { findColumn } from "./renames.ts";
 import { resolveColumnSettings, sameKey } from "./settings.ts";
 import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
 import { type ArchiveState, findState } from "./state.ts";
@@ -96,7 +97,12 @@ export async function planTable(
     const { lineage, lastRun } = own.archive
       ? await recoverLineage(project, table)
       : { lineage: NO_LINEAGE, lastRun: 0 };
-    const stage = stageOf(project, histories, { definition: lineage }, segment, clues);
+    // Nothing says which declarations have been applied, so one counts only if the archive lacks its new name.
+    const open = Object.entries(declared).filter(([, to]) => !findColumn(lineage.columns, to));
+    const stage = stageOf(project, histories, { definition: lineage }, segment, {
+      ...clues,
+      declared: Object.fromEntries(open),
+    });
     const plan = await settle(stage.definition, stage.feeder, [stage]);
     const definition = { ...plan.definition, key: lastRun > 0 ? undefined : plan.definition.key };
     if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));

@@ -72,5 +72,9 @@ export async function readReshape(project: Project, definition: Definition): Pro
       const aside = definition.retired.findLast((each) => sameName(each.name.replace(/__v\d+$/, ""), name));
       return aside ? [{ from: name, to: aside.name }] : [];
     });
-  return { ...NO_RESHAPE, renames };
+  // Nor has a log that was started again, whose definition knows only of the renames that are due.
+  const due = definition.columns.flatMap(({ name, since, formerly = [] }) =>
+    entry || since === definition.generation ? [] : formerly.slice(-1).map((from) => ({ from, to: name })),
+  );
+  return { ...NO_RESHAPE, renames: [...due, ...renames] };
 }

@@ -216,3 +216,14 @@ test("a retyped time column is converted, so a new reading takes over no cold ro
   expect(await deploy()).toMatchObject({ rowsAdded: 1, rowsRemoved: 0 });
   await expectRows([reading(1), reading(2), reading(3)], METRICS);
 });
+
+test("a declared rename is followed though the log has been dropped", async () => {
+  const archive = await openArchive({
+    events: inserts(reading(1), reading(2)),
+    settings: { renamed: { cpu: "load" } },
+  });
+  await archive.history.overwrite(inserts(reading(2)), RENAMED);
+  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("refresh_log"))}`);
+  expect((await archive.deploy()).problem).toBeUndefined();
+  await archive.expectRows([reading(1), reading(2)], RENAMED);
+});
