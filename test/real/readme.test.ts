@@ -1,0 +1,146 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { http } from "msw";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { displayName, type Sql } from "../../src/sql/fragment.ts";
+import { folderWith } from "../support/folder.ts";
+import { asPrinted, type Columns, METRICS, rowsOf, type Values } from "../support/history.ts";
+import { runInProcess } from "../support/in-process.ts";
+import { openMock } from "../support/jobs.ts";
+import { setting } from "../support/lake.ts";
+import { json } from "../support/workspace/http.ts";
+import { ENDPOINT, WAREHOUSE_ID } from "../support/workspace/mock.ts";
+import { openWorld, type World } from "../support/world.ts";
+
+// The workspace is the mock. Its warehouse is Spark, and its endpoint is Postgres.
+const engines = vi.hoisted(() => ({ world: undefined as World | undefined }));
+vi.mock("../../src/lakehouse/warehouse.ts", async (original) => {
+  const { openWarehouse } = await original<typeof import("../../src/lakehouse/warehouse.ts")>();
+  return {
+    openWarehouse: async (...given: Parameters<typeof openWarehouse>) =>
+      engines.world ? { ...engines.world.lakehouse, close: async () => {} } : openWarehouse(...given),
+  };
+});
+vi.mock("../../src/lakebase/endpoint.ts", async (original) => ({
+  ...(await original<object>()),
+  openEndpoint: async () => ({ ...engines.world?.lakebase, close: async () => {} }),
+}));
+
+const [README, EXAMPLE] = ["README.md", "coldtier.yml"].map((path) => readFileSync(path, "utf8"));
+const [, BLOCK] = /## On your workspace.*?```sh\n(.*?)```/s.exec(README) ?? [];
+const LOOP = BLOCK.trim()
+  .split("\n")
+  .map((line) => line.replace(/^coldtier | *#.*/g, ""));
+
+const ROLLUP = "rollup_metrics_hourly";
+const HOURLY: Columns = { bucket: "TIMESTAMP", device: "STRING", readings: "BIGINT" };
+
+async function openWorkspace(world: World) {
+  const mock = await openMock();
+  const branch = "projects/p/branches/b";
+  const lists = {
+    projects: { projects: [{ name: "projects/p" }] },
+    "projects/p/branches": { branches: [{ name: branch, status: { default: true } }] },
+    [`${branch}/endpoints`]: { endpoints: [{ name: ENDPOINT, status: { endpoint_type: "ENDPOINT_TYPE_READ_WRITE" } }] },
+    [`${branch}/databases`]: {
+      databases: [{ name: `${branch}/databases/d`, status: { postgres_database: "databricks_postgres" } }],
+    },
+    [`${branch}/databases/d/cdf-configs`]: {
+      cdf_configs: [{ postgres_schema: "lakets_cdf", ...world.lake.config.historySchema }],
+    },
+  };
+  for (const [path, body] of Object.entries(lists)) mock.use(http.get(`*/api/2.0/postgres/${path}`, () => json(body)));
+  mock.runTask = async ({ sql_task }) => {
+    for (const text of mock.files.get(sql_task.file.path).split(";").slice(0, -1)) {
+      await world.lakehouse.query({ render: () => text } as unknown as Sql);
+    }
+  };
+
+  const home = process.cwd();
+  process.chdir(folderWith());
+  engines.world = world;
+  mock.tokens.add(setting("DATABRICKS_TOKEN"));
+  vi.stubEnv("DATABRICKS_HOST", mock.host);
+  onTestFinished(() => {
+    process.chdir(home);
+    vi.unstubAllEnvs();
+  });
+  return mock;
+}
+
+async function coldtier(line: string, status = 0) {
+  const result = await runInProcess(line.split(" "));
+  expect(result.status, `${line}\n${result.stdout}${result.stderr}`).toBe(status);
+  return result.stdout + result.stderr;
+}
+
+test("the README's loop runs twice over, for both tables of the example configuration", async () => {
+  const world = await openWorld();
+  const { lake } = world;
+  const columns = "time timestamptz NOT NULL, device text, cpu float8";
+  await world.createTable({ columns, from: "2026-03-01", to: "2026-03-03", sync: false });
+  await world.run(`
+    INSERT INTO metrics VALUES
+      ('2026-03-01 10:00Z', 'd1', 1.5), ('2026-03-01 10:00Z', 'd1', 1.5),
+      ('2026-03-02 10:00Z', 'd2', NULL), ('2026-03-03 10:00Z', 'd1', 3.5);
+    SELECT lakets.create_rollup('metrics_hourly', $$
+      SELECT date_trunc('hour', time) AS bucket, device, count(*) AS readings FROM metrics GROUP BY 1, 2
+    $$, '1 hour', 'metrics')`);
+  const mock = await openWorkspace(world);
+
+  async function expectArchives(metrics: Values[], hourly: Values[]) {
+    expect(await rowsOf(lake, "metrics_archive")).toEqual(await asPrinted(lake, metrics, METRICS));
+    expect(await rowsOf(lake, `${ROLLUP}_archive`, HOURLY)).toEqual(await asPrinted(lake, hourly, HOURLY));
+  }
+  /** Runs the lines after `init`. Retention drops the chunks up to `coldUntil` before the re-heat. */
+  async function loop(coldUntil: string) {
+    const output: Record<string, string> = {};
+    for (const line of LOOP.slice(1)) {
+      if (line.startsWith("reheat")) expect(await world.dropChunks(coldUntil)).toBe(1);
+      output[line.split(" ")[0]] = await coldtier(line);
+      if (!line.startsWith("sync")) continue;
+      await coldtier(line.replace("metrics", ROLLUP));
+      await world.feed.flush();
+    }
+    return output;
+  }
+
+  expect(LOOP.map((line) => line.split(" ")[0]).join()).toBe("init,sync,deploy-views,deploy-jobs,verify,reheat");
+  expect(await coldtier(LOOP[0])).toContain("Wrote");
+  const example = EXAMPLE.replace("main.cdf", displayName(lake.config.historySchema))
+    .replace("main.cold", displayName(lake.config.outputSchema))
+    .replace(/(?<=warehouse_id: ).*/, WAREHOUSE_ID)
+    .replace(/(?<=endpoint: ).*/, ENDPOINT);
+  writeFileSync("coldtier.yml", example);
+
+  await loop("2026-03-02Z");
+  const twin = ["2026-03-01 10:00:00Z", "d1", "1.5"];
+  const metrics = [twin, twin, ["2026-03-02 10:00:00Z", "d2", null]];
+  const hourly = [twin.with(2, "2"), ["2026-03-02 10:00:00Z", "d2", "1"]];
+  const last = (value: string, time = "10:00") => [`2026-03-03 ${time}:00Z`, "d1", value];
+  await expectArchives([...metrics, last("3.5")], [...hourly, last("1")]);
+  const cold = ['("2026-03-01 10:00:00+00",d1,1.5)', '("2026-03-01 10:00:00+00",d1,1.5)'];
+  expect(await world.rows("metrics WHERE time < '2026-03-02Z'")).toEqual(cold);
+  const [jobs, lock] = [[...mock.jobs.keys()], readFileSync("coldtier.lock.json", "utf8")];
+  expect(jobs).toHaveLength(4);
+
+  await world.run(`
+    UPDATE metrics SET cpu = 4.5 WHERE time >= '2026-03-03Z';
+    INSERT INTO metrics VALUES ('2026-03-03 10:30Z', 'd1', 5.5);
+    SELECT lakets.refresh_rollup('metrics_hourly')`);
+  await world.feed.flush();
+  await coldtier("refresh --remote");
+
+  expect(await coldtier(LOOP[0], 2)).toContain("exists already");
+  const again = await loop("2026-03-03Z");
+  expect(again["deploy-views"]).toMatch(/metrics +unchanged +0 .*\nrollup_metrics_hourly +unchanged +0 /);
+  expect(again["deploy-jobs"]).toContain("Nothing to change");
+  expect(["coldtier.yml", "coldtier.lock.json"].map((path) => readFileSync(path, "utf8"))).toEqual([example, lock]);
+  expect([...mock.jobs.keys()]).toEqual(jobs);
+  await expectArchives([...metrics, last("4.5"), last("5.5", "10:30")], [...hourly, last("2")]);
+  expect(await world.rows("metrics")).toEqual([
+    ...cold,
+    '("2026-03-02 10:00:00+00",d2,)',
+    '("2026-03-03 10:00:00+00",d1,4.5)',
+    '("2026-03-03 10:30:00+00",d1,5.5)',
+  ]);
+});
