@@ -136,3 +136,12 @@ test("an archive that records no feeder is repaired, with a warning, only where 
   expect(world.project.warnings().at(-1)).toContain("does not record which database feeds it");
   expect(await world.archivedValues()).toEqual(VALUES.filter((value) => value !== 48.1 && value !== 72.1));
 });
+
+test("the last hours, which a database restored from a backup lacks, are a loss too", async () => {
+  const world = await openAdvised();
+  await world.run("SELECT lakets.disable_sync('metrics'); DELETE FROM metrics WHERE value > 94");
+  Object.assign(world.project.config, { lakebase: { url: "postgres://restored" } });
+  await enableSync(world.project, metrics);
+  await world.deploy();
+  await expectSpared(world, VALUES);
+});

@@ -143,3 +143,10 @@ test("disable leaves sync on while the archive lacks anything", async () => {
   await disableSync(world.project, { ...metrics, force: true });
   expect(await isSynced(world)).toBe(false);
 });
+
+test("enable gives a table whose shadow is gone a new one", async () => {
+  const world = await openFilled();
+  await world.run("DROP TABLE lakets_cdf._shadow_metrics");
+  expect(await enableSync(world.project, metrics)).toMatchObject({ wasSynced: false, rows: 192 });
+  await world.expectMirrored(192);
+});
