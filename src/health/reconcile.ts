@@ -113,12 +113,6 @@ export const isLoss = ({ rows, surplus, replaced }: Omit<Differences, "missing">
 /** Whether the rows that only the shadow has may be earlier versions of rows that it lacks. */
 export const hasOldVersions = (found: Differences) => (isLoss(found) ? found.replaced : found.surplus) > 0;
 
-/** Whether a backfill of a hot partition could double rows, which a repair would replace. */
-export async function wouldDouble(connection: Connection, source: Mirrored, partition: Partition): Promise<boolean> {
-  const found = await countDifferences(connection, { source, partition });
-  return found.missing > 0 && hasOldVersions(found);
-}
-
 /**
  * Gives the shadow the partition's rows, in batches, while writers go on.
  *

@@ -1,14 +1,12 @@
 import { lastRun } from "../../archive/state.ts";
 import { command } from "../../command.ts";
 import type { Problem } from "../../errors.ts";
-import type { Connection } from "../../lakebase/lakebase.ts";
 import { feedEntryOf, readFeedStatus } from "../../lakebase/lakets.ts";
-import { FAMILY } from "../../lakebase/partitions.ts";
 import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
 import { describeRange } from "../advice.ts";
-import type { Mirrored } from "../mirror.ts";
 import { inPostgres } from "../session.ts";
+import { findUnmirrored } from "../triggers.ts";
 import type { Compared } from "./compare.ts";
 import { isPlain } from "./plain.ts";
 import { type TableReport, total } from "./report.ts";
@@ -22,21 +20,13 @@ export async function stoppedWrites(project: Project, compared: Compared): Promi
     return { code, kind: "check", table, message, hint: `Run \`${command(project, "doctor", table)}\`.` };
   };
   return inPostgres(project, async (connection) => {
-    if (!isPlain(source) && !(await isMirroring(connection, source)))
+    if (!isPlain(source) && (await findUnmirrored(connection, source)).length > 0)
       return stop("NOT_MIRRORING", "LakeTS has sync on, and not every write to the table reaches the shadow.");
     const entry = feedEntryOf(await readFeedStatus(connection), source);
     if (!source.shadow.fullIdentity || entry?.status === "SKIPPED")
       return stop("FEED_SKIPPED", `The feed does not carry ${source.shadow.relation}.`);
     return otherFeeder(project, compared);
   });
-}
-
-async function isMirroring(connection: Connection, source: Mirrored): Promise<boolean> {
-  const [row] = await connection.query(
-    `WITH RECURSIVE ${FAMILY} SELECT bool_and(tgenabled IN ('O','A')) AS on FROM family JOIN pg_trigger ON tgrelid = family.oid WHERE tgname = 'trg_lakets_sync'`,
-    [source.oid],
-  );
-  return Boolean(row?.on);
 }
 
 /** Pending rows that are not simply on their way: the refresh has stopped, or retention has overtaken it. */
