@@ -2,12 +2,12 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { ColumnInfo } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { databricks } from "../sql/dialect.ts";
 import { displayName, id, literal, nothing, perEngine, qualified, type Sql, sql, typeName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { all } from "../sql/query.ts";
 import { sameName } from "../text.ts";
 import { type Definition, outputsOf } from "./definition.ts";
+import { undoAdvice } from "./edited.ts";
 import { executeAll } from "./objects.ts";
 import { inSequence, logReshape, type Rejoin, type Reshape } from "./reshape.ts";
 import type { ArchiveState } from "./state.ts";
@@ -24,10 +24,11 @@ export const archiveColumns = async (project: Project, definition: Definition) =
 /** Stops before a migration begins that the archive's real columns would spoil. Returns what is to be logged. */
 export async function checkReshape(
   project: Project,
-  previous: Definition | undefined,
+  state: ArchiveState | undefined,
   next: Definition,
   reshape: Reshape,
 ): Promise<Reshape> {
+  const previous = state?.definition;
   const columns = await archiveColumns(project, next);
   const sources = [...reshape.fills, ...(reshape.rejoin?.moves ?? [])].map(({ from }) => from);
   const needed = [
@@ -35,7 +36,7 @@ export async function checkReshape(
     ...(previous?.retired ?? []).filter(({ name }) => sources.includes(name)),
   ];
   const lost = needed.find(({ name }) => !find(columns, name));
-  if (lost) throw columnLost(project, next, lost);
+  if (state && lost) throw await columnLost(project, state, lost);
 
   const known = previous ? [...previous.columns, ...previous.retired] : columns;
   const inTheWay = [...next.columns, ...next.retired].find(({ name }) => find(columns, name) && !find(known, name));
@@ -54,27 +55,27 @@ export async function checkReshape(
 
 const render = async (project: Project, statement: Sql) => statement.render((await project.lakehouse()).dialect);
 
-function columnLost(project: Project, definition: Definition, { name, type }: Definition["columns"][number]) {
-  const archive = qualified(archiveOf(project, definition));
-  const add = sql`ALTER TABLE ${archive} ADD COLUMN ${id(name)} ${typeName(type)}`.render(databricks);
+async function columnLost(project: Project, state: ArchiveState, { name, type }: Definition["columns"][number]) {
+  const { table } = state.definition;
+  const archive = archiveOf(project, state.definition);
+  const add = await render(project, sql`ALTER TABLE ${qualified(archive)} ADD COLUMN ${id(name)} ${typeName(type)}`);
   return new ColdtierError({
     code: "ARCHIVE_CHANGED",
     kind: "check",
-    table: definition.table,
-    message: `${displayName(archiveOf(project, definition))} has lost its column ${name}, and with it values that no history may hold.`,
-    hint:
-      `Bring them back with RESTORE TABLE, to a version that DESCRIBE HISTORY shows from before the loss, and run \`${command(project, "deploy-views", definition.table)}\`. ` +
-      `To do without them, add the column empty instead: ${add};`,
+    table,
+    message: `${displayName(archive)} has lost its column ${name}, and with it values that no history may hold.`,
+    hint: `${await undoAdvice(project, state)}If they cannot be had back, go on without them:\n${add};\nThen run \`${command(project, "deploy-views", table)}\`.`,
   });
 }
 
 /** Gives the archive the definition's columns, from wherever a kill left it. The `unwidened` ones keep their types. */
 export async function alterArchive(
   project: Project,
-  { definition, entry }: ArchiveState,
+  state: ArchiveState,
   reshape: Reshape,
   unwidened: readonly string[] = [],
 ): Promise<void> {
+  const { definition, entry } = state;
   const lakehouse = await project.lakehouse();
   const archive = archiveOf(project, definition);
   const columns = await lakehouse.columns(archive);
@@ -105,7 +106,7 @@ export async function alterArchive(
     const found = find(columns, name);
     if (found && (found.type === type || unwidened.includes(name))) continue;
     const isNew = since === definition.generation || reshape.fills.some(({ to }) => to === name);
-    if (!found && !isNew) throw columnLost(project, definition, column);
+    if (!found && !isNew) throw await columnLost(project, state, column);
     // Delta turns this on by itself only for a new table.
     if (type === "TIMESTAMP_NTZ")
       await alterOnDelta(sql`SET TBLPROPERTIES ('delta.feature.timestampNtz' = 'supported')`);

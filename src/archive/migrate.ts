@@ -95,7 +95,7 @@ export async function previewPlan(project: Project, { state, amendments, stages,
   if (amendment) return checkRejoin(project, amendment);
   if (!state || options.keepBoth) return;
   if (!stage) return checkLateClashes(project, state);
-  await checkReshape(project, state.definition, stage.definition, stage.reshape);
+  await checkReshape(project, state, stage.definition, stage.reshape);
   await checkSnapshot(project, state.definition, stage);
 }
 
@@ -147,7 +147,7 @@ async function redefine(
   check?: () => Promise<void>,
 ): Promise<ArchiveState> {
   const { definition } = changes;
-  const reshape = await checkReshape(project, state?.definition, definition, planned);
+  const reshape = await checkReshape(project, state, definition, planned);
   await check?.();
   if (!isEmpty(planned)) await logReshape(project, definition, reshape);
   const migrating = await record(project, "migrating", { ...state, ...changes } as ArchiveState);
