@@ -19,7 +19,11 @@ export interface Found {
 }
 
 /** Undefined where Postgres cannot be asked, has no such shadow, or has one that the feed has yet to take up. */
-export async function findFeeder(project: Project, { table, kind }: Histories): Promise<Found | undefined> {
+export async function findFeeder(
+  project: Project,
+  { table, kind }: Histories,
+  recorded?: Feeder,
+): Promise<Found | undefined> {
   if (!project.config.lakebase || kind === "plain") return undefined;
   try {
     return await (await project.lakebase()).withConnection(async (connection) => {
@@ -27,7 +31,8 @@ export async function findFeeder(project: Project, { table, kind }: Histories): 
       if (!shadow || namesake) return undefined;
       const feed = await readFeedStatus(connection);
       const entry = typeof feed === "string" ? undefined : feed.get(shadow.oid);
-      if (typeof feed !== "string" && !entry) return undefined;
+      // A database without a feed may be told from a recorded feeder, and never becomes the first.
+      if (feed === "absent" ? !recorded : feed !== "denied" && !entry) return undefined;
       const feeder = await readFeeder(project, connection, shadow);
       return { feeder, snapshotting: entry?.status === "SNAPSHOTTING", filled: shadow.filled };
     });

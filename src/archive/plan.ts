@@ -69,7 +69,7 @@ export async function planTable(
   const choice = await presentHistory(project, histories, state);
   const segment = await readSegment(project, { table: inSchema(choice.history) });
   const { source, shape } = segment;
-  const found = choice.isStale ? undefined : await findFeeder(project, histories);
+  const found = choice.isStale ? undefined : await findFeeder(project, histories, state?.feeder);
   const clues = { found, present: segment, declared, respelled };
 
   /** Completes the plan with the configuration's settings, which may name a column as it is or as it was. */

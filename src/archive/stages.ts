@@ -60,8 +60,13 @@ export function stageOf(
   const { declared, respelled } = clues;
   const old = previous.definition;
   const inPlace = previous.history !== undefined && sameTable(previous.history, source.table);
-  const feeder = feederOf(previous, segment, clues, inPlace);
-  const numbers = inPlace ? numbersOf(previous, feeder, clues) : {};
+  // A feed that is created again writes the same shadow to a new table.
+  const sameShadow =
+    inPlace ||
+    (isFeeder(previous.feeder, clues.found) &&
+      hasNames(clues.found?.feeder.columns ?? [], namesOf(clues.present.shape)));
+  const feeder = feederOf(previous, segment, clues, sameShadow);
+  const numbers = sameShadow ? numbersOf(previous, feeder, clues) : {};
   const { matches, dropped } = matchColumns(old, namesOf(shape), { ...numbers, declared });
   const next = nextGeneration(old, shape, matches, respelled);
 
@@ -90,17 +95,16 @@ export function stageOf(
   };
 }
 
-function feederOf({ feeder }: Predecessor, segment: Segment, { found, present }: StageClues, inPlace: boolean) {
+function feederOf(previous: Predecessor, segment: Segment, { found, present }: StageClues, sameShadow: boolean) {
   const names = namesOf(segment.shape);
   // Unless it is on record, a shadow is known to feed only the table that the feed writes to now.
-  const feeds = sameTable(segment.source.table, present.source.table) || isFeeder(feeder, found);
-  const shadow = feeds ? found?.feeder : undefined;
-  if (!inPlace) {
-    return sameTable(segment.source.table, present.source.table)
-      ? continuedFeeder(undefined, shadow, names)
-      : undefined;
-  }
-  const next = resnapshotFeeder(feeder, shadow, names);
+  const isPresent = sameTable(segment.source.table, present.source.table);
+  if (!sameShadow) return isPresent ? continuedFeeder(undefined, found?.feeder, names) : undefined;
+
+  // Columns are lined up by their places, which takes the numbers of them all.
+  const isWhole = hasNames(previous.feeder?.columns ?? [], namesOf(previous.definition));
+  const feeder = previous.feeder && { ...previous.feeder, columns: isWhole ? previous.feeder.columns : [] };
+  const next = resnapshotFeeder(feeder, isPresent || isFeeder(feeder, found) ? found?.feeder : undefined, names);
   // Whether the rows were rewritten is still to be asked of the stages that follow.
   return next && feeder && segment !== present ? { ...next, file: feeder.file } : next;
 }

@@ -1,5 +1,5 @@
 import { command } from "../command.ts";
-import { ColdtierError } from "../errors.ts";
+import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
@@ -7,6 +7,7 @@ import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { readFirstRuns, rejoinSubject } from "./alter.ts";
 import { type Definition, historyOf } from "./definition.ts";
+import { checkArchive } from "./edited.ts";
 import type { Evolved } from "./evolve.ts";
 import type { Reshape } from "./reshape.ts";
 import type { Stage } from "./stages.ts";
@@ -67,10 +68,16 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
 }
 
 /** The same for the rest of a snapshot or a backfill, which arrives after the migration. */
-export async function checkLateClashes(project: Project, { definition, entry }: ArchiveState): Promise<void> {
+export async function checkLateClashes(project: Project, state: ArchiveState): Promise<void> {
+  const { definition, entry } = state;
   const subject = subjectOf(project.config.lakehouse, definition);
-  const found = await findClashes(project, { subject, cursor: entry.read_to ?? beginningOf(definition), archived: id });
-  if (found.columns.length === 0 || !found.alike || !isWholesale(found.clashes, found.matched)) return;
+  const cursor = entry.read_to ?? beginningOf(definition);
+  const found = await findClashes(project, { subject, cursor, archived: id }).catch(async (error) => {
+    // An archive that is gone or lacks a column stops the refresh, which says how to mend it.
+    const fault = await checkArchive(project, state).catch((cause) => cause);
+    if (!hasCode(fault, "ARCHIVE_CHANGED", "ARCHIVE_MISSING")) throw error;
+  });
+  if (!found?.columns.length || !found.alike || !isWholesale(found.clashes, found.matched)) return;
   const present = literal(definition.generation);
   const takenOver = sql`${OWN.generation} = ${present} AND ${OWN.run} < (SELECT min(run) FROM ${subject.log} WHERE generation = ${present})`;
   if (!isWholesale(found.clashes, found.matched + (await countRows(project, subject, takenOver)))) return;

@@ -24,12 +24,11 @@ test("finishes a widening to TIMESTAMP_NTZ that failed without the table feature
 });
 
 test("names a respelled column, retires it, and mends a rename that was missed", async () => {
-  const { history, deploy, expectRows } = await openArchive({ events: inserts(reading(1), reading(2)) });
-  await history.overwrite(inserts(reading(2, "D1")));
-  expect((await deploy({ dryRun: true })).problem?.message).toContain("1 archived row in device.");
-
+  const { project, history, deploy, expectRows } = await openArchive({ events: inserts(reading(1), reading(2)) });
   const columns = { time: "TIMESTAMP", device: "STRING", load: "DOUBLE" } as const;
   await history.overwrite(inserts(reading(2, "D1"), reading(1, "D1", "9")), columns);
+  await deploy({ dryRun: true });
+  expect(project.warnings().at(-1)).toContain("2 archived rows in device.");
   await deploy({ respelled: ["device"] });
   expect((await deploy({ renamed: { cpu: "load" } })).problem).toBeUndefined();
   const rows = [

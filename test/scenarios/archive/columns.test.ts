@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { deployViews, disableSync, enableSync, reheat } from "../../../src/index.ts";
+import { sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { type Filled, openArchived, type SyncedOptions } from "../../support/synced.ts";
 
@@ -114,5 +115,14 @@ test("a day that changed while sync was off only warns, and the advice leaves it
   await world.deploy();
   const warning = world.project.warnings().find((text) => text.includes("48 archived rows in value."));
   await takeAdvice(world.project, warning, "metrics");
+  expect(await world.archived()).toBe(192);
+});
+
+test("a rename is followed into the history of a feed that was created again, past a dropped column", async () => {
+  const world = await openShrunk();
+  await alter(world, "DROP device", "RENAME value TO reading");
+  await world.feed.flush();
+  await world.inLake(sql`ALTER TABLE lake.cdf.lb__shadow_metrics_history_1 RENAME TO lb__shadow_metrics_history_2`);
+  expect((await deployViews(world.project)).tables[0].steps).toContain("rename value to reading");
   expect(await world.archived()).toBe(192);
 });

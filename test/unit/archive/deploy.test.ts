@@ -5,6 +5,7 @@ import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, writes } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
@@ -66,7 +67,8 @@ test.for(["current", "archive", "refresh_log", "latest"])(
     });
     await lakehouse.query(sql`CREATE SCHEMA ${qualified(lake.config.outputSchema)}`);
     await lakehouse.query(sql`CREATE VIEW ${qualified(output(suffix))} AS SELECT 'mine' AS owner`);
-    expect(await deploy()).toMatchObject({ outcome: "failed", problem: { code: "FOREIGN_OBJECT" } });
+    const problem = { code: "FOREIGN_OBJECT", hint: expect.not.stringMatching(/drop/i) };
+    expect(await deploy()).toMatchObject({ outcome: "failed", problem });
     expect(await lakehouse.list(lake.config.outputSchema)).toEqual([`metrics_${suffix}`]);
     expect(await lakehouse.query(sql`SELECT * FROM ${qualified(output(suffix))}`)).toEqual([{ owner: "mine" }]);
   },
@@ -128,7 +130,7 @@ test("a newer format is refused in the log, the archive and the lock file", asyn
 });
 
 test("a dropped archive is refilled only while its history holds everything", async () => {
-  const { lakehouse, output, history, deploy, expectRows } = await openArchive({ events: events() });
+  const { project, lakehouse, output, history, deploy, expectRows } = await openArchive({ events: events() });
   const drop = () => lakehouse.query(sql`DROP TABLE ${qualified(output("archive"))}`);
   await drop();
   await deploy();
@@ -137,7 +139,11 @@ test("a dropped archive is refilled only while its history holds everything", as
   await history.overwrite(inserts(reading(2)));
   await deploy();
   await drop();
-  expect((await deploy()).problem).toMatchObject({ code: "ARCHIVE_MISSING", hint: expect.stringContaining("UNDROP") });
+  const { problem } = await deploy();
+  expect(problem).toMatchObject({ code: "ARCHIVE_MISSING", hint: expect.stringContaining("UNDROP") });
+  await lakehouse.query(sql`ALTER TABLE ${qualified(output("refresh_log"))} RENAME TO old_log`);
+  await takeAdvice(project, problem?.hint, "metrics");
+  await expectRows([reading(2)]);
 });
 
 test("--full mends an archive that was edited by hand, and keeps inherited rows", async () => {

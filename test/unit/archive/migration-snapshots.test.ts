@@ -163,3 +163,11 @@ test("a migration neither adds again a column that the archive has lost, nor tak
     columns,
   );
 });
+
+test("looking for clashes does not hide that the archive has lost a column", async () => {
+  const { lakehouse, output, history, deploy, refresh } = await openArchive({ events: inserts(reading(1)) });
+  await history.overwrite(inserts(reading(2)));
+  await deploy();
+  await lakehouse.query(sql`ALTER TABLE ${qualified(output("archive"))} DROP cpu`);
+  expect((await refresh()).problem?.code).toBe("ARCHIVE_CHANGED");
+});

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { METRICS } from "../../support/history.ts";
 import { openWorld, READINGS } from "../../support/world.ts";
@@ -75,7 +76,7 @@ test("a key that would drop archived rows waits for --allow-removals", async () 
   }
   await expectRows(rows);
 
-  expect(await deploy({ removals: "allow" })).toMatchObject({ outcome: "updated", rowsRemoved: 1 });
+  await takeAdvice(project, (await deploy()).problem?.hint, "metrics");
   expect(project.warnings()).toEqual([expect.stringContaining("removes 1 row")]);
   await expectRows(rows.slice(1));
 

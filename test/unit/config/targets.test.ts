@@ -64,3 +64,12 @@ test("no target is guessed", () => {
   expect(() => parse(FILE, "prdo")).toThrow("has no target prdo. Did you mean prod?");
   expect(() => parse(FILE.split("targets:")[0], "dev")).toThrow("has no target dev");
 });
+
+test("`renamed` keeps the case of its names, and refuses what is no rename", () => {
+  const renaming = (text: string) => parse(FILE.replace("retention: 30d", `renamed: ${text}`));
+  expect(renaming("{ Temp: temp_C, a b: c }").tables.get("metrics")?.renamed).toEqual({ Temp: "temp_C", "a b": "c" });
+  expect(() => renaming("{ a: a }")).toThrow("tables.metrics.renamed: A column is renamed to itself.");
+  expect(() => renaming("{ a: b, A: c }")).toThrow("A appears twice");
+  expect(() => renaming("[a, b]")).toThrow("Expected `key: value`");
+  expect(() => renaming("{ a: 'b;' }")).toThrow("without a semicolon");
+});
