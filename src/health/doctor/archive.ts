@@ -31,6 +31,7 @@ export const changedHistory: Check = async (patient) => {
     const { code, message, hint } = changed;
     let fix = fromHint(hint);
     if (code === "HISTORY_MISSING") fix = newHistory(patient);
+    else if (code === "HISTORY_CHANGED") fix = lines(comment(String(hint)), suggest("deploy-views"));
     else if (code === "HISTORY_AMBIGUOUS" || code === "HISTORY_NOT_FOUND")
       fix = lines(comment(`${hint} Then:`), suggest("deploy-views"));
     return {

@@ -173,10 +173,11 @@ export const ARCHIVE_CASES: Case[] = [
   {
     code: "HISTORY_AMBIGUOUS",
     name: "two over one period",
-    cause: (clinic) =>
-      clinic.inLake(
-        sql`CREATE TABLE ${inSchema(clinic, "historySchema", `${FIRST_HISTORY}_1`)} AS SELECT * FROM ${clinic.history}`,
-      ),
+    async cause(clinic) {
+      const twin = inSchema(clinic, "historySchema", `${FIRST_HISTORY}_1`);
+      await clinic.inLake(sql`CREATE TABLE ${twin} AS SELECT * FROM ${clinic.history}`);
+      await flushed(writes())(clinic);
+    },
     monitor: 3,
     byHand: async (clinic) => clinic.configure("metrics", { history: FIRST_HISTORY }),
   },
