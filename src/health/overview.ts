@@ -87,7 +87,7 @@ export async function readOverview(project: Project, named: readonly string[] = 
       leases: postgres?.leases.filter((lease) => lease.table.toLowerCase() === table) ?? [],
       histories: lake?.histories.get(table),
       job: jobs?.get(table),
-      ...(lake?.deployed.includes(table) && (await readArchive(project, table))),
+      ...((lake?.deployed.includes(table) || lake?.histories.has(table)) && (await readArchive(project, table))),
     };
   });
   return { read, unreachable, sources, feed: postgres?.feed, tables };
@@ -121,7 +121,8 @@ async function readArchive(project: Project, table: string): Promise<Partial<Tab
     found.backlog = found.state && (await readBacklog(project, found.state));
   } catch (error) {
     project.signal?.throwIfAborted();
-    found.problem = toProblem(error, table);
+    if (hasCode(error, "LOG_DAMAGED")) found.backlog = { events: 0, changed: toProblem(error, table) };
+    else found.problem = toProblem(error, table);
   }
   return found;
 }

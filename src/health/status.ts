@@ -23,7 +23,7 @@ export interface TableStatus {
   table: string;
   /** The feed's own word in lower case, such as `streaming` or `skipped`; or `off`, `waiting` or `unknown`. */
   feed: string;
-  /** `blocked` is behind a history that has changed, and needs `deploy-views`. */
+  /** `blocked` cannot be refreshed: its history, its log or the archive itself has changed. */
   archive: "current" | "behind" | "blocked" | "undeployed" | "unknown";
   /** The events that the archive has yet to apply, and the age of the oldest. */
   behind: { events: number; seconds: number } | null;
@@ -60,7 +60,7 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
     try {
       // A role that may read only the catalogs still gets its timeline.
       const lateRows = await countLate(project, own).catch(() => undefined);
-      result.timeline = timelineOf(own, result.archive === "unknown" ? undefined : await patient.archived(), lateRows);
+      result.timeline = timelineOf(own, isReadable(result, own) ? await patient.archived() : undefined, lateRows);
       if (maxLag !== undefined) result.problem ??= await alarmOf(patient, result.behind, maxLag);
     } catch (error) {
       project.signal?.throwIfAborted();
@@ -72,6 +72,11 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
   return { read: overview.read, unreachable: overview.unreachable, tables, ...(problem && { problem }) };
 }
 
+/** An archive that is gone, or has lost its log or perhaps its time column, cannot say which ranges it holds. */
+function isReadable({ archive }: TableStatus, { backlog }: TableOverview): boolean {
+  return archive !== "unknown" && (backlog?.changed?.code.startsWith("HISTORY_") ?? true);
+}
+
 function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
   const { table, source, state, backlog, leases, problem } = own;
   let feedState = "unknown";
@@ -81,8 +86,8 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
 
   let archive: TableStatus["archive"] = backlog?.events ? "behind" : "current";
   if (problem || !read.includes("lakehouse")) archive = "unknown";
-  else if (!state) archive = "undeployed";
   else if (backlog?.changed) archive = "blocked";
+  else if (!state) archive = "undeployed";
 
   // Events that turned up behind the cursor have no known age, but came after the last refresh.
   const oldest = backlog?.events ? (backlog.oldestAt ?? own.lastRun?.startedAt) : undefined;

@@ -13,8 +13,8 @@ import type { FindingCode } from "./codes.ts";
 import { resnapshot } from "./feed.ts";
 import { comment, fromHint, lines } from "./steps.ts";
 
-export const notDeployed: Check = ({ histories, state, problem, suggest }) => {
-  if (!histories || state || problem) return undefined;
+export const notDeployed: Check = ({ histories, state, backlog, problem, suggest }) => {
+  if (!histories || state || backlog || problem) return undefined;
   return {
     code: "NOT_DEPLOYED",
     severity: "error",
@@ -25,8 +25,8 @@ export const notDeployed: Check = ({ histories, state, problem, suggest }) => {
 };
 
 export const changedHistory: Check = async (patient) => {
-  const { project, backlog, histories, problem, suggest } = patient;
-  const changed = backlog?.changed ?? (problem?.code === "LOG_DAMAGED" ? problem : undefined);
+  const { project, backlog, histories, suggest } = patient;
+  const changed = backlog?.changed;
   if (changed) {
     const { code, message, hint } = changed;
     let fix = fromHint(hint);

@@ -1,6 +1,7 @@
 /** Every finding. Each has a row in docs/monitoring.md, and a test that takes its advice. */
 export const FINDING_CODES = [
   "ARCHIVE_CHANGED",
+  "ARCHIVE_MISSING",
   "CHUNK_MISSING",
   "DOUBTFUL_TYPE",
   "FEED_NOT_STARTED",

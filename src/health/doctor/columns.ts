@@ -76,7 +76,13 @@ function retype({ relation, shadow }: Mirrored, columns: readonly SourceColumn[]
     const type = baseType === "json" ? "jsonb" : "text";
     return `ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`;
   });
-  return inTransaction([relation, shadow.relation].map((each) => `ALTER TABLE ${each} ${changes.join(", ")};`));
+  const respells = columns.some(({ baseType }) => baseType === "json");
+  return lines(
+    respells
+      ? "-- jsonb reorders keys and keeps one of each. To keep every value as it is spelled, write text instead."
+      : [],
+    inTransaction([relation, shadow.relation].map((each) => `ALTER TABLE ${each} ${changes.join(", ")};`)),
+  );
 }
 
 const described = (columns: readonly SourceColumn[]) => columns.map(({ name, type }) => `${name} (${type})`).join(", ");

@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { FINDING_CODES } from "../../../src/health/doctor/codes.ts";
 import { doctor } from "../../../src/index.ts";
 import { paste } from "../../support/advice.ts";
+import { ENGINES } from "../../support/lake.ts";
 import { ARCHIVE_CASES } from "./findings/archive.ts";
 import { follow, hours, openClinic } from "./findings/clinic.ts";
 import { MIRROR_CASES } from "./findings/mirror.ts";
@@ -16,7 +17,13 @@ test("every finding has a case, and a row in the manual", () => {
   expect(FINDING_CODES.filter((code) => !manual.includes(`\`${code}\``))).toEqual([]);
 });
 
-test.for(CASES.map((each) => [`${each.code}, ${each.name}`, each] as const))("%s", async ([, given]) => {
+// The lakehouse is DuckDB on either set of engines, so a real server adds something only where Postgres is mended.
+const onServer = [...MIRROR_CASES, ...RETENTION_CASES].filter(
+  ({ code, postgres }, index, all) => !postgres && all.findIndex((each) => each.code === code) === index,
+);
+const cases = ENGINES === "embedded" || process.env.COLDTIER_TEST_ALL_FINDINGS ? CASES : onServer;
+
+test.for(cases.map((each) => [`${each.code}, ${each.name}`, each] as const))("%s", async ([, given]) => {
   const { code, patient = "metrics", cause, also = [], rounds = 1 } = given;
   const clinic = await openClinic(given);
   const { project } = clinic;

@@ -221,6 +221,18 @@ export const ARCHIVE_CASES: Case[] = [
     monitor: 3,
   },
   {
+    code: "ARCHIVE_MISSING",
+    name: "dropped",
+    cause: (clinic) => clinic.inLake(sql`DROP TABLE ${clinic.archive}`),
+    monitor: 3,
+  },
+  {
+    code: "LOG_DAMAGED",
+    name: "dropped",
+    cause: (clinic) => clinic.inLake(sql`DROP TABLE ${inSchema(clinic, "outputSchema", "metrics_refresh_log")}`),
+    monitor: 3,
+  },
+  {
     code: "LOG_DAMAGED",
     name: "trimmed",
     cause: (clinic) =>

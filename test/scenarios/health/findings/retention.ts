@@ -25,7 +25,8 @@ export const RETENTION_CASES: Case[] = [
   {
     code: "NO_RETENTION",
     name: "after which a small prune stops the refresh",
-    cause: RETENTION,
+    fill: `${RETENTION}; ${READINGS}`,
+    cause: "SELECT",
     says: /after 30d/,
     async after(clinic) {
       await clinic.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 1");
