@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CONFIG_FILE } from "../config/load.ts";
+import { argument } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 
 export const DEMO_FOLDER = "coldtier-demo";
@@ -60,6 +61,6 @@ export function configIn(folder: string): string {
     code: "NO_DEMO",
     kind: "usage",
     message,
-    hint: "Run `coldtier demo` first, or pass --folder.",
+    hint: `Run \`coldtier demo --folder ${argument(folder)}\` first.`,
   });
 }
