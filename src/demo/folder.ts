@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { CONFIG_FILE } from "../config/load.ts";
 import { argument } from "../command.ts";
+import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError } from "../errors.ts";
 
 export const DEMO_FOLDER = "coldtier-demo";

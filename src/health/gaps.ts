@@ -4,8 +4,11 @@ import type { Mirrored } from "./mirror.ts";
 import { countDifferences, type Differences } from "./reconcile.ts";
 import { inPostgres } from "./session.ts";
 import { cutInto, quickChecksum, within } from "./verify/postgres-side.ts";
-import { holderOf, listSegments, sameTotal, toTotals } from "./verify/segments.ts";
+import { holderOf, listSegments, type Segment, sameTotal, toTotals } from "./verify/segments.ts";
 import { withSnapshot } from "./verify/snapshot.ts";
+
+/** A backend keeps some 30 kB for each partition that it has opened. */
+const CHUNKS_PER_SESSION = 1000;
 
 /** A chunk in which the table and the shadow differ. */
 export interface Gap extends Differences {
@@ -20,6 +23,13 @@ export interface Gap extends Differences {
 /** One scan of each side finds the chunks that differ, so only those are sorted row by row. Oldest first. */
 export async function findGaps(project: Project, source: Mirrored): Promise<Gap[]> {
   const segments = await inPostgres(project, (connection) => listSegments(connection, source));
+  const gaps: Gap[] = [];
+  for (let start = 0; start < segments.length; start += CHUNKS_PER_SESSION)
+    gaps.push(...(await gapsIn(project, source, segments.slice(start, start + CHUNKS_PER_SESSION))));
+  return gaps;
+}
+
+async function gapsIn(project: Project, source: Mirrored, segments: readonly Segment[]): Promise<Gap[]> {
   return withSnapshot({ lakebase: await project.lakebase(), source, signal: project.signal }, async (snapshot) => {
     const totals = async (part: string, relation: string, where: string) =>
       toTotals(
@@ -27,7 +37,8 @@ export async function findGaps(project: Project, source: Mirrored): Promise<Gap[
           SELECT ${part} AS part, count(*) AS n, ${quickChecksum("ROW(stored.*)::text")} AS checksum
           FROM ${relation} AS stored WHERE ${where} GROUP BY 1`),
       );
-    const shadow = await totals(cutInto(source, segments).part, source.shadow.relation, "true");
+    const cut = cutInto(source, segments);
+    const shadow = await totals(cut.part, source.shadow.relation, cut.where);
     const gaps: Gap[] = [];
     for (const [index, segment] of segments.entries()) {
       const partition = holderOf(segment);

@@ -38,7 +38,7 @@ export async function openCold({ table = {}, fill = READINGS, coldUntil = ALL_DA
     async shrink() {
       await world.run(`
         SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics');
-        INSERT INTO metrics VALUES (now()); INSERT INTO original VALUES (now())`);
+        WITH hot AS (INSERT INTO metrics VALUES (now()) RETURNING *) INSERT INTO original TABLE hot`);
       await archive();
     },
 

@@ -31,6 +31,7 @@ export const changedHistory: Check = async (patient) => {
     const { code, message, hint } = changed;
     let fix = fromHint(hint);
     if (code === "HISTORY_MISSING") fix = newHistory(patient);
+    else if (code === "ARCHIVE_CHANGED") fix = undoChange(patient, hint);
     else if (code === "HISTORY_CHANGED") fix = lines(comment(String(hint)), suggest("deploy-views"));
     else if (code === "HISTORY_AMBIGUOUS" || code === "HISTORY_NOT_FOUND")
       fix = lines(comment(`${hint} Then:`), suggest("deploy-views"));
@@ -54,6 +55,16 @@ export const changedHistory: Check = async (patient) => {
   };
 };
 
+/** A RESTORE, where there is one, brings back more than the history can. */
+function undoChange({ suggest }: Patient, hint = ""): string {
+  const statements = hint.match(/^(RESTORE|ALTER) TABLE .*;$/gm) ?? [];
+  const [first = ""] = statements;
+  const steps = first.startsWith("RESTORE")
+    ? [first, suggest("refresh")]
+    : [...statements, suggest("refresh", "--full")];
+  return lines(comment(hint), steps);
+}
+
 function newHistory(patient: Patient): string {
   const check =
     "# Check lakehouse.history_schema. If the history was dropped, UNDROP it, or have the feed write a new one.";
@@ -62,7 +73,9 @@ function newHistory(patient: Patient): string {
 }
 
 export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, suggest }) => {
-  if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog?.events) return undefined;
+  if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog || backlog.changed) return undefined;
+  // Rows that were deleted from the archive stop a refresh that has no events to apply.
+  if (backlog.events === 0 && lastRun.reason !== "ARCHIVE_CHANGED") return undefined;
   const stop = isStop(lastRun.reason) ? lastRun.reason : undefined;
   const hint = stop ? fromHint(stopHint(project, table, stop)) : "";
   return {

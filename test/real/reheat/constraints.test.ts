@@ -24,13 +24,15 @@ test("writers to both tables go on while a foreign key is validated", async () =
   await cold.run(`
     ALTER TABLE devices DROP CONSTRAINT devices_pkey CASCADE; CREATE UNIQUE INDEX ON devices (id gated_ops);
     ALTER TABLE metrics ADD FOREIGN KEY (device) REFERENCES devices (id)`);
-  const writer = await openSession(cold.url);
-  await writer.query("SET lock_timeout = '1500ms'; SELECT pg_advisory_lock(7)");
+  const [writer, keeper] = [await openSession(cold.url), await openSession(cold.url)];
+  await writer.query("SET lock_timeout = '1500ms'");
+  await keeper.query("SELECT pg_advisory_lock(7)");
 
   const run = cold.reheat(ONE_DAY);
   await until(() => cold.count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'"));
   await writer.query("INSERT INTO devices VALUES ('d3'); INSERT INTO metrics VALUES (now(), 'd3', 1)");
-  await writer.query("DELETE FROM metrics WHERE device = 'd3'; SELECT pg_advisory_unlock(7)");
+  await writer.query("DELETE FROM metrics WHERE device = 'd3'");
+  await keeper.query("SELECT pg_advisory_unlock(7)");
   expect(actions(await run)).toEqual(["load 48"]);
   await cold.expectRows(48, "time < '2024-03-02Z'");
   expect((await evict(cold.project, { all: true })).tables.flatMap(actions)).toEqual(["evict 48"]);

@@ -21,7 +21,7 @@ test("every finding has a case, and a row in the manual", () => {
 const onServer = [...MIRROR_CASES, ...RETENTION_CASES].filter(
   ({ code, postgres }, index, all) => !postgres && all.findIndex((each) => each.code === code) === index,
 );
-const cases = ENGINES === "embedded" || process.env.COLDTIER_TEST_ALL_FINDINGS ? CASES : onServer;
+const cases = ENGINES === "embedded" ? CASES : onServer;
 
 test.for(cases.map((each) => [`${each.code}, ${each.name}`, each] as const))("%s", async ([, given]) => {
   const { code, patient = "metrics", cause, also = [], rounds = 1 } = given;

@@ -215,9 +215,16 @@ export const ARCHIVE_CASES: Case[] = [
     monitor: 3,
   },
   {
+    code: "REFRESH_STOPPED",
+    name: "by rows deleted from the archive",
+    cause: (clinic) =>
+      clinic.inLake(sql`DELETE FROM ${clinic.archive} WHERE value BETWEEN 30 AND 60`).then(() => clinic.refresh()),
+    monitor: 3,
+  },
+  {
     code: "ARCHIVE_CHANGED",
-    name: "rows deleted",
-    cause: (clinic) => clinic.inLake(sql`DELETE FROM ${clinic.archive} WHERE value BETWEEN 30 AND 60`),
+    name: "a column dropped",
+    cause: (clinic) => clinic.inLake(sql`ALTER TABLE ${clinic.archive} DROP COLUMN value`),
     monitor: 3,
   },
   {
