@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
@@ -6,14 +7,15 @@ import { databricks } from "../sql/dialect.ts";
 import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
-import { isColumnType } from "../sql/types.ts";
+import { type Column, isColumnType } from "../sql/types.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
 import { presentHistory } from "./changed.ts";
 import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "./definition.ts";
-import { type Evolved, NO_LINEAGE } from "./evolve.ts";
+import { type Evolved, type Lineage, NO_LINEAGE } from "./evolve.ts";
 import type { Feeder } from "./feeder.ts";
 import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
 import { continues, findDrainSource, findSkippedSegments, readSegment, sameTable } from "./lineage.ts";
+import { readLock } from "./lock.ts";
 import { inspectObjects, type OwnObjects, viewChanges } from "./objects.ts";
 import { unfitRenames } from "./rejoin.ts";
 import { findColumn } from "./renames.ts";
@@ -150,7 +152,19 @@ async function recoverLineage(project: Project, table: string) {
   const columns = (await lakehouse.columns(archive)).flatMap(({ name, type }) =>
     isColumnType(type) && !name.startsWith("_coldtier_") ? [{ name, type, since: 1 }] : [],
   );
-  return { lineage: { generation: Number(row?.generation), columns, retired: [] }, lastRun: Number(row?.run) };
+  const generation = Number(row?.generation);
+
+  // Only the lock file still says which rows predate which columns.
+  const locked = readLock(project.config, { optional: true }).find((each) => each.table === table);
+  const listed = (list: readonly Column[]) => list.map(({ name, type }) => `${type} ${name}`).sort();
+  const fits =
+    locked &&
+    locked.generation >= generation &&
+    isDeepStrictEqual(listed([...locked.columns, ...locked.retired]), listed(columns));
+  const lineage: Lineage = fits
+    ? { generation: locked.generation, columns: locked.columns, retired: locked.retired, time: locked.time }
+    : { generation, columns, retired: [] };
+  return { lineage, lastRun: Number(row?.run) };
 }
 
 function earlierHistoryWarning(chosen: string, earlier: readonly string[]): string {

@@ -119,7 +119,7 @@ export async function readState(project: Project, table: string): Promise<Archiv
   throw notDeployed(table, await deployedTables(project), project);
 }
 
-export function notDeployed(table: string, deployed: readonly string[], place: Place = { config: {} }): ColdtierError {
+export function notDeployed(table: string, deployed: readonly string[], place: Place): ColdtierError {
   const others = deployed.filter((name) => name !== table);
   return new ColdtierError({
     code: "NOT_DEPLOYED",

@@ -1,6 +1,7 @@
 import { type Backlog, readBacklog } from "../archive/backlog.ts";
 import { type ArchiveState, deployedTables, findState, lastRun, type Run } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
+import { findOutsideChange } from "../archive/tally.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { type TableJob, tableJobs } from "../jobs/deployed.ts";
@@ -119,6 +120,8 @@ async function readArchive(project: Project, table: string): Promise<Partial<Tab
     found.state = await findState(project, table);
     found.lastRun = found.state && (await lastRun(project, table));
     found.backlog = found.state && (await readBacklog(project, found.state));
+    const changed = found.state && !found.backlog?.changed && (await findOutsideChange(project, found.state));
+    if (changed) found.backlog = { events: 0, changed };
   } catch (error) {
     project.signal?.throwIfAborted();
     if (hasCode(error, "LOG_DAMAGED")) found.backlog = { events: 0, changed: toProblem(error, table) };

@@ -3,11 +3,12 @@ import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
+import { inRange } from "../values/ranges.ts";
 import type { Mirrored } from "./mirror.ts";
 import type { TableOverview } from "./overview.ts";
 import { inPostgres } from "./session.ts";
 import { cutInto } from "./verify/postgres-side.ts";
-import { inRange, segmentNumber } from "./verify/ranges.ts";
+import { segmentNumber } from "./verify/ranges.ts";
 import { segmentsOf } from "./verify/segments.ts";
 
 /**

@@ -74,7 +74,7 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   });
   if (table !== undefined && targets.length === 0) {
     const deployed = await deployedTables(project);
-    if (!deployed.includes(table.toLowerCase())) throw notDeployed(table, deployed);
+    if (!deployed.includes(table.toLowerCase())) throw notDeployed(table, deployed, project);
   }
 
   const tables: EvictedTable[] = [];

@@ -6,6 +6,8 @@ import type { Column } from "../sql/types.ts";
 export interface OpenRange {
   from: string | null;
   to: string | null;
+  /** The rows without a time count here. */
+  holdsNulls?: boolean | undefined;
 }
 
 /** In the lakehouse: compares a time column with an ISO time in UTC. */
@@ -15,7 +17,8 @@ export function compareTime(time: Column, operator: Sql, iso: string): Sql {
 }
 
 /** In the lakehouse: the row's time is in the range. */
-export function inRange(time: Column | undefined, { from, to }: OpenRange): Sql {
+export function inRange(time: Column | undefined, { from, to, holdsNulls }: OpenRange): Sql {
   const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : literal(true));
-  return sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
+  const bounds = sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
+  return time && holdsNulls ? sql`(${bounds} OR ${id(time.name)} IS NULL)` : bounds;
 }

@@ -73,9 +73,7 @@ function newHistory(patient: Patient): string {
 }
 
 export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, suggest }) => {
-  if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog || backlog.changed) return undefined;
-  // Rows that were deleted from the archive stop a refresh that has no events to apply.
-  if (backlog.events === 0 && lastRun.reason !== "ARCHIVE_CHANGED") return undefined;
+  if (!lastRun || !["stopped", "failed"].includes(lastRun.outcome) || !backlog?.events) return undefined;
   const stop = isStop(lastRun.reason) ? lastRun.reason : undefined;
   const hint = stop ? fromHint(stopHint(project, table, stop)) : "";
   return {

@@ -8,11 +8,12 @@ import { id, join, literal, perEngine, qualified, type Sql, sql } from "../../sq
 import { cast, typed } from "../../sql/functions.ts";
 import type { Column } from "../../sql/types.ts";
 import { type ComparedColumn, lakehouseChecksum, lakehouseRowHash, lakehouseRowText } from "../../values/checksum.ts";
+import { inRange, type OpenRange } from "../../values/ranges.ts";
 import { valueText } from "../../values/text.ts";
 import type { LakehouseCopies } from "./judge.ts";
 import type { Values } from "./postgres-side.ts";
-import { inRange, inShares, segmentNumber } from "./ranges.ts";
-import { type Grid, type Segment, type Stretch, shareOf, toTotals } from "./segments.ts";
+import { inShares, segmentNumber } from "./ranges.ts";
+import { type Grid, type Segment, shareOf, toTotals } from "./segments.ts";
 
 export type LakehouseSide = ReturnType<typeof lakehouseSide>;
 
@@ -39,7 +40,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
   const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
 
-  const within = (range: Stretch) => inRange(time, range);
+  const within = (range: OpenRange) => inRange(time, range);
 
   function slice({ slices }: Grid): Sql {
     if (!slices) return sql`0`;

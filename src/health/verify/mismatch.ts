@@ -2,6 +2,7 @@ import { command } from "../../command.ts";
 import type { Problem } from "../../errors.ts";
 import type { Project } from "../../project.ts";
 import { count } from "../../text.ts";
+import type { OpenRange } from "../../values/ranges.ts";
 import { describeRange } from "../advice.ts";
 import { inPostgres } from "../session.ts";
 import type { Compared, ComparedSegment } from "./compare.ts";
@@ -10,7 +11,6 @@ import { removalsOf } from "./loss.ts";
 import { within } from "./postgres-side.ts";
 import { isMendable, keptRows, repairCommands } from "./repair.ts";
 import { total } from "./report.ts";
-import type { Stretch } from "./segments.ts";
 import { otherFeeder } from "./standing.ts";
 
 /** What is wrong and what mends it; undefined if the tiers agree. `repairing` is set where a repair was asked for. */
@@ -86,17 +86,18 @@ async function puttingBack(project: Project, { source, segments }: Compared, los
   const [parts] = await inPostgres(project, (connection) =>
     connection.query<{ columns: string[]; triggers: string[] }>(TABLE_PARTS, [source.oid]),
   );
-  const runs: Stretch[] = [];
+  const runs: OpenRange[] = [];
   for (const { segment } of segments.filter(inShadow)) {
     const last = runs.at(-1);
     if (last && last.to === segment.from) Object.assign(last, { to: segment.to, holdsNulls: segment.holdsNulls });
     else runs.push({ ...segment });
   }
   const columns = parts?.columns.join(", ");
-  const rowsOf = (relation: string, run: Stretch) => `SELECT ${columns} FROM ${relation} WHERE ${within(source, run)}`;
+  const rowsOf = (relation: string, run: OpenRange) =>
+    `SELECT ${columns} FROM ${relation} WHERE ${within(source, run)}`;
   const triggers = (verb: string) =>
     parts?.triggers.map((name) => `ALTER TABLE ${source.relation} ${verb} TRIGGER ${name};`) ?? [];
-  const insert = (run: Stretch) => [
+  const insert = (run: OpenRange) => [
     `INSERT INTO ${source.relation} (${columns}) OVERRIDING SYSTEM VALUE`,
     `  ${rowsOf(source.shadow.relation, run)}`,
     `  EXCEPT ALL ${rowsOf(source.relation, run)};`,

@@ -1,8 +1,9 @@
 import type { Connection } from "../../lakebase/lakebase.ts";
 import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../values/checksum.ts";
+import type { OpenRange } from "../../values/ranges.ts";
 import type { Mirrored } from "../mirror.ts";
-import { type Grid, holderOf, type Segment, type Stretch, shareOf, type Totals, toTotals } from "./segments.ts";
+import { type Grid, holderOf, type Segment, shareOf, type Totals, toTotals } from "./segments.ts";
 
 export type Values = Record<string, string | null>;
 export type PostgresSide = ReturnType<typeof postgresSide>;
@@ -87,7 +88,7 @@ export const quickChecksum = (rowText: string) => `sum(hashtextextended((${rowTe
 
 const timeOf = (source: Mirrored) => quoteName(String(source.time));
 
-export function within(source: Mirrored, { from, to, holdsNulls }: Stretch): string {
+export function within(source: Mirrored, { from, to, holdsNulls }: OpenRange): string {
   const bound = (operator: string, time: string | null) =>
     time ? `${timeOf(source)} ${operator} ${quoteText(time)}::timestamptz` : "true";
   const bounds = `${bound(">=", from)} AND ${bound("<", to)}`;

@@ -1,20 +1,7 @@
-import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
-import { typed } from "../../sql/functions.ts";
+import { literal, type Sql, sql } from "../../sql/fragment.ts";
 import type { Column } from "../../sql/types.ts";
-import type { Segment, Stretch } from "./segments.ts";
-
-/** In the lakehouse: compares a time column with an ISO time in UTC. */
-export function compareTime(time: Column, operator: Sql, iso: string): Sql {
-  const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : typed(iso.slice(0, -1), "TIMESTAMP_NTZ");
-  return sql`${id(time.name)} ${operator} ${moment}`;
-}
-
-/** In the lakehouse: the row's time is in the range. */
-export function inRange(time: Column | undefined, { from, to, holdsNulls }: Stretch): Sql {
-  const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : sql`TRUE`);
-  const bounds = sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
-  return time && holdsNulls ? sql`(${bounds} OR ${id(time.name)} IS NULL)` : bounds;
-}
+import { compareTime, inRange } from "../../values/ranges.ts";
+import type { Segment } from "./segments.ts";
 
 /** Spark gives each row group of a file one task, and that can be ten million rows. Several scans share the hashing. */
 const SHARES = 4;

@@ -2,17 +2,10 @@ import { type Chunk, listChunks, listPartitions, type Partition } from "../../la
 import type { Connection } from "../../lakebase/lakebase.ts";
 import type { Source } from "../../lakebase/lakets.ts";
 import type { Range } from "../../time.ts";
-
-export interface Stretch {
-  /** ISO times. An open end has none. */
-  from: string | null;
-  to: string | null;
-  /** The rows without a time count here. */
-  holdsNulls?: boolean | undefined;
-}
+import type { OpenRange } from "../../values/ranges.ts";
 
 /** A stretch of time that is compared as one: a chunk, or what lies between or beyond the chunks. */
-export interface Segment extends Stretch {
+export interface Segment extends OpenRange {
   /** Present where the table is the truth about these rows. */
   partition?: Partition | undefined;
   /** Present where the table has only the rows that came after the chunk was dropped. */
@@ -69,7 +62,7 @@ const SLICES = 256;
  * Cuts a segment into buckets, numbered `slice * spread + hash % spread`. Slices of time keep recent writes, which
  * always differ, apart from the rest. A segment with an open end has one slice.
  */
-export interface Grid extends Stretch {
+export interface Grid extends OpenRange {
   /** In whole seconds since 1970. */
   slices?: { start: number; seconds: number } | undefined;
   spread: number;

@@ -1,3 +1,4 @@
+import { withOwnChange } from "../../archive/tally.ts";
 import { command } from "../../command.ts";
 import { requireDuration } from "../../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../../errors.ts";
@@ -120,6 +121,7 @@ async function repairTable(project: Project, compared: Compared, options: Verify
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
   if (!options.allowRemovals) guardRemovals(project, compared, plan);
   if (options.confirm && !(await options.confirm(table))) return planned;
-  await applyRepair(project, compared, plan);
+  const apply = () => applyRepair(project, compared, plan);
+  await (steps.some((step) => step.removeFromArchive > 0) ? withOwnChange(project, table, apply) : apply());
   return { applied: true, steps };
 }

@@ -73,6 +73,10 @@ test("a restart of sync keeps every cold row, and a repair removes what changed 
     sql`SELECT count(DISTINCT value) AS n FROM ${world.archive} WHERE value BETWEEN 0 AND 48`,
   );
   expect(cold.n).toBe("96");
+
+  world.project.notices.length = 0;
+  await world.refresh();
+  expect(world.project.warnings()).toEqual([]);
 });
 
 test("it leaves a dropped chunk alone, even one whose partition was created again, and says what it cannot mend", async () => {

@@ -226,3 +226,16 @@ test("a log that is rolled back behind its archive is started again, and no id i
     { ids: "6" },
   ]);
 });
+
+test("with the log dropped, the rest of a backfill still takes over rows that predate a column", async () => {
+  const archive = await openArchive({ events: inserts(...days(1, 2)) });
+  const columns = { ...METRICS, site: "STRING" } as const;
+  const [first, second] = days(1, 2).map((row) => [...row, "north"]);
+  await archive.history.overwrite(inserts(first), columns);
+  await archive.deploy();
+  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("refresh_log"))}`);
+  expect((await archive.deploy()).problem).toBeUndefined();
+  await archive.history.append(inserts(second));
+  await archive.refresh();
+  await archive.expectRows([first, second], columns);
+});

@@ -215,10 +215,9 @@ export const ARCHIVE_CASES: Case[] = [
     monitor: 3,
   },
   {
-    code: "REFRESH_STOPPED",
-    name: "by rows deleted from the archive",
-    cause: (clinic) =>
-      clinic.inLake(sql`DELETE FROM ${clinic.archive} WHERE value BETWEEN 30 AND 60`).then(() => clinic.refresh()),
+    code: "ARCHIVE_CHANGED",
+    name: "rows deleted, before any refresh has seen it",
+    cause: (clinic) => clinic.inLake(sql`DELETE FROM ${clinic.archive} WHERE value BETWEEN 30 AND 60`),
     monitor: 3,
   },
   {
