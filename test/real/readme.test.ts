@@ -1,6 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { http } from "msw";
 import { expect, onTestFinished, test, vi } from "vitest";
+import * as endpoint from "../../src/lakebase/endpoint.ts";
+import * as warehouse from "../../src/lakehouse/warehouse.ts";
 import { displayName, type Sql } from "../../src/sql/fragment.ts";
 import { folderWith } from "../support/folder.ts";
 import { asPrinted, type Columns, METRICS, rowsOf, type Values } from "../support/history.ts";
@@ -11,20 +13,6 @@ import { json } from "../support/workspace/http.ts";
 import { ENDPOINT, WAREHOUSE_ID } from "../support/workspace/mock.ts";
 import { openWorld, type World } from "../support/world.ts";
 
-// The workspace is the mock. Its warehouse is Spark, and its endpoint is Postgres.
-const engines = vi.hoisted(() => ({ world: undefined as World | undefined }));
-vi.mock("../../src/lakehouse/warehouse.ts", async (original) => {
-  const { openWarehouse } = await original<typeof import("../../src/lakehouse/warehouse.ts")>();
-  return {
-    openWarehouse: async (...given: Parameters<typeof openWarehouse>) =>
-      engines.world ? { ...engines.world.lakehouse, close: async () => {} } : openWarehouse(...given),
-  };
-});
-vi.mock("../../src/lakebase/endpoint.ts", async (original) => ({
-  ...(await original<object>()),
-  openEndpoint: async () => ({ ...engines.world?.lakebase, close: async () => {} }),
-}));
-
 const [README, EXAMPLE] = ["README.md", "coldtier.yml"].map((path) => readFileSync(path, "utf8"));
 const [, BLOCK] = /## On your workspace.*?```sh\n(.*?)```/s.exec(README) ?? [];
 const LOOP = BLOCK.trim()
@@ -34,6 +22,7 @@ const LOOP = BLOCK.trim()
 const ROLLUP = "rollup_metrics_hourly";
 const HOURLY: Columns = { bucket: "TIMESTAMP", device: "STRING", readings: "BIGINT" };
 
+/** The workspace is the mock. Its warehouse is Spark, and its endpoint is Postgres. */
 async function openWorkspace(world: World) {
   const mock = await openMock();
   const branch = "projects/p/branches/b";
@@ -57,13 +46,11 @@ async function openWorkspace(world: World) {
 
   const home = process.cwd();
   process.chdir(folderWith());
-  engines.world = world;
+  vi.spyOn(warehouse, "openWarehouse").mockResolvedValue({ ...world.lakehouse, close: async () => {} });
+  vi.spyOn(endpoint, "openEndpoint").mockResolvedValue({ ...world.lakebase, close: async () => {} });
   mock.tokens.add(setting("DATABRICKS_TOKEN"));
   vi.stubEnv("DATABRICKS_HOST", mock.host);
-  onTestFinished(() => {
-    process.chdir(home);
-    vi.unstubAllEnvs();
-  });
+  onTestFinished(() => process.chdir(home));
   return mock;
 }
 

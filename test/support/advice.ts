@@ -1,20 +1,21 @@
 import { execFileSync } from "node:child_process";
 import { expect, vi } from "vitest";
+import * as opening from "../../src/open.ts";
 import type { Project } from "../../src/project.ts";
 import { runInProcess } from "./in-process.ts";
 
-// Commands run as typed, on the test's engines in place of those that a coldtier.yml would name.
-const current = vi.hoisted(() => ({ project: undefined as unknown as Project }));
-vi.mock("../../src/open.ts", () => ({
-  withProject: ({ onNotice }, work: (project: Project) => unknown) =>
-    work({ ...current.project, notify: (notice) => [current.project.notify(notice), onNotice?.(notice)] }),
-}));
-
-/** Runs a command line, split by a real shell. Not for concurrent tests: it captures the process' output. */
+/**
+ * Runs a command line, split by a real shell, on the test's engines in place of those that a coldtier.yml would name.
+ * Not for concurrent tests: it captures the process' output.
+ */
 export async function paste(project: Project, line: string) {
   const words = execFileSync("sh", ["-c", `printf '%s\\0' ${line}`], { encoding: "utf8" }).split("\0");
-  current.project = project;
-  const { status, stdout, stderr } = await runInProcess(words.slice(1, -1));
+  const opened = vi
+    .spyOn(opening, "withProject")
+    .mockImplementation(async ({ onNotice }, work) =>
+      work({ ...project, notify: (notice) => [project.notify(notice), onNotice?.(notice)] }),
+    );
+  const { status, stdout, stderr } = await runInProcess(words.slice(1, -1)).finally(() => opened.mockRestore());
   return { code: status, output: stdout + stderr };
 }
 

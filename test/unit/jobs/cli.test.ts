@@ -2,13 +2,11 @@ import { once } from "node:events";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
-import { afterEach, expect, onTestFinished, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { runInProcess } from "../../support/in-process.ts";
 import { ALL_SETTINGS, LAKEHOUSE, lockedFolder, lockedProject, openMock, withBundle } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { ENDPOINT } from "../../support/workspace/mock.ts";
-
-afterEach(() => void vi.unstubAllEnvs());
 
 function coldtier(config: string, env: Record<string, string>, line: string) {
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);

@@ -1,9 +1,8 @@
-import { expect, onTestFinished, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { noticePrinter } from "../../../src/cli/notices.ts";
 
 function watch(isTTY: boolean, steps: [milliseconds: number, done: number][]) {
   vi.stubEnv("TERM", "xterm");
-  onTestFinished(() => void vi.unstubAllEnvs());
   let [output, now] = ["", 0];
   const stream = { isTTY, columns: 80, hasColors: () => false, write: (text: string) => (output += text) };
   const notify = noticePrinter({}, stream as never, () => now);

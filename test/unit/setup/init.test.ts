@@ -62,7 +62,6 @@ test("it asks where it can, and otherwise names the flags to choose from", async
   const folder = folderWith({ ".databrickscfg": "" });
   for (const [name, value] of Object.entries({ ...mock.env, DATABRICKS_CONFIG_FILE: join(folder, ".databrickscfg") }))
     vi.stubEnv(name, value);
-  onTestFinished(() => void vi.unstubAllEnvs());
   await expect(init({ path: join(folder, "coldtier.yml") })).rejects.toMatchObject({
     kind: "usage",
     hint: `Pass one of:\n--warehouse ${WAREHOUSE_ID}  # Small\n--warehouse ab12  # Large`,
