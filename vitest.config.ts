@@ -32,6 +32,7 @@ export default defineConfig({
     testTimeout: suite.timeout,
     hookTimeout: suite.timeout,
     globalSetup: "test/support/scratch.ts",
+    setupFiles: suite === suites.real ? "test/support/take-turns.ts" : [],
     maxWorkers: suite.workers,
     maxConcurrency: 2,
     sequence: { sequencer: LongestFirst },

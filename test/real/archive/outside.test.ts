@@ -21,7 +21,7 @@ test("after a DELETE, and a RESTORE across a widening, CLI and job stop, and the
   ] as const;
   for (const [edit, cause] of edits) {
     await lakehouse.query(edit);
-    await expect(job()).rejects.toThrow(new RegExp(`^The lakehouse answered: (\\[\\w+\\] )?metrics: .*${cause}`));
+    await expect(job()).rejects.toThrow(new RegExp(`\\[USER_RAISED_EXCEPTION\\] metrics: .*${cause}`));
     const { problem } = await refresh();
     expect(problem?.message).toContain(cause);
     await lakehouse.query({ render: () => String(/^RESTORE [^;]*/m.exec(String(problem?.hint))) } as never);

@@ -1,0 +1,12 @@
+import { createHash } from "node:crypto";
+
+export const TURNS = 8;
+
+/** The README's loop, and what needs a real Postgres but no Spark. */
+const ALWAYS = /^test\/real\/(readme|health\/|reheat\/(?!job)|jobs\/(?!sql-files))/;
+
+/** Whether a file's test, by its place there, runs in this turn. Neighbours fall in different turns. */
+export function isDue(turn: number, file: string, place: number) {
+  const first = createHash("sha256").update(file).digest().readUInt16BE();
+  return ALWAYS.test(file) || (first + place) % TURNS === turn;
+}

@@ -1,0 +1,10 @@
+// Vitest runs this before each file.
+import { beforeEach } from "vitest";
+import { isDue } from "../engines/turns.ts";
+
+const turn = process.env.COLDTIER_TEST_TURN;
+let place = 0;
+
+beforeEach(({ task, skip }) => {
+  if (turn && !isDue(Number(turn), task.file.name, place++)) skip("not its turn");
+});
