@@ -103,7 +103,7 @@ export async function openClinic({ fresh, fill = READINGS, table, postgres, tabl
             try {
               return await work(connection);
             } finally {
-              if (--depth === 0) await connection.script("RESET ROLE");
+              if (--depth === 0 && !world.admin.hasSessions) await connection.script("RESET ROLE");
             }
           }),
       };
