@@ -36,8 +36,8 @@ export default defineConfig({
     maxWorkers: suite.workers,
     maxConcurrency: 2,
     sequence: { sequencer: LongestFirst },
-    // A worker keeps its modules and its PGlite from file to file, so no test may leave a mock behind.
-    isolate: false,
+    // Optimising PGlite's WebAssembly costs each file more than it saves.
+    execArgv: ["--liftoff-only"],
     restoreMocks: true,
     unstubEnvs: true,
     // Far from UTC, so that a time read in the machine's zone shows.

@@ -1,9 +1,9 @@
 import { createHash } from "node:crypto";
 
-export const TURNS = 8;
+export const TURNS = 16;
 
-/** The README's loop, and what needs a real Postgres but no Spark. */
-const ALWAYS = /^test\/real\/(readme|health\/|reheat\/(?!job)|jobs\/(?!sql-files))/;
+/** The README's loop, and the quick tests that need a real Postgres but no Spark. */
+const ALWAYS = /^test\/real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files))/;
 
 /** Whether a file's test, by its place there, runs in this turn. Neighbours fall in different turns. */
 export function isDue(turn: number, file: string, place: number) {
