@@ -2,6 +2,8 @@ import { onTestFinished } from "vitest";
 import type { TableSettings } from "../../src/config/config.ts";
 import { createFeed } from "../../src/demo/feed.ts";
 import { installStandIn } from "../../src/demo/stand-in.ts";
+import { quoteText } from "../../src/lakebase/quote.ts";
+import { createApplication } from "./application.ts";
 import { openDatabase, queryOn } from "./database.ts";
 import { type ENGINES, openLake, projectOn } from "./lake.ts";
 
@@ -29,9 +31,10 @@ export async function createWorld(options: WorldOptions = {}) {
   const lake = await openLake(options.lake, options.duckdb);
   const { lakebase, admin, source, url } = database;
   await lakebase.withConnection(installStandIn);
+  const application = await createApplication(lakebase, admin);
 
-  /** Runs statements without parameters, as the owner. Together they are one transaction. */
-  const run = (text: string) => lakebase.withConnection((connection) => connection.script(text));
+  /** Runs statements without parameters, as one transaction. The application writes rows, and the owner does the rest. */
+  const run = (text: string) => lakebase.withConnection((connection) => connection.script(application.route(text)));
   const query = <Row = Record<string, unknown>>(text: string, values?: unknown[]) =>
     queryOn<Row>(lakebase, text, values);
 
@@ -72,7 +75,8 @@ export async function createWorld(options: WorldOptions = {}) {
         schema,
       ]);
       await query("SELECT lakets._ensure_partitions($1, 0, 0, $2, $3)", [created?.id, from, to]);
-      if (sync) await query("SELECT lakets.enable_sync($1, $2)", [name, schema]);
+      const enable = `SELECT lakets.enable_sync(${quoteText(name)}, ${quoteText(schema)})`;
+      await run(`${application.adopt(quote(schema), quote(name))}; ${sync ? enable : ""}`);
     },
 
     /** Drops the chunks that end by `time`, as LakeTS' drop_chunks does: without a gate. Returns how many. */
@@ -106,3 +110,8 @@ export const READINGS = `
   INSERT INTO metrics
   SELECT timestamptz '2024-03-01Z' + hour * interval '1 hour', 'd' || device, hour + device / 10.0
   FROM generate_series(0, 95) AS hour, generate_series(1, 2) AS device`;
+
+/** LakeTS refreshes a RollUp at most once an hour, so this lets the hour pass first. */
+export const refreshRollup = (name: string) => `
+  UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag WHERE name = '${name}';
+  SELECT lakets.refresh_rollup('${name}')`;

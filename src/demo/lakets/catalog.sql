@@ -56,7 +56,7 @@ CREATE TABLE lakets._rollup_registry (
   rollup_table text NOT NULL,
   realtime_view text,
   bucket_interval interval NOT NULL,
-  refresh_lag interval DEFAULT '0',
+  refresh_lag interval DEFAULT '1 hour',
   watermark timestamptz,
   query_text text NOT NULL,
   last_refreshed_at timestamptz,

@@ -31,7 +31,7 @@ BEGIN
   RETURN claimed;
 END $$;
 
--- Keeps names, types, defaults and NOT NULL. Keys, checks, generated expressions and precision are lost.
+-- Keeps names, types, lengths, defaults and NOT NULL. Keys, checks, generated expressions and precision are lost.
 CREATE FUNCTION lakets.create_chronotable(
   p_table_name text, p_time_column text, p_chunk_interval interval DEFAULT '7 days',
   p_schema_name text DEFAULT 'public', p_if_not_exists boolean DEFAULT false
@@ -49,7 +49,9 @@ BEGIN
   VALUES (p_schema_name, p_table_name, p_time_column, p_chunk_interval) RETURNING id INTO new_id;
 
   SELECT string_agg(concat_ws(' ',
-    quote_ident(attname), format_type(atttypid, -1), CASE WHEN attnotnull THEN 'NOT NULL' END,
+    quote_ident(attname),
+    format_type(atttypid, CASE WHEN atttypid IN ('varchar'::regtype, 'bpchar'::regtype) THEN atttypmod ELSE -1 END),
+    CASE WHEN attnotnull THEN 'NOT NULL' END,
     CASE WHEN attgenerated = '' THEN 'DEFAULT ' || pg_get_expr(adbin, adrelid) END), ', ' ORDER BY attnum)
   INTO columns
   FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
@@ -63,6 +65,24 @@ BEGIN
   EXECUTE format('INSERT INTO %s SELECT * FROM %I._lakets_unpartitioned', parent, p_schema_name);
   EXECUTE format('DROP TABLE %I._lakets_unpartitioned', p_schema_name);
   EXECUTE format('CREATE INDEX ON %s (%I DESC)', parent, p_time_column);
+  RETURN new_id;
+END $$;
+
+-- The index on the tags is not unique.
+CREATE FUNCTION lakets.create_metric_table(
+  p_table_name text, p_tag_columns text[], p_field_columns text[], p_chunk_interval interval DEFAULT '1 day',
+  p_schema_name text DEFAULT 'public'
+) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+  parent text := format('%I.%I', p_schema_name, p_table_name);
+  new_id int;
+BEGIN
+  EXECUTE format(
+    'CREATE TABLE %s (time timestamptz NOT NULL, %s, %s)',
+    parent, lakets._each('%I text NOT NULL', p_tag_columns), lakets._each('%I float8', p_field_columns));
+  new_id := lakets.create_chronotable(p_table_name, 'time', p_chunk_interval, p_schema_name);
+  EXECUTE format(
+    'CREATE INDEX %I ON %s (%s, time DESC)', 'idx_' || p_table_name || '_series', parent, lakets._each('%I', p_tag_columns));
   RETURN new_id;
 END $$;
 

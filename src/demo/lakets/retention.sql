@@ -27,10 +27,13 @@ DECLARE
   operation text;
   policy int;
 BEGIN
-  -- Plain retention installs no stamps, so on a synced table it defers for ever.
+  IF kind = 'tiering' AND EXISTS (SELECT FROM lakets._policy_registry WHERE chronotable_id = entry.id AND policy_type = kind) THEN
+    RAISE EXCEPTION '%.% has a tiering policy already', p_schema_name, p_table_name;
+  END IF;
+  -- Plain retention installs no stamps, and nor did tiered retention before 0.1.2. On a synced table they defer for ever.
   IF kind = 'retention' THEN
     UPDATE lakets._chronotable_registry SET retention_interval = (settings ->> 'drop_after')::interval WHERE id = entry.id;
-  ELSE
+  ELSIF kind = 'tiering' OR EXISTS (SELECT FROM lakets._version WHERE string_to_array(version, '.')::int[] >= '{0,1,2}') THEN
     UPDATE lakets._chronotable_registry SET tiering_enabled = true WHERE id = entry.id;
     FOREACH operation IN ARRAY ARRAY['insert', 'update', 'delete'] LOOP
       EXECUTE format(
@@ -39,7 +42,7 @@ BEGIN
         operation, p_schema_name, p_table_name, CASE operation WHEN 'delete' THEN 'OLD' ELSE 'NEW' END);
     END LOOP;
     UPDATE lakets._chunk_metadata SET last_write_lsn = pg_current_wal_lsn()
-    WHERE chronotable_id = entry.id AND status = 'active' AND last_write_lsn IS NULL AND range_start <= now();
+    WHERE chronotable_id = entry.id AND status = 'active' AND last_write_lsn IS NULL;
   END IF;
   INSERT INTO lakets._policy_registry (chronotable_id, policy_type, config) VALUES (entry.id, kind, settings)
   RETURNING id INTO policy;
@@ -55,6 +58,20 @@ CREATE FUNCTION lakets.add_tiering_policy(p_table_name text, p_after interval, p
 RETURNS int LANGUAGE sql AS $$
   SELECT lakets._add_policy(p_table_name, p_schema_name, 'tiering', jsonb_build_object('after', p_after))
 $$;
+
+-- The stamp triggers go too, whichever policy still needs them.
+CREATE FUNCTION lakets.remove_tiering_policy(p_table_name text, p_schema_name text DEFAULT 'public') RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  entry int := (lakets._registered(p_table_name, p_schema_name)).id;
+  operation text;
+BEGIN
+  DELETE FROM lakets._policy_registry WHERE chronotable_id = entry AND policy_type = 'tiering';
+  UPDATE lakets._chronotable_registry SET tiering_enabled = false WHERE id = entry;
+  FOREACH operation IN ARRAY ARRAY['insert', 'update', 'delete'] LOOP
+    EXECUTE format('DROP TRIGGER IF EXISTS trg_lakets_tier_lsn_%s ON %I.%I', operation, p_schema_name, p_table_name);
+  END LOOP;
+END $$;
 
 CREATE FUNCTION lakets.add_tiered_retention_policy(
   p_table_name text, p_tier_after interval, p_drop_after interval, p_schema_name text DEFAULT 'public'

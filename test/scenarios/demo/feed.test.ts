@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
-import { openWorld, READINGS, type World } from "../../support/world.ts";
+import { openWorld, READINGS, refreshRollup, type World } from "../../support/world.ts";
 
 const history = (world: World, name = "lb__shadow_metrics_history") => ({ ...world.lake.config.historySchema, name });
 
@@ -74,7 +74,7 @@ test("the stand-in gates retention on the feed, keeps a cache and a RollUp, and 
     SELECT lakets.add_tiered_retention_policy('metrics', '7 days', '30 days');
     SELECT lakets.create_rollup('daily', 'SELECT date_trunc(''day'', time) AS bucket, count(*) FROM metrics GROUP BY 1', '1 day', 'metrics');
     ${READINGS};
-    SELECT lakets.refresh_rollup('daily')`);
+    ${refreshRollup("daily")}`);
   expect(await world.query("SELECT DISTINCT count FROM _rollup_daily")).toEqual([{ count: "48" }]);
   expect(await world.query("SELECT value FROM _lvc_metrics ORDER BY 1")).toEqual([{ value: 95.1 }, { value: 95.2 }]);
 
