@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { createProgram } from "../src/cli/program.ts";
+import { YAML_LIMITS } from "../src/config/excess.ts";
 import { MAX_CONFIG_BYTES } from "../src/config/load.ts";
 import { MAX_TABLES } from "../src/config/schema.ts";
 import { MAX_LIST } from "../src/config/values.ts";
-import { YAML_LIMITS } from "../src/config/yaml.ts";
 import { count } from "../src/text.ts";
 import { configJsonSchema } from "./json-schema.ts";
 
@@ -133,6 +133,8 @@ tables:
       ["what", "limit"],
       [
         ["The file", `${MAX_CONFIG_BYTES / 2 ** 20} MiB`],
+        ["One map or list", count(YAML_LIMITS.entries, "entry", "entries")],
+        ["A key", count(YAML_LIMITS.keyLength, "character")],
         ["With aliases expanded", `${count(YAML_LIMITS.values, "value")}, ${count(YAML_LIMITS.depth, "level")} deep`],
         ["Under `tables`, and in one refresh job", count(MAX_TABLES, "table")],
         ["A list", count(MAX_LIST, "value")],

@@ -21,7 +21,7 @@ export interface Config {
 }
 
 export type LakehouseConfig = { historySchema: SchemaName; outputSchema: SchemaName } & (
-  | { warehouseId: string }
+  | { warehouseId: string; cloudFetch?: boolean | undefined }
   | { duckdb: string }
 );
 

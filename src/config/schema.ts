@@ -20,6 +20,10 @@ const columns = list(value.name).refine((names) => names.length > 0, "Expected a
 
 const lakehouse = section({
   warehouse_id: setting(value.warehouseId, "The id or the HTTP path of a SQL warehouse, serverless or pro."),
+  cloud_fetch: setting(
+    value.flag,
+    "`false` has the warehouse send a re-heat's rows itself, where its cloud storage is out of reach. Default: `true`.",
+  ),
   duckdb: setting(value.text, "In place of a warehouse: a DuckDB file, whose catalog is `lake`."),
   history_schema: setting(value.schemaName, "The `catalog.schema` that holds the `lb_*_history` tables. Required."),
   output_schema: setting(
@@ -70,7 +74,7 @@ const jobs = section({
   ),
   folder: setting(
     value.jobText.refine((path) => /^(\/(?!\.\.?(\/|$))[^/]+)+\/?$/.test(path), "Expected an absolute workspace path."),
-    "The workspace folder for the jobs' files, which go in `<name>/<target>` under it. Default: in the deployer's home.",
+    "The workspace folder for the jobs' files, which go in `<name>/<target>` under it. Default: `/Workspace/coldtier` for a bundle, and the deployer's home for `deploy-jobs`.",
   ),
   timeout: setting(
     value.duration,

@@ -54,12 +54,14 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
   const { lakebase, workspace, exclude, schedule, run_as } = { ...file, ...own };
   const local = (name: string) => resolve(dirname(path), name);
 
-  const { history_schema, output_schema } = { ...file.lakehouse, ...defined(own.lakehouse) };
+  const { history_schema, output_schema, cloud_fetch } = { ...file.lakehouse, ...defined(own.lakehouse) };
   const engine = own.lakehouse?.warehouse_id || own.lakehouse?.duckdb ? own.lakehouse : file.lakehouse;
   const lakehouse = {
     historySchema: history_schema,
     outputSchema: output_schema,
-    ...(engine?.duckdb ? { duckdb: local(engine.duckdb) } : { warehouseId: engine?.warehouse_id }),
+    ...(engine?.duckdb
+      ? { duckdb: local(engine.duckdb) }
+      : defined({ warehouseId: engine?.warehouse_id, cloudFetch: cloud_fetch })),
   } as LakehouseConfig;
 
   const tables = new Map<string, TableSettings>();

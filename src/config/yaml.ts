@@ -1,7 +1,5 @@
-import { isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, visit } from "yaml";
-import { sameName } from "../text.ts";
-
-export const YAML_LIMITS = { values: 100_000, depth: 20 };
+import { isAlias, isCollection, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument, visit } from "yaml";
+import { findExcess, YAML_LIMITS } from "./excess.ts";
 
 export type Path = readonly PropertyKey[];
 
@@ -25,21 +23,36 @@ export interface Source {
 
 class TooLarge extends Error {}
 
+const MOST_ERRORS = 1000;
+
+/** The parser makes an Error of every wrong mark, and most of its cost is the stack. */
+function withoutStacks<T>(work: () => T): T {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return work();
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
 /** Every scalar stays the text that was written, since YAML would read the id `1234e56789012345` as infinity. */
 export function readYaml(text: string): Source {
+  const excess = findExcess(text);
+  if (excess) return { data: undefined, mistakes: [excess], keysOf: () => [], has: () => false, lineOf: () => 1 };
   const lineCounter = new LineCounter();
   // Pretty errors quote the source, which may hold a password. Repeated keys are found below, in any letter case.
-  const document = parseDocument(text, { lineCounter, prettyErrors: false, uniqueKeys: false });
+  const document = withoutStacks(() => parseDocument(text, { lineCounter, prettyErrors: false, uniqueKeys: false }));
   const lineAt = (offset = 0) => Math.max(1, lineCounter.linePos(offset).line);
   // YAML reserves a leading backtick, but the parser reads such a name as written.
   const errors = document.errors.filter(({ code, pos }) => code !== "BAD_SCALAR_START" || text[pos[0]] !== "`");
   // A tag such as !env would be dropped, and what follows it taken for the value.
   const tags = document.warnings.filter(({ code }) => code === "TAG_RESOLVE_FAILED");
-  const mistakes = [...errors, ...tags].map(({ pos, message, code }) => ({
+  const mistakes = [...errors, ...tags].slice(0, MOST_ERRORS).map(({ pos, message, code }) => ({
     line: lineAt(pos[0]),
     message: code === "MULTIPLE_DOCS" ? "A second YAML document starts here. Keep one." : `Not YAML: ${message}.`,
   }));
-  if (mistakes.length > 0) mistakes.push(...unseenCauses(text));
+  if (mistakes.length > 0) mistakes.push(...unseenCauses(text).slice(0, MOST_ERRORS));
   const lines = new Map<string, number>();
   const keyOf = (path: Path) => JSON.stringify(path).toLowerCase();
 
@@ -66,14 +79,18 @@ export function readYaml(text: string): Source {
     }
     if (!isMap(node)) return undefined;
     const entries = new Map<string, [string, unknown]>();
-    const merges = node.items.filter(({ key }) => textOf(key) === "<<");
+    const merges = node.items.filter(({ key }) => isScalar(key) && textOf(key) === "<<");
     for (const merged of merges.flatMap(({ value }) => convert(value, path, depth + 1)).reverse()) {
       for (const entry of entriesOf(merged)) entries.set(entry[0].toLowerCase(), entry);
     }
     const seen = new Set<string>();
     for (const { key, value } of node.items) {
-      const name = textOf(key);
       const line = lineAt((key as Node | null)?.range?.[0]);
+      const name = isCollection(key) ? undefined : textOf(key);
+      if (name === undefined || name.length > YAML_LIMITS.keyLength) {
+        mistakes.push({ line, message: "A key is plain text of at most 1,000 characters. Shorten this one." });
+        continue;
+      }
       if (name === "<<") continue;
       if (seen.has(name.toLowerCase())) mistakes.push({ line, message: `${name} appears twice. Keep one.` });
       if (name === "__proto__") mistakes.push({ line, message: "__proto__ cannot be a key." });
@@ -104,8 +121,12 @@ export function readYaml(text: string): Source {
   }
 
   const lineOf = (path: Path): number => lines.get(keyOf(path)) ?? (path.length > 0 ? lineOf(path.slice(0, -1)) : 1);
-  const valueAt = (path: Path) =>
-    path.reduce((parent, key) => entriesOf(parent).find(([name]) => sameName(name, String(key)))?.[1], data);
+  const indexes = new Map<unknown, Map<string, unknown>>();
+  function childOf(parent: unknown, key: PropertyKey): unknown {
+    const index = indexes.get(parent) ?? new Map(entriesOf(parent).map(([name, value]) => [name.toLowerCase(), value]));
+    return indexes.set(parent, index).get(parent)?.get(String(key).toLowerCase());
+  }
+  const valueAt = (path: Path) => path.reduce(childOf, data);
   return {
     data,
     mistakes,
