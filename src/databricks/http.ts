@@ -1,7 +1,11 @@
+import http from "node:http";
+import https from "node:https";
+import { text as readText } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isSafeNumber, parse } from "lossless-json";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { VERSION } from "../package.ts";
+import { proxyAgent } from "./proxy.ts";
 
 export interface HttpRequest {
   method: "GET" | "POST" | "PUT" | "PATCH";
@@ -23,7 +27,7 @@ const ATTEMPTS_WITHOUT_ANSWER = 4;
 
 interface Reply {
   status: number;
-  headers: Headers;
+  headers: http.IncomingHttpHeaders;
   text: string;
 }
 
@@ -48,25 +52,39 @@ export async function requestJson<T>(request: HttpRequest): Promise<T> {
     const refused = reply.status === 429 || json?.error_code === "REQUEST_LIMIT_EXCEEDED";
     const passing =
       reply.status === 503 || ([502, 504].includes(reply.status) && ++unanswered < ATTEMPTS_WITHOUT_ANSWER);
-    const retryAfter = reply.headers.get("retry-after") ?? "";
+    const retryAfter = reply.headers["retry-after"] ?? "";
     const wait = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : backoff;
     if (!(refused || (passing && !request.once)) || Date.now() + wait > deadline) throw failure(request, reply, json);
     await sleep(wait, undefined, { signal: request.signal });
   }
 }
 
+/** Where a page redirects to, if it does. */
+export async function redirectOf(url: URL): Promise<URL | undefined> {
+  const reply = await send({ method: "GET", url });
+  const location = reply instanceof Error ? undefined : reply.headers.location;
+  return location && URL.canParse(location) ? new URL(location) : undefined;
+}
+
+const agent = proxyAgent();
+
+/** It follows no redirect, which leads to a login page or a Private Link notice, never to the API. */
 async function send({ method, url, headers, body, signal }: HttpRequest): Promise<Reply | Error> {
-  const sent = { "User-Agent": USER_AGENT, Accept: "application/json", ...(await headers?.()) };
+  const form = body instanceof URLSearchParams && { "Content-Type": "application/x-www-form-urlencoded" };
+  const options = {
+    method,
+    headers: { "User-Agent": USER_AGENT, Accept: "application/json", ...form, ...(await headers?.()) },
+    signal: AbortSignal.any([AbortSignal.timeout(REQUEST_TIMEOUT_MS), ...(signal ? [signal] : [])]),
+  };
   try {
-    const response = await fetch(url, {
-      method,
-      headers: sent,
-      body: body ?? null,
-      // A redirect leads to a login page or a Private Link notice, never to the API.
-      redirect: "manual",
-      signal: AbortSignal.any([AbortSignal.timeout(REQUEST_TIMEOUT_MS), ...(signal ? [signal] : [])]),
+    const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
+      // A request that still waits for its proxy takes no notice of the signal.
+      options.signal.addEventListener("abort", () => reject(options.signal.reason));
+      const request =
+        url.protocol === "https:" ? https.request(url, { ...options, agent }) : http.request(url, options);
+      request.on("response", resolve).on("error", reject).end(body?.toString());
     });
-    return { status: response.status, headers: response.headers, text: await response.text() };
+    return { status: Number(response.statusCode), headers: response.headers, text: await readText(response) };
   } catch (error) {
     signal?.throwIfAborted();
     return new Error(messageOf((error as Error).cause ?? error));
@@ -86,7 +104,7 @@ function unreachable({ url }: HttpRequest, cause: Error): ColdtierError {
   return new ColdtierError({
     code: "WORKSPACE_UNREACHABLE",
     message: `No answer from ${url.origin}: ${cause.message}`,
-    hint: "Check the workspace's host and the network, then run it again.",
+    hint: "Check the workspace's host, the network and HTTPS_PROXY, then run it again.",
   });
 }
 
@@ -103,6 +121,7 @@ function failure({ method, url }: HttpRequest, reply: Reply, json: Record<string
     const hint = "That is a login page or a Private Link refusal. Check the host, its ?o=<workspace id>, and the VPN.";
     return error("WORKSPACE_UNREACHABLE", hint);
   }
+  if (status === 407) return error("WORKSPACE_UNREACHABLE", "That is the proxy. Check the credentials in HTTPS_PROXY.");
   if (status === 401 || status === 403) {
     return error("WORKSPACE_DENIED", "Check the credentials, and their privileges as listed in docs/deploying.md.");
   }

@@ -7,23 +7,46 @@ import { rememberSecret } from "../secrets.ts";
 import { sameName, suggestion } from "../text.ts";
 import { type Profile, readProfiles } from "./profiles.ts";
 
-/** A profile's keys. Each has an environment variable: `DATABRICKS_` and the key in capitals. */
+/** A profile's keys. Each has an environment variable: the one in `VARIABLES`, else `DATABRICKS_` and the key in capitals. */
 const KEYS = [
-  "host",
-  "workspace_id",
-  "account_id",
-  "warehouse_id",
-  "auth_type",
-  "token",
-  "client_id",
-  "client_secret",
-  "token_audience",
-  "oidc_token_env",
-  "oidc_token_filepath",
-  "cli_path",
+  ...(["host", "workspace_id", "account_id", "warehouse_id", "auth_type", "token", "cli_path"] as const),
+  ...([
+    "client_id",
+    "client_secret",
+    "scopes",
+    "discovery_url",
+    "token_audience",
+    "oidc_token_env",
+    "oidc_token_filepath",
+  ] as const),
+  ...([
+    "azure_client_id",
+    "azure_client_secret",
+    "azure_tenant_id",
+    "azure_workspace_resource_id",
+    "azure_use_msi",
+  ] as const),
+  ...(["password", "google_credentials", "google_service_account", "metadata_service_url"] as const),
 ] as const;
 
-type Values = { [key in (typeof KEYS)[number]]?: string | undefined };
+type Key = (typeof KEYS)[number];
+type Values = { [key in Key]?: string | undefined };
+
+const VARIABLES: Partial<Record<string, string>> = {
+  azure_client_id: "ARM_CLIENT_ID",
+  azure_client_secret: "ARM_CLIENT_SECRET",
+  azure_tenant_id: "ARM_TENANT_ID",
+  azure_use_msi: "ARM_USE_MSI",
+  azure_workspace_resource_id: "DATABRICKS_AZURE_RESOURCE_ID",
+  google_credentials: "GOOGLE_CREDENTIALS",
+};
+
+/** What the Databricks CLI calls these keys in a profile. Either name will do. */
+const OTHER_NAMES: Values = {
+  token_audience: "audience",
+  oidc_token_filepath: "databricks_id_token_filepath",
+  cli_path: "databricks_cli_path",
+};
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -39,22 +62,31 @@ const SIGN_IN_HINT =
   "Run `databricks auth login --host <workspace>`, pass --profile, or set DATABRICKS_HOST with DATABRICKS_TOKEN " +
   "(or with DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET).";
 
+export function required(value: string | undefined, name: string): string {
+  if (value) return value;
+  throw authProblem("NO_CREDENTIALS", `Signing in needs ${name}.`);
+}
+
 export function authProblem(code: string, message: string, hint = SIGN_IN_HINT): ColdtierError {
   return new ColdtierError({ code, kind: "usage", message, hint });
 }
 
 /** Finds the workspace and the credentials as Databricks' tools do: each from the environment, else from a profile. */
 export function resolveSettings(wanted: WorkspaceConfig, env: Environment): AuthSettings {
-  const fromEnv = (key: string) => env[`DATABRICKS_${key.toUpperCase()}`]?.trim() || undefined;
+  const fromEnv = (key: string) => env[VARIABLES[key] ?? `DATABRICKS_${key.toUpperCase()}`]?.trim() || undefined;
   const path = fromEnv("config_file")?.replace(/^~(?=[/\\])/, homedir()) ?? join(homedir(), ".databrickscfg");
   const name = wanted.profile ?? fromEnv("config_profile");
   const envSuffices = ["host", "token", "client_id", "client_secret"].some(fromEnv);
   const profile = name === undefined && envSuffices ? undefined : chooseProfile(path, name, wanted.host);
 
+  const fromProfile = (key = "") => profile?.values.get(key)?.value || undefined;
   const values: Values = Object.fromEntries(
-    KEYS.map((key) => [key, fromEnv(key) ?? (profile?.values.get(key)?.value || undefined)]),
+    KEYS.map((key) => [key, fromEnv(key) ?? fromProfile(OTHER_NAMES[key]) ?? fromProfile(key)]),
   );
-  for (const secret of [values.token, values.client_secret]) if (secret) rememberSecret(secret);
+  // The Databricks CLI writes this where a login chose no workspace.
+  if (sameName(values.workspace_id ?? "", "none")) values.workspace_id = undefined;
+  for (const secret of [values.token, values.client_secret, values.azure_client_secret])
+    if (secret) rememberSecret(secret);
 
   const origin = fromEnv("host") ? "DATABRICKS_HOST" : `${path}:${profile?.values.get("host")?.line}`;
   const found = values.host === undefined ? undefined : parseHost(values.host);

@@ -1,6 +1,6 @@
 import { stringify } from "lossless-json";
 import type { WorkspaceConfig } from "../config/config.ts";
-import { chooseMethod, tokenSource } from "./credentials.ts";
+import { type Credential, chooseMethod, tokenSource } from "./credentials.ts";
 import { type HttpRequest, requestJson } from "./http.ts";
 import { type AuthSettings, type Environment, resolveSettings } from "./settings.ts";
 
@@ -55,10 +55,11 @@ export function openWorkspace(options: WorkspaceOptions = {}): Workspace {
 function client(
   settings: AuthSettings,
   authType: string,
-  token: Workspace["token"],
+  signIn: () => Promise<Credential>,
   options: WorkspaceOptions,
 ): Workspace {
   const { host, workspaceId, profile } = settings;
+  const token = async () => (await signIn()).value;
 
   function call<T>(method: HttpRequest["method"], path: string, query: Query, body?: object, once?: boolean) {
     const url = new URL(host + path);
@@ -66,6 +67,7 @@ function client(
     options.trace?.(`${method} ${url.pathname}${url.search}`);
     const headers = async () => ({
       Authorization: `Bearer ${await token()}`,
+      ...(await signIn()).headers,
       ...(body && { "Content-Type": "application/json" }),
       ...(workspaceId && { "X-Databricks-Workspace-Id": workspaceId }),
     });
@@ -101,6 +103,6 @@ function client(
       return userName;
     },
 
-    uninterrupted: () => client(settings, authType, token, { ...options, signal: undefined }),
+    uninterrupted: () => client(settings, authType, signIn, { ...options, signal: undefined }),
   };
 }

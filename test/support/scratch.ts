@@ -1,10 +1,13 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createCertificate } from "./certificate.ts";
 
-/** Vitest's global set-up: one parent for the run's scratch folders. */
+/** Vitest's global set-up: one parent for the run's scratch folders, and a certificate. */
 export default function setup() {
   const folder = mkdtempSync(join(tmpdir(), "coldtier-tests-"));
   process.env.COLDTIER_TEST_SCRATCH = folder;
+  // The workers start after this. On real engines they trust Spark's front instead.
+  if (!process.env.COLDTIER_TEST_ENGINES) process.env.NODE_EXTRA_CA_CERTS = createCertificate(folder);
   return () => rmSync(folder, { recursive: true, force: true });
 }

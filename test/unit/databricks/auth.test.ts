@@ -161,6 +161,28 @@ describe("signing in", () => {
     expect(grants).toEqual([exchange("from-variable"), exchange("from-file")]);
   });
 
+  test("a host of many workspaces names its account's issuer and audience, and a profile its scopes", async () => {
+    const metadata = { oidc_endpoint: `${mock.host}/oidc/accounts/{account_id}`, account_id: "a1" };
+    mock.fail("/oidc/.well-known/oauth-authorization-server", () => json({}, 404));
+    mock.use(
+      http.get("*/.well-known/databricks-config", () => json(metadata)),
+      http.get("*/oidc/accounts/a1/.well-known/oauth-authorization-server", () =>
+        json({ token_endpoint: `${mock.host}/oidc/v9/token` }),
+      ),
+      http.get("*/github", ({ request }) => json({ value: new URL(request.url).searchParams.get("audience") })),
+    );
+    const github = { ACTIONS_ID_TOKEN_REQUEST_URL: `${mock.host}/github`, ACTIONS_ID_TOKEN_REQUEST_TOKEN: "runner" };
+    const signIn = (lines: string, env = {}) =>
+      openWorkspace({
+        env: { ...withFile(`[DEFAULT]\nhost = ${mock.host}\nclient_id = client\n${lines}`), ...env },
+      }).userName();
+    await signIn("workspace_id = none", github);
+    expect(mock.requests.at(-1)?.headers.has("X-Databricks-Workspace-Id")).toBe(false);
+    await signIn("audience = chosen", github);
+    await signIn(`scopes = sql, jobs\ndatabricks_id_token_filepath = ${join(folderWith({ jwt: "from-file" }), "jwt")}`);
+    expect(grants).toEqual([exchange("a1"), exchange("chosen"), { ...exchange("from-file"), scope: "sql jobs" }]);
+  });
+
   function fakeCli(script: string) {
     const path = join(folderWith({ databricks: `#!/bin/sh\necho "$@" >> "$0.calls"\n${script}` }), "databricks");
     chmodSync(path, 0o755);
@@ -171,7 +193,7 @@ describe("signing in", () => {
     const cli = fakeCli(
       `echo '{"access_token": "${mock.token}", "token_type": "Bearer", "expiry": "2999-01-01T00:00:00.123456+01:00"}'`,
     );
-    const env = { ...withFile(`[me]\nhost = ${mock.host}\nauth_type = databricks-cli`), DATABRICKS_CLI_PATH: cli };
+    const env = withFile(`[me]\nhost = ${mock.host}\nauth_type = databricks-cli\ndatabricks_cli_path = ${cli}`);
     const workspace = openWorkspace({ profile: "me", env });
     expect([await workspace.userName(), await workspace.token()]).toEqual([USER, mock.token]);
     await open({ DATABRICKS_CLI_PATH: cli }).token();
