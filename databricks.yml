@@ -3,6 +3,11 @@ bundle:
   name: coldtier
 include:
   - jobs/*.job.yml
+sync:
+  paths:
+    - databricks.yml
 targets:
   default:
     default: true
+    workspace:
+      root_path: /Workspace/coldtier/coldtier/default/bundle

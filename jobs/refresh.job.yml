@@ -1,4 +1,7 @@
 # Written by coldtier: edits are overwritten.
+sync:
+  include:
+    - ../sql/metrics.sql
 resources:
   jobs:
     coldtier_refresh:

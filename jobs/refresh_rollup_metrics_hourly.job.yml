@@ -1,4 +1,7 @@
 # Written by coldtier: edits are overwritten.
+sync:
+  include:
+    - ../sql/rollup_metrics_hourly.sql
 resources:
   jobs:
     coldtier_refresh_rollup_metrics_hourly:

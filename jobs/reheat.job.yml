@@ -1,4 +1,7 @@
 # Written by coldtier: edits are overwritten.
+sync:
+  include:
+    - reheat.py
 resources:
   jobs:
     coldtier_reheat:
@@ -36,7 +39,6 @@ resources:
             environment_version: "4"
             dependencies:
               - pg8000>=1.31,<2
-              - databricks-sdk>=0.81,<1
       tasks:
         - task_key: reheat
           spark_python_task:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from threading import Lock
 from typing import Any
 
@@ -43,13 +43,20 @@ def command(verb: str, table: str = "") -> str:
 
 @cache
 def workspace(endpoint: str) -> tuple[Any, str, str]:
-    """The REST client, the endpoint's direct host, and the identity that the job runs as."""
+    """A way to call the REST API, the endpoint's direct host, and the identity that the job runs as."""
     from databricks.sdk import WorkspaceClient
 
     client = WorkspaceClient()
     api: Any = client.api_client
-    host = api.do("GET", f"/api/2.0/postgres/{endpoint}")["status"]["hosts"]["host"]
-    return api, host, str(client.current_user.me().user_name)
+    known = SETTINGS["workspaceId"] or getattr(client.config, "workspace_id", None)
+    me = api.do("GET", "/api/2.0/preview/scim/v2/Me", headers=routing(known), response_headers=["X-Databricks-Org-Id"])
+    rest = partial(api.do, headers=routing(known or me.get("X-Databricks-Org-Id")))
+    return rest, rest("GET", f"/api/2.0/postgres/{endpoint}")["status"]["hosts"]["host"], str(me["userName"])
+
+
+def routing(workspace_id: object) -> Json:
+    """A host that serves several workspaces answers with a login page unless it is told which."""
+    return {"X-Databricks-Workspace-Id": str(workspace_id)} if workspace_id else {}
 
 
 def login() -> Json:
@@ -58,8 +65,8 @@ def login() -> Json:
     found = {name: os.environ[f"PG{name.upper()}"] for name in names if f"PG{name.upper()}" in os.environ}
     found = {"port": "5432", "password": "", "sslmode": "prefer", **found, **SETTINGS["lakebase"]}
     if endpoint := found.pop("endpoint", None):
-        api, host, user = workspace(endpoint)
-        token = api.do("POST", "/api/2.0/postgres/credentials", body={"endpoint": endpoint})["token"]
+        rest, host, user = workspace(endpoint)
+        token = rest("POST", "/api/2.0/postgres/credentials", body={"endpoint": endpoint})["token"]
         found.update(host=host, user=user, password=token, sslmode="verify-full")
     if missing := [name for name in names if name not in found]:
         raise ColdtierError(f"Postgres' {missing[0]} is not set. Add `lakebase` to coldtier.yml, and deploy again.")
@@ -194,7 +201,8 @@ def load(archive: DataFrame, source: Json, chunk: Json) -> Any:
         rows = archive.where(condition(chunk["filter"])).select(*texts).toDF(*stage["columns"])
         # Serverless compute refuses sslmode, and uses TLS by itself.
         options = {name: value for name, value in login().items() if name != "sslmode"}
-        rows.write.format("postgresql").options(**options, dbtable=stage["table"], batchsize=10_000).save(mode="append")
+        options.update(dbtable=stage["table"], batchsize=10_000, numPartitions=SETTINGS["writersPerChunk"])
+        rows.write.format("postgresql").options(**options).save(mode="append")
         return call(postgres, "seal", source, chunk, stage)
 
 
@@ -263,7 +271,7 @@ def reheat(spark: SparkSession, postgres: pg.Connection, asked: Json) -> list[Js
         chunks = survey(archive, source, call(postgres, "chunks", source, request, extent))
         plan = call(postgres, "plan", source, request, chunks)
         warnings = backlog_warnings(spark, source["table"], request) + plan["warnings"]
-        print("".join(f"warning: {warning}\n" for warning in warnings), end="", flush=True)
+        print("".join(f"warning: {warning}\n" for warning in warnings + plan["notes"]), end="", flush=True)
         chunks = carry(postgres, archive, source, plan["chunks"])
         return [{"table": source["table"], "chunks": chunks, "warnings": warnings}]
 
@@ -316,12 +324,14 @@ SETTINGS_JSON = r"""
   },
   "format": 2,
   "schemaVersion": 1,
-  "schemaRevision": 2,
+  "schemaRevision": 3,
   "place": "",
+  "workspaceId": null,
   "jobs": 4,
+  "writersPerChunk": 4,
   "waitSeconds": 60,
   "chunksPerSurvey": 50,
-  "session": "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
+  "session": "SET statement_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0; SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
   "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(CAST(sum(shiftright(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT), 30)) AS DECIMAL(20,0)) * 1073741824 + sum(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT) & 1073741823), 0) AS STRING)",
   "types": {
@@ -336,7 +346,7 @@ SETTINGS_JSON = r"""
     "STRING": {"text":"replace(`?`, chr(0), '<NUL\uffff>')","field":"coalesce(octet_length(`?`) || ':' || `?`, '')"},
     "BINARY": {"text":"'\\\\x' || hex(`?`)","field":"coalesce('x' || lower(hex(`?`)), '')"},
     "DATE": {"text":"CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END","field":"coalesce(right(string(lpad(binary(lower(hex(CAST(unix_date(`?`) - 10957 AS BIGINT)))), 16, X'30')), 8), '')"},
-    "TIMESTAMP": {"text":"replace(ltrim('+', date_format(`?`, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX G')), ' AD', '')","field":"coalesce(string(lpad(binary(lower(hex(CAST(unix_micros(`?`) - 946684800000000 AS BIGINT)))), 16, X'30')), '')"},
+    "TIMESTAMP": {"text":"CASE WHEN year(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(`?`)) < 1 THEN format_string('%04d%s BC', 1 - year(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(`?`)), regexp_replace(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(`?`) AS STRING), '^-?[0-9]+', '') || '+00') ELSE ltrim('+', CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(`?`) AS STRING)) || '+00' END","field":"coalesce(string(lpad(binary(lower(hex(CAST(unix_micros(`?`) - 946684800000000 AS BIGINT)))), 16, X'30')), '')"},
     "TIMESTAMP_NTZ": {"text":"CASE WHEN year(`?`) < 1 THEN format_string('%04d%s BC', 1 - year(`?`), regexp_replace(CAST(`?` AS STRING), '^-?[0-9]+', '')) ELSE ltrim('+', CAST(`?` AS STRING)) END","field":"coalesce(string(lpad(binary(lower(hex(CAST((unix_date(date(`?`)) * 1440L + hour(`?`) * 60 + minute(`?`)) * 60000000 + bigint(extract(SECOND FROM `?`) * 1000000) - 946684800000000 AS BIGINT)))), 16, X'30')), '')"}
   },
   "archiveForm": {

@@ -1,9 +1,11 @@
 import { posix } from "node:path";
-import { stringify } from "yaml";
+import { parseDocument, stringify } from "yaml";
 import type { Definition } from "../archive/definition.ts";
 import type { Config } from "../config/config.ts";
+import { sameName } from "../text.ts";
 import { type Deployment, defineDeployment, folderOf, GENERATED, type Opened } from "./definitions.ts";
 import { identityOf } from "./identity.ts";
+import { filesOf } from "./plan.ts";
 import { type JobDefinition, principalOf } from "./settings.ts";
 
 export const BUNDLE_FILE = "databricks.yml";
@@ -17,12 +19,32 @@ export function includesOf(configs: readonly Config[]): string[] {
   return configs.map((config) => `${folderOf(config, "jobs")}/*.job.yml`);
 }
 
+/** A bundle knows its jobs by a state file in this folder. In the deployer's home, each deployer would create their own. */
+const COMMON_FOLDER = "/Workspace/coldtier";
+
+/** The targets that an earlier root file left in the deployer's home. Moving one would create its jobs a second time. */
+export function targetsAtHome(configs: readonly Config[], earlier = ""): Config["target"][] {
+  const root = parseDocument(earlier);
+  return configs
+    .filter((config) => {
+      const path = ["targets", identityOf(config).target];
+      return !config.jobs?.folder && root.hasIn(path) && !root.hasIn([...path, "workspace", "root_path"]);
+    })
+    .map(({ target }) => target);
+}
+
 /** The bundle's root file. It needs no lock, so that one target can be generated while others have none. */
-export function bundleRoot(configs: readonly Config[], defaultTarget: string | undefined): string {
+export function bundleRoot(
+  configs: readonly Config[],
+  defaultTarget: string | undefined,
+  { atHome, narrow }: { atHome: readonly Config["target"][]; narrow: boolean },
+): string {
   const targets = configs.map((config) => {
     const { project, target } = identityOf(config);
     const { workspace: { host, workspaceId } = {}, jobs, runAs } = config;
-    const root_path = jobs?.folder && posix.join(jobs.folder, project, target, "bundle");
+    const root_path = atHome.includes(config.target)
+      ? undefined
+      : posix.join(jobs?.folder ?? COMMON_FOLDER, project, target, "bundle");
     const settings = {
       default: config.target === defaultTarget || undefined,
       workspace: host || root_path ? { host, workspace_id: workspaceId, root_path } : undefined,
@@ -35,12 +57,18 @@ export function bundleRoot(configs: readonly Config[], defaultTarget: string | u
   return yamlFile({
     bundle: { name: identityOf(main).project },
     include: includesOf(configs),
+    // The default is the whole folder, with any secret in it. Each job's file adds the files that the job runs.
+    sync: narrow ? { paths: [BUNDLE_FILE] } : undefined,
     targets: Object.fromEntries(targets),
   });
 }
 
-/** One target's job files, SQL and Python. */
-export function bundleFiles(opened: Opened, definitions: readonly Definition[]): Omit<Deployment, "jobs"> {
+/** One target's job files, SQL and Python. With `ownRoot`, the root file is `bundleRoot`'s and not the user's. */
+export function bundleFiles(
+  opened: Opened,
+  definitions: readonly Definition[],
+  { ownRoot }: { ownRoot: boolean },
+): Omit<Deployment, "jobs"> {
   const { config } = opened;
   const folder = folderOf(config, "jobs");
   const warehouseId = "warehouseId" in config.lakehouse ? config.lakehouse.warehouseId : undefined;
@@ -55,13 +83,17 @@ export function bundleFiles(opened: Opened, definitions: readonly Definition[]):
     warnings.push("The lakehouse is DuckDB, so the bundle takes its warehouse from --var warehouse_id=<id>.");
 
   for (const [index, job] of jobs.entries()) {
-    const resources = { jobs: { [`${identityOf(config).project}_${job.key}`]: resourceOf(job) } };
-    const content = config.target ? { targets: { [config.target]: { resources } } } : { resources };
+    const resources = { jobs: { [`${identityOf(config).project}_${job.key}`]: resourceOf(job, ownRoot) } };
+    const own = { sync: ownRoot ? { include: filesOf(job.settings) } : undefined, resources };
+    const content = config.target ? { targets: { [config.target]: own } } : own;
     files.set(`${folder}/${job.key}.job.yml`, yamlFile({ variables: index === 0 ? variables : undefined, ...content }));
   }
   return { files, warnings };
 }
 
-function resourceOf({ settings, permissions }: JobDefinition): object {
-  return { ...settings, permissions: permissions?.map(({ principal, level }) => ({ ...principal, level })) };
+/** The root file lets the jobs' identity manage them all, and Databricks' CLI warns of a principal that is listed twice. */
+function resourceOf({ settings, permissions }: JobDefinition, ownRoot: boolean): object {
+  const isRunner = (principal: object) => sameName(JSON.stringify(principal), JSON.stringify(settings.run_as ?? ""));
+  const others = permissions?.filter(({ principal }) => !(ownRoot && isRunner(principal)));
+  return { ...settings, permissions: others?.map(({ principal, level }) => ({ ...principal, level })) };
 }

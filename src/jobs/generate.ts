@@ -7,7 +7,7 @@ import { loadConfig, loadTargets } from "../config/load.ts";
 import { ColdtierError, messageOf, type Problem } from "../errors.ts";
 import type { Notice } from "../project.ts";
 import { count } from "../text.ts";
-import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf } from "./bundle.ts";
+import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf, targetsAtHome } from "./bundle.ts";
 import { folderOf, isGenerated } from "./definitions.ts";
 
 export interface GenerateOptions {
@@ -35,6 +35,10 @@ export interface GenerateResult {
   problem?: Problem | undefined;
 }
 
+const AT_HOME =
+  "The bundle keeps its state in the deployer's home, so a second deployer would create the jobs again. To move it, " +
+  "whoever deployed it runs `databricks bundle destroy`, sets `jobs.folder`, and generates and deploys again.";
+
 /** Writes the bundle from the configuration and the lock file alone. The same input gives the same bytes. */
 export function generate(options: GenerateOptions = {}): GenerateResult {
   const { configs: all, defaultTarget } = loadTargets(options.config);
@@ -46,9 +50,13 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   const opened = { config: options.config };
   const wanted = new Map<string, string>();
   const hasOwnRoot = [BUNDLE_FILE, "databricks.yaml"].some((name) => isForeign(read(folder, name)));
-  if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget));
+  const atHome = hasOwnRoot ? [] : targetsAtHome(configs, read(folder, BUNDLE_FILE));
+  const untouched = configs.filter(({ target }) => !chosen.some((each) => each.target === target));
+  const narrow = untouched.every((config) => listsItsFiles(folder, config));
+  if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget, { atHome, narrow }));
   for (const config of chosen) {
-    const { files, warnings } = bundleFiles({ config, opened }, readLock(config));
+    const { files, warnings } = bundleFiles({ config, opened }, readLock(config), { ownRoot: !hasOwnRoot });
+    if (atHome.includes(config.target)) warnings.push(AT_HOME);
     for (const [path, text] of files) wanted.set(path, text);
     const prefix = config.target ? `${config.target}: ` : "";
     for (const warning of warnings) options.onNotice?.({ kind: "warning", message: prefix + warning });
@@ -83,6 +91,12 @@ function chooseTarget(options: GenerateOptions, configs: readonly Config[]): Con
 function read(folder: string, path: string): string | undefined {
   const file = join(folder, path);
   return existsSync(file) ? readFileSync(file, "utf8").replaceAll("\r\n", "\n") : undefined;
+}
+
+/** Job files of the first release do not, and their SQL would be deleted from the workspace under a narrowed upload. */
+function listsItsFiles(folder: string, config: Config): boolean {
+  const jobFiles = candidatesIn(folder, folderOf(config, "jobs")).filter((path) => path.endsWith(".job.yml"));
+  return jobFiles.every((path) => /^ *sync:$/m.test(read(folder, path) ?? ""));
 }
 
 function isForeign(text: string | undefined): boolean {

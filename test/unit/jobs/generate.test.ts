@@ -58,10 +58,11 @@ test("each target has its own jobs and SQL", () => {
   expect(parse(files["databricks.yml"])).toEqual({
     bundle: { name: "coldtier" },
     include: ["jobs/dev/*.job.yml", "jobs/prod/*.job.yml"],
+    sync: { paths: ["databricks.yml"] },
     targets: {
-      dev: { default: true },
+      dev: { default: true, workspace: { root_path: "/Workspace/coldtier/coldtier/dev/bundle" } },
       prod: {
-        workspace: { host: "https://prod.example.com" },
+        workspace: { host: "https://prod.example.com", root_path: "/Workspace/coldtier/coldtier/prod/bundle" },
         permissions: [{ user_name: "robot@example.com", level: "CAN_MANAGE" }],
       },
     },
@@ -79,6 +80,43 @@ test("each target has its own jobs and SQL", () => {
   ]);
 });
 
+test("the bundle uploads just the files that its jobs run, and lists the jobs' identity once", () => {
+  const { folder, path } = lockedFolder(
+    `${TARGETS}    jobs: { permissions: { run: [Robot@example.com, ann@example.com] } }`,
+    ["metrics"],
+    ["dev", "prod"],
+  );
+  generate({ config: path });
+  const jobs = ["evict", "refresh"].map((key) => parse(contents(folder)[`jobs/prod/${key}.job.yml`]).targets.prod);
+  expect(jobs.map(({ sync }) => sync)).toEqual([
+    { include: ["reheat.py"] },
+    { include: ["../../sql/prod/metrics.sql"] },
+  ]);
+  const { permissions, environments } = jobs[0].resources.jobs.coldtier_evict;
+  expect(permissions).toEqual([{ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" }]);
+  expect(environments[0].spec.dependencies).toEqual(["pg8000>=1.31,<2"]);
+});
+
+test("a bundle of the first release keeps its place, and its uploads until every target lists its own", () => {
+  const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev", "prod"]);
+  generate({ config: path });
+  const [root, job] = ["databricks.yml", "jobs/prod/refresh.job.yml"];
+  const header = "# Written by coldtier: edits are overwritten.\n";
+  writeFileSync(join(folder, root), `${header}targets: { dev: { default: true } }`);
+  writeFileSync(join(folder, job), `${header}targets: { prod: { resources: {} } }`);
+  const warnings = [];
+  generate({ config: path, target: "dev", onNotice: ({ message }) => warnings.push(message) });
+  expect(warnings).toContainEqual(expect.stringMatching(/^dev: .*a second deployer/));
+  expect(parse(contents(folder)[root])).not.toHaveProperty("sync");
+  generate({ config: path });
+  const { sync, targets } = parse(contents(folder)[root]);
+  expect([sync.paths, targets.dev, targets.prod.workspace.root_path]).toEqual([
+    [root],
+    { default: true },
+    expect.any(String),
+  ]);
+});
+
 test("a target without a lock stops everything, unless --target names another, which leaves the rest alone", () => {
   const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev"]);
   const hint = expect.stringContaining("--lock-only --target prod");
@@ -91,6 +129,13 @@ test("a target without a lock stops everything, unless --target names another, w
   ).toEqual([]);
   expect(generate({ config: path, check: true }).problem).toBeUndefined();
   expect(() => generate({ config: path, target: "local" })).toThrow("uses DuckDB");
+});
+
+test("no comment in a job's SQL has a quote, which would hide the next semicolon from whatever cuts the file", () => {
+  const files = ["sql/metrics.sql", "sql/rollup_metrics_hourly.sql", "test/unit/archive/keyed-and-migrated.sql"];
+  const comments = files.flatMap((file) => readFileSync(file, "utf8").match(/^ *--.*/gm));
+  expect(comments.length).toBeGreaterThan(20);
+  expect(comments.filter((comment) => /['";]/.test(comment))).toEqual([]);
 });
 
 test("--check finds missing, edited and leftover files, and writes nothing", () => {
@@ -154,8 +199,8 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
   for (const job of mock.jobs.values()) {
     const key = job.settings.tags.coldtier_job;
     const resolved = files[`jobs/${key}.job.yml`]
-      .replace("../sql", `${root}/sql`)
-      .replace("reheat.py", `${root}/jobs/reheat.py`);
+      .replaceAll("../sql", `${root}/sql`)
+      .replaceAll("reheat.py", `${root}/jobs/reheat.py`);
     const { permissions, ...settings } = parse(resolved).resources.jobs[`iot_${key}`];
     expect({ ...job.settings, tags: { ...job.settings.tags, coldtier_digest: undefined } }).toEqual(settings);
     expect(permissions).toContainEqual({ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" });
