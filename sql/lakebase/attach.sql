@@ -5,6 +5,7 @@ CREATE OR REPLACE FUNCTION coldtier.prepare_session() RETURNS jsonb LANGUAGE plp
 BEGIN
   SET statement_timeout = 0;
   SET idle_session_timeout = 0;
+  PERFORM set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL;
   SET lock_timeout = '5s';
   SET client_min_messages = warning;
   -- A comparison that is made under a lock must see what was committed before it.

@@ -1,44 +1,6 @@
 -- Decides what happens to each chunk, once the mover has added the archive's `rows`, `checksum` and `textBytes` to it,
 -- and as `probed` the count for each of the source's probes.
 
-CREATE OR REPLACE FUNCTION coldtier.bucket_at(moment timestamptz, width interval, origin timestamptz) RETURNS tstzrange
-LANGUAGE sql STABLE AS $$
-  SELECT tstzrange(low, low + width)
-  FROM (SELECT extract(year FROM width) * 12 + extract(month FROM width)) AS of_width (months),
-    LATERAL (SELECT (extract(year FROM moment) - extract(year FROM origin)) * 12
-      + extract(month FROM moment) - extract(month FROM origin)) AS since_origin (elapsed),
-    LATERAL (SELECT CASE WHEN months = 0 THEN date_bin(width, moment, origin)
-      ELSE origin + floor(elapsed / months)::int * width END) AS bucket (low)
-$$;
-
--- A write to a hot chunk makes LakeTS recompute the whole bucket, from whatever is in Postgres at that moment.
-CREATE OR REPLACE FUNCTION coldtier.rollup_warnings(source jsonb, held tstzmultirange) RETURNS SETOF text
-LANGUAGE plpgsql AS $$
-DECLARE
-  hot tstzmultirange := (SELECT range_agg(bounds) FROM coldtier.partitions((source ->> 'parent')::oid));
-  entry record;
-  origin timestamptz;
-BEGIN
-  FOR entry IN
-    SELECT * FROM lakets._rollup_registry WHERE source_chronotable_id = (source ->> 'registryId')::int ORDER BY name
-  LOOP
-    -- Only the RollUp's own rows tell where its buckets start.
-    BEGIN
-      EXECUTE format('SELECT %I FROM public.%I LIMIT 1', entry.bucket_column, entry.rollup_table) INTO origin;
-    EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR lock_not_available THEN
-      origin := NULL;
-    END;
-    RETURN QUERY
-      SELECT DISTINCT format(
-        'The RollUp %s has a bucket, from %s to %s, that spans both this range and a hot chunk. '
-        'If LakeTS recomputes it during the lease, it counts the re-heated rows too.',
-        entry.name, coldtier.iso(lower(bucket)), coldtier.iso(upper(bucket)))
-      FROM unnest(held) AS span, unnest(ARRAY[lower(span), upper(span) - interval '1 microsecond']) AS edge,
-        coldtier.bucket_at(edge, entry.bucket_interval, coalesce(origin, '2000-01-01Z')) AS bucket
-      WHERE bucket && hot;
-  END LOOP;
-END $$;
-
 -- Fewer rows in the archive keep a lease as it is. With as many or more, `seal` compares them before a reload.
 CREATE OR REPLACE FUNCTION coldtier.decide(chunk jsonb, lease coldtier.lease, OUT action text, OUT reason text)
 LANGUAGE sql STABLE AS $$
@@ -65,6 +27,7 @@ DECLARE
   overhead int := 16 + 28 * (SELECT count(*) FROM pg_index WHERE indrelid = (source ->> 'parent')::oid);
   chunks jsonb;
   held tstzmultirange;
+  whole tstzmultirange;
   matched tstzrange;
 BEGIN
   SELECT coalesce(jsonb_agg(planned || CASE
@@ -88,8 +51,9 @@ BEGIN
       coldtier.iso(greatest(lease.expires_at, now() + make_interval(secs => (request ->> 'keepSeconds')::float8))) END
   )) AS decided (planned);
 
-  SELECT range_agg(span), range_merge(range_agg(span) FILTER (WHERE selection -> 'match' <> '{}' AND chunk -> 'partial' = 'true'))
-  INTO held, matched
+  SELECT range_agg(span), range_agg(span) FILTER (WHERE selection -> 'match' = '{}'),
+    range_merge(range_agg(span) FILTER (WHERE selection -> 'match' <> '{}' AND chunk -> 'partial' = 'true'))
+  INTO held, whole, matched
   FROM jsonb_array_elements(chunks) AS chunk, jsonb_array_elements(chunk -> 'selections') AS selection,
     coldtier.range_of(selection) AS span
   WHERE chunk ->> 'expiresAt' IS NOT NULL;
@@ -105,5 +69,14 @@ BEGIN
       SELECT FROM jsonb_array_elements(chunks) AS chunk
       WHERE chunk ->> 'expiresAt' IS NOT NULL AND chunk -> 'probed' -> (place::int - 1) IS DISTINCT FROM '0')
     UNION ALL
-    SELECT coldtier.rollup_warnings(source, held))));
+    SELECT coldtier.rollup_warnings(source, held)
+    UNION ALL
+    SELECT coldtier.dirty_warnings(source, held, whole)
+    UNION ALL
+    SELECT coldtier.feed_warnings(source, chunks))),
+    -- True of every new lease, so it is shown to people and kept out of the result.
+    'notes', ARRAY(
+      SELECT format('While the lease lasts, an UPDATE or DELETE on %s that reaches these rows fails as a whole. '
+        'Give such statements a filter on %I.', source ->> 'parentName', source ->> 'timeColumn')
+      WHERE chunks @> '[{"action": "load"}]'));
 END $$;

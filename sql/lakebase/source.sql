@@ -170,7 +170,8 @@ BEGIN
   END IF;
 
   source := source || (archive - '{definition, fields, columnNames, feeder}'::text[])
-    || jsonb_build_object('columns', columns, 'carried', carried, 'direct', direct, 'warnings', warnings);
+    || jsonb_build_object('columns', columns, 'carried', carried, 'direct', direct, 'warnings', warnings)
+    || jsonb_build_object('keyed', jsonb_typeof(archive #> '{definition,key}') = 'array');
   source := source || jsonb_build_object('leftBehind', coldtier.left_behind(source, archive -> 'definition'));
 
   displaced := coalesce(

@@ -41,10 +41,10 @@ export function addSync(program: Command): void {
             ? "Would switch sync on."
             : "Sync is on.";
         const ending = result.dryRun ? [result.cost] : nextSteps(result.next);
-        const granted = result.grants.map(
-          (grant) => `${result.table}: ${result.dryRun ? "Would run" : "Ran"} ${grant}`,
+        const ran = [...result.mended, ...result.grants].map(
+          (statement) => `${result.table}: ${result.dryRun ? "Would run" : "Ran"} ${statement}`,
         );
-        return { result, lines: [`${result.table}: ${state}`, ...granted, ...backfillLines(result), ...ending] };
+        return { result, lines: [`${result.table}: ${state}`, ...ran, ...backfillLines(result), ...ending] };
       }),
     );
 

@@ -2,7 +2,7 @@ import { command, type Place } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "../lakebase/lakets.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { renameAdvice } from "./names.ts";
 
 /** A source that is synced, and has its shadow. */
 export type Mirrored = Source & { shadow: Shadow };
@@ -25,7 +25,8 @@ export function requireMirror(place: Place, source: Source, sources: readonly So
   const { table, shadow } = source;
   if (!source.synced || !shadow) {
     const hint = `Run \`${command(place, "sync enable", table)}\`.`;
-    throw new ColdtierError({ code: "NOT_SYNCED", table, message: "Sync is off, so it has no shadow.", hint });
+    const message = source.synced ? "Sync is on, and its shadow is gone." : "Sync is off, so it has no shadow.";
+    throw new ColdtierError({ code: "NOT_SYNCED", table, message, hint });
   }
   refuseNamesakes(source, sources);
   if (!columnsInStep(source.columns, shadow.columns)) {
@@ -48,17 +49,8 @@ export function refuseNamesakes(source: Source, sources: readonly Source[]): voi
     kind: "check",
     table: source.table,
     message: `${other.relation} is synced under the same name, so its rows would mix with those of ${source.relation}.`,
-    hint: `Give one of them another name first:\n${renameStatements(source)}`,
+    hint: renameAdvice(source, sources),
   });
-}
-
-/** SQL that puts a source's schema into its name. */
-export function renameStatements({ schema, name, relation, id }: Source): string {
-  const renamed = `${schema}_${name}`;
-  return [
-    `ALTER TABLE ${relation} RENAME TO ${quoteName(renamed)};`,
-    `UPDATE lakets._chronotable_registry SET table_name = ${quoteText(renamed)} WHERE id = ${id};`,
-  ].join("\n");
 }
 
 // A type can be compared if it, or the type of its elements, has a default B-tree operator class.

@@ -2,6 +2,8 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakebase/lakets.ts";
 import { listLeases } from "../lakebase/leases.ts";
 import { FAMILY } from "../lakebase/partitions.ts";
+import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { count } from "../text.ts";
 
 /** The table, or a partition of it, some of whose writes do not reach the shadow. */
 export interface Unmirrored {
@@ -45,4 +47,49 @@ export async function findUnmirrored(connection: Connection, source: Source): Pr
   const found = await connection.query<Unmirrored>(UNMIRRORED, [source.oid]);
   const leased = new Set((found.length > 0 ? await listLeases(connection) : []).map((lease) => lease.partition));
   return found.filter(({ relation }) => !leased.has(relation));
+}
+
+/** Ends a sentence. */
+export function describeUnmirrored([first, ...rest]: readonly Unmirrored[]): string {
+  const others = rest.length > 0 ? ` and ${count(rest.length, "other partition")}` : "";
+  const where = first?.isParent ? "" : ` for ${first?.relation}${others}`;
+  const why = first?.isAway ? ": it passes over partitions in another schema" : "";
+  return `no enabled trigger writes to the shadow${where}${why}`;
+}
+
+/** The SQL that makes the mirror run again. `byHand` is the part that changes what the user has built. */
+export function wakeMirror(source: Source, found: readonly Unmirrored[]): { statements: string[]; byHand: string[] } {
+  const silent = found.filter(({ covered }) => covered !== ALL_WRITES);
+  // What is done to the table's trigger is done to its partitions' too.
+  const parent = silent.find(({ isParent }) => isParent);
+  const [statements, byHand]: [string[], string[]] = [[], []];
+  for (const { relation, dormant, covered } of parent ? [parent] : silent) {
+    if (dormant.length > 0)
+      statements.push(...dormant.map((name) => `ALTER TABLE ${relation} ENABLE TRIGGER ${name};`));
+    else if (covered === 0) statements.push(...createTrigger(source));
+    else byHand.push("-- The table's own triggers mirror only some writes. Make them cover INSERT, UPDATE and DELETE.");
+  }
+  const away = found.filter(({ isAway }) => isAway);
+  byHand.push(...away.map(({ relation }) => `ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`));
+  return { statements, byHand };
+}
+
+/**
+ * LakeTS creates the trigger only while its flag is off, and keeps a shadow that has the name it expects. A table that
+ * was renamed has one under its old name, which is lent the new one for the moment.
+ */
+function createTrigger({ kind, id, name, schema, shadow }: Source): string[] {
+  const update = (change: string) => `UPDATE lakets._${kind}_registry SET ${change} WHERE id = ${id};`;
+  const enable = [
+    update("sync_enabled = false"),
+    `SELECT lakets.enable_sync(${quoteText(name)}, ${quoteText(schema)});`,
+  ];
+  const expected = `_shadow_${name}`;
+  if (!shadow?.hasOldName) return enable;
+  return [
+    `ALTER TABLE ${shadow.relation} RENAME TO ${quoteName(expected)};`,
+    ...enable,
+    `ALTER TABLE lakets_cdf.${quoteName(expected)} RENAME TO ${quoteName(shadow.name)};`,
+    update(`shadow_table_name = ${quoteText(shadow.name)}`),
+  ];
 }

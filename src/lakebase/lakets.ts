@@ -16,6 +16,9 @@ export interface SourceColumn {
 
 export interface Shadow {
   oid: string;
+  name: string;
+  /** The table has been renamed since. */
+  hasOldName: boolean;
   /** Quoted, with its schema. */
   relation: string;
   fullIdentity: boolean;
@@ -77,6 +80,7 @@ const SOURCES = `
     coalesce(sync_enabled, false) AS synced,
     (SELECT json_build_object(
        'oid', held.oid::text, 'relation', format('lakets_cdf.%I', shadow), 'fullIdentity', held.relreplident = 'f',
+       'name', shadow, 'hasOldName', kind = 'chronotable' AND shadow <> ('_shadow_' || name)::name,
        'columns', ${columnsOf("held.oid")})
      FROM pg_class AS held WHERE held.relname = shadow AND held.relnamespace = to_regnamespace('lakets_cdf')) AS shadow,
     (SELECT json_build_object(
@@ -123,6 +127,8 @@ export function pickSource(sources: readonly Source[], wanted: string): Source {
   const names = (source: Source) => [source.table, source.name, `${source.schema}.${source.name}`, source.relation];
   const all = sources.filter((source) => names(source).some((name) => sameName(name, wanted)));
   const choices = [all, all.filter((each) => each.synced), all.filter((each) => names(each).slice(1).includes(wanted))];
+  // A RollUp may have a ChronoTable's name, which to coldtier is the ChronoTable's.
+  choices.push(all.filter((each) => sameName(each.table, wanted)));
   const [source] = choices.find((choice) => choice.length === 1) ?? [];
   if (source) return source;
   const known = sources.map((each) => each.table);

@@ -19,6 +19,8 @@ export interface Partition {
   isDefault: boolean;
   /** False if it, or a part of it, is in another schema than the table: LakeTS' trigger passes over such rows. */
   mirrored: boolean;
+  /** A grant on the table does not cover its partitions. Without one of its own, it is read through the table. */
+  isReadable: boolean;
   /** LakeTS' record under its name, which is how retention finds it. */
   record: { id: number; status: string } | null;
   /** A free name for the view that keeps retention off it during a backfill, and whether it has such a view. */
@@ -80,7 +82,7 @@ const CHILDREN = `
     ${asSpanEnd("coalesce(bound[1], '-infinity')")} AS from, ${asSpanEnd("coalesce(bound[2], 'infinity')")} AS to,
     format('%s.%I', relnamespace::regnamespace, concat(hold, (
       SELECT '_' || left(md5(random()::text), 8) FROM pg_class WHERE relname = hold AND relnamespace = part.relnamespace))) AS hold,
-    part.oid IN (SELECT held FROM (${HOLDS}) AS holds) AS held,
+    part.oid IN (SELECT held FROM (${HOLDS}) AS holds) AS held, has_table_privilege(part.oid, 'SELECT') AS "isReadable",
     coalesce(obj_description(part.oid, 'pg_class') = '${LATE_MARK}', false) AS "markedLate"
   FROM members JOIN pg_class AS part USING (oid), pg_get_expr(relpartbound, 0) AS spec,
     regexp_match(spec, $$FROM \\((?:'([^']*)'|MINVALUE)\\) TO \\((?:'([^']*)'|MAXVALUE)\\)$$) AS bound,
@@ -88,7 +90,7 @@ const CHILDREN = `
   ORDER BY coalesce(bound[1], '-infinity')::timestamptz, bound[1] IS NOT NULL`;
 
 type Row = Span &
-  Pick<Partition, "oid" | "relation" | "name" | "isDefault" | "mirrored" | "hold" | "held"> & {
+  Pick<Partition, "oid" | "relation" | "name" | "isDefault" | "mirrored" | "hold" | "held" | "isReadable"> & {
     low: string | null;
     high: string | null;
     markedLate: boolean;

@@ -1,8 +1,13 @@
 /**
  * Makes the text of every value the same, whatever the database's or the role's defaults. With `row_security` off, a
- * query fails where a policy would hide rows from it.
+ * query fails where a policy would hide rows from it. A role's time limits are meant for its application, and are
+ * lifted first; Postgres 16 lacks one of them.
  */
 export const SESSION_SETTINGS = `
+  SET statement_timeout = 0;
+  SET idle_session_timeout = 0;
+  SET idle_in_transaction_session_timeout = 0;
+  SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL;
   SET TimeZone = 'UTC';
   SET DateStyle = 'ISO, YMD';
   SET IntervalStyle = 'postgres';

@@ -10,8 +10,10 @@ import {
   requireMirror,
   withShadowLock,
 } from "../health/mirror.ts";
+import { refuseUncarriable } from "../health/names.ts";
 import { requirePrivileges } from "../health/privileges.ts";
 import { inPostgres } from "../health/session.ts";
+import { describeUnmirrored, findUnmirrored, wakeMirror } from "../health/triggers.ts";
 import { yielding } from "../health/yielding.ts";
 import { listPartitions } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -32,6 +34,8 @@ export interface EnableResult extends BackfillResult {
   cost: string;
   /** What the table's writers were granted, or would be, so that the mirror trigger works for them. */
   grants: string[];
+  /** With sync on already: the SQL that made a missing or disabled trigger run again, or would. */
+  mended: string[];
   next: string[];
 }
 
@@ -46,6 +50,7 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
     const { table } = source;
     const wasSynced = source.synced && source.shadow !== null;
     refuseNamesakes(source, sources);
+    if (!source.synced) refuseUncarriable(source, sources);
     await requirePrivileges(connection, source);
     await refuseVirtual(connection, source);
     if (!wasSynced && !options.force) await refuseIncomparable(project, connection, source);
@@ -59,18 +64,20 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
       `Once the feed has written the table's history, run \`${command(project, "deploy-views", table)}\`.`,
     ];
     const asMirrored = () => requireMirror(project, { ...source, synced: true }, sources);
+    const mended = wasSynced ? await planMending(connection, asMirrored()) : [];
     if (options.dryRun) {
       const plan = source.shadow ? planBackfill(project, connection, asMirrored(), start) : planAll(connection, source);
-      return { ...(await plan), wasSynced, cost, grants: await missingGrants(connection, source), next };
+      return { ...(await plan), wasSynced, cost, grants: await missingGrants(connection, source), mended, next };
     }
 
     project.notify({ kind: "step", table, message: cost });
     return withShadowLock(connection, source, async () => {
+      if (mended.length > 0) await mendTrigger(project, connection, source, mended);
       const { mirrored, grants } = wasSynced
         ? await mendGrants(project, connection, asMirrored())
         : await switchOn(project, connection, source);
       const filled = await fillShadow(project, connection, mirrored, options, start);
-      return { ...filled, wasSynced, cost, grants, next };
+      return { ...filled, wasSynced, cost, grants, mended, next };
     });
   });
 }
@@ -81,6 +88,29 @@ async function warnOfOldShadow(project: Project, connection: Connection, { table
   const message =
     `${shadow?.relation} is left from an earlier table of this name, with ${count(rows, "row")}. ` +
     "Sync goes on in it, so those rows stay in the history and the archive, whether or not this table has them.";
+  project.notify({ kind: "warning", table, message });
+}
+
+async function planMending(connection: Connection, source: Mirrored): Promise<string[]> {
+  const found = await findUnmirrored(connection, source);
+  const { statements, byHand } = wakeMirror(source, found);
+  if (byHand.length === 0) return statements;
+  throw new ColdtierError({
+    code: "NOT_MIRRORING",
+    kind: "check",
+    table: source.table,
+    message: `LakeTS has sync on, and ${describeUnmirrored(found)}.`,
+    hint: ["Mend that, and then run this again:", "BEGIN;", ...byHand, "COMMIT;"].join("\n"),
+  });
+}
+
+async function mendTrigger(project: Project, connection: Connection, source: Source, statements: string[]) {
+  await holdAll(connection, source, await listPartitions(connection, source), project.signal);
+  await yielding(connection, project.signal, () => connection.script(statements.join("\n")));
+  const { table } = source;
+  const message =
+    "Sync was on, and its trigger was missing or disabled. It runs again. The backfill adds the rows that it missed, " +
+    `and \`${command(project, "verify", table, "--repair")}\` mends missed updates and deletes.`;
   project.notify({ kind: "warning", table, message });
 }
 

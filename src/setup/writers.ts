@@ -6,7 +6,7 @@ import { quoteName } from "../lakebase/quote.ts";
 import type { Project } from "../project.ts";
 
 // LakeTS' mirror trigger runs as the writer. It reads the registry, inserts each new row into the shadow, and looks
-// each old one up there to delete it.
+// each old one up there to delete it. So do its stamp triggers, which update the chunk's record.
 const LACKING = `
   WITH RECURSIVE ${FAMILY}, doors(oid) AS (
     SELECT oid FROM family
@@ -31,6 +31,8 @@ const LACKING = `
       (true, 'USAGE', 'SCHEMA lakets_cdf', to_regnamespace('lakets_cdf')),
       (true, 'SELECT', 'lakets._chronotable_registry', 'lakets._chronotable_registry'::regclass),
       ($4, 'SELECT', 'lakets._rollup_registry', 'lakets._rollup_registry'::regclass),
+      ($5, 'SELECT', 'lakets._chunk_metadata', 'lakets._chunk_metadata'::regclass),
+      ($5, 'UPDATE (last_write_lsn)', 'lakets._chunk_metadata', 'lakets._chunk_metadata'::regclass),
       (operation <> 'DELETE', 'INSERT', $3, $2::oid),
       (operation <> 'INSERT', 'DELETE', $3, $2),
       (operation <> 'INSERT', 'SELECT', $3, $2)
@@ -43,19 +45,24 @@ const LACKING = `
       NOT has_table_privilege(role, $1::oid, 'SELECT') OR row_security_enabled) AS reveals
   FROM needs, (SELECT relrowsecurity FROM pg_class WHERE oid = $1::oid) AS own(row_security_enabled)
   WHERE NOT coalesce(CASE WHEN privilege = 'USAGE' THEN has_schema_privilege(role, target, privilege)
+    WHEN privilege ~ '^UPDATE' THEN has_column_privilege(role, target, 'last_write_lsn', 'UPDATE')
     ELSE has_table_privilege(role, target, privilege) END, role = current_user)
   GROUP BY grantee, role, object, row_security_enabled ORDER BY role, object`;
 
-function lacking(connection: Connection, { oid, kind, name, shadow }: Source) {
+function lacking(connection: Connection, { oid, kind, name, shadow }: Source, stamps = false) {
   const relation =
     shadow?.relation ?? `lakets_cdf.${quoteName(`_shadow_${kind === "rollup" ? "rollup_" : ""}${name}`)}`;
-  const values = [oid, shadow?.oid ?? null, relation, kind === "rollup"];
+  const values = [oid, shadow?.oid ?? null, relation, kind === "rollup", stamps];
   return connection.query<{ grant: string; role: string; reveals: boolean }>(LACKING, values);
 }
 
-/** The statements without which the mirror trigger fails for some role that may write to the table. */
-export async function missingGrants(connection: Connection, source: Source): Promise<string[]> {
-  return (await lacking(connection, source)).map(({ grant }) => grant);
+/** The statements without which the mirror trigger, or else a stamp trigger, fails for some role that may write. */
+export async function missingGrants(
+  connection: Connection,
+  source: Source,
+  { stamps = false } = {},
+): Promise<string[]> {
+  return (await lacking(connection, source, stamps)).map(({ grant }) => grant);
 }
 
 /** Runs those statements, and returns them. Call it in a transaction. */

@@ -1,3 +1,4 @@
+import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { argument, command } from "../../command.ts";
@@ -181,3 +182,15 @@ export async function lakehouseDenied(project: Project, denial: string): Promise
     fix: grants.map((grant) => grant.render(databricks)).join("\n"),
   };
 }
+
+export const racingWriters: Check = async ({ project, table, state, suggest }) => {
+  const lax = state ? await findLaxTables(project, table) : [];
+  if (lax.length === 0) return undefined;
+  return {
+    code: "WRITERS_MAY_RACE",
+    severity: "error",
+    message: lax.map(({ fault }) => fault).join(" "),
+    consequence: "The refresh job cannot see that, and if another run overlaps it, rows may be doubled.",
+    fix: suggest("refresh"),
+  };
+};

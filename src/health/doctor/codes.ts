@@ -3,6 +3,7 @@ export const FINDING_CODES = [
   "ARCHIVE_CHANGED",
   "ARCHIVE_MISSING",
   "CHUNK_MISSING",
+  "DIRTY_BUCKETS",
   "DOUBTFUL_TYPE",
   "FEED_NOT_STARTED",
   "FEED_SKIPPED",
@@ -28,6 +29,7 @@ export const FINDING_CODES = [
   "NO_REPLICA_IDENTITY",
   "NO_RETENTION",
   "NO_SOURCE",
+  "NO_WRITE_STAMPS",
   "NOT_DEPLOYED",
   "NOT_MIRRORING",
   "NOT_SCHEDULED",
@@ -47,6 +49,7 @@ export const FINDING_CODES = [
   "UNMIRRORED_ROWS",
   "VIRTUAL_COLUMN",
   "WRITERS_DENIED",
+  "WRITERS_MAY_RACE",
 ] as const;
 
 export type FindingCode = (typeof FINDING_CODES)[number];

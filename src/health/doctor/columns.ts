@@ -1,8 +1,8 @@
-import { isSystemColumn } from "../../history/system-columns.ts";
 import type { SourceColumn } from "../../lakebase/lakets.ts";
 import { FAMILY } from "../../lakebase/partitions.ts";
 import { quoteText } from "../../lakebase/quote.ts";
 import { columnsInStep, incomparableColumns, type Mirrored, storeVirtual, virtualColumns } from "../mirror.ts";
+import { misnamedColumns, renameColumns } from "../names.ts";
 import type { Check } from "./check.ts";
 import { afterSnapshot, inTransaction, lines } from "./steps.ts";
 
@@ -115,17 +115,14 @@ export const feedTypes: Check = (patient) => {
 
 export const reservedNames: Check = (patient) => {
   const { mirrored } = patient;
-  const isReserved = (name: string) => isSystemColumn("current", name) || /^_coldtier_/i.test(name);
-  const column = mirrored?.columns.find(({ name }) => isReserved(name));
-  if (!mirrored || !column) return undefined;
-  const rename = (table: string) =>
-    `ALTER TABLE ${table} RENAME ${column.quoted} TO ${column.quoted.replace("_", "source_")};`;
+  const misnamed = mirrored ? misnamedColumns(mirrored) : [];
+  if (!mirrored || misnamed.length === 0) return undefined;
   return {
     code: "RESERVED_COLUMN",
     severity: "error",
-    message: `The column ${column.name} has a name that the feed or the archive uses for itself.`,
-    consequence: "Its values cannot be told from the bookkeeping, so the table cannot be archived.",
-    fix: lines(inTransaction(rename(mirrored.relation), rename(mirrored.shadow.relation)), afterSnapshot(patient)),
+    message: misnamed.map(({ column, fault }) => `The column ${column.quoted} ${fault}.`).join(" "),
+    consequence: "The table cannot be archived.",
+    fix: lines(inTransaction(renameColumns(mirrored, misnamed)), afterSnapshot(patient)),
   };
 };
 

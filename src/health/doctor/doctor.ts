@@ -12,7 +12,9 @@ import * as mirror from "./mirror.ts";
 import { missingChunks } from "./missing.ts";
 import { patientOf } from "./patient.ts";
 import * as retention from "./retention.ts";
+import { dirtyBuckets } from "./rollups.ts";
 import * as rows from "./rows.ts";
+import { noStamps } from "./stamps.ts";
 
 /** In the order in which a row travels, so that a cause is listed before its effects. */
 const CHECKS: readonly Check[] = [
@@ -43,9 +45,12 @@ const CHECKS: readonly Check[] = [
   archive.notDeployed,
   archive.changedHistory,
   archive.stoppedRefresh,
+  archive.racingWriters,
   missingChunks,
   archive.notScheduled,
   retention.retentionUnset,
+  dirtyBuckets,
+  noStamps,
   retention.stalledRetention,
   retention.neverDropped,
   retention.overdueLeases,

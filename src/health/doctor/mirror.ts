@@ -1,11 +1,11 @@
 import { command } from "../../command.ts";
 import { namesakesOf, type Source } from "../../lakebase/lakets.ts";
-import { quoteName, quoteText } from "../../lakebase/quote.ts";
+import { quoteText } from "../../lakebase/quote.ts";
 // biome-ignore lint/style/noRestrictedImports: these are the grants of `sync enable`, and their file imports nothing from health.
 import { missingGrants } from "../../setup/writers.ts";
 import { count, suggestion } from "../../text.ts";
-import { renameStatements } from "../mirror.ts";
-import { ALL_WRITES, findUnmirrored, type Unmirrored } from "../triggers.ts";
+import { renameSources } from "../names.ts";
+import { describeUnmirrored, findUnmirrored, wakeMirror } from "../triggers.ts";
 import type { Check, Patient } from "./check.ts";
 import { catchUp, deployFirst, inTransaction, lines } from "./steps.ts";
 
@@ -102,7 +102,8 @@ export const sharedName: Check = ({ project, mirrored, state, overview, suggest 
   const all = mirrored ? [mirrored, ...namesakesOf(mirrored, overview.sources)].sort((a, b) => a.id - b.id) : [];
   const [keeper, ...others] = all;
   if (!keeper || others.length === 0) return undefined;
-  const renamed = others.map(({ schema, name }) => `${schema}_${name}`);
+  const renamed = renameSources(others, overview.sources);
+  const names = renamed.map((each) => each.table);
   return {
     code: "SHARED_SHADOW",
     severity: "error",
@@ -114,11 +115,11 @@ export const sharedName: Check = ({ project, mirrored, state, overview, suggest 
       suggest(state ? "refresh" : "deploy-views"),
       inTransaction(
         all.map((each) => `SELECT lakets.disable_sync(${named(each)});`),
-        others.map(renameStatements),
+        renamed.flatMap((each) => each.statements),
       ),
-      [`${keeper.schema}.${keeper.name}`, ...renamed].map((name) => command(project, "sync enable", name)),
+      [`${keeper.schema}.${keeper.name}`, ...names].map((name) => command(project, "sync enable", name)),
       "# Once the feed has written their histories:",
-      [keeper.table, ...renamed].map((name) => command(project, "deploy-views", name.toLowerCase())),
+      [keeper.table, ...names].map((name) => command(project, "deploy-views", name.toLowerCase())),
     ),
   };
 };
@@ -137,36 +138,10 @@ export const mirrorIsRunning: Check = async (patient) => {
   if (!source.shadow) return finding("the shadow is gone", resume(patient));
 
   const found = await inPostgres((connection) => findUnmirrored(connection, source));
-  const [first] = found;
-  if (!first) return undefined;
-  const others = found.length > 1 ? ` and ${count(found.length - 1, "other partition")}` : "";
-  const where = first.isParent ? "" : ` for ${first.relation}${others}`;
-  const why = first.isAway ? ": it passes over partitions in another schema" : "";
-  const cause = `no enabled trigger writes to the shadow${where}${why}`;
-  return finding(cause, lines(wakeMirror(source, found), await catchUp(patient)));
+  if (found.length === 0) return undefined;
+  const { statements, byHand } = wakeMirror(source, found);
+  return finding(describeUnmirrored(found), lines(inTransaction(statements, byHand), await catchUp(patient)));
 };
-
-function wakeMirror(source: Source, found: readonly Unmirrored[]): string {
-  const silent = found.filter(({ covered }) => covered !== ALL_WRITES);
-  // What is done to the table's trigger is done to its partitions' too.
-  const parent = silent.find(({ isParent }) => isParent);
-  const statements = (parent ? [parent] : silent).flatMap(({ relation, dormant, covered }) => {
-    if (dormant.length > 0) return dormant.map((name) => `ALTER TABLE ${relation} ENABLE TRIGGER ${name};`);
-    if (covered !== 0)
-      return "-- The table's own triggers mirror only some writes. Make them cover INSERT, UPDATE and DELETE.";
-    // LakeTS creates the trigger only while its flag is off, and keeps a shadow that is there.
-    const registry = `lakets._${source.kind}_registry`;
-    return [
-      `UPDATE ${registry} SET sync_enabled = false WHERE id = ${source.id};`,
-      `SELECT lakets.enable_sync(${named(source)});`,
-    ];
-  });
-  const away = found.filter(({ isAway }) => isAway);
-  return inTransaction(
-    statements,
-    away.map(({ relation }) => `ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`),
-  );
-}
 
 export const writersDenied: Check = async ({ mirrored, inPostgres }) => {
   const grants = mirrored ? await inPostgres((connection) => missingGrants(connection, mirrored)) : [];

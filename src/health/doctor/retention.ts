@@ -4,58 +4,19 @@ import { lsnValue, type Source } from "../../lakebase/lakets.ts";
 import { LATE_MARK } from "../../lakebase/partitions.ts";
 import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { count } from "../../text.ts";
-import { shortTime } from "../../time.ts";
 import { describeRange, roughly, secondsSince } from "../advice.ts";
 import { total } from "../verify/report.ts";
-import { verify } from "../verify/verify.ts";
 import { deployJobs } from "./archive.ts";
-import type { Check, Patient } from "./check.ts";
-import { awaitsDeployment, comment, inTransaction, lines } from "./steps.ts";
+import type { Check } from "./check.ts";
+import { GRACE_SECONDS, onceArchived } from "./dropping.ts";
+import { comment, inTransaction, lines } from "./steps.ts";
 
-/** LakeTS runs retention daily, and coldtier evicts at least as often. One run may be missed. */
-const GRACE_SECONDS = 2 * 86_400;
 const LEASE_GRACE_SECONDS = 86_400;
 /** Retention locks every chunk that it drops until it ends, and Postgres has room for only so many locks. */
 const MOST_CHUNKS = 200;
 
-type Bounds = { from: string | null; to: string | null };
-
 const executeRetention = ({ name, schema }: Source) =>
   `SELECT lakets.execute_retention(${quoteText(name)}, ${quoteText(schema)});`;
-
-/**
- * SQL that lets retention drop rows is given only once the archive is proved to have them, since all of a fix gets
- * pasted. `release` gets the feed's position, and the chunks that were compared.
- */
-async function onceArchived(
-  patient: Patient,
-  { from, to }: Bounds,
-  release: (committed: string, empty: string[]) => string,
-) {
-  const { project, table, entry, gaps, suggest } = patient;
-  const range = { from: from ?? undefined, to: to ?? undefined };
-  const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
-  const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()) !== "other database";
-  if (!committed || !isFeeder || (await gaps())?.some((gap) => gap.missing > 0) !== false)
-    return lines(
-      "# Mend the table's other findings first. This then gives the SQL that lets retention go on:",
-      suggest("doctor"),
-    );
-
-  const [compared] = (await verify({ ...project, notify() {} }, { tables: [table], ...range })).tables;
-  if (compared && !compared.problem && compared.chunks.every(({ wrong, pending }) => wrong + pending === 0)) {
-    const empty = compared.chunks.flatMap((chunk) => (chunk.archiveRows === 0 && chunk.from) || []);
-    return lines("-- The archive has been compared with these rows, and holds them all.", release(committed, empty));
-  }
-  const bounds = Object.entries(range).flatMap(([end, time]) => (time ? [`--${end}`, shortTime(time)] : []));
-  return lines(
-    "# The archive does not hold all these rows yet. Once the feed has delivered them:",
-    suggest("refresh"),
-    suggest("verify", ...bounds),
-    "# When nothing is wrong or pending, this gives the SQL that lets retention go on:",
-    suggest("doctor"),
-  );
-}
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 const isManaged = ({ record, mirrored }: Partition) => mirrored && record !== null && record.status !== "dropped";

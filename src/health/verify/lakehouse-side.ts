@@ -1,3 +1,4 @@
+import { restoreConflicts } from "../../archive/conflicts.ts";
 import { BOOKKEEPING, outputsOf } from "../../archive/definition.ts";
 import type { ArchiveState } from "../../archive/state.ts";
 import { hasCode } from "../../errors.ts";
@@ -160,6 +161,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
         ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
         WHEN MATCHED AND ${isInherited} THEN DELETE
       `;
+      await restoreConflicts(project, definition.table);
       // Delta fails one of two writers that race, and the other may be a refresh.
       await query(statement).catch((error) =>
         hasCode(error, "LAKEHOUSE_CONFLICT") ? query(statement) : Promise.reject(error),

@@ -1,4 +1,5 @@
 import type { Connection } from "../../lakebase/lakebase.ts";
+import type { Partition } from "../../lakebase/partitions.ts";
 import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../../values/checksum.ts";
 import type { OpenRange } from "../../values/ranges.ts";
@@ -25,9 +26,10 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
         SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(text)} AS checksum
         FROM ${relation} WHERE ${where} GROUP BY 1`),
     );
+  const rowsOf = ({ isReadable, relation }: Partition) => (isReadable ? relation : source.relation);
   const bothSides = (segment: Segment, select: (side: string) => string) => [
     `${select("false")} FROM ${shadow}`,
-    ...(holderOf(segment) ? [`${select("true")} FROM ${holderOf(segment)?.relation}`] : []),
+    ...[holderOf(segment) ?? []].flat().map((partition) => `${select("true")} FROM ${rowsOf(partition)}`),
   ];
 
   return {
@@ -45,7 +47,7 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
         if (!partition) continue;
         const rows = await query(`
           SELECT ${index} AS part, count(*) AS n, ${quickChecksum(text)} AS checksum
-          FROM ${partition.relation} WHERE ${within(source, segment)} HAVING count(*) > 0`);
+          FROM ${rowsOf(partition)} WHERE ${within(source, segment)} HAVING count(*) > 0`);
         for (const [part, total] of toTotals(rows)) table.set(part, total);
       }
       return { table, shadowForTable: toTotals(inShadow, "quick"), shadow: toTotals(inShadow) };
@@ -54,7 +56,7 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
     async bucketTotals(segment: Segment, grid: Grid) {
       const partition = holderOf(segment);
       const of = (relation: string) => totals(relation, bucket(grid), within(source, grid));
-      return { table: partition ? await of(partition.relation) : (new Map() as Totals), shadow: await of(shadow) };
+      return { table: partition ? await of(rowsOf(partition)) : (new Map() as Totals), shadow: await of(shadow) };
     },
 
     /** How often each row of some buckets is in the table and in the shadow, by the row's hash. */

@@ -24,7 +24,7 @@ export function withSnapshot<T>(
   return lakebase.withConnection(async (connection) => {
     // PGlite's one session has no other writers, and must not be left in a transaction.
     const script = async (text: string) => lakebase.hasSessions && connection.script(text);
-    await script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0");
+    await script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
     const position = await walPosition(connection);
     const takenAt = Date.now();
     await script("SAVEPOINT unlocked");

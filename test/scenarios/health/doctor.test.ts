@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { disableSync, doctor, enableSync, reheat } from "../../../src/index.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { DAILY_ROLLUP, type Filled, openArchived, RETENTION } from "../../support/synced.ts";
-import { READINGS } from "../../support/world.ts";
+import { READINGS, refreshRollup } from "../../support/world.ts";
 import { anHourPasses } from "./findings/archive.ts";
 
 // What it must not report, and what runs on the lakehouse's own engine. findings.test.ts causes each finding.
@@ -13,7 +13,7 @@ const codes = async (world: Filled) => (await world.findings()).map((finding) =>
 test("it is silent on a healthy set-up: with retention, a lease, a RollUp, an idle feed and writes under way", async () => {
   const world = await openArchived({
     tables: { metrics: { retentionSeconds: 30 * 86_400 } },
-    fill: `${RETENTION}; ${DAILY_ROLLUP}; SELECT lakets.enable_sync('daily'); ${READINGS}; SELECT lakets.refresh_rollup('daily')`,
+    fill: `${RETENTION}; ${DAILY_ROLLUP}; SELECT lakets.enable_sync('daily'); ${READINGS}; ${refreshRollup("daily")}; ${refreshRollup("daily")}`,
   });
   await world.run("SELECT lakets.execute_retention('metrics')");
   await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });

@@ -86,7 +86,7 @@ test("it handles a RollUp, a default partition, and awkward names outside public
     schema: "My 'App'",
     name: 'Pump "A"',
     time: "place",
-    columns: 'place date, "side; --" text, version int',
+    columns: 'place date, "side, --" text, version int',
     sync: false,
   });
   await world.run(`INSERT INTO "My 'App'"."Pump ""A""" VALUES ('2024-03-02', $$'$$, 1)`);

@@ -6,7 +6,7 @@ import { everyType } from "../../support/every-type.ts";
 import { intercepted } from "../../support/faults.ts";
 import { ENGINES, projectOn } from "../../support/lake.ts";
 import { DAILY_ROLLUP, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
-import { READINGS } from "../../support/world.ts";
+import { READINGS, refreshRollup } from "../../support/world.ts";
 
 /** The chunks that hold the test's rows, as `day outcome`. */
 const days = ({ chunks }: VerifiedTable) =>
@@ -192,7 +192,7 @@ test("a dropped chunk is unchecked once the shadow lacks it, and a re-heated one
 
 test("a RollUp is compared whole", async () => {
   const world = await openFilled({
-    fill: `${DAILY_ROLLUP}; SELECT lakets.enable_sync('daily'); ${READINGS}; SELECT lakets.refresh_rollup('daily')`,
+    fill: `${DAILY_ROLLUP}; SELECT lakets.enable_sync('daily'); ${READINGS}; ${refreshRollup("daily")}`,
   });
   await world.deploy();
   const tables = ["ROLLUP_Daily"];

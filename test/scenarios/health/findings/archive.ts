@@ -1,7 +1,7 @@
 import { expect } from "vitest";
 import { deployJobs, disableSync, enableSync } from "../../../../src/index.ts";
 import { lakehouseFailure } from "../../../../src/lakehouse/failure.ts";
-import { qualified, sql } from "../../../../src/sql/fragment.ts";
+import { literal, qualified, sql } from "../../../../src/sql/fragment.ts";
 import { intercepted } from "../../../support/faults.ts";
 import { jobWithKey, openMock } from "../../../support/jobs.ts";
 import { unmirrored } from "../../../support/synced.ts";
@@ -231,6 +231,18 @@ export const ARCHIVE_CASES: Case[] = [
     name: "dropped",
     cause: (clinic) => clinic.inLake(sql`DROP TABLE ${clinic.archive}`),
     monitor: 3,
+  },
+  {
+    code: "WRITERS_MAY_RACE",
+    name: "deletion vectors on the archive",
+    async cause(clinic) {
+      const present = await clinic.lakehouse.properties({
+        ...clinic.lake.config.outputSchema,
+        name: "metrics_archive",
+      });
+      const changed = JSON.stringify({ ...present, "delta.enableDeletionVectors": "true" });
+      await clinic.inLake(sql`COMMENT ON TABLE ${clinic.archive} IS ${literal(changed)}`);
+    },
   },
   {
     code: "LOG_DAMAGED",

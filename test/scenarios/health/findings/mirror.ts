@@ -190,6 +190,7 @@ export const MIRROR_CASES: Case[] = [
       ["UNMIRRORABLE_TYPE", "spots point[] DEFAULT '{\"(1,2)\"}'"],
       ["DOUBTFUL_TYPE", "words tsvector DEFAULT 'a b'"],
       ["RESERVED_COLUMN", "_sort_by int"],
+      ["RESERVED_COLUMN", '"Device" int, ADD "a;b" int'],
     ] as const
   ).map(([code, column]) => ({
     code,

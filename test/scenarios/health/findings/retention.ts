@@ -4,8 +4,8 @@ import { reheat } from "../../../../src/index.ts";
 import { listPartitions } from "../../../../src/lakebase/chunks.ts";
 import { listSources } from "../../../../src/lakebase/lakets.ts";
 import { paste } from "../../../support/advice.ts";
-import { RETENTION, unmirrored } from "../../../support/synced.ts";
-import { READINGS } from "../../../support/world.ts";
+import { DAILY_ROLLUP, RETENTION, unmirrored } from "../../../support/synced.ts";
+import { READINGS, refreshRollup } from "../../../support/world.ts";
 import { type Case, type Clinic, hours } from "./clinic.ts";
 
 const tables = { metrics: { retentionSeconds: 30 * 86_400 } };
@@ -21,7 +21,66 @@ const afterRetention = (statements: string) => async (clinic: Clinic) => {
   await clinic.run(`${RETENTION}; ${statements}`);
 };
 
+const CENTURY = { tables: { metrics: { retentionSeconds: 36_500 * 86_400 } }, values: hours(0, 96) };
+
+/** Retention now waits for a later write, and then drops the chunk. */
+async function waitsForWrites(clinic: Clinic) {
+  const retain = async () => (await clinic.query("SELECT lakets.execute_retention('metrics') AS n"))[0].n;
+  await clinic.run(`
+    UPDATE lakets._policy_registry SET config = config || '{"drop_after": "30 days"}' WHERE config ? 'drop_after';
+    INSERT INTO metrics VALUES (now(), 'x', 1)`);
+  await clinic.feed.flush();
+  await clinic.run("INSERT INTO metrics VALUES ('2024-03-03Z', 'x', 2)");
+  expect(await retain()).toBe(2);
+  await clinic.feed.flush();
+  expect(await retain()).toBe(1);
+}
+
+const DIRTY = `
+  ${READINGS}; ${DAILY_ROLLUP}; UPDATE lakets._rollup_registry SET last_refreshed_at = now() - interval '1 minute';
+  DELETE FROM metrics WHERE value IN (0.1, 24.1)`;
+const countsOfD1 = async (clinic: Clinic) =>
+  (await clinic.query("SELECT n::int FROM _rollup_daily WHERE device = 'd1' ORDER BY bucket")).map(({ n }) => n);
+
 export const RETENTION_CASES: Case[] = [
+  {
+    code: "NO_WRITE_STAMPS",
+    name: "long before a chunk is due, with a writer that may not stamp",
+    ...CENTURY,
+    cause: `
+      UPDATE lakets._version SET version = '0.1.0'; SELECT lakets.add_tiered_retention_policy('metrics', '1 day', '36500 days');
+      UPDATE lakets._chunk_metadata SET last_write_lsn = '0/1' WHERE range_start = '2024-03-03Z';
+      REVOKE ALL ON lakets._chunk_metadata FROM application`,
+    after: waitsForWrites,
+  },
+  {
+    code: "NO_WRITE_STAMPS",
+    name: "a tiering policy that has lost a trigger",
+    ...CENTURY,
+    cause: `
+      ${PLAIN_RETENTION.replace("30", "36500")}; SELECT lakets.add_tiering_policy('metrics', '7 days');
+      ALTER TABLE metrics DISABLE TRIGGER trg_lakets_tier_lsn_insert`,
+    after: waitsForWrites,
+  },
+  {
+    code: "DIRTY_BUCKETS",
+    name: "one in a dropped chunk, and one in a chunk that is due",
+    tables,
+    fill: `${RETENTION}; ${DIRTY}`,
+    cause: "UPDATE lakets._policy_registry SET created_at = now() - interval '3 days'",
+    also: ["RETENTION_STALLED"],
+    says: /daily has 2 dirty buckets \(2024-03-01 to 2024-03-03\)/,
+    async byHand(clinic) {
+      const stalled = (await clinic.findings()).find(({ code }) => code === "RETENTION_STALLED");
+      expect(stalled?.fix).not.toContain("execute_retention");
+    },
+    values: hours(0, 96).filter((value) => value !== 0.1 && value !== 24.1),
+    async after(clinic) {
+      await clinic.dropChunks("2024-03-03");
+      await clinic.run(refreshRollup("daily"));
+      expect(await countsOfD1(clinic)).toEqual([24, 23, 24, 24]);
+    },
+  },
   {
     code: "NO_RETENTION",
     name: "after which a small prune stops the refresh",
@@ -38,6 +97,7 @@ export const RETENTION_CASES: Case[] = [
     name: "a gate that cannot open, an empty chunk included",
     tables,
     cause: `${PLAIN_RETENTION}; SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-05', '2024-03-05')`,
+    also: ["NO_WRITE_STAMPS"],
     says: /4 chunks.*tiering policy/,
     values: hours(0, 96),
     after: isEmptied,
@@ -47,7 +107,7 @@ export const RETENTION_CASES: Case[] = [
     name: "over a row that is not archived",
     tables,
     cause: `${PLAIN_RETENTION}; ${unmirrored("INSERT INTO metrics VALUES ('2024-03-03Z', 'x', 1000)")}`,
-    also: ["UNMIRRORED_ROWS"],
+    also: ["NO_WRITE_STAMPS", "UNMIRRORED_ROWS"],
     async byHand(clinic, fix) {
       expect(fix).not.toContain("execute_retention");
       await clinic.feed.flush();
