@@ -1,5 +1,6 @@
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
+import { OLDER } from "./test/engines/postgres.ts";
 
 // test/scenarios runs on every set of engines; the other folders each belong to one.
 const suites = {
@@ -26,9 +27,33 @@ class LongestFirst extends BaseSequencer {
   }
 }
 
+const ALL = suite.folders.map((folder) => `test/${folder}/**/*.test.ts`);
+
+/** The tests that need no Spark run a second time, on the older Postgres. */
+const ON_OLDER_POSTGRES = {
+  name: `postgres-${OLDER}`,
+  include: [
+    "test/real/{health/*,reheat/{constraints,faults,locks,schema},jobs/endpoint}.test.ts",
+    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},reheat/{late,leases,proof,ranges,warnings}}.test.ts",
+  ],
+  env: Object.fromEntries(
+    ["", "_ADMIN", "_BIN"].map((part) => [
+      `COLDTIER_TEST_POSTGRES${part}`,
+      process.env[`COLDTIER_TEST_POSTGRES${part}_${OLDER}`],
+    ]),
+  ),
+};
+
 export default defineConfig({
   test: {
-    include: suite.folders.map((folder) => `test/${folder}/**/*.test.ts`),
+    ...(suite === suites.real
+      ? {
+          projects: [{ name: "real", include: ALL }, ON_OLDER_POSTGRES].map((test) => ({
+            extends: true as const,
+            test,
+          })),
+        }
+      : { include: ALL }),
     testTimeout: suite.timeout,
     hookTimeout: suite.timeout,
     globalSetup: "test/support/scratch.ts",

@@ -83,7 +83,8 @@ async function fromDuckDb(cold: ColdReadings, scale: Scale): Promise<Result[]> {
     SELECT lakets.enable_lvc('metrics', '{device}', '{cpu}');
     SELECT lakets.add_tiering_policy('metrics', '1 day');
     SELECT lakets.create_rollup('hourly', $$
-      SELECT date_trunc('hour', time) AS bucket, device, avg(cpu) FROM metrics GROUP BY 1, 2 $$, '1 hour', 'metrics')`);
+      SELECT date_trunc('hour', time) AS bucket, device, avg(cpu) FROM metrics GROUP BY 1, 2 $$, '1 hour', 'metrics');
+    SELECT lakets.enable_rollup_invalidation('hourly')`);
 
   const rates = await alternate(scale, {
     reheat: () => rate(cold, "metrics", () => reheat(cold.project, RANGE)),

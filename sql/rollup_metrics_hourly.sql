@@ -204,7 +204,7 @@ ranges AS (
 work AS (
   SELECT
     sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable,
-    nullif(array_join(collect_list(date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || '/' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')), ','), '') AS windows
+    nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
   FROM ranges
 ),
 kept_items AS (
@@ -288,7 +288,7 @@ guard AS (
   SELECT
     items,
     CASE
-      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', which is more than max_removed (10000).'
+      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
     END AS objection
   FROM removed
 ),
@@ -357,7 +357,7 @@ last_changes AS (
   FROM epochs
   WHERE `_net` <> 0
 ),
--- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
     `bucket`, `device`, `avg_cpu`, `readings`,
@@ -628,7 +628,7 @@ USING (
     FROM epochs
     WHERE `_net` <> 0
   ),
-  -- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+  -- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
   versions AS (
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`,
@@ -848,7 +848,7 @@ last_changes AS (
   FROM epochs
   WHERE `_net` <> 0
 ),
--- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
     `bucket`, `device`, `avg_cpu`, `readings`,

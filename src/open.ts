@@ -70,7 +70,7 @@ async function openLakehouse({ config: { lakehouse }, workspace, notify, signal 
   if ("duckdb" in lakehouse) return openDuckDb(lakehouse.duckdb, trace);
   const onWait = (message: string) => notify({ kind: "step", message });
   await awaitWarehouse(await workspace(), lakehouse.warehouseId, { signal, onWait });
-  return openWarehouse(await workspace(), lakehouse.warehouseId, trace);
+  return openWarehouse(await workspace(), lakehouse.warehouseId, { cloudFetch: lakehouse.cloudFetch, signal, trace });
 }
 
 async function openLakebase({ config: { lakebase, path }, workspace, notify, signal }: Project): Promise<Lakebase> {

@@ -3,13 +3,13 @@ import { ColdtierError, hasCode } from "../errors.ts";
 import { type Choice, chooseHistory } from "../history/choose.ts";
 import type { Histories } from "../history/discover.ts";
 import { readShape, readSpan } from "../history/inspect.ts";
-import { reachableUntil } from "../history/versions.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { hasShape } from "./evolve.ts";
-import { findDrainSource, lastSeen, sameTable } from "./lineage.ts";
+import { lastSeen, sameTable } from "./lineage.ts";
+import { describeReach } from "./reach.ts";
 import type { ArchiveState } from "./state.ts";
 import { checkLateClashes } from "./takeover.ts";
 
@@ -73,13 +73,7 @@ function historyMissing(project: Project, { history, definition: { table } }: Ar
 /** The error for a changed history, with how long its last events can still be drained. */
 export async function historyChanged(project: Project, state: ArchiveState, cause?: string): Promise<ColdtierError> {
   const deployed = displayName(state.history);
-  const source = await findDrainSource(project, state);
-  let reach =
-    "Time travel does not reach the history as it was, so its last events cannot be drained. Archived rows are kept.";
-  if (source && "overwrittenAt" in source) {
-    const until = await reachableUntil(await project.lakehouse(), source);
-    reach = `Time travel reaches the events from before the overwrite until ${until.toISOString()}. After that VACUUM may remove them.`;
-  } else if (source) reach = `It first drains ${deployed}, which needs no time travel: keep that table until then.`;
+  const reach = await describeReach(project, state);
   return new ColdtierError({
     code: "HISTORY_CHANGED",
     kind: "check",

@@ -2,12 +2,14 @@ import { hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
+import { restoreConflicts } from "./conflicts.ts";
 import type { Definition } from "./definition.ts";
 import { readLock, writeLock } from "./lock.ts";
 import { planMending } from "./mend-log.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { executeAll } from "./objects.ts";
 import { describePlan, type PlanOptions, planTable, type TablePlan } from "./plan.ts";
+import { refuseUndrained } from "./reach.ts";
 import { logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
 import { sameKey } from "./settings.ts";
 import { findState } from "./state.ts";
@@ -20,6 +22,8 @@ export interface DeployViewsOptions extends PlanOptions {
   dryRun?: boolean | undefined;
   /** Write the lock file as a deployment would leave it, and nothing to the lakehouse. */
   lockOnly?: boolean | undefined;
+  /** Migrate although a longer time travel might still reach events that the archive lacks. */
+  skipDrain?: boolean | undefined;
   removals?: Removals | undefined;
 }
 
@@ -66,7 +70,10 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
       // This fails if it is only the log that is missing.
       if (!plan.state && plan.own.archive) await findState(project, table);
       for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
+      const goesUndrained = plan.stages.length > 0 && !plan.drain && !options.skipDrain && !options.lockOnly;
+      if (plan.state && goesUndrained) await refuseUndrained(project, plan.state);
       announce(describePlan(project, plan));
+      if (writes) await restoreConflicts(project, table, plan.own);
       const totals = writes ? await applyPlan(project, plan, options.removals) : await preview(project, plan, options);
       locked.set(table, plan.definition);
       return { table, outcome: outcomeOf(plan, steps), history: plan.definition.history, steps, ...totals };

@@ -1,6 +1,6 @@
 import { type ColdtierError, hasCode } from "../errors.ts";
 import { type HistoryShape, readShape, readSpan, type Span } from "../history/inspect.ts";
-import { type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
+import { isPastRetention, type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
@@ -46,19 +46,32 @@ export async function findDrainSource(
   project: Project,
   state: ArchiveState,
 ): Promise<TableAt | Overwritten | undefined> {
+  return (await searchForDrain(project, state)).source;
+}
+
+/** `tooOld` is the version at which the search ended, if Delta refused it for its age. */
+export async function searchForDrain(
+  project: Project,
+  state: ArchiveState,
+): Promise<{ source?: TableAt | Overwritten; tooOld?: Overwritten }> {
   const lakehouse = await project.lakehouse();
   const holdsIt = async (source: TableAt) => continues(project, state, source, await readShape(lakehouse, source));
   try {
-    if (await holdsIt({ table: state.history })) return { table: state.history };
+    if (await holdsIt({ table: state.history })) return { source: { table: state.history } };
   } catch (error) {
-    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
+    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return {};
     throw error;
   }
-  for (const version of await overwrittenVersions(lakehouse, state.history)) {
-    const found = await unlessGone(holdsIt(version).catch(ifRefused(() => false)));
-    if (found !== false) return found && version;
+  const seen = await lastSeen(project, state);
+  for await (const version of overwrittenVersions(lakehouse, state.history, seen && isoTime(seen))) {
+    try {
+      if (await holdsIt(version).catch(ifRefused(() => false))) return { source: version };
+    } catch (error) {
+      if (!hasCode(error, "VERSION_GONE")) throw error;
+      return isPastRetention(error) ? { tooOld: version } : {};
+    }
   }
-  return undefined;
+  return {};
 }
 
 export async function readSegment(project: Project, source: TableAt): Promise<Segment> {
@@ -88,11 +101,13 @@ export async function findSkippedSegments(
   const lakehouse = await project.lakehouse();
   const seenUntil = await lastSeen(project, state);
   const segments: Segment[] = [];
+  async function* statesOf(table: TableName): AsyncGenerator<TableAt> {
+    if (table !== tables.at(-1)) yield { table };
+    yield* overwrittenVersions(lakehouse, table, seenUntil && isoTime(seenUntil));
+  }
   for (const table of tables) {
-    const sources: TableAt[] = await overwrittenVersions(lakehouse, table);
-    if (table !== tables.at(-1)) sources.unshift({ table });
     const found: Segment[] = [];
-    for (const source of sources) {
+    for await (const source of statesOf(table)) {
       const skip = ifRefused((error) => {
         const message = `Rows that only an earlier state of the history had are not archived. ${error.message}`;
         project.notify({ kind: "warning", table: state.definition.table, message });

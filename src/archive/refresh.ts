@@ -3,6 +3,7 @@ import { ColdtierError, hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
+import { restoreConflicts } from "./conflicts.ts";
 import { sameTable } from "./lineage.ts";
 import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
 import { resolveColumnSettings, sameKey } from "./settings.ts";
@@ -99,6 +100,7 @@ async function refreshTable(
 
   try {
     if (options.dryRun) return await previewCatchUp(project, state, options);
+    await restoreConflicts(project, table);
     const totals = await catchUp(project, state, options);
     if (!options.full || totals.rowsRemoved === 0) return totals;
     // A row copied by hand shares its id with the original, and took it along. A second pass puts that back.

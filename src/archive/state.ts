@@ -10,6 +10,7 @@ import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revi
 import { type Feeder, feederSchema } from "./feeder.ts";
 import { keepsLost } from "./statements/kept.ts";
 import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, lastEntryQuery, toEntry } from "./statements/log.ts";
+import { isMarked } from "./statements/objects.ts";
 import { stopError } from "./stops.ts";
 
 const deploymentSchema = z.object({
@@ -31,14 +32,26 @@ export interface ArchiveState {
 
 const LOG_SUFFIX = "_refresh_log";
 
-/** The tables that have a refresh log in the output schema. */
+/** The tables that have a refresh log in the output schema. Someone else's table may have such a name too. */
 export async function deployedTables(project: Project): Promise<string[]> {
-  return tablesWithLog((await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? []);
-}
-
-function tablesWithLog(objects: readonly string[]): string[] {
-  const names = objects.map((name) => name.toLowerCase());
-  return names.flatMap((name) => (name.endsWith(LOG_SUFFIX) ? [name.slice(0, -LOG_SUFFIX.length)] : [])).sort();
+  const lakehouse = await project.lakehouse();
+  const names = new Set(
+    (await lakehouse.list(project.config.lakehouse.outputSchema))?.map((name) => name.toLowerCase()),
+  );
+  const tables: string[] = [];
+  for (const table of [...names].flatMap((name) =>
+    name.endsWith(LOG_SUFFIX) ? name.slice(0, -LOG_SUFFIX.length) : [],
+  )) {
+    const { log, archive, current } = outputsOf(project.config.lakehouse, table);
+    const unlessForeign = (error: unknown) =>
+      hasCode(error, "LAKEHOUSE_NOT_FOUND", "UNSAFE_NAME") ||
+      (hasCode(error, "LAKEHOUSE_DENIED") && !names.has(archive.name))
+        ? {}
+        : Promise.reject(error);
+    const isWhole = names.has(archive.name) && names.has(current.name);
+    if (isWhole || isMarked(await lakehouse.properties(log).catch(unlessForeign), table)) tables.push(table);
+  }
+  return tables.sort();
 }
 
 /** What a log still has: its last state, and its last deployment. */
@@ -75,9 +88,16 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
     entries = (await lakehouse.query(statement, project)) as typeof entries;
   } catch (error) {
     if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return { isWhole: false };
-    // A newer release may have changed the log's columns.
-    if (hasCode(error, "LAKEHOUSE_FAILED")) checkFormat(log, (await lakehouse.properties(log))["coldtier.format"]);
-    throw error;
+    if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
+    // A newer release may have changed the log's columns, or the table is not ours at all.
+    const properties = await lakehouse.properties(log);
+    checkFormat(log, properties["coldtier.format"]);
+    if (
+      isMarked(properties, table.toLowerCase()) ||
+      (await lakehouse.columns(log)).some(({ name }) => name === "applied_to")
+    )
+      throw error;
+    return { isWhole: false };
   }
   const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
   if (!last) return { isWhole: false };

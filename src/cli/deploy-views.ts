@@ -11,6 +11,7 @@ import { examples, runInProject } from "./run.ts";
 interface Flags extends RemovalFlags, Omit<PlanOptions, "renamed"> {
   dryRun?: boolean;
   lockOnly?: boolean;
+  skipDrain?: boolean;
   renamed?: string[];
 }
 
@@ -20,8 +21,8 @@ function optionsOf(tables: string[], flags: Flags): DeployViewsOptions {
   const refuse = (message: string, hint: string) =>
     new ColdtierError({ code: "BAD_OPTION", kind: "usage", message, hint });
   // These are someone's word on one table's columns, and would be wrong for the next.
-  if (tables.length !== 1 && (flags.renamed || flags.respelled || flags.keepBoth)) {
-    throw refuse("--renamed, --respelled and --keep-both apply to one table.", "Name it, and no other.");
+  if (tables.length !== 1 && (flags.renamed || flags.respelled || flags.keepBoth || flags.skipDrain)) {
+    throw refuse("--renamed, --respelled, --keep-both and --skip-drain apply to one table.", "Name it, and no other.");
   }
   const renamed = (flags.renamed ?? []).map((text) => {
     const [, from, to] = /^([^=]+)=(.+)$/s.exec(text) ?? [];
@@ -48,6 +49,7 @@ export function addDeployViews(program: Command): void {
       repeated,
     )
     .option("--keep-both", "apply a history that differs from archived rows, and keep those too")
+    .option("--skip-drain", "migrate without the old history's last events, where time travel refuses them")
     .option("--adopt", "record `lakebase` as the database that feeds the history, after a change of address")
     .addOption(new Option("--lock-only", `write ${LOCK_FILE} and nothing else, with read access alone`))
     .option("--dry-run", "show the plan without writing")

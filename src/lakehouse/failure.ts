@@ -27,7 +27,7 @@ const KINDS: readonly { code: string; pattern: RegExp; hint: string }[] = [
   {
     code: "LAKEHOUSE_UNREACHABLE",
     pattern:
-      /ENOTFOUND|EAI_AGAIN|ECONN(REFUSED|RESET)|ETIMEDOUT|socket hang up|network timeout|status code: (404|5\d\d)/,
+      /ENOTFOUND|EAI_AGAIN|ECONN(REFUSED|RESET)|ETIMEDOUT|socket hang up|network timeout|status code: (404|429|5\d\d)|when connecting to resource|lost on its way/,
     hint: "Check the workspace's host, the warehouse's id and the network, then run it again.",
   },
 ];

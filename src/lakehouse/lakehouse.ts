@@ -39,14 +39,17 @@ export interface StreamOptions {
 export interface Lakehouse {
   readonly dialect: Dialect;
   query(statement: Sql, options?: { signal?: AbortSignal | undefined }): Promise<Row[]>;
-  /** A one-column STRING query without NULLs, as lines of UTF-8, fetched no faster than they are consumed. */
+  /**
+   * A one-column STRING query without NULLs, as lines of UTF-8. The whole result is in a temporary file before the
+   * first line comes, so a slow reader outlives no result link. It may fail with `STORAGE_UNREACHABLE`.
+   */
   stream(statement: Sql, options?: StreamOptions): AsyncIterable<Uint8Array>;
   /** The names of a schema's tables and views; undefined if there is no such schema. */
   list(schema: SchemaName): Promise<string[] | undefined>;
   columns(table: TableName, version?: number): Promise<ColumnInfo[]>;
   /** Table properties. DuckDB has none, and keeps them as JSON in the object's comment. */
   properties(table: TableName): Promise<Record<string, string>>;
-  /** Commits, newest first; none on an engine without time travel. */
+  /** The newest commits (default: 1,000), newest first; none on an engine without time travel. */
   versions(table: TableName, limit?: number): Promise<TableVersion[]>;
   close(): Promise<void>;
 }

@@ -1,72 +1,39 @@
-import type { DBSQLClient } from "@databricks/sql";
-import { hasCode, messageOf } from "../errors.ts";
+import { randomUUID } from "node:crypto";
+import { open, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { hasCode } from "../errors.ts";
 import { databricks } from "../sql/dialect.ts";
-import { literal, nothing, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { literal, qualified, sql } from "../sql/fragment.ts";
 import { relationOf } from "../sql/query.ts";
-import { lakehouseFailure } from "./failure.ts";
-import type { Lakehouse, Row, StreamOptions, Trace } from "./lakehouse.ts";
+import { connectDriver, type WarehouseAccess } from "./driver.ts";
+import type { Lakehouse, Row, Trace } from "./lakehouse.ts";
+import { runnerOn } from "./sessions.ts";
 
-export interface WarehouseAccess {
-  /** The workspace's origin: `https://name.cloud.databricks.com`. */
-  host: string;
-  workspaceId?: string | undefined;
-  /** Asked before every request, so it should cache. */
-  token(): Promise<string>;
+export interface WarehouseOptions {
+  /** Whether large results may come from the workspace's cloud storage. Default: true. */
+  cloudFetch?: boolean | undefined;
+  signal?: AbortSignal | undefined;
+  trace?: Trace | undefined;
 }
 
-type Session = Awaited<ReturnType<DBSQLClient["openSession"]>>;
-
-const ROWS_PER_FETCH = 20_000;
 const REWRITING_OPERATION = /resnapshot|REPLACE|TRUNCATE|DELETE|UPDATE|MERGE|RESTORE/i;
+const VERSIONS_BY_DEFAULT = 1000;
+const LINE_FEED = Buffer.from("\n");
 
-export async function openWarehouse(access: WarehouseAccess, warehouseId: string, trace?: Trace): Promise<Lakehouse> {
-  const client = await connect(access, warehouseId);
-  // A session serves one statement at a time. One that saw a failure is not reused: it may have expired.
-  const idle: Session[] = [];
-
-  async function openSession(): Promise<Session> {
-    const session = await client.openSession();
-    const operation = await session.executeStatement("SET TIME ZONE 'UTC'");
-    await operation.finished();
-    await operation.close();
-    return session;
-  }
-
-  async function* fetch(statement: Sql, { signal, batchRows }: StreamOptions = {}): AsyncGenerator<object[]> {
-    const maxRows = Math.min(batchRows ?? ROWS_PER_FETCH, ROWS_PER_FETCH);
-    signal?.throwIfAborted();
-    const text = statement.render(databricks);
-    trace?.(text);
-    let session: Session | undefined;
-    let reusable = false;
-    try {
-      session = idle.pop() ?? (await openSession());
-      const operation = await session.executeStatement(text, { maxRows });
-      const cancel = () => void operation.cancel().catch(() => {});
-      signal?.addEventListener("abort", cancel);
-      try {
-        do {
-          signal?.throwIfAborted();
-          yield await operation.fetchChunk({ maxRows, disableBuffering: true });
-        } while (await operation.hasMoreRows());
-        signal?.throwIfAborted();
-        reusable = true;
-      } finally {
-        signal?.removeEventListener("abort", cancel);
-        await operation.close().catch(() => {});
-      }
-    } catch (error) {
-      signal?.throwIfAborted();
-      throw lakehouseFailure(error, explanationOf(error));
-    } finally {
-      if (session && reusable) idle.push(session);
-      else await session?.close().catch(() => {});
-    }
-  }
+export async function openWarehouse(
+  access: WarehouseAccess,
+  warehouseId: string,
+  { cloudFetch = true, signal, trace }: WarehouseOptions = {},
+): Promise<Lakehouse> {
+  // The driver drops a leading U+FEFF from Arrow's text. So queries do without Arrow, and streams ask for bytes.
+  const small = await connectDriver(access, { warehouseId, signal, form: "columns" });
+  const large = await connectDriver(access, { warehouseId, signal, form: cloudFetch ? "links" : "arrow" });
+  const [runSmall, runLarge] = [runnerOn(small.client, trace), runnerOn(large.client, trace)];
 
   const query: Lakehouse["query"] = async (statement, options) => {
     const rows: Row[] = [];
-    for await (const batch of fetch(statement, options)) for (const row of batch) rows.push(toRow(row));
+    for await (const batch of runSmall(statement, options)) for (const row of batch) rows.push(toRow(row));
     return rows;
   };
 
@@ -75,9 +42,18 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
     query,
 
     async *stream(statement, options) {
-      for await (const batch of fetch(statement, options)) {
-        const [column = ""] = Object.keys(batch[0] ?? {});
-        yield Buffer.from(batch.map((row) => `${(row as Record<string, string>)[column]}\n`).join(""));
+      const path = join(tmpdir(), `coldtier-${randomUUID()}`);
+      const file = await open(path, "wx+", 0o600);
+      try {
+        // An open file outlives its name, so from here on a killed process leaves nothing behind.
+        await rm(path);
+        const asBytes = sql`SELECT CAST(line AS BINARY) AS line FROM (${statement}) AS result (line)`;
+        for await (const batch of runLarge(asBytes, options)) {
+          await file.appendFile(Buffer.concat((batch as { line: Buffer }[]).flatMap(({ line }) => [line, LINE_FEED])));
+        }
+        yield* file.createReadStream({ start: 0, highWaterMark: 2 ** 18, signal: options?.signal });
+      } finally {
+        await file.close();
       }
     },
 
@@ -100,9 +76,8 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
       return Object.fromEntries(rows.map((row) => [row.key, row.value]));
     },
 
-    async versions(table, limit) {
-      const newest = limit ? sql` LIMIT ${literal(limit)}` : nothing;
-      return (await query(sql`DESCRIBE HISTORY ${qualified(table)}${newest}`)).map((row) => ({
+    async versions(table, limit = VERSIONS_BY_DEFAULT) {
+      return (await query(sql`DESCRIBE HISTORY ${qualified(table)} LIMIT ${literal(limit)}`)).map((row) => ({
         version: Number(row.version),
         committedAt: new Date(String(row.timestamp).replace(/ (.*)/, "T$1Z")),
         operation: String(row.operation),
@@ -111,34 +86,8 @@ export async function openWarehouse(access: WarehouseAccess, warehouseId: string
       }));
     },
 
-    close: () => client.close(),
+    close: async () => void (await Promise.all([small.close(), large.close()])),
   };
-}
-
-async function connect({ host, workspaceId, token }: WarehouseAccess, warehouseId: string): Promise<DBSQLClient> {
-  const driver = await import("@databricks/sql");
-  // The driver's own logger writes to stdout, which is for results.
-  const client = new driver.DBSQLClient({ logger: { log() {} } });
-  client.on("error", () => {});
-  // The driver holds ten result files in memory at once, and their links expire while a slow reader gets to them.
-  client.getConfig().cloudFetchConcurrentDownloads = 2;
-  const { hostname, port } = new URL(host);
-  await client.connect({
-    host: hostname,
-    port: Number(port || 443),
-    path: `/sql/1.0/warehouses/${warehouseId}${workspaceId ? `?o=${workspaceId}` : ""}`,
-    authType: "custom",
-    provider: { authenticate: async () => ({ Authorization: `Bearer ${await token()}` }) },
-    userAgentEntry: "coldtier",
-    telemetryEnabled: false,
-  });
-  return client;
-}
-
-/** The driver's message for a failed statement is generic; the server's is in the response that it carries. */
-function explanationOf(error: unknown): string {
-  const response = (error as { response?: { displayMessage?: string; errorMessage?: string } }).response;
-  return response?.displayMessage || response?.errorMessage || messageOf(error);
 }
 
 function toRow(row: object): Row {

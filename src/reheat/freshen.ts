@@ -5,14 +5,16 @@ import type { ArchiveState } from "../archive/state.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, type Sql } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
+import { cast, zonelessBound } from "../sql/functions.ts";
 import { count } from "../text.ts";
 import type { Range } from "../time.ts";
 
 /** Two ISO times in UTC, as bounds on the time column that do not depend on the session's zone. */
 export function timeBounds({ columns, time }: Definition, from: Sql, to: Sql): Bounds {
-  const type = columns.find((column) => column.name === time)?.type === "TIMESTAMP" ? "TIMESTAMP" : "TIMESTAMP_NTZ";
-  return { from: cast(from, type), to: cast(to, type) };
+  const type = columns.find((column) => column.name === time)?.type ?? "TIMESTAMP";
+  const bound = (iso: Sql) =>
+    type === "TIMESTAMP" ? cast(iso, type) : zonelessBound(cast(iso, "TIMESTAMP_NTZ"), type);
+  return { from: bound(from), to: bound(to) };
 }
 
 /** Refreshes the archive if it is behind within the range. Whatever stops that is only a warning: an incident cannot wait. */

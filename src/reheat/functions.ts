@@ -69,7 +69,7 @@ interface Results {
   describe: Source;
   request: { from: string; to: string; filter: Filter };
   chunks: Chunk[];
-  plan: { chunks: Chunk[]; warnings: string[] };
+  plan: { chunks: Chunk[]; warnings: string[]; notes: string[] };
   claim: boolean;
   release: boolean;
   sweep: string[];

@@ -15,8 +15,14 @@ import { SCHEMA_REVISION, SCHEMA_VERSION } from "./install.ts";
 import { withoutNul } from "./queries.ts";
 import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./source.ts";
 
-/** pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. */
-export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2", "databricks-sdk>=0.81,<1"];
+/**
+ * pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. Databricks' SDK is there
+ * already, and asking for a newer one would replace core packages.
+ */
+export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2"];
+
+/** Spark would open a connection for each of its partitions, and the smallest Lakebase takes about 100. */
+const WRITERS_PER_CHUNK = 4;
 
 const SETTINGS_BLOCK = /(?<=^SETTINGS_JSON = r""")[\s\S]*?(?=^"""$)/m;
 
@@ -44,7 +50,9 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     schemaVersion: SCHEMA_VERSION,
     schemaRevision: SCHEMA_REVISION,
     place: placeFlags({ config }),
+    workspaceId: config.workspace?.workspaceId ?? null,
     jobs: DEFAULT_JOBS,
+    writersPerChunk: WRITERS_PER_CHUNK,
     waitSeconds: DEFAULT_WAIT_SECONDS,
     chunksPerSurvey: CHUNKS_PER_SURVEY,
     session: SESSION_SETTINGS.replace(/\s+/g, " ").trim(),

@@ -4,8 +4,9 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
-import { type Chunk, callerOn, type Filter, type Stage } from "./functions.ts";
+import { type Chunk, callerOn, type Stage } from "./functions.ts";
 import { exportQuery } from "./queries.ts";
+import { slicesOf } from "./slices.ts";
 import type { Pinned } from "./source.ts";
 
 /** Long enough for a statement to wait in a busy warehouse's queue. */
@@ -22,21 +23,30 @@ export async function loadChunk(
 ): Promise<Stage> {
   const lakehouse = await project.lakehouse();
   const batchRows = Math.ceil((BYTES_PER_BATCH * (chunk.rows ?? 1)) / (chunk.textBytes || 1));
+  const slices = await slicesOf(project, { archive, source }, chunk);
 
   async function load(connection: Connection, asText: boolean): Promise<Stage> {
     const call = callerOn(project, connection);
     await call("prepare_session");
     const stage = await call("stage", source, chunk, asText);
-    const query = exportQuery(archive, source, chunk.filter as Filter, { asText });
-    async function* lines() {
-      let sent = 0;
-      for await (const batch of watched(lakehouse, query, batchRows, project.signal)) {
-        yield batch;
-        for (let at = batch.indexOf(LINE_FEED); at >= 0; at = batch.indexOf(LINE_FEED, at + 1)) sent++;
-        report(sent);
+    let sent = 0;
+    for (const slice of slices) {
+      const batches = watched(lakehouse, exportQuery(archive, source, slice, { asText }), batchRows, project.signal);
+      // The first batch comes once the slice has been downloaded, so no COPY waits on the lakehouse.
+      const first = await batches.next();
+      async function* lines() {
+        for (let next = first; !next.done; next = await batches.next()) {
+          const batch = next.value;
+          yield batch;
+          for (let at = batch.indexOf(LINE_FEED); at >= 0; at = batch.indexOf(LINE_FEED, at + 1)) sent++;
+          report(sent);
+        }
       }
+      await connection
+        .copy(`${stage.table} (${stage.columns.join(", ")})`, lines())
+        .catch(throwPostgresFailure)
+        .finally(() => void batches.return());
     }
-    await connection.copy(`${stage.table} (${stage.columns.join(", ")})`, lines()).catch(throwPostgresFailure);
     project.signal?.throwIfAborted();
     return call("seal", source, chunk, stage);
   }

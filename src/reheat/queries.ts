@@ -78,8 +78,8 @@ export function withoutNul(value: Sql, type: ColumnType): Sql {
   return type === "STRING" ? sql`replace(${value}, chr(0), ${literal(NUL_MARKER)})` : value;
 }
 
-/** A chunk's rows as COPY lines: for the staging table itself, or for a table of text. */
-export function exportQuery(archive: Sql, source: Source, filter: Filter, { asText }: { asText: boolean }): Sql {
+/** The rows that meet `where`, as COPY lines: for the staging table itself, or for a table of text. */
+export function exportQuery(archive: Sql, source: Source, where: Sql, { asText }: { asText: boolean }): Sql {
   const fields = asText
     ? [
         { value: id(BOOKKEEPING.generation), type: "BIGINT" as const },
@@ -90,6 +90,6 @@ export function exportQuery(archive: Sql, source: Source, filter: Filter, { asTe
     SELECT
       ${copyLine(fields)} AS line
     FROM ${archive}
-    WHERE ${condition(filter)}
+    WHERE ${where}
   `;
 }

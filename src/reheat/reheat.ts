@@ -43,7 +43,7 @@ export interface ReheatResult {
 const PASSES = 3;
 /** Failures that a new plan, with new connections, credentials and result links, can get past. */
 const TRANSIENT =
-  /^(LAKEHOUSE_(UNREACHABLE|STALLED|FAILED|DENIED)|VERSION_GONE|LAKEBASE_UNREACHABLE|LOCK_BUSY|CHECKSUM_MISMATCH)$/;
+  /^(LAKEHOUSE_(UNREACHABLE|STALLED|FAILED|DENIED)|VERSION_GONE|STORAGE_UNREACHABLE|LAKEBASE_UNREACHABLE|LOCK_BUSY|CHECKSUM_MISMATCH)$/;
 
 /** Puts a cold range back into its ChronoTable. A chunk that fails has a `problem`, and the others go on. */
 export async function reheat(project: Project, options: ReheatOptions): Promise<ReheatResult> {
@@ -52,10 +52,11 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
   const state = await readState(project, asked.table);
   const { table } = state.definition;
   const warnings = new Set<string>();
-  const warn = (message: string) => {
-    if (!warnings.has(message)) project.notify({ kind: "warning", table, message });
-    warnings.add(message);
+  const sayOnce = (said: Set<string>) => (message: string) => {
+    if (!said.has(message)) project.notify({ kind: "warning", table, message });
+    said.add(message);
   };
+  const [warn, note] = [sayOnce(warnings), sayOnce(new Set())];
 
   await lakebase.withConnection((connection) => prepare(project, connection, state, asked));
   await freshen(project, state, asked, warn);
@@ -65,7 +66,7 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
     let problems: Problem[];
     try {
       const { chunks, version } = await lakebase.withConnection((connection) =>
-        runPass(project, connection, state, asked, warn),
+        runPass(project, connection, state, asked, { warn, note }),
       );
       for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
       problems = chunks.flatMap((chunk) => chunk.problem ?? []);
@@ -96,7 +97,7 @@ async function runPass(
   connection: Connection,
   { definition }: ArchiveState,
   asked: Asked,
-  warn: (message: string) => void,
+  { warn, note }: Record<"warn" | "note", (message: string) => void>,
 ): Promise<{ chunks: Chunk[]; version: number | undefined }> {
   async function plan(call: Call) {
     const pinned = await pinArchive(project, call, definition.table);
@@ -107,8 +108,9 @@ async function runPass(
       project,
     );
     const cut = await call("chunks", source, request, Object.values(extent));
-    const { chunks, warnings } = await call("plan", source, request, await survey(project, pinned, cut));
+    const { chunks, warnings, notes } = await call("plan", source, request, await survey(project, pinned, cut));
     warnings.forEach(warn);
+    notes.forEach(note);
     return { pinned, chunks, version: source.version ?? undefined };
   }
 

@@ -12,9 +12,11 @@ export interface Dialect {
 // Spark substitutes ${…} even in backticks; a job's SQL file is templated at {{…}} and cut at every semicolon.
 const UNSAFE_IN_NAMES = /\$\{|\{\{|;|\p{Cc}/u;
 
+export const isSafeName = (name: string) => name !== "" && !UNSAFE_IN_NAMES.test(name);
+
 /** Refuses a name that no quoting makes safe. The rule is the same on every engine. */
 export function checkName(name: string): string {
-  if (name !== "" && !UNSAFE_IN_NAMES.test(name)) return name;
+  if (isSafeName(name)) return name;
   throw new ColdtierError({
     code: "UNSAFE_NAME",
     kind: "usage",

@@ -14,7 +14,23 @@ export function typed(text: string | null, type: ColumnType): Sql {
 export function asText(value: Sql, type: ColumnType): Sql {
   const plain = cast(value, "STRING");
   if (type !== "TIMESTAMP") return plain;
-  return perEngine({ databricks: sql`date_format(${value}, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')`, duckdb: plain });
+  return perEngine({ databricks: sql`${cast(inUtc(value), "STRING")} || 'Z'`, duckdb: plain });
+}
+
+/**
+ * In Spark: an instant's reading in UTC, as a TIMESTAMP_NTZ. A cast would pass through the session's zone, and
+ * `date_format` depends on the session's time parser.
+ */
+export function inUtc(instant: Sql): Sql {
+  return sql`TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(${instant})`;
+}
+
+/**
+ * A TIMESTAMP_NTZ as a bound for `<` or `>=` on a zoneless column. A date counts as its midnight, and is compared with
+ * the next date, since the latest dates are past any timestamp.
+ */
+export function zonelessBound(moment: Sql, type: ColumnType): Sql {
+  return type === "DATE" ? cast(sql`${moment} + INTERVAL '86399999999 microseconds'`, "DATE") : moment;
 }
 
 /** Equality under which NULL equals NULL. NaN equals NaN on both engines. */
@@ -40,11 +56,12 @@ export function itemsOf(list: Sql): Sql {
   return perEngine({ databricks: sql`explode(split(${list}, ','))`, duckdb: sql`unnest(string_split(${list}, ','))` });
 }
 
-/** A number that grows with a time (its seconds, give or take a zone) or with an integer. */
+/** A number that grows with a time (its seconds) or with an integer. */
 export function magnitude(value: Sql, type: ColumnType): Sql {
   if (!isTemporal(type)) return cast(value, "DOUBLE");
-  const instant = type === "TIMESTAMP" ? value : cast(value, "TIMESTAMP");
-  return perEngine({ databricks: sql`unix_seconds(${instant})`, duckdb: sql`epoch(${value})` });
+  const seconds = type === "TIMESTAMP" ? sql`unix_seconds(${value})` : sql`unix_date(${cast(value, "DATE")}) * 86400L`;
+  const zoneless = sql`(${seconds} + hour(${value}) * 3600 + minute(${value}) * 60 + second(${value}))`;
+  return perEngine({ databricks: type === "TIMESTAMP_NTZ" ? zoneless : seconds, duckdb: sql`epoch(${value})` });
 }
 
 /** The moment so many seconds ago, to compare with a column of this type. Zoneless types are read as UTC. */
@@ -54,7 +71,7 @@ export function secondsAgo(seconds: number, type: ColumnType): Sql {
     duckdb: sql`(now() - to_seconds(${literal(seconds)}))`,
   });
   if (type === "TIMESTAMP") return moment;
-  return perEngine({ databricks: sql`convert_timezone('UTC', ${moment})`, duckdb: cast(moment, "TIMESTAMP_NTZ") });
+  return zonelessBound(perEngine({ databricks: inUtc(moment), duckdb: cast(moment, "TIMESTAMP_NTZ") }), type);
 }
 
 export function raise(message: Sql): Sql {

@@ -1,6 +1,6 @@
 import { join, literal, nothing, qualified, type Sql, sql, type TableName } from "./fragment.ts";
 
-/** `name AS (query)`, under a comment if it needs one. Comments hold no semicolon: a job's file is cut at each. */
+/** `name AS (query)`, under a comment if it needs one. Comments hold no semicolon or quote: a job's file is cut by those. */
 export function step(name: Sql, query: Sql, comment: Sql = nothing): Sql {
   return sql`
     ${comment}

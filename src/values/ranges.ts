@@ -1,5 +1,5 @@
 import { id, literal, type Sql, sql } from "../sql/fragment.ts";
-import { typed } from "../sql/functions.ts";
+import { typed, zonelessBound } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
 
 /** ISO times in UTC. An open end has none. */
@@ -12,7 +12,8 @@ export interface OpenRange {
 
 /** In the lakehouse: compares a time column with an ISO time in UTC. */
 export function compareTime(time: Column, operator: Sql, iso: string): Sql {
-  const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : typed(iso.slice(0, -1), "TIMESTAMP_NTZ");
+  const zoneless = zonelessBound(typed(iso.slice(0, -1), "TIMESTAMP_NTZ"), time.type);
+  const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : zoneless;
   return sql`${id(time.name)} ${operator} ${moment}`;
 }
 

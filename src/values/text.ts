@@ -1,5 +1,5 @@
-import { join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
+import { join, literal, nothing, perEngine, type Sql, sql } from "../sql/fragment.ts";
+import { cast, inUtc } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
 
 /** A value as text that Postgres reads back exactly, whatever the session's zone. NULL stays NULL. */
@@ -11,23 +11,21 @@ export function valueText(value: Sql, type: ColumnType): Sql {
     case "BINARY":
       return sql`${literal("\\x")} || hex(${value})`;
     case "TIMESTAMP":
-      return perEngine({
-        databricks: sql`replace(ltrim('+', date_format(${value}, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX G')), ' AD', '')`,
-        duckdb: plain,
-      });
-    // date_format would pass these through the session's zone. Spark's year 0 is 1 BC, and it signs years past 9999.
+      return perEngine({ databricks: sparkTimeText(inUtc(value), sql` || '+00'`), duckdb: plain });
     case "DATE":
-    case "TIMESTAMP_NTZ": {
-      const afterYear = sql`regexp_replace(${plain}, '^-?[0-9]+', '')`;
-      const beforeChrist = sql`format_string('%04d%s BC', 1 - year(${value}), ${afterYear})`;
-      return perEngine({
-        databricks: sql`CASE WHEN year(${value}) < 1 THEN ${beforeChrist} ELSE ltrim('+', ${plain}) END`,
-        duckdb: plain,
-      });
-    }
+    case "TIMESTAMP_NTZ":
+      return perEngine({ databricks: sparkTimeText(value, nothing), duckdb: plain });
     default:
       return plain;
   }
+}
+
+/** Spark's year 0 is 1 BC, and it signs years past 9999. */
+function sparkTimeText(zoneless: Sql, zone: Sql): Sql {
+  const plain = cast(zoneless, "STRING");
+  const afterYear = sql`regexp_replace(${plain}, '^-?[0-9]+', '')${zone}`;
+  const beforeChrist = sql`format_string('%04d%s BC', 1 - year(${zoneless}), ${afterYear})`;
+  return sql`CASE WHEN year(${zoneless}) < 1 THEN ${beforeChrist} ELSE ltrim('+', ${plain})${zone} END`;
 }
 
 export interface CopyField {

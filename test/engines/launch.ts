@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { startPostgres } from "./postgres.ts";
+import { OLDER, startPostgres } from "./postgres.ts";
 import type { Service } from "./processes.ts";
 import { startSpark } from "./spark.ts";
 
@@ -36,14 +36,16 @@ export async function runNode(args: string[], env: Env, signal: AbortSignal): Pr
 
 /** Installs and starts Postgres and Spark, runs `work`, and stops them however it ends. Returns an exit code. */
 export async function withEngines(
-  tuning: { postgres?: Env; spark?: Env },
+  tuning: { postgres?: Env; spark?: Env; olderPostgres?: boolean },
   work: (env: Env, signal: AbortSignal) => Promise<number>,
 ) {
   const signal = interruption();
   const folder = mkdtempSync(join(tmpdir(), "coldtier-spark-"));
   const services: Service[] = [];
   try {
-    for (const start of [() => startPostgres(tuning.postgres), () => startSpark(folder, tuning.spark)]) {
+    const starts = [() => startPostgres(tuning.postgres), () => startSpark(folder, tuning.spark)];
+    if (tuning.olderPostgres) starts.unshift(() => startPostgres(tuning.postgres, OLDER));
+    for (const start of starts) {
       services.push(await start());
       signal.throwIfAborted();
     }

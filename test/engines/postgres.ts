@@ -7,6 +7,10 @@ import { setTimeout } from "node:timers/promises";
 import pg from "pg";
 import { ENGINES_FOLDER, freePort, LOOPBACK, runTool, type Service, startServer, stopServer } from "./processes.ts";
 
+/** What a new Lakebase project gets, and what earlier ones have. */
+const USUAL = 18;
+export const OLDER = 17;
+
 const SETTINGS = {
   listen_addresses: LOOPBACK,
   unix_socket_directories: "",
@@ -24,14 +28,17 @@ export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off" };
 const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 
 /**
- * Starts Postgres 17 on loopback, with its data in a temporary folder. COLDTIER_TEST_POSTGRES connects as a role without
+ * Starts Postgres on loopback, with its data in a temporary folder. COLDTIER_TEST_POSTGRES connects as a role without
  * superuser that may create databases. COLDTIER_TEST_POSTGRES_ADMIN is the superuser, for the feed.
  */
-export async function startPostgres(tuning: Record<string, string> = THROWAWAY_DATA): Promise<Service> {
+export async function startPostgres(
+  tuning: Record<string, string> = THROWAWAY_DATA,
+  version = USUAL,
+): Promise<Service> {
   const folder = mkdtempSync(join(tmpdir(), "coldtier-postgres-"));
   const remove = () => rmSync(folder, { recursive: true, force: true });
   try {
-    const { env, server } = await startIn(folder, tuning);
+    const { env, server } = await startIn(folder, tuning, version);
     return { env, stop: () => stopServer(server, "SIGQUIT").then(remove) };
   } catch (error) {
     remove();
@@ -39,15 +46,16 @@ export async function startPostgres(tuning: Record<string, string> = THROWAWAY_D
   }
 }
 
-async function startIn(folder: string, tuning: Record<string, string>) {
-  const bin = process.env.COLDTIER_POSTGRES_BIN ?? provision(folder);
+async function startIn(folder: string, tuning: Record<string, string>, version: number) {
+  const suffix = version === USUAL ? "" : `_${version}`;
+  const bin = process.env[`COLDTIER_POSTGRES_BIN${suffix}`] ?? provision(folder, version);
   const [data, passwordFile] = [join(folder, "data"), join(folder, "password")];
   const [adminPassword, ownerPassword] = [randomBytes(12).toString("hex"), randomBytes(12).toString("hex")];
   writeFileSync(passwordFile, adminPassword);
   if (account) execFileSync("chown", ["-R", `${account.uid}:${account.gid}`, folder]);
   if (!runs(bin)) throw new Error(`${bin}/postgres does not run${account ? " as the user nobody" : ""}.`);
 
-  console.log("Starting Postgres");
+  console.log(`Starting Postgres ${version}`);
   const options = { ...account, cwd: folder };
   const cluster = ["-D", data, "-U", "postgres", "-A", "scram-sha-256", "--pwfile", passwordFile];
   execFileSync(join(bin, "initdb"), [...cluster, "-E", "UTF8", "--no-locale", "--no-sync"], options);
@@ -65,30 +73,40 @@ async function startIn(folder: string, tuning: Record<string, string>) {
     throw error;
   }
   const env = {
-    COLDTIER_TEST_POSTGRES: url("owner", ownerPassword),
-    COLDTIER_TEST_POSTGRES_ADMIN: admin,
-    COLDTIER_TEST_POSTGRES_BIN: bin,
+    [`COLDTIER_TEST_POSTGRES${suffix}`]: url("owner", ownerPassword),
+    [`COLDTIER_TEST_POSTGRES_ADMIN${suffix}`]: admin,
+    [`COLDTIER_TEST_POSTGRES_BIN${suffix}`]: bin,
   };
   return { env, server };
 }
 
 /** Returns the folder of the programs, after installing them if need be. */
-function provision(folder: string) {
-  const kept = join(ENGINES_FOLDER, "postgres");
-  if (!existsSync(join(kept, "bin", "postgres"))) install(kept, []);
+function provision(folder: string, version: number) {
+  const kept = join(ENGINES_FOLDER, `postgres-${version}`);
+  if (!existsSync(join(kept, "bin", "postgres"))) install(kept, version, []);
   if (runs(join(kept, "bin"))) return join(kept, "bin");
   // The checkout is closed to other users. An install holds its own path, so it is made again rather than copied.
-  install(join(folder, "install"), ["--always-copy"]);
+  install(join(folder, "install"), version, ["--always-copy"]);
   return join(folder, "install", "bin");
 }
 
-function install(prefix: string, flags: string[]) {
-  console.log("Installing Postgres 17");
+function install(prefix: string, version: number, flags: string[]) {
+  console.log(`Installing Postgres ${version}`);
   const where = ["--root-prefix", join(ENGINES_FOLDER, "mamba"), "--prefix", prefix];
   runTool(
     "micromamba",
-    ["create", "--yes", "--quiet", ...where, ...flags, "--override-channels", "-c", "conda-forge", "postgresql=17"],
-    "micromamba, or COLDTIER_POSTGRES_BIN set to the bin folder of Postgres 17 or later",
+    [
+      "create",
+      "--yes",
+      "--quiet",
+      ...where,
+      ...flags,
+      "--override-channels",
+      "-c",
+      "conda-forge",
+      `postgresql=${version}`,
+    ],
+    `micromamba, or the bin folders of Postgres in COLDTIER_POSTGRES_BIN (${USUAL}) and COLDTIER_POSTGRES_BIN_${OLDER}`,
   );
 }
 

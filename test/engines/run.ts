@@ -12,6 +12,6 @@ if (process.argv.length === 2) {
 }
 process.argv = process.argv.filter((argument) => argument !== "--all");
 
-process.exitCode = await withEngines({}, (env, signal) =>
+process.exitCode = await withEngines({ olderPostgres: true }, (env, signal) =>
   runNode(VITEST, { ...env, COLDTIER_TEST_TURN: "", ...selection }, signal),
 );

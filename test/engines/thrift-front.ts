@@ -27,6 +27,13 @@ const CALLS = [
   "CloseOperation",
 ];
 
+/** The id of a warehouse whose administrator has kept the old defaults. */
+export const OLD_FASHIONED = "01dfa5410ed";
+const OLD_SETTINGS = {
+  "set:hiveconf:spark.sql.ansi.enabled": "false",
+  "set:hiveconf:spark.sql.legacy.timeParserPolicy": "LEGACY",
+};
+
 /** Lets the Databricks driver, which speaks only HTTPS and its own variant of the protocol, reach Spark's server. */
 export async function startFront(folder: string, sparkPort: number): Promise<Service> {
   const [key, certificate] = [join(folder, "front.key"), join(folder, "front.crt")];
@@ -49,9 +56,9 @@ export async function startFront(folder: string, sparkPort: number): Promise<Ser
     return thrift.createClient(service, connection);
   }
 
-  const forward = (call: string) => async (request) => {
+  const forward = (call: string, configuration: object) => async (request) => {
     const client = idle.pop() ?? connect();
-    if (call === "OpenSession") request.client_protocol = SPARK_PROTOCOL;
+    if (call === "OpenSession") Object.assign(request, { client_protocol: SPARK_PROTOCOL, configuration });
     const reply = await promisify(client[call]).call(client, request);
     idle.push(client);
     if (call === "GetResultSetMetadata") {
@@ -61,7 +68,9 @@ export async function startFront(folder: string, sparkPort: number): Promise<Ser
     }
     return reply;
   };
-  const processor = new service.Processor(Object.fromEntries(CALLS.map((call) => [call, forward(call)])));
+  const [usual, old] = [{}, OLD_SETTINGS].map(
+    (settings) => new service.Processor(Object.fromEntries(CALLS.map((call) => [call, forward(call, settings)]))),
+  );
 
   const token = `test-token-${randomUUID()}`;
   const server = createServer(
@@ -72,7 +81,10 @@ export async function startFront(folder: string, sparkPort: number): Promise<Ser
       if (request.headers.authorization !== `Bearer ${token}`) return void response.writeHead(401).end();
       thrift.TBufferedTransport.receiver((input) => {
         const output = new thrift.TBufferedTransport(undefined, (reply) => response.end(reply));
-        processor.process(new thrift.TBinaryProtocol(input), new thrift.TBinaryProtocol(output));
+        (request.url?.endsWith(OLD_FASHIONED) ? old : usual).process(
+          new thrift.TBinaryProtocol(input),
+          new thrift.TBinaryProtocol(output),
+        );
       })(body);
     },
   );

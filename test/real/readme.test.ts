@@ -11,7 +11,7 @@ import { openMock } from "../support/jobs.ts";
 import { setting } from "../support/lake.ts";
 import { json } from "../support/workspace/http.ts";
 import { ENDPOINT, WAREHOUSE_ID } from "../support/workspace/mock.ts";
-import { openWorld, type World } from "../support/world.ts";
+import { openWorld, refreshRollup, type World } from "../support/world.ts";
 
 const [README, EXAMPLE] = ["README.md", "coldtier.yml"].map((path) => readFileSync(path, "utf8"));
 const [, BLOCK] = /## On your workspace.*?```sh\n(.*?)```/s.exec(README) ?? [];
@@ -71,7 +71,8 @@ test("the README's loop runs twice over, for both tables of the example configur
       ('2026-03-02 10:00Z', 'd2', NULL), ('2026-03-03 10:00Z', 'd1', 3.5);
     SELECT lakets.create_rollup('metrics_hourly', $$
       SELECT date_trunc('hour', time) AS bucket, device, count(*) AS readings FROM metrics GROUP BY 1, 2
-    $$, '1 hour', 'metrics')`);
+    $$, '1 hour', 'metrics');
+    SELECT lakets.enable_rollup_invalidation('metrics_hourly')`);
   const mock = await openWorkspace(world);
 
   async function expectArchives(metrics: Values[], hourly: Values[]) {
@@ -113,7 +114,7 @@ test("the README's loop runs twice over, for both tables of the example configur
   await world.run(`
     UPDATE metrics SET cpu = 4.5 WHERE time >= '2026-03-03Z';
     INSERT INTO metrics VALUES ('2026-03-03 10:30Z', 'd1', 5.5);
-    SELECT lakets.refresh_rollup('metrics_hourly')`);
+    ${refreshRollup("metrics_hourly")}`);
   await world.feed.flush();
   await coldtier("refresh --remote");
 

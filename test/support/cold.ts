@@ -83,4 +83,4 @@ export function actions({ chunks }: { chunks: Pick<ReheatResult["chunks"][number
 }
 
 /** The statement that ends a line of advice. */
-export const statementIn = (advice = "") => String(/: ((?:SELECT|ALTER|CREATE) .*;)$/m.exec(advice)?.[1]);
+export const statementIn = (advice = "") => String(/: ((?:SELECT|ALTER|CREATE|DELETE) .*;)$/m.exec(advice)?.[1]);

@@ -176,6 +176,7 @@ async function loadPostgres(world: World, tables: string[], read: Read) {
       SELECT lakets.create_rollup('metrics_hourly', $$
         SELECT date_trunc('hour', time) AS bucket, device, count(*) AS n FROM metrics GROUP BY 1, 2
       $$, '1 hour', 'metrics');
+      SELECT lakets.enable_rollup_invalidation('metrics_hourly');
       SELECT lakets.enable_sync('metrics_hourly');
       INSERT INTO lakets_cdf._shadow_rollup_metrics_hourly SELECT * FROM _rollup_metrics_hourly`);
   }

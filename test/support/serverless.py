@@ -17,6 +17,7 @@ def save_through_jdbc(writer, mode):
     write = writer._write
     assert (write.source, mode) == ("postgresql", "append"), (write.source, mode)
     assert set(write.options) <= SERVERLESS_OPTIONS, set(write.options) - SERVERLESS_OPTIONS
+    assert int(write.options["numPartitions"]) <= 8, "Each partition opens a connection"
     host, port, database = (write.options.pop(name) for name in ("host", "port", "database"))
     url = f"jdbc:postgresql://{host}:{port}/{database}"
     save(writer, format="jdbc", mode=mode, url=url, driver="org.postgresql.Driver")

@@ -69,4 +69,5 @@ export const RETENTION = "SELECT lakets.add_tiered_retention_policy('metrics', '
 
 export const DAILY_ROLLUP = `
   SELECT lakets.create_rollup(
-    'daily', $$SELECT date_trunc('day', time) AS bucket, device, count(*) AS n FROM metrics GROUP BY 1, 2$$, '1 day', 'metrics')`;
+    'daily', $$SELECT date_trunc('day', time) AS bucket, device, count(*) AS n FROM metrics GROUP BY 1, 2$$, '1 day', 'metrics');
+  SELECT lakets.enable_rollup_invalidation('daily')`;

@@ -6,5 +6,5 @@ const turn = process.env.COLDTIER_TEST_TURN;
 let place = 0;
 
 beforeEach(({ task, skip }) => {
-  if (turn && !isDue(Number(turn), task.file.name, place++)) skip("not its turn");
+  if (turn && !isDue(Number(turn), [task.file.projectName, task.file.name].join(" "), place++)) skip("not its turn");
 });

@@ -67,7 +67,7 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
         FROM last_changes
         WHERE ${age} = 1
       `,
-      sql`-- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.`,
+      sql`-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.`,
     ),
   ];
 }

@@ -40,12 +40,13 @@ export function isMarked(properties: Properties, table: string): boolean {
   return name === table || ("coldtier.format" in properties && /^\*+\(redacted\)$|^\[redacted\]$/i.test(name));
 }
 
-const DELTA_PROPERTIES: Properties = {
-  // Two refreshes at once must conflict. With deletion vectors, Databricks lets writers of different rows both commit.
+/** Two refreshes at once must conflict. With deletion vectors, Databricks lets writers of different rows both commit. */
+export const CONFLICT_PROPERTIES: Properties = {
   "delta.isolationLevel": "Serializable",
   "delta.enableDeletionVectors": "false",
-  "delta.autoOptimize.autoCompact": "true",
 };
+
+const DELTA_PROPERTIES: Properties = { ...CONFLICT_PROPERTIES, "delta.autoOptimize.autoCompact": "true" };
 
 const ARCHIVE_PROPERTIES: Properties = {
   ...DELTA_PROPERTIES,
@@ -133,6 +134,13 @@ export function alterView(view: TableName, query: Sql, properties: Properties): 
     }),
     perEngine({ databricks: sql`ALTER VIEW ${name} SET ${propertyList(properties)}`, duckdb: nothing }),
   ];
+}
+
+export function setProperties(table: TableName, present: Properties, changes: Properties): Sql {
+  return perEngine({
+    databricks: sql`ALTER TABLE ${qualified(table)} SET ${propertyList(changes)}`,
+    duckdb: sql`COMMENT ON TABLE ${qualified(table)} IS ${literal(JSON.stringify({ ...present, ...changes }))}`,
+  });
 }
 
 function propertyList(properties: Properties): Sql {

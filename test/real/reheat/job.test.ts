@@ -23,7 +23,7 @@ test("the file that deploy-jobs uploaded re-heats every type, survives a kill, a
   const mock = await openMock();
   mock.lakebaseHost = "127.0.0.1";
   mock.use(
-    http.get("*/Me", () => json({ userName: url.username })),
+    http.get("*/Me", () => json({ userName: url.username }, 200, { "X-Databricks-Org-Id": "42" })),
     http.post("*/postgres/credentials", () => json({ token: url.password })),
   );
 
@@ -59,6 +59,8 @@ test("the file that deploy-jobs uploaded re-heats every type, survives a kill, a
     warnings: [expect.stringContaining("(unapplied events: 1)"), expect.stringContaining("matched")],
   });
   await cold.expectRows(1, "double = 0");
+  const minted = mock.requests.findLast((request) => request.url.endsWith("/postgres/credentials"));
+  expect(minted?.headers.get("X-Databricks-Workspace-Id")).toBe("42");
   await expect(run("reheat", { ...range, table: "metrics` --${x}" })).rejects.toThrow("There is no archive of");
 
   // It is killed with the second chunk finished, and the first in Postgres but not yet checked.

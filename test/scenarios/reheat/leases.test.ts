@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { evict, install } from "../../../src/index.ts";
 import { type Sql, sql } from "../../../src/sql/fragment.ts";
 import { actions, type Cold, openCold } from "../../support/cold.ts";
-import { openWorld, READINGS } from "../../support/world.ts";
+import { openWorld, READINGS, refreshRollup } from "../../support/world.ts";
 
 const evicted = async (cold: Cold, options = {}) => (await evict(cold.project, options)).tables.flatMap(actions);
 
@@ -31,13 +31,14 @@ test("LakeTS' partition creation, retention and RollUp refresh give the same res
       SELECT lakets.add_retention_policy('metrics', '30 days');
       SELECT lakets.create_rollup('hourly', $$
         SELECT date_trunc('hour', time, 'UTC') AS bucket, count(*) FROM metrics GROUP BY 1 $$, '1 hour', 'metrics');
+      SELECT lakets.enable_rollup_invalidation('hourly');
       INSERT INTO metrics VALUES (now(), 'd1', 1);
-      SELECT lakets.refresh_rollup('hourly')`,
+      ${refreshRollup("hourly")}`,
   });
   const maintain = async () => ({
     dropped: await cold.query("SELECT lakets.execute_retention('metrics', 'public', true)"),
     created: await cold.query("SELECT lakets._ensure_partitions(1)"),
-    refreshed: await cold.query("SELECT lakets.refresh_rollup('hourly')"),
+    refreshed: await cold.run(refreshRollup("hourly")),
     chunks: await cold.rows("lakets.show_chunks('metrics')"),
     rollup: await cold.rows("_rollup_hourly"),
   });

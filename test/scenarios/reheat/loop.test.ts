@@ -11,7 +11,7 @@ test("rows that were written, changed, archived and dropped come back equal, and
     SELECT lakets.add_tiered_retention_policy('metrics', '1 day', '30 days');
     SELECT lakets.enable_lvc('metrics', '{device}', '{value}');
     ${READINGS};
-    INSERT INTO metrics VALUES ('2024-03-02 05:00:00.000001Z', NULL, 'NaN'), ('2024-03-02 05:00:00.000001Z', NULL, 'NaN')`);
+    INSERT INTO metrics VALUES ('2024-03-02 05:00:00.000001Z', '', 'NaN'), ('2024-03-02 05:00:00.000001Z', '', 'NaN')`);
   await world.feed.flush();
   await deployViews(project);
   await world.run(`
@@ -22,7 +22,8 @@ test("rows that were written, changed, archived and dropped come back equal, and
     INSERT INTO metrics VALUES (now(), 'd1', 1), (now(), 'd2', 2);
     SELECT lakets.create_rollup('daily', $$
       SELECT date_bin('1 day', time, '2000-01-01Z') AS bucket, count(*) AS readings FROM metrics GROUP BY 1
-    $$, '1 day', 'metrics')`);
+    $$, '1 day', 'metrics');
+    SELECT lakets.enable_rollup_invalidation('daily')`);
   await world.feed.flush();
   await refresh(project);
 

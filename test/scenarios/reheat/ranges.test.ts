@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { deployViews, evict, reheat } from "../../../src/index.ts";
 import { listLeases } from "../../../src/lakebase/leases.ts";
 import { ALL_DAYS, actions, openCold } from "../../support/cold.ts";
-import { READINGS } from "../../support/world.ts";
+import { READINGS, refreshRollup } from "../../support/world.ts";
 
 const DAY = 86_400_000;
 const daysLeft = (iso?: string) => Math.round((Date.parse(String(iso)) - Date.now()) / DAY);
@@ -91,7 +91,7 @@ describe("a range", () => {
     const cold = await openCold();
     await cold.run(`
       ALTER TABLE metrics RENAME TO ${name};
-      UPDATE lakets._chronotable_registry SET table_name = '${name}';
+      UPDATE lakets._chronotable_registry SET table_name = '${name}', sync_enabled = false;
       SELECT lakets.enable_sync('${name}');
       INSERT INTO lakets_cdf."_shadow_${name}" SELECT * FROM original`);
     await cold.archive();
@@ -186,7 +186,7 @@ test("a RollUp, a plain table, an unknown table and one with a default partition
   const cold = await openCold({
     fill: `${READINGS};
       SELECT lakets.create_rollup('daily', $$SELECT date_trunc('day', time) AS bucket FROM metrics GROUP BY 1$$, '1 day', 'metrics');
-      SELECT lakets.enable_sync('daily'); SELECT lakets.refresh_rollup('daily');
+      SELECT lakets.enable_sync('daily'); ${refreshRollup("daily")};
       CREATE TABLE lakets_cdf.sites AS SELECT 1 AS id; ALTER TABLE lakets_cdf.sites REPLICA IDENTITY FULL`,
   });
   const project = { ...cold.project, config: { ...cold.project.config, tables: new Map([["sites", {}]]) } };

@@ -71,7 +71,7 @@ TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
-  'coldtier.revision' = 'debe0a0b917d'
+  'coldtier.revision' = 'd9f82f17246c'
 ) AS
 WITH
 changes_of_count AS (
@@ -105,7 +105,7 @@ last_changes AS (
   FROM epochs
   WHERE `_net` <> 0
 ),
--- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
     `time`, `device`, `cpu`,
@@ -340,7 +340,7 @@ ranges AS (
 work AS (
   SELECT
     sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable,
-    nullif(array_join(collect_list(date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || '/' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')), ','), '') AS windows
+    nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
   FROM ranges
 ),
 kept_items AS (
@@ -424,8 +424,8 @@ guard AS (
   SELECT
     items,
     CASE
-      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', which is more than max_removed (10000).'
-      WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(old_low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(old_high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', older than retention (30d).'
+      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
+      WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_high) AS STRING) || 'Z', '') || ', older than retention (30d).'
     END AS objection
   FROM removed
 ),
@@ -494,7 +494,7 @@ last_changes AS (
   FROM epochs
   WHERE `_net` <> 0
 ),
--- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
     `time`, `device`, `cpu`,
@@ -765,7 +765,7 @@ USING (
     FROM epochs
     WHERE `_net` <> 0
   ),
-  -- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+  -- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
   versions AS (
     SELECT
       `time`, `device`, `cpu`,
@@ -1029,7 +1029,7 @@ last_changes AS (
   FROM epochs
   WHERE `_net` <> 0
 ),
--- A row is alive if the last change raised its count. The values settle a tie between a key's live rows.
+-- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
     `time`, `device`, `cpu`,

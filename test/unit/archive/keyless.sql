@@ -332,7 +332,7 @@ ranges AS (
 work AS (
   SELECT
     sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable,
-    nullif(array_join(collect_list(date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || '/' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX')), ','), '') AS windows
+    nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
   FROM ranges
 ),
 kept_items AS (
@@ -416,8 +416,8 @@ guard AS (
   SELECT
     items,
     CASE
-      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', which is more than max_removed (10000).'
-      WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || date_format(old_low, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX') || ' to ' || date_format(old_high, 'yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX'), '') || ', older than retention (30d).'
+      WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
+      WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_high) AS STRING) || 'Z', '') || ', older than retention (30d).'
     END AS objection
   FROM removed
 ),

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { deployViews, refresh } from "../../../src/index.ts";
 import { ALL_FROZEN_ROWS, FROZEN_COLUMNS, FROZEN_ROWS, type Frozen, openFrozen, ROLLUP } from "../../support/frozen.ts";
+import { refreshRollup } from "../../support/world.ts";
 
 const RUNNERS = {
   old: (world: Frozen, table: string) => world.runOldJob(table),
@@ -27,7 +28,7 @@ test.each([["old old cli cli new new old new cli old"], ["new old deploy old"], 
         DELETE FROM metrics_20240306_000000
         WHERE ctid = (SELECT min(ctid) FROM metrics_20240306_000000 WHERE value = ${turn - 1});
         UPDATE metrics SET level = 'turn ${turn}' WHERE value = 5.25;
-        SELECT lakets.refresh_rollup('metrics_hourly')`);
+        ${refreshRollup("metrics_hourly")}`);
       for (const table of ["metrics", ROLLUP]) await RUNNERS[runner](world, table);
 
       const twin = ["2024-03-06 00:00:00Z", "d3", `${turn}`, null, null, null];
