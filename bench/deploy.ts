@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { deployViews } from "../src/archive/deploy.ts";
 import type { Lakehouse } from "../src/lakehouse/lakehouse.ts";
+import { deployViews } from "../src/migrate/deploy.ts";
 import { createHistory } from "../test/support/history.ts";
 import { openLake, projectOn } from "../test/support/lake.ts";
 import { type Benchmark, ratio } from "./harness.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { deployViews } from "../src/archive/deploy.ts";
 import { refresh } from "../src/archive/refresh.ts";
+import { deployViews } from "../src/migrate/deploy.ts";
 import { literal, qualified, type Sql, sql, type TableName } from "../src/sql/fragment.ts";
 import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
 import { alternate, type Benchmark, figure, isTiny, type Result, ratio, seconds, size } from "./harness.ts";

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { NO_LINEAGE, nextGeneration } from "../src/archive/evolve.ts";
 import { executeAll, viewChanges } from "../src/archive/objects.ts";
 import { readShape } from "../src/history/inspect.ts";
+import { NO_LINEAGE, nextGeneration } from "../src/migrate/evolve.ts";
 import { databricks } from "../src/sql/dialect.ts";
 import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
 import { openLake, projectOn, setting } from "../test/support/lake.ts";

@@ -203,7 +203,7 @@ def load(archive: DataFrame, source: Json, chunk: Json) -> Any:
         options = {name: value for name, value in login().items() if name != "sslmode"}
         options.update(dbtable=stage["table"], batchsize=10_000, numPartitions=SETTINGS["writersPerChunk"])
         rows.write.format("postgresql").options(**options).save(mode="append")
-        return call(postgres, "seal", source, chunk, stage)
+        return call(postgres, "check_stage", source, chunk, stage)
 
 
 def carry(postgres: pg.Connection, archive: DataFrame | None, source: Json, chunks: list[Json]) -> list[Json]:

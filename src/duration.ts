@@ -31,3 +31,14 @@ export function requireDuration(flag: string, text: string | undefined): number 
     hint: "Write it like 90s, 15m, 12h or 30d.",
   });
 }
+
+/** A length of time in its largest whole unit, as long as that is at least 2: `90s`, `5m`, `30h`, `3d`. */
+export function roughly(seconds: number): string {
+  const units = [
+    ["d", 86_400],
+    ["h", 3600],
+    ["m", 60],
+  ] as const;
+  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${Math.max(0, Math.round(seconds / size))}${unit}`;
+}

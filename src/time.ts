@@ -65,3 +65,11 @@ export function isoTime(text: string): string {
   const zoned = /(Z|[+-]\d\d(:\d\d)?)$/.test(text) ? text.replace(/([+-]\d\d)$/, "$1:00") : `${text}Z`;
   return new Date(zoned.replace(" ", "T")).toISOString();
 }
+
+export function describeRange({ from, to }: { from: string | null; to: string | null }): string {
+  if (from && to) return `${shortTime(from)} to ${shortTime(to)}`;
+  if (to) return `before ${shortTime(to)}`;
+  return from ? `from ${shortTime(from)}` : "all rows";
+}
+
+export const secondsSince = (time: string) => (Date.now() - Date.parse(time)) / 1000;

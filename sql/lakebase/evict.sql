@@ -45,7 +45,7 @@ CREATE OR REPLACE FUNCTION coldtier.with_filters(source jsonb, chunks jsonb) RET
 $$;
 
 -- An unchanged checksum lets a lease go, and fewer rows keep it. Otherwise rows may only have been added,
--- so the mover stages the archive's rows, and `seal` compares the two tables.
+-- so the mover stages the archive's rows, and `check_stage` compares the two tables.
 CREATE OR REPLACE FUNCTION coldtier.plan_eviction(surveyed jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_agg(chunk || CASE
     WHEN chunk ->> 'action' = 'keep' OR (chunk ->> 'checksum', archived) = (checksum, row_count) THEN '{}'

@@ -1,7 +1,7 @@
 -- Decides what happens to each chunk, once the mover has added the archive's `rows`, `checksum` and `textBytes` to it,
 -- and as `probed` the count for each of the source's probes.
 
--- Fewer rows in the archive keep a lease as it is. With as many or more, `seal` compares them before a reload.
+-- Fewer rows in the archive keep a lease as it is. With as many or more, `check_stage` compares them before a reload.
 CREATE OR REPLACE FUNCTION coldtier.decide(chunk jsonb, lease coldtier.lease, OUT action text, OUT reason text)
 LANGUAGE sql STABLE AS $$
   SELECT action, reason FROM (VALUES

@@ -77,7 +77,7 @@ $$;
 
 -- Checks a loaded chunk against the archive's count and checksum, and that it has the rows that it is to replace.
 -- Then makes it ready to attach, or sets `addsRows` if its new rows are to go into the lease's own partition.
-CREATE OR REPLACE FUNCTION coldtier.seal(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coldtier.check_stage(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   staged regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'id');
   texts regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'textsId');
@@ -158,3 +158,7 @@ CREATE OR REPLACE FUNCTION coldtier.leftovers(source jsonb) RETURNS jsonb LANGUA
   SELECT coalesce(jsonb_agg(coldtier.name_of(relation) ORDER BY id), '[]') FROM coldtier.staging
   WHERE parent = (source ->> 'parent')::oid AND coldtier.is_ours(relation, id, 0)
 $$;
+
+-- The name by which jobs from before revision 3 call it.
+CREATE OR REPLACE FUNCTION coldtier.seal(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb
+LANGUAGE sql AS 'SELECT coldtier.check_stage(source, chunk, stage)';

@@ -7,11 +7,11 @@ import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
-import { hasShape } from "./evolve.ts";
+import { checkLateClashes } from "./clashes.ts";
+import { hasShape } from "./definition.ts";
 import { lastSeen, sameTable } from "./lineage.ts";
 import { describeReach } from "./reach.ts";
 import type { ArchiveState } from "./state.ts";
-import { checkLateClashes } from "./takeover.ts";
 
 /**
  * Fails if the history has gone, moved or changed its columns, and otherwise returns warnings about it.

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
 import type { LakehouseConfig } from "../config/config.ts";
+import type { HistoryShape } from "../history/inspect.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
@@ -77,4 +78,13 @@ export function outputsOf({ outputSchema }: Schemas, table: string) {
 
 export function historyOf({ historySchema }: Schemas, definition: Pick<Definition, "history">): TableName {
   return { ...historySchema, name: definition.history };
+}
+
+export function hasShape(definition: Definition, { system, timestampType, columns }: HistoryShape): boolean {
+  return (
+    definition.system === system &&
+    definition.timestampType === timestampType &&
+    definition.columns.length === columns.length &&
+    definition.columns.every(({ name, type }, index) => name === columns[index]?.name && type === columns[index].type)
+  );
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { LakebaseConfig } from "../config/config.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import type { Shadow } from "../lakebase/lakets.ts";
+import type { Shadow } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
 
 /** The shadow whose changes a history carries. A branch shares every OID with its parent, so the endpoint counts too. */

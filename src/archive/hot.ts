@@ -1,9 +1,9 @@
 import { messageOf } from "../errors.ts";
-import { inChunk, listChunks } from "../lakebase/chunks.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { listSources, type Source } from "../lakebase/lakets.ts";
 import { quoteName } from "../lakebase/quote.ts";
+import { listSources, type Source } from "../lakets/catalog.ts";
+import { inChunk, listChunks } from "../lakets/chunks.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";

@@ -1,25 +1,17 @@
 import { type ColdtierError, hasCode } from "../errors.ts";
-import { type HistoryShape, readShape, readSpan, type Span } from "../history/inspect.ts";
-import { isPastRetention, type Overwritten, overwrittenVersions, unlessGone } from "../history/versions.ts";
+import { type HistoryShape, readShape } from "../history/inspect.ts";
+import { isPastRetention, type Overwritten, overwrittenVersions } from "../history/versions.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
-import { outputsOf } from "./definition.ts";
-import { hasShape } from "./evolve.ts";
+import { hasShape, outputsOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { historyNowSteps } from "./statements/continuity.ts";
 import { lastEntryQuery } from "./statements/log.ts";
 import { subjectOf } from "./statements/subject.ts";
-
-/** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */
-export interface Segment {
-  source: TableAt;
-  shape: HistoryShape;
-  span: Span | undefined;
-}
 
 export const sameTable = (a: TableName, b: TableName) => sameName(displayName(a), displayName(b));
 
@@ -74,12 +66,6 @@ export async function searchForDrain(
   return {};
 }
 
-export async function readSegment(project: Project, source: TableAt): Promise<Segment> {
-  const lakehouse = await project.lakehouse();
-  const shape = await readShape(lakehouse, source);
-  return { source, shape, span: await readSpan(lakehouse, source, shape.timestampType) };
-}
-
 /** When the newest event that the archive knows of arrived. If its history is empty, that was in an earlier one. */
 export async function lastSeen(project: Project, { entry, definition }: ArchiveState): Promise<string | undefined> {
   const seen = entry.newest_at ?? entry.origin;
@@ -89,42 +75,8 @@ export async function lastSeen(project: Project, { entry, definition }: ArchiveS
   return last?.newest_at ?? last?.origin ?? undefined;
 }
 
-/**
- * The segments that came and went between the deployed history and the present one, oldest first. Two schema changes
- * in a row leave one, and it may hold rows that no other has. `tables` runs from the deployed one to the present one.
- */
-export async function findSkippedSegments(
-  project: Project,
-  state: ArchiveState,
-  tables: readonly TableName[],
-): Promise<Segment[]> {
-  const lakehouse = await project.lakehouse();
-  const seenUntil = await lastSeen(project, state);
-  const segments: Segment[] = [];
-  async function* statesOf(table: TableName): AsyncGenerator<TableAt> {
-    if (table !== tables.at(-1)) yield { table };
-    yield* overwrittenVersions(lakehouse, table, seenUntil && isoTime(seenUntil));
-  }
-  for (const table of tables) {
-    const found: Segment[] = [];
-    for await (const source of statesOf(table)) {
-      const skip = ifRefused((error) => {
-        const message = `Rows that only an earlier state of the history had are not archived. ${error.message}`;
-        project.notify({ kind: "warning", table: state.definition.table, message });
-        return "refused" as const;
-      });
-      const segment = await unlessGone(readSegment(project, source).catch(skip));
-      if (segment === "refused") continue;
-      if (!segment || (segment.span && seenUntil && isoTime(segment.span.first) <= isoTime(seenUntil))) break;
-      if (segment.span) found.unshift(segment);
-    }
-    segments.push(...found);
-  }
-  return segments;
-}
-
 /** A column that was refused, and has since been renamed or dropped, lives on in old versions. They must not block. */
-function ifRefused<T>(instead: (error: ColdtierError) => T) {
+export function ifRefused<T>(instead: (error: ColdtierError) => T) {
   return (error: unknown): T => {
     if (hasCode(error, "UNSAFE_NAME", "UNSUPPORTED_TYPE", "NOT_A_HISTORY")) return instead(error);
     throw error;

@@ -1,11 +1,11 @@
 import type { TableSettings } from "../config/config.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
-import { listSources } from "../lakebase/lakets.ts";
+import { listSources } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
 import { type Column, isTemporal } from "../sql/types.ts";
 import { suggestion } from "../text.ts";
-import { type Declared, findColumn, laterNames } from "./renames.ts";
+import { type Declared, findColumn, laterNames } from "./names.ts";
 
 /** A table's settings, with each column spelt as the history spells it. */
 export interface ColumnSettings {

@@ -1,9 +1,9 @@
 import { type Command, Option } from "commander";
-import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../archive/deploy.ts";
 import { LOCK_FILE, readLock } from "../archive/lock.ts";
-import type { PlanOptions } from "../archive/plan.ts";
 import { ColdtierError } from "../errors.ts";
 import { updateDeployedSql } from "../jobs/update-sql.ts";
+import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../migrate/deploy.ts";
+import type { PlanOptions } from "../migrate/plan.ts";
 import { runTable } from "./refresh.ts";
 import { addRemovalFlags, type RemovalFlags, removalsOf } from "./removals.ts";
 import { examples, runInProject } from "./run.ts";

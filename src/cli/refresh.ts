@@ -40,10 +40,10 @@ export function addRefresh(program: Command): void {
     );
 }
 
-type Run = Omit<RefreshedTable, "outcome"> & { outcome: string };
+type Refreshed = Omit<RefreshedTable, "outcome"> & { outcome: string };
 
 /** What the refresh log gains, a table to a line. */
-export function runTable({ tables, dryRun }: { tables: readonly Run[]; dryRun: boolean }): string[] {
+export function runTable({ tables, dryRun }: { tables: readonly Refreshed[]; dryRun: boolean }): string[] {
   if (tables.length === 0) return [];
   const rows = tables.map((run) => [run.table, run.outcome, run.eventsRead, run.rowsAdded, run.rowsRemoved]);
   if (!dryRun) return table(["table", "outcome", "events read", "rows added", "rows removed"], rows);

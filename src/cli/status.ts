@@ -1,9 +1,10 @@
 import type { Command } from "commander";
-import { describeRange, roughly, secondsSince } from "../health/advice.ts";
+import { roughly } from "../duration.ts";
 import { type StatusOptions, type StatusResult, status, type TableStatus } from "../health/status.ts";
 import type { Tier, TimelineRange } from "../health/timeline.ts";
-import type { Lease } from "../lakebase/leases.ts";
+import type { Lease } from "../lakets/leases.ts";
 import { count } from "../text.ts";
+import { describeRange, secondsSince } from "../time.ts";
 import { examples, runInProject } from "./run.ts";
 import { type Line, Styled } from "./terminal.ts";
 

@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { describeRange } from "../health/advice.ts";
-import { type BackfillOptions, type BackfillResult, backfill } from "../setup/backfill.ts";
-import { DEFAULT_WAIT, type DisableOptions, type DisableResult, disableSync } from "../setup/disable.ts";
-import { type EnableOptions, enableSync } from "../setup/enable.ts";
+import { type BackfillOptions, type BackfillResult, backfill } from "../sync/backfill.ts";
+import { DEFAULT_WAIT, type DisableOptions, type DisableResult, disableSync } from "../sync/disable.ts";
+import { type EnableOptions, enableSync } from "../sync/enable.ts";
 import { count } from "../text.ts";
+import { describeRange } from "../time.ts";
 import { nextSteps } from "./init.ts";
 import { examples, runInProject } from "./run.ts";
 import { table as columns } from "./terminal.ts";

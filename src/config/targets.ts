@@ -2,12 +2,12 @@ import { dirname, resolve } from "node:path";
 import { sameName } from "../text.ts";
 import type { Config, LakebaseConfig, LakehouseConfig, TableSettings } from "./config.ts";
 import type { ConfigFile, Settings } from "./schema.ts";
-import type { Path, Source } from "./yaml.ts";
+import type { Path, YamlFile } from "./yaml.ts";
 
 const ENGINES = { lakehouse: ["warehouse_id", "duckdb"], lakebase: ["endpoint", "url", "pglite"] };
 
 /** Mistakes in which keys go together. It needs no valid values, so that these are reported along with the others. */
-export function checkKeys({ has, keysOf }: Source): { path: Path; message: string }[] {
+export function checkKeys({ has, keysOf }: YamlFile): { path: Path; message: string }[] {
   const found: { path: Path; message: string }[] = [];
   const report = (path: Path, message: string) => found.push({ path, message });
   const targets = keysOf(["targets"]).map((name) => ["targets", name]);

@@ -9,7 +9,7 @@ export interface Mistake {
 }
 
 /** A YAML file as maps, lists and text, with the line of each part. */
-export interface Source {
+export interface YamlFile {
   /** Undefined where the file is not YAML. */
   data: unknown;
   mistakes: Mistake[];
@@ -37,7 +37,7 @@ function withoutStacks<T>(work: () => T): T {
 }
 
 /** Every scalar stays the text that was written, since YAML would read the id `1234e56789012345` as infinity. */
-export function readYaml(text: string): Source {
+export function readYaml(text: string): YamlFile {
   const excess = findExcess(text);
   if (excess) return { data: undefined, mistakes: [excess], keysOf: () => [], has: () => false, lineOf: () => 1 };
   const lineCounter = new LineCounter();

@@ -55,7 +55,7 @@ export interface TaskRun extends RunState {
   attempt_number?: number;
 }
 
-export interface Run extends RunState {
+export interface JobRun extends RunState {
   run_id: Id;
   run_page_url?: string;
   start_time?: number;
@@ -72,8 +72,8 @@ export function getJob(workspace: Workspace, job_id: Id): Promise<Job> {
 }
 
 /** With the latest attempt of each task. */
-export async function getRun(workspace: Workspace, run_id: Id): Promise<Run> {
-  const run = await withAllTasks<Run, TaskRun>(workspace, "runs/get", { run_id }, (page) => page);
+export async function getRun(workspace: Workspace, run_id: Id): Promise<JobRun> {
+  const run = await withAllTasks<JobRun, TaskRun>(workspace, "runs/get", { run_id }, (page) => page);
   const attempts = (run.tasks ?? []).sort((a, b) => (a.attempt_number ?? 0) - (b.attempt_number ?? 0));
   return { ...run, tasks: [...new Map(attempts.map((task) => [task.task_key, task])).values()] };
 }

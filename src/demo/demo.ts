@@ -1,15 +1,15 @@
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { deployViews } from "../archive/deploy.ts";
 import { refresh } from "../archive/refresh.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import { type StatusResult, status } from "../health/status.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { deployViews } from "../migrate/deploy.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
 import { reheat } from "../reheat/reheat.ts";
-import { enableSync } from "../setup/enable.ts";
 import { qualified, sql } from "../sql/fragment.ts";
+import { enableSync } from "../sync/enable.ts";
 import { count } from "../text.ts";
 import { capturedChanges } from "./changes.ts";
 import { createFeed, type Feed } from "./feed.ts";

@@ -1,6 +1,6 @@
+import { roughly } from "../duration.ts";
 import type { Problem } from "../errors.ts";
 import { count } from "../text.ts";
-import { roughly } from "./advice.ts";
 import { findStall, QUIET_SECONDS } from "./delivery.ts";
 import * as archive from "./doctor/archive.ts";
 import type { Check, Patient } from "./doctor/check.ts";

@@ -1,14 +1,13 @@
 import { setTimeout } from "node:timers/promises";
 import { eventColumns } from "../history/system-columns.ts";
-import { type FeedEntry, feedEntryOf, readFeedStatus } from "../lakebase/lakets.ts";
+import { type FeedEntry, feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
-import { isoTime } from "../time.ts";
-import { secondsSince } from "./advice.ts";
-import type { Mirrored } from "./mirror.ts";
+import { isoTime, secondsSince } from "../time.ts";
 import type { TableOverview } from "./overview.ts";
-import { inPostgres } from "./session.ts";
 
 /** The feed delivers about every 15 seconds, so a working one moves within this time. */
 export const WATCH_SECONDS = 20;

@@ -5,14 +5,14 @@ import { findOutsideChange } from "../archive/tally.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { type TableJob, tableJobs } from "../jobs/deployed.ts";
-import { type Chunk, listChunks } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
-import { type Lease, listLeases } from "../lakebase/leases.ts";
-import { findRenamed, type Renamed } from "../lakebase/renamed.ts";
+import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
+import { type Chunk, listChunks } from "../lakets/chunks.ts";
+import { type Lease, listLeases } from "../lakets/leases.ts";
+import { findRenamed, type Renamed } from "../lakets/renamed.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
-import { inPostgres } from "./session.ts";
 
 export type Side = "lakebase" | "lakehouse" | "workspace";
 

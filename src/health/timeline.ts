@@ -1,15 +1,15 @@
 import { outputsOf } from "../archive/definition.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
 import { inRange } from "../values/ranges.ts";
-import type { Mirrored } from "./mirror.ts";
+import { cutInto } from "../verify/postgres-side.ts";
+import { segmentNumber } from "../verify/ranges.ts";
+import { segmentsOf } from "../verify/segments.ts";
 import type { TableOverview } from "./overview.ts";
-import { inPostgres } from "./session.ts";
-import { cutInto } from "./verify/postgres-side.ts";
-import { segmentNumber } from "./verify/ranges.ts";
-import { segmentsOf } from "./verify/segments.ts";
 
 /**
  * Where a range's rows are. `cold` and `missing` chunks have been dropped, and the archive has rows of them or has none.

@@ -3,12 +3,12 @@ import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { sameName, suggestion } from "../text.ts";
 import type { Histories } from "./discover.ts";
-import { readSpan, type Span } from "./inspect.ts";
+import { type Arrivals, readSpan } from "./inspect.ts";
 
 export interface Candidate {
   name: string;
   /** Undefined if it is empty, or if it is the only candidate and was not looked at. */
-  span?: Span | undefined;
+  span?: Arrivals | undefined;
 }
 
 export interface Choice {

@@ -51,7 +51,7 @@ export async function readShape(lakehouse: Lakehouse, source: TableAt): Promise<
 }
 
 /** When a history's first and last events arrived, as text that sorts. */
-export interface Span {
+export interface Arrivals {
   first: string;
   last: string;
 }
@@ -61,7 +61,7 @@ export async function readSpan(
   lakehouse: Lakehouse,
   source: TableAt,
   type: HistoryShape["timestampType"] = "TIMESTAMP_NTZ",
-): Promise<Span | undefined> {
+): Promise<Arrivals | undefined> {
   const [row] = await lakehouse.query(sql`
     SELECT
       ${asText(cast(sql`min(_timestamp)`, type), type)} AS first_at,

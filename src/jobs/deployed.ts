@@ -4,11 +4,11 @@ import {
   getJob,
   getRun,
   JOBS_API,
+  type JobRun,
   type JobSettings,
   jobUrl,
   listJobs,
   progressOf,
-  type Run,
 } from "../databricks/jobs.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import type { Project } from "../project.ts";
@@ -78,7 +78,7 @@ export interface TableJob {
 export async function tableJobs(project: Project, tables: readonly string[]): Promise<Map<string, TableJob>> {
   const workspace = await project.workspace();
   const jobs = await findJobs(workspace, project.config);
-  const runs = new Map<DeployedJob, Run | undefined>();
+  const runs = new Map<DeployedJob, JobRun | undefined>();
   const found = new Map<string, TableJob>();
   for (const table of tables) {
     const job = preferred(jobs.filter((each) => refreshTaskOf(each, table)));
@@ -110,9 +110,9 @@ export async function tableJobs(project: Project, tables: readonly string[]): Pr
   return found;
 }
 
-async function lastRunOf(workspace: Workspace, job: DeployedJob): Promise<Run | undefined> {
+async function lastRunOf(workspace: Workspace, job: DeployedJob): Promise<JobRun | undefined> {
   const query = { job_id: job.id, completed_only: true, limit: 20 };
-  const { runs = [] } = await workspace.get<{ runs?: Run[] }>(`${JOBS_API}/runs/list`, query);
+  const { runs = [] } = await workspace.get<{ runs?: JobRun[] }>(`${JOBS_API}/runs/list`, query);
   // A scheduled run is skipped while the one before it is still going, which says nothing about any table.
   const last = runs.find((run) => run.state?.life_cycle_state !== "SKIPPED") ?? runs[0];
   return last && getRun(workspace, last.run_id);

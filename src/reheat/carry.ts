@@ -6,9 +6,9 @@ import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
-import { type Chunk, callerOn, type Stage, type Step, type Target } from "./functions.ts";
+import { callerOn, type PlannedChunk, type StagingTable, type Step, type Target } from "./functions.ts";
 import { loadChunk } from "./load.ts";
-import type { Pinned } from "./source.ts";
+import type { Pinned } from "./pairing.ts";
 
 export const DEFAULT_JOBS = 4;
 export const DEFAULT_WAIT_SECONDS = 60;
@@ -51,12 +51,16 @@ export interface Carriage {
 }
 
 /** Carries a plan out. A chunk that fails gets a `problem`, and the others go on. */
-export async function carry(project: Project, carriage: Carriage, chunks: readonly Chunk[]): Promise<Chunk[]> {
+export async function carry(
+  project: Project,
+  carriage: Carriage,
+  chunks: readonly PlannedChunk[],
+): Promise<PlannedChunk[]> {
   const { connection, target, pinned, waitSeconds } = carriage;
   const total = chunks.reduce((sum, chunk) => sum + (chunk.loads ? (chunk.rows ?? 0) : 0), 0);
   let done = 0;
 
-  async function advance(chunk: Chunk, stage?: Stage): Promise<Chunk> {
+  async function advance(chunk: PlannedChunk, stage?: StagingTable): Promise<PlannedChunk> {
     const call = callerOn(project, connection);
     let state: Step = { stage, waitSeconds };
     while (!state.done) {
@@ -70,7 +74,7 @@ export async function carry(project: Project, carriage: Carriage, chunks: readon
 
   // Chunks load side by side, and then take turns: Postgres attaches or detaches one partition at a time.
   let turn: Promise<unknown> = Promise.resolve();
-  async function carryOne(chunk: Chunk): Promise<Chunk> {
+  async function carryOne(chunk: PlannedChunk): Promise<PlannedChunk> {
     if (chunk.action === "skip" || chunk.action === "keep") return chunk;
     project.signal?.throwIfAborted();
     let sent = 0;
@@ -86,7 +90,7 @@ export async function carry(project: Project, carriage: Carriage, chunks: readon
   }
 
   const concurrency = (await project.lakebase()).hasSessions ? carriage.jobs : 1;
-  const failed = (chunk: Chunk) => (error: unknown) => ({ ...chunk, problem: toProblem(error, target.table) });
+  const failed = (chunk: PlannedChunk) => (error: unknown) => ({ ...chunk, problem: toProblem(error, target.table) });
   const carried = await pMap(chunks, (chunk) => carryOne(chunk).catch(failed(chunk)), { concurrency });
   if (done > 0 && done < total) {
     project.notify({ kind: "step", table: target.table, message: `stopped after ${count(done, "row")}` });

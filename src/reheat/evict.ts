@@ -5,10 +5,10 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { parseRange } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
-import { type Call, type Chunk, callerOn, type Target } from "./functions.ts";
+import { type Call, callerOn, type PlannedChunk, type Target } from "./functions.ts";
 import { ensureInstalled, findInstalled, trialCaller } from "./install.ts";
 import { keepAltered, withFullAdvice } from "./old-schema.ts";
-import { type Pinned, pinArchive, survey } from "./source.ts";
+import { type Pinned, pinArchive, survey } from "./pairing.ts";
 
 export interface EvictOptions {
   /** Default: every table. */
@@ -101,13 +101,13 @@ interface Asked extends Pick<EvictOptions, "all" | "from" | "to"> {
 
 async function evictTable(project: Project, connection: Connection, target: Target, asked: Asked) {
   const call = asked.dryRun && !asked.isOld ? await trialCaller(project, connection) : callerOn(project, connection);
-  const result = (chunks: Chunk[], leftovers: string[]): EvictedTable => ({
+  const result = (chunks: PlannedChunk[], leftovers: string[]): EvictedTable => ({
     table: target.table,
     chunks: chunks.map((chunk) => present(asked.isOld ? withFullAdvice(project, target, chunk) : chunk, target, asked)),
     leftovers,
   });
 
-  async function plan(): Promise<{ chunks: Chunk[]; pinned?: Pinned }> {
+  async function plan(): Promise<{ chunks: PlannedChunk[]; pinned?: Pinned }> {
     const chunks = await call("due", target, asked);
     if (asked.force || chunks.every((chunk) => chunk.action === "keep")) return { chunks };
     const pinned = await pinForEviction(project, call, target, asked);
@@ -147,7 +147,7 @@ async function pinForEviction(
   }
 }
 
-function present(chunk: Chunk, { table }: Target, { dryRun }: Asked): EvictedChunk {
+function present(chunk: PlannedChunk, { table }: Target, { dryRun }: Asked): EvictedChunk {
   const { from, to, action, reason, leasedRows, expiresAt, problem } = chunk;
   return {
     from,

@@ -12,7 +12,7 @@ export interface Target {
   parent: number;
 }
 
-export interface Source extends Target {
+export interface Pairing extends Target {
   version: number | null;
   carried: (Column & { uuid: boolean })[];
   direct: boolean;
@@ -32,7 +32,7 @@ export type Filter =
   | { all: Filter[] }
   | { column: string; type: ColumnType; test: ">=" | "<" | "in"; values: string[] };
 
-export interface Chunk {
+export interface PlannedChunk {
   from: string;
   to: string;
   lease?: string | null;
@@ -50,13 +50,13 @@ export interface Chunk {
   problem?: Problem;
 }
 
-export interface Stage {
+export interface StagingTable {
   table: string;
   columns: string[];
 }
 
 export interface Step {
-  stage?: Stage | undefined;
+  stage?: StagingTable | undefined;
   waitSeconds?: number;
   statement?: string;
   done?: true;
@@ -66,21 +66,21 @@ export interface Step {
 interface Results {
   prepare_session: true;
   find_chronotable: Target;
-  describe: Source;
+  describe: Pairing;
   request: { from: string; to: string; filter: Filter };
-  chunks: Chunk[];
-  plan: { chunks: Chunk[]; warnings: string[]; notes: string[] };
+  chunks: PlannedChunk[];
+  plan: { chunks: PlannedChunk[]; warnings: string[]; notes: string[] };
   claim: boolean;
   release: boolean;
   sweep: string[];
   leftovers: string[];
-  stage: Stage;
-  seal: Stage;
+  stage: StagingTable;
+  check_stage: StagingTable;
   advance: Step;
   leased_tables: Target[];
-  due: Chunk[];
-  with_filters: Chunk[];
-  plan_eviction: Chunk[];
+  due: PlannedChunk[];
+  with_filters: PlannedChunk[];
+  plan_eviction: PlannedChunk[];
 }
 
 /** Calls a function of the `coldtier` schema. They all take and return JSON. */

@@ -12,8 +12,8 @@ import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
 import { timeBounds } from "./freshen.ts";
 import { placeFlags } from "./functions.ts";
 import { SCHEMA_REVISION, SCHEMA_VERSION } from "./install.ts";
+import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./pairing.ts";
 import { withoutNul } from "./queries.ts";
-import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./source.ts";
 
 /**
  * pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. Databricks' SDK is there

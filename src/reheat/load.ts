@@ -4,10 +4,10 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
-import { type Chunk, callerOn, type Stage } from "./functions.ts";
+import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
+import type { Pinned } from "./pairing.ts";
 import { exportQuery } from "./queries.ts";
 import { slicesOf } from "./slices.ts";
-import type { Pinned } from "./source.ts";
 
 /** Long enough for a statement to wait in a busy warehouse's queue. */
 const STALL_MINUTES = 10;
@@ -18,14 +18,14 @@ const LINE_FEED = 0x0a;
 export async function loadChunk(
   project: Project,
   { archive, source }: Pinned,
-  chunk: Chunk,
+  chunk: PlannedChunk,
   report: (rows: number) => void,
-): Promise<Stage> {
+): Promise<StagingTable> {
   const lakehouse = await project.lakehouse();
   const batchRows = Math.ceil((BYTES_PER_BATCH * (chunk.rows ?? 1)) / (chunk.textBytes || 1));
   const slices = await slicesOf(project, { archive, source }, chunk);
 
-  async function load(connection: Connection, asText: boolean): Promise<Stage> {
+  async function load(connection: Connection, asText: boolean): Promise<StagingTable> {
     const call = callerOn(project, connection);
     await call("prepare_session");
     const stage = await call("stage", source, chunk, asText);
@@ -48,7 +48,7 @@ export async function loadChunk(
         .finally(() => void batches.return());
     }
     project.signal?.throwIfAborted();
-    return call("seal", source, chunk, stage);
+    return call("check_stage", source, chunk, stage);
   }
 
   const lakebase = await project.lakebase();

@@ -2,7 +2,7 @@ import { command } from "../command.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
-import type { Chunk, Target } from "./functions.ts";
+import type { PlannedChunk, Target } from "./functions.ts";
 
 // What an eviction adds to revision 1 of the schema, for a role that cannot upgrade it.
 
@@ -11,7 +11,11 @@ const ALTERED = `
   WHERE NOT columns <@ ARRAY(SELECT attname::text COLLATE "default" FROM pg_attribute WHERE attrelid = relation)`;
 
 /** Revision 1 compares a lease by its columns' old names, and so passes over a renamed one. */
-export async function keepAltered(project: Project, connection: Connection, chunks: Chunk[]): Promise<Chunk[]> {
+export async function keepAltered(
+  project: Project,
+  connection: Connection,
+  chunks: PlannedChunk[],
+): Promise<PlannedChunk[]> {
   await connection.script("SET row_security = on").catch(throwPostgresFailure);
   const altered = await connection.query<{ id: string }>(ALTERED).catch(throwPostgresFailure);
   const problem = {
@@ -28,7 +32,7 @@ export async function keepAltered(project: Project, connection: Connection, chun
 }
 
 /** Revision 1 suggests a forced eviction of every table. */
-export function withFullAdvice(project: Project, { table }: Target, chunk: Chunk): Chunk {
+export function withFullAdvice(project: Project, { table }: Target, chunk: PlannedChunk): PlannedChunk {
   if (chunk.problem?.code !== "ARCHIVE_LACKS_ROWS") return chunk;
   const forced = command(project, "evict", table, "--from", chunk.from, "--to", chunk.to, "--force");
   const hint = `The lease was kept. Copy the rows out if you need them, and only then discard them with \`${forced}\`.`;

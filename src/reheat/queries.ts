@@ -4,7 +4,7 @@ import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
 import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
 import { copyLine, valueText } from "../values/text.ts";
-import type { Filter, Source } from "./functions.ts";
+import type { Filter, Pairing } from "./functions.ts";
 
 /** Stands for a NUL in a table of text, so that Postgres can say which row had one. */
 export const NUL_MARKER = "<NUL\uffff>";
@@ -27,7 +27,7 @@ function group(filters: readonly Filter[], operator: " OR " | " AND "): Sql {
 }
 
 /** The first and the last time within a filter. */
-export function extentQuery(archive: Sql, source: Source, filter: Filter): Sql {
+export function extentQuery(archive: Sql, source: Pairing, filter: Filter): Sql {
   const ends = source.time.origins
     .flatMap(({ name, type }) => [sql`min(${id(name)})`, sql`max(${id(name)})`].map((end) => valueText(end, type)))
     .map((end, index) => sql`${end} AS ${id(`end_${index}`)}`);
@@ -40,7 +40,7 @@ export function extentQuery(archive: Sql, source: Source, filter: Filter): Sql {
 }
 
 /** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
-export function surveyQuery(archive: Sql, source: Source, filters: readonly Filter[]): Sql {
+export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
   const probes = (source.probes ?? []).map(({ column, filter }, place) => ({
     name: id(`probe_${place}`),
@@ -79,7 +79,7 @@ export function withoutNul(value: Sql, type: ColumnType): Sql {
 }
 
 /** The rows that meet `where`, as COPY lines: for the staging table itself, or for a table of text. */
-export function exportQuery(archive: Sql, source: Source, where: Sql, { asText }: { asText: boolean }): Sql {
+export function exportQuery(archive: Sql, source: Pairing, where: Sql, { asText }: { asText: boolean }): Sql {
   const fields = asText
     ? [
         { value: id(BOOKKEEPING.generation), type: "BIGINT" as const },

@@ -5,11 +5,11 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { carry, withClaim } from "./carry.ts";
 import { freshen } from "./freshen.ts";
-import { type Call, type Chunk, callerOn } from "./functions.ts";
+import { type Call, callerOn, type PlannedChunk } from "./functions.ts";
 import { ensureInstalled, trialCaller } from "./install.ts";
 import { type Asked, parseOptions, type ReheatOptions } from "./options.ts";
+import { pinArchive, survey } from "./pairing.ts";
 import { extentQuery } from "./queries.ts";
-import { pinArchive, survey } from "./source.ts";
 
 export interface ReheatedChunk {
   from: string;
@@ -61,7 +61,7 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
   await lakebase.withConnection((connection) => prepare(project, connection, state, asked));
   await freshen(project, state, asked, warn);
 
-  const finished = new Map<string, Chunk>();
+  const finished = new Map<string, PlannedChunk>();
   for (let pass = 1; ; pass++) {
     let problems: Problem[];
     try {
@@ -98,7 +98,7 @@ async function runPass(
   { definition }: ArchiveState,
   asked: Asked,
   { warn, note }: Record<"warn" | "note", (message: string) => void>,
-): Promise<{ chunks: Chunk[]; version: number | undefined }> {
+): Promise<{ chunks: PlannedChunk[]; version: number | undefined }> {
   async function plan(call: Call) {
     const pinned = await pinArchive(project, call, definition.table);
     const { archive, source } = pinned;
@@ -133,7 +133,7 @@ function present({
   partial,
   expiresAt,
   problem,
-}: Chunk): ReheatedChunk {
+}: PlannedChunk): ReheatedChunk {
   return {
     from,
     to,

@@ -3,9 +3,9 @@ import type { Project } from "../project.ts";
 import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast, magnitude } from "../sql/functions.ts";
 import { compareTime } from "../values/ranges.ts";
-import type { Chunk, Filter } from "./functions.ts";
+import type { Filter, PlannedChunk } from "./functions.ts";
+import type { Pinned } from "./pairing.ts";
 import { condition } from "./queries.ts";
-import type { Pinned } from "./source.ts";
 
 /** About how much of a chunk is fetched at once. It bounds the temporary file, and the time that a link must last. */
 const SLICE_BYTES = 128_000_000;
@@ -15,7 +15,7 @@ const CELLS = 1024;
  * Conditions of which each of a chunk's rows meets exactly one. They cut by time, so that the lakehouse skips files,
  * and by row id where too many rows share a moment. The counts only balance them.
  */
-export async function slicesOf(project: Project, { archive, source }: Pinned, chunk: Chunk): Promise<Sql[]> {
+export async function slicesOf(project: Project, { archive, source }: Pinned, chunk: PlannedChunk): Promise<Sql[]> {
   const whole = condition(chunk.filter as Filter);
   const [time] = source.time.origins;
   const { rows = 0, textBytes = 0 } = chunk;

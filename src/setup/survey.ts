@@ -1,7 +1,7 @@
-import { listChunks } from "../lakebase/chunks.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { listSources, readFeedStatus, type Source } from "../lakebase/lakets.ts";
 import { quoteName } from "../lakebase/quote.ts";
+import { listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
 
 /** What `init` writes of one table. */
 export interface FoundTable {

@@ -1,12 +1,12 @@
 import type { Connection } from "../../lakebase/lakebase.ts";
-import type { FeedEntry } from "../../lakebase/lakets.ts";
+import type { FeedEntry } from "../../lakets/catalog.ts";
+import type { Mirrored } from "../../lakets/mirror.ts";
 import type { Project } from "../../project.ts";
+import type { Gap } from "../../verify/gaps.ts";
+import type { Standing } from "../../verify/standing.ts";
 import type { Delivery } from "../delivery.ts";
-import type { Gap } from "../gaps.ts";
-import type { Mirrored } from "../mirror.ts";
 import type { Overview, TableOverview } from "../overview.ts";
 import type { Archived } from "../timeline.ts";
-import type { Standing } from "../verify/standing.ts";
 import type { FindingCode } from "./codes.ts";
 
 export interface Finding {

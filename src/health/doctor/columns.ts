@@ -1,8 +1,14 @@
-import type { SourceColumn } from "../../lakebase/lakets.ts";
-import { FAMILY } from "../../lakebase/partitions.ts";
 import { quoteText } from "../../lakebase/quote.ts";
-import { columnsInStep, incomparableColumns, type Mirrored, storeVirtual, virtualColumns } from "../mirror.ts";
-import { misnamedColumns, renameColumns } from "../names.ts";
+import type { SourceColumn } from "../../lakets/catalog.ts";
+import {
+  columnsInStep,
+  incomparableColumns,
+  type Mirrored,
+  storeVirtual,
+  virtualColumns,
+} from "../../lakets/mirror.ts";
+import { misnamedColumns, renameColumns } from "../../lakets/names.ts";
+import { FAMILY } from "../../lakets/partitions.ts";
 import type { Check } from "./check.ts";
 import { afterSnapshot, inTransaction, lines } from "./steps.ts";
 

@@ -1,7 +1,7 @@
-import type { Source } from "../../lakebase/lakets.ts";
-import { asIsoText } from "../../lakebase/partitions.ts";
+import type { Source } from "../../lakets/catalog.ts";
+import { asIsoText } from "../../lakets/partitions.ts";
 import { shortTime } from "../../time.ts";
-import { verify } from "../verify/verify.ts";
+import { verify } from "../../verify/verify.ts";
 import type { Patient } from "./check.ts";
 import { awaitsDeployment, lines } from "./steps.ts";
 

@@ -1,11 +1,10 @@
 import { command } from "../../command.ts";
-import { namesakesOf, type Source } from "../../lakebase/lakets.ts";
 import { quoteText } from "../../lakebase/quote.ts";
-// biome-ignore lint/style/noRestrictedImports: these are the grants of `sync enable`, and their file imports nothing from health.
-import { missingGrants } from "../../setup/writers.ts";
+import { namesakesOf, type Source } from "../../lakets/catalog.ts";
+import { renameSources } from "../../lakets/names.ts";
+import { describeUnmirrored, findUnmirrored, wakeMirror } from "../../lakets/triggers.ts";
+import { missingGrants } from "../../lakets/writers.ts";
 import { count, suggestion } from "../../text.ts";
-import { renameSources } from "../names.ts";
-import { describeUnmirrored, findUnmirrored, wakeMirror } from "../triggers.ts";
 import type { Check, Patient } from "./check.ts";
 import { catchUp, deployFirst, inTransaction, lines } from "./steps.ts";
 

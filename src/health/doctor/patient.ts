@@ -1,13 +1,13 @@
 import { command } from "../../command.ts";
-import { feedEntryOf, namesakesOf } from "../../lakebase/lakets.ts";
+import { feedEntryOf, namesakesOf } from "../../lakets/catalog.ts";
+import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../../lakets/mirror.ts";
+import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
+import { findGaps } from "../../verify/gaps.ts";
+import { readStanding } from "../../verify/standing.ts";
 import { readDelivery } from "../delivery.ts";
-import { findGaps } from "../gaps.ts";
-import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../mirror.ts";
 import type { Overview, TableOverview } from "../overview.ts";
-import { inPostgres } from "../session.ts";
 import { readArchived } from "../timeline.ts";
-import { readStanding } from "../verify/standing.ts";
 import type { Patient } from "./check.ts";
 
 // Partitions are read directly, so a policy on a partitioned table itself hides nothing.

@@ -1,11 +1,11 @@
-import { formatDuration } from "../../duration.ts";
-import { listPartitions, type Partition } from "../../lakebase/chunks.ts";
-import { lsnValue, type Source } from "../../lakebase/lakets.ts";
-import { LATE_MARK } from "../../lakebase/partitions.ts";
+import { formatDuration, roughly } from "../../duration.ts";
 import { quoteName, quoteText } from "../../lakebase/quote.ts";
+import { lsnValue, type Source } from "../../lakets/catalog.ts";
+import { listPartitions, type Partition } from "../../lakets/chunks.ts";
+import { LATE_MARK } from "../../lakets/partitions.ts";
 import { count } from "../../text.ts";
-import { describeRange, roughly, secondsSince } from "../advice.ts";
-import { total } from "../verify/report.ts";
+import { describeRange, secondsSince } from "../../time.ts";
+import { total } from "../../total.ts";
 import { deployJobs } from "./archive.ts";
 import type { Check } from "./check.ts";
 import { GRACE_SECONDS, onceArchived } from "./dropping.ts";

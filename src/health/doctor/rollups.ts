@@ -1,6 +1,6 @@
 import { quoteText } from "../../lakebase/quote.ts";
 import { count } from "../../text.ts";
-import { describeRange } from "../advice.ts";
+import { describeRange } from "../../time.ts";
 import type { Check } from "./check.ts";
 import { type DirtyRollup, dirtyRollups } from "./dropping.ts";
 import { inTransaction } from "./steps.ts";

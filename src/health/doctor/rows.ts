@@ -1,12 +1,12 @@
+import { restartSyncAdvice } from "../../lakets/advice.ts";
+import type { Mirrored } from "../../lakets/mirror.ts";
+import { hasOldVersions, isLoss } from "../../lakets/reconcile.ts";
 import { count } from "../../text.ts";
-import { shortTime } from "../../time.ts";
-import { describeRange, restartSyncAdvice, secondsSince } from "../advice.ts";
-import type { Gap } from "../gaps.ts";
-import type { Mirrored } from "../mirror.ts";
-import { hasOldVersions, isLoss } from "../reconcile.ts";
-import { cutInto } from "../verify/postgres-side.ts";
-import { total } from "../verify/report.ts";
-import { segmentsOf } from "../verify/segments.ts";
+import { describeRange, secondsSince, shortTime } from "../../time.ts";
+import { total } from "../../total.ts";
+import type { Gap } from "../../verify/gaps.ts";
+import { cutInto } from "../../verify/postgres-side.ts";
+import { segmentsOf } from "../../verify/segments.ts";
 import type { Check, Patient } from "./check.ts";
 import { awaitsDeployment, deployFirst, lines } from "./steps.ts";
 

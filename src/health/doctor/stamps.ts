@@ -1,8 +1,7 @@
 import { quoteText } from "../../lakebase/quote.ts";
-// biome-ignore lint/style/noRestrictedImports: these are the grants of `sync enable`, and their file imports nothing from health.
-import { missingGrants } from "../../setup/writers.ts";
-import { secondsSince } from "../advice.ts";
-import { ALL_WRITES } from "../triggers.ts";
+import { ALL_WRITES } from "../../lakets/triggers.ts";
+import { missingGrants } from "../../lakets/writers.ts";
+import { secondsSince } from "../../time.ts";
 import type { Check } from "./check.ts";
 import { leavingAge, onceArchived } from "./dropping.ts";
 import { inTransaction, lines } from "./steps.ts";

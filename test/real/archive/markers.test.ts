@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 

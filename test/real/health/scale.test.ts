@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { holdAll } from "../../../src/health/holds.ts";
 import { backfill, doctor, status } from "../../../src/index.ts";
-import { listPartitions } from "../../../src/lakebase/chunks.ts";
 import type { Lakebase } from "../../../src/lakebase/lakebase.ts";
-import { listSources } from "../../../src/lakebase/lakets.ts";
+import { listSources } from "../../../src/lakets/catalog.ts";
+import { listPartitions } from "../../../src/lakets/chunks.ts";
+import { holdAll } from "../../../src/lakets/holds.ts";
 import { openDatabase, queryOn } from "../../support/database.ts";
 import { projectOn, setting } from "../../support/lake.ts";
 import { openArchived, openFilled, RETENTION } from "../../support/synced.ts";

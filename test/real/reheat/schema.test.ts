@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { evict, install, reheat } from "../../../src/index.ts";
-import { listLeases } from "../../../src/lakebase/leases.ts";
+import { listLeases } from "../../../src/lakets/leases.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { actions, openCold } from "../../support/cold.ts";

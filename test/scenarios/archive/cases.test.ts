@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { asPrinted, createHistory, rowsOf } from "../../support/history.ts";
 import { ENGINES, openLake, projectOn } from "../../support/lake.ts";
 

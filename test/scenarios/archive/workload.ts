@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";

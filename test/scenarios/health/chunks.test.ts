@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { type Chunk, inChunk, listChunks, listPartitions } from "../../../src/lakebase/chunks.ts";
-import { listSources } from "../../../src/lakebase/lakets.ts";
-import { LATE_MARK } from "../../../src/lakebase/partitions.ts";
+import { listSources } from "../../../src/lakets/catalog.ts";
+import { type Chunk, inChunk, listChunks, listPartitions } from "../../../src/lakets/chunks.ts";
+import { LATE_MARK } from "../../../src/lakets/partitions.ts";
 import { openWorld } from "../../support/world.ts";
 
 const part = (name: string, from: string, to: string) =>

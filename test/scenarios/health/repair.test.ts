@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { disableSync, enableSync, refresh } from "../../../src/index.ts";
-import { backfill } from "../../../src/setup/backfill.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { backfill } from "../../../src/sync/backfill.ts";
 import { openAdvised } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import type { Mirrored } from "../../../src/health/mirror.ts";
-import { compareTiers } from "../../../src/health/verify/compare.ts";
 import { backfill, verify } from "../../../src/index.ts";
-import { listSources } from "../../../src/lakebase/lakets.ts";
+import { listSources } from "../../../src/lakets/catalog.ts";
+import type { Mirrored } from "../../../src/lakets/mirror.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { compareTiers } from "../../../src/verify/compare.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { evict, install } from "../../../src/index.ts";
-import { listChunks } from "../../../src/lakebase/chunks.ts";
-import { listSources } from "../../../src/lakebase/lakets.ts";
-import { LATE_MARK } from "../../../src/lakebase/partitions.ts";
+import { listSources } from "../../../src/lakets/catalog.ts";
+import { listChunks } from "../../../src/lakets/chunks.ts";
+import { LATE_MARK } from "../../../src/lakets/partitions.ts";
 import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { actions, openCold, statementIn } from "../../support/cold.ts";
 import { openWorld } from "../../support/world.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { evict } from "../../../src/index.ts";
-import { listLeases } from "../../../src/lakebase/leases.ts";
+import { listLeases } from "../../../src/lakets/leases.ts";
 import { type Sql, sql } from "../../../src/sql/fragment.ts";
 import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { actions, openCold, statementIn } from "../../support/cold.ts";

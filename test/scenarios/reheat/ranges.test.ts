@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { deployViews, evict, reheat } from "../../../src/index.ts";
-import { listLeases } from "../../../src/lakebase/leases.ts";
+import { listLeases } from "../../../src/lakets/leases.ts";
 import { ALL_DAYS, actions, openCold } from "../../support/cold.ts";
 import { READINGS, refreshRollup } from "../../support/world.ts";
 

@@ -1,9 +1,9 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";

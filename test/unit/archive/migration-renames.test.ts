@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
 import { readState } from "../../../src/archive/state.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";

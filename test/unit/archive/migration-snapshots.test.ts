@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { ColdtierError } from "../../../src/errors.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { paste, takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";

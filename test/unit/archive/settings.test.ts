@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { deployViews } from "../../../src/archive/deploy.ts";
 import { readLock } from "../../../src/archive/lock.ts";
+import { deployViews } from "../../../src/migrate/deploy.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { METRICS } from "../../support/history.ts";

@@ -1,8 +1,8 @@
 import { expect } from "vitest";
-import { holdAll } from "../../../../src/health/holds.ts";
 import { reheat } from "../../../../src/index.ts";
-import { listPartitions } from "../../../../src/lakebase/chunks.ts";
-import { listSources } from "../../../../src/lakebase/lakets.ts";
+import { listSources } from "../../../../src/lakets/catalog.ts";
+import { listPartitions } from "../../../../src/lakets/chunks.ts";
+import { holdAll } from "../../../../src/lakets/holds.ts";
 import { paste } from "../../../support/advice.ts";
 import { DAILY_ROLLUP, RETENTION, unmirrored } from "../../../support/synced.ts";
 import { READINGS, refreshRollup } from "../../../support/world.ts";

@@ -1,0 +1,155 @@
+import type { Connection } from "../lakebase/lakebase.ts";
+import { quoteName, quoteText } from "../lakebase/quote.ts";
+import type { Source } from "./catalog.ts";
+import type { Lease } from "./leases.ts";
+import { asSpanEnd, type Child, END, isoOf, listChildren, type Partition, type Span, START } from "./partitions.ts";
+
+export { asIsoText, type Partition } from "./partitions.ts";
+
+/**
+ * A range of a ChronoTable's time.
+ * - `hot`: its partition is the truth about its rows.
+ * - `late`: it was dropped, and a partition covers it again. That partition lacks the rows from before the drop.
+ * - `dropped`: nothing can be written to it. With a `lease`, the table shows re-heated rows there.
+ *
+ * A partition may serve several chunks, so read it within the chunk's range.
+ */
+export type Chunk = {
+  /** ISO times in UTC. Only the first chunk can lack `from`, and only the last `to`: they reach to infinity. */
+  from: string | null;
+  to: string | null;
+  lastWriteLsn: string | null;
+  /** The rows without a time count here. True of the last chunk, where there is a default partition. */
+  holdsNulls: boolean;
+} & ({ state: "hot" | "late"; partition: Partition } | { state: "dropped"; lease?: Lease | undefined });
+
+/** A row of LakeTS' metadata. */
+interface Recorded extends Span {
+  id: number;
+  status: string;
+  lastWriteLsn: string | null;
+}
+
+const METADATA = `
+  SELECT id::int, ${asSpanEnd("range_start")} AS from, ${asSpanEnd("range_end")} AS to, status,
+    last_write_lsn::text AS "lastWriteLsn"
+  FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY range_start`;
+
+/** Oldest first. Each row of the table that is not re-heated is in exactly one. */
+export async function listPartitions(connection: Connection, source: Source): Promise<Partition[]> {
+  return (await listChildren(connection, source)).filter((child) => !child.lease).map((child) => child.partition);
+}
+
+/** A ChronoTable's chunks, oldest first and without overlap. Each row of the table is in exactly one. */
+export async function listChunks(connection: Connection, source: Source): Promise<Chunk[]> {
+  if (source.kind === "rollup") return [];
+  const children = await listChildren(connection, source);
+  const recorded = await connection.query<Recorded>(METADATA, [source.id]);
+  return shareEdges(source, children, cut(children, asBounds(source, children, recorded)));
+}
+
+/** LakeTS records instants, and bounds a date or a zoneless time by their reading in its own session's zone. */
+function asBounds({ columns, time }: Source, children: readonly Child[], recorded: Recorded[]): Recorded[] {
+  const type = columns.find(({ name }) => name === time)?.baseType;
+  if (type === "timestamptz") return recorded;
+  const own = new Map(children.filter((each) => !each.lease).map((child) => [child.partition.record?.id, child]));
+  const shifts = recorded.map((row) => {
+    const [from = Number.NaN, to] = (["from", "to"] as const).map(
+      (end) => Date.parse(own.get(row.id)?.[end] ?? "") - Date.parse(row[end]),
+    );
+    return from === to && Math.abs(from) < 86_400_000 ? from : undefined;
+  });
+  let shift = shifts.find((each) => each !== undefined) ?? 0;
+  const read = (end: string) => {
+    if (!isoOf(end)) return end;
+    const moved = new Date(Date.parse(end) + shift).toISOString();
+    return type === "date" ? `${moved.slice(0, 10)}T00:00:00.000000Z` : moved.slice(0, -1) + end.slice(-4);
+  };
+  return recorded.map((row, index) => {
+    shift = shifts[index] ?? shift;
+    return { ...row, from: read(row.from), to: read(row.to) };
+  });
+}
+
+/** For spans in order of their start, and times asked in order: the first span that holds the time. */
+function walker<T extends Span>(spans: readonly T[]): (time: string) => T | undefined {
+  let next = 0;
+  return (time) => {
+    while (next < spans.length && (spans[next] as T).to <= time) next++;
+    const span = spans[next];
+    return span && span.from <= time ? span : undefined;
+  };
+}
+
+/** Cuts time at every bound of a partition or a record, and joins the pieces that are alike. */
+function cut(children: readonly Child[], recorded: readonly Recorded[]): Chunk[] {
+  const fallback = children.find((child) => child.partition.isDefault);
+  const ranged = children.filter((child) => child !== fallback && child.from < child.to);
+  const starting = new Map(ranged.map((child) => [child.from, child]));
+  const byId = new Map(recorded.map((row) => [row.id, row]));
+  const byStart = new Map(recorded.map((row) => [row.from, row]));
+  // Whatever its status, a chunk has lost its rows if its own partition has given way to a wider one.
+  const named = new Set(ranged.map((child) => child.partition.record?.id));
+  const stands = (row: Recorded) => named.has(row.id) || (starting.get(row.from)?.to ?? END) <= row.to;
+  const marked = new Set(ranged.filter((child) => child.markedLate).map((child) => child.partition.record?.id));
+  const gone = recorded.filter((row) => row.status === "dropped" || marked.has(row.id) || !stands(row));
+  const [childAt, goneAt, recordAt] = [walker(ranged), walker(gone), walker(recorded)];
+
+  const edges = [...new Set([START, ...[...ranged, ...recorded].flatMap(({ from, to }) => [from, to]), END])].sort();
+  const chunks: Chunk[] = [];
+  let previous: { child: Child | undefined; lost: Recorded | undefined } | undefined;
+  for (const [index, from] of edges.slice(0, -1).entries()) {
+    const own = childAt(from);
+    const child = own ?? fallback;
+    const lost = goneAt(from) ?? (own ? undefined : recordAt(from));
+    const to = isoOf(edges[index + 1] as string);
+    const last = chunks.at(-1);
+    if (last && previous && previous.child === child && previous.lost === lost) last.to = to;
+    else if (child || lost) {
+      const record = lost ?? byId.get(Number(own?.partition.record?.id)) ?? (own && byStart.get(own.from));
+      const range = { from: isoOf(from), to, lastWriteLsn: record?.lastWriteLsn ?? null, holdsNulls: false };
+      if (!child || child.lease) chunks.push({ ...range, state: "dropped", lease: child?.lease });
+      else chunks.push({ ...range, state: lost || child.markedLate ? "late" : "hot", partition: child.partition });
+    }
+    previous = child || lost ? { child, lost } : undefined;
+  }
+  return chunks;
+}
+
+/**
+ * No ISO time tells the infinities, far years and NULL apart, so the first and the last range can each have rows of
+ * several partitions. Such a chunk is read through the table itself.
+ */
+function shareEdges(source: Source, children: readonly Child[], chunks: Chunk[]): Chunk[] {
+  const fallback = children.find((child) => child.partition.isDefault)?.partition;
+  const time = quoteName(String(source.time));
+  for (const [end, beyond] of [
+    ["from", START],
+    ["to", END],
+  ] as const) {
+    const reaching = children.filter((child) => !child.partition.isDefault && child[end] === beyond);
+    const leavesRest = fallback && (end === "to" || !reaching.some((child) => child.unbounded.from));
+    const sharing = [...reaching.map((child) => child.partition), ...(leavesRest ? [fallback] : [])];
+    const [partition] = sharing;
+    if (!partition) continue;
+    let chunk = chunks.at(end === "from" ? 0 : -1);
+    if (!chunk || chunk[end] !== null || chunk.state === "dropped") {
+      const inner = chunk?.[end] ?? null;
+      if (chunk && !inner) continue;
+      const range = end === "from" ? { from: null, to: inner } : { from: inner, to: null };
+      chunk = { ...range, lastWriteLsn: null, holdsNulls: false, state: "late", partition };
+      chunks.splice(end === "from" ? 0 : chunks.length, 0, chunk);
+    }
+    chunk.holdsNulls ||= end === "to" && fallback !== undefined;
+    if (sharing.some((each) => each !== chunk.partition))
+      chunk.partition = { ...chunk.partition, relation: source.relation, condition: inChunk(time, chunk) };
+  }
+  return chunks;
+}
+
+/** True of a chunk's rows, in the table or in the shadow. `time` is the quoted time column. */
+export function inChunk(time: string, { from, to, holdsNulls }: Pick<Chunk, "from" | "to" | "holdsNulls">): string {
+  const tests = [from && `${time} >= ${quoteText(from)}::timestamptz`, to && `${time} < ${quoteText(to)}::timestamptz`];
+  const within = [`${time} IS NOT NULL`, ...tests.filter(Boolean)].join(" AND ");
+  return holdsNulls ? `(${within} OR ${time} IS NULL)` : `(${within})`;
+}

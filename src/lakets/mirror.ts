@@ -1,0 +1,138 @@
+import { command, type Place } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { namesakesOf, type Shadow, type Source, type SourceColumn } from "./catalog.ts";
+import { renameAdvice } from "./names.ts";
+
+/** A source that is synced, and has its shadow. */
+export type Mirrored = Source & { shadow: Shadow };
+
+const withoutDigits = (type: string) => type.replace(/\([\d,-]+\)/, "");
+
+/** The mirror trigger writes by position, so order counts. A shadow's column may lack the table's length or precision. */
+export function columnsInStep(table: readonly SourceColumn[], shadow: readonly SourceColumn[]): boolean {
+  const fits = ({ name, type }: SourceColumn, twin?: SourceColumn) =>
+    name === twin?.name && (type === twin.type || withoutDigits(type) === twin.type);
+  return table.length === shadow.length && table.every((column, index) => fits(column, shadow[index]));
+}
+
+export function isMirrored(source: Source | undefined): source is Mirrored {
+  return Boolean(source?.synced && source.shadow);
+}
+
+/** Refuses a source whose shadow is missing, shared or of another shape. */
+export function requireMirror(place: Place, source: Source, sources: readonly Source[]): Mirrored {
+  const { table, shadow } = source;
+  if (!source.synced || !shadow) {
+    const hint = `Run \`${command(place, "sync enable", table)}\`.`;
+    const message = source.synced ? "Sync is on, and its shadow is gone." : "Sync is off, so it has no shadow.";
+    throw new ColdtierError({ code: "NOT_SYNCED", table, message, hint });
+  }
+  refuseNamesakes(source, sources);
+  if (!columnsInStep(source.columns, shadow.columns)) {
+    throw new ColdtierError({
+      code: "SHADOW_OUT_OF_STEP",
+      kind: "check",
+      table,
+      message: `The columns of ${shadow.relation} are not those of ${source.relation}.`,
+      hint: `\`${command(place, "doctor", table)}\` prints the SQL that brings them in step.`,
+    });
+  }
+  return { ...source, shadow };
+}
+
+export function refuseNamesakes(source: Source, sources: readonly Source[]): void {
+  const [other] = namesakesOf(source, sources);
+  if (!other) return;
+  throw new ColdtierError({
+    code: "SHARED_SHADOW",
+    kind: "check",
+    table: source.table,
+    message: `${other.relation} is synced under the same name, so its rows would mix with those of ${source.relation}.`,
+    hint: renameAdvice(source, sources),
+  });
+}
+
+// A type can be compared if it, or the type of its elements, has a default B-tree operator class.
+const INCOMPARABLE = `
+  WITH RECURSIVE parts(name, type) AS (
+    SELECT attname, atttypid FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped
+    UNION
+    SELECT name, inner_type FROM parts JOIN pg_type ON pg_type.oid = type, LATERAL (
+      SELECT typbasetype WHERE typtype = 'd'
+      UNION ALL SELECT typelem WHERE typcategory = 'A' AND typtype = 'b'
+      UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
+    ) AS nested(inner_type)
+  )
+  SELECT DISTINCT name FROM parts JOIN pg_type ON pg_type.oid = type
+  WHERE typtype = 'b' AND typcategory <> 'A' AND NOT EXISTS (
+    SELECT FROM pg_opclass JOIN pg_am ON pg_am.oid = opcmethod
+    WHERE amname = 'btree' AND opcdefault AND (opcintype = type OR EXISTS (
+      SELECT FROM pg_cast WHERE (castsource, casttarget, castmethod, castcontext) = (type, opcintype, 'b', 'i'))))`;
+
+/** Columns such as `json`, which have no equality. The mirror trigger fails every update and delete of such a table. */
+export async function incomparableColumns(
+  connection: Pick<Connection, "query">,
+  source: Source,
+): Promise<SourceColumn[]> {
+  const names = (await connection.query<{ name: string }>(INCOMPARABLE, [source.oid])).map((row) => row.name);
+  return source.columns.filter((column) => names.includes(column.name));
+}
+
+/** Generated columns that are not stored, from Postgres 18 on. A trigger sees NULL in them. */
+export async function virtualColumns(connection: Connection, source: Source): Promise<SourceColumn[]> {
+  const virtual = "SELECT attname AS name FROM pg_attribute WHERE attrelid = $1::oid AND attgenerated = 'v'";
+  const names = (await connection.query<{ name: string }>(virtual, [source.oid])).map((row) => row.name);
+  return source.columns.filter((column) => names.includes(column.name));
+}
+
+/** The shadow gets NULL in a virtual column, so a backfill doubles each row, and a delete misses a backfilled one. */
+export async function refuseVirtual(connection: Connection, source: Source): Promise<void> {
+  const columns = await virtualColumns(connection, source);
+  if (columns.length === 0) return;
+  throw new ColdtierError({
+    code: "VIRTUAL_COLUMN",
+    kind: "check",
+    table: source.table,
+    message: `LakeTS' mirror trigger sees NULL in a virtual generated column (${columns.map(({ name }) => name).join(", ")}), so rows would be doubled and deletes lost.`,
+    hint: `Store its values, which rewrites the table, and then run this again:\n${await storeVirtual(connection, source, columns)}`,
+  });
+}
+
+/** SQL that turns virtual columns into stored ones, and gives the shadow's rows the same values. */
+export async function storeVirtual(connection: Connection, source: Source, columns: readonly SourceColumn[]) {
+  const generated = await connection.query<{ name: string; expression: string }>(
+    `SELECT attname AS name, pg_get_expr(adbin, adrelid) AS expression
+     FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = $1::oid`,
+    [source.oid],
+  );
+  const statements = columns.flatMap(({ name, quoted, type }) => {
+    const expression = generated.find((each) => each.name === name)?.expression;
+    const store = `DROP IF EXISTS ${quoted}, ADD ${quoted} ${type} GENERATED ALWAYS AS (${expression}) STORED;`;
+    const shadow = source.shadow ? [store, `ALTER ${quoted} DROP EXPRESSION;`] : [];
+    return [
+      `ALTER TABLE ${source.relation} ${store}`,
+      ...shadow.map((change) => `ALTER TABLE ${source.shadow?.relation} ${change}`),
+    ];
+  });
+  return ["BEGIN;", ...statements, "COMMIT;"].join("\n");
+}
+
+/** Runs `work` while no other coldtier command changes this table's shadow. */
+export async function withShadowLock<T>(connection: Connection, { table }: Source, work: () => Promise<T>): Promise<T> {
+  const key = [`coldtier shadow ${table}`];
+  const [lock] = await connection.query("SELECT pg_try_advisory_lock(hashtextextended($1, 0)) AS taken", key);
+  if (!lock?.taken) {
+    throw new ColdtierError({
+      code: "SHADOW_BUSY",
+      table,
+      message: "Another backfill, repair or change of sync is at work on this table.",
+      hint: "Let it finish, then run this again.",
+    });
+  }
+  try {
+    return await work();
+  } finally {
+    await connection.query("SELECT pg_advisory_unlock(hashtextextended($1, 0))", key).catch(() => {});
+  }
+}

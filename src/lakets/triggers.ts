@@ -1,0 +1,95 @@
+import type { Connection } from "../lakebase/lakebase.ts";
+import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { count } from "../text.ts";
+import type { Source } from "./catalog.ts";
+import { listLeases } from "./leases.ts";
+import { FAMILY } from "./partitions.ts";
+
+/** The table, or a partition of it, some of whose writes do not reach the shadow. */
+export interface Unmirrored {
+  /** Quoted, with its schema. */
+  relation: string;
+  isParent: boolean;
+  /** It is in another schema than the table, where LakeTS' trigger does nothing. */
+  isAway: boolean;
+  /** The triggers that are disabled or replica-only, and would mirror no write a second time. Quoted. */
+  dormant: string[];
+  /** The bits of `tgtype` for the writes that a trigger does mirror. */
+  covered: number;
+}
+
+/** INSERT, DELETE and UPDATE in `tgtype`. */
+export const ALL_WRITES = 28;
+
+// Some applications replace LakeTS' trigger with their own, so any trigger whose function names the shadow counts.
+// One that fires for each statement is on the table alone, and stands for its partitions too.
+const UNMIRRORED = `
+  WITH RECURSIVE ${FAMILY}, functions AS MATERIALIZED (
+    SELECT oid FROM pg_proc WHERE oid IN (SELECT tgfoid FROM pg_trigger) AND prosrc ~ 'lakets_cdf|_shadow_'
+  ), mirrors AS (
+    SELECT tgrelid AS oid, tgname, tgtype & ${ALL_WRITES} AS writes, tgtype & 1 = 1 AS each_row, tgenabled IN ('O', 'A') AS fires
+    FROM pg_trigger JOIN family ON family.oid = tgrelid
+    WHERE tgname = 'trg_lakets_sync' OR tgfoid IN (TABLE functions) AND tgname !~ '^trg_lakets_(tier|lvc|rollup|touch)'
+  ), members AS (
+    SELECT oid, coalesce(bit_or(writes) FILTER (WHERE fires), 0)
+        | (SELECT coalesce(bit_or(writes), 0) FROM mirrors WHERE oid = $1::oid AND fires AND NOT each_row) AS covered,
+      array_agg(tgname) FILTER (WHERE NOT fires) AS names, array_agg(writes) FILTER (WHERE NOT fires) AS writes
+    FROM family LEFT JOIN mirrors USING (oid) GROUP BY oid
+  )
+  SELECT format('%s.%I', relnamespace::regnamespace, relname) AS relation, oid = $1::oid AS "isParent", away AS "isAway",
+    ARRAY(SELECT quote_ident(name) FROM unnest(names, writes) AS each(name, bits) WHERE bits & covered = 0) AS dormant, covered
+  FROM members JOIN pg_class USING (oid),
+    CAST(relnamespace <> (SELECT relnamespace FROM pg_class WHERE oid = $1::oid) AS boolean) AS away
+  WHERE covered <> ${ALL_WRITES} OR away ORDER BY 2 DESC, 1`;
+
+/** Empty if every write to the table is mirrored. It reads only the catalog. */
+export async function findUnmirrored(connection: Connection, source: Source): Promise<Unmirrored[]> {
+  const found = await connection.query<Unmirrored>(UNMIRRORED, [source.oid]);
+  const leased = new Set((found.length > 0 ? await listLeases(connection) : []).map((lease) => lease.partition));
+  return found.filter(({ relation }) => !leased.has(relation));
+}
+
+/** Ends a sentence. */
+export function describeUnmirrored([first, ...rest]: readonly Unmirrored[]): string {
+  const others = rest.length > 0 ? ` and ${count(rest.length, "other partition")}` : "";
+  const where = first?.isParent ? "" : ` for ${first?.relation}${others}`;
+  const why = first?.isAway ? ": it passes over partitions in another schema" : "";
+  return `no enabled trigger writes to the shadow${where}${why}`;
+}
+
+/** The SQL that makes the mirror run again. `byHand` is the part that changes what the user has built. */
+export function wakeMirror(source: Source, found: readonly Unmirrored[]): { statements: string[]; byHand: string[] } {
+  const silent = found.filter(({ covered }) => covered !== ALL_WRITES);
+  // What is done to the table's trigger is done to its partitions' too.
+  const parent = silent.find(({ isParent }) => isParent);
+  const [statements, byHand]: [string[], string[]] = [[], []];
+  for (const { relation, dormant, covered } of parent ? [parent] : silent) {
+    if (dormant.length > 0)
+      statements.push(...dormant.map((name) => `ALTER TABLE ${relation} ENABLE TRIGGER ${name};`));
+    else if (covered === 0) statements.push(...createTrigger(source));
+    else byHand.push("-- The table's own triggers mirror only some writes. Make them cover INSERT, UPDATE and DELETE.");
+  }
+  const away = found.filter(({ isAway }) => isAway);
+  byHand.push(...away.map(({ relation }) => `ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`));
+  return { statements, byHand };
+}
+
+/**
+ * LakeTS creates the trigger only while its flag is off, and keeps a shadow that has the name it expects. A table that
+ * was renamed has one under its old name, which is lent the new one for the moment.
+ */
+function createTrigger({ kind, id, name, schema, shadow }: Source): string[] {
+  const update = (change: string) => `UPDATE lakets._${kind}_registry SET ${change} WHERE id = ${id};`;
+  const enable = [
+    update("sync_enabled = false"),
+    `SELECT lakets.enable_sync(${quoteText(name)}, ${quoteText(schema)});`,
+  ];
+  const expected = `_shadow_${name}`;
+  if (!shadow?.hasOldName) return enable;
+  return [
+    `ALTER TABLE ${shadow.relation} RENAME TO ${quoteName(expected)};`,
+    ...enable,
+    `ALTER TABLE lakets_cdf.${quoteName(expected)} RENAME TO ${quoteName(shadow.name)};`,
+    update(`shadow_table_name = ${quoteText(shadow.name)}`),
+  ];
+}

@@ -1,0 +1,128 @@
+import { restoreConflicts } from "../archive/conflicts.ts";
+import type { Definition } from "../archive/definition.ts";
+import { readLock, writeLock } from "../archive/lock.ts";
+import { executeAll } from "../archive/objects.ts";
+import { refuseUndrained } from "../archive/reach.ts";
+import { logEnd, NO_TOTALS, previewCatchUp, type Totals } from "../archive/run.ts";
+import { sameKey } from "../archive/settings.ts";
+import { findState } from "../archive/state.ts";
+import type { Removals } from "../archive/statements/start.ts";
+import { forEachTable, selectTables, type Unfinished, unfinished } from "../archive/tables.ts";
+import { hasCode } from "../errors.ts";
+import { discoverHistories, type Histories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import { planMending } from "./mend-log.ts";
+import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
+import { describePlan, type PlanOptions, planTable, type TablePlan } from "./plan.ts";
+
+export interface DeployViewsOptions extends PlanOptions {
+  /** Default: every table that the configuration covers. */
+  tables?: readonly string[] | undefined;
+  dryRun?: boolean | undefined;
+  /** Write the lock file as a deployment would leave it, and nothing to the lakehouse. */
+  lockOnly?: boolean | undefined;
+  /** Migrate although a longer time travel might still reach events that the archive lacks. */
+  skipDrain?: boolean | undefined;
+  removals?: Removals | undefined;
+}
+
+export interface DeployedTable extends Totals, Partial<Pick<Unfinished, "problem">> {
+  table: string;
+  /** With `dryRun` or `lockOnly`, what the outcome would be. */
+  outcome: "created" | "migrated" | "updated" | "unchanged" | Unfinished["outcome"];
+  history?: string | undefined;
+  /** The plan, in words. */
+  steps: string[];
+}
+
+export interface DeployViewsResult {
+  dryRun: boolean;
+  tables: DeployedTable[];
+}
+
+/** Creates or updates each table's views and archive, migrates where its history has changed, and refreshes. */
+export async function deployViews(project: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
+  const { outputSchema } = project.config.lakehouse;
+  const writes = !options.dryRun && !options.lockOnly;
+  const locked = new Map(
+    readLock(project.config, { optional: true }).map((definition) => [definition.table, definition]),
+  );
+  const histories = await discoverHistories(project);
+  const names = selectTables(project, [...histories.keys()], options.tables);
+  const present = await (await project.lakehouse()).list(outputSchema);
+  if (!present && writes && names.length > 0) {
+    await executeAll(project, [sql`CREATE SCHEMA IF NOT EXISTS ${qualified(outputSchema)}`]);
+  }
+
+  const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
+    let plan: TablePlan | undefined;
+    let steps: string[] = [];
+    const own = histories.get(table) as Histories;
+    const announce = (planned: readonly string[]) => {
+      steps = [...steps, ...planned];
+      if (writes && planned.length > 0) {
+        project.notify({ kind: "step", table, message: ["the plan is to", ...planned].join("\n  - ") });
+      }
+    };
+    const deploy = async (objects: readonly string[]): Promise<DeployedTable> => {
+      plan = await planTable(project, own, objects, options);
+      // This fails if it is only the log that is missing.
+      if (!plan.state && plan.own.archive) await findState(project, table);
+      for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
+      const goesUndrained = plan.stages.length > 0 && !plan.drain && !options.skipDrain && !options.lockOnly;
+      if (plan.state && goesUndrained) await refuseUndrained(project, plan.state);
+      announce(describePlan(project, plan));
+      if (writes) await restoreConflicts(project, table, plan.own);
+      const totals = writes ? await applyPlan(project, plan, options.removals) : await preview(project, plan, options);
+      locked.set(table, plan.definition);
+      return { table, outcome: outcomeOf(plan, steps), history: plan.definition.history, steps, ...totals };
+    };
+    try {
+      return await deploy(present ?? []).catch(async (error) => {
+        if (!hasCode(error, "LOG_DAMAGED")) throw error;
+        const mending = await planMending(project, own, present ?? [], options);
+        announce([mending.description]);
+        if (!writes) return { table, outcome: "updated", steps, ...NO_TOTALS };
+        await mending.apply();
+        return deploy((await (await project.lakehouse()).list(outputSchema)) ?? []);
+      });
+    } catch (error) {
+      if (plan && writes) await recordFailure(project, table, error, locked);
+      return { ...unfinished(table, error), history: plan?.definition.history, steps };
+    }
+  });
+
+  // A table stays locked while its history is missing, as its job should go on failing rather than vanish.
+  const covered = ({ table, kind }: Definition) =>
+    !project.config.exclude.includes(table) && (kind !== "plain" || project.config.tables.has(table));
+  if (!options.dryRun) writeLock(project.config, [...locked.values()].filter(covered));
+  return { dryRun: !writes, tables };
+}
+
+function outcomeOf({ state, stages }: TablePlan, steps: readonly string[]): DeployedTable["outcome"] {
+  if (!state) return "created";
+  if (stages.length > 0) return "migrated";
+  return steps.length > 0 ? "updated" : "unchanged";
+}
+
+/** Warns and stops where a real run would, as far as that shows without writing. */
+async function preview(project: Project, plan: TablePlan, { removals, lockOnly }: DeployViewsOptions): Promise<Totals> {
+  const { table, state, stages, drain, definition } = plan;
+  if (!state || !plan.own.archive || state.entry.outcome === "migrating" || lockOnly) return NO_TOTALS;
+  await previewPlan(project, plan);
+  if (stages.length > 0 && !drain) {
+    project.notify({ kind: "warning", table, message: await describeGap(project, state, stages[0]?.span?.first) });
+    return NO_TOTALS;
+  }
+  if (stages.length === 0 && !sameKey(state.definition, definition))
+    await checkKeyChange(project, state, definition, removals);
+  return previewCatchUp(project, state, { removals, source: drain, skipUnreadable: drain !== undefined, quiet: true });
+}
+
+/** A table may have been migrated before it stopped, and the lock file must say what is deployed. */
+async function recordFailure(project: Project, table: string, error: unknown, locked: Map<string, Definition>) {
+  await logEnd(project, table, error);
+  const state = await findState(project, table).catch(() => undefined);
+  if (state) locked.set(table, state.definition);
+}

@@ -1,0 +1,151 @@
+import { type Definition, historyOf, outputsOf } from "../archive/definition.ts";
+import { askHotTier } from "../archive/hot.ts";
+import { planKeep, recordKeep } from "../archive/keep.ts";
+import { findDrainSource } from "../archive/lineage.ts";
+import { readLock } from "../archive/lock.ts";
+import { executeAll } from "../archive/objects.ts";
+import { record } from "../archive/record.ts";
+import { sameKey } from "../archive/settings.ts";
+import { type ArchiveState, isRevisionOf, readLog } from "../archive/state.ts";
+import { knownBasis } from "../archive/statements/basis.ts";
+import { historyNowSteps } from "../archive/statements/continuity.ts";
+import type { Entry } from "../archive/statements/log.ts";
+import { createLog } from "../archive/statements/objects.ts";
+import type { Removals } from "../archive/statements/start.ts";
+import { beginningOf, OWN, subjectOf } from "../archive/statements/subject.ts";
+import { EVERY_TRANSACTION } from "../archive/statements/survey.ts";
+import { stopHint, UNCHANGED } from "../archive/stops.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Histories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import { withSteps } from "../sql/query.ts";
+import { count, sameName } from "../text.ts";
+import { previewPlan } from "./migrate.ts";
+import { type PlanOptions, planTable, stagedDefinition } from "./plan.ts";
+
+/** One step of a plan: what it does, in words, and how. */
+export interface Mending {
+  description: string;
+  apply(): Promise<unknown>;
+}
+
+/**
+ * Plans a whole log for an archive whose log was trimmed, rolled back or dropped. What was kept is found again from the
+ * archive: it is what the archive has and the history removes.
+ */
+export async function planMending(
+  project: Project,
+  histories: Histories,
+  present: readonly string[],
+  options: PlanOptions & { removals?: Removals | undefined },
+): Promise<Mending> {
+  const { table } = histories;
+  const { entry, deployment } = await readLog(project, table);
+  const locked = readLock(project.config, { optional: true }).find((each) => each.table === table);
+  const fromLock = entry && locked && isRevisionOf(entry, locked) ? locked : undefined;
+  const known =
+    deployment ?? (fromLock && { definition: fromLock, history: historyOf(project.config.lakehouse, fromLock) });
+  if (entry && known && (await newestRun(project, table)) <= Number(entry.run))
+    return goOn(project, { ...known, entry });
+  return startAgain(project, histories, present, { ...options, locked, last: entry });
+}
+
+async function newestRun(project: Project, table: string): Promise<number> {
+  const archive = qualified(outputsOf(project.config.lakehouse, table).archive);
+  const statement = sql`SELECT ${cast(sql`max(${OWN.run})`, "STRING")} AS run FROM ${archive}`;
+  return Number((await (await project.lakehouse()).query(statement, project))[0]?.run);
+}
+
+/** A survey to which every transaction up to the entry's cursor is pending. */
+const fromScratch = (definition: Definition, entry: Partial<Entry>): Partial<Entry> => ({
+  ...entry,
+  ...EVERY_TRANSACTION,
+  guard_from: beginningOf(definition),
+  late: "false",
+});
+
+/** The cursor is left, so the archive goes on from it. */
+async function goOn(project: Project, state: ArchiveState): Promise<Mending> {
+  const { definition, entry } = state;
+  const outcome = entry.outcome === "migrating" ? "migrating" : "deployed";
+  const description = "put back the entries that the refresh log has lost";
+  if (entry.keeps !== "true") return { description, apply: () => record(project, outcome, state) };
+
+  const source = outcome === "deployed" && (await findDrainSource(project, state));
+  // An update that is yet to be applied would look like a keep.
+  const transactions = entry.applied_to === entry.read_to ? "all" : "pending";
+  const subject = source && subjectOf(project.config.lakehouse, definition, source);
+  const chosen = { transactions, held: "present" } as const;
+  const keep = subject
+    ? await planKeep(project, subject, fromScratch(definition, entry), chosen, undefined)
+    : undefined;
+  return {
+    description: `${description}, and go on keeping ${count(keep?.rows ?? 0, "row")} that they kept`,
+    apply: () => recordKeep(project, state, { items: keep?.items ?? [], applied: false }, outcome),
+  };
+}
+
+/** Nothing says how far the archive had come, so all its rows are inherited by a new generation. */
+async function startAgain(
+  project: Project,
+  histories: Histories,
+  present: readonly string[],
+  options: PlanOptions & { removals?: Removals | undefined; locked: Definition | undefined; last: Entry | undefined },
+): Promise<Mending> {
+  const { table } = histories;
+  const { removals, locked, last } = options;
+  const lakehouse = await project.lakehouse();
+  const { log, archive } = outputsOf(project.config.lakehouse, table);
+  const others = present.filter((name) => !sameName(name, log.name));
+  const plan = await planTable(project, histories, others, options);
+  await previewPlan(project, plan);
+
+  // A key that the archive had already needs no check of what it would drop.
+  const definition = locked && sameKey(locked, plan.definition) ? plan.definition : stagedDefinition(plan);
+  const subject = subjectOf(project.config.lakehouse, definition);
+  const beginning = beginningOf(definition);
+  const start = { applied_to: beginning, read_to: beginning, events_seen: "0", keeps: "false" };
+  const [arrived] = await lakehouse.query(
+    withSteps(
+      historyNowSteps(subject, knownBasis(start)),
+      sql`SELECT read_to, ${cast(sql`events`, "STRING")} AS events_seen, oldest_at AS origin, newest_at FROM arrived`,
+    ),
+    project,
+  );
+
+  // Rows of other columns than the history's are not from this history, so none of them was kept from it.
+  const columns = await lakehouse.columns(archive);
+  const fits = definition.columns.every(({ name, type }) =>
+    columns.some((each) => each.name === name && each.type === type),
+  );
+  // The check below stands in for the guard, to which removals that were allowed long ago would be news.
+  const cursor = fits && arrived?.read_to ? { ...start, ...arrived } : { ...start, origin: arrived?.origin ?? null };
+  const entry = { ...cursor, entry: last?.entry ?? null, run: String(plan.lastRun) } as Entry;
+  const state = { definition, history: historyOf(project.config.lakehouse, definition), feeder: plan.feeder, entry };
+
+  const hot = fits && removals !== "allow" ? await askHotTier(project, state) : undefined;
+  const chosen = { transactions: "pending", held: "any" } as const;
+  const keep =
+    fits && removals !== "allow"
+      ? await planKeep(project, subject, fromScratch(definition, entry), chosen, hot)
+      : undefined;
+  if (keep?.rows && removals !== "keep") {
+    throw new ColdtierError({
+      code: "REMOVALS",
+      kind: "check",
+      table,
+      message: `The archive has ${count(keep.rows, "row")} that the history removes, and the refresh log no longer says whether they were kept. ${UNCHANGED}`,
+      hint: stopHint(project, table, "REMOVALS", "deploy-views"),
+    });
+  }
+
+  return {
+    description: `start the refresh log again, keeping every archived row${keep?.rows ? `, also ${count(keep.rows, "row")} that the history removes` : ""}`,
+    async apply() {
+      if (others.length === present.length) await executeAll(project, [createLog(log, table)]);
+      await (keep?.rows ? recordKeep(project, state, keep, "migrating") : record(project, "migrating", state));
+    },
+  };
+}

@@ -1,0 +1,212 @@
+import { isDeepStrictEqual } from "node:util";
+import { checkLateClashes } from "../archive/clashes.ts";
+import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
+import { executeAll, inspectObjects, viewChanges } from "../archive/objects.ts";
+import { record } from "../archive/record.ts";
+import { addTotals, catchUp, NO_TOTALS, type Totals } from "../archive/run.ts";
+import { sameKey } from "../archive/settings.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
+import { knownBasis } from "../archive/statements/basis.ts";
+import { changeSteps } from "../archive/statements/changes.ts";
+import { type Entry, lastEntryQuery } from "../archive/statements/log.ts";
+import { createArchive, createLog } from "../archive/statements/objects.ts";
+import type { Removals } from "../archive/statements/start.ts";
+import { beginningOf, subjectOf } from "../archive/statements/subject.ts";
+import type { RunOptions } from "../archive/steps.ts";
+import { stopError } from "../archive/stops.ts";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import { unlessGone } from "../history/versions.ts";
+import type { Project } from "../project.ts";
+import { displayName, literal, qualified, sql } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import { type TableAt, withSteps } from "../sql/query.ts";
+import { count } from "../text.ts";
+import { isoTime } from "../time.ts";
+import { alterArchive, checkReshape } from "./alter.ts";
+import { stagedDefinition, type TablePlan } from "./plan.ts";
+import { isEmpty, logReshape, NO_RESHAPE, type Reshape, readReshape } from "./reshape.ts";
+import type { Stage } from "./stages.ts";
+import { checkRejoin, checkSnapshot } from "./takeover.ts";
+
+/** Carries out a plan and refreshes. Every step can be cut short: the next plan starts from what the log says. */
+export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
+  const { table, stages, definition } = plan;
+  const checks = !plan.options.keepBoth;
+  let state = await prepare(project, plan);
+  for (const amendment of plan.amendments) {
+    await checkRejoin(project, amendment);
+    const entry = { ...state.entry, applied_to: beginningOf(state.definition) };
+    state = await redefine(project, state, { definition: amendment.definition, entry }, amendment.reshape);
+  }
+  if (stages.length === 0) {
+    state = await recordFeeder(project, state, plan);
+    if (checks) await checkLateClashes(project, state);
+  }
+
+  let totals = NO_TOTALS;
+  const refresh = async (options: RunOptions = {}) => {
+    totals = addTotals(totals, await catchUp(project, state, { ...options, removals, quiet: true }));
+    return true;
+  };
+  const drain = async (source: TableAt | undefined, next: Stage) => {
+    const work = source && refresh({ source, skipUnreadable: true });
+    const drained = work && (await (source.version === undefined ? work : unlessGone(work)));
+    if (!drained)
+      project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
+    state = await readState(project, table);
+  };
+
+  // The first stage of a new archive is deployed already.
+  let source = plan.drain;
+  for (const stage of plan.state ? stages : []) {
+    await drain(source, stage);
+    const next = { definition: stage.definition, history: stage.source.table, feeder: stage.feeder };
+    const entry = { ...state.entry, ...freshCursor(stage) };
+    state = await redefine(project, state, { ...next, entry }, stage.reshape, async () => {
+      if (checks) await checkSnapshot(project, state.definition, stage);
+    });
+    source = stage.source;
+  }
+
+  let { own } = plan;
+  if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
+    if (stages.length > 0) {
+      await applyViews(project, plan, state.definition);
+      const names = await (await project.lakehouse()).list(project.config.lakehouse.outputSchema);
+      own = await inspectObjects(project, table, names ?? []);
+    }
+    await refresh();
+    state = await readState(project, table);
+    if (state.entry.outcome === "started") throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
+    const rekeys = !sameKey(state.definition, definition);
+    if (rekeys) await checkKeyChange(project, state, definition, removals);
+    const entry = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
+    state = await redefine(project, state, { definition, entry });
+  }
+  await applyViews(project, { ...plan, own }, definition);
+  await refresh();
+  if (!isDeepStrictEqual(state.feeder, plan.feeder)) await recordFeeder(project, await readState(project, table), plan);
+  return totals;
+}
+
+/** Stops where `applyPlan` would, as far as that shows without writing: at its first step. */
+export async function previewPlan(project: Project, { state, amendments, stages, options }: TablePlan): Promise<void> {
+  const [[amendment], [stage]] = [amendments, stages];
+  if (amendment) return checkRejoin(project, amendment);
+  if (!state || options.keepBoth) return;
+  if (!stage) return checkLateClashes(project, state);
+  await checkReshape(project, state, stage.definition, stage.reshape);
+  await checkSnapshot(project, state.definition, stage);
+}
+
+/** The revision stays, so jobs go on. An unfinished run must remain the log's last word until it is taken up. */
+async function recordFeeder(project: Project, state: ArchiveState, { feeder }: TablePlan): Promise<ArchiveState> {
+  if (isDeepStrictEqual(state.feeder, feeder) || state.entry.outcome === "started") return state;
+  return record(project, "deployed", { ...state, feeder });
+}
+
+/** Creates what is missing, and returns a state whose archive has its definition's columns. */
+async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState> {
+  const { table, own, state, stages } = plan;
+  const { log } = outputsOf(project.config.lakehouse, table);
+  if (!own.log) await executeAll(project, [createLog(log, table)]);
+  if (state && own.archive) {
+    if (state.entry.outcome !== "migrating") return state;
+    const retiring = plan.amendments.flatMap(({ reshape }) => reshape.renames.map(({ from }) => from));
+    await alterArchive(project, state, await readReshape(project, state.definition), retiring);
+    return record(project, "deployed", state);
+  }
+  if (state) {
+    project.notify({
+      kind: "warning",
+      table,
+      message: "The archive was dropped. Its history is whole, and refills it.",
+    });
+    const cursor = { ...state.entry, applied_to: beginningOf(state.definition) };
+    return create(project, await record(project, "migrating", { ...state, entry: cursor }));
+  }
+
+  const [first] = stages as [Stage];
+  const entry = { ...freshCursor(first), run: String(plan.lastRun ?? 0) } as Entry;
+  const deployment = { definition: first.definition, history: first.source.table, feeder: first.feeder, entry };
+  return own.archive ? redefine(project, undefined, deployment, first.reshape) : create(project, deployment);
+}
+
+function freshCursor({ definition, span }: Stage): Partial<Entry> {
+  const beginning = beginningOf(definition);
+  const cursor = { applied_to: beginning, read_to: beginning, events_seen: "0" };
+  return { ...cursor, origin: span?.first ?? null, newest_at: null, keeps: "false" };
+}
+
+/** The log goes first. It shuts out refreshes while the archive's columns change, and says what they are to become. */
+async function redefine(
+  project: Project,
+  state: ArchiveState | undefined,
+  changes: Partial<ArchiveState> & Pick<ArchiveState, "definition" | "entry">,
+  planned: Reshape = NO_RESHAPE,
+  check?: () => Promise<void>,
+): Promise<ArchiveState> {
+  const { definition } = changes;
+  const reshape = await checkReshape(project, state, definition, planned);
+  await check?.();
+  if (!isEmpty(planned)) await logReshape(project, definition, reshape);
+  const migrating = await record(project, "migrating", { ...state, ...changes } as ArchiveState);
+  await alterArchive(project, migrating, reshape);
+  return record(project, "deployed", migrating);
+}
+
+async function create(project: Project, state: ArchiveState): Promise<ArchiveState> {
+  const { archive } = outputsOf(project.config.lakehouse, state.definition.table);
+  await executeAll(project, [createArchive(archive, state.definition)]);
+  return record(project, "deployed", state);
+}
+
+async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
+  const changes = viewChanges(project.config.lakehouse, definition, plan.latestBy, plan.own);
+  await executeAll(
+    project,
+    changes.flatMap(({ statements }) => statements),
+  );
+}
+
+/** Counts the archived rows that a new key would drop, and stops unless that is allowed. */
+export async function checkKeyChange(
+  project: Project,
+  state: ArchiveState,
+  definition: Definition,
+  removals: Removals | undefined,
+) {
+  const { table, key } = definition;
+  const subject = subjectOf(project.config.lakehouse, definition);
+  const basis = knownBasis({ ...state.entry, applied_to: beginningOf(definition) });
+  const total = sql`SELECT ${cast(sql`count(*)`, "STRING")} AS dropped FROM changes WHERE ${subject.alias("action")} = 'remove'`;
+  const [row] = await (await project.lakehouse()).query(withSteps(changeSteps(subject, basis), total), project);
+  const dropped = Number(row?.dropped);
+  if (dropped === 0) return;
+  const message = `${key ? `The key [${key.join(", ")}]` : "Dropping the key"} removes ${count(dropped, "row")} from the archive`;
+  if (removals === "allow")
+    return project.notify({ kind: "warning", table, message: `${message}, as --allow-removals permits.` });
+  throw new ColdtierError({
+    code: "KEY_REMOVES_ROWS",
+    kind: "check",
+    table,
+    message: `${message}, so the key has not been changed.`,
+    hint: `A key keeps one row of each value. If it is not unique, put the old setting back. If these rows should go for good, run \`${command(project, "deploy-views", table, "--allow-removals")}\`.`,
+  });
+}
+
+/** The warning for a history that could not be read to its end. `until` is when the next one begins. */
+export async function describeGap(project: Project, state: ArchiveState, until: string | undefined): Promise<string> {
+  const { table, generation, kind } = state.definition;
+  const checked = kind === "plain" ? "" : `, and \`${command(project, "verify", table)}\` checks the hot ones`;
+  const log = qualified(outputsOf(project.config.lakehouse, table).log);
+  const finished = sql`outcome = 'done' AND generation = ${literal(generation)}`;
+  const [last] = await (await project.lakehouse()).query(lastEntryQuery(log, finished), project);
+  const from = last?.newest_at ?? state.entry.origin;
+  const period = `between ${from ? isoTime(from) : "its start"} and ${until ? isoTime(until) : "now"}`;
+  return (
+    `${displayName(state.history)} cannot be read as it was: it is gone, or time travel no longer reaches it. ` +
+    `Changes that arrived ${period} may be missing. Every archived row is kept${checked}.`
+  );
+}

@@ -1,0 +1,224 @@
+import { isDeepStrictEqual } from "node:util";
+import { presentHistory } from "../archive/changed.ts";
+import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
+import type { Feeder } from "../archive/feeder.ts";
+import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
+import { readLock } from "../archive/lock.ts";
+import { findColumn } from "../archive/names.ts";
+import { inspectObjects, type OwnObjects, viewChanges } from "../archive/objects.ts";
+import { resolveColumnSettings, sameKey } from "../archive/settings.ts";
+import { type ArchiveState, findState } from "../archive/state.ts";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Histories } from "../history/discover.ts";
+import type { Project } from "../project.ts";
+import { databricks } from "../sql/dialect.ts";
+import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import type { TableAt } from "../sql/query.ts";
+import { type Column, isColumnType } from "../sql/types.ts";
+import { checkNamed, planAmendments } from "./amend.ts";
+import { type Evolved, type Lineage, NO_LINEAGE } from "./evolve.ts";
+import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
+import { unfitRenames } from "./rejoin.ts";
+import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
+import { findSkippedStretches, readStretch } from "./stretches.ts";
+
+export interface PlanOptions {
+  /** The configured Postgres is the one that feeds the history, though the archive has recorded another. */
+  adopt?: boolean | undefined;
+  /** New names by old, besides those under `renamed` in the configuration. */
+  renamed?: Record<string, string> | undefined;
+  /** Columns whose values have been rewritten under the same type. Each is retired, as a retyped one is. */
+  respelled?: readonly string[] | undefined;
+  /** Apply a history even if it fails to take over archived rows that look like its own. */
+  keepBoth?: boolean | undefined;
+}
+
+export interface TablePlan {
+  table: string;
+  own: OwnObjects;
+  state: ArchiveState | undefined;
+  /** They come first, as the history must not be applied to an archive that is still split. */
+  amendments: Evolved[];
+  /** Where the deployed history is read to its end before the stages. Absent if it is out of reach. */
+  drain?: TableAt | undefined;
+  /** The last of them is the present history. None if the deployed one goes on. */
+  stages: Stage[];
+  /** What is deployed in the end. It differs from the last stage's where the key or the time column changes. */
+  definition: Definition;
+  feeder: Feeder | undefined;
+  options: PlanOptions;
+  latestBy: string[] | undefined;
+  /** The highest run number in an archive whose log is gone. */
+  lastRun?: number | undefined;
+  warnings: string[];
+}
+
+/** Finds out what `deploy-views` has to do for one table. It only reads. */
+export async function planTable(
+  project: Project,
+  histories: Histories,
+  present: readonly string[],
+  options: PlanOptions = {},
+): Promise<TablePlan> {
+  const { table } = histories;
+  const inSchema = (name: string): TableName => ({ ...project.config.lakehouse.historySchema, name });
+  const { respelled = [], renamed = {} } = options;
+  const declared = { ...project.config.tables.get(table)?.renamed, ...renamed };
+
+  const own = await inspectObjects(project, table, present);
+  const state = own.log && (await findState(project, table));
+  const choice = await presentHistory(project, histories, state);
+  const stretch = await readStretch(project, { table: inSchema(choice.history) });
+  const { source, shape } = stretch;
+  const found = choice.isStale ? undefined : await findFeeder(project, histories, state?.feeder);
+  const clues = { found, present: stretch, declared, respelled };
+
+  /** Completes the plan with the configuration's settings, which may name a column as it is or as it was. */
+  async function settle(staged: Definition, feeder: Feeder | undefined, stages: Stage[], amendments: Evolved[] = []) {
+    const { time, key, latestBy } = await resolveColumnSettings(
+      project,
+      histories,
+      staged.columns,
+      staged.time,
+      declared,
+    );
+    const definition = { ...staged, time, key };
+    checkNamed(definition, respelled, renamed);
+    const warnings = [
+      ...choice.warnings,
+      ...feederWarning(state?.feeder, found?.feeder, feeder),
+      ...stages.flatMap((stage) => stage.warnings),
+      ...unfitRenames(definition, declared),
+      ...(stages.some(({ losesTime }) => losesTime) ? [] : splitTimeWarning(project, definition)),
+    ];
+    return { table, own, state, options, amendments, stages, definition, feeder, latestBy, warnings };
+  }
+
+  if (!state) {
+    const { lineage, lastRun } = own.archive
+      ? await recoverLineage(project, table)
+      : { lineage: NO_LINEAGE, lastRun: 0 };
+    // Nothing says which declarations have been applied, so one counts only if the archive lacks its new name.
+    const open = Object.entries(declared).filter(([, to]) => !findColumn(lineage.columns, to));
+    const stage = stageOf(project, histories, { definition: lineage }, stretch, {
+      ...clues,
+      declared: Object.fromEntries(open),
+    });
+    const plan = await settle(stage.definition, stage.feeder, [stage]);
+    const definition = { ...plan.definition, key: lastRun > 0 ? undefined : plan.definition.key };
+    if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));
+    return { ...plan, stages: [{ ...stage, definition }], lastRun };
+  }
+
+  const goesOn = sameTable(state.history, source.table) && (await continues(project, state, source, shape));
+  if (!own.archive && !(goesOn && state.definition.generation === 1)) throw archiveMissing(project, table);
+  const amendments = own.archive
+    ? await planAmendments(project, state.definition, { declared, respelled, goesOn })
+    : [];
+  const amended = amendments.at(-1)?.definition ?? state.definition;
+  const recorded = options.adopt && found ? undefined : state.feeder;
+  if (goesOn) {
+    const names = shape.columns.map(({ name }) => name);
+    return settle(amended, continuedFeeder(recorded, found?.feeder, names), [], amendments);
+  }
+
+  const drain = await findDrainSource(project, state);
+  const route = [state.history, ...choice.earlier.map(inSchema)].filter(
+    (each, index, all) => all.findIndex((other) => sameTable(other, each)) === index && !sameTable(each, source.table),
+  );
+  const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
+  const skipped = await findSkippedStretches(project, state, [...route.filter(exists), source.table]);
+  const stages: Stage[] = [];
+  let previous: Predecessor & { definition: Definition } = { ...state, definition: amended, feeder: recorded };
+  for (const each of [...skipped, stretch]) {
+    // A migration stops at the stage that differs, so on the next run that is the first.
+    const isFirst = stages.length === 0 && amendments.every(({ reshape }) => reshape.renames.length === 0);
+    const stage = stageOf(project, histories, previous, each, { ...clues, respelled: isFirst ? respelled : [] });
+    stages.push(stage);
+    previous = { ...stage, history: each.source.table };
+  }
+  return { ...(await settle(previous.definition, previous.feeder, stages, amendments)), drain };
+}
+
+/** An archive without its log is taken as it is, with all its rows inherited. */
+async function recoverLineage(project: Project, table: string) {
+  const lakehouse = await project.lakehouse();
+  const { archive } = outputsOf(project.config.lakehouse, table);
+  const highest = (column: string) => cast(sql`max(${id(column)})`, "STRING");
+  const [row] = await lakehouse.query(
+    sql`SELECT ${highest(BOOKKEEPING.generation)} AS generation, ${highest(BOOKKEEPING.run)} AS run FROM ${qualified(archive)}`,
+  );
+  const columns = (await lakehouse.columns(archive)).flatMap(({ name, type }) =>
+    isColumnType(type) && !name.startsWith("_coldtier_") ? [{ name, type, since: 1 }] : [],
+  );
+  const generation = Number(row?.generation);
+
+  // Only the lock file still says which rows predate which columns.
+  const locked = readLock(project.config, { optional: true }).find((each) => each.table === table);
+  const listed = (list: readonly Column[]) => list.map(({ name, type }) => `${type} ${name}`).sort();
+  const fits =
+    locked &&
+    locked.generation >= generation &&
+    isDeepStrictEqual(listed([...locked.columns, ...locked.retired]), listed(columns));
+  const lineage: Lineage = fits
+    ? { generation: locked.generation, columns: locked.columns, retired: locked.retired, time: locked.time }
+    : { generation, columns, retired: [] };
+  return { lineage, lastRun: Number(row?.run) };
+}
+
+function earlierHistoryWarning(chosen: string, earlier: readonly string[]): string {
+  return (
+    `Using ${chosen}. Rows that only ${earlier.join(" or ")} holds are not archived. ` +
+    `To archive them too, deploy with \`history: ${earlier[0]}\`, then again without it.`
+  );
+}
+
+function archiveMissing(project: Project, table: string): ColdtierError {
+  const { archive, log } = outputsOf(project.config.lakehouse, table);
+  return new ColdtierError({
+    code: "ARCHIVE_MISSING",
+    table,
+    message: `${displayName(archive)} is gone, and it may have held rows that the present history does not.`,
+    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(log)} another name first: that starts a new archive from the present history.`,
+  });
+}
+
+/** The deployed definition once the stages are through. */
+export function stagedDefinition({ amendments, stages, state, definition }: TablePlan): Definition {
+  return [...amendments, ...stages].at(-1)?.definition ?? state?.definition ?? definition;
+}
+
+function describeSource({ table, version }: TableAt): string {
+  return version === undefined ? displayName(table) : `${displayName(table)} at version ${version}`;
+}
+
+/** The plan in words, a step to a line. Empty if there is nothing to do but refresh. */
+export function describePlan(project: Project, plan: TablePlan): string[] {
+  const { state, own, stages, definition } = plan;
+  const schemas = project.config.lakehouse;
+  const outputs = outputsOf(schemas, plan.table);
+  const steps: string[] = [];
+  if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
+  if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
+  if (state?.entry.outcome === "migrating") steps.push("finish the migration that was cut short");
+  steps.push(...plan.amendments.flatMap((amendment) => amendment.steps));
+  if (plan.drain) steps.push(`drain ${describeSource(plan.drain)}`);
+
+  let previous = state?.definition;
+  for (const stage of stages) {
+    const inherits = previous || plan.lastRun ? ", keeping every archived row" : "";
+    steps.push(`${previous ? "switch to" : "read"} ${describeSource(stage.source)}${inherits}`);
+    if (previous) steps.push(...stage.steps);
+    previous = stage.definition;
+  }
+
+  const staged = stagedDefinition(plan);
+  const keyText = ({ key }: Definition) => (key ? `[${key.join(", ")}]` : "none");
+  if (!sameKey(staged, definition))
+    steps.push(`change the key from ${keyText(staged)} to ${keyText(definition)}, and recompute`);
+  else if (revisionOf(staged) !== revisionOf(definition))
+    steps.push(`change the time column to ${definition.time ?? "none"}`);
+  return [...steps, ...viewChanges(schemas, definition, plan.latestBy, own).map(({ description }) => description)];
+}

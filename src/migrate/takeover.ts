@@ -1,0 +1,123 @@
+import {
+  countRows,
+  describe,
+  findClashes,
+  isWholesale,
+  repairAdvice,
+  snapshotDiffers,
+  tally,
+} from "../archive/clashes.ts";
+import type { Definition } from "../archive/definition.ts";
+import { beginningOf, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { displayName, id, join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import type { TableAt } from "../sql/query.ts";
+import { count } from "../text.ts";
+import { readFirstRuns, rejoinSubject } from "./alter.ts";
+import type { Evolved } from "./evolve.ts";
+import { rejoinSurvey } from "./rejoin-statements.ts";
+import type { Reshape } from "./reshape.ts";
+import type { Stage } from "./stages.ts";
+
+/**
+ * Stops a migration whose snapshot would leave archived rows standing beside their own new forms, or could be matched
+ * with them only without the time.
+ */
+export async function checkSnapshot(project: Project, previous: Definition, stage: Stage): Promise<void> {
+  const { definition, source, suspects, reshape } = stage;
+  const { table, time } = definition;
+  const subject = subjectOf(project.config.lakehouse, definition, source);
+  if (stage.losesTime) await checkTime(project, subject, previous);
+  if (stage.incomplete && suspects.length > 0) throw snapshotPending(project, table, source);
+
+  const sides = { subject, cursor: beginningOf(definition), archived: archivedValues(definition, reshape) };
+  const found = await findClashes(project, sides);
+  const inPlace = previous.history === definition.history;
+
+  const [level] = subject.inheritance;
+  const converted = reshape.fills.some(({ to }) => to === time) && inPlace;
+  const mayHaveMoved = converted ? found.spare > found.matched : isWholesale(found.spare, found.matched);
+  if (time && level?.names.includes(time) && mayHaveMoved && (inPlace || reshape.fills.length > 0)) {
+    const anchor = level.names.filter((name) => name !== time);
+    const { clashes } = await tally(project, { ...sides, level: { ...level, from: level.to }, anchor });
+    if (converted ? clashes > found.matched : isWholesale(clashes, found.matched)) {
+      throw snapshotDiffers(project, definition, source, { clashes, columns: [time] });
+    }
+  }
+
+  if (found.columns.length === 0) return;
+  const isSuspect = found.columns.some((name) => suspects.includes(name)) && (found.alike || time !== undefined);
+  if (isSuspect || (isWholesale(found.clashes, found.matched) && (found.alike || inPlace))) {
+    throw snapshotDiffers(project, definition, source, found, stage.respelled);
+  }
+  if (!found.alike) return;
+  const message = `${describe(source, found)} If those rows were changed while no history saw it, the archive holds both forms.${repairAdvice(project, definition)}`;
+  project.notify({ kind: "warning", table, message });
+}
+
+/** Stops the mending of a rename under which most rows have other values than they had before. */
+export async function checkRejoin(project: Project, { definition, reshape: { rejoin } }: Evolved): Promise<void> {
+  // Without the time, any reading may have taken over any other.
+  if (!rejoin || rejoin.moves.some(({ to }) => to === definition.time)) return;
+  const survey = rejoinSurvey(
+    await rejoinSubject(project, definition),
+    rejoin,
+    await readFirstRuns(project, definition),
+  );
+  const [row] = await (await project.lakehouse()).query(survey, project);
+  if (!isWholesale(Number(row?.restored), Number(row?.agreeing))) return;
+  const { table } = definition;
+  const pairs = rejoin.moves.map(({ from, to }) => `${from} and ${to}`).join(", or ");
+  throw new ColdtierError({
+    code: "RENAME_DIFFERS",
+    kind: "check",
+    table,
+    message: `${count(Number(row?.restored), "archived row")} have different values in ${pairs}, so mending that rename would double them. The archive is unchanged.`,
+    hint: `Take it out of tables.${table}.renamed, and run \`${command(project, "deploy-views", table)}\`. The archive keeps both columns.`,
+  });
+}
+
+/** Before the archive is altered, a column's values lie under its old name, or in the column that it is filled from. */
+function archivedValues({ columns }: Definition, { renames, fills }: Reshape) {
+  const stored = (name: string) => id(renames.find(({ to }) => to === name)?.from ?? name);
+  return (name: string): Sql => {
+    const type = columns.find((column) => column.name === name)?.type ?? "STRING";
+    const fill = fills.find(({ to }) => to === name);
+    if (!fill) return cast(stored(name), type);
+    const filled = cast(stored(fill.from), type);
+    if (fill.until === undefined) return filled;
+    return sql`CASE WHEN ${OWN.generation} < ${literal(fill.until)} THEN ${filled} ELSE ${cast(stored(name), type)} END`;
+  };
+}
+
+async function checkTime(project: Project, subject: Subject, previous: Definition): Promise<void> {
+  const ranges = subject.timeless.map(
+    ({ from, to }) => sql`${OWN.generation} BETWEEN ${literal(from)} AND ${literal(to)}`,
+  );
+  const rows = ranges.length > 0 ? await countRows(project, subject, join(ranges, " OR ")) : 0;
+  if (rows === 0) return;
+  const { table, time } = subject.definition;
+  const deploy = (...flags: string[]) => `\`${command(project, "deploy-views", table, ...flags)}\``;
+  throw new ColdtierError({
+    code: "TIME_COLUMN_LOST",
+    kind: "check",
+    table,
+    message: `The history has lost the time column ${previous.time}, without which it cannot be matched with ${count(rows, "archived row")}. The archive is unchanged.`,
+    hint: time
+      ? `If ${time} is the same column, run ${deploy("--renamed", `${previous.time}=${time}`)}. If not, ${deploy("--keep-both")} adds every row of the history beside the archived ones.`
+      : `Give the table its time column back, and run ${deploy()}. Or else ${deploy("--keep-both")} adds every row of the history beside the archived ones.`,
+  });
+}
+
+function snapshotPending(project: Project, table: string, source: TableAt): ColdtierError {
+  return new ColdtierError({
+    code: "SNAPSHOT_PENDING",
+    kind: "check",
+    table,
+    message: `The shadow's rows were rewritten, and the feed has yet to finish their snapshot in ${displayName(source.table)}. Until then they cannot be compared with the archived ones.`,
+    hint: `Run \`${command(project, "deploy-views", table)}\` once it has.`,
+  });
+}

@@ -1,0 +1,171 @@
+import { restoreConflicts } from "../archive/conflicts.ts";
+import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import { hasCode } from "../errors.ts";
+import { eventColumns } from "../history/system-columns.ts";
+import type { Row } from "../lakehouse/lakehouse.ts";
+import type { Project } from "../project.ts";
+import { id, join, literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { cast, typed } from "../sql/functions.ts";
+import type { Column } from "../sql/types.ts";
+import { type ComparedColumn, lakehouseChecksum, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
+import { inRange, type OpenRange } from "../values/ranges.ts";
+import { valueText } from "../values/text.ts";
+import type { LakehouseCopies } from "./judge.ts";
+import type { Values } from "./postgres-side.ts";
+import { inShares, segmentNumber } from "./ranges.ts";
+import { type Grid, type Segment, shareOf, toTotals } from "./segments.ts";
+
+export type LakehouseSide = ReturnType<typeof lakehouseSide>;
+
+export interface Compared {
+  state: ArchiveState;
+  columns: readonly ComparedColumn[];
+  /** Absent only for a RollUp without a bucket column, whose one segment has open ends. */
+  time: Column | undefined;
+  /** Events have turned up behind the cursor, so any of them may be unapplied. */
+  late: boolean;
+}
+
+/** Queries over an archive and its history. */
+export function lakehouseSide(project: Project, { state, columns, time, late }: Compared) {
+  const { definition } = state;
+  const query = async (statement: Sql) => (await project.lakehouse()).query(statement, project);
+  const outputs = outputsOf(project.config.lakehouse, definition.table);
+  const archive = qualified(outputs.archive);
+  const history = qualified(state.history);
+  const event = eventColumns(definition.system);
+  const text = lakehouseRowText(columns);
+  const hash = lakehouseRowHash(text);
+  const clock = time ? id(time.name) : sql`NULL`;
+  const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
+  const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
+
+  const within = (range: OpenRange) => inRange(time, range);
+
+  function slice({ slices }: Grid): Sql {
+    if (!slices) return sql`0`;
+    const [start, width] = [literal(BigInt(slices.start) * 1_000_000n), literal(BigInt(slices.seconds) * 1_000_000n)];
+    return perEngine({
+      databricks: sql`(unix_micros(${cast(clock, "TIMESTAMP")}) - ${start}) DIV ${width}`,
+      duckdb: sql`(epoch_us(${clock}) - ${start}) // ${width}`,
+    });
+  }
+  const bucket = (grid: Grid) => sql`(${slice(grid)}) * ${literal(grid.spread)} + ${hash} % ${literal(grid.spread)}`;
+
+  function inBuckets(grid: Grid, buckets: readonly number[]): Sql {
+    const where = sql`${within(grid)} AND ${bucket(grid)} IN (${join(buckets.map(literal))})`;
+    const { modulus, least, most } = shareOf(grid);
+    const inShare = sql`${hash} % ${literal(modulus)} BETWEEN ${literal(least)} AND ${literal(most)}`;
+    return grid.share ? sql`${where} AND ${inShare}` : where;
+  }
+
+  const scan = (where: Sql) => sql`SELECT * FROM ${archive} WHERE ${where}`;
+  const totals = async (part: Sql, conditions: readonly Sql[]) =>
+    toTotals(
+      await query(sql`
+        SELECT ${cast(part, "BIGINT")} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum
+        FROM (
+          ${join(conditions.map(scan), "\nUNION ALL\n")}
+        ) AS archived
+        GROUP BY 1
+      `),
+    );
+  const hashList = (hashes: readonly string[]) => join(hashes.map((each) => literal(BigInt(each))));
+
+  return {
+    segmentTotals: (segments: readonly Segment[]) => totals(segmentNumber(time, segments), inShares(time, segments)),
+
+    bucketTotals: (grid: Grid) => totals(bucket(grid), [within(grid)]),
+
+    /** What the archive and the history hold of each row of some buckets, by the row's hash. */
+    async copies(grid: Grid, buckets: readonly number[]): Promise<Map<string, LakehouseCopies>> {
+      const where = inBuckets(grid, buckets);
+      const isUnapplied = late ? sql`TRUE` : sql`${event.position} > ${cursor}`;
+      // Under a key, an event also displaces the other rows of its key, which have the same time.
+      const displaced =
+        definition.key && time
+          ? sql`${clock} IN (SELECT ${clock} FROM ${history} WHERE ${within(grid)} AND ${isUnapplied})`
+          : sql`FALSE`;
+      const flag = (condition: Sql) => sql`CASE WHEN ${condition} THEN 1 ELSE 0 END`;
+      const rows = await query(sql`
+        SELECT
+          ${cast(sql`row_hash`, "STRING")} AS row_hash,
+          sum(archive) AS archive, sum(inherited) AS inherited, sum(adds - removes) AS history, sum(removes) AS removes,
+          sum(unapplied) AS unapplied, count(added_at) - count(DISTINCT added_at) AS replays
+        FROM (
+          SELECT
+            ${hash} AS row_hash, 1 AS archive, ${flag(isInherited)} AS inherited, 0 AS adds, 0 AS removes,
+            ${flag(displaced)} AS unapplied, ${typed(null, "BIGINT")} AS added_at
+          FROM ${archive} WHERE ${where}
+          UNION ALL
+          SELECT
+            ${hash}, 0, 0, ${flag(event.adds)}, ${flag(event.removes)},
+            ${flag(isUnapplied)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END
+          FROM ${history} WHERE ${where}
+        ) AS sides
+        GROUP BY row_hash
+      `);
+      const copiesOf = (row: Row): LakehouseCopies => ({
+        archive: Number(row.archive),
+        inherited: Number(row.inherited),
+        history: Number(row.history),
+        removes: Number(row.removes),
+        unapplied: Number(row.unapplied),
+        replays: Number(row.replays),
+      });
+      return new Map(rows.map((row) => [String(row.row_hash), copiesOf(row)]));
+    },
+
+    /** The hashes of the rows that the view has in some buckets. Under a key it has each once. */
+    async viewed(grid: Grid, buckets: readonly number[]): Promise<Set<string>> {
+      const rows = await query(sql`
+        SELECT ${cast(hash, "STRING")} AS row_hash FROM ${qualified(outputs.current)} WHERE ${inBuckets(grid, buckets)}
+      `);
+      return new Set(rows.map((row) => String(row.row_hash)));
+    },
+
+    async values(grid: Grid, hashes: readonly string[]): Promise<Map<string, Values>> {
+      const texts = columns.map(({ name, type }, index) => sql`${valueText(id(name), type)} AS ${id(`v${index}`)}`);
+      const rows = await query(sql`
+        SELECT DISTINCT ${cast(hash, "STRING")} AS row_hash, ${join(texts)}
+        FROM ${archive} WHERE ${within(grid)} AND ${hash} IN (${hashList(hashes)})
+      `);
+      const named = (row: Values) =>
+        columns.map((column, index) => [column.postgresName ?? column.name, row[`v${index}`]]);
+      return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
+    },
+
+    /** Every event in the history that removes a row. */
+    async removals(): Promise<number> {
+      return Number((await query(sql`SELECT count(*) AS n FROM ${history} WHERE ${event.removes}`))[0]?.n);
+    },
+
+    /** For each pair of a hash and a number, removes inherited copies until no more are left. A repeat does nothing. */
+    async removeInherited(segment: Segment, rows: BigInt64Array): Promise<void> {
+      const [run, row] = [id(BOOKKEEPING.run), id(BOOKKEEPING.row)];
+      const pair = (index: number) => sql`(${join([...rows.subarray(2 * index, 2 * index + 2)].map(literal))})`;
+      const wanted = Array.from({ length: rows.length / 2 }, (_, index) => pair(index));
+      const statement = sql`
+        MERGE INTO ${archive} AS target
+        USING (
+          SELECT ${run}, ${row} FROM (
+            SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
+            FROM (
+              SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive} WHERE ${within(segment)}
+            ) AS archived
+            JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
+          ) AS numbered
+          WHERE nth > keep
+        ) AS stale
+        ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
+        WHEN MATCHED AND ${isInherited} THEN DELETE
+      `;
+      await restoreConflicts(project, definition.table);
+      // Delta fails one of two writers that race, and the other may be a refresh.
+      await query(statement).catch((error) =>
+        hasCode(error, "LAKEHOUSE_CONFLICT") ? query(statement) : Promise.reject(error),
+      );
+    },
+  };
+}

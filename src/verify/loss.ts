@@ -1,0 +1,69 @@
+import { outputsOf } from "../archive/definition.ts";
+import { feederSchema, standingOf } from "../archive/feeder.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { countDifferences, isLoss } from "../lakets/reconcile.ts";
+import type { Project } from "../project.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import { asText } from "../sql/functions.ts";
+import { isoTime } from "../time.ts";
+import { type Comparison, type Findings, narrow } from "./narrow.ts";
+import { within } from "./postgres-side.ts";
+import type { Segment } from "./segments.ts";
+
+export interface Loss {
+  /** The chunk has had a loss in Postgres, so the table is not the truth about the rows that it lacks. */
+  lost: boolean;
+  /** Of the rows that only the shadow has, those that look updated rather than gone. */
+  replaced: number;
+}
+
+/** What following the table would take out of the shadow and the archive. */
+export const removalsOf = ({ counts, stale }: Findings) => (counts["not-in-table"] ?? 0) + stale;
+
+/** Tells a loss in Postgres from deletes that were not mirrored. It always judges the whole chunk. */
+export function lossJudge(project: Project, source: Mirrored, comparison: Comparison) {
+  const { snapshot } = comparison;
+  let succession: Promise<number> | undefined;
+
+  async function judge(segment: Segment, findings: Findings): Promise<Loss> {
+    const { partition } = segment;
+    if (!partition || removalsOf(findings) === 0) return { lost: false, replaced: 0 };
+    const counted = await countDifferences(snapshot, { source, partition, only: within(source, segment), exact: true });
+    const { replaced } = counted;
+    if (segment.whole) {
+      const whole = await narrow({ ...comparison, waitSeconds: undefined, listsStale: false }, segment.whole, 0);
+      return { ...(await judge(segment.whole, whole)), replaced };
+    }
+    if (isLoss({ ...counted, surplus: removalsOf(findings) })) return { lost: true, replaced };
+    if (findings.emptySlices === 0 || source.kind !== "chronotable") return { lost: false, replaced };
+
+    // New writes can outnumber what was lost. That leaves a hole in time, in a table or a partition that began again.
+    succession ??= succeededAt(project, source, comparison);
+    const [file] = await snapshot.query("SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew", [partition.oid]);
+    const lost = Date.parse(segment.from ?? "") < (await succession) || Boolean(file?.anew && findings.emptySlices > 1);
+    return { lost, replaced };
+  }
+  return judge;
+}
+
+/** When the table last took the place of another that the archive had followed, in milliseconds. */
+async function succeededAt(project: Project, source: Mirrored, { snapshot, state }: Comparison): Promise<number> {
+  const log = qualified(outputsOf(project.config.lakehouse, source.table).log);
+  const statement = sql`
+    SELECT deployment, ${asText(sql`logged_at`, "TIMESTAMP")} AS logged FROM ${log} WHERE deployment IS NOT NULL ORDER BY entry
+  `;
+  const deployments = (await (await project.lakehouse()).query(statement, project)).map((row) => ({
+    at: Date.parse(isoTime(String(row.logged))),
+    feeder: feederSchema.safeParse(JSON.parse(String(row.deployment)).feeder).data,
+  }));
+  const elsewhere = deployments.findLastIndex(
+    ({ feeder }) => state.feeder && standingOf(feeder, state.feeder) === "other database",
+  );
+  const adopted = elsewhere < 0 ? undefined : deployments[elsewhere + 1]?.at;
+  const [registered] = await snapshot.query<{ at: number | null }>(
+    "SELECT extract(epoch FROM created_at)::float8 * 1000 AS at FROM lakets._chronotable_registry WHERE id = $1",
+    [source.id],
+  );
+  const created = registered?.at ?? -Infinity;
+  return Math.max(adopted ?? -Infinity, created > (deployments[0]?.at ?? Infinity) ? created : -Infinity);
+}

@@ -1,0 +1,109 @@
+import { command } from "../command.ts";
+import type { Problem } from "../errors.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { Project } from "../project.ts";
+import { count } from "../text.ts";
+import { describeRange } from "../time.ts";
+import { total } from "../total.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import type { Compared, ComparedSegment } from "./compare.ts";
+import { FAULTS, type Fault } from "./judge.ts";
+import { removalsOf } from "./loss.ts";
+import { within } from "./postgres-side.ts";
+import { isMendable, keptRows, repairCommands } from "./repair.ts";
+import { otherFeeder } from "./standing.ts";
+
+/** What is wrong and what mends it; undefined if the tiers agree. `repairing` is set where a repair was asked for. */
+export async function mismatch(project: Project, compared: Compared, repairing = false): Promise<Problem | undefined> {
+  const { segments, source } = compared;
+  const rowsWith = (fault: Fault) => total(segments, ({ counts }) => counts[fault]);
+  const found = (Object.keys(FAULTS) as Fault[]).filter((fault) => rowsWith(fault) > 0);
+  if (found.length === 0) return undefined;
+  const differ = `The tiers differ: ${found.map((fault) => `${count(rowsWith(fault), "row")} ${FAULTS[fault]}`).join("; ")}.`;
+  const problem = { code: "TIERS_DIFFER", kind: "check", table: source.table, message: differ } as const;
+
+  const other = otherFeeder(project, compared);
+  if (other) return { ...problem, message: `${differ} ${other.message}`, hint: other.hint };
+  const lost = segments.filter((segment) => segment.lost);
+  if (lost.length === 0) return { ...problem, hint: remedies(project, compared, rowsWith).join("\n") };
+
+  const range = describeRange({ from: lost[0]?.segment.from ?? null, to: lost.at(-1)?.segment.to ?? null });
+  const preview = repairCommands(project, compared, (segment) => segment.lost, "--allow-removals", "--dry-run");
+  return {
+    ...problem,
+    code: repairing ? "REMOVALS" : problem.code,
+    message: `${differ} Postgres has lost ${count(total(lost, removalsOf), "row")} in ${count(lost.length, "chunk")} (${range}). They stay where they are.`,
+    hint: [
+      await puttingBack(project, compared, lost),
+      ...remedies(project, compared, rowsWith),
+      repairing
+        ? `If the lost rows were deleted on purpose, this shows the plan that removes their last copies:\n${preview}`
+        : 'If the lost rows were deleted on purpose, see "A loss in Postgres" in docs/verifying.md.',
+    ].join("\n"),
+  };
+}
+
+function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): string[] {
+  const { segments, source, state } = compared;
+  const run = (verb: string, ...flags: string[]) => `\`${command(project, verb, source.table, ...flags)}\``;
+  const underKey = total(segments, (segment) => segment.underKey);
+  const advice: string[] = [];
+  if (underKey > 0) {
+    advice.push(
+      `The key (${state.definition.key?.join(", ")}) is not unique, and the archive has one row for each of its values. ` +
+        `Remove \`key\` from this table's settings, and then run ${run("deploy-views")}.`,
+    );
+  }
+  if (rowsWith("archive-differs") > underKey)
+    advice.push(`A repair cannot mend an archive that differs from its history. Run ${run("refresh", "--full")}.`);
+  if (rowsWith("not-delivered") + rowsWith("surplus-in-history") > 0) {
+    advice.push(
+      `A repair cannot mend a history. If ${run("doctor")} finds the feed well, have it write a new snapshot, ` +
+        'as docs/operations.md describes under "A wrong history".',
+    );
+  }
+  if (segments.some(({ lacksKept }) => lacksKept)) advice.push(String(keptRows(project, source.table).hint));
+  else if (segments.some(isMendable))
+    advice.push(`Mend the rows that differ from the table:\n${repairCommands(project, compared, isMendable)}`);
+  return advice;
+}
+
+const TABLE_PARTS = `
+  SELECT ARRAY(SELECT quote_ident(attname) FROM pg_attribute
+      WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum) AS columns,
+    ARRAY(SELECT tgname::text FROM pg_trigger
+      WHERE tgrelid = $1::oid AND tgname IN ('trg_lakets_sync', 'trg_lakets_lvc') AND tgenabled <> 'D') AS triggers`;
+
+/** The way on that loses nothing. */
+async function puttingBack(project: Project, { source, segments }: Compared, lost: ComparedSegment[]) {
+  const inShadow = ({ lost, counts }: ComparedSegment) => lost && counts["not-in-table"];
+  if (!lost.some(inShadow)) {
+    return (
+      "The archive is their only copy. Leave them there, or insert them into the table again, from the archive or " +
+      "a backup: each insert takes over its archived copy."
+    );
+  }
+  const [parts] = await inPostgres(project, (connection) =>
+    connection.query<{ columns: string[]; triggers: string[] }>(TABLE_PARTS, [source.oid]),
+  );
+  const runs: OpenRange[] = [];
+  for (const { segment } of segments.filter(inShadow)) {
+    const last = runs.at(-1);
+    if (last && last.to === segment.from) Object.assign(last, { to: segment.to, holdsNulls: segment.holdsNulls });
+    else runs.push({ ...segment });
+  }
+  const columns = parts?.columns.join(", ");
+  const rowsOf = (relation: string, run: OpenRange) =>
+    `SELECT ${columns} FROM ${relation} WHERE ${within(source, run)}`;
+  const triggers = (verb: string) =>
+    parts?.triggers.map((name) => `ALTER TABLE ${source.relation} ${verb} TRIGGER ${name};`) ?? [];
+  const insert = (run: OpenRange) => [
+    `INSERT INTO ${source.relation} (${columns}) OVERRIDING SYSTEM VALUE`,
+    `  ${rowsOf(source.shadow.relation, run)}`,
+    `  EXCEPT ALL ${rowsOf(source.relation, run)};`,
+  ];
+  return [
+    "This puts back the rows that the shadow has, without mirroring them again. Writers wait for it.",
+    ...["BEGIN;", ...triggers("DISABLE"), ...runs.flatMap(insert), ...triggers("ENABLE"), "COMMIT;"],
+  ].join("\n");
+}

@@ -1,0 +1,127 @@
+import { withOwnChange } from "../archive/tally.ts";
+import { command } from "../command.ts";
+import { requireDuration } from "../duration.ts";
+import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
+import type { Project } from "../project.ts";
+import { parseRange } from "../time.ts";
+import { type Chosen, chooseTables } from "./choose.ts";
+import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
+import { mismatch } from "./mismatch.ts";
+import {
+  applyRepair,
+  describeStep,
+  guardRemovals,
+  keptRows,
+  planRepair,
+  type RepairStep,
+  requireFeeder,
+} from "./repair.ts";
+import { type TableReport, tableReport } from "./report.ts";
+import { notArchived, notVerified, stoppedWrites } from "./watch.ts";
+
+export interface VerifyOptions {
+  /** Default: every synced table that the configuration covers, and every plain one that it lists. */
+  tables?: readonly string[] | undefined;
+  from?: string | undefined;
+  to?: string | undefined;
+  /**
+   * How long to wait for rows to reach the history. Those that have not by then are wrong, rather than pending, and
+   * whatever keeps writes from the archive is a problem, rather than a warning.
+   */
+  wait?: string | undefined;
+  /** Whatever is pending or unchecked, or keeps writes from the archive, is a problem. */
+  strict?: boolean | undefined;
+  /** Mend hot chunks from the ChronoTable. */
+  repair?: boolean | undefined;
+  /** Let a repair remove more than `max_removed` rows, and rows that Postgres has lost. */
+  allowRemovals?: boolean | undefined;
+  dryRun?: boolean | undefined;
+  /** Asked once a repair's plan has been announced. */
+  confirm?: ((table: string) => Promise<boolean>) | undefined;
+}
+
+export interface VerifiedTable extends Omit<TableReport, "outcome"> {
+  /** `stopped` and `failed` tables were not compared. */
+  outcome: TableReport["outcome"] | "stopped" | "failed";
+  /** With `repair`. Once it is applied, the rest of the result is of a second comparison. */
+  repair?: { applied: boolean; steps: RepairStep[] } | undefined;
+}
+
+export interface VerifyResult {
+  tables: VerifiedTable[];
+}
+
+/** Compares Postgres with the archive, chunk by chunk, without moving the rows. */
+export async function verify(project: Project, options: VerifyOptions = {}): Promise<VerifyResult> {
+  const comparing = { ...parseRange(options), waitSeconds: requireDuration("--wait", options.wait) };
+  const monitors = options.wait !== undefined || Boolean(options.strict);
+  const chosen = await chooseTables(project, options.tables ?? []);
+  if (chosen.length === 0) {
+    const message = "No table is synced, so there is nothing to compare.";
+    const hint = `\`${command(project, "doctor", undefined)}\` says what is missing.`;
+    if (monitors) throw new ColdtierError({ code: "NOT_SYNCED", kind: "check", message, hint });
+    warn(project, { message, hint });
+  }
+
+  const tables: VerifiedTable[] = [];
+  for (const each of chosen) {
+    try {
+      tables.push(
+        await verifyTable(project, each, { ...comparing, listsStale: options.repair }, { ...options, monitors }),
+      );
+    } catch (error) {
+      project.signal?.throwIfAborted();
+      const problem = toProblem(error, each.table);
+      const nothing = { table: each.table, chunks: [], differences: [] };
+      const isUnfed = hasCode(error, "NOT_DEPLOYED", "NOT_SYNCED", "NO_SOURCE");
+      if (isUnfed && monitors) problem.kind = "check";
+      if (isUnfed && !monitors && !options.tables?.length) {
+        warn(project, problem);
+        if (problem.code === "NOT_DEPLOYED") tables.push({ ...nothing, outcome: "unchecked" });
+      } else tables.push({ ...nothing, outcome: problem.kind === "check" ? "stopped" : "failed", problem });
+    }
+  }
+  return { tables };
+}
+
+function warn(project: Project, { table, message, hint }: Pick<Problem, "table" | "message" | "hint">): void {
+  project.notify({ kind: "warning", table, message: `${message} ${hint}` });
+}
+
+async function verifyTable(
+  project: Project,
+  { table, find }: Chosen,
+  comparing: CompareOptions,
+  options: VerifyOptions & { monitors: boolean },
+): Promise<VerifiedTable> {
+  const source = await find();
+  let compared = await compareTiers(project, source, comparing);
+  const repair = options.repair ? await repairTable(project, compared, options) : undefined;
+  if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
+
+  const report = tableReport(table, compared.segments);
+  const wrong = await mismatch(project, compared, options.repair);
+  const stop = await stoppedWrites(project, compared);
+  let problem = wrong;
+  if (options.monitors) problem ??= stop ?? (await notArchived(project, report));
+  if (options.strict) problem ??= notVerified(project, report);
+  if (stop && stop !== problem && stop.hint !== wrong?.hint) warn(project, stop);
+  return { ...report, problem, ...(repair && { repair }) };
+}
+
+async function repairTable(project: Project, compared: Compared, options: VerifyOptions) {
+  const { table } = compared.source;
+  const plan = planRepair(compared, options.allowRemovals);
+  const steps = plan.map(({ step }) => step);
+  const planned = { applied: false, steps };
+  if (steps.length === 0) return planned;
+  requireFeeder(project, compared, plan);
+  if (plan.some(({ lacksKept }) => lacksKept)) throw keptRows(project, table);
+  if (options.dryRun) return planned;
+  project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
+  if (!options.allowRemovals) guardRemovals(project, compared, plan);
+  if (options.confirm && !(await options.confirm(table))) return planned;
+  const apply = () => applyRepair(project, compared, plan);
+  await (steps.some((step) => step.removeFromArchive > 0) ? withOwnChange(project, table, apply) : apply());
+  return { applied: true, steps };
+}
