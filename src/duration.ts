@@ -1,13 +1,14 @@
 import { ColdtierError } from "./errors.ts";
 
-const UNIT_SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 } as const;
-const DURATION = /^(\d{1,9})\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)$/;
+export const UNIT_SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 } as const;
+export const DURATION = /^\s*(\d{1,9})\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*$/;
+/** A lone capital M could mean months, which have no fixed length. */
+export const MONTHS = /\d\s*M\s*$/;
 
 /** Seconds in `90s`, `15m`, `12h`, `30d`, `2 weeks` and the like; undefined for anything else. */
 export function parseDuration(text: string): number | undefined {
-  // A lone capital M could mean months, which have no fixed length.
-  if (/\d\s*M\s*$/.test(text)) return undefined;
-  const [, amount, unit] = DURATION.exec(text.trim().toLowerCase()) ?? [];
+  if (MONTHS.test(text)) return undefined;
+  const [, amount, unit] = DURATION.exec(text.toLowerCase()) ?? [];
   return unit ? Number(amount) * UNIT_SECONDS[unit[0] as keyof typeof UNIT_SECONDS] : undefined;
 }
 

@@ -1,16 +1,38 @@
-import { parseDuration } from "./duration.ts";
+import { DURATION, MONTHS, parseDuration, UNIT_SECONDS } from "./duration.ts";
 import { ColdtierError } from "./errors.ts";
 
 const ISO_TIME =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::([0-5]\d)(?:\.(\d{1,6}))?)? ?(?:Z|UTC|([+-](?:0\d|1[0-5]))(?::?([0-5]\d))?)?)?$/i;
 
+const NOW = /^now$/i;
+const AGO = /\s+ago$/i;
+const DAY_AND_MONTH = /^\d\d?[/.-]\d\d?[/.-]\d{2,4}(?!\w)/;
+const AMBIGUOUS = "ambiguous: day and month could be either way round";
+const TIME_HINT =
+  "Write a date (2026-03-04), an ISO time (2026-03-04T12:00, UTC unless it has a zone) or an age (90d).";
+
+/**
+ * The one definition of what a time and a duration look like. The re-heat job takes them as text where no TypeScript
+ * runs, so the install script fills these into its Postgres functions. Both read the patterns alike.
+ */
+export const TIME_GRAMMAR = {
+  iso_time: ISO_TIME.source,
+  now: NOW.source,
+  ago: AGO.source,
+  day_and_month: DAY_AND_MONTH.source,
+  duration: DURATION.source,
+  months: MONTHS.source,
+  unit_seconds: JSON.stringify(UNIT_SECONDS),
+  ambiguous: AMBIGUOUS,
+  time_hint: TIME_HINT,
+};
+
 /**
  * A date, an ISO time, `now` or a duration ago, as ISO text in UTC with six decimals, which sorts as time does.
- * `coldtier.parse_time` reads the same forms for the job, where no TypeScript runs.
  */
 export function parseTime(text: string, flag: string, now = new Date()): string {
   const given = text.trim();
-  const ago = /^now$/i.test(given) ? 0 : parseDuration(given.replace(/\s+ago$/i, ""));
+  const ago = NOW.test(given) ? 0 : parseDuration(given.replace(AGO, ""));
   const [, date, clock = "00:00", seconds = "00", decimals = "", hours = "+00", minutes = "00"] =
     ISO_TIME.exec(given) ?? [];
   const time = new Date(ago === undefined ? `${date}T${clock}:${seconds}${hours}:${minutes}` : +now - ago * 1000);
@@ -20,12 +42,11 @@ export function parseTime(text: string, flag: string, now = new Date()): string 
     const iso = time.toISOString();
     return `${iso.slice(0, 20)}${(ago === undefined ? decimals : iso.slice(20, 23)).padEnd(6, "0")}Z`;
   }
-  const isAmbiguous = /^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b/.test(given);
   throw new ColdtierError({
     code: "BAD_TIME",
     kind: "usage",
-    message: `${flag} ${JSON.stringify(text)} is ${isAmbiguous ? "ambiguous: day and month could be either way round" : "not a time"}.`,
-    hint: "Write a date (2026-03-04), an ISO time (2026-03-04T12:00, UTC unless it has a zone) or an age (90d).",
+    message: `${flag} ${JSON.stringify(text)} is ${DAY_AND_MONTH.test(given) ? AMBIGUOUS : "not a time"}.`,
+    hint: TIME_HINT,
   });
 }
 

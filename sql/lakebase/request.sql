@@ -3,24 +3,23 @@
 -- A filter is data, which each mover renders with its own quoting:
 --   {any: [filters]} | {all: [filters]} | {column, type, test: ">=" | "<" | "in", values: [text]}
 
--- NULL for anything but 90s, 15m, 12h, 30d, 2 weeks and the like. A lone capital M could mean months.
+-- The patterns for durations and times are filled in from src/time.ts.
 CREATE OR REPLACE FUNCTION coldtier.parse_duration(given text) RETURNS numeric LANGUAGE sql IMMUTABLE AS $$
-  SELECT part[1]::numeric * ('{"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}'::jsonb ->> left(part[2], 1))::int
-  FROM regexp_match(
-    lower(given), '^\s*(\d{1,9})\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*$') AS part
-  WHERE given !~ '\d\s*M\s*$'
+  SELECT part[1]::numeric * (:'unit_seconds'::jsonb ->> left(part[2], 1))::int
+  FROM regexp_match(lower(given), :'duration') AS part
+  WHERE given !~ :'months'
 $$;
 
 CREATE OR REPLACE FUNCTION coldtier.parse_time(given text, parameter text) RETURNS timestamptz LANGUAGE plpgsql AS $$
 DECLARE
   plain text := regexp_replace(given, '^\s+|\s+$', '', 'g');
-  ago numeric := CASE WHEN plain ~* '^now$' THEN 0 ELSE coldtier.parse_duration(regexp_replace(plain, '\s+ago$', '', 'i')) END;
+  ago numeric := CASE WHEN plain ~* :'now' THEN 0 ELSE coldtier.parse_duration(regexp_replace(plain, :'ago', '', 'i')) END;
   moment timestamptz;
 BEGIN
   BEGIN
     IF ago IS NOT NULL THEN
       moment := now() - make_interval(secs => ago);
-    ELSIF plain ~* '^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:[0-5]\d(\.\d{1,6})?)? ?(Z|UTC|[+-](0\d|1[0-5])(:?[0-5]\d)?)?)?$' THEN
+    ELSIF plain ~* :'iso_time' THEN
       moment := plain::timestamptz;
     END IF;
   EXCEPTION WHEN data_exception THEN
@@ -28,10 +27,8 @@ BEGIN
   END;
   IF moment >= '0001-01-01Z' AND moment < '10000-01-01Z' THEN RETURN moment; END IF;
   PERFORM coldtier.fail('usage', 'BAD_TIME',
-    format('%s %s is %s.', parameter, to_json(given), CASE
-      WHEN plain ~ '^\d\d?[/.-]\d\d?[/.-]\d{2,4}\M' THEN 'ambiguous: day and month could be either way round'
-      ELSE 'not a time' END),
-    'Write a date (2026-03-04), an ISO time (2026-03-04T12:00, UTC unless it has a zone) or an age (90d).');
+    format('%s %s is %s.', parameter, to_json(given), CASE WHEN plain ~ :'day_and_month' THEN :'ambiguous' ELSE 'not a time' END),
+    :'time_hint');
 END $$;
 
 -- A date counts as its midnight in UTC, so a range of dates starts and ends at the next one.

@@ -7,12 +7,12 @@ import { isColumnType, widens } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { outputsOf } from "./definition.ts";
-import { executeAll } from "./objects.ts";
 import { record } from "./record.ts";
 import type { ArchiveState } from "./state.ts";
 import { archiveColumnsStep } from "./statements/edits.ts";
 import { beginningOf, OWN, subjectOf } from "./statements/subject.ts";
 import { UNCHANGED } from "./stops.ts";
+import { writeArchive } from "./writer.ts";
 
 const archiveOf = ({ config }: Project, { definition }: ArchiveState) =>
   outputsOf(config.lakehouse, definition.table).archive;
@@ -85,8 +85,9 @@ export async function mendColumns(project: Project, state: ArchiveState): Promis
   const { statements, lossless } = await planColumns(project, state);
   if (!lossless) return false;
   if (statements.length === 0) return true;
-  await record(project, "deployed", { ...state, entry: { ...state.entry, applied_to: beginningOf(state.definition) } });
-  await executeAll(project, statements);
+  const entry = { ...state.entry, applied_to: beginningOf(state.definition) };
+  const recorded = await record(project, "deployed", { ...state, entry });
+  for (const alter of statements) await writeArchive(project, recorded, { alter });
   return true;
 }
 

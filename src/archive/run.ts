@@ -1,15 +1,13 @@
-import { setTimeout } from "node:timers/promises";
-import { ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
+import { type ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { literal, perEngine, qualified, sql } from "../sql/fragment.ts";
+import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { outputsOf } from "./definition.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
 import { recordKeep } from "./keep.ts";
 import { announceKeep, checkRecoverable, planAskedKeep, removalsRefused } from "./removals.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
-import { HISTORY_SHIFTED } from "./statements/continuity.ts";
 import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
 import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
@@ -18,6 +16,7 @@ import { beginningOf } from "./statements/subject.ts";
 import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { warnOf } from "./warnings.ts";
+import { amongWriters, writeArchive } from "./writer.ts";
 
 export interface Totals {
   eventsRead: number;
@@ -34,8 +33,6 @@ export function addTotals(a: Totals, b: Totals): Totals {
     rowsRemoved: a.rowsRemoved + b.rowsRemoved,
   };
 }
-
-const MOST_ATTEMPTS = 12;
 
 /** A run of this many events writes files that each span much of its time range, until OPTIMIZE sorts them. */
 const EVENTS_WORTH_CLUSTERING = 1_000_000;
@@ -58,24 +55,22 @@ async function runUntilDone(project: Project, deployed: ArchiveState, options: R
   const steps = await stepsOf(project, deployed, options);
   if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
   let totals = NO_TOTALS;
-  for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-    try {
-      const done = await runOnce(project, steps, attempt === 0 ? deployed : await readState(project, table), options);
-      if (done) totals = addTotals(totals, done);
-      if (done && !done.resumed) return totals;
-    } catch (error) {
-      if (!hasCode(error, "LAKEHOUSE_CONFLICT", "OVERTAKEN") && !messageOf(error).includes(HISTORY_SHIFTED))
-        throw error;
-      await setTimeout(Math.random() * 250 * (attempt + 1), undefined, { signal: project.signal });
-      steps.forgetHot();
-    }
-  }
-  throw new ColdtierError({
-    code: "REFRESH_CONTENDED",
-    table,
-    message: `Other writers got in the way of ${MOST_ATTEMPTS} attempts to refresh.`,
-    hint: "The archive is whole. Run it again when the other refresh has ended.",
+  const run = async (state: ArchiveState) => {
+    const done = await runOnce(project, steps, state, options);
+    if (!done) throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
+    totals = addTotals(totals, done);
+    if (done.resumed) await run(await readState(project, table));
+  };
+  await amongWriters(project, table, async (attempt) => {
+    if (attempt > 1) steps.forgetHot();
+    await run(attempt === 1 ? deployed : await readState(project, table));
   });
+  return totals;
+}
+
+/** Applies the range of the unfinished run in `state`, and no newer event. */
+export async function finishRun(project: Project, state: ArchiveState): Promise<void> {
+  await runOnce(project, await stepsOf(project, state, {}), state, {});
 }
 
 const asksToKeep = ({ removals, recover }: RunOptions) => removals === "keep" || recover !== undefined;
@@ -152,7 +147,8 @@ async function runOnce(project: Project, steps: Steps, state: ArchiveState, opti
     throw await removalsRefused(project, steps, survey, start, options.removals === "keep");
   if (start.outcome !== "started") throw await stopped(project, state, start);
   await warnOf(project, state, start, options);
-  const [merged] = await steps.execute(mergeStatement(subject, knownBasis(start)));
+  const merge = (stands: Sql) => mergeStatement(subject, knownBasis(start), stands);
+  const [merged] = await writeArchive(project, { definition: subject.definition, entry: start }, { merge });
   const rows = await finish(steps, start, merged);
   if (!rows) return undefined;
 

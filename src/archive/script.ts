@@ -5,12 +5,13 @@ import { raise } from "../sql/functions.ts";
 import { withSteps } from "../sql/query.ts";
 import type { Definition, Schemas } from "./definition.ts";
 import { type Basis, loggedBasis } from "./statements/basis.ts";
-import { doneDraft } from "./statements/done.ts";
-import { appendStatement, byRunner, CHANGES_STATE } from "./statements/log.ts";
+import { runStands } from "./statements/continuity.ts";
+import { jobDoneDraft } from "./statements/done.ts";
+import { appendStatement, byRunner } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
-import { startDraft } from "./statements/start.ts";
+import { jobStartDraft } from "./statements/start.ts";
 import { type Guard, subjectOf } from "./statements/subject.ts";
-import { JOB, surveyDraft } from "./statements/survey.ts";
+import { JOB, jobSurveyDraft } from "./statements/survey.ts";
 import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
 /**
@@ -31,11 +32,11 @@ export function refreshScript(
   const statements = [
     sql`
       -- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
-      ${appendStatement(log, surveyDraft(subject, loggedBasis(log, CHANGES_STATE), { runner: JOB, failure }))}
+      ${appendStatement(log, jobSurveyDraft(subject, failure))}
     `,
     sql`
       -- 2. Start: find where the new events lie, and let the guard look at what they remove.
-      ${appendStatement(log, startDraft(subject, own, guard))}
+      ${appendStatement(log, jobStartDraft(subject, own, guard))}
     `,
     sql`
       -- 3. Fail the task if the run has stopped.
@@ -43,11 +44,11 @@ export function refreshScript(
     `,
     sql`
       -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
-      ${mergeStatement(subject, own)}
+      ${mergeStatement(subject, own, runStands(subject, own))}
     `,
     sql`
       -- 5. Move the cursor, if the MERGE has been through.
-      ${appendStatement(log, doneDraft(subject, own))}
+      ${appendStatement(log, jobDoneDraft(subject, own))}
     `,
   ];
   return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;

@@ -9,7 +9,7 @@ import { isoTime } from "../time.ts";
 import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { type Feeder, feederSchema } from "./feeder.ts";
 import { keepsLost } from "./statements/kept.ts";
-import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, lastEntryQuery, toEntry } from "./statements/log.ts";
+import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, IS_EDIT, lastEntryQuery, toEntry } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
 import { stopError } from "./stops.ts";
 
@@ -179,7 +179,9 @@ export interface Run {
 export async function lastRun(project: Project, table: string, outcome?: "done"): Promise<Run | undefined> {
   const log = qualified(outputsOf(project.config.lakehouse, table.toLowerCase()).log);
   const which = outcome ? sql`outcome = 'done'` : sql`outcome IN ('started', 'done', 'stopped', 'failed')`;
-  const entry = toEntry((await (await project.lakehouse()).query(lastEntryQuery(log, which), project))[0]);
+  const entry = toEntry(
+    (await (await project.lakehouse()).query(lastEntryQuery(log, sql`${which} AND NOT ${IS_EDIT}`), project))[0],
+  );
   return (
     entry && {
       run: Number(entry.run),

@@ -3,7 +3,6 @@ import type { Sql } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
 import { askHotTier, type HotTier } from "./hot.ts";
 import type { ArchiveState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
 import {
   appendStatement,
   byRunner,
@@ -15,7 +14,8 @@ import {
 } from "./statements/log.ts";
 import { type Removals, startDraft } from "./statements/start.ts";
 import { subjectOf } from "./statements/subject.ts";
-import { surveyDraft } from "./statements/survey.ts";
+import { type Facts, factsQuery } from "./statements/survey.ts";
+import { planRun } from "./survey.ts";
 
 export interface RunOptions {
   full?: boolean | undefined;
@@ -28,6 +28,7 @@ export interface RunOptions {
   skipUnreadable?: boolean | undefined;
   /** For `deploy-views`: log nothing if there is nothing to do. */
   quiet?: boolean | undefined;
+  runner?: "edit";
 }
 
 export type Steps = Awaited<ReturnType<typeof stepsOf>>;
@@ -39,7 +40,7 @@ export async function stepsOf(project: Project, deployed: ArchiveState, options:
   const subject = subjectOf(project.config.lakehouse, definition, options.source ?? { table: history });
   const { log } = subject;
   const guard = project.config.tables.get(definition.table) ?? {};
-  const runner = newRunner();
+  const runner = newRunner(options.runner);
   const execute = (statement: Sql) => lakehouse.query(statement, project);
   const write = (draft: Draft) => execute(appendStatement(log, draft));
   const readOne = async (query: Sql) => (await execute(query))[0] as Entry;
@@ -53,6 +54,7 @@ export async function stepsOf(project: Project, deployed: ArchiveState, options:
 
   return {
     subject,
+    runner,
     /** The command to run again with a flag. `refresh` cannot drain. */
     verb: options.quiet ? "deploy-views" : "refresh",
     execute,
@@ -61,13 +63,15 @@ export async function stepsOf(project: Project, deployed: ArchiveState, options:
     forgetHot() {
       asked = undefined;
     },
-    survey: (state: Entry) =>
-      readOne(previewQuery(log, surveyDraft(subject, knownBasis(state), { ...options, runner }), { usesHead: false })),
+    async survey(state: Entry) {
+      const [facts] = await execute(factsQuery(subject, state));
+      return planRun(definition, state, facts as Facts, { ...options, runner });
+    },
     async start(survey: Entry, allowRemovals = options.removals === "allow") {
       const ranges = guard.retentionSeconds && survey.first_xid !== null ? (await hot())?.ranges : undefined;
-      return startDraft(subject, knownBasis(survey), { ...guard, hot: ranges }, { ...options, allowRemovals });
+      return startDraft(subject, survey, { ...guard, hot: ranges }, { ...options, allowRemovals });
     },
-    preview: (draft: Draft) => readOne(previewQuery(log, draft, { usesHead: true })),
+    preview: (draft: Draft) => readOne(previewQuery(log, draft)),
     write,
     /** Returns this run's last entry: the new one, unless the draft's conditions failed. */
     async append(draft: Draft) {

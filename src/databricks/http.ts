@@ -1,10 +1,10 @@
 import http from "node:http";
 import https from "node:https";
 import { text as readText } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { isSafeNumber, parse } from "lossless-json";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { VERSION } from "../package.ts";
+import { patiently } from "./patience.ts";
 import { proxyAgent } from "./proxy.ts";
 
 export interface HttpRequest {
@@ -20,8 +20,6 @@ export interface HttpRequest {
 
 const USER_AGENT = `coldtier/${VERSION} node/${process.versions.node} os/${process.platform}`;
 const REQUEST_TIMEOUT_MS = 60_000;
-/** How long to go on asking a workspace that says it is busy. */
-const PATIENCE_MS = 300_000;
 /** Attempts when nothing, or only a gateway, answers. That is more often a wrong host than a passing fault. */
 const ATTEMPTS_WITHOUT_ANSWER = 4;
 
@@ -36,27 +34,27 @@ interface Reply {
  * Fails with WORKSPACE_DENIED, WORKSPACE_NOT_FOUND, WORKSPACE_UNREACHABLE or WORKSPACE_FAILED.
  */
 export async function requestJson<T>(request: HttpRequest): Promise<T> {
-  const deadline = Date.now() + PATIENCE_MS;
   let unanswered = 0;
-  for (let attempt = 0; ; attempt++) {
+  /** An error without one came from signing in, which has had its own retries. */
+  const replies = new Map<Error, { status: number | undefined; isLimited: boolean; retryAfter: string | undefined }>();
+  async function ask() {
     const reply = await send(request);
-    const backoff = Math.min(10_000, 200 * 2 ** attempt) * (0.75 + Math.random() / 2);
-    if (reply instanceof Error) {
-      if (request.once || ++unanswered >= ATTEMPTS_WITHOUT_ANSWER) throw unreachable(request, reply);
-      await sleep(backoff, undefined, { signal: request.signal });
-      continue;
-    }
-
-    const json = parseJson(reply.text);
-    if (reply.status < 300 && json) return json as T;
-    const refused = reply.status === 429 || json?.error_code === "REQUEST_LIMIT_EXCEEDED";
-    const passing =
-      reply.status === 503 || ([502, 504].includes(reply.status) && ++unanswered < ATTEMPTS_WITHOUT_ANSWER);
-    const retryAfter = reply.headers["retry-after"] ?? "";
-    const wait = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : backoff;
-    if (!(refused || (passing && !request.once)) || Date.now() + wait > deadline) throw failure(request, reply, json);
-    await sleep(wait, undefined, { signal: request.signal });
+    const answer = reply instanceof Error ? undefined : reply;
+    const json = answer && parseJson(answer.text);
+    if (answer && answer.status < 300 && json) return json as T;
+    const error = answer ? failure(request, answer, json) : unreachable(request, reply as Error);
+    const isLimited = answer?.status === 429 || json?.error_code === "REQUEST_LIMIT_EXCEEDED";
+    replies.set(error, { status: answer?.status, isLimited, retryAfter: answer?.headers["retry-after"] });
+    throw error;
   }
+  function passes(error: Error) {
+    const reply = replies.get(error);
+    if (!reply || reply.isLimited || request.once) return Boolean(reply?.isLimited);
+    return (
+      reply.status === 503 || ([undefined, 502, 504].includes(reply.status) && ++unanswered < ATTEMPTS_WITHOUT_ANSWER)
+    );
+  }
+  return patiently(ask, { passes, retryAfter: (error) => replies.get(error)?.retryAfter, signal: request.signal });
 }
 
 /** Where a page redirects to, if it does. */

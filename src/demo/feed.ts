@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import pLimit from "p-limit";
 import type { Connection, Lakebase } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { SchemaName } from "../sql/fragment.ts";
@@ -118,13 +119,10 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
     return delivered;
   }
 
-  let turn: Promise<unknown> = Promise.resolve();
+  const inTurn = pLimit(1);
   return {
-    flush({ reuseHistory = false } = {}) {
-      const result = turn.then(() => lakebase.withConnection((connection) => flush(connection, reuseHistory)));
-      turn = result.catch(() => {});
-      return result;
-    },
+    flush: (options = {}) =>
+      inTurn(() => lakebase.withConnection((connection) => flush(connection, options.reuseHistory ?? false))),
   };
 }
 

@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { unlessMissing } from "../databricks/files.ts";
 import { type Id, JOBS_API, listJobs, type Principal } from "../databricks/jobs.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { hasCode } from "../errors.ts";
+import { retrying } from "../retry.ts";
 import { sameName } from "../text.ts";
 import { TAGS } from "./identity.ts";
 import type { JobStep } from "./plan.ts";
@@ -33,19 +33,22 @@ async function createJob(workspace: Workspace, job: JobDefinition): Promise<stri
   const create = () =>
     workspace.post<{ job_id: Id }>(`${JOBS_API}/create`, { ...job.settings, access_control_list }, { once: true });
 
-  for (let attempt = 1; ; attempt++) {
-    try {
-      const { job_id } = await create();
-      // An earlier request may have gone through late.
-      return (attempt > 1 && (await keepOne(workspace, job))) || String(job_id);
-    } catch (error) {
-      if (!hasCode(error, "WORKSPACE_UNREACHABLE")) throw error;
-      await sleep(500 * attempt);
-      const found = await keepOne(workspace, job);
-      if (found) return found;
-      if (attempt === CREATE_ATTEMPTS) throw error;
-    }
+  const isLost = (error: unknown) => hasCode(error, "WORKSPACE_UNREACHABLE");
+  // An earlier request may have gone through, and even late.
+  async function findOrCreate(attempt: number) {
+    const earlier = attempt > 1 && (await keepOne(workspace, job));
+    if (earlier) return earlier;
+    const { job_id } = await create();
+    return (attempt > 1 && (await keepOne(workspace, job))) || String(job_id);
   }
+  const retries = {
+    retries: CREATE_ATTEMPTS - 1,
+    minTimeout: 500,
+    shouldRetry: ({ error }: { error: Error }) => isLost(error),
+  };
+  return retrying(findOrCreate, retries).catch(
+    async (error) => (isLost(error) && (await keepOne(workspace, job))) || Promise.reject(error),
+  );
 }
 
 async function keepOne(workspace: Workspace, { settings: { name, tags } }: JobDefinition): Promise<string | undefined> {

@@ -1,7 +1,8 @@
 import type { Definition } from "../archive/definition.ts";
+import { findColumn, laterNames } from "../archive/names.ts";
 import { refreshScript } from "../archive/script.ts";
 import { command } from "../command.ts";
-import type { Config, Schedule } from "../config/config.ts";
+import type { Config, Schedule, TableSettings } from "../config/config.ts";
 import { HOURLY } from "../config/schedule.ts";
 import { MAX_TABLES } from "../config/schema.ts";
 import type { Task } from "../databricks/jobs.ts";
@@ -56,7 +57,7 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
   const { config } = opened;
   const definitions = withoutExcluded(config, locked);
   const files = new Map<string, string>();
-  const warnings = staleLockWarnings(opened, definitions);
+  const warnings = unlockedSettings(config, definitions).map((table) => lockAdvice(opened, table));
   const place = (file: string, text: string) => {
     files.set(file, text);
     return placement.pathOf(file);
@@ -90,18 +91,34 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
   return { jobs, files, warnings };
 }
 
-/** The SQL is built from the lock, so a key that was changed only in the configuration has no effect yet. */
-function staleLockWarnings(opened: Opened, definitions: readonly Definition[]): string[] {
-  const { tables, exclude } = opened.config;
-  const same = (a: readonly string[] = [], b: readonly string[] = []) =>
-    a.length === b.length && a.every((name) => b.some((other) => sameName(name, other)));
-  return [...tables].flatMap(([table, { key, time }]) => {
+/** The SQL is built from the lock, so these tables' `key`, `time`, `history` or `renamed` has no effect yet. */
+export function unlockedSettings({ tables, exclude }: Config, definitions: readonly Definition[]): string[] {
+  return [...tables].flatMap(([table, settings]) => {
     const locked = definitions.find((definition) => definition.table === table);
-    const current = locked && same(locked.key, key) && (!time || sameName(time, locked.time ?? ""));
-    if (current || exclude.includes(table)) return [];
-    return [`The lock file lacks the present settings of ${table}. Run \`${command(opened, "deploy-views", table)}\`.`];
+    return exclude.includes(table) || (locked && isLockedWith(locked, settings)) ? [] : [table];
   });
 }
+
+function isLockedWith(locked: Definition, { key = [], time, history, renamed = {} }: TableSettings): boolean {
+  const spelt = (name: string) =>
+    [name, ...laterNames(renamed, name)].flatMap((each) => findColumn(locked.columns, each) ?? [])[0]?.name;
+  const keyNames = new Set(key.map(spelt));
+  // A rename is yet to be mended while its old name is a retired column beside the new one.
+  const isMissed = ([from, to]: [string, string]) =>
+    locked.retired.some(({ was }) => sameName(was, from)) &&
+    findColumn(locked.columns, to)?.formerly === undefined &&
+    spelt(to) !== undefined;
+  return (
+    keyNames.size === (locked.key?.length ?? 0) &&
+    (locked.key ?? []).every((name) => keyNames.has(name)) &&
+    (!time || spelt(time) === locked.time) &&
+    (!history || sameName(history, locked.history)) &&
+    !Object.entries(renamed).some(isMissed)
+  );
+}
+
+export const lockAdvice = (opened: Opened, table: string) =>
+  `The lock file lacks the present settings of ${table}. Run \`${command(opened, "deploy-views", table)}\`.`;
 
 function refreshJob(config: Config, key: string, schedule: Schedule, tasks: Task[]): JobDefinition {
   if (tasks.length > MAX_TABLES) {

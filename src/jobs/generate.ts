@@ -8,7 +8,7 @@ import { ColdtierError, messageOf, type Problem } from "../errors.ts";
 import type { Notice } from "../project.ts";
 import { count } from "../text.ts";
 import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf, targetsAtHome } from "./bundle.ts";
-import { folderOf, isGenerated } from "./definitions.ts";
+import { folderOf, isGenerated, lockAdvice, unlockedSettings } from "./definitions.ts";
 
 export interface GenerateOptions {
   /** The path of the configuration file (default: `coldtier.yml`). The bundle is written beside it. */
@@ -54,8 +54,13 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   const untouched = configs.filter(({ target }) => !chosen.some((each) => each.target === target));
   const narrow = untouched.every((config) => listsItsFiles(folder, config));
   if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget, { atHome, narrow }));
+  const outdated: string[] = [];
   for (const config of chosen) {
-    const { files, warnings } = bundleFiles({ config, opened }, readLock(config), { ownRoot: !hasOwnRoot });
+    const locked = readLock(config);
+    // A table that is only configured has no job yet, and so no statements to be stale.
+    const changed = unlockedSettings(config, locked).filter((table) => locked.some((each) => each.table === table));
+    outdated.push(...changed.map((table) => lockAdvice({ config, opened }, table)));
+    const { files, warnings } = bundleFiles({ config, opened }, locked, { ownRoot: !hasOwnRoot });
     if (atHome.includes(config.target)) warnings.push(AT_HOME);
     for (const [path, text] of files) wanted.set(path, text);
     const prefix = config.target ? `${config.target}: ` : "";
@@ -72,7 +77,7 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
     folder,
     files,
     include,
-    problem: options.check ? staleness({ config: options, opened }, files) : undefined,
+    problem: options.check ? staleness({ config: options, opened }, files, outdated) : undefined,
   };
 }
 
@@ -151,10 +156,10 @@ function applyFiles(folder: string, changes: readonly FileChange[], wanted: Read
   }
 }
 
-function staleness(place: Place, files: readonly FileChange[]): Problem | undefined {
+function staleness(place: Place, files: readonly FileChange[], outdated: readonly string[]): Problem | undefined {
   const stale = files.filter(({ action }) => action !== "keep").length;
-  if (stale === 0) return undefined;
-  const message = `The bundle is stale: ${count(stale, "file")} would change.`;
-  const hint = `Run \`${command(place, "generate", undefined)}\`, and commit the result.`;
-  return { code: "BUNDLE_STALE", kind: "check", message, hint };
+  if (stale + outdated.length === 0) return undefined;
+  const cause = stale > 0 ? `${count(stale, "file")} would change` : "its SQL was built from other settings";
+  const hint = [...outdated, `Run \`${command(place, "generate", undefined)}\`, and commit the result.`].join("\n");
+  return { code: "BUNDLE_STALE", kind: "check", message: `The bundle is stale: ${cause}.`, hint };
 }

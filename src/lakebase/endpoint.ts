@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { EndpointConfig } from "../config/config.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
+import { retrying } from "../retry.ts";
 import { rememberSecret } from "../secrets.ts";
 import type { Lakebase } from "./lakebase.ts";
 import { openPostgres } from "./postgres.ts";
@@ -33,21 +33,19 @@ export async function openEndpoint(
   return {
     ...postgres,
     async withConnection(work) {
-      for (let attempt = 1; ; attempt++) {
-        let connected = false;
-        try {
-          return await postgres.withConnection((connection) => {
-            connected = true;
-            return work(connection);
-          });
-        } catch (error) {
-          if (connected || !hasCode(error, "LAKEBASE_UNREACHABLE")) throw error;
-          const { code, message } = error.cause as { code?: string; message?: string };
-          if (code === "28P01") throw roleMissing(error, user);
-          if (attempt === WAKE_ATTEMPTS || !WAKING.test(`${code} ${message}`)) throw error;
-          await sleep(125 * 2 ** attempt, undefined, { signal });
-        }
+      let connected = false;
+      const attempt = () =>
+        postgres.withConnection((connection) => {
+          connected = true;
+          return work(connection);
+        });
+      function shouldRetry({ error }: { error: Error }) {
+        if (connected || !hasCode(error, "LAKEBASE_UNREACHABLE")) return false;
+        const { code, message } = error.cause as { code?: string; message?: string };
+        if (code === "28P01") throw roleMissing(error, user);
+        return WAKING.test(`${code} ${message}`);
       }
+      return retrying(attempt, { retries: WAKE_ATTEMPTS - 1, minTimeout: 250, shouldRetry, signal });
     },
   };
 }

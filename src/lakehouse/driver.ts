@@ -1,6 +1,6 @@
 import type { ClientRequest } from "node:http";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { DBSQLClient } from "@databricks/sql";
+import { type Patience, patiently } from "../databricks/patience.ts";
 import { proxyAgent } from "../databricks/proxy.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { lakehouseFailure } from "./failure.ts";
@@ -21,7 +21,6 @@ export type ResultForm = "columns" | "arrow" | "links";
 type Driver = Awaited<ReturnType<DBSQLClient["getDriver"]>>;
 type Page = Awaited<ReturnType<Driver["fetchResults"]>>["results"];
 
-const PATIENCE_MS = 300_000;
 const DOWNLOAD_SILENCE_MS = 30_000;
 
 export async function connectDriver(
@@ -69,38 +68,30 @@ function watchRequest(request: ClientRequest): void {
 
 /** A 429 or a 503 means that the request was turned away, so even a statement can be sent again. */
 function retryWhileBusy(driver: Driver, signal: AbortSignal | undefined): void {
-  async function patiently<T>(send: (isRepeat: boolean) => Promise<T>): Promise<T> {
-    const deadline = Date.now() + PATIENCE_MS;
-    for (let attempt = 0; ; attempt++) {
-      try {
-        return await send(attempt > 0);
-      } catch (error) {
-        const asked = (error as { response?: { headers?: Headers } }).response?.headers?.get("retry-after");
-        const wait = Number(asked) * 1000 || Math.min(10_000, 200 * 2 ** attempt) * (0.75 + Math.random() / 2);
-        const isBusy = /(HTTP status code|^Hive driver): (429|503)/.test(messageOf(error));
-        if (!isBusy || Date.now() + wait > deadline) throw error;
-        await sleep(wait, undefined, { signal });
-      }
-    }
-  }
+  const patience: Patience = {
+    passes: (error) => /(HTTP status code|^Hive driver): (429|503)/.test(messageOf(error)),
+    retryAfter: (error) => (error as { response?: { headers?: Headers } }).response?.headers?.get("retry-after"),
+    signal,
+  };
+  const send = <T>(call: (attempt: number) => Promise<T>) => patiently(call, patience);
 
   const plain: Driver = Object.getPrototypeOf(driver);
   const received = new WeakMap<object, number>();
-  driver.openSession = (request) => patiently(() => plain.openSession.call(driver, request));
-  driver.getOperationStatus = (request) => patiently(() => plain.getOperationStatus.call(driver, request));
-  driver.getResultSetMetadata = (request) => patiently(() => plain.getResultSetMetadata.call(driver, request));
+  driver.openSession = (request) => send(() => plain.openSession.call(driver, request));
+  driver.getOperationStatus = (request) => send(() => plain.getOperationStatus.call(driver, request));
+  driver.getResultSetMetadata = (request) => send(() => plain.getResultSetMetadata.call(driver, request));
   driver.executeStatement = async (request) => {
-    const reply = await patiently(() => plain.executeStatement.call(driver, request));
+    const reply = await send(() => plain.executeStatement.call(driver, request));
     if (reply.operationHandle) received.set(reply.operationHandle, rowsIn(reply.directResults?.resultSet?.results));
     return reply;
   };
   // A gateway may give its 503 after the warehouse has moved on to the next page.
   driver.fetchResults = (request) =>
-    patiently(async (isRepeat) => {
+    send(async (attempt) => {
       const reply = await plain.fetchResults.call(driver, request);
       const before = received.get(request.operationHandle) ?? 0;
       const start = (reply.results?.resultLinks?.[0] ?? reply.results)?.startRowOffset;
-      if (isRepeat && Number(start) !== before) throw new Error("a page of the result was lost on its way");
+      if (attempt > 1 && Number(start) !== before) throw new Error("a page of the result was lost on its way");
       received.set(request.operationHandle, before + rowsIn(reply.results));
       return reply;
     });

@@ -2,6 +2,7 @@ import { mkdtemp, open, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { DuckDBConnection } from "@duckdb/node-api";
+import pLimit from "p-limit";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { DUCKDB_TYPES, duckdb } from "../sql/dialect.ts";
 import { literal, qualified, type SchemaName, type Sql, sql } from "../sql/fragment.ts";
@@ -35,15 +36,12 @@ export async function openDuckDb(path: string, trace?: Trace): Promise<Lakehouse
   }
 
   // DuckDB lets two concurrent MERGEs insert the same rows, where Delta would fail one. So statements take turns.
-  let turn: Promise<unknown> = Promise.resolve();
-  const query: Lakehouse["query"] = (statement, options) => {
-    const result = turn.then(() => {
+  const inTurn = pLimit(1);
+  const query: Lakehouse["query"] = (statement, options) =>
+    inTurn(() => {
       options?.signal?.throwIfAborted();
       return readAll(shared, render(statement));
     });
-    turn = result.catch(() => {});
-    return result;
-  };
 
   return {
     dialect: duckdb,
@@ -95,7 +93,7 @@ export async function openDuckDb(path: string, trace?: Trace): Promise<Lakehouse
     versions: async () => [],
 
     async close() {
-      await turn;
+      await inTurn(() => {});
       shared.closeSync();
       instance.closeSync();
     },

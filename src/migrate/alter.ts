@@ -1,9 +1,9 @@
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { undoAdvice } from "../archive/edited.ts";
-import { executeAll } from "../archive/objects.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { COLUMNS_WITH_STATISTICS, clusteringOf } from "../archive/statements/objects.ts";
 import { OWN, subjectOf } from "../archive/statements/subject.ts";
+import { writeArchive } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { ColumnInfo } from "../lakehouse/lakehouse.ts";
@@ -75,17 +75,18 @@ export async function alterArchive(
   reshape: Reshape,
   unwidened: readonly string[] = [],
 ): Promise<void> {
-  const { definition, entry } = state;
+  const { definition } = state;
   const lakehouse = await project.lakehouse();
   const archive = archiveOf(project, definition);
   const columns = await lakehouse.columns(archive);
+  const write = (statement: Sql) => writeArchive(project, state, { alter: statement });
   let altered = false;
   const alter = (clause: Sql) => {
     altered = true;
-    return executeAll(project, [sql`ALTER TABLE ${qualified(archive)} ${clause}`]);
+    return write(sql`ALTER TABLE ${qualified(archive)} ${clause}`);
   };
   const alterOnDelta = (clause: Sql) =>
-    executeAll(project, [perEngine({ databricks: sql`ALTER TABLE ${qualified(archive)} ${clause}`, duckdb: nothing })]);
+    write(perEngine({ databricks: sql`ALTER TABLE ${qualified(archive)} ${clause}`, duckdb: nothing }));
   const rename = async (renames: Reshape["renames"]) => {
     for (const { from, to } of renames) {
       const column = find(columns, to) ? undefined : find(columns, from);
@@ -128,19 +129,13 @@ export async function alterArchive(
   // A row that was inserted by hand has no generation.
   const within = (test: Sql, bound: number | undefined) =>
     bound === undefined ? nothing : sql`coalesce(${OWN.generation} ${test} ${literal(bound)}, TRUE)`;
-  await executeAll(
-    project,
-    reshape.fills.map((each) => fill(each, within(sql`>=`, each.since), within(sql`<`, each.until))),
-  );
+  for (const each of reshape.fills) await write(fill(each, within(sql`>=`, each.since), within(sql`<`, each.until)));
 
   const { rejoin } = reshape;
   if (rejoin?.emptied.every((name) => find(columns, name))) {
-    await rejoinRows(project, definition, rejoin, Number(entry.run));
+    await rejoinRows(project, state, rejoin);
     const ofRetired = rejoin.moves.filter(({ from }) => !find(definition.columns, from));
-    await executeAll(
-      project,
-      ofRetired.map((move) => fill(move, sql`${OWN.generation} IS NULL`)),
-    );
+    for (const move of ofRetired) await write(fill(move, sql`${OWN.generation} IS NULL`));
   }
 
   const clustering = clusteringOf(definition);
@@ -197,9 +192,11 @@ export async function rejoinSubject(project: Project, definition: Definition) {
   return subjectOf(project.config.lakehouse, { ...definition, retired });
 }
 
-async function rejoinRows(project: Project, definition: Definition, rejoin: Rejoin, run: number): Promise<void> {
+async function rejoinRows(project: Project, state: ArchiveState, rejoin: Rejoin): Promise<void> {
+  const [definition, run] = [state.definition, Number(state.entry.run)];
   const lakehouse = await project.lakehouse();
   const subject = await rejoinSubject(project, definition);
   if ((await lakehouse.query(rejoinedQuery(subject, run), project)).length > 0) return;
-  await lakehouse.query(rejoinStatement(subject, rejoin, await readFirstRuns(project, definition), run), project);
+  const alter = rejoinStatement(subject, rejoin, await readFirstRuns(project, definition), run);
+  await writeArchive(project, state, { alter });
 }

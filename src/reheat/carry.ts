@@ -1,4 +1,5 @@
 import { setTimeout } from "node:timers/promises";
+import pLimit from "p-limit";
 import pMap from "p-map";
 import { requireDuration } from "../duration.ts";
 import { toProblem } from "../errors.ts";
@@ -73,7 +74,7 @@ export async function carry(
   }
 
   // Chunks load side by side, and then take turns: Postgres attaches or detaches one partition at a time.
-  let turn: Promise<unknown> = Promise.resolve();
+  const inTurn = pLimit(1);
   async function carryOne(chunk: PlannedChunk): Promise<PlannedChunk> {
     if (chunk.action === "skip" || chunk.action === "keep") return chunk;
     project.signal?.throwIfAborted();
@@ -84,9 +85,7 @@ export async function carry(
       project.notify({ kind: "progress", label: target.table, done, total, unit: "rows" });
     };
     const stage = chunk.loads && pinned ? await loadChunk(project, pinned, chunk, report) : undefined;
-    const result = turn.then(() => advance(chunk, stage));
-    turn = result.catch(() => {});
-    return result;
+    return inTurn(() => advance(chunk, stage));
   }
 
   const concurrency = (await project.lakebase()).hasSessions ? carriage.jobs : 1;

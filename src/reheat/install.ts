@@ -2,8 +2,10 @@ import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { quoteText } from "../lakebase/quote.ts";
 import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
+import { TIME_GRAMMAR } from "../time.ts";
 import { type Call, callerOn } from "./functions.ts";
 
 /** Every deployed job demands exactly this version. Raise it only for a change that they cannot work with. */
@@ -104,7 +106,11 @@ export function installScript(): string {
     readPackageFile("sql/lakebase/begin.sql").replace(/:(version|revision)\b/g, (_, name) =>
       String(name === "version" ? SCHEMA_VERSION : SCHEMA_REVISION),
     ),
-    ...FILES.map((file) => readPackageFile(`sql/lakebase/${file}.sql`)),
+    ...FILES.map((file) =>
+      readPackageFile(`sql/lakebase/${file}.sql`).replace(/(?<= |\():'(\w+)'/g, (_, name: keyof typeof TIME_GRAMMAR) =>
+        quoteText(TIME_GRAMMAR[name]),
+      ),
+    ),
     constant("version", SCHEMA_VERSION) + constant("revision", SCHEMA_REVISION),
     readPackageFile("sql/lakebase/owner.sql"),
   ].join("\n");

@@ -1,8 +1,8 @@
-import { setTimeout } from "node:timers/promises";
 import { type ArchiveState, readState } from "../archive/state.ts";
-import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
+import { retrying } from "../retry.ts";
 import { carry, withClaim } from "./carry.ts";
 import { freshen } from "./freshen.ts";
 import { type Call, callerOn, type PlannedChunk } from "./functions.ts";
@@ -62,28 +62,24 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
   await freshen(project, state, asked, warn);
 
   const finished = new Map<string, PlannedChunk>();
-  for (let pass = 1; ; pass++) {
-    let problems: Problem[];
-    try {
-      const { chunks, version } = await lakebase.withConnection((connection) =>
-        runPass(project, connection, state, asked, { warn, note }),
-      );
-      for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
-      problems = chunks.flatMap((chunk) => chunk.problem ?? []);
-      if (pass === PASSES || !problems.some(({ code }) => TRANSIENT.test(code))) {
-        const all = chunks.map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk));
-        const rows = all.reduce((sum, chunk) => sum + (chunk.problem ? 0 : chunk.rows), 0);
-        const { from, to, dryRun } = asked;
-        return { table, from, to, dryRun, rows, archiveVersion: version, chunks: all, warnings: [...warnings] };
-      }
-    } catch (error) {
-      if (pass === PASSES || !(error instanceof ColdtierError && TRANSIENT.test(error.code))) throw error;
-      problems = [toProblem(error)];
-    }
-    const cause = problems.find(({ code }) => TRANSIENT.test(code))?.message;
-    project.notify({ kind: "step", table, message: `trying again. ${cause}` });
-    await setTimeout(250 * pass ** 2, undefined, { signal: project.signal });
+  async function pass(number: number): Promise<ReheatResult> {
+    const { chunks, version } = await lakebase.withConnection((connection) =>
+      runPass(project, connection, state, asked, { warn, note }),
+    );
+    for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
+    const passing = chunks.find(({ problem }) => problem && TRANSIENT.test(problem.code))?.problem;
+    if (passing && number < PASSES) throw new ColdtierError(passing);
+    const all = chunks.map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk));
+    const rows = all.reduce((sum, chunk) => sum + (chunk.problem ? 0 : chunk.rows), 0);
+    const { from, to, dryRun } = asked;
+    return { table, from, to, dryRun, rows, archiveVersion: version, chunks: all, warnings: [...warnings] };
   }
+  function shouldRetry({ error }: { error: Error }) {
+    if (!(error instanceof ColdtierError && TRANSIENT.test(error.code))) return false;
+    project.notify({ kind: "step", table, message: `trying again. ${error.message}` });
+    return true;
+  }
+  return retrying(pass, { retries: PASSES - 1, minTimeout: 250, factor: 4, shouldRetry, signal: project.signal });
 }
 
 /** Refuses a table or a role that cannot be re-heated, before anything is written. */

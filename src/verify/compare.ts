@@ -7,6 +7,7 @@ import { type Mirrored, refuseVirtual } from "../lakets/mirror.ts";
 import { countDifferences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { retrying } from "../retry.ts";
 import type { Column } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import type { Range } from "../time.ts";
@@ -48,18 +49,16 @@ export interface Compared {
 export async function compareTiers(project: Project, source: Mirrored, options: CompareOptions): Promise<Compared> {
   const list = () => inPostgres(project, (connection) => listSegments(connection, source, options));
   await inPostgres(project, (connection) => refuseVirtual(connection, source));
-  for (let attempt = 1; ; attempt++) {
+  // No snapshot keeps a partition that retention drops meanwhile.
+  const dropped = new Error("A partition was dropped during the comparison.");
+  async function compare(attempt: number) {
     const segments = await list();
-    const outcome = await compareSegments(project, source, segments, options).then(
-      (compared) => ({ compared }),
-      (error: unknown) => ({ error }),
-    );
-    // No snapshot keeps a partition that retention drops meanwhile.
-    const left = new Set((await list()).map((segment) => holderOf(segment)?.oid));
-    if (attempt < ATTEMPTS && segments.map(holderOf).some((each) => each && !left.has(each.oid))) continue;
-    if ("error" in outcome) throw outcome.error;
-    return outcome.compared;
+    return compareSegments(project, source, segments, options).finally(async () => {
+      const left = new Set((await list()).map((segment) => holderOf(segment)?.oid));
+      if (attempt < ATTEMPTS && segments.map(holderOf).some((each) => each && !left.has(each.oid))) throw dropped;
+    });
   }
+  return retrying(compare, { retries: ATTEMPTS - 1, minTimeout: 0, shouldRetry: ({ error }) => error === dropped });
 }
 
 async function compareSegments(project: Project, source: Mirrored, segments: Segment[], options: CompareOptions) {

@@ -1,7 +1,5 @@
-import { restoreConflicts } from "../archive/conflicts.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { hasCode } from "../errors.ts";
 import { eventColumns } from "../history/system-columns.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
@@ -74,6 +72,8 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const hashList = (hashes: readonly string[]) => join(hashes.map((each) => literal(BigInt(each))));
 
   return {
+    expressions: { hash, within, isInherited },
+
     segmentTotals: (segments: readonly Segment[]) => totals(segmentNumber(time, segments), inShares(time, segments)),
 
     bucketTotals: (grid: Grid) => totals(bucket(grid), [within(grid)]),
@@ -139,33 +139,6 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
     /** Every event in the history that removes a row. */
     async removals(): Promise<number> {
       return Number((await query(sql`SELECT count(*) AS n FROM ${history} WHERE ${event.removes}`))[0]?.n);
-    },
-
-    /** For each pair of a hash and a number, removes inherited copies until no more are left. A repeat does nothing. */
-    async removeInherited(segment: Segment, rows: BigInt64Array): Promise<void> {
-      const [run, row] = [id(BOOKKEEPING.run), id(BOOKKEEPING.row)];
-      const pair = (index: number) => sql`(${join([...rows.subarray(2 * index, 2 * index + 2)].map(literal))})`;
-      const wanted = Array.from({ length: rows.length / 2 }, (_, index) => pair(index));
-      const statement = sql`
-        MERGE INTO ${archive} AS target
-        USING (
-          SELECT ${run}, ${row} FROM (
-            SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
-            FROM (
-              SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive} WHERE ${within(segment)}
-            ) AS archived
-            JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
-          ) AS numbered
-          WHERE nth > keep
-        ) AS stale
-        ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
-        WHEN MATCHED AND ${isInherited} THEN DELETE
-      `;
-      await restoreConflicts(project, definition.table);
-      // Delta fails one of two writers that race, and the other may be a refresh.
-      await query(statement).catch((error) =>
-        hasCode(error, "LAKEHOUSE_CONFLICT") ? query(statement) : Promise.reject(error),
-      );
     },
   };
 }

@@ -18,9 +18,8 @@ import type { Compared, ComparedSegment } from "./compare.ts";
 import { isPlain } from "./plain.ts";
 import { within } from "./postgres-side.ts";
 import { holderOf, listSegments, type Segment } from "./segments.ts";
+import { removeStale } from "./stale.ts";
 import { otherFeeder } from "./standing.ts";
-
-const HASHES_PER_STATEMENT = 10_000;
 
 /** What a repair does to one chunk. */
 export interface RepairStep {
@@ -153,7 +152,7 @@ export const isMendable = ({ counts, lost, replaced, stale }: ComparedSegment) =
 export async function applyRepair(project: Project, compared: Compared, plan: readonly Mending[]): Promise<void> {
   const { source } = compared;
   if (isPlain(source)) {
-    for (const mending of plan) await removeStale(compared, mending);
+    for (const mending of plan) await mendArchive(project, compared, mending);
     return;
   }
   const { signal } = project;
@@ -176,7 +175,7 @@ export async function applyRepair(project: Project, compared: Compared, plan: re
 }
 
 /** By partition: the position of the last write to the shadow, and whether all its chunks were in range. */
-async function mendAll({ signal }: Project, connection: Connection, compared: Compared, plan: readonly Mending[]) {
+async function mendAll(project: Project, connection: Connection, compared: Compared, plan: readonly Mending[]) {
   const { source } = compared;
   const identity = (segment: Segment) => `${segment.partition?.oid} ${segment.late?.oid} ${segment.from} ${segment.to}`;
   const standing = new Set((await listSegments(connection, source, compared.range)).map(identity));
@@ -187,9 +186,9 @@ async function mendAll({ signal }: Project, connection: Connection, compared: Co
     if (!partition || !standing.has(identity(segment))) continue;
     const earlier = mended.get(partition.oid);
     const late = Boolean(segment.late);
-    const work = { source, partition, only: within(source, segment), late, exact: !late, signal };
+    const work = { source, partition, only: within(source, segment), late, exact: !late, signal: project.signal };
     const { lsn } = await reconcile(connection, { ...work, remove: step.removeFromShadow });
-    await removeStale(compared, mending);
+    await mendArchive(project, compared, mending);
     mended.set(partition.oid, {
       lsn: lsn ?? earlier?.lsn ?? null,
       isWhole: !segment.whole && earlier?.isWhole !== false,
@@ -198,10 +197,6 @@ async function mendAll({ signal }: Project, connection: Connection, compared: Co
   return mended;
 }
 
-async function removeStale({ lakehouse }: Compared, { segment, step, staleRows }: Mending): Promise<void> {
-  for (const pairs of step.removeFromArchive > 0 ? staleRows : []) {
-    for (let start = 0; start < pairs.length; start += 2 * HASHES_PER_STATEMENT) {
-      await lakehouse.removeInherited(segment, pairs.subarray(start, start + 2 * HASHES_PER_STATEMENT));
-    }
-  }
+async function mendArchive(project: Project, compared: Compared, { segment, step, staleRows }: Mending) {
+  if (step.removeFromArchive > 0) await removeStale(project, compared, segment, staleRows);
 }

@@ -1,4 +1,3 @@
-import { withOwnChange } from "../archive/tally.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
@@ -121,7 +120,6 @@ async function repairTable(project: Project, compared: Compared, options: Verify
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
   if (!options.allowRemovals) guardRemovals(project, compared, plan);
   if (options.confirm && !(await options.confirm(table))) return planned;
-  const apply = () => applyRepair(project, compared, plan);
-  await (steps.some((step) => step.removeFromArchive > 0) ? withOwnChange(project, table, apply) : apply());
+  await applyRepair(project, compared, plan);
   return { applied: true, steps };
 }

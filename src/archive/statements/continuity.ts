@@ -1,7 +1,7 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
-import { id, join, literal, perEngine, type Sql, sql } from "../../sql/fragment.ts";
+import { id, join, literal, nothing, perEngine, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, typed } from "../../sql/functions.ts";
-import { step, wrapped } from "../../sql/query.ts";
+import { all, step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { CHANGES_STATE } from "./log.ts";
 import type { Subject } from "./subject.ts";
@@ -12,6 +12,13 @@ import type { Subject } from "./subject.ts";
  */
 export function historyNowSteps({ history, event, positionType, definition }: Subject, basis: Basis): Sql[] {
   const { timestampType } = definition;
+  const lacksOrigin = sql`
+    (
+      SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", timestampType)} LIMIT 1
+    ) IS NULL
+  `;
+  const known = basis.entry?.origin ? lacksOrigin : sql`FALSE`;
+  const originGone = basis.entry ? known : sql`basis.origin IS NOT NULL AND ${lacksOrigin}`;
   return [
     step(
       sql`arrived`,
@@ -35,9 +42,7 @@ export function historyNowSteps({ history, event, positionType, definition }: Su
         SELECT
           arrived.*,
           (SELECT count(*) FROM ${history}) - arrived.events - ${basis.field("events_seen")} AS surplus,
-          ${basis.field("origin")} IS NOT NULL AND (
-            SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", timestampType)} LIMIT 1
-          ) IS NULL AS origin_gone
+          ${originGone} AS origin_gone
         ${basis.from(sql`arrived`)}
       `,
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
@@ -69,10 +74,10 @@ export function columnsDiffer({ history, definition }: Subject): Sql {
 /** Whether the run has started, and no later one has. Once false, this stays false. */
 export function runStands({ log }: Subject, basis: Basis): Sql {
   const run = basis.value("run");
-  return sql`
-    ${basis.value("outcome")} = 'started'
-    AND ${run} = (SELECT max(run) FROM ${log} WHERE ${CHANGES_STATE} AND run >= ${run})
-  `;
+  return all(
+    basis.entry ? nothing : sql`${basis.value("outcome")} = 'started'`,
+    sql`${run} = (SELECT max(run) FROM ${log} WHERE ${CHANGES_STATE} AND run >= ${run})`,
+  );
 }
 
 /** What a MERGE fails with when its range no longer holds the events that it held at the start. */

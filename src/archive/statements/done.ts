@@ -1,4 +1,4 @@
-import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { literal, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, raise } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import { type Basis, carried } from "./basis.ts";
@@ -7,30 +7,39 @@ import { tallyStep } from "./edits.ts";
 import { type Draft, type EntryValues, STATE_COLUMNS, TALLY } from "./log.ts";
 import { OWN, type Subject } from "./subject.ts";
 
+// The last step of a run: moves the cursor, if the run still stands, so that its MERGE applied.
+
+/** The one-row relations `archive_now` and `own`. */
+const countSteps = (subject: Subject, basis: Basis) => [
+  tallyStep(subject),
+  step(sql`own`, sql`SELECT count(*) AS added FROM ${subject.archive} WHERE ${OWN.run} = ${basis.value("run")}`),
+];
+
 /**
- * The last step of a run: moves the cursor, if the run that `basis` started still stands, so that its MERGE applied.
- *
  * A job's statements do not know their run, so this one may find that of another run of the job, whose MERGE is still
  * to come. It therefore wants proof: a row that the run added, or else that nothing is left to change.
  */
-export function doneDraft(subject: Subject, basis: Basis): Draft {
-  const run = basis.field("run");
-  const isJob = !basis.entry;
+export function jobDoneDraft(subject: Subject, basis: Basis): Draft {
   return {
-    steps: [
-      basis.step,
-      tallyStep(subject),
-      step(sql`own`, sql`SELECT count(*) AS added FROM ${subject.archive} WHERE ${OWN.run} = ${basis.value("run")}`),
-      ...(isJob ? changeSteps(subject, unlessAdded(basis)) : []),
-    ],
-    values: {
-      ...doneValues(basis, sql`added`, sql`${basis.field("rows_before")} + added - archived`),
-      [TALLY]: sql`tally`,
-    },
+    steps: [basis.step, ...countSteps(subject, basis), ...changeSteps(subject, unlessAdded(basis))],
+    values: { ...doneValues(basis, sql`added`, sql`basis.rows_before + added - archived`), [TALLY]: sql`tally` },
     from: sql`
-      ${basis.from(sql`head`, sql`archive_now`, sql`own`)}
-      WHERE ${basis.field("outcome")} = 'started' AND head.state_run = ${run} AND coalesce(head.done_run, 0) < ${run}
-        ${isJob ? sql`AND (added > 0 OR (SELECT count(*) FROM changes) = 0)` : nothing}
+      FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
+      WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
+        AND (added > 0 OR (SELECT count(*) FROM changes) = 0)
+    `,
+  };
+}
+
+/** For the CLI, which has seen its MERGE through. */
+export function doneDraft(subject: Subject, basis: Basis): Draft {
+  const [run, rowsBefore] = [basis.field("run"), basis.field("rows_before")];
+  return {
+    steps: countSteps(subject, basis),
+    values: { ...doneValues(basis, sql`added`, sql`${rowsBefore} + added - archived`), [TALLY]: sql`tally` },
+    from: sql`
+      FROM head CROSS JOIN archive_now CROSS JOIN own
+      WHERE head.state_run = ${run} AND coalesce(head.done_run, 0) < ${run}
     `,
   };
 }
@@ -65,7 +74,7 @@ export function reportedDoneDraft(
       [TALLY]: sql`concat_ws('/', ${left}, by_hand, newest)`,
       entry: sql`CASE WHEN head.state_entry = ${basis.field("entry")} THEN head.next_entry ELSE ${moved} END`,
     },
-    from: basis.from(sql`head`, sql`archive_now`),
+    from: sql`FROM head CROSS JOIN archive_now`,
   };
 }
 
@@ -89,6 +98,6 @@ export function idleDraft(subject: Subject, survey: Basis, tally: string | null)
       events_read: sql`0`,
       [TALLY]: tally ? literal(tally) : sql`(SELECT max(tally) FROM archive_now)`,
     },
-    from: sql`${survey.from(sql`head`)} WHERE head.state_entry = ${survey.field("follows")}`,
+    from: sql`FROM head WHERE head.state_entry = ${survey.field("follows")}`,
   };
 }

@@ -25,13 +25,8 @@ export function tallyStep({ archive }: Subject): Sql {
 
 export const EDITED = "The archive was changed outside coldtier";
 
-/** What to say of an archive whose tally in `archive_now` is not the one that was `left`. */
-export function describeEdit(left: Sql): Sql {
-  return sql`
-    ${literal(`${EDITED}: it has `)} || ${cast(sql`archived`, "STRING")}
-      || ' row(s), and the last refresh left ' || split_part(${left}, '/', 1) || '.'
-  `;
-}
+/** What is said of an archive whose tally is off. Its rows go between the first two, and the rows that were left before the last. */
+export const EDIT_WORDS = [`${EDITED}: it has `, " row(s), and the last refresh left ", "."] as const;
 
 /**
  * A query for how many of these columns a table is `lacking` or has with another type, and the `name` of one.

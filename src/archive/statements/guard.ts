@@ -88,6 +88,8 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
 
 /** The one-row relation `guard`: what the transactions with new events remove, and the objection to that, if any. */
 export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): Sql[] {
+  const none = typed(null, "STRING");
+  if (basis.entry?.first_xid === null) return [step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS objection`)];
   const { time, definition } = subject;
   const limit = settings.maxRemoved ?? (definition.kind === "plain" ? undefined : DEFAULT_MAX_REMOVED);
   const retention = time && settings.retentionSeconds;
@@ -131,7 +133,7 @@ export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): 
           items,
           ${
             limit === undefined && !retention
-              ? typed(null, "STRING")
+              ? none
               : sql`
                 CASE
                   ${join(objections, "\n")}
@@ -150,7 +152,7 @@ function notYetPassed(subject: Subject, basis: Basis): Sql {
   return sql`
     AND NOT EXISTS (
       SELECT 1 FROM (
-        ${listed(subject, sql`removing`, basis.value("late"))}
+        ${listed(subject, sql`removing`, basis.entry ? nothing : basis.value("late"))}
       ) AS passed
       WHERE passed.item = t.item
     )

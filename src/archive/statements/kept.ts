@@ -1,7 +1,7 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
 import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, itemsOf } from "../../sql/functions.ts";
-import { step, wrapped } from "../../sql/query.ts";
+import { all, step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { signOf } from "./keyed.ts";
 import { CHANGES_STATE } from "./log.ts";
@@ -23,7 +23,7 @@ export function listed({ log, definition }: Subject, list: Sql, needed: Sql): Sq
   return sql`
     SELECT ${itemsOf(list)} AS item, read_to
     FROM ${log}
-    WHERE ${needed} AND ${CHANGES_STATE} AND generation = ${literal(definition.generation)}
+    WHERE ${all(needed, sql`${CHANGES_STATE} AND generation = ${literal(definition.generation)}`)}
   `;
 }
 

@@ -127,11 +127,11 @@ export function appendStatement(log: Sql, { steps, values, from }: Draft): Sql {
 }
 
 /** The entry that `appendStatement` would write, for reading. */
-export function previewQuery(log: Sql, draft: Draft, { usesHead }: { usesHead: boolean }): Sql {
+export function previewQuery(log: Sql, draft: Draft): Sql {
   const values = Object.entries(draft.values)
     .filter(([name]) => !BULKY.includes(name))
     .map(([name, value]) => [name, asText(value, LOG_COLUMNS[name as LogColumn])]);
-  const steps = usesHead ? [...draft.steps, headStep(log)] : draft.steps;
+  const steps = [...draft.steps, headStep(log)];
   return selectOf({ steps, values: Object.fromEntries(values), from: draft.from });
 }
 
@@ -164,7 +164,10 @@ export function lastEntryQuery(log: Sql, which: Sql): Sql {
   `;
 }
 
-export const newRunner = () => `cli-${randomBytes(6).toString("hex")}`;
+/** `edit` is a run that applies no events, such as a repair's. */
+export const newRunner = (kind: "cli" | "edit" = "cli") => `${kind}-${randomBytes(6).toString("hex")}`;
+
+export const IS_EDIT = sql`runner LIKE 'edit-%'`;
 
 export const byRunner = (runner: string) => sql`runner = ${literal(runner)}`;
 

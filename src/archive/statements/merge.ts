@@ -3,15 +3,15 @@ import { cast, raise, same } from "../../sql/functions.ts";
 import { all, withSteps, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { changeSteps, isFull } from "./changes.ts";
-import { HISTORY_SHIFTED, historyNowSteps, runStands } from "./continuity.ts";
+import { HISTORY_SHIFTED, historyNowSteps } from "./continuity.ts";
 import type { Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
 import { inWindows } from "./windows.ts";
 
 const { generation, run, row, offered, offeredIn } = OWN;
 
-/** The third step of a run, and the only one that writes to the archive. It does nothing unless the run still stands. */
-export function mergeStatement(subject: Subject, basis: Basis): Sql {
+/** The third step of a run, and the only one that writes to the archive. It does nothing unless the run still `stands`. */
+export function mergeStatement(subject: Subject, basis: Basis, stands: Sql): Sql {
   const { archive, columns, axis, alias, definition } = subject;
   const action = alias("action");
   const present = literal(definition.generation);
@@ -27,7 +27,7 @@ export function mergeStatement(subject: Subject, basis: Basis): Sql {
         ${action}
       FROM changes
       -- A slow run must not bring back what a later one removed.
-      WHERE ${runStands(subject, basis)}
+      WHERE ${stands}
       UNION ALL
       -- This row matches none and adds none. To learn that, the MERGE has to check the history.
       SELECT

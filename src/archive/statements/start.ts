@@ -1,11 +1,11 @@
-import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
-import { type Basis, carried } from "./basis.ts";
+import { type Basis, carried, knownBasis } from "./basis.ts";
 import { auditSteps, EDITED } from "./edits.ts";
 import { type Guarding, guardSteps } from "./guard.ts";
 import { keptSteps } from "./kept.ts";
-import { CHANGES_STATE, type Draft, STATE_COLUMNS } from "./log.ts";
+import { CHANGES_STATE, type Draft, type Entry, type EntryValues, STATE_COLUMNS } from "./log.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { workSteps } from "./windows.ts";
 
@@ -22,63 +22,146 @@ export const UNREADABLE = "The history has an event with ";
 export const SURPLUS = "The history does not account for ";
 export const LACKS = `${EDITED}: it lacks `;
 
-/** The second step of a run: from its survey in `basis`, the entry that starts it, or that says why it stops. */
-export function startDraft(subject: Subject, basis: Basis, guard: Guarding, options: StartOptions = {}): Draft {
-  const was = basis.field;
-  const isFirst = sql`archived = 0 AND ${was("guard_from")} = ${literal(beginningOf(subject.definition))} AND NOT ${was("late")}`;
-  const stopsUnless = (passes: boolean | undefined, rule: Sql) => (passes ? nothing : rule);
-  const follows = sql`head.state_entry = ${was("follows")}`;
+// The second step of a run: from its survey, the entry that starts it, or that says why it stops. The guard only warns
+// at the first refresh of an empty archive.
+
+/** Ends in the one-row relation `findings`. */
+function findingSteps(subject: Subject, basis: Basis, guard: Guarding): Sql[] {
+  return [
+    basis.step,
+    ...workSteps(subject, basis),
+    ...keptSteps(subject, basis),
+    ...guardSteps(subject, basis, guard),
+    ...auditSteps(subject, basis),
+    step(sql`archive_now`, sql`SELECT count(*) AS archived, max(${OWN.run}) AS newest FROM ${subject.archive}`),
+    step(
+      sql`findings`,
+      sql`
+        SELECT
+          work.*,
+          guard.*,
+          archived,
+          missing,
+          newest > (SELECT max(run) FROM ${subject.log} WHERE ${CHANGES_STATE}) AS outruns_log,
+          ${literal(LACKS)} || ${cast(sql`missing`, "STRING")} || ' row(s) that the history holds.' AS lack,
+          CASE WHEN surplus > 0 THEN ${literal(SURPLUS)} || ${cast(sql`surplus`, "STRING")} || ' of its rows.' END AS excess,
+          ${literal(UNREADABLE)} || unreadable || '.' AS oddity
+        FROM work CROSS JOIN guard CROSS JOIN audit CROSS JOIN archive_now
+      `,
+    ),
+  ];
+}
+
+/** The entry, from the relation `verdict`: `findings`, with the `obstacle` if there is one, and its `explanation`. */
+function verdictValues(basis: Basis): EntryValues {
+  const follows = sql`head.state_entry = ${basis.field("follows")}`;
+  return {
+    outcome: sql`CASE WHEN obstacle IS NULL AND ${follows} THEN 'started' ELSE 'stopped' END`,
+    events_read: sql`coalesce(events, 0)`,
+    reason: sql`CASE WHEN ${follows} THEN obstacle ELSE 'OVERTAKEN' END`,
+    detail: sql`CASE WHEN ${follows} THEN explanation END`,
+    ...carried(basis, ["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
+    appends: sql`removes = 0`,
+    windows: sql`verdict.windows`,
+    removing: sql`verdict.items`,
+  };
+}
+
+const explanation = (noticed: Sql) => sql`
+  WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
+  WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
+  WHEN obstacle = 'REMOVALS' THEN objection
+  WHEN obstacle IS NULL THEN nullif(concat_ws(' ', ${join([noticed, sql`excess, oddity, objection`])}), '')
+`;
+
+export function jobStartDraft(subject: Subject, basis: Basis, guard: Guarding): Draft {
+  const isFirst = sql`archived = 0 AND basis.guard_from = ${literal(beginningOf(subject.definition))} AND NOT basis.late`;
   return {
     steps: [
-      basis.step,
-      ...workSteps(subject, basis),
-      ...keptSteps(subject, basis),
-      ...guardSteps(subject, basis, guard),
-      ...auditSteps(subject, basis),
-      step(sql`archive_now`, sql`SELECT count(*) AS archived, max(${OWN.run}) AS newest FROM ${subject.archive}`),
+      ...findingSteps(subject, basis, guard),
+      step(
+        sql`judged`,
+        sql`
+          SELECT
+            findings.*,
+            CASE
+              WHEN basis.reason IS NOT NULL THEN basis.reason
+              WHEN basis.detail IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
+              WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
+              WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
+              WHEN objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'
+            END AS obstacle
+          FROM findings CROSS JOIN basis
+        `,
+      ),
       step(
         sql`verdict`,
         sql`
           SELECT
-            work.*,
-            guard.*,
-            archived,
-            ${literal(LACKS)} || ${cast(sql`missing`, "STRING")} || ' row(s) that the history holds.' AS lack,
-            CASE WHEN surplus > 0 THEN ${literal(SURPLUS)} || ${cast(sql`surplus`, "STRING")} || ' of its rows.' END AS excess,
-            ${literal(UNREADABLE)} || unreadable || '.' AS oddity,
+            judged.*,
             CASE
-              WHEN ${was("reason")} IS NOT NULL THEN ${was("reason")}
-              WHEN ${was("detail")} IS NOT NULL AND newest > (SELECT max(run) FROM ${subject.log} WHERE ${CHANGES_STATE}) THEN 'LOG_DAMAGED'
-              WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
-              ${stopsUnless(options.skipUnreadable, sql`WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'`)}
-              ${stopsUnless(options.allowRemovals, sql`WHEN objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'`)}
-            END AS obstacle
-          ${basis.from(sql`work`, sql`guard`, sql`audit`, sql`archive_now`)}
+              WHEN basis.reason IS NOT NULL THEN basis.detail
+              ${explanation(sql`basis.detail`)}
+            END AS explanation
+          FROM judged CROSS JOIN basis
         `,
-        sql`-- The guard only warns at the first refresh of an empty archive.`,
       ),
     ],
     values: {
-      run: sql`coalesce(${was("run")}, head.next_run)`,
-      outcome: sql`CASE WHEN obstacle IS NULL AND ${follows} THEN 'started' ELSE 'stopped' END`,
-      events_read: sql`coalesce(events, 0)`,
-      reason: sql`CASE WHEN ${follows} THEN obstacle ELSE 'OVERTAKEN' END`,
-      detail: sql`
-        CASE
-          WHEN NOT coalesce(${follows}, FALSE) THEN NULL
-          WHEN ${was("reason")} IS NOT NULL THEN ${was("detail")}
-          WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
-          WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
-          WHEN obstacle = 'REMOVALS' THEN objection
-          WHEN obstacle IS NULL THEN nullif(concat_ws(' ', ${was("detail")}, excess, oddity, objection), '')
-        END
-      `,
-      ...carried(basis, ["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
-      rows_before: sql`coalesce(${was("rows_before")}, archived)`,
-      appends: sql`removes = 0`,
-      windows: sql`verdict.windows`,
-      removing: sql`verdict.items`,
+      run: sql`coalesce(basis.run, head.next_run)`,
+      ...verdictValues(basis),
+      rows_before: sql`coalesce(basis.rows_before, archived)`,
     },
-    from: basis.from(sql`verdict`, sql`head`),
+    from: sql`FROM verdict CROSS JOIN head CROSS JOIN basis`,
+  };
+}
+
+/** The CLI has its survey, and so asks only about the obstacles that are still possible. */
+export function startDraft(subject: Subject, survey: Entry, guard: Guarding, options: StartOptions): Draft {
+  const basis = knownBasis(survey);
+  const guards = survey.first_xid !== null && !options.allowRemovals;
+  const mayBeFirst = survey.guard_from === beginningOf(subject.definition) && survey.late === "false";
+  const obstacles = [
+    [survey.detail !== null, sql`WHEN outruns_log THEN 'LOG_DAMAGED'`],
+    [true, sql`WHEN missing > 0 THEN 'ARCHIVE_CHANGED'`],
+    [!options.skipUnreadable, sql`WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'`],
+    [guards && mayBeFirst, sql`WHEN objection IS NOT NULL AND archived > 0 THEN 'REMOVALS'`],
+    [guards && !mayBeFirst, sql`WHEN objection IS NOT NULL THEN 'REMOVALS'`],
+  ] as const;
+  return {
+    steps: [
+      ...findingSteps(subject, basis, guard),
+      step(
+        sql`judged`,
+        sql`
+          SELECT
+            *,
+            CASE
+              ${join(
+                obstacles.flatMap(([isPossible, rule]) => (isPossible ? [rule] : [])),
+                "\n",
+              )}
+            END AS obstacle
+          FROM findings
+        `,
+      ),
+      step(
+        sql`verdict`,
+        sql`
+          SELECT
+            *,
+            CASE
+              ${explanation(survey.detail === null ? nothing : literal(survey.detail))}
+            END AS explanation
+          FROM judged
+        `,
+      ),
+    ],
+    values: {
+      run: survey.run === null ? sql`head.next_run` : basis.field("run"),
+      ...verdictValues(basis),
+      rows_before: survey.rows_before === null ? sql`archived` : basis.field("rows_before"),
+    },
+    from: sql`FROM verdict CROSS JOIN head`,
   };
 }

@@ -56,7 +56,9 @@ test("a statement that may have run is not sent again, and a page that went miss
 test("Ctrl-C ends the wait for a busy warehouse", async () => {
   const mock = await openMock();
   mock.faults = { OpenSession: Array(100).fill(503) };
-  const signal = AbortSignal.timeout(300);
+  const interruption = new AbortController();
+  setTimeout(() => interruption.abort(), 300);
+  const { signal } = interruption;
   await expect(queried(await mock.open({ signal }))).rejects.toMatchObject({ name: "AbortError" });
 });
 

@@ -1,0 +1,45 @@
+import type { Project } from "../project.ts";
+import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { restoreConflicts } from "./conflicts.ts";
+import type { Definition } from "./definition.ts";
+import { finishRun } from "./run.ts";
+import { isRevisionOf, readState } from "./state.ts";
+import { editDoneDraft, editStartDraft } from "./statements/edit-run.ts";
+import { TALLY } from "./statements/log.ts";
+import { stepsOf } from "./steps.ts";
+import { stopError } from "./stops.ts";
+import { readTally } from "./tally.ts";
+import { amongWriters, writeArchive } from "./writer.ts";
+
+export interface Edit {
+  /** For the log's `detail`. */
+  purpose: string;
+  /** MERGEs that remove rows. Each must do nothing when repeated, or unless its run `stands`. */
+  merges: readonly ((stands: Sql) => Sql)[];
+}
+
+/** Removes rows in a run of their own, so that the log has it and no refresh takes it for a change from outside. */
+export async function editArchive(project: Project, definition: Definition, { purpose, merges }: Edit): Promise<void> {
+  const { table } = definition;
+  const stop = (reason: string) => stopError(project, table, { reason, detail: null });
+  await restoreConflicts(project, table);
+  await amongWriters(project, table, async () => {
+    let state = await readState(project, table);
+    if (state.entry.outcome === "started")
+      state = await finishRun(project, state).then(() => readState(project, table));
+    if (state.entry.outcome === "started") throw stop("OVERTAKEN");
+    if (state.entry.outcome === "migrating" || !isRevisionOf(state.entry, definition)) throw stop("REDEPLOYED");
+
+    // A change from outside that no refresh has seen yet must still show afterwards.
+    const found = await readTally(project, state);
+    const left = state.entry[TALLY] ?? found;
+    const rowsIn = (tally: string) => String(tally.split("/")[0]);
+    const { runner, subject, append } = await stepsOf(project, state, { runner: "edit" });
+    const start = await append(editStartDraft(state.entry, { runner, purpose, rows: rowsIn(left) }));
+    if (!start) throw stop("OVERTAKEN");
+    for (const merge of merges) await writeArchive(project, { definition, entry: start }, { merge });
+    const tally = left === found ? sql`tally` : literal(left);
+    const done = await append(editDoneDraft(subject, start, { rows: rowsIn(found), tally }));
+    if (done.outcome !== "done") throw stop("OVERTAKEN");
+  });
+}
