@@ -1,3 +1,4 @@
+import type { ErrorCode } from "./error-codes.ts";
 import { redact } from "./secrets.ts";
 
 /** `failed`: the work could not be done. `usage`: wrong arguments or configuration. `check`: a guard or check objected. */
@@ -8,7 +9,7 @@ export const EXIT_CODES = { failed: 1, usage: 2, check: 3 } as const satisfies R
 /** An error as plain data: what `--json` prints, and what results hold for a table that did not go through. */
 export interface Problem {
   /** Stable, for programs to match on. */
-  code: string;
+  code: ErrorCode;
   kind: ErrorKind;
   /** The cause. */
   message: string;
@@ -19,7 +20,7 @@ export interface Problem {
 
 export class ColdtierError extends Error implements Problem {
   override readonly name = "ColdtierError";
-  readonly code: string;
+  readonly code: ErrorCode;
   readonly kind: ErrorKind;
   readonly hint: string | undefined;
   readonly table: string | undefined;
@@ -43,7 +44,7 @@ export function messageOf(error: unknown): string {
   return redact(String((error as { message?: unknown } | undefined)?.message ?? error));
 }
 
-export function hasCode(error: unknown, ...codes: string[]): error is ColdtierError {
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is ColdtierError {
   return error instanceof ColdtierError && codes.includes(error.code);
 }
 

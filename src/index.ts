@@ -1,6 +1,7 @@
 export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./archive/refresh.ts";
 export type { Config, TableSettings } from "./config/config.ts";
 export { loadConfig } from "./config/load.ts";
+export type { ErrorCode } from "./error-codes.ts";
 export { ColdtierError, type Problem } from "./errors.ts";
 export type { Finding } from "./health/doctor/check.ts";
 export { type DoctorOptions, type DoctorResult, doctor } from "./health/doctor/doctor.ts";

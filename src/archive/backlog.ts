@@ -1,3 +1,4 @@
+import type { ErrorCode } from "../error-codes.ts";
 import { hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
@@ -29,7 +30,7 @@ export interface Backlog {
   changed?: Problem | undefined;
 }
 
-const OBSTACLES = [
+const OBSTACLES: ErrorCode[] = [
   "HISTORY_CHANGED",
   "HISTORY_MISSING",
   "HISTORY_AMBIGUOUS",

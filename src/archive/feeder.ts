@@ -3,6 +3,7 @@ import type { LakebaseConfig } from "../config/config.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Shadow } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
+import { pg } from "../sql/postgres.ts";
 
 /** The shadow whose changes a history carries. A branch shares every OID with its parent, so the endpoint counts too. */
 export const feederSchema = z.object({
@@ -18,7 +19,7 @@ export const feederSchema = z.object({
 
 export type Feeder = z.infer<typeof feederSchema>;
 
-const FEEDER = `
+const FEEDER = pg`
   SELECT current_database() AS database, pg_relation_filenode($1::oid)::text AS file,
     json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns
   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped`;

@@ -1,11 +1,11 @@
 import { messageOf } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName } from "../lakebase/quote.ts";
 import { listSources, type Source } from "../lakets/catalog.ts";
 import { inChunk, listChunks } from "../lakets/chunks.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
+import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import { lakehouseRowHash, lakehouseRowText, postgresRowHash, postgresRowText } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
@@ -49,9 +49,9 @@ export async function askHotTier(
       const ranges = await hotRanges(connection, source);
       const hash = postgresRowHash(postgresRowText(columns));
       const isHot = ranges.map((range) => inChunk(quoteName(String(source.time)), { ...range, holdsNulls: false }));
-      const side = (relation: string, sign: number) =>
-        `SELECT ${hash} AS hash, ${sign} AS sign FROM ${relation} WHERE ${isHot.join(" OR ")}`;
-      const excess = `
+      const side = (relation: Pg, sign: number) =>
+        pg`SELECT ${hash} AS hash, ${sign} AS sign FROM ${relation} WHERE ${joinPg(isHot, " OR ")}`;
+      const excess = pg`
         SELECT hash::text, sum(sign)::int AS copies
         FROM (${side(source.relation, 1)} UNION ALL ${side(shadow.relation, -1)}) AS sides
         WHERE hash = ANY ($1::int8[]) GROUP BY sides.hash HAVING sum(sign) > 0`;

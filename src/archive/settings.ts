@@ -1,4 +1,5 @@
 import type { TableSettings } from "../config/config.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
 import { listSources } from "../lakets/catalog.ts";
@@ -64,7 +65,7 @@ async function registeredTime(project: Project, { table, kind }: Identity): Prom
 function checkSettings({ table, kind }: Identity, columns: readonly Named[], settings: TableSettings): ColumnSettings {
   const names = columns.map(({ name }) => name);
   const temporal = columns.filter(({ type }) => isTemporal(type)).map(({ name }) => name);
-  const refuse = (code: string, message: string, hint: string) =>
+  const refuse = (code: ErrorCode, message: string, hint: string) =>
     new ColdtierError({ code, kind: "usage", table, message, hint });
   const spell = (setting: string, wanted: readonly string[]) => {
     const found = wanted.map((each) => columnCalled(columns, each, settings.renamed ?? {})?.name);

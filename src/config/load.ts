@@ -1,5 +1,6 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { basename, resolve } from "node:path";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { count, sameName, suggestion } from "../text.ts";
 import type { Config } from "./config.ts";
@@ -31,7 +32,7 @@ export function loadTargets(path = CONFIG_FILE): { configs: Config[]; defaultTar
 }
 
 function readText(path: string): string {
-  const failure = (code: string, message: string, hint: string) =>
+  const failure = (code: ErrorCode, message: string, hint: string) =>
     new ColdtierError({ code, kind: "usage", message, hint });
   if (!existsSync(path)) {
     const other = path.replace(/\.yml$/, ".yaml");

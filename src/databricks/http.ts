@@ -2,6 +2,7 @@ import http from "node:http";
 import https from "node:https";
 import { text as readText } from "node:stream/consumers";
 import { isSafeNumber, parse } from "lossless-json";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { VERSION } from "../package.ts";
 import { patiently } from "./patience.ts";
@@ -113,7 +114,7 @@ function failure({ method, url }: HttpRequest, reply: Reply, json: Record<string
   const reason = json ? stated.filter((part) => typeof part === "string").join(": ") : page;
   const summary = messageOf(reason).replace(/\s+/g, " ").trim().slice(0, 500);
   const message = `${url.host} answered ${method} ${url.pathname} with HTTP ${status}${summary ? `: ${summary}` : "."}`;
-  const error = (code: string, hint: string) => new ColdtierError({ code, message, hint });
+  const error = (code: ErrorCode, hint: string) => new ColdtierError({ code, message, hint });
 
   if (status < 400) {
     const hint = "That is a login page or a Private Link refusal. Check the host, its ?o=<workspace id>, and the VPN.";

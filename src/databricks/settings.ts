@@ -2,6 +2,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import type { WorkspaceConfig } from "../config/config.ts";
 import { HOST_FORM, parseHost, type WorkspaceAddress } from "../config/host.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError } from "../errors.ts";
 import { rememberSecret } from "../secrets.ts";
 import { sameName, suggestion } from "../text.ts";
@@ -67,7 +68,7 @@ export function required(value: string | undefined, name: string): string {
   throw authProblem("NO_CREDENTIALS", `Signing in needs ${name}.`);
 }
 
-export function authProblem(code: string, message: string, hint = SIGN_IN_HINT): ColdtierError {
+export function authProblem(code: ErrorCode, message: string, hint = SIGN_IN_HINT): ColdtierError {
   return new ColdtierError({ code, kind: "usage", message, hint });
 }
 

@@ -1,11 +1,12 @@
 import type { Connection } from "../lakebase/lakebase.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 
 /** A table in `lakets_cdf`, as the feed sees it. */
 export interface FedTable {
   oid: number;
   name: string;
   /** Quoted, with its schema. */
-  relation: string;
+  relation: Pg;
   fullIdentity: boolean;
   columns: { name: string; type: string }[];
 }
@@ -38,7 +39,7 @@ export function parseRow(text: string): Values {
   );
 }
 
-const CAPTURE = `
+const CAPTURE = pg`
   CREATE SCHEMA IF NOT EXISTS wal2delta;
   CREATE TABLE IF NOT EXISTS wal2delta.captured (
     place bigint GENERATED ALWAYS AS IDENTITY,
@@ -62,7 +63,7 @@ const CAPTURE = `
 /** Changes from a trigger on each table, for PGlite, which cannot decode its WAL. */
 export const capturedChanges: ChangeSource = {
   async watch(connection, { relation }) {
-    await connection.script(`${CAPTURE};
+    await connection.script(pg`${CAPTURE};
       CREATE OR REPLACE TRIGGER wal2delta_capture AFTER INSERT OR UPDATE OR DELETE ON ${relation}
       FOR EACH ROW EXECUTE FUNCTION wal2delta.capture()`);
   },
@@ -70,7 +71,7 @@ export const capturedChanges: ChangeSource = {
   async take(connection, tables) {
     await connection.script(CAPTURE);
     const rows = await connection.query<Omit<Change, "values"> & { image: string }>(
-      `WITH taken AS (DELETE FROM wal2delta.captured RETURNING *)
+      pg`WITH taken AS (DELETE FROM wal2delta.captured RETURNING *)
        SELECT table_oid AS oid, change AS type, lsn - '0/0' AS lsn, xid, pg_current_wal_lsn()::text AS committed, image
        FROM taken WHERE table_oid = ANY ($1::oid[]) ORDER BY place`,
       [tables.map((table) => table.oid)],

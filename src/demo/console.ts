@@ -2,6 +2,7 @@ import { ColdtierError, messageOf } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import { sql } from "../sql/fragment.ts";
+import type { Pg } from "../sql/postgres.ts";
 import { demoFeed } from "./demo.ts";
 import { configIn, DEMO_FOLDER } from "./folder.ts";
 
@@ -23,7 +24,7 @@ export function demoSql({ statement, folder = DEMO_FOLDER, postgres, ...options 
         return { rows: await (await project.lakehouse()).query(written), events: 0 };
       }
       const found = await (await project.lakebase())
-        .withConnection((connection) => connection.query(statement))
+        .withConnection((connection) => connection.query(statement as Pg))
         .catch((cause) => {
           const message = `Postgres answered: ${messageOf(cause)}`;
           throw new ColdtierError({ code: "LAKEBASE_FAILED", message, hint: "Give one statement at a time.", cause });

@@ -9,6 +9,7 @@ import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
 import { reheat } from "../reheat/reheat.ts";
 import { qualified, sql } from "../sql/fragment.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { enableSync } from "../sync/enable.ts";
 import { count } from "../text.ts";
 import { capturedChanges } from "./changes.ts";
@@ -44,12 +45,12 @@ export interface DemoFigures {
   unapplied: number;
 }
 
-const TABLE = `
+const TABLE = pg`
   CREATE TABLE metrics (time timestamptz NOT NULL, device text NOT NULL, cpu float8);
   SELECT lakets._ensure_partitions(lakets.create_chronotable('metrics', 'time', '1 day'), 10, 1)`;
 
 /** A reading every five minutes from each of 36 devices, from $1 to $2 hours before today began. */
-const READINGS = `
+const READINGS = pg`
   INSERT INTO metrics
   SELECT time, 'device-' || lpad(n::text, 2, '0'), 50 + 40 * sin(extract(epoch FROM time) / 9000 + n)
   FROM generate_series($3::timestamptz - $1 * interval '1h', $3::timestamptz - $2 * interval '1h' - interval '5m', '5m') AS time,
@@ -98,12 +99,12 @@ async function play(
   tell: (step: string) => void,
 ): Promise<DemoFigures> {
   const today = new Date().toISOString().slice(0, 10);
-  const number = async (query: string, ...values: unknown[]) =>
+  const number = async (query: Pg, ...values: unknown[]) =>
     Number(Object.values((await connection.query(query, values))[0] ?? {})[0]);
-  const write = (statement: string, ...values: unknown[]) =>
-    number(`WITH written AS (${statement} RETURNING 1) SELECT count(*) FROM written`, ...values);
-  const lines = async (rows: string) =>
-    (await connection.query(`SELECT t::text AS line FROM (SELECT * FROM ${rows}) AS t ORDER BY 1`)).map(
+  const write = (statement: Pg, ...values: unknown[]) =>
+    number(pg`WITH written AS (${statement} RETURNING 1) SELECT count(*) FROM written`, ...values);
+  const lines = async (rows: Pg) =>
+    (await connection.query(pg`SELECT t::text AS line FROM (SELECT * FROM ${rows}) AS t ORDER BY 1`)).map(
       (row) => row.line,
     );
 
@@ -112,7 +113,7 @@ async function play(
   const early = await write(READINGS, 240, 6, today);
   tell(`Wrote ${count(early, "reading")} to the ChronoTable metrics, over ten days.`);
 
-  await connection.script(`
+  await connection.script(pg`
     SELECT lakets.enable_lvc('metrics', '{device}', '{cpu}');
     SELECT lakets.add_tiered_retention_policy('metrics', '2 days', '3 days')`);
   const { rows: backfilled } = await enableSync(project, { table: "metrics" });
@@ -125,11 +126,11 @@ async function play(
   const [from, to] = [daysAgo(today, 8), daysAgo(today, 6)];
   const late = await write(READINGS, 6, 0, today);
   const corrected = await write(
-    "UPDATE metrics SET cpu = round(cpu) WHERE time = $1::timestamptz + '12h' AND device < 'device-21'",
+    pg`UPDATE metrics SET cpu = round(cpu) WHERE time = $1::timestamptz + '12h' AND device < 'device-21'`,
     from,
   );
   const deleted = await write(
-    "DELETE FROM metrics WHERE time = $1::timestamptz + '13h' AND device < 'device-11'",
+    pg`DELETE FROM metrics WHERE time = $1::timestamptz + '13h' AND device < 'device-11'`,
     from,
   );
   events += await feed.flush();
@@ -139,17 +140,17 @@ async function play(
     `Wrote ${count(late, "more reading")}, corrected ${corrected} and deleted ${deleted}. refresh applied ${count(applied.eventsRead, "event")}.`,
   );
 
-  const range = `metrics WHERE time >= '${from}' AND time < '${to}'`;
+  const range = pg`metrics WHERE time >= ${quoteText(from)} AND time < ${quoteText(to)}`;
   const original = await lines(range);
-  const droppedChunks = await number("SELECT lakets.execute_retention('metrics')");
-  const hot = await number("SELECT count(*) FROM metrics");
+  const droppedChunks = await number(pg`SELECT lakets.execute_retention('metrics')`);
+  const hot = await number(pg`SELECT count(*) FROM metrics`);
   tell(
     `Retention dropped ${count(droppedChunks, "chunk")}. Postgres has ${count(hot, "row")} left, and the archive has all ${archived.toLocaleString("en-US")}.`,
   );
 
   const traces = async () => [
-    await number("SELECT count(*) FROM lakets_cdf._shadow_metrics"),
-    await lines("_lvc_metrics"),
+    await number(pg`SELECT count(*) FROM lakets_cdf._shadow_metrics`),
+    await lines(pg`_lvc_metrics`),
     await feed.flush(),
   ];
   const before = await traces();

@@ -3,6 +3,7 @@ import pLimit from "p-limit";
 import type { Connection, Lakebase } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { SchemaName } from "../sql/fragment.ts";
+import { pg } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import { type ChangeSource, type FedTable, parseRow } from "./changes.ts";
 import { deliver, type Event } from "./delivery.ts";
@@ -36,7 +37,7 @@ interface Batch {
   committed: string;
 }
 
-const STATUS_TABLE = `
+const STATUS_TABLE = pg`
   CREATE SCHEMA IF NOT EXISTS wal2delta;
   CREATE TABLE IF NOT EXISTS wal2delta.tables (
     table_oid oid PRIMARY KEY, status text, committed_lsn pg_lsn, last_write_time timestamptz, status_detail text
@@ -45,16 +46,15 @@ const STATUS_TABLE = `
   GRANT USAGE ON SCHEMA wal2delta TO PUBLIC;
   GRANT SELECT ON wal2delta.tables TO PUBLIC`;
 
-const TABLES = `
+const TABLES = pg`
   SELECT oid, relname AS name, format('lakets_cdf.%I', relname) AS relation, relreplident = 'f' AS "fullIdentity",
     (SELECT json_agg(json_build_object('name', attname, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum)
      FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped) AS columns
   FROM pg_class WHERE relnamespace = to_regnamespace('lakets_cdf') AND relkind = 'r' ORDER BY oid`;
 
-const SET_STREAM =
-  "INSERT INTO wal2delta.streams VALUES ($1, $2::text::jsonb) ON CONFLICT (table_oid) DO UPDATE SET stream = excluded.stream";
+const SET_STREAM = pg`INSERT INTO wal2delta.streams VALUES ($1, $2::text::jsonb) ON CONFLICT (table_oid) DO UPDATE SET stream = excluded.stream`;
 
-const SET_STATUS = `
+const SET_STATUS = pg`
   INSERT INTO wal2delta.tables VALUES ($1, $2, $3, now(), $4) ON CONFLICT (table_oid)
   DO UPDATE SET status = $2, committed_lsn = $3, last_write_time = now(), status_detail = $4`;
 
@@ -78,10 +78,10 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
       }
     }
     // The locks last until the changes are taken, so that each write is in a snapshot or after it, and never both.
-    await connection.script("BEGIN");
+    await connection.script(pg`BEGIN`);
     for (const batch of batches) Object.assign(batch, await snapshot(connection, source, batch.table));
     const changes = await source.take(connection, streaming);
-    await connection.script("COMMIT");
+    await connection.script(pg`COMMIT`);
     for (const table of streaming) {
       const events = changes.filter((change) => change.oid === table.oid);
       batches.push({ table, events, snapshot: false, committed: events.at(-1)?.committed ?? "" });
@@ -100,7 +100,9 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
 
   async function flush(connection: Connection, reuseHistory: boolean): Promise<number> {
     await connection.script(STATUS_TABLE);
-    const saved = await connection.query<{ stream: Stream }>("SELECT stream FROM wal2delta.streams ORDER BY table_oid");
+    const saved = await connection.query<{ stream: Stream }>(
+      pg`SELECT stream FROM wal2delta.streams ORDER BY table_oid`,
+    );
     for (const { stream } of saved) streams.set(stream.table.oid, stream);
     let delivered = 0;
     for (const { table, events, snapshot, committed } of await collect(connection)) {
@@ -127,11 +129,13 @@ export function createFeed({ lakebase, source, lakehouse, historySchema }: FeedP
 }
 
 async function snapshot(connection: Connection, source: ChangeSource, table: FedTable): Promise<Partial<Batch>> {
-  await connection.script(`LOCK ${table.relation} IN SHARE MODE`);
+  await connection.script(pg`LOCK ${table.relation} IN SHARE MODE`);
   await source.watch(connection, table);
   const [{ lsn, committed }] = (await connection.query(
-    "SELECT pg_current_wal_lsn() - '0/0' AS lsn, pg_current_wal_lsn()::text AS committed",
+    pg`SELECT pg_current_wal_lsn() - '0/0' AS lsn, pg_current_wal_lsn()::text AS committed`,
   )) as [{ lsn: string; committed: string }];
-  const rows = await connection.query<{ image: string }>(`SELECT ROW(t.*)::text AS image FROM ${table.relation} AS t`);
+  const rows = await connection.query<{ image: string }>(
+    pg`SELECT ROW(t.*)::text AS image FROM ${table.relation} AS t`,
+  );
   return { committed, events: rows.map(({ image }) => ({ type: "insert", lsn, xid: "0", values: parseRow(image) })) };
 }

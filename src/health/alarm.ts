@@ -1,10 +1,10 @@
 import { roughly } from "../duration.ts";
 import type { Problem } from "../errors.ts";
+import type { FindingCode } from "../finding-codes.ts";
 import { count } from "../text.ts";
 import { findStall, QUIET_SECONDS } from "./delivery.ts";
 import * as archive from "./doctor/archive.ts";
 import type { Check, Patient } from "./doctor/check.ts";
-import type { FindingCode } from "./doctor/codes.ts";
 import * as columns from "./doctor/columns.ts";
 import * as feed from "./doctor/feed.ts";
 import * as mirror from "./doctor/mirror.ts";

@@ -6,6 +6,7 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
+import { pg } from "../sql/postgres.ts";
 import { isoTime, secondsSince } from "../time.ts";
 import type { TableOverview } from "./overview.ts";
 
@@ -28,7 +29,7 @@ export async function readDelivery(
   { state, backlog }: TableOverview,
 ): Promise<Delivery> {
   const [shadow] = await inPostgres(project, (connection) =>
-    connection.query(`SELECT count(*) FROM ${source.shadow.relation}`),
+    connection.query(pg`SELECT count(*) FROM ${source.shadow.relation}`),
   );
   const shadowRows = Number(shadow?.count);
   if (!state || !backlog || backlog.changed) return { shadowRows, historyRows: undefined, lastEventAt: undefined };
@@ -48,7 +49,7 @@ export async function readDelivery(
 }
 
 // A policy that is added later may give many chunks one stamp, though nobody has written to them.
-const STAMPED = `
+const STAMPED = pg`
   SELECT FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND last_write_lsn > $2::pg_lsn
   GROUP BY last_write_lsn
   HAVING count(*) = 1 OR NOT EXISTS (SELECT FROM lakets._policy_registry WHERE chronotable_id = $1 AND created_at > $3)`;

@@ -4,6 +4,7 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import { isoTime } from "../time.ts";
 import { inRange } from "../values/ranges.ts";
 import { cutInto } from "../verify/postgres-side.ts";
@@ -52,7 +53,7 @@ export async function readArchived(project: Project, { table, state, chunks }: T
 /** By the position of a late segment: how many rows the table has in it. One without rows is absent. */
 export async function countLate(project: Project, { source, chunks }: TableOverview): Promise<Map<number, number>> {
   const segments = segmentsOf(chunks, {});
-  const holders = new Map<string, number[]>();
+  const holders = new Map<Pg, number[]>();
   for (const [index, { late }] of segments.entries()) {
     if (late) holders.set(late.relation, holders.get(late.relation)?.toSpliced(1, 1, index) ?? [index]);
   }
@@ -62,7 +63,7 @@ export async function countLate(project: Project, { source, chunks }: TableOverv
     for (const [relation, [first = 0, last = first]] of holders) {
       const { part, where } = cutInto(source as Mirrored, segments.slice(first, last + 1));
       const rows = await connection.query(
-        `SELECT ${part} AS part, count(*) FROM ${relation} WHERE ${where} GROUP BY 1`,
+        pg`SELECT ${part} AS part, count(*) FROM ${relation} WHERE ${where} GROUP BY 1`,
       );
       for (const row of rows) counts.set(first + Number(row.part), Number(row.count));
     }

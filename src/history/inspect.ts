@@ -1,3 +1,4 @@
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import { checkName } from "../sql/dialect.ts";
@@ -20,7 +21,7 @@ export interface HistoryShape {
 
 export async function readShape(lakehouse: Lakehouse, source: TableAt): Promise<HistoryShape> {
   const found = await lakehouse.columns(source.table, source.version);
-  const refuse = (code: string, cause: string, hint: string) =>
+  const refuse = (code: ErrorCode, cause: string, hint: string) =>
     new ColdtierError({ code, kind: "usage", message: `${displayName(source.table)} ${cause}.`, hint });
   const orExclude = "or add the table to `exclude`.";
 

@@ -1,7 +1,8 @@
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, type ErrorKind, messageOf } from "../errors.ts";
-import { quoteText } from "./quote.ts";
+import { quoteText } from "../sql/postgres.ts";
 
-const FAILURES = [
+const FAILURES: { pattern: RegExp; code: ErrorCode; hint: string }[] = [
   { pattern: /^(22|23)/, code: "VALUE_REFUSED", hint: "Mend the value or its column, and run it again." },
   { pattern: /^(55P03|40P01)/, code: "LOCK_BUSY", hint: "Another transaction holds a lock. Run it again." },
   {
@@ -22,7 +23,7 @@ export function throwPostgresFailure(cause: unknown): never {
   const { code: state, detail, hint, routine } = cause as Record<string, string | undefined>;
   if (routine === "check_enable_rls") throw rowsHidden(cause);
   if (state === "CT000") {
-    const [kind, code] = String(detail).split(" ") as [ErrorKind, string];
+    const [kind, code] = String(detail).split(" ") as [ErrorKind, ErrorCode];
     throw new ColdtierError({ kind, code, message: messageOf(cause), hint, cause });
   }
   const known = FAILURES.find(({ pattern }) => pattern.test(state ?? messageOf(cause)));

@@ -11,7 +11,7 @@ export async function openPglite(data: string | Blob, trace?: (statement: string
   });
   await database.exec(SESSION_SETTINGS);
 
-  const connection: Connection = {
+  const connection: Connection<string> = {
     async query<Row>(text: string, values: readonly unknown[] = []) {
       trace?.(text);
       return (await database.query<Row>(text, [...values])).rows;

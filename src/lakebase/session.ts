@@ -1,9 +1,10 @@
+import { pg } from "../sql/postgres.ts";
 /**
  * Makes the text of every value the same, whatever the database's or the role's defaults. With `row_security` off, a
  * query fails where a policy would hide rows from it. A role's time limits are meant for its application, and are
  * lifted first; Postgres 16 lacks one of them.
  */
-export const SESSION_SETTINGS = `
+export const SESSION_SETTINGS = pg`
   SET statement_timeout = 0;
   SET idle_session_timeout = 0;
   SET idle_in_transaction_session_timeout = 0;

@@ -1,5 +1,6 @@
 import { ColdtierError } from "../errors.ts";
 import { retrying } from "../retry.ts";
+import { pg } from "../sql/postgres.ts";
 import type { Connection } from "./lakebase.ts";
 
 const PATIENCE_MS = 5 * 60_000;
@@ -12,13 +13,13 @@ const isContention = (error: unknown) => CONTENTION.includes(String((error as { 
 export async function yielding<T>(connection: Connection, signal: AbortSignal | undefined, work: () => Promise<T>) {
   async function attempt() {
     // Below Postgres' usual deadlock_timeout of a second, so that we give way before a writer is made to.
-    await connection.script(`BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '300ms'`);
+    await connection.script(pg`BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '300ms'`);
     try {
       const result = await work();
-      await connection.script("COMMIT");
+      await connection.script(pg`COMMIT`);
       return result;
     } catch (error) {
-      await connection.script("ROLLBACK").catch(() => {});
+      await connection.script(pg`ROLLBACK`).catch(() => {});
       throw error;
     }
   }

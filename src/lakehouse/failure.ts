@@ -1,6 +1,7 @@
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 
-const KINDS: readonly { code: string; pattern: RegExp; hint: string }[] = [
+const KINDS: readonly { code: ErrorCode; pattern: RegExp; hint: string }[] = [
   {
     code: "LAKEHOUSE_CONFLICT",
     pattern:

@@ -1,13 +1,14 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import { sameName, suggestion } from "../text.ts";
 
 export interface SourceColumn {
   name: string;
   /** The name, quoted where Postgres needs it. */
-  quoted: string;
+  quoted: Pg;
   /** The type as DDL writes it. */
-  type: string;
+  type: Pg;
   /** The `typname` of the type; for a domain, of the type beneath. */
   baseType: string;
   /** The expression of its default. */
@@ -20,7 +21,7 @@ export interface Shadow {
   /** The table has been renamed since. */
   hasOldName: boolean;
   /** Quoted, with its schema. */
-  relation: string;
+  relation: Pg;
   fullIdentity: boolean;
   columns: SourceColumn[];
 }
@@ -36,7 +37,7 @@ export interface Source {
   name: string;
   oid: string;
   /** Quoted, with its schema. */
-  relation: string;
+  relation: Pg;
   columns: SourceColumn[];
   /** A ChronoTable's partition key, or a RollUp's bucket. */
   time: string | null;
@@ -49,7 +50,7 @@ export interface Source {
   retention: { type: string; seconds: number; enabled: boolean } | null;
 }
 
-const columnsOf = (oid: string) => `(
+const columnsOf = (oid: Pg) => pg`(
   SELECT json_agg(json_build_object(
     'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod),
     'baseType', coalesce(base.typname, declared.typname),
@@ -61,7 +62,7 @@ const columnsOf = (oid: string) => `(
   WHERE attrelid = ${oid} AND attnum > 0 AND NOT attisdropped)`;
 
 // Names go through the type `name`, which cuts them to 63 bytes as Postgres did when LakeTS created the tables.
-const SOURCES = `
+const SOURCES = pg`
   WITH registered AS (
     SELECT 'chronotable' AS kind, id, schema_name::text AS schema, table_name::text AS name, table_name::name AS relname,
       (CASE WHEN sync_enabled AND starts_with(shadow_table_name, '_shadow_') THEN shadow_table_name
@@ -73,7 +74,7 @@ const SOURCES = `
     FROM lakets._rollup_registry
   )
   SELECT lower(substr(shadow, 9)) AS table, kind, id::int, schema, name, own.oid::text,
-    format('%I.%I', schema, own.relname) AS relation, ${columnsOf("own.oid")} AS columns, time AS "registeredTime",
+    format('%I.%I', schema, own.relname) AS relation, ${columnsOf(pg`own.oid`)} AS columns, time AS "registeredTime",
     coalesce((
       SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
       WHERE partrelid = own.oid), time) AS time,
@@ -81,7 +82,7 @@ const SOURCES = `
     (SELECT json_build_object(
        'oid', held.oid::text, 'relation', format('lakets_cdf.%I', shadow), 'fullIdentity', held.relreplident = 'f',
        'name', shadow, 'hasOldName', kind = 'chronotable' AND shadow <> ('_shadow_' || name)::name,
-       'columns', ${columnsOf("held.oid")})
+       'columns', ${columnsOf(pg`held.oid`)})
      FROM pg_class AS held WHERE held.relname = shadow AND held.relnamespace = to_regnamespace('lakets_cdf')) AS shadow,
     (SELECT json_build_object(
        'type', policy_type, 'seconds', extract(epoch FROM (config ->> 'drop_after')::interval)::int8,
@@ -95,7 +96,7 @@ const SOURCES = `
     AND own.relkind IN ('r', 'p')
   ORDER BY 1, schema`;
 
-const INSTALLATION = `
+const INSTALLATION = pg`
   SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
     quote_ident(current_user) AS role,
     EXISTS (SELECT FROM pg_attribute WHERE attrelid = oid AND attname = 'compression_enabled') AS preview
@@ -103,7 +104,7 @@ const INSTALLATION = `
 
 /** Every ChronoTable and RollUp; none where LakeTS is not installed. */
 export async function listSources(connection: Connection): Promise<Source[]> {
-  const [lakets] = await connection.query<{ readable: boolean; role: string; preview: boolean }>(INSTALLATION);
+  const [lakets] = await connection.query<{ readable: boolean; role: Pg; preview: boolean }>(INSTALLATION);
   if (!lakets) return [];
   if (lakets.preview) {
     throw new ColdtierError({
@@ -116,7 +117,7 @@ export async function listSources(connection: Connection): Promise<Source[]> {
     throw new ColdtierError({
       code: "LAKETS_DENIED",
       message: `The role ${lakets.role} may not read LakeTS' catalog.`,
-      hint: `GRANT USAGE ON SCHEMA lakets TO ${lakets.role}; GRANT SELECT ON ALL TABLES IN SCHEMA lakets TO ${lakets.role};`,
+      hint: pg`GRANT USAGE ON SCHEMA lakets TO ${lakets.role}; GRANT SELECT ON ALL TABLES IN SCHEMA lakets TO ${lakets.role};`,
     });
   }
   return connection.query<Source>(SOURCES);
@@ -167,12 +168,12 @@ export type FeedStatus = ReadonlyMap<string, FeedEntry> | "absent" | "denied";
 
 /** The feed's entries, by the OID of the shadow. */
 export async function readFeedStatus(connection: Connection): Promise<FeedStatus> {
-  const [status] = await connection.query(`
+  const [status] = await connection.query(pg`
     SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable
     FROM pg_class WHERE relname = 'tables' AND relnamespace = to_regnamespace('wal2delta')`);
   if (!status?.readable) return status ? "denied" : "absent";
   // Only the first three columns are in every release of the feed.
-  const entries = await connection.query<FeedEntry & { oid: string }>(`
+  const entries = await connection.query<FeedEntry & { oid: string }>(pg`
     SELECT table_oid::oid::text AS oid, upper(status::text) AS status, committed_lsn::text AS "committedLsn",
       to_jsonb(entry) ->> 'status_detail' AS detail, to_jsonb(entry) ->> 'last_write_time' AS "lastWriteAt"
     FROM wal2delta.tables AS entry`);
@@ -188,3 +189,6 @@ export function lsnValue(lsn: string): bigint {
   const [high, low = ""] = lsn.split("/");
   return BigInt(`0x${high}${low.padStart(8, "0")}`);
 }
+
+export const registryOf = (kind: Source["kind"]) =>
+  kind === "rollup" ? pg`lakets._rollup_registry` : pg`lakets._chronotable_registry`;

@@ -1,5 +1,5 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
 import type { Lease } from "./leases.ts";
 import { asSpanEnd, type Child, END, isoOf, listChildren, type Partition, type Span, START } from "./partitions.ts";
@@ -30,8 +30,8 @@ interface Recorded extends Span {
   lastWriteLsn: string | null;
 }
 
-const METADATA = `
-  SELECT id::int, ${asSpanEnd("range_start")} AS from, ${asSpanEnd("range_end")} AS to, status,
+const METADATA = pg`
+  SELECT id::int, ${asSpanEnd(pg`range_start`)} AS from, ${asSpanEnd(pg`range_end`)} AS to, status,
     last_write_lsn::text AS "lastWriteLsn"
   FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY range_start`;
 
@@ -148,8 +148,11 @@ function shareEdges(source: Source, children: readonly Child[], chunks: Chunk[])
 }
 
 /** True of a chunk's rows, in the table or in the shadow. `time` is the quoted time column. */
-export function inChunk(time: string, { from, to, holdsNulls }: Pick<Chunk, "from" | "to" | "holdsNulls">): string {
-  const tests = [from && `${time} >= ${quoteText(from)}::timestamptz`, to && `${time} < ${quoteText(to)}::timestamptz`];
-  const within = [`${time} IS NOT NULL`, ...tests.filter(Boolean)].join(" AND ");
-  return holdsNulls ? `(${within} OR ${time} IS NULL)` : `(${within})`;
+export function inChunk(time: Pg, { from, to, holdsNulls }: Pick<Chunk, "from" | "to" | "holdsNulls">): Pg {
+  const tests = [
+    from ? pg`${time} >= ${quoteText(from)}::timestamptz` : [],
+    to ? pg`${time} < ${quoteText(to)}::timestamptz` : [],
+  ];
+  const within = joinPg([pg`${time} IS NOT NULL`, ...tests.flat()], " AND ");
+  return holdsNulls ? pg`(${within} OR ${time} IS NULL)` : pg`(${within})`;
 }

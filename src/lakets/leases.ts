@@ -1,4 +1,5 @@
 import type { Connection } from "../lakebase/lakebase.ts";
+import { pg } from "../sql/postgres.ts";
 
 /** A re-heated chunk. Times are ISO, in UTC. */
 export interface Lease {
@@ -19,14 +20,14 @@ export interface Lease {
 
 // Revision 1 of the schema has policies on its tables. They hide no row, but with row security off they fail every role
 // except the owner. So it is on for just this call.
-const LEASES = `
+const LEASES = pg`
   WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
     found AS MATERIALIZED (SELECT setting, coldtier.leases() AS leases FROM before)
   SELECT leases, set_config('row_security', setting, true) FROM found`;
 
 /** Every table's leases, oldest chunk first; none where the `coldtier` schema is not installed. */
 export async function listLeases(connection: Connection): Promise<Lease[]> {
-  const [schema] = await connection.query("SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed");
+  const [schema] = await connection.query(pg`SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed`);
   if (!schema?.installed) return [];
   const [row] = await connection.query<{ leases: Lease[] }>(LEASES);
   return row?.leases ?? [];

@@ -1,6 +1,7 @@
 import { command, type Place } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "./catalog.ts";
 import { renameAdvice } from "./names.ts";
 
@@ -54,7 +55,7 @@ export function refuseNamesakes(source: Source, sources: readonly Source[]): voi
 }
 
 // A type can be compared if it, or the type of its elements, has a default B-tree operator class.
-const INCOMPARABLE = `
+const INCOMPARABLE = pg`
   WITH RECURSIVE parts(name, type) AS (
     SELECT attname, atttypid FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped
     UNION
@@ -81,7 +82,7 @@ export async function incomparableColumns(
 
 /** Generated columns that are not stored, from Postgres 18 on. A trigger sees NULL in them. */
 export async function virtualColumns(connection: Connection, source: Source): Promise<SourceColumn[]> {
-  const virtual = "SELECT attname AS name FROM pg_attribute WHERE attrelid = $1::oid AND attgenerated = 'v'";
+  const virtual = pg`SELECT attname AS name FROM pg_attribute WHERE attrelid = $1::oid AND attgenerated = 'v'`;
   const names = (await connection.query<{ name: string }>(virtual, [source.oid])).map((row) => row.name);
   return source.columns.filter((column) => names.includes(column.name));
 }
@@ -101,27 +102,25 @@ export async function refuseVirtual(connection: Connection, source: Source): Pro
 
 /** SQL that turns virtual columns into stored ones, and gives the shadow's rows the same values. */
 export async function storeVirtual(connection: Connection, source: Source, columns: readonly SourceColumn[]) {
-  const generated = await connection.query<{ name: string; expression: string }>(
-    `SELECT attname AS name, pg_get_expr(adbin, adrelid) AS expression
+  const generated = await connection.query<{ name: string; expression: Pg }>(
+    pg`SELECT attname AS name, pg_get_expr(adbin, adrelid) AS expression
      FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = $1::oid`,
     [source.oid],
   );
   const statements = columns.flatMap(({ name, quoted, type }) => {
-    const expression = generated.find((each) => each.name === name)?.expression;
-    const store = `DROP IF EXISTS ${quoted}, ADD ${quoted} ${type} GENERATED ALWAYS AS (${expression}) STORED;`;
-    const shadow = source.shadow ? [store, `ALTER ${quoted} DROP EXPRESSION;`] : [];
-    return [
-      `ALTER TABLE ${source.relation} ${store}`,
-      ...shadow.map((change) => `ALTER TABLE ${source.shadow?.relation} ${change}`),
-    ];
+    const expression = generated.find((each) => each.name === name)?.expression as Pg;
+    const store = pg`DROP IF EXISTS ${quoted}, ADD ${quoted} ${type} GENERATED ALWAYS AS (${expression}) STORED;`;
+    const shadow = source.shadow?.relation;
+    const inShadow = shadow ? [pg`${shadow} ${store}`, pg`${shadow} ALTER ${quoted} DROP EXPRESSION;`] : [];
+    return [pg`ALTER TABLE ${source.relation} ${store}`, ...inShadow.map((change) => pg`ALTER TABLE ${change}`)];
   });
-  return ["BEGIN;", ...statements, "COMMIT;"].join("\n");
+  return [pg`BEGIN;`, ...statements, pg`COMMIT;`].join("\n");
 }
 
 /** Runs `work` while no other coldtier command changes this table's shadow. */
 export async function withShadowLock<T>(connection: Connection, { table }: Source, work: () => Promise<T>): Promise<T> {
   const key = [`coldtier shadow ${table}`];
-  const [lock] = await connection.query("SELECT pg_try_advisory_lock(hashtextextended($1, 0)) AS taken", key);
+  const [lock] = await connection.query(pg`SELECT pg_try_advisory_lock(hashtextextended($1, 0)) AS taken`, key);
   if (!lock?.taken) {
     throw new ColdtierError({
       code: "SHADOW_BUSY",
@@ -133,6 +132,6 @@ export async function withShadowLock<T>(connection: Connection, { table }: Sourc
   try {
     return await work();
   } finally {
-    await connection.query("SELECT pg_advisory_unlock(hashtextextended($1, 0))", key).catch(() => {});
+    await connection.query(pg`SELECT pg_advisory_unlock(hashtextextended($1, 0))`, key).catch(() => {});
   }
 }

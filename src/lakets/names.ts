@@ -1,9 +1,10 @@
 import { ColdtierError } from "../errors.ts";
 import { isSystemColumn } from "../history/system-columns.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
 import { isSafeName } from "../sql/dialect.ts";
+import { pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import type { Source, SourceColumn } from "./catalog.ts";
+import { registryOf } from "./catalog.ts";
 
 // Names that Postgres takes and LakeTS, the feed or the archive does not, and the names to suggest in their place.
 
@@ -57,11 +58,11 @@ export function renameColumns(source: Source, misnamed: readonly MisnamedColumn[
   const { relation, shadow, kind, id, registeredTime } = source;
   return misnamed.flatMap(({ column, suggested }) => {
     const tables = shadow?.columns.some(({ name }) => name === column.name) ? [relation, shadow.relation] : [relation];
-    const field = kind === "rollup" ? "bucket_column" : "time_column";
+    const field = kind === "rollup" ? pg`bucket_column` : pg`time_column`;
     return [
-      ...tables.map((table) => `ALTER TABLE ${table} RENAME ${column.quoted} TO ${quoteName(suggested)};`),
+      ...tables.map((table) => pg`ALTER TABLE ${table} RENAME ${column.quoted} TO ${quoteName(suggested)};`),
       ...(column.name === registeredTime
-        ? [`UPDATE lakets._${kind}_registry SET ${field} = ${quoteText(suggested)} WHERE id = ${id};`]
+        ? [pg`UPDATE ${registryOf(kind)} SET ${field} = ${quoteText(suggested)} WHERE id = ${id};`]
         : []),
     ];
   });
@@ -76,11 +77,11 @@ export function renameSources(chosen: readonly Source[], sources: readonly Sourc
     const relname = kind === "rollup" ? `_rollup_${name}` : name;
     const fields =
       kind === "rollup"
-        ? `name = ${quoteText(name)}, rollup_table = ${quoteText(relname)}`
-        : `table_name = ${quoteText(name)}`;
+        ? pg`name = ${quoteText(name)}, rollup_table = ${quoteText(relname)}`
+        : pg`table_name = ${quoteText(name)}`;
     const statements = [
-      `ALTER TABLE ${relation} RENAME TO ${quoteName(relname)};`,
-      `UPDATE lakets._${kind}_registry SET ${fields} WHERE id = ${id};`,
+      pg`ALTER TABLE ${relation} RENAME TO ${quoteName(relname)};`,
+      pg`UPDATE ${registryOf(kind)} SET ${fields} WHERE id = ${id};`,
     ];
     return { table: kind === "rollup" ? `rollup_${name}` : name, statements };
   });
@@ -90,7 +91,7 @@ export function renameSources(chosen: readonly Source[], sources: readonly Sourc
 export function renameAdvice(source: Source, sources: readonly Source[]): string {
   const statements = renameSources([source], sources).flatMap((each) => each.statements);
   const lead = `Give ${source.relation} another name first, here and in whatever queries it:`;
-  return [lead, "BEGIN;", ...statements, "COMMIT;"].join("\n");
+  return [lead, pg`BEGIN;`, ...statements, pg`COMMIT;`].join("\n");
 }
 
 /** Refuses to start a sync that LakeTS would reject, or whose history could never be archived. */
@@ -115,9 +116,9 @@ export function refuseUncarriable(source: Source, sources: readonly Source[]): v
     misnamed.map(({ column, fault }) => `The column ${column.quoted} ${fault}.`).join(" "),
     [
       "Rename first, here and in whatever queries the table:",
-      "BEGIN;",
+      pg`BEGIN;`,
       ...renameColumns(source, misnamed),
-      "COMMIT;",
+      pg`COMMIT;`,
     ].join("\n"),
   );
 }

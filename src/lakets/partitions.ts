@@ -1,5 +1,5 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
 import { type Lease, listLeases } from "./leases.ts";
 
@@ -7,14 +7,14 @@ import { type Lease, listLeases } from "./leases.ts";
 export interface Partition {
   oid: string;
   /** Quoted, with its schema. It may have partitions of its own. */
-  relation: string;
+  relation: Pg;
   /** Its bare name. */
   name: string;
   /** Its bounds, as ISO times in UTC with six decimals. An end that is open, or beyond the years 1 to 9999, has none. */
   from: string | null;
   to: string | null;
   /** True of the rows that belong in it, in the table or in the shadow. */
-  condition: string;
+  condition: Pg;
   /** It takes the rows that no other partition does, and those without a time. */
   isDefault: boolean;
   /** False if it, or a part of it, is in another schema than the table: LakeTS' trigger passes over such rows. */
@@ -24,7 +24,7 @@ export interface Partition {
   /** LakeTS' record under its name, which is how retention finds it. */
   record: { id: number; status: string } | null;
   /** A free name for the view that keeps retention off it during a backfill, and whether it has such a view. */
-  hold: string;
+  hold: Pg;
   held: boolean;
 }
 
@@ -48,14 +48,14 @@ export interface Child extends Span {
   unbounded: { from: boolean; to: boolean };
 }
 
-export const asIsoText = (time: string) => `to_char((${time})::timestamptz, 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')`;
+export const asIsoText = (time: Pg) => pg`to_char((${time})::timestamptz, 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')`;
 
-export const asSpanEnd = (time: string) => `
-  CASE WHEN (${time})::timestamptz < '0001-01-01Z' THEN '${START}' WHEN (${time})::timestamptz >= '10000-01-01Z' THEN '${END}'
+export const asSpanEnd = (time: Pg) => pg`
+  CASE WHEN (${time})::timestamptz < '0001-01-01Z' THEN ${quoteText(START)} WHEN (${time})::timestamptz >= '10000-01-01Z' THEN ${quoteText(END)}
     ELSE ${asIsoText(time)} END`;
 
 /** Each hold, and the table that it holds. A hold's name has an OID, which a dump and restore leaves behind. */
-export const HOLDS = `
+export const HOLDS = pg`
   SELECT DISTINCT refobjid AS held, format('%s.%I', hold.relnamespace::regnamespace, hold.relname) AS view
   FROM pg_class AS hold
   JOIN pg_rewrite ON ev_class = hold.oid
@@ -63,7 +63,7 @@ export const HOLDS = `
   WHERE hold.relkind = 'v' AND hold.relname LIKE '\\_coldtier\\_hold\\_%' AND refobjid <> hold.oid`;
 
 /** The table $1 and all beneath it, each with the table's own child that it is part of. */
-export const FAMILY = `
+export const FAMILY = pg`
   family(oid, child) AS (
     SELECT $1::oid, NULL::oid
     UNION ALL
@@ -71,7 +71,7 @@ export const FAMILY = `
   )`;
 
 // This opens no partition. pg_partition_tree and pg_get_partition_constraintdef would lock every one.
-const CHILDREN = `
+const CHILDREN = pg`
   WITH RECURSIVE ${FAMILY}, members AS (
     SELECT coalesce(child, oid) AS oid,
       bool_and(relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = $1::oid)) AS mirrored
@@ -79,11 +79,11 @@ const CHILDREN = `
   )
   SELECT part.oid::text, format('%s.%I', relnamespace::regnamespace, relname) AS relation, relname::text AS name, mirrored,
     bound[1] AS low, bound[2] AS high, coalesce(spec = 'DEFAULT', false) AS "isDefault",
-    ${asSpanEnd("coalesce(bound[1], '-infinity')")} AS from, ${asSpanEnd("coalesce(bound[2], 'infinity')")} AS to,
+    ${asSpanEnd(pg`coalesce(bound[1], '-infinity')`)} AS from, ${asSpanEnd(pg`coalesce(bound[2], 'infinity')`)} AS to,
     format('%s.%I', relnamespace::regnamespace, concat(hold, (
       SELECT '_' || left(md5(random()::text), 8) FROM pg_class WHERE relname = hold AND relnamespace = part.relnamespace))) AS hold,
     part.oid IN (SELECT held FROM (${HOLDS}) AS holds) AS held, has_table_privilege(part.oid, 'SELECT') AS "isReadable",
-    coalesce(obj_description(part.oid, 'pg_class') = '${LATE_MARK}', false) AS "markedLate"
+    coalesce(obj_description(part.oid, 'pg_class') = ${quoteText(LATE_MARK)}, false) AS "markedLate"
   FROM members JOIN pg_class AS part USING (oid), pg_get_expr(relpartbound, 0) AS spec,
     regexp_match(spec, $$FROM \\((?:'([^']*)'|MINVALUE)\\) TO \\((?:'([^']*)'|MAXVALUE)\\)$$) AS bound,
     CAST('_coldtier_hold_' || part.oid AS name) AS hold
@@ -96,7 +96,7 @@ type Row = Span &
     markedLate: boolean;
   };
 
-const NAMED = `
+const NAMED = pg`
   SELECT substr(chunk_name, length($2::text) + 2)::name::text AS name, id::int, status
   FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY status <> 'dropped'`;
 
@@ -112,7 +112,7 @@ export async function listChildren(connection: Connection, source: Source): Prom
   const time = quoteName(String(source.time));
 
   return rows.map(({ from, to, low, high, markedLate, ...own }) => {
-    let condition = source.kind === "rollup" ? "true" : between(time, { low, high });
+    let condition = source.kind === "rollup" ? pg`true` : between(time, { low, high });
     if (own.isDefault) condition = outside(time, rows);
     const record = records.get(own.name) ?? null;
     return {
@@ -130,18 +130,18 @@ export const isoOf = (end: string) => (end === START || end === END ? null : end
 
 type Bounds = Pick<Row, "low" | "high">;
 
-function between(time: string, { low, high }: Bounds): string {
-  const tests = [low && `${time} >= ${quoteText(low)}`, high && `${time} < ${quoteText(high)}`].filter(Boolean);
-  return `(${[`${time} IS NOT NULL`, ...tests].join(" AND ")})`;
+function between(time: Pg, { low, high }: Bounds): Pg {
+  const tests = [low ? pg`${time} >= ${quoteText(low)}` : [], high ? pg`${time} < ${quoteText(high)}` : []].flat();
+  return pg`(${joinPg([pg`${time} IS NOT NULL`, ...tests], " AND ")})`;
 }
 
 /** Neighbours are joined, so that thousands of chunks make one test. */
-function outside(time: string, rows: readonly Row[]): string {
+function outside(time: Pg, rows: readonly Row[]): Pg {
   const runs: Bounds[] = [];
   for (const { low, high } of rows.filter((row) => !row.isDefault)) {
     const last = runs.at(-1);
     if (last && last.high === low) last.high = high;
     else runs.push({ low, high });
   }
-  return `(NOT (${["false", ...runs.map((run) => between(time, run))].join(" OR ")}))`;
+  return pg`(NOT (${joinPg([pg`false`, ...runs.map((run) => between(time, run))], " OR ")}))`;
 }

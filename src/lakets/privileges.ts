@@ -1,5 +1,6 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
 
 export interface MissingPrivilege {
@@ -9,7 +10,7 @@ export interface MissingPrivilege {
   grant: string;
 }
 
-const MISSING = `
+const MISSING = pg`
   SELECT lack, format('GRANT %s TO %I;', what, current_user) AS grant
   FROM pg_class AS own LEFT JOIN pg_class AS shadow ON shadow.oid = $2::oid, LATERAL (VALUES
     (pg_has_role(own.relowner, 'USAGE'), format('does not own %s', $3::text), own.relowner::regrole::text),
@@ -39,4 +40,9 @@ export async function requirePrivileges(connection: Connection, source: Source):
     message: `This role ${missing.map((each) => each.lack).join(", and ")}.`,
     hint: `Connect as the table's owner, or have an administrator run:\n${missing.map((each) => each.grant).join("\n")}`,
   });
+}
+
+export async function currentRole(connection: Connection): Promise<Pg> {
+  const [row] = await connection.query(pg`SELECT quote_ident(current_user) AS role`);
+  return row?.role as Pg;
 }

@@ -1,7 +1,7 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName } from "../lakebase/quote.ts";
 import { yielding } from "../lakebase/yielding.ts";
+import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import type { Partition } from "./chunks.ts";
 import { incomparableColumns, type Mirrored } from "./mirror.ts";
 
@@ -11,7 +11,7 @@ export interface Reconciliation {
   source: Mirrored;
   partition: Partition;
   /** Narrows the partition's own condition. */
-  only?: string | undefined;
+  only?: Pg | undefined;
   /** The partition lies over a dropped chunk. */
   late?: boolean | undefined;
   /** Tell 1.0 from 1.00. */
@@ -39,12 +39,12 @@ interface Mark {
   surplus: number;
 }
 
-const VERSION = "stored.xmin::text || '.' || hashtextextended(ROW(stored.*)::text, 0)";
-const MARKED = `stored.ctid = ANY ($1::tid[]) AND (stored.ctid, ${VERSION}) IN (SELECT * FROM unnest($1::tid[], $2::text[]))`;
+const VERSION = pg`stored.xmin::text || '.' || hashtextextended(ROW(stored.*)::text, 0)`;
+const MARKED = pg`stored.ctid = ANY ($1::tid[]) AND (stored.ctid, ${VERSION}) IN (SELECT * FROM unnest($1::tid[], $2::text[]))`;
 
 type Reader = Pick<Connection, "query">;
 
-const VOLATILE = `
+const VOLATILE = pg`
   SELECT attname AS name FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
   WHERE attrelid = $1::oid AND (attidentity <> '' OR EXISTS (
     SELECT FROM regexp_matches(adbin::text, ':funcid (\\d+)', 'g') AS called JOIN pg_proc ON pg_proc.oid = called[1]::oid
@@ -54,31 +54,31 @@ const VOLATILE = `
  * Every row of both sides. A column that was added with a volatile default has other values in each, and nothing
  * replaces a late partition's rows, so there such a column is left out.
  */
-async function bothSides(connection: Reader, { source, partition, only = "true", late, exact }: Reconciliation) {
+async function bothSides(connection: Reader, { source, partition, only = pg`true`, late, exact }: Reconciliation) {
   const incomparable = await incomparableColumns(connection, source);
   const ignored = late ? await connection.query<{ name: string }>(VOLATILE, [source.oid]) : [];
   const byValue = source.columns
     .filter((column) => !ignored.some(({ name }) => name === column.name))
-    .map((column) => (incomparable.includes(column) ? `${column.quoted}::text` : column.quoted));
-  const identity = exact ? `ROW(${byValue})::text COLLATE "C"` : `ROW(${byValue})`;
-  const time = source.columns.some((column) => column.name === source.time) ? quoteName(String(source.time)) : "0";
-  const rows = (side: number, relation: string) => `
+    .map((column) => (incomparable.includes(column) ? pg`${column.quoted}::text` : column.quoted));
+  const identity = exact ? pg`ROW(${byValue})::text COLLATE "C"` : pg`ROW(${byValue})`;
+  const time = source.columns.some((column) => column.name === source.time) ? quoteName(String(source.time)) : pg`0`;
+  const rows = (side: number, relation: Pg) => pg`
     SELECT ${side} AS side, stored.ctid AS place, ${VERSION} AS version, ${time} AS time, ${identity} AS identity
     FROM ${relation} AS stored WHERE ${partition.condition} AND ${only}`;
-  return `(${rows(1, partition.relation)} UNION ALL ${rows(-1, source.shadow.relation)}) AS both_sides`;
+  return pg`(${rows(1, partition.relation)} UNION ALL ${rows(-1, source.shadow.relation)}) AS both_sides`;
 }
 
 /** The rows that one side has more often than the other, oldest first, as one snapshot sees them. */
 async function marksQuery(connection: Reader, work: Reconciliation) {
-  const marks = (side: number) => (work.remove ? `count(*) FILTER (WHERE side = ${side}) OVER ()::float8` : "0");
-  return `
+  const marks = (side: number) => (work.remove ? pg`count(*) FILTER (WHERE side = ${side}) OVER ()::float8` : pg`0`);
+  return pg`
     SELECT side, place::text, version, ${marks(1)} AS missing, ${marks(-1)} AS surplus FROM (
       SELECT side, place, version, time,
         side * sum(side) OVER (PARTITION BY time, identity) AS excess,
         row_number() OVER (PARTITION BY time, identity, side) AS copy
       FROM ${await bothSides(connection, work)}
     ) AS counted
-    WHERE copy <= excess ${work.remove ? "" : "AND side = 1"}
+    WHERE copy <= excess ${work.remove ? pg`` : pg`AND side = 1`}
     ORDER BY time`;
 }
 
@@ -92,10 +92,10 @@ export interface Differences {
 }
 
 export async function countDifferences(connection: Reader, work: Reconciliation): Promise<Differences> {
-  const total = (amount: string) => `coalesce(sum(${amount}), 0)::float8`;
-  const [counted] = await connection.query<Differences>(`
-    SELECT ${total("held")} AS rows, ${total("missing")} AS missing, ${total("surplus")} AS surplus,
-      ${total("least(missing, surplus)")} AS replaced
+  const total = (amount: Pg) => pg`coalesce(sum(${amount}), 0)::float8`;
+  const [counted] = await connection.query<Differences>(pg`
+    SELECT ${total(pg`held`)} AS rows, ${total(pg`missing`)} AS missing, ${total(pg`surplus`)} AS surplus,
+      ${total(pg`least(missing, surplus)`)} AS replaced
     FROM (
       SELECT sum(held) AS held, sum(greatest(net, 0)) AS missing, sum(greatest(-net, 0)) AS surplus
       FROM (
@@ -123,11 +123,11 @@ export const hasOldVersions = (found: Differences) => (isLoss(found) ? found.rep
 export async function reconcile(connection: Connection, work: Reconciliation): Promise<Reconciled> {
   const total: Reconciled = { added: 0, removed: 0, lsn: null };
   const query = await marksQuery(connection, work);
-  const fetch = () => connection.query<Mark>(`FETCH ${work.batchSize ?? BATCH_ROWS} FROM coldtier_marks`);
+  const fetch = () => connection.query<Mark>(pg`FETCH ${work.batchSize ?? BATCH_ROWS} FROM coldtier_marks`);
   for (let overtaken = true; overtaken; ) {
     overtaken = false;
     work.signal?.throwIfAborted();
-    await connection.script(`DECLARE coldtier_marks NO SCROLL CURSOR WITH HOLD FOR ${query}`);
+    await connection.script(pg`DECLARE coldtier_marks NO SCROLL CURSOR WITH HOLD FOR ${query}`);
     try {
       for (let marks = await fetch(); marks.length > 0; marks = await fetch()) {
         refuseMoreRemovals(work, marks[0] as Mark);
@@ -138,7 +138,7 @@ export async function reconcile(connection: Connection, work: Reconciliation): P
         overtaken ||= batch.added + batch.removed < marks.length;
       }
     } finally {
-      await connection.script("CLOSE coldtier_marks").catch(() => {});
+      await connection.script(pg`CLOSE coldtier_marks`).catch(() => {});
     }
   }
   return total;
@@ -156,24 +156,24 @@ function refuseMoreRemovals({ source, remove = 0 }: Reconciliation, { missing, s
 }
 
 async function applyMarks(connection: Connection, { source, partition }: Reconciliation, marks: readonly Mark[]) {
-  const change = async (side: Mark["side"], statement: string) => {
+  const change = async (side: Mark["side"], statement: Pg) => {
     const own = marks.filter((mark) => mark.side === side);
     if (own.length === 0) return 0;
     const values = [`{${own.map((mark) => `"${mark.place}"`)}}`, own.map((mark) => mark.version)];
     const [row] = await connection.query(
-      `WITH changed AS (${statement} RETURNING 1) SELECT count(*) FROM changed`,
+      pg`WITH changed AS (${statement} RETURNING 1) SELECT count(*) FROM changed`,
       values,
     );
     return Number(row?.count);
   };
   const columns = source.columns.map((column) => column.quoted);
-  const removed = await change(-1, `DELETE FROM ${source.shadow.relation} AS stored WHERE ${MARKED}`);
+  const removed = await change(-1, pg`DELETE FROM ${source.shadow.relation} AS stored WHERE ${MARKED}`);
   // NOWAIT: a batch that never waits for a writer can never be in a deadlock with one.
   const added = await change(
     1,
-    `INSERT INTO ${source.shadow.relation} (${columns})
+    pg`INSERT INTO ${source.shadow.relation} (${columns})
      SELECT ${columns} FROM ${partition.relation} AS stored WHERE ${MARKED} FOR SHARE OF stored NOWAIT`,
   );
-  const [position] = await connection.query<{ lsn: string }>("SELECT pg_current_wal_insert_lsn()::text AS lsn");
+  const [position] = await connection.query<{ lsn: string }>(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`);
   return { added, removed, lsn: position?.lsn ?? null };
 }

@@ -1,5 +1,5 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName } from "../lakebase/quote.ts";
+import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 
 /** A synced table that is no longer where LakeTS' registry says, so that its mirror does nothing. */
 export interface Renamed {
@@ -12,7 +12,7 @@ export interface Renamed {
 }
 
 // A ChronoTable is known by the chunks that LakeTS recorded for it, and a RollUp by its shadow's columns.
-const RENAMED = `
+const RENAMED = pg`
   WITH lost AS (
     SELECT * FROM (
       SELECT id, schema_name::name AS schema, table_name::name AS name, ('_shadow_' || table_name)::name AS shadow
@@ -42,8 +42,8 @@ const RENAMED = `
   JOIN pg_class USING (oid) JOIN pg_namespace ON pg_namespace.oid = relnamespace`;
 
 export async function findRenamed(connection: Connection): Promise<Renamed[]> {
-  const [lakets] = await connection.query("SELECT FROM pg_namespace WHERE nspname = 'lakets_cdf'");
-  type Row = Record<"table" | "relation" | "schema" | "name" | "nowIn" | "nowCalled", string>;
+  const [lakets] = await connection.query(pg`SELECT FROM pg_namespace WHERE nspname = 'lakets_cdf'`);
+  type Row = Record<"table" | "schema" | "name" | "nowIn" | "nowCalled", string> & { relation: Pg };
   const rows = lakets ? await connection.query<Row>(RENAMED) : [];
   // Where two tables could be the one, neither is named.
   const certain = rows.filter((row) => rows.filter(({ table }) => table === row.table).length === 1);
@@ -51,10 +51,10 @@ export async function findRenamed(connection: Connection): Promise<Renamed[]> {
     table,
     relation,
     undo: [
-      ...(nowCalled === name ? [] : [`ALTER TABLE ${relation} RENAME TO ${quoteName(name)};`]),
+      ...(nowCalled === name ? [] : [pg`ALTER TABLE ${relation} RENAME TO ${quoteName(name)};`]),
       ...(nowIn === schema
         ? []
-        : [`ALTER TABLE ${quoteName(nowIn)}.${quoteName(name)} SET SCHEMA ${quoteName(schema)};`]),
+        : [pg`ALTER TABLE ${quoteName(nowIn)}.${quoteName(name)} SET SCHEMA ${quoteName(schema)};`]),
     ],
   }));
 }

@@ -1,19 +1,20 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
+import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import type { Source } from "./catalog.ts";
+import { registryOf } from "./catalog.ts";
 import { listLeases } from "./leases.ts";
 import { FAMILY } from "./partitions.ts";
 
 /** The table, or a partition of it, some of whose writes do not reach the shadow. */
 export interface Unmirrored {
   /** Quoted, with its schema. */
-  relation: string;
+  relation: Pg;
   isParent: boolean;
   /** It is in another schema than the table, where LakeTS' trigger does nothing. */
   isAway: boolean;
   /** The triggers that are disabled or replica-only, and would mirror no write a second time. Quoted. */
-  dormant: string[];
+  dormant: Pg[];
   /** The bits of `tgtype` for the writes that a trigger does mirror. */
   covered: number;
 }
@@ -23,7 +24,7 @@ export const ALL_WRITES = 28;
 
 // Some applications replace LakeTS' trigger with their own, so any trigger whose function names the shadow counts.
 // One that fires for each statement is on the table alone, and stands for its partitions too.
-const UNMIRRORED = `
+const UNMIRRORED = pg`
   WITH RECURSIVE ${FAMILY}, functions AS MATERIALIZED (
     SELECT oid FROM pg_proc WHERE oid IN (SELECT tgfoid FROM pg_trigger) AND prosrc ~ 'lakets_cdf|_shadow_'
   ), mirrors AS (
@@ -58,19 +59,19 @@ export function describeUnmirrored([first, ...rest]: readonly Unmirrored[]): str
 }
 
 /** The SQL that makes the mirror run again. `byHand` is the part that changes what the user has built. */
-export function wakeMirror(source: Source, found: readonly Unmirrored[]): { statements: string[]; byHand: string[] } {
+export function wakeMirror(source: Source, found: readonly Unmirrored[]): { statements: Pg[]; byHand: string[] } {
   const silent = found.filter(({ covered }) => covered !== ALL_WRITES);
   // What is done to the table's trigger is done to its partitions' too.
   const parent = silent.find(({ isParent }) => isParent);
-  const [statements, byHand]: [string[], string[]] = [[], []];
+  const [statements, byHand]: [Pg[], string[]] = [[], []];
   for (const { relation, dormant, covered } of parent ? [parent] : silent) {
     if (dormant.length > 0)
-      statements.push(...dormant.map((name) => `ALTER TABLE ${relation} ENABLE TRIGGER ${name};`));
+      statements.push(...dormant.map((name) => pg`ALTER TABLE ${relation} ENABLE TRIGGER ${name};`));
     else if (covered === 0) statements.push(...createTrigger(source));
     else byHand.push("-- The table's own triggers mirror only some writes. Make them cover INSERT, UPDATE and DELETE.");
   }
   const away = found.filter(({ isAway }) => isAway);
-  byHand.push(...away.map(({ relation }) => `ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`));
+  byHand.push(...away.map(({ relation }) => pg`ALTER TABLE ${relation} SET SCHEMA ${quoteName(source.schema)};`));
   return { statements, byHand };
 }
 
@@ -78,18 +79,18 @@ export function wakeMirror(source: Source, found: readonly Unmirrored[]): { stat
  * LakeTS creates the trigger only while its flag is off, and keeps a shadow that has the name it expects. A table that
  * was renamed has one under its old name, which is lent the new one for the moment.
  */
-function createTrigger({ kind, id, name, schema, shadow }: Source): string[] {
-  const update = (change: string) => `UPDATE lakets._${kind}_registry SET ${change} WHERE id = ${id};`;
+function createTrigger({ kind, id, name, schema, shadow }: Source): Pg[] {
+  const update = (change: Pg) => pg`UPDATE ${registryOf(kind)} SET ${change} WHERE id = ${id};`;
   const enable = [
-    update("sync_enabled = false"),
-    `SELECT lakets.enable_sync(${quoteText(name)}, ${quoteText(schema)});`,
+    update(pg`sync_enabled = false`),
+    pg`SELECT lakets.enable_sync(${quoteText(name)}, ${quoteText(schema)});`,
   ];
   const expected = `_shadow_${name}`;
   if (!shadow?.hasOldName) return enable;
   return [
-    `ALTER TABLE ${shadow.relation} RENAME TO ${quoteName(expected)};`,
+    pg`ALTER TABLE ${shadow.relation} RENAME TO ${quoteName(expected)};`,
     ...enable,
-    `ALTER TABLE lakets_cdf.${quoteName(expected)} RENAME TO ${quoteName(shadow.name)};`,
-    update(`shadow_table_name = ${quoteText(shadow.name)}`),
+    pg`ALTER TABLE lakets_cdf.${quoteName(expected)} RENAME TO ${quoteName(shadow.name)};`,
+    update(pg`shadow_table_name = ${quoteText(shadow.name)}`),
   ];
 }

@@ -1,13 +1,13 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName } from "../lakebase/quote.ts";
 import type { Project } from "../project.ts";
+import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
 import { FAMILY } from "./partitions.ts";
 
 // LakeTS' mirror trigger runs as the writer. It reads the registry, inserts each new row into the shadow, and looks
 // each old one up there to delete it. So do its stamp triggers, which update the chunk's record.
-const LACKING = `
+const LACKING = pg`
   WITH RECURSIVE ${FAMILY}, doors(oid) AS (
     SELECT oid FROM family
     UNION
@@ -53,7 +53,7 @@ function lacking(connection: Connection, { oid, kind, name, shadow }: Source, st
   const relation =
     shadow?.relation ?? `lakets_cdf.${quoteName(`_shadow_${kind === "rollup" ? "rollup_" : ""}${name}`)}`;
   const values = [oid, shadow?.oid ?? null, relation, kind === "rollup", stamps];
-  return connection.query<{ grant: string; role: string; reveals: boolean }>(LACKING, values);
+  return connection.query<{ grant: Pg; role: string; reveals: boolean }>(LACKING, values);
 }
 
 /** The statements without which the mirror trigger, or else a stamp trigger, fails for some role that may write. */

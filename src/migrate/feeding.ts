@@ -3,9 +3,10 @@ import { messageOf } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
 import { readFeedStatus } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
+import { pg } from "../sql/postgres.ts";
 import { hasNames, numberAfresh, numberBetween } from "./numbering.ts";
 
-const SHADOW = `
+const SHADOW = pg`
   SELECT oid::text, pg_relation_size(oid) > 0 AS filled FROM pg_class
   WHERE relnamespace = to_regnamespace('lakets_cdf') AND relkind = 'r' AND lower(relname) = '_shadow_' || $1`;
 

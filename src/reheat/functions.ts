@@ -2,6 +2,7 @@ import { command, type Place } from "../command.ts";
 import type { Problem } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import type { Column, ColumnType } from "../sql/types.ts";
 
 // What the functions of the `coldtier` schema return, as far as a mover reads it. It passes the rest on untouched.
@@ -51,14 +52,14 @@ export interface PlannedChunk {
 }
 
 export interface StagingTable {
-  table: string;
-  columns: string[];
+  table: Pg;
+  columns: Pg[];
 }
 
 export interface Step {
   stage?: StagingTable | undefined;
   waitSeconds?: number;
-  statement?: string;
+  statement?: Pg;
   done?: true;
   expiresAt?: string;
 }
@@ -91,10 +92,10 @@ export const placeFlags = (place: Place) => command(place, "", undefined).replac
 
 export function callerOn(place: Place, connection: Connection): Call {
   return async (name, ...values) => {
-    const parameters = values.map((_, index) => `$${index + 2}::text::jsonb`).join(", ");
+    const parameters = values.map((_, index) => pg`$${index + 2}::text::jsonb`);
     // Revision 1 guards its tables with policies, which fail where row security is off.
-    const statement = `
-      SELECT coldtier.${name}(${parameters}) AS result
+    const statement = pg`
+      SELECT coldtier.${quoteName(name)}(${parameters}) AS result
       FROM set_config('coldtier.place', $1, true) AS place, set_config('row_security', 'on', true) AS policies`;
     const texts = [placeFlags(place), ...values.map((value) => JSON.stringify(value))];
     const [row] = await connection.query(statement, texts).catch(throwPostgresFailure);

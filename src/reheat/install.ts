@@ -2,9 +2,9 @@ import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteText } from "../lakebase/quote.ts";
 import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { TIME_GRAMMAR } from "../time.ts";
 import { type Call, callerOn } from "./functions.ts";
 
@@ -42,8 +42,8 @@ export async function install(project: Project, { dryRun = false }: InstallOptio
   return (await project.lakebase()).withConnection(async (connection) => {
     const previous = await findInstalled(connection);
     const outcome = !previous ? "installed" : previous.isCurrent ? "unchanged" : "upgraded";
-    if (!dryRun && outcome !== "unchanged") await withinInstall(project, connection, "COMMIT", async () => {});
-    const script = dryRun ? `BEGIN;\n\n${installScript()}\nCOMMIT;` : undefined;
+    if (!dryRun && outcome !== "unchanged") await withinInstall(project, connection, pg`COMMIT`, async () => {});
+    const script = dryRun ? pg`BEGIN;\n\n${installScript()}\nCOMMIT;` : undefined;
     return {
       outcome,
       dryRun,
@@ -58,15 +58,15 @@ export async function install(project: Project, { dryRun = false }: InstallOptio
 
 /** Undefined where the schema is not installed. Refuses a newer version. */
 export async function findInstalled(connection: Connection) {
-  const query = (text: string) => connection.query(text).catch(throwPostgresFailure);
-  const found = await query(`
+  const query = (text: Pg) => connection.query(text).catch(throwPostgresFailure);
+  const found = await query(pg`
     SELECT proname FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
     WHERE nspname = 'coldtier' AND proname IN ('version', 'revision')`);
-  const read = async (name: string) =>
+  const read = async (name: Pg) =>
     found.some(({ proname }) => proname === name)
-      ? Number((await query(`SELECT coldtier.${name}()`))[0]?.[name])
+      ? Number((await query(pg`SELECT coldtier.${name}()`))[0]?.[name])
       : undefined;
-  const version = await read("version");
+  const version = await read(pg`version`);
   if (version === undefined) return undefined;
   if (version > SCHEMA_VERSION) {
     throw new ColdtierError({
@@ -75,7 +75,7 @@ export async function findInstalled(connection: Connection) {
       hint: "Upgrade coldtier.",
     });
   }
-  const revision = (await read("revision")) ?? 1;
+  const revision = (await read(pg`revision`)) ?? 1;
   return { version, revision, isCurrent: version === SCHEMA_VERSION && revision >= SCHEMA_REVISION };
 }
 
@@ -85,7 +85,7 @@ const isCurrent = async (connection: Connection) => Boolean((await findInstalled
 export async function trialCaller(project: Project, connection: Connection): Promise<Call> {
   const call = callerOn(project, connection);
   if (await isCurrent(connection)) return call;
-  return (name, ...values) => withinInstall(project, connection, "ROLLBACK", () => call(name, ...values));
+  return (name, ...values) => withinInstall(project, connection, pg`ROLLBACK`, () => call(name, ...values));
 }
 
 /**
@@ -95,13 +95,13 @@ export async function trialCaller(project: Project, connection: Connection): Pro
 export async function ensureInstalled(project: Project, connection: Connection, check: () => Promise<unknown>) {
   const previous = await findInstalled(connection);
   if (previous?.isCurrent) return void (await check());
-  await withinInstall(project, connection, "COMMIT", check);
+  await withinInstall(project, connection, pg`COMMIT`, check);
   project.notify({ kind: "step", message: `${previous ? "upgraded" : "installed"} the coldtier schema in Postgres` });
 }
 
-export function installScript(): string {
-  const constant = (name: string, value: number) =>
-    `CREATE OR REPLACE FUNCTION coldtier.${name}() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT ${value}';\n`;
+export function installScript(): Pg {
+  const constant = (name: Pg, value: number) =>
+    pg`CREATE OR REPLACE FUNCTION coldtier.${name}() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT ${value}';\n`;
   return [
     readPackageFile("sql/lakebase/begin.sql").replace(/:(version|revision)\b/g, (_, name) =>
       String(name === "version" ? SCHEMA_VERSION : SCHEMA_REVISION),
@@ -111,35 +111,30 @@ export function installScript(): string {
         quoteText(TIME_GRAMMAR[name]),
       ),
     ),
-    constant("version", SCHEMA_VERSION) + constant("revision", SCHEMA_REVISION),
+    constant(pg`version`, SCHEMA_VERSION) + constant(pg`revision`, SCHEMA_REVISION),
     readPackageFile("sql/lakebase/owner.sql"),
-  ].join("\n");
+  ].join("\n") as Pg;
 }
 
-async function withinInstall<T>(
-  project: Project,
-  connection: Connection,
-  end: "COMMIT" | "ROLLBACK",
-  work: () => Promise<T>,
-) {
+async function withinInstall<T>(project: Project, connection: Connection, end: Pg, work: () => Promise<T>) {
   try {
     // The lock comes before the transaction, which must see what an install that it waited for has made.
-    await connection.script("SELECT pg_advisory_lock(hashtext('coldtier'), 0)");
-    await connection.script((await isCurrent(connection)) ? "BEGIN" : `BEGIN;\n${installScript()}`);
+    await connection.script(pg`SELECT pg_advisory_lock(hashtext('coldtier'), 0)`);
+    await connection.script((await isCurrent(connection)) ? pg`BEGIN` : pg`BEGIN;\n${installScript()}`);
     const result = await work();
     await connection.script(end);
     return result;
   } catch (error) {
-    await connection.script("ROLLBACK").catch(() => {});
+    await connection.script(pg`ROLLBACK`).catch(() => {});
     if ((error as { code?: string }).code === "42501") throw await denied(project, connection, error as Error);
     return throwPostgresFailure(error);
   } finally {
-    await connection.script("SELECT pg_advisory_unlock(hashtext('coldtier'), 0)").catch(() => {});
+    await connection.script(pg`SELECT pg_advisory_unlock(hashtext('coldtier'), 0)`).catch(() => {});
   }
 }
 
 async function denied(project: Project, connection: Connection, cause: Error): Promise<ColdtierError> {
-  const [row] = await connection.query<{ role: string; owner: string | null; grants: string }>(`
+  const [row] = await connection.query<{ role: string; owner: string | null; grants: string }>(pg`
     SELECT current_user AS role, (SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'coldtier') AS owner, concat_ws(' ',
       coalesce(
         (SELECT format('GRANT %s TO %I;', nspowner::regrole, current_user) FROM pg_namespace WHERE nspname = 'coldtier'),

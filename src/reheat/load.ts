@@ -4,6 +4,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
+import { pg } from "../sql/postgres.ts";
 import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
 import type { Pinned } from "./pairing.ts";
 import { exportQuery } from "./queries.ts";
@@ -43,7 +44,7 @@ export async function loadChunk(
         }
       }
       await connection
-        .copy(`${stage.table} (${stage.columns.join(", ")})`, lines())
+        .copy(pg`${stage.table} (${stage.columns})`, lines())
         .catch(throwPostgresFailure)
         .finally(() => void batches.return());
     }

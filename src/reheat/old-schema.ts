@@ -2,11 +2,12 @@ import { command } from "../command.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
+import { pg } from "../sql/postgres.ts";
 import type { PlannedChunk, Target } from "./functions.ts";
 
 // What an eviction adds to revision 1 of the schema, for a role that cannot upgrade it.
 
-const ALTERED = `
+const ALTERED = pg`
   SELECT id FROM coldtier.live_leases()
   WHERE NOT columns <@ ARRAY(SELECT attname::text COLLATE "default" FROM pg_attribute WHERE attrelid = relation)`;
 
@@ -16,10 +17,10 @@ export async function keepAltered(
   connection: Connection,
   chunks: PlannedChunk[],
 ): Promise<PlannedChunk[]> {
-  await connection.script("SET row_security = on").catch(throwPostgresFailure);
+  await connection.script(pg`SET row_security = on`).catch(throwPostgresFailure);
   const altered = await connection.query<{ id: string }>(ALTERED).catch(throwPostgresFailure);
   const problem = {
-    code: "SCHEMA_OUTDATED",
+    code: "SCHEMA_OUTDATED" as const,
     kind: "check" as const,
     message: "A column was renamed or dropped during the lease, and this coldtier schema cannot check such a lease.",
     hint: `The lease was kept. Have the schema's owner run \`${command(project, "install", undefined)}\`.`,

@@ -1,4 +1,5 @@
 import { requireDuration } from "../duration.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError } from "../errors.ts";
 import { parseRange } from "../time.ts";
 import { DEFAULT_JOBS, parseWait } from "./carry.ts";
@@ -68,6 +69,6 @@ function archiveName(table: string): string {
   return table.slice(0, read).toLowerCase();
 }
 
-function refuse(code: string, message: string, hint: string): never {
+function refuse(code: ErrorCode, message: string, hint: string): never {
   throw new ColdtierError({ code, kind: "usage", message, hint });
 }

@@ -5,6 +5,7 @@ import type { Config, LakebaseConfig } from "../config/config.ts";
 import { CONFIG_FILE, parseConfig } from "../config/load.ts";
 import { parseEndpoint, parseSchemaName, parseWarehouseId, postgresUrl } from "../config/values.ts";
 import type { Workspace } from "../databricks/workspace.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { groupHistories } from "../history/discover.ts";
 import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
@@ -42,7 +43,7 @@ export interface InitResult {
   next: string[];
 }
 
-const usage = (code: string, message: string, hint: string) =>
+const usage = (code: ErrorCode, message: string, hint: string) =>
   new ColdtierError({ code, kind: "usage", message, hint });
 
 /** Looks at the workspace and at Lakebase, and writes a `coldtier.yml` for what it finds. */

@@ -1,7 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName } from "../lakebase/quote.ts";
 import { listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
+import { pg, quoteName } from "../sql/postgres.ts";
 
 /** What `init` writes of one table. */
 export interface FoundTable {
@@ -13,7 +13,7 @@ export interface FoundTable {
 }
 
 // To coldtier NULL equals NULL, so an index that lets NULLs repeat proves nothing.
-const UNIQUE_KEYS = `
+const UNIQUE_KEYS = pg`
   SELECT json_agg(attname ORDER BY place) AS key
   FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY AS part(number, place)
   JOIN pg_attribute ON attrelid = $1::oid AND attnum = number
@@ -43,7 +43,7 @@ async function provenKey(connection: Connection, source: Source): Promise<string
   // An index says nothing of the chunks that were dropped before it was built.
   if ((await listChunks(connection, source)).every((chunk) => chunk.state === "hot")) return key;
   const repeats = await connection.query(
-    `SELECT FROM ${source.shadow.relation} GROUP BY ${key.map(quoteName)} HAVING count(*) > 1 LIMIT 1`,
+    pg`SELECT FROM ${source.shadow.relation} GROUP BY ${key.map(quoteName)} HAVING count(*) > 1 LIMIT 1`,
   );
   return repeats.length === 0 ? key : undefined;
 }

@@ -11,6 +11,7 @@ import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from ".
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import { total } from "../total.ts";
 import { compareTiers } from "../verify/compare.ts";
@@ -53,7 +54,7 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
       const left = force
         ? 0
         : await drain(project, connection, requireMirror(project, source, sources), dryRun ? undefined : waitSeconds);
-      const switchOff = () => connection.query("SELECT lakets.disable_sync($1, $2)", [source.name, source.schema]);
+      const switchOff = () => connection.query(pg`SELECT lakets.disable_sync($1, $2)`, [source.name, source.schema]);
       if (!dryRun) await yielding(connection, project.signal, switchOff);
       return left;
     });
@@ -104,7 +105,7 @@ async function drain(project: Project, connection: Connection, source: Mirrored,
 /** It opens one partition at a time, as there may be thousands. */
 async function hasRow(connection: Connection, source: Mirrored): Promise<boolean> {
   for (const { relation } of [source.shadow, ...(await listPartitions(connection, source))]) {
-    if ((await connection.query(`SELECT FROM ${relation} LIMIT 1`)).length > 0) return true;
+    if ((await connection.query(pg`SELECT FROM ${relation} LIMIT 1`)).length > 0) return true;
   }
   return false;
 }

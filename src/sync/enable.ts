@@ -20,6 +20,7 @@ import { inPostgres } from "../lakets/session.ts";
 import { describeUnmirrored, findUnmirrored, wakeMirror } from "../lakets/triggers.ts";
 import { grantWriters, missingGrants } from "../lakets/writers.ts";
 import type { Project } from "../project.ts";
+import { joinPg, type Pg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import { type BackfillOptions, type BackfillResult, backfillResult, fillShadow, planBackfill } from "./backfill.ts";
 
@@ -84,14 +85,14 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
 
 /** LakeTS' drop_chronotable leaves the shadow behind, and enable_sync takes whatever has the name. */
 async function warnOfOldShadow(project: Project, connection: Connection, { table, shadow }: Source): Promise<void> {
-  const rows = shadow ? Number((await connection.query(`SELECT count(*) FROM ${shadow.relation}`))[0]?.count) : 0;
+  const rows = shadow ? Number((await connection.query(pg`SELECT count(*) FROM ${shadow.relation}`))[0]?.count) : 0;
   const message =
     `${shadow?.relation} is left from an earlier table of this name, with ${count(rows, "row")}. ` +
     "Sync goes on in it, so those rows stay in the history and the archive, whether or not this table has them.";
   project.notify({ kind: "warning", table, message });
 }
 
-async function planMending(connection: Connection, source: Mirrored): Promise<string[]> {
+async function planMending(connection: Connection, source: Mirrored): Promise<Pg[]> {
   const found = await findUnmirrored(connection, source);
   const { statements, byHand } = wakeMirror(source, found);
   if (byHand.length === 0) return statements;
@@ -100,13 +101,13 @@ async function planMending(connection: Connection, source: Mirrored): Promise<st
     kind: "check",
     table: source.table,
     message: `LakeTS has sync on, and ${describeUnmirrored(found)}.`,
-    hint: ["Mend that, and then run this again:", "BEGIN;", ...byHand, "COMMIT;"].join("\n"),
+    hint: ["Mend that, and then run this again:", pg`BEGIN;`, ...byHand, pg`COMMIT;`].join("\n"),
   });
 }
 
-async function mendTrigger(project: Project, connection: Connection, source: Source, statements: string[]) {
+async function mendTrigger(project: Project, connection: Connection, source: Source, statements: Pg[]) {
   await holdAll(connection, source, await listPartitions(connection, source), project.signal);
-  await yielding(connection, project.signal, () => connection.script(statements.join("\n")));
+  await yielding(connection, project.signal, () => connection.script(joinPg(statements, "\n")));
   const { table } = source;
   const message =
     "Sync was on, and its trigger was missing or disabled. It runs again. The backfill adds the rows that it missed, " +
@@ -134,8 +135,8 @@ async function switchOn(project: Project, connection: Connection, source: Source
     return await yielding(connection, signal, async () => {
       const named = [source.name, source.schema];
       // With its flag on, LakeTS does nothing, even though the shadow is gone.
-      if (source.synced) await connection.query("SELECT lakets.disable_sync($1, $2)", named);
-      await connection.query("SELECT lakets.enable_sync($1, $2)", named);
+      if (source.synced) await connection.query(pg`SELECT lakets.disable_sync($1, $2)`, named);
+      await connection.query(pg`SELECT lakets.enable_sync($1, $2)`, named);
       const sources = await listSources(connection);
       const mirrored = requireMirror(project, sources.find((each) => each.oid === source.oid) ?? source, sources);
       return { mirrored, grants: await grantWriters(project, connection, mirrored) };
@@ -152,7 +153,7 @@ async function switchOn(project: Project, connection: Connection, source: Source
 async function planAll(connection: Connection, source: Source): Promise<BackfillResult> {
   const chunks = [];
   for (const { from, to, relation } of await listPartitions(connection, source)) {
-    const [row] = await connection.query(`SELECT count(*) FROM ${relation}`);
+    const [row] = await connection.query(pg`SELECT count(*) FROM ${relation}`);
     chunks.push({ from, to, rows: Number(row?.count) });
   }
   return backfillResult(source.table, true, chunks);
@@ -176,7 +177,7 @@ async function estimateRows(connection: Connection, source: Source): Promise<num
   let rows = 0;
   for (const { oid, relation } of await listPartitions(connection, source)) {
     const [row] = await connection.query(
-      `SELECT CASE WHEN reltuples > 0 THEN reltuples::int8 ELSE (SELECT count(*) FROM ${relation}) END AS rows
+      pg`SELECT CASE WHEN reltuples > 0 THEN reltuples::int8 ELSE (SELECT count(*) FROM ${relation}) END AS rows
        FROM pg_class WHERE oid = $1::oid`,
       [oid],
     );

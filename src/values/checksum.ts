@@ -1,6 +1,6 @@
-import { quoteName } from "../lakebase/quote.ts";
 import { id, join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
+import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { type Column, type ColumnType, decimalDigits } from "../sql/types.ts";
 
 // Postgres and the lakehouse write each row as the same text, and add up 60 bits of each text's MD5 without overflow.
@@ -14,7 +14,7 @@ function familyOf(type: ColumnType): TypeFamily {
   return decimalDigits(type) ? "DECIMAL" : (type as TypeFamily);
 }
 
-const FLOAT_BITS = "CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END";
+const FLOAT_BITS = pg`CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END`;
 
 /** Per Delta type: the Postgres type that holds the same values, and a `format` pattern for a value's field. */
 export const POSTGRES_FIELDS: Readonly<Record<TypeFamily, { twin: string; field: string }>> = {
@@ -58,13 +58,13 @@ export function lakehouseRowText(columns: readonly ComparedColumn[]): Sql {
   `;
 }
 
-export function postgresRowText(columns: readonly ComparedColumn[]): string {
+export function postgresRowText(columns: readonly ComparedColumn[]): Pg {
   return columns
     .map((column) => {
       const value = asTwin(quoteName(column.postgresName ?? column.name), column);
       return `coalesce(${POSTGRES_FIELDS[familyOf(column.type)].field.replaceAll("%1$s", () => value)}, '')`;
     })
-    .join(" || ',' || ");
+    .join(" || ',' || ") as Pg;
 }
 
 /** A BIGINT below 2^60. */
@@ -76,8 +76,8 @@ export function lakehouseRowHash(rowText: Sql): Sql {
   return cast(hash, "BIGINT");
 }
 
-export function postgresRowHash(rowText: string): string {
-  return `('0x' || md5(${rowText}))::varchar(17)::int8`;
+export function postgresRowHash(rowText: Pg): Pg {
+  return pg`('0x' || md5(${rowText}))::varchar(17)::int8`;
 }
 
 /** An aggregate, as text: `0` for no rows. */
@@ -92,18 +92,18 @@ export function lakehouseChecksum(rowText: Sql): Sql {
   return cast(sql`coalesce(${sum}, 0)`, "STRING");
 }
 
-export function postgresChecksum(rowText: string): string {
-  return `coalesce(sum(${postgresRowHash(rowText)}), 0)::text`;
+export function postgresChecksum(rowText: Pg): Pg {
+  return pg`coalesce(sum(${postgresRowHash(rowText)}), 0)::text`;
 }
 
-function asTwin(column: string, { type, postgresType = "text" }: ComparedColumn): string {
-  if (type === "BINARY" && postgresType === "uuid") return `uuid_send(${column})`;
-  if (type !== "STRING" || postgresType === "text") return `${column}::${POSTGRES_FIELDS[familyOf(type)].twin}`;
+function asTwin(column: Pg, { type, postgresType = "text" }: ComparedColumn): Pg {
+  if (type === "BINARY" && postgresType === "uuid") return pg`uuid_send(${column})`;
+  if (type !== "STRING" || postgresType === "text") return pg`${column}::${POSTGRES_FIELDS[familyOf(type)].twin as Pg}`;
   if (isJson(postgresType)) {
-    return String.raw`regexp_replace(${column}::text, '("(?:[^"\\]|\\.)*")|\s+', '\1', 'g')`;
+    return pg`regexp_replace(${column}::text, ${quoteText(String.raw`("(?:[^"\\]|\\.)*")|\s+`)}, '\\1', 'g')`;
   }
   // The type's own output, as the feed saw it: a cast to text would trim char(n) and add a mask to inet.
-  return `(CASE WHEN num_nulls(${column}) = 0 THEN concat(${column}) END)`;
+  return pg`(CASE WHEN num_nulls(${column}) = 0 THEN concat(${column}) END)`;
 }
 
 /** Drops the spaces between tokens. Java's pattern is possessive, or a long string would overflow its stack. */

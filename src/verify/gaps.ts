@@ -3,6 +3,7 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import { countDifferences, type Differences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import { cutInto, quickChecksum, within } from "./postgres-side.ts";
 import { holderOf, listSegments, type Segment, sameTotal, toTotals } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
@@ -16,7 +17,7 @@ export interface Gap extends Differences {
   to: string | null;
   partition: Partition;
   /** The chunk's part of the partition. */
-  only: string;
+  only: Pg;
   late: boolean;
 }
 
@@ -31,10 +32,10 @@ export async function findGaps(project: Project, source: Mirrored): Promise<Gap[
 
 async function gapsIn(project: Project, source: Mirrored, segments: readonly Segment[]): Promise<Gap[]> {
   return withSnapshot({ lakebase: await project.lakebase(), source, signal: project.signal }, async (snapshot) => {
-    const totals = async (part: string, relation: string, where: string) =>
+    const totals = async (part: Pg, relation: Pg, where: Pg) =>
       toTotals(
-        await snapshot.query(`
-          SELECT ${part} AS part, count(*) AS n, ${quickChecksum("ROW(stored.*)::text")} AS checksum
+        await snapshot.query(pg`
+          SELECT ${part} AS part, count(*) AS n, ${quickChecksum(pg`ROW(stored.*)::text`)} AS checksum
           FROM ${relation} AS stored WHERE ${where} GROUP BY 1`),
       );
     const cut = cutInto(source, segments);
@@ -44,7 +45,10 @@ async function gapsIn(project: Project, source: Mirrored, segments: readonly Seg
       const partition = holderOf(segment);
       if (!partition) continue;
       const chunk = { partition, only: within(source, segment), late: Boolean(segment.late) };
-      const [inTable, inShadow] = [(await totals("0::int", partition.relation, chunk.only)).get(0), shadow.get(index)];
+      const [inTable, inShadow] = [
+        (await totals(pg`0::int`, partition.relation, chunk.only)).get(0),
+        shadow.get(index),
+      ];
       if (sameTotal(inTable, inShadow)) continue;
       const [rows, surplus] = [inTable?.rows ?? 0, inShadow?.rows ?? 0];
       const found =

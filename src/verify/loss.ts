@@ -5,6 +5,7 @@ import { countDifferences, isLoss } from "../lakets/reconcile.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
+import { pg } from "../sql/postgres.ts";
 import { isoTime } from "../time.ts";
 import { type Comparison, type Findings, narrow } from "./narrow.ts";
 import { within } from "./postgres-side.ts";
@@ -39,7 +40,7 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
 
     // New writes can outnumber what was lost. That leaves a hole in time, in a table or a partition that began again.
     succession ??= succeededAt(project, source, comparison);
-    const [file] = await snapshot.query("SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew", [partition.oid]);
+    const [file] = await snapshot.query(pg`SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew`, [partition.oid]);
     const lost = Date.parse(segment.from ?? "") < (await succession) || Boolean(file?.anew && findings.emptySlices > 1);
     return { lost, replaced };
   }
@@ -61,7 +62,7 @@ async function succeededAt(project: Project, source: Mirrored, { snapshot, state
   );
   const adopted = elsewhere < 0 ? undefined : deployments[elsewhere + 1]?.at;
   const [registered] = await snapshot.query<{ at: number | null }>(
-    "SELECT extract(epoch FROM created_at)::float8 * 1000 AS at FROM lakets._chronotable_registry WHERE id = $1",
+    pg`SELECT extract(epoch FROM created_at)::float8 * 1000 AS at FROM lakets._chronotable_registry WHERE id = $1`,
     [source.id],
   );
   const created = registered?.at ?? -Infinity;

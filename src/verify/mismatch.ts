@@ -2,6 +2,7 @@ import { command } from "../command.ts";
 import type { Problem } from "../errors.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
@@ -68,10 +69,10 @@ function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault)
   return advice;
 }
 
-const TABLE_PARTS = `
+const TABLE_PARTS = pg`
   SELECT ARRAY(SELECT quote_ident(attname) FROM pg_attribute
       WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum) AS columns,
-    ARRAY(SELECT tgname::text FROM pg_trigger
+    ARRAY(SELECT quote_ident(tgname) FROM pg_trigger
       WHERE tgrelid = $1::oid AND tgname IN ('trg_lakets_sync', 'trg_lakets_lvc') AND tgenabled <> 'D') AS triggers`;
 
 /** The way on that loses nothing. */
@@ -84,7 +85,7 @@ async function puttingBack(project: Project, { source, segments }: Compared, los
     );
   }
   const [parts] = await inPostgres(project, (connection) =>
-    connection.query<{ columns: string[]; triggers: string[] }>(TABLE_PARTS, [source.oid]),
+    connection.query<{ columns: Pg[]; triggers: Pg[] }>(TABLE_PARTS, [source.oid]),
   );
   const runs: OpenRange[] = [];
   for (const { segment } of segments.filter(inShadow)) {
@@ -92,18 +93,17 @@ async function puttingBack(project: Project, { source, segments }: Compared, los
     if (last && last.to === segment.from) Object.assign(last, { to: segment.to, holdsNulls: segment.holdsNulls });
     else runs.push({ ...segment });
   }
-  const columns = parts?.columns.join(", ");
-  const rowsOf = (relation: string, run: OpenRange) =>
-    `SELECT ${columns} FROM ${relation} WHERE ${within(source, run)}`;
-  const triggers = (verb: string) =>
-    parts?.triggers.map((name) => `ALTER TABLE ${source.relation} ${verb} TRIGGER ${name};`) ?? [];
+  const columns = parts?.columns ?? [];
+  const rowsOf = (relation: Pg, run: OpenRange) => pg`SELECT ${columns} FROM ${relation} WHERE ${within(source, run)}`;
+  const triggers = (verb: Pg) =>
+    parts?.triggers.map((name) => pg`ALTER TABLE ${source.relation} ${verb} TRIGGER ${name};`) ?? [];
   const insert = (run: OpenRange) => [
-    `INSERT INTO ${source.relation} (${columns}) OVERRIDING SYSTEM VALUE`,
-    `  ${rowsOf(source.shadow.relation, run)}`,
-    `  EXCEPT ALL ${rowsOf(source.relation, run)};`,
+    pg`INSERT INTO ${source.relation} (${columns}) OVERRIDING SYSTEM VALUE`,
+    pg`  ${rowsOf(source.shadow.relation, run)}`,
+    pg`  EXCEPT ALL ${rowsOf(source.relation, run)};`,
   ];
   return [
     "This puts back the rows that the shadow has, without mirroring them again. Writers wait for it.",
-    ...["BEGIN;", ...triggers("DISABLE"), ...runs.flatMap(insert), ...triggers("ENABLE"), "COMMIT;"],
+    ...[pg`BEGIN;`, ...triggers(pg`DISABLE`), ...runs.flatMap(insert), ...triggers(pg`ENABLE`), pg`COMMIT;`],
   ].join("\n");
 }

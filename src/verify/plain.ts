@@ -3,12 +3,13 @@ import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { readFeedStatus, type Shadow } from "../lakets/catalog.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
+import { pg } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 
 /** The feed reads a plain table itself, so it is its own shadow. Like a RollUp, it is one chunk. */
 export const isPlain = ({ oid, shadow }: Mirrored) => oid === shadow.oid;
 
-const NAMESAKES = `
+const NAMESAKES = pg`
   SELECT own.oid::text, nspname::text AS schema, relname::text AS name, format('%I.%I', nspname, relname) AS relation,
     relreplident = 'f' AS "fullIdentity", (
       SELECT json_agg(json_build_object(

@@ -1,7 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { quoteName, quoteText } from "../lakebase/quote.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
+import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { type Grid, holderOf, type Segment, shareOf, type Totals, toTotals } from "./segments.ts";
@@ -16,20 +16,20 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
   const shadow = source.shadow.relation;
 
   const bucket = ({ slices, spread }: Grid) => {
-    const seconds = `floor(extract(epoch FROM ${timeOf(source)}::timestamptz))::int8`;
-    const slice = slices ? `(${seconds} - ${slices.start}) / ${slices.seconds}` : "0";
-    return `${slice} * ${spread} + ${hash} % ${spread}`;
+    const seconds = pg`floor(extract(epoch FROM ${timeOf(source)}::timestamptz))::int8`;
+    const slice = slices ? pg`(${seconds} - ${slices.start}) / ${slices.seconds}` : pg`0`;
+    return pg`${slice} * ${spread} + ${hash} % ${spread}`;
   };
-  const totals = async (relation: string, part: string, where: string): Promise<Totals> =>
+  const totals = async (relation: Pg, part: Pg, where: Pg): Promise<Totals> =>
     toTotals(
-      await query(`
+      await query(pg`
         SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(text)} AS checksum
         FROM ${relation} WHERE ${where} GROUP BY 1`),
     );
   const rowsOf = ({ isReadable, relation }: Partition) => (isReadable ? relation : source.relation);
-  const bothSides = (segment: Segment, select: (side: string) => string) => [
-    `${select("false")} FROM ${shadow}`,
-    ...[holderOf(segment) ?? []].flat().map((partition) => `${select("true")} FROM ${rowsOf(partition)}`),
+  const bothSides = (segment: Segment, select: (side: Pg) => Pg) => [
+    pg`${select(pg`false`)} FROM ${shadow}`,
+    ...[holderOf(segment) ?? []].flat().map((partition) => pg`${select(pg`true`)} FROM ${rowsOf(partition)}`),
   ];
 
   return {
@@ -37,15 +37,15 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
     async segmentTotals(segments: readonly Segment[]) {
       const { part, where } = cutInto(source, segments);
       // The clock keeps Postgres from folding the subquery in, and writing the text twice. OFFSET 0 would cost its workers.
-      const inShadow = await query(`
-        SELECT part, count(*) AS n, ${postgresChecksum("line")} AS checksum, ${quickChecksum("line")} AS quick
+      const inShadow = await query(pg`
+        SELECT part, count(*) AS n, ${postgresChecksum(pg`line`)} AS checksum, ${quickChecksum(pg`line`)} AS quick
         FROM (SELECT ${part} AS part, ${text} AS line, clock_timestamp() FROM ${shadow} WHERE ${where}) AS lines
         GROUP BY part`);
       const table: Totals = new Map();
       for (const [index, segment] of segments.entries()) {
         const partition = holderOf(segment);
         if (!partition) continue;
-        const rows = await query(`
+        const rows = await query(pg`
           SELECT ${index} AS part, count(*) AS n, ${quickChecksum(text)} AS checksum
           FROM ${rowsOf(partition)} WHERE ${within(source, segment)} HAVING count(*) > 0`);
         for (const [part, total] of toTotals(rows)) table.set(part, total);
@@ -55,29 +55,35 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
 
     async bucketTotals(segment: Segment, grid: Grid) {
       const partition = holderOf(segment);
-      const of = (relation: string) => totals(relation, bucket(grid), within(source, grid));
+      const of = (relation: Pg) => totals(relation, bucket(grid), within(source, grid));
       return { table: partition ? await of(rowsOf(partition)) : (new Map() as Totals), shadow: await of(shadow) };
     },
 
     /** How often each row of some buckets is in the table and in the shadow, by the row's hash. */
     async copies(segment: Segment, grid: Grid, buckets: readonly number[]) {
       const { modulus, least, most } = shareOf(grid);
-      const inShare = grid.share ? `${hash} % ${modulus} BETWEEN ${least} AND ${most}` : "true";
-      const where = `WHERE ${within(source, grid)} AND ${bucket(grid)} = ANY ($1::int8[]) AND ${inShare}`;
-      const sides = bothSides(segment, (side) => `SELECT ${hash} AS hash, ${side} AS in_table`);
+      const inShare = grid.share ? pg`${hash} % ${modulus} BETWEEN ${least} AND ${most}` : pg`true`;
+      const where = pg`WHERE ${within(source, grid)} AND ${bucket(grid)} = ANY ($1::int8[]) AND ${inShare}`;
+      const sides = bothSides(segment, (side) => pg`SELECT ${hash} AS hash, ${side} AS in_table`);
       const rows = await query<{ hash: string; table: number; shadow: number }>(
-        `SELECT hash, count(*) FILTER (WHERE in_table)::int AS table, count(*) FILTER (WHERE NOT in_table)::int AS shadow
-         FROM (${sides.map((side) => `${side} ${where}`).join(" UNION ALL ")}) AS sides GROUP BY hash`,
+        pg`SELECT hash, count(*) FILTER (WHERE in_table)::int AS table, count(*) FILTER (WHERE NOT in_table)::int AS shadow
+         FROM (${joinPg(
+           sides.map((side) => pg`${side} ${where}`),
+           " UNION ALL ",
+         )}) AS sides GROUP BY hash`,
         [buckets],
       );
       return new Map(rows.map(({ hash, ...copies }) => [hash, copies]));
     },
 
     async values(segment: Segment, grid: Grid, hashes: readonly string[]): Promise<Map<string, Values>> {
-      const texts = source.columns.map((column) => `${column.quoted}::text`);
-      const where = `WHERE ${within(source, grid)} AND ${hash} = ANY ($1::int8[])`;
-      const sides = bothSides(segment, () => `SELECT ${hash} AS hash, to_jsonb(ARRAY[${texts}]) AS texts`);
-      const statement = sides.map((side) => `(${side} ${where})`).join(" UNION ");
+      const texts = source.columns.map((column) => pg`${column.quoted}::text`);
+      const where = pg`WHERE ${within(source, grid)} AND ${hash} = ANY ($1::int8[])`;
+      const sides = bothSides(segment, () => pg`SELECT ${hash} AS hash, to_jsonb(ARRAY[${texts}]) AS texts`);
+      const statement = joinPg(
+        sides.map((side) => pg`(${side} ${where})`),
+        " UNION ",
+      );
       const rows = await query<{ hash: string; texts: (string | null)[] }>(statement, [hashes]);
       const named = (values: (string | null)[]) => source.columns.map(({ name }, index) => [name, values[index]]);
       return new Map(rows.map((row) => [row.hash, Object.fromEntries(named(row.texts))]));
@@ -86,24 +92,24 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
 }
 
 /** Postgres' own 64-bit hash takes a tenth of MD5's time. No other engine has it, but table and shadow are both here. */
-export const quickChecksum = (rowText: string) => `sum(hashtextextended((${rowText}) COLLATE "C", 0))::text`;
+export const quickChecksum = (rowText: Pg) => pg`sum(hashtextextended((${rowText}) COLLATE "C", 0))::text`;
 
 const timeOf = (source: Mirrored) => quoteName(String(source.time));
 
-export function within(source: Mirrored, { from, to, holdsNulls }: OpenRange): string {
-  const bound = (operator: string, time: string | null) =>
-    time ? `${timeOf(source)} ${operator} ${quoteText(time)}::timestamptz` : "true";
-  const bounds = `${bound(">=", from)} AND ${bound("<", to)}`;
-  return holdsNulls && from ? `(${bounds} OR ${timeOf(source)} IS NULL)` : bounds;
+export function within(source: Mirrored, { from, to, holdsNulls }: OpenRange): Pg {
+  const bound = (operator: Pg, time: string | null) =>
+    time ? pg`${timeOf(source)} ${operator} ${quoteText(time)}::timestamptz` : pg`true`;
+  const bounds = pg`${bound(pg`>=`, from)} AND ${bound(pg`<`, to)}`;
+  return holdsNulls && from ? pg`(${bounds} OR ${timeOf(source)} IS NULL)` : bounds;
 }
 
 /** For segments that leave no gap: the position of a row's segment, and the condition that it has one. */
 export function cutInto(source: Mirrored, segments: readonly Segment[]) {
   const edges = segments.slice(1).map((segment) => quoteText(String(segment.from)));
-  const position = `width_bucket(${timeOf(source)}::timestamptz, ARRAY[${edges}]::timestamptz[])`;
+  const position = pg`width_bucket(${timeOf(source)}::timestamptz, ARRAY[${edges}]::timestamptz[])`;
   const { to = null, holdsNulls } = segments.at(-1) ?? {};
   return {
-    part: edges.length > 0 ? `coalesce(${position}, ${edges.length})` : "0::int",
+    part: edges.length > 0 ? pg`coalesce(${position}, ${edges.length})` : pg`0::int`,
     where: within(source, { from: segments[0]?.from ?? null, to, holdsNulls }),
   };
 }

@@ -3,6 +3,7 @@ import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection, Lakebase } from "../lakebase/lakebase.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 
 /** A session reports its statistics at the latest ten seconds after it has gone idle. */
 const STATISTICS_DELAY_MS = 11_000;
@@ -23,23 +24,23 @@ export function withSnapshot<T>(
 ): Promise<T> {
   return lakebase.withConnection(async (connection) => {
     // PGlite's one session has no other writers, and must not be left in a transaction.
-    const script = async (text: string) => lakebase.hasSessions && connection.script(text);
-    await script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+    const script = async (text: Pg) => lakebase.hasSessions && connection.script(text);
+    await script(pg`BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`);
     const position = await walPosition(connection);
     const takenAt = Date.now();
-    await script("SAVEPOINT unlocked");
+    await script(pg`SAVEPOINT unlocked`);
 
     const deletes = async () => {
-      const statement = "SELECT pg_stat_get_tuples_deleted($1::oid) + pg_stat_get_tuples_updated($1::oid) AS n";
+      const statement = pg`SELECT pg_stat_get_tuples_deleted($1::oid) + pg_stat_get_tuples_updated($1::oid) AS n`;
       return Number((await lakebase.withConnection((now) => now.query(statement, [source.shadow.oid])))[0]?.n);
     };
     return work({
       takenAt,
       // Going back to the savepoint keeps the snapshot and gives up the locks, for which retention would queue.
-      async query<Row>(text: string, values?: readonly unknown[]) {
+      async query<Row>(text: Pg, values?: readonly unknown[]) {
         signal?.throwIfAborted();
         const rows = await connection.query<Row>(text, values).catch(throwPostgresFailure);
-        await script("ROLLBACK TO unlocked");
+        await script(pg`ROLLBACK TO unlocked`);
         return rows;
       },
       feedHasPassed: () =>
@@ -58,5 +59,5 @@ export function withSnapshot<T>(
 }
 
 async function walPosition(connection: Connection): Promise<bigint> {
-  return lsnValue(String((await connection.query("SELECT pg_current_wal_insert_lsn()::text AS lsn"))[0]?.lsn));
+  return lsnValue(String((await connection.query(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`))[0]?.lsn));
 }

@@ -1,5 +1,6 @@
 import { lastRun } from "../archive/state.ts";
 import { command } from "../command.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import type { Problem } from "../errors.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -17,7 +18,7 @@ import { otherFeeder } from "./standing.ts";
 export async function stoppedWrites(project: Project, compared: Compared): Promise<Problem | undefined> {
   const { source } = compared;
   const { table } = source;
-  const stop = (code: string, message: string): Problem => {
+  const stop = (code: ErrorCode, message: string): Problem => {
     return { code, kind: "check", table, message, hint: `Run \`${command(project, "doctor", table)}\`.` };
   };
   return inPostgres(project, async (connection) => {

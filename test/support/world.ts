@@ -2,7 +2,7 @@ import { onTestFinished } from "vitest";
 import type { TableSettings } from "../../src/config/config.ts";
 import { createFeed } from "../../src/demo/feed.ts";
 import { installStandIn } from "../../src/demo/stand-in.ts";
-import { quoteText } from "../../src/lakebase/quote.ts";
+import { quoteText } from "../../src/sql/postgres.ts";
 import { createApplication } from "./application.ts";
 import { openDatabase, queryOn } from "./database.ts";
 import { type ENGINES, openLake, projectOn } from "./lake.ts";

@@ -3,6 +3,7 @@ import { outputsOf } from "../../archive/definition.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { argument, command } from "../../command.ts";
 import { hasCode, messageOf } from "../../errors.ts";
+import type { FindingCode } from "../../finding-codes.ts";
 import { chooseHistory } from "../../history/choose.ts";
 import type { TableJob } from "../../jobs/deployed.ts";
 import { missingPrivileges } from "../../lakets/privileges.ts";
@@ -10,7 +11,6 @@ import type { Project } from "../../project.ts";
 import { databricks } from "../../sql/dialect.ts";
 import { displayName, id, qualified, type Sql, sql } from "../../sql/fragment.ts";
 import type { Check, Found, Patient } from "./check.ts";
-import type { FindingCode } from "./codes.ts";
 import { resnapshot } from "./feed.ts";
 import { comment, fromHint, lines } from "./steps.ts";
 

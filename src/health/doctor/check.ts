@@ -1,13 +1,14 @@
+import type { FindingCode } from "../../finding-codes.ts";
 import type { Connection } from "../../lakebase/lakebase.ts";
 import type { FeedEntry } from "../../lakets/catalog.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import type { Project } from "../../project.ts";
+import type { Pg } from "../../sql/postgres.ts";
 import type { Gap } from "../../verify/gaps.ts";
 import type { Standing } from "../../verify/standing.ts";
 import type { Delivery } from "../delivery.ts";
 import type { Overview, TableOverview } from "../overview.ts";
 import type { Archived } from "../timeline.ts";
-import type { FindingCode } from "./codes.ts";
 
 export interface Finding {
   /** Stable, for programs to match on. */
@@ -41,7 +42,7 @@ export interface Patient extends TableOverview {
   /** Whether this shadow is the one that feeds the archive. */
   standing(): Promise<Standing>;
   /** The partitions, and the shadow, in which row security binds this role. */
-  hidden(): Promise<{ relation: string; owner: string; isOwner: boolean; isForced: boolean }[]>;
+  hidden(): Promise<{ relation: Pg; owner: Pg; isOwner: boolean; isForced: boolean }[]>;
   /** Where table and shadow differ. Undefined where another finding keeps them from being compared. */
   gaps(): Promise<Gap[] | undefined>;
 }

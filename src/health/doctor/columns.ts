@@ -1,4 +1,3 @@
-import { quoteText } from "../../lakebase/quote.ts";
 import type { SourceColumn } from "../../lakets/catalog.ts";
 import {
   columnsInStep,
@@ -9,6 +8,7 @@ import {
 } from "../../lakets/mirror.ts";
 import { misnamedColumns, renameColumns } from "../../lakets/names.ts";
 import { FAMILY } from "../../lakets/partitions.ts";
+import { type Pg, pg, quoteText } from "../../sql/postgres.ts";
 import type { Check } from "./check.ts";
 import { afterSnapshot, inTransaction, lines } from "./steps.ts";
 
@@ -17,7 +17,7 @@ const DOUBTFUL_TYPES = ["tsvector", "vector", "geometry", "geography", "hstore"]
 
 // The one value that Postgres gave a table's rows when the column was added. A volatile default leaves none, and
 // evaluating any default again could give the shadow's rows values that the table's never had.
-const FILLS = `
+const FILLS = pg`
   WITH RECURSIVE ${FAMILY}
   SELECT attname AS name, min((attmissingval::text::text[])[1]) AS value
   FROM family JOIN pg_attribute ON attrelid = family.oid WHERE atthasmissing AND NOT attisdropped
@@ -36,7 +36,7 @@ export const shadowColumns: Check = async (patient) => {
     message: `The table has (${listed(mirrored.columns)}), and its shadow has (${listed(mirrored.shadow.columns)}).`,
     consequence: "The mirror trigger writes by position, so writes fail, or their values land in the wrong columns.",
     fix: lines(
-      inTransaction(changes.map((each) => `ALTER TABLE ${mirrored.shadow.relation} ${each};`)),
+      inTransaction(changes.map((each) => pg`ALTER TABLE ${mirrored.shadow.relation} ${each};`)),
       afterSnapshot(patient),
       suggest("verify", "--repair"),
     ),
@@ -44,16 +44,16 @@ export const shadowColumns: Check = async (patient) => {
 };
 
 /** What turns the shadow's columns into the table's, keeping every value that can be kept. */
-function alterations({ columns, shadow }: Mirrored, fills: ReadonlyMap<string, string>): string[] {
+function alterations({ columns, shadow }: Mirrored, fills: ReadonlyMap<string, string>): Pg[] {
   const has = (list: readonly SourceColumn[], { name }: SourceColumn) => list.some((column) => column.name === name);
-  const changes: string[] = [];
+  const changes: Pg[] = [];
   const kept: SourceColumn[] = [];
   for (const [index, held] of shadow.columns.entries()) {
     const twin = columns[index];
     const renamed =
       twin && columns.length === shadow.columns.length && !has(columns, held) && !has(shadow.columns, twin);
-    if (renamed) changes.push(`RENAME ${held.quoted} TO ${twin.quoted}`);
-    else if (!has(columns, held)) changes.push(`DROP ${held.quoted}`);
+    if (renamed) changes.push(pg`RENAME ${held.quoted} TO ${twin.quoted}`);
+    else if (!has(columns, held)) changes.push(pg`DROP ${held.quoted}`);
     if (renamed || has(columns, held)) kept.push(renamed ? { ...twin, type: held.type } : held);
   }
   // Postgres cannot move a column, so from the first that is out of place each is added again at the end.
@@ -63,31 +63,32 @@ function alterations({ columns, shadow }: Mirrored, fills: ReadonlyMap<string, s
     const held = kept.find((each) => each.name === column.name);
     if (!held) {
       const fill = fills.get(column.name);
-      if (fill === undefined) changes.push(`ADD ${quoted} ${type}`);
-      else changes.push(`ADD ${quoted} ${type} DEFAULT ${quoteText(fill)}`, `ALTER ${quoted} DROP DEFAULT`);
+      if (fill === undefined) changes.push(pg`ADD ${quoted} ${type}`);
+      else changes.push(pg`ADD ${quoted} ${type} DEFAULT ${quoteText(fill)}`, pg`ALTER ${quoted} DROP DEFAULT`);
     } else if (misplaced >= 0 && index >= misplaced) {
       changes.push(
-        `RENAME ${quoted} TO _moved`,
-        `ADD ${quoted} ${type}`,
-        `ALTER ${quoted} TYPE ${type} USING _moved::${type}`,
-        "DROP _moved",
+        pg`RENAME ${quoted} TO _moved`,
+        pg`ADD ${quoted} ${type}`,
+        pg`ALTER ${quoted} TYPE ${type} USING _moved::${type}`,
+        pg`DROP _moved`,
       );
-    } else if (!columnsInStep([column], [held])) changes.push(`ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`);
+    } else if (!columnsInStep([column], [held]))
+      changes.push(pg`ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`);
   }
   return changes;
 }
 
 function retype({ relation, shadow }: Mirrored, columns: readonly SourceColumn[]): string {
   const changes = columns.map(({ quoted, baseType }) => {
-    const type = baseType === "json" ? "jsonb" : "text";
-    return `ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`;
+    const type = baseType === "json" ? pg`jsonb` : pg`text`;
+    return pg`ALTER ${quoted} TYPE ${type} USING ${quoted}::${type}`;
   });
   const respells = columns.some(({ baseType }) => baseType === "json");
   return lines(
     respells
       ? "-- jsonb reorders keys and keeps one of each. To keep every value as it is spelled, write text instead."
       : [],
-    inTransaction([relation, shadow.relation].map((each) => `ALTER TABLE ${each} ${changes.join(", ")};`)),
+    inTransaction([relation, shadow.relation].map((each) => pg`ALTER TABLE ${each} ${changes};`)),
   );
 }
 

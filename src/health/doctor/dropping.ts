@@ -1,5 +1,6 @@
 import type { Source } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/partitions.ts";
+import { pg } from "../../sql/postgres.ts";
 import { shortTime } from "../../time.ts";
 import { verify } from "../../verify/verify.ts";
 import type { Patient } from "./check.ts";
@@ -29,9 +30,9 @@ export interface DirtyRollup {
 }
 
 // A refresh recomputes the last two buckets and leaves their entries in the log, so those are dirty only if written since.
-const DIRTY = `
-  SELECT rollup.id::int, name, ${asIsoText("min(bucket_start)")} AS from,
-    ${asIsoText("max(bucket_start + bucket_interval)")} AS to, count(*)::int AS buckets,
+const DIRTY = pg`
+  SELECT rollup.id::int, name, ${asIsoText(pg`min(bucket_start)`)} AS from,
+    ${asIsoText(pg`max(bucket_start + bucket_interval)`)} AS to, count(*)::int AS buckets,
     coalesce(json_agg(entry.id ORDER BY entry.id) FILTER (WHERE is_lost), '[]') AS lost
   FROM lakets._rollup_registry AS rollup JOIN lakets._rollup_invalidation_log AS entry ON rollup_id = rollup.id, LATERAL (
     SELECT bool_or(status = 'dropped') FROM lakets._chunk_metadata

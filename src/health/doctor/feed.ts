@@ -1,15 +1,16 @@
 import { command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
 import { eventColumns } from "../../history/system-columns.ts";
-import { quoteName } from "../../lakebase/quote.ts";
 import { startTheFeed } from "../../lakets/advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/chunks.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
+import { currentRole } from "../../lakets/privileges.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
 import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
 import { hash } from "../../sql/functions.ts";
+import { pg, quoteName } from "../../sql/postgres.ts";
 import { count, sameName } from "../../text.ts";
 import { secondsSince } from "../../time.ts";
 import { compareTime } from "../../values/ranges.ts";
@@ -22,11 +23,11 @@ import { afterSnapshot, comment, inTransaction, lines } from "./steps.ts";
 
 /** SQL that has the feed overwrite a history with a new snapshot, which it does when a shadow's columns change. */
 export function resnapshot({ suggest }: Patient, { relation, shadow, columns }: Mirrored): string {
-  let name = "resnapshot";
-  while (columns.some((column) => sameName(column.name, name))) name += "_";
+  let name = pg`resnapshot`;
+  while (columns.some((column) => sameName(column.name, name))) name = pg`${name}_`;
   return lines(
     inTransaction(
-      [...new Set([relation, shadow.relation])].map((table) => `ALTER TABLE ${table} ADD ${name} boolean;`),
+      [...new Set([relation, shadow.relation])].map((table) => pg`ALTER TABLE ${table} ADD ${name} boolean;`),
     ),
     "# Once the feed has written its new snapshot (the column can be dropped again after this):",
     suggest("deploy-views"),
@@ -51,13 +52,13 @@ export async function feedFault(project: Project, { feed, sources, tables }: Ove
     };
   }
   if (feed !== "denied") return undefined;
-  const [row] = await inPostgres(project, (each) => each.query("SELECT quote_ident(current_user) AS role"));
+  const role = await inPostgres(project, currentRole);
   return {
     code: "FEED_STATUS_DENIED",
     severity: "error",
-    message: `The role ${row?.role} may not read wal2delta.tables.`,
+    message: `The role ${role} may not read wal2delta.tables.`,
     consequence: "The feed's state cannot be checked, and retention that runs as this role never opens its gate.",
-    fix: `GRANT USAGE ON SCHEMA wal2delta TO ${row?.role};\nGRANT SELECT ON wal2delta.tables TO ${row?.role};`,
+    fix: pg`GRANT USAGE ON SCHEMA wal2delta TO ${role};\nGRANT SELECT ON wal2delta.tables TO ${role};`,
   };
 }
 
@@ -77,7 +78,7 @@ export const replicaIdentity: Check = async (patient) => {
     severity: "error",
     message: `${mirrored.shadow.relation} lacks REPLICA IDENTITY FULL.`,
     consequence: "The feed skips such a table, so nothing reaches the history.",
-    fix: lines(`ALTER TABLE ${mirrored.shadow.relation} REPLICA IDENTITY FULL;`, afterSnapshot(patient)),
+    fix: lines(pg`ALTER TABLE ${mirrored.shadow.relation} REPLICA IDENTITY FULL;`, afterSnapshot(patient)),
   };
 };
 
@@ -108,7 +109,7 @@ export const noHistory: Check = async ({
     return undefined;
   const schema = displayName(project.config.lakehouse.historySchema);
   const isEmpty =
-    (await inPostgres((connection) => connection.query(`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`))).length ===
+    (await inPostgres((connection) => connection.query(pg`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`))).length ===
     0;
   const deploy = suggest("deploy-views");
   if (isEmpty) {
@@ -142,7 +143,7 @@ export const notCarried: Check = async ({ project, overview, mirrored, entry, st
   if (!mirrored || !state || typeof overview.feed !== "object") return undefined;
   if (["STREAMING", "SNAPSHOTTING", "SKIPPED"].includes(entry?.status ?? "")) return undefined;
   // The feed lists a shadow from its first row on.
-  const anyRow = `SELECT FROM ${mirrored.shadow.relation} LIMIT 1`;
+  const anyRow = pg`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`;
   if (!entry && (await patient.inPostgres((connection) => connection.query(anyRow))).length === 0) return undefined;
   return {
     code: "FEED_NOT_STARTED",
@@ -235,8 +236,8 @@ async function spansRestart({ project, state, inPostgres }: Patient, source: Mir
   // The dependency of a table on its schema is written when the table is created, and never again.
   const [shadow] = await inPostgres((connection) =>
     connection.query<{ born: string; now: string; oldest: string | null; rows: number }>(
-      `SELECT pg_depend.xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
-         ${asIsoText("oldest.time")} AS oldest, oldest.rows
+      pg`SELECT pg_depend.xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
+         ${asIsoText(pg`oldest.time`)} AS oldest, oldest.rows
        FROM pg_depend LEFT JOIN (
          SELECT ${column} AS time, count(*)::int AS rows FROM ${source.shadow.relation} GROUP BY 1 ORDER BY 1 LIMIT 1
        ) AS oldest ON true

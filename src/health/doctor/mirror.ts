@@ -1,16 +1,17 @@
 import { command } from "../../command.ts";
-import { quoteText } from "../../lakebase/quote.ts";
 import { namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
+import { currentRole } from "../../lakets/privileges.ts";
 import { describeUnmirrored, findUnmirrored, wakeMirror } from "../../lakets/triggers.ts";
 import { missingGrants } from "../../lakets/writers.ts";
+import { pg, quoteText } from "../../sql/postgres.ts";
 import { count, suggestion } from "../../text.ts";
 import type { Check, Patient } from "./check.ts";
 import { catchUp, deployFirst, inTransaction, lines } from "./steps.ts";
 
 // Whether the table's writes reach its shadow.
 
-const named = ({ name, schema }: Source) => `${quoteText(name)}, ${quoteText(schema)}`;
+const named = ({ name, schema }: Source) => pg`${quoteText(name)}, ${quoteText(schema)}`;
 
 export const unknownToLakets: Check = ({ source, renamed, histories, state, overview, table }) => {
   if (source || renamed || (histories ?? state?.definition)?.kind === "plain") return undefined;
@@ -53,8 +54,8 @@ export const renamedTime: Check = ({ source }) => {
     message: `Its time column is ${source.time}, and LakeTS' registry still says ${source.registeredTime}.`,
     consequence: "LakeTS' triggers for tiering and RollUps use that name, so with either of them writes fail.",
     fix: inTransaction(
-      `UPDATE lakets._chronotable_registry SET time_column = ${time} WHERE id = ${source.id};`,
-      `UPDATE lakets._rollup_registry SET source_time_column = ${time} WHERE source_chronotable_id = ${source.id} ` +
+      pg`UPDATE lakets._chronotable_registry SET time_column = ${time} WHERE id = ${source.id};`,
+      pg`UPDATE lakets._rollup_registry SET source_time_column = ${time} WHERE source_chronotable_id = ${source.id} ` +
         `AND source_time_column = ${quoteText(String(source.registeredTime))};`,
     ),
   };
@@ -84,7 +85,7 @@ export const syncIsOff: Check = (patient) => {
 export const oldShadow: Check = async ({ source, suggest, inPostgres }) => {
   const shadow = source?.synced ? undefined : source?.shadow;
   if (!shadow) return undefined;
-  const [row] = await inPostgres((connection) => connection.query(`SELECT count(*) FROM ${shadow.relation}`));
+  const [row] = await inPostgres((connection) => connection.query(pg`SELECT count(*) FROM ${shadow.relation}`));
   if (Number(row?.count) === 0) return undefined;
   return {
     code: "OLD_SHADOW",
@@ -113,7 +114,7 @@ export const sharedName: Check = ({ project, mirrored, state, overview, suggest 
       "# Pause retention, and let the feed catch up. Rows that are already archived stay mixed.",
       suggest(state ? "refresh" : "deploy-views"),
       inTransaction(
-        all.map((each) => `SELECT lakets.disable_sync(${named(each)});`),
+        all.map((each) => pg`SELECT lakets.disable_sync(${named(each)});`),
         renamed.flatMap((each) => each.statements),
       ),
       [`${keeper.schema}.${keeper.name}`, ...names].map((name) => command(project, "sync enable", name)),
@@ -158,7 +159,7 @@ export const hiddenRows: Check = async ({ hidden, inPostgres }) => {
   const tables = await hidden();
   const [first] = tables;
   if (!first) return undefined;
-  const [row] = await inPostgres((connection) => connection.query("SELECT quote_ident(current_user) AS role"));
+  const role = await inPostgres(currentRole);
   const owners = new Set(tables.filter(({ isOwner }) => !isOwner).map(({ owner }) => owner));
   return {
     code: "ROWS_HIDDEN",
@@ -169,8 +170,8 @@ export const hiddenRows: Check = async ({ hidden, inPostgres }) => {
       "-- Connect as a role with BYPASSRLS, or exempt the owner alone:",
       tables
         .filter(({ isForced }) => isForced)
-        .map(({ relation }) => `ALTER TABLE ${relation} NO FORCE ROW LEVEL SECURITY;`),
-      [...owners].map((owner) => `GRANT ${owner} TO ${row?.role};`),
+        .map(({ relation }) => pg`ALTER TABLE ${relation} NO FORCE ROW LEVEL SECURITY;`),
+      [...owners].map((owner) => pg`GRANT ${owner} TO ${role};`),
     ),
   };
 };

@@ -1,9 +1,9 @@
 import type { ArchiveState } from "../../archive/state.ts";
 import { eventColumns } from "../../history/system-columns.ts";
-import { quoteText } from "../../lakebase/quote.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import { qualified, sql } from "../../sql/fragment.ts";
 import { cast } from "../../sql/functions.ts";
+import { type Pg, pg, quoteText } from "../../sql/postgres.ts";
 import type { Column } from "../../sql/types.ts";
 import { count } from "../../text.ts";
 import { describeRange } from "../../time.ts";
@@ -18,7 +18,7 @@ import { comment, lines } from "./steps.ts";
 
 // A tiering policy stamps every chunk that there is, written to or not, and no write is stamped before that. So a stamp
 // proves a write if the chunk is younger than every policy, or if it lies past the stamp of the only one.
-const writtenChunks = (part: string) => `
+const writtenChunks = (part: Pg) => pg`
   WITH policies AS (
     SELECT count(*) AS n, max(created_at) AS last_at FROM lakets._policy_registry
     WHERE chronotable_id = $1 AND policy_type <> 'retention'
@@ -75,7 +75,7 @@ export const missingChunks: Check = async (patient) => {
         "Insert the rows again from a backup or an earlier branch. If there is nothing to get back, this ends the alarm:",
         "--",
       ),
-      `UPDATE lakets._chunk_metadata SET last_write_lsn = NULL, row_count = NULL WHERE id IN (${lost.map(({ id }) => id).join(", ")});`,
+      pg`UPDATE lakets._chunk_metadata SET last_write_lsn = NULL, row_count = NULL WHERE id IN (${lost.map(({ id }) => id)});`,
     ),
   );
 };
@@ -91,9 +91,9 @@ async function readTraces(patient: Patient, source: Mirrored, segments: readonly
   const wanted = new Set(parts);
   // A record's middle, since the bounds of a zoneless chunk can lie some hours off.
   const edges = segments.slice(1).map(({ from }) => quoteText(String(from)));
-  const middle = `width_bucket(range_start + (range_end - range_start) / 2, ARRAY[${edges}]::timestamptz[])`;
+  const middle = pg`width_bucket(range_start + (range_end - range_start) / 2, ARRAY[${edges}]::timestamptz[])`;
   return patient.inPostgres(async (connection) => {
-    const counts = await connection.query<{ part: number; rows: number }>(`
+    const counts = await connection.query<{ part: number; rows: number }>(pg`
       SELECT ${cutInto(source, segments).part} AS part, count(*)::float8 AS rows FROM ${source.shadow.relation}
       WHERE ${within(source, spanOf(segments, parts))} GROUP BY 1`);
     const written = await connection.query<{ id: number; part: number }>(writtenChunks(middle), [source.id]);

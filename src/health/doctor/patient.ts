@@ -3,6 +3,7 @@ import { feedEntryOf, namesakesOf } from "../../lakets/catalog.ts";
 import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../../lakets/mirror.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
+import { pg } from "../../sql/postgres.ts";
 import { findGaps } from "../../verify/gaps.ts";
 import { readStanding } from "../../verify/standing.ts";
 import { readDelivery } from "../delivery.ts";
@@ -11,7 +12,7 @@ import { readArchived } from "../timeline.ts";
 import type { Patient } from "./check.ts";
 
 // Partitions are read directly, so a policy on a partitioned table itself hides nothing.
-const HIDDEN = `
+const HIDDEN = pg`
   SELECT format('%s.%I', relnamespace::regnamespace, relname) AS relation, relowner::regrole::text AS owner,
     pg_has_role(relowner, 'USAGE') AS "isOwner", relforcerowsecurity AS "isForced"
   FROM pg_class

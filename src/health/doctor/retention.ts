@@ -1,8 +1,8 @@
 import { formatDuration, roughly } from "../../duration.ts";
-import { quoteName, quoteText } from "../../lakebase/quote.ts";
 import { lsnValue, type Source } from "../../lakets/catalog.ts";
 import { listPartitions, type Partition } from "../../lakets/chunks.ts";
 import { LATE_MARK } from "../../lakets/partitions.ts";
+import { type Pg, pg, quoteName, quoteText } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";
 import { describeRange, secondsSince } from "../../time.ts";
 import { total } from "../../total.ts";
@@ -16,7 +16,7 @@ const LEASE_GRACE_SECONDS = 86_400;
 const MOST_CHUNKS = 200;
 
 const executeRetention = ({ name, schema }: Source) =>
-  `SELECT lakets.execute_retention(${quoteText(name)}, ${quoteText(schema)});`;
+  pg`SELECT lakets.execute_retention(${quoteText(name)}, ${quoteText(schema)});`;
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 const isManaged = ({ record, mirrored }: Partition) => mirrored && record !== null && record.status !== "dropped";
@@ -67,7 +67,7 @@ export const stalledRetention: Check = async (patient) => {
     );
     return finding(cause, fix);
   }
-  const isNew = `SELECT FROM lakets._policy_registry WHERE chronotable_id = $1 AND policy_type = $2 AND last_run_at IS NULL AND created_at > now() - $3::interval`;
+  const isNew = pg`SELECT FROM lakets._policy_registry WHERE chronotable_id = $1 AND policy_type = $2 AND last_run_at IS NULL AND created_at > now() - $3::interval`;
   const values = [mirrored.id, policy.type, `${GRACE_SECONDS} seconds`];
   if ((await inPostgres((connection) => connection.query(isNew, values))).length > 0) return undefined;
   return finding("Its gate is open, so LakeTS' retention job is not running, or its DROP fails.", await run());
@@ -75,14 +75,14 @@ export const stalledRetention: Check = async (patient) => {
 
 /** A chunk that has been written to since keeps its stamp. An empty one gets 0/0, so as not to look written to. */
 function restamp(chunks: readonly (Partition & { stamp: string | null })[], position: string, empty: Set<string>) {
-  const groups = new Map<string, number[]>();
+  const groups = new Map<Pg, number[]>();
   for (const { record, from, stamp } of chunks) {
-    const statement =
-      `UPDATE lakets._chunk_metadata SET last_write_lsn = '${empty.has(String(from)) ? "0/0" : position}' ` +
-      `WHERE last_write_lsn ${stamp ? `= '${stamp}'` : "IS NULL"}`;
+    const was = stamp ? pg`= ${quoteText(stamp)}` : pg`IS NULL`;
+    const becomes = quoteText(empty.has(String(from)) ? "0/0" : position);
+    const statement = pg`UPDATE lakets._chunk_metadata SET last_write_lsn = ${becomes} WHERE last_write_lsn ${was}`;
     groups.set(statement, [...(groups.get(statement) ?? []), Number(record?.id)]);
   }
-  return [...groups].map(([statement, ids]) => `${statement} AND id IN (${ids.join(", ")});`);
+  return [...groups].map(([statement, ids]) => pg`${statement} AND id IN (${ids});`);
 }
 
 export const neverDropped: Check = async (patient) => {
@@ -123,7 +123,7 @@ export const neverDropped: Check = async (patient) => {
   if (!policy || (await patient.hidden()).length > 0) return undefined;
   const aged: Partition[] = [];
   for (const partition of unmanaged) {
-    const anyOld = `SELECT FROM ${partition.relation} WHERE ${quoteName(String(mirrored.time))} < now() - $1::interval LIMIT 1`;
+    const anyOld = pg`SELECT FROM ${partition.relation} WHERE ${quoteName(String(mirrored.time))} < now() - $1::interval LIMIT 1`;
     if ((await inPostgres((each) => each.query(anyOld, [`${policy.seconds} seconds`]))).length > 0)
       aged.push(partition);
   }
@@ -141,14 +141,14 @@ export const neverDropped: Check = async (patient) => {
 /** The comment keeps a late partition from passing for the whole chunk, once its record says `active`. */
 function handBack(source: Source, { relation, name, record, from, to }: Partition, isLate: boolean, position: string) {
   const [chunk, end] = [quoteText(`${source.schema}.${name}`), quoteText(String(to))];
-  const active = `status = 'active', last_write_lsn = '${position}', range_end = greatest(chunk.range_end, ${end})`;
+  const active = pg`status = 'active', last_write_lsn = ${quoteText(position)}, range_end = greatest(chunk.range_end, ${end})`;
+  const values = pg`VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, ${quoteText(position)})`;
+  const orUpdate = pg`ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active}`;
   return [
-    ...(isLate ? [`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),
+    ...(isLate ? [pg`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),
     record
-      ? `UPDATE lakets._chunk_metadata AS chunk SET ${active} WHERE id = ${record.id};`
-      : "INSERT INTO lakets._chunk_metadata AS chunk (chronotable_id, chunk_name, range_start, range_end, last_write_lsn) " +
-        `VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, '${position}') ` +
-        `ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active};`,
+      ? pg`UPDATE lakets._chunk_metadata AS chunk SET ${active} WHERE id = ${record.id};`
+      : pg`INSERT INTO lakets._chunk_metadata AS chunk (chronotable_id, chunk_name, range_start, range_end, last_write_lsn) ${values} ${orUpdate};`,
   ];
 }
 

@@ -1,4 +1,4 @@
-import { quoteText } from "../../lakebase/quote.ts";
+import { pg, quoteText } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";
 import { describeRange } from "../../time.ts";
 import type { Check } from "./check.ts";
@@ -21,17 +21,17 @@ export const dirtyBuckets: Check = async (patient) => {
   };
 };
 
+const DROPPED_UNTIL = pg`(SELECT max(range_end) FROM lakets._chunk_metadata WHERE chronotable_id = source_chronotable_id AND status = 'dropped')`;
+
 function clean({ id, name, buckets, lost }: DirtyRollup): string[] {
   const forget = [
     "-- These buckets have lost rows already. They keep their values, without the writes that dirtied them.",
-    `DELETE FROM lakets._rollup_invalidation_log WHERE id IN (${lost.join(", ")});`,
+    pg`DELETE FROM lakets._rollup_invalidation_log WHERE id IN (${lost});`,
   ];
   const refresh = [
     "-- This skips refresh_lag once, and keeps the refresh out of dropped chunks.",
-    "UPDATE lakets._rollup_registry SET last_refreshed_at = NULL, watermark = greatest(watermark, bucket_interval + " +
-      "(SELECT max(range_end) FROM lakets._chunk_metadata WHERE chronotable_id = source_chronotable_id AND status = 'dropped')) " +
-      `WHERE id = ${id};`,
-    `SELECT lakets.refresh_rollup(${quoteText(name)});`,
+    pg`UPDATE lakets._rollup_registry SET last_refreshed_at = NULL, watermark = greatest(watermark, bucket_interval + ${DROPPED_UNTIL}) WHERE id = ${id};`,
+    pg`SELECT lakets.refresh_rollup(${quoteText(name)});`,
   ];
   return [...(lost.length > 0 ? forget : []), ...(buckets > lost.length ? refresh : [])];
 }

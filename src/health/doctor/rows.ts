@@ -1,6 +1,7 @@
 import { restartSyncAdvice } from "../../lakets/advice.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import { hasOldVersions, isLoss } from "../../lakets/reconcile.ts";
+import { pg } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";
 import { describeRange, secondsSince, shortTime } from "../../time.ts";
 import { total } from "../../total.ts";
@@ -82,7 +83,7 @@ export const shadowSize: Check = async (patient) => {
   // The hot rows are counted in the shadow, since the table itself would open every partition at once.
   const segments = segmentsOf(chunks, {});
   const hot = segments.flatMap(({ partition }, index) => (partition ? index : []));
-  const statement = `
+  const statement = pg`
     SELECT count(*), pg_size_pretty(pg_table_size($1::oid)) AS size FROM ${mirrored.shadow.relation}
     WHERE ${cutInto(mirrored, segments).part} IN (SELECT unnest($2::int[]))`;
   const [row] = await inPostgres((connection) => connection.query(statement, [mirrored.shadow.oid, hot]));

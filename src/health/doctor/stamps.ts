@@ -1,13 +1,13 @@
-import { quoteText } from "../../lakebase/quote.ts";
 import { ALL_WRITES } from "../../lakets/triggers.ts";
 import { missingGrants } from "../../lakets/writers.ts";
+import { pg, quoteText } from "../../sql/postgres.ts";
 import { secondsSince } from "../../time.ts";
 import type { Check } from "./check.ts";
 import { leavingAge, onceArchived } from "./dropping.ts";
 import { inTransaction, lines } from "./steps.ts";
 
 // An application's own triggers count too, if they write the stamp.
-const STAMPING = `
+const STAMPING = pg`
   SELECT
     (SELECT coalesce(bit_or(tgtype), 0) & ${ALL_WRITES} = ${ALL_WRITES} FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
      WHERE tgrelid = $1::oid AND tgenabled IN ('O', 'A') AND (tgname ~ '^trg_lakets_tier_lsn' OR prosrc ~ 'last_write_lsn')
@@ -30,10 +30,9 @@ export const noStamps: Check = async (patient) => {
     "-- A tiering policy installs the triggers. With them, writers to one chunk take turns until they commit.",
     inTransaction(
       await inPostgres((connection) => missingGrants(connection, mirrored, { stamps: true })),
-      found.hasTiering ? `SELECT lakets.remove_tiering_policy(${name}, ${schema});` : [],
-      `SELECT lakets.add_tiering_policy(${name}, ${quoteText(found.after)}, ${schema});`,
-      "UPDATE lakets._chunk_metadata SET last_write_lsn = (SELECT pg_current_wal_lsn()) " +
-        `WHERE chronotable_id = ${mirrored.id} AND status <> 'dropped' AND last_write_lsn IS NOT NULL;`,
+      found.hasTiering ? pg`SELECT lakets.remove_tiering_policy(${name}, ${schema});` : [],
+      pg`SELECT lakets.add_tiering_policy(${name}, ${quoteText(found.after)}, ${schema});`,
+      pg`UPDATE lakets._chunk_metadata SET last_write_lsn = (SELECT pg_current_wal_lsn()) WHERE chronotable_id = ${mirrored.id} AND status <> 'dropped' AND last_write_lsn IS NOT NULL;`,
     ),
   );
   const leaving = chunks.filter(({ state, to }) => state !== "dropped" && to !== null && secondsSince(to) > age);

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { FINDING_CODES } from "../../../src/health/doctor/codes.ts";
+import { FINDING_CODES } from "../../../src/finding-codes.ts";
 import { doctor } from "../../../src/index.ts";
 import { paste } from "../../support/advice.ts";
 import { ENGINES } from "../../support/lake.ts";

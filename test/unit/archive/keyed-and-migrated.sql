@@ -167,7 +167,7 @@ counted AS (
   SELECT
     arrived.*,
     (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
-    basis.`origin` IS NOT NULL AND (
+    basis.origin IS NOT NULL AND (
       SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
     ) IS NULL AS origin_gone
   FROM arrived CROSS JOIN basis
@@ -200,30 +200,33 @@ archive_columns AS (
 state_entries AS (
   SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
 ),
-survey AS (
+found AS (
   SELECT
     history_now.*,
     surplus > 0 AS late,
-    basis.`outcome` = 'started' AND surplus = 0 AND (basis.`runner` <> 'job' OR basis.`resumed`) AS resumes,
-    CASE WHEN NOT basis.`outcome` = 'started' AND basis.`windows` <> tally THEN
-      'The archive was changed outside coldtier: it has ' || CAST(archived AS STRING)
-        || ' row(s), and the last refresh left ' || split_part(basis.`windows`, '/', 1) || '.'
+    basis.outcome = 'started' AND surplus = 0 AND (basis.runner <> 'job' OR basis.resumed) AS resumes,
+    CASE WHEN basis.outcome <> 'started' AND basis.`windows` <> tally THEN
+      'The archive was changed outside coldtier: it has ' || CAST(archived AS STRING) || ' row(s), and the last refresh left ' || split_part(basis.`windows`, '/', 1) || '.'
     END AS edit,
-    basis.`outcome` = 'started' AND basis.`rows_before` <> archived AS in_doubt,
+    basis.outcome = 'started' AND basis.rows_before <> archived AS in_doubt,
     fault,
     CASE
-      WHEN basis.`outcome` = 'migrating' OR split_part(basis.`revision`, '.', 1) <> 'edac99932609' THEN 'REDEPLOYED'
+      WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
+      WHEN split_part(basis.revision, '.', 1) <> 'edac99932609' THEN 'REDEPLOYED'
       WHEN overwritten THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 1) <> typeof(named_struct(
         'time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE)
       )) THEN 'HISTORY_CHANGED'
-      WHEN basis.`keeps` AND coalesce(
-        (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.`revision`, '.', 2), '') AS BIGINT),
+      WHEN basis.keeps AND coalesce(
+        (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.revision, '.', 2), '') AS BIGINT),
         (SELECT count_if(kept IS NOT NULL) FROM state_entries) = 0 OR (SELECT count_if(NOT keeps) FROM state_entries) = 0
       ) THEN 'LOG_DAMAGED'
       WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
     END AS obstacle
   FROM history_now CROSS JOIN archive_now CROSS JOIN archive_columns CROSS JOIN basis
+),
+survey AS (
+  SELECT *, CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail FROM found
 ),
 failed AS (
   SELECT CASE WHEN lacking > 0 OR fault IS NOT NULL THEN raise_error('metrics: ' || CASE reason
@@ -242,7 +245,7 @@ failed AS (
     WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
       || ' The archive is unchanged. Run it again. (OVERTAKEN)'
   END) END AS failure
-  FROM (SELECT coalesce(obstacle, 'HISTORY_CHANGED') AS reason, CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail, fault FROM survey) AS stop
+  FROM (SELECT coalesce(obstacle, 'HISTORY_CHANGED') AS reason, detail, fault FROM survey) AS stop
   CROSS JOIN (
     SELECT min(name) AS name, count(*) AS lacking
     FROM (
@@ -270,30 +273,30 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  CASE WHEN resumes THEN basis.`run` END AS `run`,
+  CASE WHEN resumes THEN basis.run END AS `run`,
   'job' AS `runner`,
   'surveyed' AS `outcome`,
   now() AS `started_at`,
   coalesce((SELECT max(failure) FROM failed), obstacle) AS `reason`,
-  CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS `detail`,
-  CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.`applied_to` ELSE '-9223372036854775807' END AS `windows`,
+  survey.detail AS `detail`,
+  CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE '-9223372036854775807' END AS `windows`,
   basis.`format` AS `format`,
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
   basis.`keeps` AS `keeps`,
-  coalesce(basis.`origin`, oldest_at) AS `origin`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.`applied_to` END AS `applied_to`,
-  CASE WHEN resumes THEN basis.`read_to` ELSE coalesce(survey.read_to, basis.`read_to`) END AS `read_to`,
-  basis.`events_seen` + CASE WHEN resumes THEN 0 ELSE events + surplus END AS `events_seen`,
-  CASE WHEN resumes THEN basis.`newest_at` ELSE coalesce(survey.newest_at, basis.`newest_at`) END AS `newest_at`,
-  basis.`entry` AS `follows`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.`read_to` END AS `guard_from`,
-  CASE WHEN survey.late THEN -4294967296 ELSE CASE WHEN removes > 0 THEN survey.first_xid END END AS `first_xid`,
+  coalesce(basis.origin, oldest_at) AS `origin`,
+  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.applied_to END AS `applied_to`,
+  CASE WHEN resumes THEN basis.read_to ELSE coalesce(survey.read_to, basis.read_to) END AS `read_to`,
+  basis.events_seen + CASE WHEN resumes THEN 0 ELSE events + surplus END AS `events_seen`,
+  CASE WHEN resumes THEN basis.newest_at ELSE coalesce(survey.newest_at, basis.newest_at) END AS `newest_at`,
+  basis.entry AS `follows`,
+  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.read_to END AS `guard_from`,
+  CASE WHEN survey.late THEN -4294967296 WHEN removes > 0 THEN survey.first_xid END AS `first_xid`,
   CASE WHEN survey.late THEN 9223372036854775807 ELSE survey.last_xid END AS `last_xid`,
   CASE WHEN survey.late THEN 0 ELSE survey.first_lsn END AS `first_lsn`,
   survey.late AS `late`,
   resumes AS `resumed`,
-  CASE WHEN resumes THEN basis.`rows_before` END AS `rows_before`
+  CASE WHEN resumes THEN basis.rows_before END AS `rows_before`
 FROM survey CROSS JOIN head CROSS JOIN basis;
 
 -- 2. Start: find where the new events lie, and let the guard look at what they remove.
@@ -301,7 +304,7 @@ INSERT INTO `main`.`cold`.`metrics_refresh_log` (
   `entry`, `logged_at`, `run`, `outcome`, `events_read`, `reason`,
   `detail`, `runner`, `started_at`, `format`, `revision`, `generation`,
   `origin`, `applied_to`, `read_to`, `events_seen`, `newest_at`, `keeps`,
-  `resumed`, `rows_before`, `appends`, `windows`, `removing`
+  `resumed`, `appends`, `windows`, `removing`, `rows_before`
 )
 WITH
 basis AS (
@@ -348,7 +351,8 @@ kept_items AS (
   FROM (
     SELECT explode(split(kept, ',')) AS item, read_to
     FROM `main`.`cold`.`metrics_refresh_log`
-    WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+    WHERE kept IS NOT NULL
+    AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
   ) AS items
 ),
 kept_transactions AS (
@@ -404,7 +408,8 @@ removing AS (
     SELECT 1 FROM (
       SELECT explode(split(removing, ',')) AS item, read_to
       FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE (SELECT `late` FROM basis LIMIT 1) AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+      WHERE (SELECT `late` FROM basis LIMIT 1)
+      AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
     ) AS passed
     WHERE passed.item = t.item
   )
@@ -530,23 +535,41 @@ audit AS (
 archive_now AS (
   SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`metrics_archive`
 ),
--- The guard only warns at the first refresh of an empty archive.
-verdict AS (
+findings AS (
   SELECT
     work.*,
     guard.*,
     archived,
+    missing,
+    newest > (SELECT max(run) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done')) AS outruns_log,
     'The archive was changed outside coldtier: it lacks ' || CAST(missing AS STRING) || ' row(s) that the history holds.' AS lack,
     CASE WHEN surplus > 0 THEN 'The history does not account for ' || CAST(surplus AS STRING) || ' of its rows.' END AS excess,
-    'The history has an event with ' || unreadable || '.' AS oddity,
+    'The history has an event with ' || unreadable || '.' AS oddity
+  FROM work CROSS JOIN guard CROSS JOIN audit CROSS JOIN archive_now
+),
+judged AS (
+  SELECT
+    findings.*,
     CASE
-      WHEN basis.`reason` IS NOT NULL THEN basis.`reason`
-      WHEN basis.`detail` IS NOT NULL AND newest > (SELECT max(run) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done')) THEN 'LOG_DAMAGED'
+      WHEN basis.reason IS NOT NULL THEN basis.reason
+      WHEN basis.detail IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
       WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-      WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.`guard_from` = '-9223372036854775807' AND NOT basis.`late`) THEN 'REMOVALS'
+      WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.guard_from = '-9223372036854775807' AND NOT basis.late) THEN 'REMOVALS'
     END AS obstacle
-  FROM work CROSS JOIN guard CROSS JOIN audit CROSS JOIN archive_now CROSS JOIN basis
+  FROM findings CROSS JOIN basis
+),
+verdict AS (
+  SELECT
+    judged.*,
+    CASE
+      WHEN basis.reason IS NOT NULL THEN basis.detail
+      WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
+      WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
+      WHEN obstacle = 'REMOVALS' THEN objection
+      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection), '')
+    END AS explanation
+  FROM judged CROSS JOIN basis
 ),
 head AS (
   SELECT
@@ -560,18 +583,11 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  coalesce(basis.`run`, head.next_run) AS `run`,
+  coalesce(basis.run, head.next_run) AS `run`,
   CASE WHEN obstacle IS NULL AND head.state_entry = basis.`follows` THEN 'started' ELSE 'stopped' END AS `outcome`,
   coalesce(events, 0) AS `events_read`,
   CASE WHEN head.state_entry = basis.`follows` THEN obstacle ELSE 'OVERTAKEN' END AS `reason`,
-  CASE
-    WHEN NOT coalesce(head.state_entry = basis.`follows`, FALSE) THEN NULL
-    WHEN basis.`reason` IS NOT NULL THEN basis.`detail`
-    WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
-    WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
-    WHEN obstacle = 'REMOVALS' THEN objection
-    WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.`detail`, excess, oddity, objection), '')
-  END AS `detail`,
+  CASE WHEN head.state_entry = basis.`follows` THEN explanation END AS `detail`,
   basis.`runner` AS `runner`,
   basis.`started_at` AS `started_at`,
   basis.`format` AS `format`,
@@ -584,10 +600,10 @@ SELECT
   basis.`newest_at` AS `newest_at`,
   basis.`keeps` AS `keeps`,
   basis.`resumed` AS `resumed`,
-  coalesce(basis.`rows_before`, archived) AS `rows_before`,
   removes = 0 AS `appends`,
   verdict.windows AS `windows`,
-  verdict.items AS `removing`
+  verdict.items AS `removing`,
+  coalesce(basis.rows_before, archived) AS `rows_before`
 FROM verdict CROSS JOIN head CROSS JOIN basis;
 
 -- 3. Fail the task if the run has stopped.
@@ -638,7 +654,7 @@ USING (
     SELECT
       arrived.*,
       (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
-      basis.`origin` IS NOT NULL AND (
+      basis.origin IS NOT NULL AND (
         SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
       ) IS NULL AS origin_gone
     FROM arrived CROSS JOIN basis
@@ -658,7 +674,8 @@ USING (
     FROM (
       SELECT explode(split(kept, ',')) AS item, read_to
       FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+      WHERE kept IS NOT NULL
+      AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
     ) AS items
   ),
   kept_transactions AS (
@@ -922,7 +939,8 @@ kept_items AS (
   FROM (
     SELECT explode(split(kept, ',')) AS item, read_to
     FROM `main`.`cold`.`metrics_refresh_log`
-    WHERE kept IS NOT NULL AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
+    WHERE kept IS NOT NULL
+    AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 2
   ) AS items
 ),
 kept_transactions AS (
@@ -1150,8 +1168,8 @@ SELECT
   basis.`keeps` AS `keeps`,
   'done' AS `outcome`,
   added AS `rows_added`,
-  basis.`rows_before` + added - archived AS `rows_removed`,
+  basis.rows_before + added - archived AS `rows_removed`,
   tally AS `windows`
 FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
-WHERE basis.`outcome` = 'started' AND head.state_run = basis.`run` AND coalesce(head.done_run, 0) < basis.`run`
+WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
   AND (added > 0 OR (SELECT count(*) FROM changes) = 0);

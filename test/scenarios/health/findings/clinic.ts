@@ -3,7 +3,7 @@ import { expect, onTestFinished } from "vitest";
 import { parse } from "yaml";
 import type { TableSettings } from "../../../../src/config/config.ts";
 import { requireDuration } from "../../../../src/duration.ts";
-import type { FindingCode } from "../../../../src/health/doctor/codes.ts";
+import type { FindingCode } from "../../../../src/finding-codes.ts";
 import { deployViews, refresh } from "../../../../src/index.ts";
 import type { Lakebase } from "../../../../src/lakebase/lakebase.ts";
 import { qualified, sql } from "../../../../src/sql/fragment.ts";
