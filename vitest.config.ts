@@ -4,9 +4,9 @@ import { OLDER } from "./test/engines/postgres.ts";
 
 // test/scenarios runs on every set of engines; the other folders each belong to one.
 const suites = {
-  embedded: { folders: ["unit", "scenarios"], timeout: 180_000, workers: 2 },
+  embedded: { folders: ["unit", "scenarios", "simulation"], timeout: 180_000, workers: 2 },
   // A worker mostly waits for a server, so a third one fills the gaps.
-  real: { folders: ["scenarios", "real"], timeout: 900_000, workers: 3 },
+  real: { folders: ["scenarios", "real", "simulation"], timeout: 900_000, workers: 3 },
   workspace: { folders: ["scenarios", "workspace"], timeout: 1_800_000, workers: 2 },
 };
 const suite = suites[(process.env.COLDTIER_TEST_ENGINES ?? "embedded") as keyof typeof suites];
@@ -57,7 +57,9 @@ export default defineConfig({
     testTimeout: suite.timeout,
     hookTimeout: suite.timeout,
     globalSetup: "test/support/scratch.ts",
-    setupFiles: suite === suites.real ? "test/support/take-turns.ts" : [],
+    setupFiles: "test/support/take-turns.ts",
+    // A worker keeps its modules, and with them its PGlite, from one file to the next.
+    isolate: suite !== suites.embedded,
     maxWorkers: suite.workers,
     maxConcurrency: 2,
     sequence: { sequencer: LongestFirst },

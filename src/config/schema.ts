@@ -59,6 +59,8 @@ const table = section({
   schedule: setting(schedule, "Gives the table a refresh job of its own. It has the keys of `schedule`."),
 });
 
+export const TABLE_KEYS = Object.keys(table.out.shape);
+
 const workspace = section({
   host: setting(value.host, "The workspace's address. Credentials for any other workspace are refused."),
   profile: setting(value.jobText, "The profile in `~/.databrickscfg`, unless `--profile` names another."),

@@ -1,12 +1,41 @@
+import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 
-export const TURNS = 16;
+/** Into how many turns the slow tests of each set of engines fall, and which tests are in all of them. */
+const SUITES = {
+  embedded: {
+    turns: 6,
+    always: /^test\/unit\/(?!archive\/|upgrade|jobs\/deploy|databricks\/warehouse|config\/limits)/,
+  },
+  real: {
+    turns: 32,
+    // The README's loop, the quick tests that need a real Postgres, and the cases whose values or names could differ on Spark.
+    always:
+      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files))|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
+  },
+};
 
-/** The README's loop, and the quick tests that need a real Postgres but no Spark. */
-const ALWAYS = /^real test\/real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files))/;
+export type Suite = keyof typeof SUITES;
+
+/** The environment for a run with this process' arguments, from which it takes `--all`. Without any, the commit picks a turn. */
+export function takeTurn(suite: Suite): { COLDTIER_TEST_TURN: string } {
+  const takesTurns = process.argv.length === 2;
+  process.argv = process.argv.filter((argument) => argument !== "--all");
+  if (!takesTurns) return { COLDTIER_TEST_TURN: "" };
+  const { turns } = SUITES[suite];
+  const commit = () => execFileSync("git", ["rev-parse", "HEAD"], { encoding: "utf8" });
+  const turn = Number(process.env.COLDTIER_TEST_TURN ?? Number.parseInt(commit().slice(0, 8), 16)) % turns;
+  console.log(`The slow tests take ${turns} turns, and this is turn ${turn}. With --all, none is skipped.`);
+  return { COLDTIER_TEST_TURN: String(turn) };
+}
 
 /** Whether a test runs in this turn, by its project and file and its place there. Neighbours fall in different turns. */
-export function isDue(turn: number, file: string, place: number) {
+export function isDue(
+  suite: Suite,
+  turn: number,
+  { file, name, place }: { file: string; name: string; place: number },
+) {
+  const { turns, always } = SUITES[suite];
   const first = createHash("sha256").update(file).digest().readUInt16BE();
-  return ALWAYS.test(file) || (first + place) % TURNS === turn;
+  return always.test(`${file} ${name}`) || (first + place) % turns === turn;
 }

@@ -60,6 +60,27 @@ function install(folder: string, source: string) {
   return join(folder, "node_modules/coldtier");
 }
 
+/** The demo has run the loop, and left a folder in which the commands that it suggests work. */
+function checkDemo(folder: string, bin: string, printed: string) {
+  // 36 devices, 288 times a day: ten days less the ten deleted rows, and two days less the same ten.
+  assert.match(printed, /the archive has all 103,670\..*20,726 rows, equal to what was written/s);
+  const suggested = [...printed.matchAll(/^ {2}(?:node \S+|(?:npx )?coldtier) (.*)/gm)].map(([, words]) =>
+    Array.from(words.matchAll(/"([^"]*)"|\S+/g), ([word, quoted]) => quoted ?? word),
+  );
+  const expected = [/done +432 +432/, /unchanged/, /^metrics: ok/, /device-05/, /delivered 2 events/];
+  assert.equal(suggested.length, expected.length);
+  for (const [index, args] of suggested.entries()) assert.match(run(folder, bin, ...args).stdout, expected[index]);
+
+  const oldest = "time = (SELECT min(time) FROM lake.cold.metrics_archive) AND device = 'device-07'";
+  run(folder, bin, "demo", "sql", `UPDATE lake.cold.metrics_archive SET cpu = -1 WHERE ${oldest}`);
+  const verified = spawnSync(bin, ["-c", "coldtier-demo/coldtier.yml", "verify", "--to", "9d"], {
+    cwd: folder,
+    encoding: "utf8",
+  });
+  assert.equal(verified.status, 3);
+  assert.match(verified.stdout, /device=device-07, cpu=-1\S*\n +shadow 0, archive 1/);
+}
+
 function checkUse(folder: string) {
   const [bin, bundle] = [join(folder, "node_modules/.bin/coldtier"), join(folder, "bundle")];
   mkdirSync(bundle);
@@ -69,9 +90,12 @@ function checkUse(folder: string) {
     join(folder, "trace.js"),
     'import { register } from "node:module"; register("./hook.js", import.meta.url);',
   );
-  const traced = (...args: string[]) => run(folder, process.execPath, "--import", "./trace.js", bin, ...args).stderr;
-  for (const flag of ["--help", "--version"]) assert.doesNotMatch(traced(flag), ENGINES);
-  assert.match(traced("demo"), ENGINES);
+  const traced = (...args: string[]) => run(folder, process.execPath, "--import", "./trace.js", bin, ...args);
+  for (const flag of ["--help", "--version"]) assert.doesNotMatch(traced(flag).stderr, ENGINES);
+  const demo = traced("demo");
+  assert.match(demo.stderr, ENGINES);
+  assert.doesNotMatch(demo.stderr, /^(?!file:|node:|data:)./m);
+  checkDemo(folder, bin, demo.stdout);
 
   for (const file of ["coldtier.yml", "coldtier.lock.json"]) cpSync(join(ROOT, file), join(bundle, file));
   const { files } = JSON.parse(run(bundle, bin, "generate", "--json").stdout);

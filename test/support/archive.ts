@@ -4,6 +4,7 @@ import type { TableSettings } from "../../src/config/config.ts";
 import { type DeployViewsOptions, deployViews } from "../../src/migrate/deploy.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
 import { asPrinted, type Columns, createHistory, type Event, METRICS, rowsOf, type Values } from "./history.ts";
+import { refreshByJob } from "./job.ts";
 import { openLake, projectOn } from "./lake.ts";
 
 /** A reading on a day of January 2026. */
@@ -25,7 +26,11 @@ export const deletes = (...rows: Values[]) => transaction(rows, []);
 
 /** The table `metrics` on a new lake, with a history, and deployed unless `deploy` is false. */
 export async function openArchive(
-  options: Parameters<typeof createHistory>[1] & { settings?: TableSettings; deploy?: boolean } = {},
+  options: Parameters<typeof createHistory>[1] & {
+    settings?: TableSettings;
+    deploy?: boolean;
+    runner?: "cli" | "job";
+  } = {},
 ) {
   const lake = await openLake();
   onTestFinished(() => lake.close());
@@ -43,7 +48,9 @@ export async function openArchive(
     settings,
     output,
     deploy: async (flags?: DeployViewsOptions) => (await deployViews(project, flags)).tables[0],
-    refresh: async (flags?: RefreshOptions) => (await refresh(project, flags)).tables[0],
+    /** Only the CLI takes flags. */
+    refresh: async (flags?: RefreshOptions) =>
+      options.runner === "job" && !flags ? refreshByJob(project) : (await refresh(project, flags)).tables[0],
     async expectRows(rows: Values[], columns: Columns = options.columns ?? METRICS, suffix = "archive") {
       expect(await rowsOf(lake, `metrics_${suffix}`, columns)).toEqual(await asPrinted(lake, rows, columns));
     },

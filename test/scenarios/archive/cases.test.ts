@@ -3,18 +3,26 @@ import { test } from "vitest";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { asPrinted, createHistory, rowsOf } from "../../support/history.ts";
+import { refreshByJob } from "../../support/job.ts";
 import { ENGINES, openLake, projectOn } from "../../support/lake.ts";
 
 const folder = new URL("../../cases/", import.meta.url);
 const files = readdirSync(folder).filter((file) => file.endsWith(".json"));
 
-test.concurrent.for(files)("%s", async (file, { expect, onTestFinished }) => {
+// On Spark the job has tests of its own, as its statements are the same in every case.
+const runs = files.flatMap((file) =>
+  (ENGINES === "embedded" ? ["cli", "job"] : ["cli"]).map((runner) => [file, runner]),
+);
+
+test.concurrent.for(runs)("%s, by the %s", async ([file, runner], { expect, onTestFinished }) => {
   const spec = JSON.parse(readFileSync(new URL(file, folder), "utf8"));
   const lake = await openLake();
   onTestFinished(() => lake.close());
   const { time, key, latest_by, max_removed } = spec.config;
   const settings = { time, key, latestBy: latest_by, maxRemoved: max_removed, history: undefined };
   const project = projectOn(lake, { tables: { [spec.table]: settings } });
+  const refreshed = async () =>
+    runner === "job" ? refreshByJob(project, spec.table) : (await refresh(project)).tables[0];
   const system = spec.system_columns;
   let { columns } = spec;
   let history: Awaited<ReturnType<typeof createHistory>>;
@@ -32,16 +40,23 @@ test.concurrent.for(files)("%s", async (file, { expect, onTestFinished }) => {
 
     if (step.stops) {
       const before = await rows("archive");
-      expect((await refresh(project)).tables).toMatchObject([{ outcome: "stopped", problem: { kind: "check" } }]);
+      expect(await refreshed()).toMatchObject({ outcome: "stopped", problem: { kind: "check" } });
       expect(await rows("archive")).toEqual(before);
     }
     const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
     const removals = { "--keep-removed": "keep", "--allow-removals": "allow" }[step.stops];
-    expect((await command(project, { removals })).tables.map(({ problem }) => problem)).toEqual([undefined]);
+    const results =
+      command === refresh && !removals ? [await refreshed()] : (await command(project, { removals })).tables;
+    expect(results.map(({ problem }) => problem)).toEqual([undefined]);
     // A second refresh changes nothing. On Spark, once a case is enough.
     if (ENGINES === "embedded" || step === spec.steps.at(-1)) {
-      const [again] = (await refresh(project)).tables;
-      expect(again).toEqual({ table: spec.table, outcome: "done", eventsRead: 0, rowsAdded: 0, rowsRemoved: 0 });
+      expect(await refreshed()).toEqual({
+        table: spec.table,
+        outcome: "done",
+        eventsRead: 0,
+        rowsAdded: 0,
+        rowsRemoved: 0,
+      });
     }
 
     const expected = { current: step.current, archive: step.archive ?? step.current, latest: step.latest };

@@ -10,7 +10,7 @@ const seed = Number(process.env.COLDTIER_TEST_SEED ?? 1);
 
 test.concurrent.for([false, true])(
   "the view and the archive equal the model (keyed: %s)",
-  { timeout: 0 },
+  { timeout: runs * (ENGINES === "embedded" ? 60_000 : 1_800_000) },
   async (keyed) => {
     const property = fc.asyncProperty(workloads(actions), (workload) => play({ ...workload, keyed }));
     await fc.assert(property, { seed: seed + Number(keyed), numRuns: runs, endOnFailure: ENGINES !== "embedded" });

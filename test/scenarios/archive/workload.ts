@@ -1,10 +1,12 @@
 import fc from "fast-check";
 import { expect } from "vitest";
 import { refresh } from "../../../src/archive/refresh.ts";
+import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";
+import { jobOf, refreshByJob } from "../../support/job.ts";
 import { ENGINES, type Lake, openLake, projectOn } from "../../support/lake.ts";
 import { afterKeeps, archiveOf, type Change, type Row, viewOf } from "./model.ts";
 
@@ -72,12 +74,14 @@ export const workloads = (most: number) =>
   fc.record({
     system: fc.constantFrom("current", "pg", "beta"),
     images: fc.boolean(),
+    /** Who runs each refresh that needs no flag, in turn. */
+    runners: fc.array(fc.constantFrom("job", "job", "cli"), { minLength: 1, maxLength: 4 }),
     first: transaction,
     actions: fc.array(action, { minLength: Math.ceil(most / 2), maxLength: most }),
   });
 
 /** Plays a workload against a lakehouse and the model, and compares them whenever a refresh has gone through. */
-export async function play({ system, keyed, images, first, actions }) {
+export async function play({ system, keyed, images, runners, first, actions }) {
   const lake = await openLake();
   const key = keyed ? ["time", "device"] : undefined;
   const on = (target: Lake, maxRemoved?: number) =>
@@ -140,7 +144,16 @@ export async function play({ system, keyed, images, first, actions }) {
     mustDeploy = true;
   }
 
+  let refreshes = 0;
+  const jobsTurn = () => !mustDeploy && runners[refreshes++ % runners.length] === "job";
+
   async function settle({ full = false, kill = undefined, removals = undefined, target = lake } = {}) {
+    if (!full && !removals && target === lake && jobsTurn()) {
+      // A job that takes up the CLI's unfinished run leaves the newer events to its next.
+      const takesUp = (await readState(on(lake), "metrics")).entry.outcome === "started";
+      for (const _ of takesUp ? [1, 2] : [1]) expect((await refreshByJob(on(lake))).outcome).toBe("done");
+      return;
+    }
     const command = mustDeploy ? deployViews : refresh;
     const maxRemoved = removals && 0;
     if (kill !== undefined) await command(on(killedAfter(lake, kill), maxRemoved), { full, removals }).catch(() => {});
@@ -169,6 +182,7 @@ export async function play({ system, keyed, images, first, actions }) {
       await append(events.slice(cut), late);
     },
     async refresh({ full, kill }) {
+      if (kill !== undefined && jobsTurn()) return (await jobOf({ project: on(lake) }))(0, kill + 1);
       if (kill !== undefined && !mustDeploy)
         return void (await refresh(on(killedAfter(lake, kill)), { full }).catch(() => {}));
       await settle({ full });

@@ -2,11 +2,14 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { type Definition, outputsOf } from "../../../src/archive/definition.ts";
 import { viewChanges } from "../../../src/archive/objects.ts";
+import { refresh } from "../../../src/archive/refresh.ts";
 import { refreshScript } from "../../../src/archive/script.ts";
 import { createArchive, createLog } from "../../../src/archive/statements/objects.ts";
 import { databricks } from "../../../src/sql/dialect.ts";
 import { id, literal, sql } from "../../../src/sql/fragment.ts";
-import { inserts, openArchive, reading } from "../../support/archive.ts";
+import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
+import { intercepted } from "../../support/faults.ts";
+import { projectOn } from "../../support/lake.ts";
 
 const schemas = {
   historySchema: { catalog: "main", schema: "cdf" },
@@ -28,17 +31,42 @@ const metrics: Definition = {
   time: "time",
 };
 
-test.for([
-  ["keyless", metrics],
-  ["keyed-and-migrated", { ...metrics, generation: 2, key: ["time", "device"] }],
-] as const)("the Databricks SQL of a %s table is as reviewed", async ([name, definition]) => {
+// The job's statements are reviewed in sql/, which `generate --check` holds to the code.
+test("the Databricks SQL of the tables and views is as reviewed", async () => {
   const { archive, log } = outputsOf(schemas, "metrics");
-  const views = viewChanges(schemas, definition, ["device"], {}).flatMap(({ statements }) => statements);
-  const objects = [createLog(log, "metrics"), createArchive(archive, definition), ...views];
-  const text = objects.map((statement) => `${statement.render(databricks)};\n\n`).join("");
-  await expect(text + refreshScript(schemas, definition, { retentionSeconds: 30 * 86_400 })).toMatchFileSnapshot(
-    `${name}.sql`,
+  const views = [metrics, { ...metrics, key: ["time", "device"] }].flatMap((definition) =>
+    viewChanges(schemas, definition, definition.key && ["device"], {}).flatMap(({ statements }) => statements),
   );
+  const objects = [createLog(log, "metrics"), createArchive(archive, metrics), ...views];
+  await expect(objects.map((statement) => `${statement.render(databricks)};\n`).join("\n")).toMatchFileSnapshot(
+    "objects.sql",
+  );
+});
+
+test("no comment in a job's SQL has a quote, which would hide the next semicolon from whatever cuts the file", () => {
+  const scripts = [undefined, ["time", "device"]].map((key) =>
+    refreshScript(schemas, { ...metrics, generation: 2, key }),
+  );
+  const comments = scripts.flatMap((script) => script.match(/^ *--.*/gm));
+  expect(comments.length).toBeGreaterThan(20);
+  expect(comments.filter((comment) => /['";]/.test(comment))).toEqual([]);
+});
+
+test("the CLI sends no condition on a value that it already has", async () => {
+  const { lake, history } = await openArchive({ events: inserts(reading(1), reading(2)) });
+  const sent: string[] = [];
+  const project = projectOn(intercepted(lake, ({ text, run }) => sent.push(text) && run()));
+  for (const events of [inserts(reading(3)), deletes(reading(1)), []]) {
+    await history.append(events);
+    expect((await refresh(project)).tables[0].outcome).toBe("done");
+  }
+  const constant = String.raw`CAST\((NULL|'[^']*') AS \w+\)`;
+  const decided = new RegExp(
+    `(WHEN|WHERE|OR|NOT|coalesce\\() ?${constant}(,| (THEN|AND|IS))|${constant} (=|<>) ('|${constant})`,
+    "g",
+  );
+  expect(`WHEN CAST('done' AS VARCHAR) = 'started'`).toMatch(decided);
+  expect(sent.join("\n").match(decided)).toBeNull();
 });
 
 test("nesting indents the layout, and never a value", () => {

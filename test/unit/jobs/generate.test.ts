@@ -3,6 +3,8 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
 import { writeLock } from "../../../src/archive/lock.ts";
+import { loadConfig } from "../../../src/config/load.ts";
+import { TABLE_KEYS } from "../../../src/config/schema.ts";
 import { deployJobs, generate } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
@@ -131,11 +133,41 @@ test("a target without a lock stops everything, unless --target names another, w
   expect(() => generate({ config: path, target: "local" })).toThrow("uses DuckDB");
 });
 
-test("no comment in a job's SQL has a quote, which would hide the next semicolon from whatever cuts the file", () => {
-  const files = ["sql/metrics.sql", "sql/rollup_metrics_hourly.sql", "test/unit/archive/keyed-and-migrated.sql"];
-  const comments = files.flatMap((file) => readFileSync(file, "utf8").match(/^ *--.*/gm));
-  expect(comments.length).toBeGreaterThan(20);
-  expect(comments.filter((comment) => /['";]/.test(comment))).toEqual([]);
+const CHANGED_SETTINGS = {
+  time: "seen",
+  key: "[time, cpu]",
+  max_removed: "7",
+  retention: "30d",
+  history: "lb__shadow_metrics_history_1",
+  renamed: "{ old: cpu }",
+  schedule: "{ every: 5m }",
+};
+
+test("--check and deploy-jobs notice each table setting that bears on a job", async () => {
+  const mock = await openMock();
+  const project = lockedProject(mock, "", { tables: ["metrics"] });
+  const { path } = project.config;
+  const retired = [{ name: "old", was: "old", type: "DOUBLE", since: 1, until: 2 }];
+  writeLock({ path }, [{ ...definitionOf("metrics"), generation: 2, retired }]);
+  generate({ config: path });
+  await deployJobs(project);
+
+  async function noticed(setting: string) {
+    writeFileSync(path, `${LAKEHOUSE}tables: { metrics: { ${setting} } }`);
+    project.notices.length = 0;
+    const { jobs, files } = await deployJobs({ ...project, config: loadConfig(path) }, { dryRun: true });
+    const isWarned = project.warnings().some((warning) => warning.includes("deploy-views metrics"));
+    return [
+      generate({ config: path, check: true }).problem?.code,
+      isWarned || [...jobs, ...files].some(({ action }) => action !== "keep"),
+    ];
+  }
+  for (const [key, value] of Object.entries(CHANGED_SETTINGS)) {
+    expect(await noticed(`${key}: ${value}`), key).toEqual(["BUNDLE_STALE", true]);
+  }
+  expect(await noticed("latest_by: cpu, time: TIME")).toEqual([undefined, false]);
+  // A new setting has to join one of these two.
+  expect(TABLE_KEYS.toSorted()).toEqual([...Object.keys(CHANGED_SETTINGS), "latest_by"].sort());
 });
 
 test("--check finds missing, edited and leftover files, and writes nothing", () => {
