@@ -22,6 +22,8 @@ interface Clashes {
   clashes: number;
   /** The columns in which they differ. */
   columns: string[];
+  /** Of those, the ones that differ in the most. A few corrections among respelled rows do not put their column here. */
+  leading: string[];
   /** They agree in something else, so they may well be the same rows. */
   alike: boolean;
 }
@@ -50,7 +52,14 @@ export async function tally(project: Project, overlap: Overlap) {
 
 export async function findClashes(project: Project, sides: Omit<Overlap, "level" | "anchor">): Promise<Clashes> {
   const { time, key } = sides.subject.definition;
-  const found: Clashes = { matched: 0, spare: Number.POSITIVE_INFINITY, clashes: 0, columns: [], alike: false };
+  const found: Clashes = {
+    matched: 0,
+    spare: Number.POSITIVE_INFINITY,
+    clashes: 0,
+    columns: [],
+    leading: [],
+    alike: false,
+  };
   for (const level of sides.subject.inheritance) {
     const overlap = { ...sides, level, anchor: level.names.filter((name) => name === time) };
     const { matched, spare, clashes } = await tally(project, overlap);
@@ -60,14 +69,15 @@ export async function findClashes(project: Project, sides: Omit<Overlap, "level"
     if (clashes === 0 || others.length === 0) continue;
 
     const rows = await (await project.lakehouse()).query(agreementQuery(overlap, others), project);
+    const agreeing = (name: string) => Number(rows.find((row) => Number(row.place) === others.indexOf(name))?.agreeing);
     // A few rows that were deleted, beside a few new ones, differ in every column.
-    const differing = others.filter(
-      (_, place) => Number(rows.find((row) => Number(row.place) === place)?.agreeing) <= clashes * 0.9,
-    );
+    const differing = others.filter((name) => agreeing(name) <= clashes * 0.9);
     const decisive = differing.filter((name) => !level.key || key?.includes(name));
     if (decisive.length === 0) continue;
     found.clashes += clashes;
     found.columns = [...new Set([...found.columns, ...differing])];
+    const fewest = Math.min(...decisive.map(agreeing));
+    found.leading = [...new Set([...found.leading, ...differing.filter((name) => agreeing(name) <= fewest)])];
     found.alike ||= differing.length < others.length || (others.length === 1 && overlap.anchor.length > 0);
   }
   return found;
@@ -90,15 +100,17 @@ export function snapshotDiffers(
   project: Project,
   definition: Definition,
   source: TableAt,
-  found: Pick<Clashes, "clashes" | "columns">,
+  found: Pick<Clashes, "clashes" | "columns" | "leading">,
   respelled: readonly string[] = [],
 ): ColdtierError {
   const { table, time } = definition;
-  const deploy = (...flags: string[]) => `\`${command(project, "deploy-views", table, ...flags)}\``;
-  const flags = [...respelled, ...found.columns].flatMap((name) => ["--respelled", name]);
+  const retiring = (names: readonly string[]) => names.flatMap((name) => ["--respelled", name]);
+  // Whichever way is taken next, the columns that were declared so far must stay retired.
+  const deploy = (...flags: string[]) =>
+    `\`${command(project, "deploy-views", table, ...retiring(respelled), ...flags)}\``;
   const same = found.columns.includes(time ?? "")
     ? `If the times were shifted by mistake, shift them back in Postgres and run ${deploy()}.`
-    : `If the values were respelled or converted, run ${deploy(...flags)}, which doubles nothing and keeps the archived values in a column of their own. If columns changed names, declare that under tables.${table}.renamed instead.`;
+    : `If the values were respelled or converted, run ${deploy(...retiring(found.leading))}, which doubles nothing and keeps the archived values in a column of their own. If columns changed names, declare that under tables.${table}.renamed instead.`;
   return new ColdtierError({
     code: "SNAPSHOT_DIFFERS",
     kind: "check",

@@ -64,7 +64,8 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const next = { definition: stage.definition, history: stage.source.table, feeder: stage.feeder };
     const entry = { ...state.entry, ...freshCursor(stage) };
     state = await redefine(project, state, { ...next, entry }, stage.reshape, async () => {
-      if (checks) await checkSnapshot(project, state.definition, stage);
+      // The flag answers the stop that was shown, and that was at the first stage. A later one may have another cause.
+      if (checks || stage !== stages[0]) await checkSnapshot(project, state.definition, stage);
     });
     source = stage.source;
   }

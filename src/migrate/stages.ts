@@ -23,6 +23,8 @@ export interface Stage extends Stretch, Evolved {
   feeder?: Feeder | undefined;
   /** Columns whose values there is reason to think rewritten, so that one row that differs in them is too many. */
   suspects: string[];
+  /** The columns that have another type in Postgres. */
+  retyped: string[];
   /** The columns that are retired on request. */
   respelled: readonly string[];
   /** The feed has yet to finish the snapshot. */
@@ -81,6 +83,7 @@ export function stageOf(
   const history = source.table.name;
   const filled = absorb({ table, kind, history, system, timestampType, ...next.definition, ...settings }, declared);
 
+  const retyped = retypedOf(previous.feeder, clues.found?.feeder, matches);
   const losesTime = old.time !== undefined && next.definition.time === undefined;
   const unexplained = old.columns.filter((column) => !dropped.has(column) && !(losesTime && column.name === old.time));
   return {
@@ -89,7 +92,8 @@ export function stageOf(
     reshape: { ...next.reshape, fills: [...next.reshape.fills, ...filled.reshape.fills] },
     steps: [...next.steps, ...filled.steps],
     feeder,
-    suspects: suspectsOf(previous, stretch, clues, matches, inPlace),
+    suspects: suspectsOf(previous, stretch, clues, inPlace) ?? retyped,
+    retyped,
     respelled,
     incomplete:
       stretch === clues.present && Boolean(clues.found?.snapshotting || (clues.found?.filled && !stretch.span)),
@@ -102,7 +106,11 @@ function feederOf(previous: Predecessor, stretch: Stretch, { found, present }: S
   const names = namesOf(stretch.shape);
   // Unless it is on record, a shadow is known to feed only the table that the feed writes to now.
   const isPresent = sameTable(stretch.source.table, present.source.table);
-  if (!sameShadow) return isPresent ? continuedFeeder(undefined, found?.feeder, names) : undefined;
+  if (!sameShadow) {
+    const begun = isPresent ? continuedFeeder(undefined, found?.feeder, names) : undefined;
+    // A table's first file has its OID for a number.
+    return begun && stretch !== present ? { ...begun, file: begun.shadow } : begun;
+  }
 
   // Columns are lined up by their places, which takes the numbers of them all.
   const isWhole = hasNames(previous.feeder?.columns ?? [], namesOf(previous.definition));
@@ -125,16 +133,22 @@ function numbersOf({ definition, feeder }: Predecessor, next: Feeder | undefined
   return { before, after: next?.columns };
 }
 
-function suspectsOf(previous: Predecessor, { shape }: Stretch, clues: StageClues, matches: Matches, inPlace: boolean) {
-  const [before, now] = [previous.feeder, clues.found?.feeder];
-  if (before?.file && isFeeder(before, clues.found)) return before.file === now?.file ? [] : namesOf(shape);
+/** Undefined where there is no telling whether the rows were rewritten. */
+function suspectsOf(previous: Predecessor, { shape }: Stretch, { found }: StageClues, inPlace: boolean) {
+  const before = previous.feeder;
+  if (before?.file && isFeeder(before, found)) return before.file === found?.feeder.file ? [] : namesOf(shape);
   // The feed overwrites a history only when columns change. If none shows it, one was retyped within its Delta type.
-  if (inPlace && "system" in previous.definition && hasShape(previous.definition, shape)) return namesOf(shape);
-  const typeIn = (feeder: Feeder | undefined, wanted: string | undefined) =>
+  return inPlace && "system" in previous.definition && hasShape(previous.definition, shape)
+    ? namesOf(shape)
+    : undefined;
+}
+
+function retypedOf(before: Feeder | undefined, now: Feeder | undefined, matches: Matches): string[] {
+  const typeIn = (feeder: Feeder | undefined, wanted: string) =>
     feeder?.columns.find(({ name }) => name === wanted)?.type;
-  return namesOf(shape).filter((name) => {
-    const [was, is] = [typeIn(before, matches.get(name)?.name), typeIn(now, name)];
-    return was !== undefined && is !== undefined && was !== is;
+  return [...matches].flatMap(([name, old]) => {
+    const [was, is] = [typeIn(before, old.name), typeIn(now, name)];
+    return was !== undefined && is !== undefined && was !== is ? [name] : [];
   });
 }
 

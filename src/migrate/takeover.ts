@@ -44,14 +44,16 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
     const anchor = level.names.filter((name) => name !== time);
     const { clashes } = await tally(project, { ...sides, level: { ...level, from: level.to }, anchor });
     if (converted ? clashes > found.matched : isWholesale(clashes, found.matched)) {
-      throw snapshotDiffers(project, definition, source, { clashes, columns: [time] });
+      throw snapshotDiffers(project, definition, source, { clashes, columns: [time], leading: [] }, stage.respelled);
     }
   }
 
   if (found.columns.length === 0) return;
   const isSuspect = found.columns.some((name) => suspects.includes(name)) && (found.alike || time !== undefined);
   if (isSuspect || (isWholesale(found.clashes, found.matched) && (found.alike || inPlace))) {
-    throw snapshotDiffers(project, definition, source, found, stage.respelled);
+    const retyped = found.columns.filter((name) => stage.retyped.includes(name));
+    const leading = retyped.length > 0 ? retyped : found.leading;
+    throw snapshotDiffers(project, definition, source, { ...found, leading }, stage.respelled);
   }
   if (!found.alike) return;
   const message = `${describe(source, found)} If those rows were changed while no history saw it, the archive holds both forms.${repairAdvice(project, definition)}`;

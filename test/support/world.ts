@@ -43,6 +43,7 @@ export async function createWorld(options: WorldOptions = {}) {
     lakehouse: lake.lakehouse,
     lakebase,
     admin,
+    source,
     url,
     feed: createFeed({ lakebase: admin, source, lakehouse: lake.lakehouse, historySchema: lake.config.historySchema }),
     project: projectOn(lake, { lakebase, tables: options.tables }),

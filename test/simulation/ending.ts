@@ -1,0 +1,67 @@
+import { text } from "./delta.ts";
+import { demand } from "./model.ts";
+import { createOperator } from "./operator.ts";
+import type { Site } from "./site.ts";
+import { DAYS } from "./story.ts";
+import { readArchive, readShadow } from "./tiers.ts";
+
+const ROUNDS = 5;
+
+/** The feed catches up, and the operator takes advice until there is none, or it stays the same. */
+export async function settle(site: Site): Promise<string> {
+  const { world, model, feed, application } = site;
+  const attend = createOperator(site);
+  await feed.act({ does: "resume" });
+  const rounds: string[] = [];
+  do {
+    const causes = [];
+    for (const verb of ["refresh", "doctor", "verify"] as const) {
+      await feed.deliver();
+      causes.push(...(await attend(verb)));
+    }
+    rounds.unshift([...new Set(causes)].sort().join(", "));
+  } while (rounds[0] && rounds.length < ROUNDS && !(rounds[0] === rounds[1] && rounds[0] === rounds[2]));
+
+  const [causes] = rounds;
+  const checkSettled = async () => {
+    await feed.deliver();
+    await site.job.redeploy();
+    for (const run of ["A", "B"]) site.job.kill(run);
+    // The first run may only finish one that was cut short.
+    for (const _ of [1, 2]) {
+      const cause = await site.runJob("A", Infinity);
+      demand(!cause, `All advice was taken, and the job stops with ${cause}`);
+    }
+    model.checkSettled({ archive: await readArchive(world), shadow: await readShadow(world) }, !causes);
+  };
+  demand(isJustified(site, causes), `The advice does not mend ${causes}`);
+  if (!causes) {
+    // From here on the job alone must keep the archive exact.
+    application.isMended();
+    await application.write({ kind: "insert", day: DAYS - 1, readings: 1, twins: true });
+    await application.write({ kind: "correct", pick: model.hot().length - 1, what: "value" });
+  }
+  await checkSettled();
+  if (!causes && site.setting.rollup === "synced") await checkRollup(site);
+  return causes || "exact";
+}
+
+/** Advice cannot bring back rows that Postgres has lost. It must mend everything else. */
+function isJustified({ model }: Site, causes: string) {
+  const rows = model.all();
+  const excuses = {
+    "": true,
+    CHUNK_MISSING: rows.some(({ place, floor, exposed }) => place === "dropped" && (floor === 0 || exposed)),
+    TIERS_DIFFER: rows.some(({ place }) => place === "truncated"),
+  };
+  return causes.split(", ").every((cause) => excuses[cause]);
+}
+
+async function checkRollup({ world, command }: Site) {
+  await command("coldtier refresh rollup_daily --target prod");
+  const query = (from: string) => `SELECT concat(extract(day FROM bucket), device, n) AS line FROM ${from} ORDER BY 1`;
+  const table = await world.query(query("_rollup_daily"));
+  const archive = await world.lakehouse.query(text(query("lake.cold.rollup_daily_archive")));
+  const [wanted, found] = [table, archive].map((rows) => String(rows.map(({ line }) => line)));
+  demand(found === wanted, `The RollUp has ${wanted}, and its archive ${found}`);
+}

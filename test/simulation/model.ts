@@ -1,0 +1,190 @@
+// What each tier must hold, worked out from what was written and what the feed delivered. It uses none of coldtier.
+
+export interface Reading {
+  /** To the minute, as in `2024-03-01 10:30`. */
+  time: string;
+  device: string;
+  value: number | null;
+}
+
+/** A reading as a tier has it, with the values of its other columns. */
+export type Held = Reading & { others?: Record<string, string | null> };
+
+export const nameOf = ({ time, device, value }: Reading) => `${time} ${device} ${value}`;
+export const dayOf = ({ time }: Reading) => Number(time.slice(8, 10)) - 1;
+
+/** One distinct row. A correction makes a new one, and no row is written again once it is gone. */
+export interface Account extends Reading {
+  others: Record<string, string>;
+  /** The copies that were written, and those that the application has not deleted. */
+  written: number;
+  alive: number;
+  place: "hot" | "truncated" | "dropped";
+  /** The most live copies that the archive has had. It may never have fewer. */
+  floor: number;
+  /** The most that a history has had. The archive must come to have them. */
+  owed: number;
+  /** Its copies in the newest history. */
+  inHistory: number;
+  /** The deletes that reached a history, a pruner's aside. The archive must come to follow them. */
+  deletes: number;
+  /** It was pruned where no guard can tell that from a delete, or shares its key. The archive may lose it. */
+  exposed: boolean;
+  /** Its deletes were pending when the user kept removals, or when time travel ran out. The archive may keep it. */
+  excused: boolean;
+  /** It was mirrored again after its history's snapshot, in another spelling. The archive may have both. */
+  respelledLate: boolean;
+  /** The other columns in which the archive has had its value. */
+  filled: Set<string>;
+}
+
+export class Violation extends Error {}
+
+export function demand(holds: unknown, what: string): asserts holds {
+  if (!holds) throw new Violation(what);
+}
+
+const copies = (rows: readonly Held[], account: Reading) => rows.filter((row) => nameOf(row) === nameOf(account));
+
+const mostOf = ({ written, respelledLate }: Account) => (respelledLate ? 2 * written : written);
+
+export function createModel(hasKey: boolean) {
+  const accounts = new Map<string, Account>();
+  const all = () => [...accounts.values()];
+  const pruners = new Set<string>();
+  /** Deletes that the archive may not have applied yet. */
+  const unsettled = new Set<Account>();
+
+  function accountOf(tier: string, row: Reading) {
+    const account = accounts.get(nameOf(row));
+    demand(account, `The ${tier} has a row that nobody wrote: ${nameOf(row)}`);
+    return account;
+  }
+
+  function expectCopies(tier: string, rows: readonly Held[], range: (account: Account) => [number, number]) {
+    for (const row of rows) accountOf(tier, row);
+    for (const account of all()) {
+      const [found, [least, most]] = [copies(rows, account).length, range(account)];
+      const story = `${nameOf(account)} (${account.place}, written ${account.written}, alive ${account.alive})`;
+      demand(found >= least, `LOST: the ${tier} has ${found} of ${story}, and must have ${least}`);
+      demand(found <= most, `SURPLUS: the ${tier} has ${found} of ${story}, and may have ${most}`);
+    }
+  }
+
+  return {
+    all,
+    hot: () => all().filter(({ place, alive }) => place === "hot" && alive > 0),
+    wasPruned: () => pruners.size > 0,
+
+    insert(reading: Reading, written: number, others: Account["others"]) {
+      const blank = {
+        floor: 0,
+        owed: 0,
+        inHistory: 0,
+        deletes: 0,
+        exposed: false,
+        excused: false,
+        respelledLate: false,
+      };
+      const { time, device, value } = reading;
+      const account = { time, device, value, others, written, alive: written, ...blank };
+      accounts.set(nameOf(reading), { ...account, place: "hot", filled: new Set() });
+    },
+    remove(account: Account, removed = account.alive) {
+      account.alive -= removed;
+      unsettled.add(account);
+    },
+    /** A pruner's transaction has deleted these from the shadow. */
+    prune(xid: string, rows: readonly Reading[]) {
+      pruners.add(xid);
+      for (const account of rows.map((row) => accountOf("shadow", row)))
+        account.exposed ||= account.place !== "dropped";
+    },
+
+    /** Events have reached a history, which they may have begun. */
+    deliver(events: readonly (Reading & { change: string; xid: string; isRespelled: boolean })[], begins: boolean) {
+      if (begins) for (const account of all()) account.inHistory = 0;
+      for (const event of events) {
+        const account = accountOf("history", event);
+        account.inHistory += event.change === "insert" ? 1 : -1;
+        account.respelledLate ||=
+          event.isRespelled && event.xid !== "0" && event.change === "insert" && account.owed > 0;
+        account.owed = Math.max(account.owed, account.inHistory);
+        if (event.change === "insert" || pruners.has(event.xid)) continue;
+        account.deletes++;
+        unsettled.add(account);
+      }
+      if (!hasKey) return;
+      const live = all().filter(({ inHistory }) => inHistory > 0);
+      for (const account of live) {
+        account.exposed ||= live.some(
+          (it) => it !== account && it.time === account.time && it.device === account.device,
+        );
+      }
+    },
+    /** A refresh has read the newest history to its end. */
+    refreshed() {
+      for (const account of unsettled)
+        if (account.written - account.deletes <= account.alive) unsettled.delete(account);
+    },
+    keepRemovals() {
+      for (const account of unsettled) account.excused = true;
+    },
+    /** Overwritten versions can no longer be drained. */
+    vacuum() {
+      for (const account of all()) account.owed = Math.max(account.floor, account.inHistory);
+      this.keepRemovals();
+    },
+
+    /** The table has what the application left in it. `writable` are the days that have a partition for it. */
+    checkTable(rows: readonly Held[], writable: readonly number[]) {
+      for (const account of all()) {
+        if (!writable.includes(dayOf(account))) account.place = "dropped";
+        // Putting rows back from the shadow also brings back those whose deletes it had missed.
+        const found = copies(rows, account).length;
+        if (account.place === "truncated" && found > 0)
+          Object.assign(account, { place: "hot", alive: Math.min(found, account.written) });
+      }
+      expectCopies("table", rows, ({ place, alive, written }) => (place === "hot" ? [alive, alive] : [0, written]));
+    },
+    checkShadow: (rows: readonly Held[]) => expectCopies("shadow", rows, ({ written }) => [0, written]),
+
+    /** What holds at every moment: no row is doubled or altered, and none leaves that the application has not deleted. */
+    checkArchive(rows: readonly Held[]) {
+      expectCopies("archive", rows, (it) => [it.exposed ? 0 : Math.min(it.floor, it.alive), mostOf(it)]);
+      for (const account of all()) {
+        const held = copies(rows, account);
+        account.floor = Math.max(account.floor, Math.min(held.length, account.alive));
+        for (const [column, value] of Object.entries(account.others)) {
+          const found = held.flatMap(({ others }) => others?.[column] ?? []);
+          const where = `${column} of ${nameOf(account)}`;
+          demand(
+            found.every((each) => each === value),
+            `ALTERED: ${where} is ${found}, and was written as ${value}`,
+          );
+          if (found.length > 0) account.filled.add(column);
+          const mustStay = account.filled.has(column) && account.alive === account.written && !account.exposed;
+          demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`);
+        }
+      }
+    },
+
+    /** Advice may have retention drop only rows that the archive has. */
+    checkArchived(dropped: readonly Account[], rows: readonly Held[]) {
+      expectCopies("archive", rows, (it) => [dropped.includes(it) ? it.alive : 0, mostOf(it)]);
+    },
+
+    /** What holds once nothing is on its way. `agreed` says that `verify` found every hot chunk right. */
+    checkSettled(tiers: { archive: readonly Held[]; shadow: readonly Held[] }, agreed: boolean) {
+      const isExact = ({ place }: Account) => agreed && place === "hot";
+      expectCopies("archive", tiers.archive, (account) => {
+        const { alive, deletes, owed, exposed, excused } = account;
+        const most = isExact(account) && !excused ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
+        return [isExact(account) ? alive : exposed ? 0 : Math.min(owed, alive), most];
+      });
+      expectCopies("shadow", tiers.shadow, (it) => (isExact(it) ? [it.alive, it.alive] : [0, it.written]));
+    },
+  };
+}
+
+export type Model = ReturnType<typeof createModel>;

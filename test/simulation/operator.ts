@@ -1,0 +1,76 @@
+import type { Problem } from "../../src/errors.ts";
+import type { DoctorResult } from "../../src/index.ts";
+import { demand } from "./model.ts";
+import type { Site } from "./site.ts";
+import { readArchive } from "./tiers.ts";
+
+const SQL = String.raw`(?:BEGIN;$[\s\S]*?^COMMIT;|DO \$[\s\S]*?\$;|(?:SELECT|ALTER|GRANT|UPDATE|COMMENT|DROP|CREATE|INSERT|DELETE) [\s\S]*?;)$`;
+const ON_ITS_OWN_LINE = new RegExp(`^(?:coldtier .+|${SQL})`, "gm");
+
+/** Someone who pastes what the tool says, in order, and knows only whether there was a prune, a TRUNCATE or a respelling. */
+export function createOperator(site: Site) {
+  const { world, model, log } = site;
+  let retired = false;
+
+  const wasTruncated = () => model.all().some(({ place }) => place === "truncated");
+
+  /** Whether the condition holds under which a command is offered. */
+  function fits(line: string) {
+    const respelled = [...line.matchAll(/--respelled (\w+)/g)].map(([, name]) => name);
+    if (respelled.length > 0 && !respelled.includes("tags")) return false;
+    // Who has respelled a column takes the advice to retire it, whichever others it names.
+    if (respelled.length > 1 && retired) return false;
+    if (/verify .*--allow-removals/.test(line)) return !wasTruncated();
+    return !line.includes("--keep-removed") || model.wasPruned();
+  }
+
+  /** What stands on its own lines, or else the first of the commands that the text offers. */
+  function stepsIn(advice: string) {
+    const offered = [...advice.replace(/^(#|--).*/gm, "").matchAll(/`(coldtier [^`]+)`/g)].map(([, line]) => line);
+    return advice.match(ON_ITS_OWN_LINE)?.filter(fits) ?? offered.filter(fits).slice(0, 1);
+  }
+
+  async function runSql(statement: string) {
+    log(`pastes ${statement.replace(/\s+/g, " ").slice(0, 200)}`);
+    const wereHot = model.hot();
+    await world.run(statement).catch(async ({ message }) => {
+      await world.run("ROLLBACK");
+      demand(false, `Advised SQL failed: ${message}\n${statement}`);
+    });
+    await site.check();
+    const dropped = wereHot.filter(({ place }) => place === "dropped");
+    if (dropped.length > 0) model.checkArchived(dropped, await readArchive(world));
+  }
+
+  async function follow(advice: string, depth: number) {
+    for (const step of stepsIn(advice)) {
+      if (!step.startsWith("coldtier ")) await runSql(step);
+      else if (step.startsWith("coldtier deploy-jobs")) await site.job.redeploy();
+      else {
+        demand(/ (metrics|rollup_daily) (.* )?--target prod/.test(step), `It lacks its table or target: ${step}`);
+        await site.feed.deliver();
+        retired = step.includes("--respelled");
+        if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, depth + 1);
+      }
+    }
+  }
+
+  async function mend(problems: readonly Problem[], depth = 0) {
+    for (const { hint = "", table } of depth < 4 ? problems : []) {
+      const wereDeleted = hint.includes("deleted on purpose") && !wasTruncated();
+      await (wereDeleted ? site.command(`coldtier verify ${table} --repair --allow-removals`) : follow(hint, depth));
+    }
+  }
+
+  /** Runs a command, takes its advice, and returns the codes of what it objected to. */
+  return async function attend(verb: "doctor" | "verify" | "refresh"): Promise<string[]> {
+    const { result, problems } = await site.command(`coldtier ${verb} --target prod`);
+    const { findings = [] } = (result ?? {}) as Partial<DoctorResult>;
+    for (const { code, fix } of findings) {
+      log(`doctor finds ${code}`);
+      await follow(fix, 0);
+    }
+    await mend(problems);
+    return [...findings.filter(({ severity }) => severity === "error"), ...problems].map(({ code }) => code);
+  };
+}

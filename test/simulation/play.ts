@@ -1,0 +1,115 @@
+import { inspect } from "node:util";
+import { Killed } from "../support/faults.ts";
+import { createWorld } from "../support/world.ts";
+import { dateOf } from "./application.ts";
+import { settle } from "./ending.ts";
+import { dayOf, demand, type Held, nameOf } from "./model.ts";
+import { createOperator } from "./operator.ts";
+import { type Site, setUp } from "./site.ts";
+import type { Step, StepOf, Story } from "./story.ts";
+import { readArchive, readingsOf } from "./tiers.ts";
+
+/** Plays a story, and returns how it ended: `exact`, or the causes that the tool named. A fault throws. */
+export async function play({ setting, steps }: Story): Promise<string> {
+  const world = await createWorld({ lake: "embedded" });
+  const told: string[] = [];
+  try {
+    const site = await setUp(world, setting, (line) => told.push(`    ${line}`));
+    told.length = 0;
+    for (const step of steps) {
+      told.push(inspect(step, { depth: 3, breakLength: Infinity, compact: true }));
+      await take(site, step);
+      await site.check();
+    }
+    told.push("The operator sees to it that all is well.");
+    return await settle(site);
+  } catch (error) {
+    error.message = [error.message, "", JSON.stringify(setting), ...told].join("\n");
+    throw error;
+  } finally {
+    await world.close();
+  }
+}
+
+async function take(site: Site, step: Step): Promise<unknown> {
+  const { application, others, feed, job } = site;
+  switch (step.kind) {
+    case "insert":
+    case "correct":
+    case "delete":
+      return application.write(step);
+    case "alter":
+      return application.alter(step);
+    case "truncate":
+      return application.truncate(step.day);
+    case "a day passes":
+      return others.passDay(step);
+    case "refresh the RollUp":
+      return others.refreshRollup();
+    case "prune":
+      return others.prune(step);
+    case "mirror":
+      return others.mirror(step);
+    case "restart sync":
+      return step.by === "the manual" ? shrink(site) : others.restartSync(step.by === "a stranger, slowly");
+    case "deliver":
+      return feed.deliver(step.events);
+    case "feed":
+      return feed.act(step);
+    case "job":
+      return site.runJob(step.run, step.statements);
+    case "kill the job":
+      return job.kill(step.run);
+    case "deploy the job":
+      return job.redeploy();
+    case "command":
+      return runWhole(site, step);
+    case "killed":
+      return interrupt(site, step, () => Promise.reject(new Killed("Killed.")));
+    case "overlapped":
+      return overlap(site, step);
+    case "operator":
+      return createOperator(site)(step.asks);
+  }
+}
+
+const lineOf = ({ line, day }: { line: string; day: number }) =>
+  `coldtier ${line.replace("DAY", `--from ${dateOf(day)} --to ${dateOf(day + 1)}`)} --target prod`;
+
+async function runWhole(site: Site, step: StepOf<"command">) {
+  const { problems } = await site.command(lineOf(step));
+  const wasCold = site.model.all().every((row) => dayOf(row) !== step.day || row.place === "dropped");
+  if (!step.line.startsWith("reheat") || problems.length > 0 || !wasCold) return;
+  const ofDay = (rows: Held[]) => String(rows.flatMap((row) => (dayOf(row) === step.day ? nameOf(row) : [])).sort());
+  const [table, archive] = [await site.world.query<Held>(readingsOf("metrics")), await readArchive(site.world)];
+  demand(ofDay(table) === ofDay(archive), `A re-heat gave ${ofDay(table)}, and the archive has ${ofDay(archive)}`);
+}
+
+/** The manual's way to shrink a shadow. */
+async function shrink(site: Site) {
+  for (const line of ["sync disable", "sync enable", "deploy-views"]) {
+    await site.feed.deliver();
+    if ((await site.command(`coldtier ${line} metrics --target prod`)).problems.length > 0) return;
+  }
+}
+
+/** About how many statements a command sends when it has work to do. */
+const LENGTHS = { refresh: 30, "deploy-views": 70, verify: 50, sync: 80, reheat: 50, evict: 20 };
+
+function interrupt(site: Site, step: StepOf<"killed" | "overlapped">, what: (inPostgres: boolean) => Promise<void>) {
+  let left = Math.floor((step.at / 100) * LENGTHS[step.line.split(" ")[0]]);
+  return site.command(lineOf(step), async (inPostgres) => (left-- === 0 ? what(inPostgres) : undefined));
+}
+
+/** PGlite has one session, so while the command is in it only the job can act. A server also takes writes. */
+async function overlap(site: Site, step: StepOf<"overlapped">) {
+  const waiting = [...step.meanwhile];
+  const writes = site.world.lakebase.hasSessions ? ["insert", "correct", "delete"] : [];
+  await interrupt(site, step, async (inPostgres) => {
+    while (waiting[0] && (!inPostgres || ["job", ...writes].includes(waiting[0].kind))) {
+      site.log(`meanwhile: ${JSON.stringify(waiting[0])}`);
+      await take(site, waiting.shift() as Step);
+    }
+  });
+  for (const each of waiting) await take(site, each);
+}

@@ -1,0 +1,82 @@
+import type { Project } from "../../src/project.ts";
+import type { World } from "../support/world.ts";
+import { COLUMNS, createApplication, dateOf } from "./application.ts";
+import { type Before, runCommand } from "./cli.ts";
+import { withTimeTravel } from "./delta.ts";
+import { openFeed } from "./feed.ts";
+import { deployJob } from "./job.ts";
+import { createModel, demand } from "./model.ts";
+import { createOthers } from "./others.ts";
+import { DAYS, type Setting } from "./story.ts";
+import { checkPostgres, readArchive, SHADOW } from "./tiers.ts";
+
+/** Failures that name no cause. */
+const UNNAMED = ["UNEXPECTED", "LAKEHOUSE_FAILED", "LAKEBASE_FAILED", "LAKEHOUSE_NOT_FOUND", "USAGE"];
+
+export type Site = Awaited<ReturnType<typeof setUp>>;
+
+/** A table with rows on every day, synced and archived, and everyone who acts on it. */
+export async function setUp(world: World, setting: Setting, log: (line: string) => void) {
+  const model = createModel(setting.key);
+  const delta = await withTimeTravel(world.lakehouse);
+  const feed = await openFeed(world, delta, model);
+  const application = createApplication(world, model, setting);
+  const others = createOthers(world, model, setting);
+  const project: Project = { ...world.project, lakehouse: async () => delta.lakehouse };
+  project.config.target = "prod";
+
+  const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
+  let firstShadow: unknown;
+  let renamed = {};
+  /** The manual asks for a rename to be declared once the shadow that knew of it is gone. */
+  async function declareRenames() {
+    if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
+  }
+  function configure() {
+    const { key, maxRemoved } = setting;
+    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed };
+    project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
+  }
+
+  const checkArchive = async () => model.checkArchive(await readArchive(world));
+  async function check() {
+    await checkPostgres(world, model);
+    await checkArchive();
+  }
+
+  async function command(line: string, before?: Before) {
+    log(`$ ${line}`);
+    await declareRenames();
+    configure();
+    if (line.includes("--keep-removed")) model.keepRemovals();
+    const outcome = await runCommand(project, line.replace(/^coldtier (doctor|sync disable)/, "$& --wait 0s"), before);
+    for (const { code, message } of outcome.problems) {
+      log(`  ${code}: ${message}`);
+      demand(before || !UNNAMED.includes(code), `${line} failed without naming a cause: ${message}`);
+    }
+    await check();
+    if (!before && /^coldtier refresh (metrics )?--target/.test(line) && outcome.problems.length === 0)
+      model.refreshed();
+    return outcome;
+  }
+
+  await world.createTable({ columns: COLUMNS, to: dateOf(DAYS - 1) });
+  firstShadow = await shadowNow();
+  await others.install();
+  for (let day = 0; day < DAYS; day++)
+    await application.write({ kind: "insert", day, readings: 2, twins: day % 2 === 0 });
+  configure();
+  if (setting.rollup !== "none") await others.createRollup();
+  if (setting.rollup === "synced") await runCommand(project, "coldtier sync enable rollup_daily");
+  await feed.deliver();
+  demand((await command("coldtier deploy-views")).problems.length === 0, "The first deployment failed.");
+  for (let day = 0; day < setting.age; day++) await others.passDay({ drops: "by policy" });
+  await check();
+
+  const job = await deployJob(project, log);
+  function runJob(run: string, statements: number) {
+    configure();
+    return job.advance(run, statements, checkArchive);
+  }
+  return { world, setting, model, feed, application, others, job, log, check, command, runJob };
+}

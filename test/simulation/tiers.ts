@@ -1,0 +1,48 @@
+// Reads the tiers for the model, in plain SQL.
+import type { World } from "../support/world.ts";
+import { text } from "./delta.ts";
+import type { Held, Model } from "./model.ts";
+
+export const SHADOW = "lakets_cdf._shadow_metrics";
+
+/** By position, as a table and its shadow may disagree on the names. */
+export const readingsOf = (relation: string) =>
+  `SELECT to_char(at_, 'YYYY-MM-DD HH24:MI') AS time, by_ AS device, of_ AS value FROM ${relation} AS t (at_, by_, of_)`;
+
+export const exists = async (world: World, relation: string) =>
+  (await world.query("SELECT WHERE to_regclass($1) IS NOT NULL", [relation])).length > 0;
+
+export const readShadow = async (world: World) =>
+  (await exists(world, SHADOW)) ? world.query<Held>(readingsOf(SHADOW)) : [];
+
+/** The days whose partition the application can write to. A re-heated one has no such name. */
+export async function writableDays(world: World) {
+  const found = await world.query<{ day: number }>(`
+    SELECT substr(relname, 15, 2)::int - 1 AS day FROM pg_class
+    WHERE relispartition AND relkind = 'r' AND relname ~ '^metrics_202403\\d\\d_000000$'`);
+  return found.map(({ day }) => day);
+}
+
+/** The rows of a lakehouse's table. Where it has a column under both its names, the new one counts. */
+export async function readLake(world: World, relation: string) {
+  const rows = await world.lakehouse.query(
+    text(`SELECT *, strftime(COLUMNS('^(time|at)$'), '%Y-%m-%d %H:%M') AS "minute_\\1" FROM ${relation}`),
+  );
+  return rows.map((row) => {
+    const value = "reading" in row ? row.reading : row.value;
+    return {
+      row,
+      time: String("at" in row ? row.minute_at : row.minute_time),
+      device: String(row.device),
+      value: value === null ? null : Number(value),
+      others: { level: row.level, note: row.note, tags: (row.tags__v1 ?? row.tags)?.replaceAll(" ", "") ?? null },
+    };
+  });
+}
+
+export const readArchive = (world: World) => readLake(world, "lake.cold.metrics_archive");
+
+export async function checkPostgres(world: World, model: Model) {
+  model.checkTable(await world.query<Held>(readingsOf("metrics")), await writableDays(world));
+  model.checkShadow(await readShadow(world));
+}
