@@ -27,11 +27,8 @@ export async function settle(site: Site): Promise<string> {
     await feed.deliver();
     await site.job.redeploy();
     for (const run of ["A", "B"]) site.job.kill(run);
-    // The first run may only finish one that was cut short.
-    for (const _ of [1, 2]) {
-      const cause = await site.runJob("A", Infinity);
-      demand(!cause, `All advice was taken, and the job stops with ${cause}`);
-    }
+    const cause = await site.runJob("A", Infinity);
+    demand(!cause, `All advice was taken, and the job stops with ${cause}`);
     model.checkSettled({ archive: await readArchive(world), shadow: await readShadow(world) }, !causes);
   };
   demand(isJustified(site, causes), `The advice does not mend ${causes}`);

@@ -44,7 +44,8 @@ export function demand(holds: unknown, what: string): asserts holds {
   if (!holds) throw new Violation(what);
 }
 
-const copies = (rows: readonly Held[], account: Reading) => rows.filter((row) => nameOf(row) === nameOf(account));
+const copies = (rows: readonly Held[], { time, device, value }: Reading) =>
+  rows.filter((row) => row.time === time && row.device === device && Object.is(row.value, value));
 
 const mostOf = ({ written, respelledLate }: Account) => (respelledLate ? 2 * written : written);
 
@@ -110,6 +111,8 @@ export function createModel(hasKey: boolean) {
         account.respelledLate ||=
           event.isRespelled && event.xid !== "0" && event.change === "insert" && account.owed > 0;
         account.owed = Math.max(account.owed, account.inHistory);
+        // Under a key a respelled row is an updated one, which has no value in a dropped column.
+        if (hasKey && event.isRespelled) account.others = { level: account.others.level, tags: account.others.tags };
         if (event.change === "insert" || pruners.has(event.xid)) continue;
         account.deletes++;
         unsettled.add(account);

@@ -7,7 +7,10 @@ import { dayOf, demand, type Held, nameOf } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import { type Site, setUp } from "./site.ts";
 import type { Step, StepOf, Story } from "./story.ts";
-import { readArchive, readingsOf } from "./tiers.ts";
+import { checkPostgres, readArchive, readingsOf } from "./tiers.ts";
+
+/** A command and the job are checked as they go. Of the other steps, these can change which rows Postgres has. */
+const IN_POSTGRES = ["insert", "correct", "delete", "alter", "truncate", "a day passes"];
 
 /** Plays a story, and returns how it ended: `exact`, or the causes that the tool named. A fault throws. */
 export async function play({ setting, steps }: Story): Promise<string> {
@@ -19,7 +22,7 @@ export async function play({ setting, steps }: Story): Promise<string> {
     for (const step of steps) {
       told.push(inspect(step, { depth: 3, breakLength: Infinity, compact: true }));
       await take(site, step);
-      await site.check();
+      if (IN_POSTGRES.includes(step.kind)) await checkPostgres(world, site.model);
     }
     told.push("The operator sees to it that all is well.");
     return await settle(site);
