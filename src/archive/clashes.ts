@@ -60,6 +60,8 @@ export async function findClashes(project: Project, sides: Omit<Overlap, "level"
     leading: [],
     alike: false,
   };
+  const rowsDiffering = new Map<string, number>();
+  let most = 0;
   for (const level of sides.subject.inheritance) {
     const overlap = { ...sides, level, anchor: level.names.filter((name) => name === time) };
     const { matched, spare, clashes } = await tally(project, overlap);
@@ -76,11 +78,11 @@ export async function findClashes(project: Project, sides: Omit<Overlap, "level"
     if (decisive.length === 0) continue;
     found.clashes += clashes;
     found.columns = [...new Set([...found.columns, ...differing])];
-    const fewest = Math.min(...decisive.map(agreeing));
-    found.leading = [...new Set([...found.leading, ...differing.filter((name) => agreeing(name) <= fewest)])];
+    for (const name of differing) rowsDiffering.set(name, (rowsDiffering.get(name) ?? 0) + clashes - agreeing(name));
+    most = Math.max(most, ...decisive.map((name) => rowsDiffering.get(name) ?? 0));
     found.alike ||= differing.length < others.length || (others.length === 1 && overlap.anchor.length > 0);
   }
-  return found;
+  return { ...found, leading: found.columns.filter((name) => (rowsDiffering.get(name) ?? 0) >= most) };
 }
 
 export async function countRows(project: Project, { archive }: Subject, which: Sql): Promise<number> {

@@ -1,4 +1,4 @@
-import { text } from "./delta.ts";
+import { text } from "../support/time-travel.ts";
 import { demand } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import type { Site } from "./site.ts";

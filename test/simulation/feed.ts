@@ -1,7 +1,7 @@
 import { createFeed } from "../../src/demo/feed.ts";
 import { intercepted } from "../support/faults.ts";
+import { text, type withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
-import { text, type withTimeTravel } from "./delta.ts";
 import type { Model } from "./model.ts";
 import type { StepOf } from "./story.ts";
 import { exists, readLake, SHADOW } from "./tiers.ts";

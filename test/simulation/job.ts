@@ -3,7 +3,7 @@ import { readState } from "../../src/archive/state.ts";
 import { HISTORY_SHIFTED } from "../../src/archive/statements/continuity.ts";
 import { stopIn } from "../../src/archive/stops.ts";
 import type { Project } from "../../src/project.ts";
-import { text } from "./delta.ts";
+import { text } from "../support/time-travel.ts";
 import { demand } from "./model.ts";
 
 /** What the engine says to a job that was written for other columns. */

@@ -1,8 +1,8 @@
 import type { Project } from "../../src/project.ts";
+import { withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import { COLUMNS, createApplication, dateOf } from "./application.ts";
 import { type Before, runCommand } from "./cli.ts";
-import { withTimeTravel } from "./delta.ts";
 import { openFeed } from "./feed.ts";
 import { deployJob } from "./job.ts";
 import { createModel, demand } from "./model.ts";

@@ -1,6 +1,7 @@
 // Reads the tiers for the model, in plain SQL.
+
+import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
-import { text } from "./delta.ts";
 import type { Held, Model } from "./model.ts";
 
 export const SHADOW = "lakets_cdf._shadow_metrics";

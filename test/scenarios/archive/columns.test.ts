@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
 import { deployViews, disableSync, enableSync, reheat } from "../../../src/index.ts";
-import { sql } from "../../../src/sql/fragment.ts";
-import { takeAdvice } from "../../support/advice.ts";
+import { id, sql } from "../../../src/sql/fragment.ts";
+import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { type Filled, openArchived, type SyncedOptions } from "../../support/synced.ts";
+import { withTimeTravel } from "../../support/time-travel.ts";
 
 const metrics = { table: "metrics" };
 
@@ -93,6 +94,28 @@ test.for([
   expect(await world.archived()).toBe(192);
 });
 
+const TAGGED = {
+  table: { columns: `time timestamptz NOT NULL, device text, value float8, tags text DEFAULT '{"a": 1}'` },
+};
+const RESPELL = ["ALTER tags DROP DEFAULT", "ALTER tags TYPE jsonb USING tags::jsonb"];
+
+test("corrections that a respelled snapshot brings along do not get their column retired", async () => {
+  const world = await openShrunk(TAGGED);
+  await world.run("UPDATE metrics SET value = -value WHERE time >= '2024-03-04Z'");
+  await alter(world, ...RESPELL);
+  const { problem } = await migrate(world);
+  expect(problem?.message).toContain("in value, tags.");
+  const [advice] = commandsIn(problem?.hint);
+  expect(advice).toBe("coldtier deploy-views metrics --respelled tags");
+
+  const second = await paste(world.project, advice);
+  expect(second.output).toContain("48 archived rows in value.");
+  await takeAdvice(world.project, second.output, "metrics", "--keep-both");
+  expect(await world.archived()).toBe(192 + 48);
+  await takeAdvice(world.project, second.output, "metrics", "--repair");
+  expect(await world.inLake(sql`SELECT 1 FROM ${world.archive} WHERE value IS NOT NULL`)).toHaveLength(192);
+});
+
 test("a rewritten shadow waits for its snapshot", async () => {
   const world = await openArchived();
   await alter(world, "ALTER device TYPE varchar(9) USING device || ''");
@@ -105,6 +128,58 @@ test("a rewritten shadow waits for its snapshot", async () => {
   await status("STREAMING");
   await takeAdvice(world.project, problem?.hint, "metrics");
   expect(await world.archived()).toBe(192);
+});
+
+/** Migrates across two snapshots, of which time travel reaches the first. */
+async function overwrittenTwice(
+  world: Filled,
+  first: () => Promise<unknown>,
+  second: () => Promise<unknown>,
+  name: string,
+) {
+  await first();
+  await world.feed.flush();
+  const delta = await withTimeTravel(world.lakehouse);
+  await world.inLake(sql`CREATE TABLE lake.past.first AS FROM lake.cdf.${id(name)}`);
+  await second();
+  await world.feed.flush();
+  await world.inLake(sql`CREATE TABLE lake.past.second AS FROM lake.cdf.${id(name)}`);
+  for (const version of ["first", "second"]) await delta.commit(name, `FROM lake.past.${version}`, true);
+  world.project.lakehouse = async () => delta.lakehouse;
+  return (await migrate(world)).problem;
+}
+
+test("one row that a new shadow respells stops the migration, though the archive never read that shadow", async () => {
+  const world = await openArchived({
+    table: { columns: "time timestamptz NOT NULL, device text, value float8, tags text" },
+  });
+  await world.run(`UPDATE metrics SET tags = '{"a": 1}' WHERE value = 72.1`);
+  await world.refresh();
+  const restart = () => disableSync(world.project, metrics).then(() => enableSync(world.project, metrics));
+  const problem = await overwrittenTwice(
+    world,
+    restart,
+    () => alter(world, ...RESPELL),
+    "lb__shadow_metrics_history_1",
+  );
+  expect(problem?.message).toContain("1 archived row in tags.");
+  await takeAdvice(world.project, problem?.hint, "metrics");
+  expect(await world.archived()).toBe(192);
+});
+
+test("--keep-both answers the stop that was shown, and lets no later snapshot double the archive", async () => {
+  const world = await openArchived(TAGGED);
+  await world.run("UPDATE metrics SET value = -value WHERE value = 72.1");
+  const [add, respell] = [() => alter(world, "ADD site text"), () => alter(world, ...RESPELL)];
+  const problem = await overwrittenTwice(world, add, respell, "lb__shadow_metrics_history");
+  expect(problem?.message).toContain("1 archived row in value.");
+  const next = await paste(
+    world.project,
+    String(commandsIn(problem?.hint).find((line) => line.includes("--keep-both"))),
+  );
+  expect(next).toEqual({ code: 3, output: expect.stringContaining("metrics --respelled tags`") });
+  await takeAdvice(world.project, next.output, "metrics", "--respelled");
+  expect(await world.archived()).toBe(193);
 });
 
 test("a day that changed while sync was off only warns, and the advice leaves its new form", async () => {
