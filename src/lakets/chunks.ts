@@ -156,3 +156,7 @@ export function inChunk(time: Pg, { from, to, holdsNulls }: Pick<Chunk, "from" |
   const within = joinPg([pg`${time} IS NOT NULL`, ...tests.flat()], " AND ");
   return holdsNulls ? pg`(${within} OR ${time} IS NULL)` : pg`(${within})`;
 }
+
+/** A role may have SELECT on the table and not on its partitions. It then reads the table, under the partition's condition. */
+export const readableRelation = (source: Pick<Source, "relation">, { isReadable, relation }: Partition) =>
+  isReadable ? relation : source.relation;

@@ -2,7 +2,7 @@ import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
-import type { Partition } from "./chunks.ts";
+import { type Partition, readableRelation } from "./chunks.ts";
 import { incomparableColumns, type Mirrored } from "./mirror.ts";
 
 const BATCH_ROWS = 10_000;
@@ -65,7 +65,7 @@ async function bothSides(connection: Reader, { source, partition, only = pg`true
   const rows = (side: number, relation: Pg) => pg`
     SELECT ${side} AS side, stored.ctid AS place, ${VERSION} AS version, ${time} AS time, ${identity} AS identity
     FROM ${relation} AS stored WHERE ${partition.condition} AND ${only}`;
-  return pg`(${rows(1, partition.relation)} UNION ALL ${rows(-1, source.shadow.relation)}) AS both_sides`;
+  return pg`(${rows(1, readableRelation(source, partition))} UNION ALL ${rows(-1, source.shadow.relation)}) AS both_sides`;
 }
 
 /** The rows that one side has more often than the other, oldest first, as one snapshot sees them. */

@@ -77,6 +77,8 @@ interface Results {
   leftovers: string[];
   stage: StagingTable;
   check_stage: StagingTable;
+  /** The name of `check_stage` before revision 3. */
+  seal: StagingTable;
   advance: Step;
   leased_tables: Target[];
   due: PlannedChunk[];

@@ -6,6 +6,7 @@ import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
 import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
+import { findInstalled } from "./install.ts";
 import type { Pinned } from "./pairing.ts";
 import { exportQuery } from "./queries.ts";
 import { slicesOf } from "./slices.ts";
@@ -49,7 +50,9 @@ export async function loadChunk(
         .finally(() => void batches.return());
     }
     project.signal?.throwIfAborted();
-    return call("check_stage", source, chunk, stage);
+    // An eviction also runs on a schema that its role may not upgrade.
+    const { revision = 0 } = (await findInstalled(connection)) ?? {};
+    return call(revision < 3 ? "seal" : "check_stage", source, chunk, stage);
   }
 
   const lakebase = await project.lakebase();

@@ -1,4 +1,5 @@
 import type { Connection } from "../lakebase/lakebase.ts";
+import { readableRelation } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
@@ -26,7 +27,7 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
         SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(text)} AS checksum
         FROM ${relation} WHERE ${where} GROUP BY 1`),
     );
-  const rowsOf = ({ isReadable, relation }: Partition) => (isReadable ? relation : source.relation);
+  const rowsOf = (partition: Partition) => readableRelation(source, partition);
   const bothSides = (segment: Segment, select: (side: Pg) => Pg) => [
     pg`${select(pg`false`)} FROM ${shadow}`,
     ...[holderOf(segment) ?? []].flat().map((partition) => pg`${select(pg`true`)} FROM ${rowsOf(partition)}`),
