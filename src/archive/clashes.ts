@@ -118,6 +118,6 @@ export function snapshotDiffers(
     kind: "check",
     table,
     message: `${describe(source, found)} Applying it would double them, so it has not been applied.`,
-    hint: `${same} If the rows themselves changed, ${deploy("--keep-both")} keeps both forms.${repairAdvice(project, definition)}`,
+    hint: `${same} If the rows themselves changed, or are new ones, ${deploy("--keep-both")} keeps both.${repairAdvice(project, definition)}`,
   });
 }

@@ -16,7 +16,7 @@ import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
 import { findGaps, type Gap } from "../verify/gaps.ts";
-import { keptRows } from "../verify/repair.ts";
+import { keptRows, refuseUndecidedPrune } from "../verify/pruned.ts";
 import { readStanding } from "../verify/standing.ts";
 import { wasTruncated } from "../verify/truncated.ts";
 
@@ -59,7 +59,7 @@ export async function backfill(project: Project, options: BackfillOptions): Prom
 export type Start = "created" | "adopted";
 
 /** Where the archive stands. A backfill needs no lakehouse, so not knowing is only a warning. */
-async function readArchive(project: Project, connection: Connection, source: Mirrored) {
+async function readArchive(project: Project, connection: Connection, source: Mirrored, gaps: readonly Gap[]) {
   try {
     const state = await findState(project, source.table);
     if (!state) return undefined;
@@ -68,6 +68,8 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
     const mayKeep = !movesOn && !state.definition.key;
+    if (mayKeep && !changed && gaps.some(({ late, missing }) => late && missing > 0))
+      await refuseUndecidedPrune(project, state);
     return {
       movesOn,
       keeps: mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state))),
@@ -89,7 +91,7 @@ async function refuseDoubling(project: Project, connection: Connection, source: 
   const { table } = source;
   const missing = total(gaps, (gap) => gap.missing);
   if (missing === 0 || start === "created") return;
-  const archive = await readArchive(project, connection, source);
+  const archive = await readArchive(project, connection, source, gaps);
   if (archive?.keeps) throw keptRows(project, table);
 
   const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));

@@ -10,6 +10,8 @@ export interface LakehouseCopies {
   unapplied: number;
   /** Inserts at a WAL position that another insert of the row has too. */
   replays: number;
+  /** The slice of time that it is in, if an inherited copy is older than one of the columns. */
+  olderIn?: number | undefined;
 }
 
 export interface Copies extends LakehouseCopies {

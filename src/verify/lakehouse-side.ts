@@ -37,6 +37,8 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const hash = lakehouseRowHash(text);
   const clock = time ? id(time.name) : sql`NULL`;
   const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
+  const newestColumn = Math.max(...definition.columns.map(({ since }) => since));
+  const lacksColumn = sql`${id(BOOKKEEPING.generation)} < ${literal(newestColumn)}`;
   const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
 
   const within = (range: OpenRange) => inRange(time, range);
@@ -92,16 +94,17 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
         SELECT
           ${cast(sql`row_hash`, "STRING")} AS row_hash,
           sum(archive) AS archive, sum(inherited) AS inherited, sum(adds - removes) AS history, sum(removes) AS removes,
-          sum(unapplied) AS unapplied, count(added_at) - count(DISTINCT added_at) AS replays
+          sum(unapplied) AS unapplied, count(added_at) - count(DISTINCT added_at) AS replays, max(older_in) AS older_in
         FROM (
           SELECT
             ${hash} AS row_hash, 1 AS archive, ${flag(isInherited)} AS inherited, 0 AS adds, 0 AS removes,
-            ${flag(displaced)} AS unapplied, ${typed(null, "BIGINT")} AS added_at
+            ${flag(displaced)} AS unapplied, ${typed(null, "BIGINT")} AS added_at,
+            CASE WHEN ${lacksColumn} THEN ${cast(slice(grid), "BIGINT")} END AS older_in
           FROM ${archive} WHERE ${where}
           UNION ALL
           SELECT
             ${hash}, 0, 0, ${flag(event.adds)}, ${flag(event.removes)},
-            ${flag(isUnapplied)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END
+            ${flag(isUnapplied)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END, NULL
           FROM ${history} WHERE ${where}
         ) AS sides
         GROUP BY row_hash
@@ -113,6 +116,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
         removes: Number(row.removes),
         unapplied: Number(row.unapplied),
         replays: Number(row.replays),
+        olderIn: row.older_in === null ? undefined : Number(row.older_in),
       });
       return new Map(rows.map((row) => [String(row.row_hash), copiesOf(row)]));
     },

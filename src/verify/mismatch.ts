@@ -11,7 +11,8 @@ import type { Compared, ComparedSegment } from "./compare.ts";
 import { FAULTS, type Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
 import { within } from "./postgres-side.ts";
-import { isMendable, keptRows, repairCommands } from "./repair.ts";
+import { keptRows } from "./pruned.ts";
+import { isMendable, repairCommands } from "./repair.ts";
 import { otherFeeder } from "./standing.ts";
 
 /** What is wrong and what mends it; undefined if the tiers agree. `repairing` is set where a repair was asked for. */

@@ -60,8 +60,28 @@ export const noFindings = (): Findings => ({
   emptySlices: 0,
 });
 
+/**
+ * An inherited row that is older than a column differs from its own present form, until that takes it over. Removing
+ * it before then would lose its values in retired columns. So it is pending while the table has a row, in the same
+ * slice of time, that the archive has yet to get.
+ */
+interface Takeovers {
+  /** The slices with such a row in the table, and those in which an older row was called stale. */
+  awaited: Set<number>;
+  doubted: Set<number>;
+}
+
 /** Finds the rows behind a segment's mismatch. Only the hashes of the buckets that differ leave the engines. */
 export async function narrow(comparison: Comparison, segment: Segment, examples: number): Promise<Findings> {
+  const takeovers: Takeovers = { awaited: new Set(), doubted: new Set() };
+  const findings = await examineAll(comparison, segment, examples, takeovers);
+  const wasHasty = [...takeovers.doubted].some((slice) => takeovers.awaited.has(slice));
+  return wasHasty ? examineAll(comparison, segment, examples, takeovers) : findings;
+}
+
+const sliceOf = ({ spread }: Grid, bucket: number) => Math.floor(bucket / spread);
+
+async function examineAll(comparison: Comparison, segment: Segment, examples: number, takeovers: Takeovers) {
   const { rowsPerRound = ROWS_PER_ROUND } = comparison;
   const whole = gridOf(segment);
   const [{ table, shadow }, archive] = await Promise.all([
@@ -70,7 +90,7 @@ export async function narrow(comparison: Comparison, segment: Segment, examples:
   ]);
   const findings = noFindings();
   const slices = (...sides: Totals[]) =>
-    new Set(sides.flatMap((side) => [...side.keys()].map((bucket) => Math.floor(bucket / whole.spread)))).size;
+    new Set(sides.flatMap((side) => [...side.keys()].map((bucket) => sliceOf(whole, bucket)))).size;
   findings.emptySlices = slices(table, shadow, archive) - slices(table);
 
   const rounds: { buckets: number[]; rows: number }[] = [];
@@ -82,6 +102,7 @@ export async function narrow(comparison: Comparison, segment: Segment, examples:
     // Rows that never left the table need no closer look, except to show some.
     if (!inShadow && !inArchive && shown++ >= examples) {
       tally(findings, "not-in-shadow", rows);
+      takeovers.awaited.add(sliceOf(whole, bucket));
       continue;
     }
     const round = rounds.at(-1);
@@ -94,7 +115,7 @@ export async function narrow(comparison: Comparison, segment: Segment, examples:
     const of = Math.ceil(rows / rowsPerRound);
     for (let nth = 0; nth < of; nth++) {
       const grid = { ...around(whole, buckets), share: of > 1 ? { nth, of } : undefined };
-      await examine(comparison, { segment, grid, buckets, examples }, findings);
+      await examine(comparison, { segment, grid, buckets, examples, takeovers }, findings);
     }
   }
   return findings;
@@ -110,11 +131,19 @@ interface Round {
   buckets: number[];
   /** How many the findings may have in all. */
   examples: number;
+  takeovers: Takeovers;
 }
 
 async function examine(comparison: Comparison, round: Round, findings: Findings): Promise<void> {
-  const { segment, grid, buckets } = round;
-  const judged = await judgeBuckets(comparison, round);
+  const { segment, grid, buckets, takeovers } = round;
+  const found = await judgeBuckets(comparison, round);
+  for (const { bucket, copies } of found)
+    if (bucket !== undefined && (copies.table ?? 0) > copies.archive) takeovers.awaited.add(sliceOf(grid, bucket));
+  const mayBeTaken = ({ olderIn }: Copies) => olderIn !== undefined && takeovers.awaited.has(olderIn);
+  const judged = found.map(
+    (each): Judged =>
+      each.verdict === "stale-inherited" && mayBeTaken(each.copies) ? { ...each, verdict: "unapplied" } : each,
+  );
   const mayBeKey = comparison.state.definition.key && judged.some(({ verdict }) => verdict === "archive-differs");
   const viewed = mayBeKey ? await comparison.lakehouse.viewed(grid, buckets) : undefined;
   const stale: bigint[] = [];
@@ -127,7 +156,8 @@ async function examine(comparison: Comparison, round: Round, findings: Findings)
     if (verdict === "archive-differs" && viewed && archive === Number(viewed.has(hash))) findings.underKey += rows;
     if (unapplied === 0) findings.unfed += Math.abs(shadow - history);
     const excess = segment.partition && isFault(verdict) ? Math.min(inherited, archive - (table ?? 0)) : 0;
-    if (excess <= 0) continue;
+    if (excess <= 0 || mayBeTaken(copies)) continue;
+    if (copies.olderIn !== undefined) takeovers.doubted.add(copies.olderIn);
     findings.stale += excess;
     if (comparison.listsStale) stale.push(BigInt(hash), BigInt(table ?? 0));
   }
@@ -138,6 +168,8 @@ async function examine(comparison: Comparison, round: Round, findings: Findings)
 
 interface Judged {
   hash: string;
+  /** Undefined if Postgres does not have the row. */
+  bucket: number | undefined;
   copies: Copies;
   verdict: Verdict;
   rows: number;
@@ -154,13 +186,14 @@ async function judgeBuckets(comparison: Comparison, { segment, grid, buckets }: 
     const inLakehouse = await lakehouse.copies(grid, buckets);
     const judgeAll = (deletes: boolean) =>
       [...new Set([...inPostgres.keys(), ...inLakehouse.keys()])].flatMap((hash) => {
-        const { table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
-        const { archive, inherited, history, removes, unapplied, replays } = inLakehouse.get(hash) ?? NO_COPIES;
+        const { bucket, table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
+        const { archive, inherited, history, removes, unapplied, replays, olderIn } =
+          inLakehouse.get(hash) ?? NO_COPIES;
         // A late partition speaks for the rows that it has, and not for those that it lacks.
         const inTable = segment.partition || table > shadow ? table : undefined;
-        const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays };
+        const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays, olderIn };
         const judgement = judge(copies, { everything, deletes, keeps });
-        return judgement ? [{ hash, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
+        return judgement ? [{ hash, bucket, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
       });
 
     const judged = judgeAll(false);

@@ -65,9 +65,13 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
       const { modulus, least, most } = shareOf(grid);
       const inShare = grid.share ? pg`${hash} % ${modulus} BETWEEN ${least} AND ${most}` : pg`true`;
       const where = pg`WHERE ${within(source, grid)} AND ${bucket(grid)} = ANY ($1::int8[]) AND ${inShare}`;
-      const sides = bothSides(segment, (side) => pg`SELECT ${hash} AS hash, ${side} AS in_table`);
-      const rows = await query<{ hash: string; table: number; shadow: number }>(
-        pg`SELECT hash, count(*) FILTER (WHERE in_table)::int AS table, count(*) FILTER (WHERE NOT in_table)::int AS shadow
+      const sides = bothSides(
+        segment,
+        (side) => pg`SELECT ${hash} AS hash, ${bucket(grid)} AS bucket, ${side} AS in_table`,
+      );
+      const rows = await query<{ hash: string; bucket: number; table: number; shadow: number }>(
+        pg`SELECT hash, min(bucket)::int AS bucket,
+           count(*) FILTER (WHERE in_table)::int AS table, count(*) FILTER (WHERE NOT in_table)::int AS shadow
          FROM (${joinPg(
            sides.map((side) => pg`${side} ${where}`),
            " UNION ALL ",

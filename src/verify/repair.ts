@@ -3,7 +3,6 @@ import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
-import { restartSyncAdvice } from "../lakets/advice.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { holdAll, release } from "../lakets/holds.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
@@ -106,18 +105,6 @@ export function guardRemovals(project: Project, compared: Compared, plan: readon
     table,
     message: `The repair would remove ${count(removals, "row")}, which is more than max_removed (${limit}). Nothing is changed.`,
     hint: `The archive may be their only other copy. Only if the table is right not to have them, run:\n${allow}`,
-  });
-}
-
-/** The archive would count a kept row and its new copy as two. */
-export function keptRows(project: Project, table: string): ColdtierError {
-  return new ColdtierError({
-    code: "SHADOW_PRUNED",
-    kind: "check",
-    table,
-    message:
-      "The archive has kept rows that were pruned or truncated from the shadow, and mirroring them again would double them.",
-    hint: `Start a new shadow:\n${command(project, "refresh", table)}\n${restartSyncAdvice(project, table, "--force")}`,
   });
 }
 

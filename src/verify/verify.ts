@@ -6,15 +6,8 @@ import { parseRange } from "../time.ts";
 import { type Chosen, chooseTables } from "./choose.ts";
 import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
 import { mismatch } from "./mismatch.ts";
-import {
-  applyRepair,
-  describeStep,
-  guardRemovals,
-  keptRows,
-  planRepair,
-  type RepairStep,
-  requireFeeder,
-} from "./repair.ts";
+import { keptRows, refuseUndecidedPrune } from "./pruned.ts";
+import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, requireFeeder } from "./repair.ts";
 import { type TableReport, tableReport } from "./report.ts";
 import { notArchived, notVerified, stoppedWrites } from "./watch.ts";
 
@@ -116,6 +109,7 @@ async function repairTable(project: Project, compared: Compared, options: Verify
   if (steps.length === 0) return planned;
   requireFeeder(project, compared, plan);
   if (plan.some(({ lacksKept }) => lacksKept)) throw keptRows(project, table);
+  if (plan.some(({ segment }) => segment.late)) await refuseUndecidedPrune(project, compared.state);
   if (options.dryRun) return planned;
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
   if (!options.allowRemovals) guardRemovals(project, compared, plan);

@@ -27,6 +27,8 @@ export function createOperator(site: Site) {
   /** What stands on its own lines, or else the first of the commands that the text offers. */
   function stepsIn(advice: string) {
     const offered = [...advice.replace(/^(#|--).*/gm, "").matchAll(/`(coldtier [^`]+)`/g)].map(([, line]) => line);
+    // Nobody in a story shifts the times.
+    if (advice.startsWith("If the times were shifted")) offered.shift();
     return advice.match(ON_ITS_OWN_LINE)?.filter(fits) ?? offered.filter(fits).slice(0, 1);
   }
 

@@ -33,7 +33,12 @@ test("the first release's SQL and Python files go on beside today's job and CLI,
     http.post("*/postgres/credentials", () => json({ token: url.password })),
   );
   async function python(...parameters: string[]) {
-    const env = { ...mock.env, PGPORT: `${front.port}`, SSL_CERT_FILE: front.certFile };
+    const env = {
+      ...mock.env,
+      PGPORT: `${front.port}`,
+      SSL_CERT_FILE: front.certFile,
+      COLDTIER_TEST_FIRST_RELEASE: "yes",
+    };
     const { stdout } = await runServerless(world.oldPythonFile, parameters, env);
     return JSON.parse(stdout.trim().split("\n").at(-1)).tables[0];
   }

@@ -145,3 +145,23 @@ test("the last hours, which a database restored from a backup lacks, are a loss 
   await world.deploy();
   await expectSpared(world, VALUES);
 });
+
+test.for(["a repair", "a backfill"])("rows that %s is about to take over keep their dropped column", async (by) => {
+  const world = await openAdvised();
+  await world.run(`
+    SELECT lakets.disable_sync('metrics');
+    DELETE FROM metrics WHERE value = 0.1;
+    ALTER TABLE metrics DROP device, ADD site int DEFAULT 7;
+    SELECT lakets.enable_sync('metrics');
+    INSERT INTO metrics VALUES ('2024-03-04 12:30Z', 1001)`);
+  await world.deploy();
+  if (by === "a backfill") await backfill(world.project, metrics);
+  for (let round = 0; round < 2; round++) {
+    await world.verify({ repair: true });
+    await world.refresh();
+  }
+  const [archived] = await world.inLake(
+    sql`SELECT count(site) AS sites, count(device) AS devices FROM ${world.archive}`,
+  );
+  expect([archived, (await world.verify()).outcome]).toEqual([{ sites: "192", devices: "191" }, "ok"]);
+});

@@ -66,3 +66,18 @@ test("a shadow that was truncated, of which the history knows nothing, is not fi
   await world.expectMirrored(144);
   expect(await world.archivedValues()).toEqual(VALUES);
 });
+
+test("a late row whose prune may yet be kept is not mirrored again", async () => {
+  const world = await openAdvised({ tables: { metrics: { maxRemoved: 10 } } });
+  await world.dropChunks("2024-03-03");
+  await world.run(`
+    SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02', '2024-03-02');
+    INSERT INTO metrics VALUES ('2024-03-02Z', 'late', 1000)`);
+  await world.refresh();
+  await world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-03Z'`);
+  await world.feed.flush();
+  expect((await world.verify({ repair: true })).problem?.code).toBe("REMOVALS");
+  expect((await refusal(backfill(world.project, metrics))).hint).toContain("refresh metrics --keep-removed");
+  await world.coldtier("refresh metrics --keep-removed");
+  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
+});
