@@ -16,11 +16,12 @@ export const exists = async (world: World, relation: string) =>
 export const readShadow = async (world: World) =>
   (await exists(world, SHADOW)) ? world.query<Held>(readingsOf(SHADOW)) : [];
 
-/** The days whose partition the application can write to. A re-heated one has no such name. */
+/** The days whose partition the application can write to. */
 export async function writableDays(world: World) {
   const found = await world.query<{ day: number }>(`
     SELECT substr(relname, 15, 2)::int - 1 AS day FROM pg_class
-    WHERE relispartition AND relkind = 'r' AND relname ~ '^metrics_202403\\d\\d_000000$'`);
+    WHERE relispartition AND relkind = 'r' AND relname ~ '^metrics_202403\\d\\d_000000$'
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgfoid::regproc::text ~ 'refuse_write')`);
   return found.map(({ day }) => day);
 }
 
