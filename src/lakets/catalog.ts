@@ -5,6 +5,8 @@ import { sameName, suggestion } from "../text.ts";
 
 export interface SourceColumn {
   name: string;
+  /** A rename keeps it, and a dropped column's is never used again. */
+  number: number;
   /** The name, quoted where Postgres needs it. */
   quoted: Pg;
   /** The type as DDL writes it. */
@@ -52,7 +54,7 @@ export interface Source {
 
 const columnsOf = (oid: Pg) => pg`(
   SELECT json_agg(json_build_object(
-    'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod),
+    'name', attname, 'number', attnum, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod),
     'baseType', coalesce(base.typname, declared.typname),
     'default', CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END) ORDER BY attnum)
   FROM pg_attribute

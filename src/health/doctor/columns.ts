@@ -43,18 +43,38 @@ export const shadowColumns: Check = async (patient) => {
   };
 };
 
+/**
+ * For each of the shadow's columns, the table's; undefined if it was dropped. A renamed one is as far from its
+ * neighbour as it was, unless a column between them had been dropped before there was a shadow.
+ */
+function twinsOf({ columns, shadow }: Mirrored): (SourceColumn | undefined)[] {
+  const free = new Set(columns.filter(({ name }) => !shadow.columns.some((held) => held.name === name)));
+  let shift = 0;
+  return shadow.columns.map((held, index) => {
+    const inPlace = (column: SourceColumn) => columns.length === shadow.columns.length && column === columns[index];
+    const alike = (column: SourceColumn) => column.baseType === held.baseType;
+    const twin =
+      columns.find(({ name }) => name === held.name) ??
+      [...free].find((column) => column.number === held.number + shift && (alike(column) || inPlace(column))) ??
+      [...free].find((column) => alike(column) && inPlace(column));
+    if (!twin) return undefined;
+    free.delete(twin);
+    shift = twin.number - held.number;
+    return twin;
+  });
+}
+
 /** What turns the shadow's columns into the table's, keeping every value that can be kept. */
-function alterations({ columns, shadow }: Mirrored, fills: ReadonlyMap<string, string>): Pg[] {
-  const has = (list: readonly SourceColumn[], { name }: SourceColumn) => list.some((column) => column.name === name);
+function alterations(mirrored: Mirrored, fills: ReadonlyMap<string, string>): Pg[] {
+  const { columns, shadow } = mirrored;
+  const twins = twinsOf(mirrored);
   const changes: Pg[] = [];
   const kept: SourceColumn[] = [];
   for (const [index, held] of shadow.columns.entries()) {
-    const twin = columns[index];
-    const renamed =
-      twin && columns.length === shadow.columns.length && !has(columns, held) && !has(shadow.columns, twin);
-    if (renamed) changes.push(pg`RENAME ${held.quoted} TO ${twin.quoted}`);
-    else if (!has(columns, held)) changes.push(pg`DROP ${held.quoted}`);
-    if (renamed || has(columns, held)) kept.push(renamed ? { ...twin, type: held.type } : held);
+    const twin = twins[index];
+    if (twin?.name !== held.name)
+      changes.push(twin ? pg`RENAME ${held.quoted} TO ${twin.quoted}` : pg`DROP ${held.quoted}`);
+    if (twin) kept.push({ ...held, name: twin.name });
   }
   // Postgres cannot move a column, so from the first that is out of place each is added again at the end.
   const misplaced = columns.findIndex((column, index) => column.name !== kept[index]?.name);

@@ -174,6 +174,10 @@ export const MIRROR_CASES: Case[] = [
   }),
   outOfStep("dropped", "DROP device"),
   outOfStep("renamed", "RENAME device TO sensor"),
+  outOfStep("renamed beside an added one", "RENAME device TO sensor; ALTER TABLE metrics ADD site text", {
+    after: async (clinic) =>
+      expect(await clinic.count(`${SHADOW} WHERE sensor IS NOT NULL AND site IS NULL`)).toBe(192),
+  }),
   outOfStep("retyped", "ALTER device TYPE varchar"),
   outOfStep("moved", "DROP device, ADD device text; UPDATE metrics SET device = 'd' || round(value::numeric % 1 * 10)"),
   {
