@@ -50,6 +50,8 @@ function isJustified({ model }: Site, causes: string) {
     "": true,
     CHUNK_MISSING: rows.some(({ place, floor, exposed }) => place === "dropped" && (floor === 0 || exposed)),
     TIERS_DIFFER: rows.some(({ place }) => place === "truncated"),
+    // Retention is not helped past a chunk that `verify` objects to.
+    RETENTION_STALLED: causes.includes("TIERS_DIFFER"),
   };
   return causes.split(", ").every((cause) => excuses[cause]);
 }
