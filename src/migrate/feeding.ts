@@ -19,7 +19,7 @@ export interface Found {
   filled: boolean;
 }
 
-/** Undefined where Postgres cannot be asked, has no such shadow, or has one that the feed has yet to take up. */
+/** Undefined where Postgres cannot be asked, has no such shadow, or has a new one that the feed has yet to take up. */
 export async function findFeeder(
   project: Project,
   { table, kind }: Histories,
@@ -32,9 +32,10 @@ export async function findFeeder(
       if (!shadow || namesake) return undefined;
       const feed = await readFeedStatus(connection);
       const entry = typeof feed === "string" ? undefined : feed.get(shadow.oid);
-      // A database without a feed may be told from a recorded feeder, and never becomes the first.
-      if (feed === "absent" ? !recorded : feed !== "denied" && !entry) return undefined;
       const feeder = await readFeeder(project, connection, shadow);
+      // A database without a feed may be told from a recorded feeder, and never becomes the first.
+      const isUnfed = feed === "absent" ? !recorded : feed !== "denied" && !entry;
+      if (isUnfed && standingOf(recorded, feeder) !== "feeder") return undefined;
       return { feeder, snapshotting: entry?.status === "SNAPSHOTTING", filled: shadow.filled };
     });
   } catch (error) {

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { createFeed } from "../../../src/demo/feed.ts";
 import { deployViews, disableSync, enableSync, reheat } from "../../../src/index.ts";
 import { id, sql } from "../../../src/sql/fragment.ts";
 import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
@@ -50,6 +51,22 @@ test("Postgres' renames are followed: a swap, the old name added again, and one 
   expect(warningsOf(world)).toEqual([]);
   expect(await reheated(world, "time, value, reading")).toEqual(world.all);
   expect(await world.count("metrics WHERE device IS NULL")).toBe(192);
+});
+
+test("a rename is followed across a deployment at which the feed was stopped", async () => {
+  const world = await openShrunk();
+  const { admin, source, lake } = world;
+  const stopFeed = () =>
+    admin.withConnection((it) => it.script("DELETE FROM wal2delta.streams; DELETE FROM wal2delta.tables"));
+  const newFeed = () =>
+    createFeed({ lakebase: admin, source, lakehouse: lake.lakehouse, historySchema: lake.config.historySchema });
+  await stopFeed();
+  await newFeed().flush();
+  await stopFeed();
+  await alter(world, "RENAME value TO reading");
+  await deployViews(world.project);
+  expect((await migrate({ ...world, feed: newFeed() })).steps).toContain("rename value to reading");
+  expect(await reheated(world, "time, device, reading")).toEqual(world.all);
 });
 
 test("a renamed time column is the same one, also in an archive that had recorded no feeder", async () => {
