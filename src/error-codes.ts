@@ -72,7 +72,8 @@ export const ERRORS = {
     SHARED_SHADOW: "Two tables of one name would share a shadow.",
     SHADOW_OUT_OF_STEP: "The shadow's columns are not the table's.",
     SHADOW_BUSY: "Another backfill, repair or change of sync is at work.",
-    SHADOW_PRUNED: "The archive has kept rows that the shadow lost, and mirroring them again would double them.",
+    SHADOW_PRUNED:
+      "The archive has kept, or may yet keep, rows that the shadow lost. Mirroring them again would double them.",
     UNCARRIABLE_NAME: "LakeTS, the feed or the archive cannot carry a name.",
     UNMIRRORABLE_TYPE: "The mirror trigger cannot compare a column.",
     VIRTUAL_COLUMN: "The mirror trigger sees NULL in a virtual column.",

@@ -16,7 +16,7 @@ import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
 import { findGaps, type Gap } from "../verify/gaps.ts";
-import { keptRows, refuseUndecidedPrune } from "../verify/pruned.ts";
+import { keptRows, refuseUndecidedPrune, refuseUndeployedPrune } from "../verify/pruned.ts";
 import { readStanding } from "../verify/standing.ts";
 import { wasTruncated } from "../verify/truncated.ts";
 
@@ -68,12 +68,12 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
     const mayKeep = !movesOn && !state.definition.key;
-    if (mayKeep && !changed && gaps.some(({ late, missing }) => late && missing > 0))
-      await refuseUndecidedPrune(project, state);
-    return {
-      movesOn,
-      keeps: mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state))),
-    };
+    const keeps = mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state)));
+    if (!keeps && gaps.some(({ late, missing }) => late && missing > 0)) {
+      if (changed?.code === "HISTORY_CHANGED") await refuseUndeployedPrune(project, source, state);
+      else if (mayKeep && !changed) await refuseUndecidedPrune(project, source, state);
+    }
+    return { movesOn, keeps };
   } catch (error) {
     project.signal?.throwIfAborted();
     if (error instanceof ColdtierError && error.kind === "check") throw error;

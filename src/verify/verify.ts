@@ -109,7 +109,7 @@ async function repairTable(project: Project, compared: Compared, options: Verify
   if (steps.length === 0) return planned;
   requireFeeder(project, compared, plan);
   if (plan.some(({ lacksKept }) => lacksKept)) throw keptRows(project, table);
-  if (plan.some(({ segment }) => segment.late)) await refuseUndecidedPrune(project, compared.state);
+  if (plan.some(({ segment }) => segment.late)) await refuseUndecidedPrune(project, compared.source, compared.state);
   if (options.dryRun) return planned;
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
   if (!options.allowRemovals) guardRemovals(project, compared, plan);

@@ -49,7 +49,9 @@ async function mirrorThem(patient: Patient, gaps: readonly Gap[]): Promise<strin
   if (state?.entry.keeps === "true" && !state.definition.key && deploy.length === 0)
     return lines(suggest("refresh"), restartSyncAdvice(project, table, "--force"));
   const repair = [...deploy, suggest("verify", "--repair")];
-  if (gaps.some((gap) => !gap.late && hasOldVersions(gap))) return lines(repair);
+  // Late rows may have been pruned, which the guard has to see before they are mirrored again.
+  const awaitsGuard = patient.backlog?.changed?.code === "HISTORY_CHANGED";
+  if (gaps.some((gap) => (gap.late ? awaitsGuard && gap.missing > 0 : hasOldVersions(gap)))) return lines(repair);
   const mayHaveInherited = state && (state.definition.generation > 1 || deploy.length > 0);
   return lines(suggest("sync backfill"), mayHaveInherited ? repair : []);
 }

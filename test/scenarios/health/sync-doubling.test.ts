@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { backfill, type ColdtierError, enableSync } from "../../../src/index.ts";
+import { backfill, type ColdtierError, doctor, enableSync } from "../../../src/index.ts";
+import { commandsIn } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { unmirrored } from "../../support/synced.ts";
 
@@ -67,17 +68,46 @@ test("a shadow that was truncated, of which the history knows nothing, is not fi
   expect(await world.archivedValues()).toEqual(VALUES);
 });
 
-test("a late row whose prune may yet be kept is not mirrored again", async () => {
+/** Two dropped days, of which the second has a late row. The archive has all of it. */
+async function openLate() {
   const world = await openAdvised({ tables: { metrics: { maxRemoved: 10 } } });
   await world.dropChunks("2024-03-03");
   await world.run(`
     SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02', '2024-03-02');
     INSERT INTO metrics VALUES ('2024-03-02Z', 'late', 1000)`);
   await world.refresh();
-  await world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-03Z'`);
+  return { ...world, prune: () => world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-03Z'`) };
+}
+
+test("a late row whose prune may yet be kept is not mirrored again", async () => {
+  const world = await openLate();
+  await world.prune();
   await world.feed.flush();
   expect((await world.verify({ repair: true })).problem?.code).toBe("REMOVALS");
   expect((await refusal(backfill(world.project, metrics))).hint).toContain("refresh metrics --keep-removed");
   await world.coldtier("refresh metrics --keep-removed");
+  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
+});
+
+test("nor is one whose prune the feed has yet to deliver", async () => {
+  const world = await openLate();
+  await world.prune();
+  expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
+  await expect(backfill(world.project, metrics)).rejects.toMatchObject({ code: "SHADOW_PRUNED" });
+  await world.feed.flush();
+  await world.coldtier("refresh metrics --keep-removed");
+  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
+});
+
+test("nor is one whose prune is in a history that awaits its deployment", async () => {
+  const world = await openLate();
+  await world.run(`ALTER TABLE metrics ADD site text; ALTER TABLE ${SHADOW} ADD site text`);
+  await world.feed.flush();
+  await world.prune();
+  await world.feed.flush();
+  expect((await refusal(backfill(world.project, metrics))).hint).toContain("deploy-views metrics");
+  const [{ fix }] = (await doctor(world.project)).findings.filter(({ code }) => code === "UNMIRRORED_ROWS");
+  expect(commandsIn(fix)[0]).toContain("deploy-views metrics");
+  await world.coldtier("deploy-views metrics --keep-removed");
   expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
 });
