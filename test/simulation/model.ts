@@ -20,6 +20,8 @@ export interface Account extends Reading {
   written: number;
   alive: number;
   place: "hot" | "truncated" | "dropped";
+  /** It was written to a day whose chunk had been dropped. There no one can tell a deleted row from a cold one. */
+  late: boolean;
   /** The most live copies that the archive has had. It may never have fewer. */
   floor: number;
   /** The most that a history has had. The archive must come to have them. */
@@ -89,7 +91,8 @@ export function createModel(hasKey: boolean) {
       };
       const { time, device, value } = reading;
       const account = { time, device, value, others, written, alive: written, ...blank };
-      accounts.set(nameOf(reading), { ...account, place: "hot", filled: new Set() });
+      const late = all().some((each) => each.place === "dropped" && dayOf(each) === dayOf(reading));
+      accounts.set(nameOf(reading), { ...account, late, place: "hot", filled: new Set() });
     },
     remove(account: Account, removed = account.alive) {
       account.alive -= removed;
@@ -181,8 +184,9 @@ export function createModel(hasKey: boolean) {
     checkSettled(tiers: { archive: readonly Held[]; shadow: readonly Held[] }, agreed: boolean) {
       const isExact = ({ place }: Account) => agreed && place === "hot";
       expectCopies("archive", tiers.archive, (account) => {
-        const { alive, deletes, owed, exposed, excused } = account;
-        const most = isExact(account) && !excused ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
+        const { alive, deletes, owed, exposed, excused, late } = account;
+        const most =
+          isExact(account) && !excused && !late ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
         return [isExact(account) ? alive : exposed ? 0 : Math.min(owed, alive), most];
       });
       expectCopies("shadow", tiers.shadow, (it) => (isExact(it) ? [it.alive, it.alive] : [0, it.written]));

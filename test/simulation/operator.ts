@@ -12,7 +12,11 @@ export function createOperator(site: Site) {
   const { world, model, log } = site;
   let retired = false;
 
-  const wasTruncated = () => model.all().some(({ place }) => place === "truncated");
+  /** Within the range that a command names, if it names one. */
+  function wasTruncated(line = "") {
+    const [from = "", to = "9"] = ["from", "to"].map((end) => new RegExp(`--${end} (\\S+)`).exec(line)?.[1]);
+    return model.all().some(({ place, time }) => place === "truncated" && time >= from && time < to);
+  }
 
   /** Whether the condition holds under which a command is offered. */
   function fits(line: string) {
@@ -20,7 +24,7 @@ export function createOperator(site: Site) {
     if (respelled.length > 0 && !respelled.includes("tags")) return false;
     // Who has respelled a column takes the advice to retire it, whichever others it names.
     if (respelled.length > 1 && retired) return false;
-    if (/verify .*--allow-removals/.test(line)) return !wasTruncated();
+    if (/verify .*--allow-removals/.test(line)) return !wasTruncated(line);
     return !line.includes("--keep-removed") || model.wasPruned();
   }
 
