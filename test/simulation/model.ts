@@ -142,11 +142,19 @@ export function createModel(hasKey: boolean) {
       this.keepRemovals();
     },
 
+    /** After a TRUNCATE the operator has put rows back from the shadow, and with them those whose deletes it had missed. */
+    putBack(table: readonly Held[]) {
+      for (const account of all().filter(({ place }) => place === "hot"))
+        account.alive = Math.max(
+          account.alive,
+          Math.min(copies(table, account).length, account.written - account.deletes),
+        );
+    },
+
     /** The table has what the application left in it. `writable` are the days that have a partition for it. */
     checkTable(rows: readonly Held[], writable: readonly number[]) {
       for (const account of all()) {
         if (!writable.includes(dayOf(account))) account.place = "dropped";
-        // Putting rows back from the shadow also brings back those whose deletes it had missed.
         const found = copies(rows, account).length;
         if (account.place === "truncated" && found > 0)
           Object.assign(account, { place: "hot", alive: Math.min(found, account.written) });

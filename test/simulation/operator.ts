@@ -1,8 +1,8 @@
 import type { Problem } from "../../src/errors.ts";
 import type { DoctorResult } from "../../src/index.ts";
-import { demand } from "./model.ts";
+import { demand, type Held } from "./model.ts";
 import type { Site } from "./site.ts";
-import { readArchive } from "./tiers.ts";
+import { readArchive, readingsOf } from "./tiers.ts";
 
 const SQL = String.raw`(?:BEGIN;$[\s\S]*?^COMMIT;|DO \$[\s\S]*?\$;|(?:SELECT|ALTER|GRANT|UPDATE|COMMENT|DROP|CREATE|INSERT|DELETE) [\s\S]*?;)$`;
 const ON_ITS_OWN_LINE = new RegExp(`^(?:coldtier .+|${SQL})`, "gm");
@@ -43,6 +43,8 @@ export function createOperator(site: Site) {
       await world.run("ROLLBACK");
       demand(false, `Advised SQL failed: ${message}\n${statement}`);
     });
+    if (wasTruncated() && statement.includes("INSERT INTO public.metrics "))
+      model.putBack(await world.query<Held>(readingsOf("metrics")));
     await site.check();
     const dropped = wereHot.filter(({ place }) => place === "dropped");
     if (dropped.length > 0) model.checkArchived(dropped, await readArchive(world));
