@@ -9,7 +9,7 @@ import { interruption, runNode, VITEST } from "../engines/launch.ts";
 import { startPostgres } from "../engines/postgres.ts";
 import { folderWith } from "../support/folder.ts";
 
-/** PGlite slows down as its catalog fills with dropped tables, so a process plays no more than this. */
+/** A process plays no more than this, so that the cores finish together and failures show on the way. */
 const BATCH = 50;
 
 const options = new Command("npm run simulate --")

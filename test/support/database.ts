@@ -35,7 +35,10 @@ export async function queryOn<Row = Record<string, unknown>>(lakebase: Lakebase,
 }
 
 // PGlite takes seconds to start, so one that a test has finished with is emptied and used again.
-const spare: Lakebase[] = [];
+const spare: { lakebase: Lakebase; uses: number }[] = [];
+
+/** It slows down with use, VACUUM or not: after a few hundred tests, each takes twenty times as long. */
+const MAX_USES = 10;
 
 const EMPTY_EVERYTHING = `
   DO $$
@@ -61,17 +64,18 @@ async function emptyCluster(): Promise<Blob> {
 }
 
 async function openEmbedded(): Promise<Database> {
-  const lakebase = spare.pop() ?? (await openPglite(await emptyCluster()));
+  const { lakebase, uses } = spare.pop() ?? { lakebase: await openPglite(await emptyCluster()), uses: 1 };
   return {
     lakebase,
     admin: lakebase,
     source: capturedChanges,
     async close() {
+      if (uses === MAX_USES) return lakebase.close();
       await lakebase.withConnection(async (connection) => {
         for (const text of ["ROLLBACK", "DISCARD ALL", SESSION_SETTINGS, EMPTY_EVERYTHING])
           await connection.script(text);
       });
-      spare.push(lakebase);
+      spare.push({ lakebase, uses: uses + 1 });
     },
   };
 }
