@@ -109,7 +109,7 @@ export const ERRORS = {
     LOG_DAMAGED: "The refresh log has lost entries.",
     FOREIGN_OBJECT: "Something else has a name that coldtier needs.",
     DRAIN_TOO_LATE: "Time travel refuses a version that may hold unapplied events.",
-    SNAPSHOT_PENDING: "The feed has yet to finish a snapshot of rewritten rows.",
+    SNAPSHOT_PENDING: "The feed has yet to finish a snapshot whose rows may differ from the archived ones.",
     SNAPSHOT_DIFFERS: "A new history differs from archived rows, and would double them.",
     TIME_COLUMN_LOST: "A new history lacks the time column.",
     RENAME_DIFFERS: "The two columns of a declared rename have different values.",

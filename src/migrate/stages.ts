@@ -29,6 +29,8 @@ export interface Stage extends Stretch, Evolved {
   respelled: readonly string[];
   /** The feed has yet to finish the snapshot. */
   incomplete: boolean;
+  /** Another stage follows, which may have cut this one's snapshot short. */
+  superseded: boolean;
   losesTime: boolean;
   warnings: string[];
 }
@@ -97,6 +99,7 @@ export function stageOf(
     respelled,
     incomplete:
       stretch === clues.present && Boolean(clues.found?.snapshotting || (clues.found?.filled && !stretch.span)),
+    superseded: stretch !== clues.present,
     losesTime,
     warnings: possibleRenames(project, filled.definition, unexplained, matches),
   };

@@ -31,7 +31,8 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
   const { table, time } = definition;
   const subject = subjectOf(project.config.lakehouse, definition, source);
   if (stage.losesTime) await checkTime(project, subject, previous);
-  if (stage.incomplete && suspects.length > 0) throw snapshotPending(project, table, source);
+  if (stage.incomplete && suspects.length > 0)
+    throw snapshotPending(project, table, source, "The shadow's rows were rewritten.");
 
   const sides = { subject, cursor: beginningOf(definition), archived: archivedValues(definition, reshape) };
   const found = await findClashes(project, sides);
@@ -50,7 +51,11 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
 
   if (found.columns.length === 0) return;
   const isSuspect = found.columns.some((name) => suspects.includes(name)) && (found.alike || time !== undefined);
-  if (isSuspect || (isWholesale(found.clashes, found.matched) && (found.alike || inPlace))) {
+  // The first rows of a snapshot stand for the rest, however few they are.
+  const mostClash = found.alike && found.clashes > found.matched;
+  if (stage.incomplete && mostClash) throw snapshotPending(project, table, source, describe(source, found));
+  const isMost = isWholesale(found.clashes, found.matched) && (found.alike || inPlace);
+  if (isSuspect || isMost || (stage.superseded && mostClash)) {
     const retyped = found.columns.filter((name) => stage.retyped.includes(name));
     const leading = retyped.length > 0 ? retyped : found.leading;
     throw snapshotDiffers(project, definition, source, { ...found, leading }, stage.respelled);
@@ -114,12 +119,12 @@ async function checkTime(project: Project, subject: Subject, previous: Definitio
   });
 }
 
-function snapshotPending(project: Project, table: string, source: TableAt): ColdtierError {
+function snapshotPending(project: Project, table: string, source: TableAt, cause: string): ColdtierError {
   return new ColdtierError({
     code: "SNAPSHOT_PENDING",
     kind: "check",
     table,
-    message: `The shadow's rows were rewritten, and the feed has yet to finish their snapshot in ${displayName(source.table)}. Until then they cannot be compared with the archived ones.`,
+    message: `${cause} The feed has yet to finish its snapshot in ${displayName(source.table)}, and until then the rows cannot be compared with the archived ones.`,
     hint: `Run \`${command(project, "deploy-views", table)}\` once it has.`,
   });
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { createFeed } from "../../../src/demo/feed.ts";
-import { deployViews, disableSync, enableSync, reheat } from "../../../src/index.ts";
+import { deployViews, disableSync, enableSync, type Problem, reheat } from "../../../src/index.ts";
 import { id, sql } from "../../../src/sql/fragment.ts";
 import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { type Filled, openArchived, type SyncedOptions } from "../../support/synced.ts";
@@ -182,6 +182,31 @@ test("one row that a new shadow respells stops the migration, though the archive
   expect(problem?.message).toContain("1 archived row in tags.");
   await takeAdvice(world.project, problem?.hint, "metrics");
   expect(await world.archived()).toBe(192);
+});
+
+test.for([
+  ["is still arriving", "SNAPSHOT_PENDING"],
+  ["was overwritten", "SNAPSHOT_DIFFERS"],
+])("the first few rows of a respelled snapshot that %s are not taken for corrections", async ([fate, code]) => {
+  const world = await openArchived(TAGGED);
+  const history = sql`lake.cdf.lb__shadow_metrics_history_1`;
+  await disableSync(world.project, metrics);
+  await world.run(`UPDATE metrics SET tags = tags || ' '`);
+  await enableSync(world.project, metrics);
+  const cutShort = async () => {
+    await world.feed.flush();
+    await world.inLake(sql`DELETE FROM ${history} WHERE value > 1.5`);
+  };
+  let problem: Problem | undefined;
+  if (fate === "was overwritten") {
+    const add = () => alter(world, "ADD site text");
+    problem = await overwrittenTwice(world, cutShort, add, "lb__shadow_metrics_history_1");
+  } else {
+    await cutShort();
+    await world.admin.withConnection((admin) => admin.query("UPDATE wal2delta.tables SET status = 'SNAPSHOTTING'"));
+    [{ problem }] = (await deployViews(world.project)).tables;
+  }
+  expect([problem?.code, await world.archived()]).toEqual([code, 192]);
 });
 
 test("--keep-both answers the stop that was shown, and lets no later snapshot double the archive", async () => {
