@@ -91,11 +91,10 @@ export interface Story {
   steps: Step[];
 }
 
-/** A story shrinks by losing steps. */
 export const stories: fc.Arbitrary<Story> = fc.record(
   {
-    setting: fc.noShrink(setting),
-    steps: fc.array(fc.noShrink(weighted<Step>(...(steps as never as [number, fc.Arbitrary<Step>][]))), {
+    setting,
+    steps: fc.array(weighted<Step>(...(steps as never as [number, fc.Arbitrary<Step>][])), {
       maxLength: 40,
       size: "max",
     }),
