@@ -1,7 +1,7 @@
 import type { World } from "../support/world.ts";
 import { type Account, dayOf, demand, type Model, type Reading } from "./model.ts";
 import type { Setting, StepOf, Write } from "./story.ts";
-import { exists, SHADOW, writableDays } from "./tiers.ts";
+import { exists, readShadow, SHADOW, writableDays } from "./tiers.ts";
 
 export const COLUMNS = "time timestamptz NOT NULL, device text, value float8, level int, tags text, note text";
 
@@ -120,6 +120,7 @@ export function createApplication(world: World, model: Model, setting: Setting) 
       const tables = alone || !(await exists(world, SHADOW)) ? ["metrics"] : ["metrics", SHADOW];
       if (!(await attempt(tables.map((table) => `ALTER TABLE ${table} ${ALTERATIONS[change]}`).join(";")))) return;
       made.add(change);
+      if (change === "respell") model.respell(await readShadow(world));
       mayFail ||= alone || change === "rename the time";
     },
 

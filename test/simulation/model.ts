@@ -34,7 +34,7 @@ export interface Account extends Reading {
   exposed: boolean;
   /** Its deletes were pending when the user kept removals, or when time travel ran out. The archive may keep it. */
   excused: boolean;
-  /** It was mirrored again after its history's snapshot, in another spelling. The archive may have both. */
+  /** It was respelled while the shadow lacked it, or mirrored so after its history's snapshot. The archive may have both. */
   respelledLate: boolean;
   /** The other columns in which the archive has had its value. */
   filled: Set<string>;
@@ -104,6 +104,11 @@ export function createModel(hasKey: boolean) {
       for (const account of rows.map((row) => accountOf("shadow", row)))
         account.exposed ||= account.place !== "dropped";
     },
+    /** The table's rows have been respelled, and the shadow had these. */
+    respell(shadow: readonly Held[]) {
+      for (const account of all())
+        account.respelledLate ||= account.place === "hot" && account.owed > 0 && copies(shadow, account).length === 0;
+    },
 
     /** Events have reached a history, which they may have begun. */
     deliver(events: readonly (Reading & { change: string; xid: string; isRespelled: boolean })[], begins: boolean) {
@@ -114,9 +119,11 @@ export function createModel(hasKey: boolean) {
         account.respelledLate ||=
           event.isRespelled && event.xid !== "0" && event.change === "insert" && account.owed > 0;
         account.owed = Math.max(account.owed, account.inHistory);
-        // Under a key a respelled row is an updated one, which has no value in a dropped column.
-        if (hasKey && event.isRespelled) account.others = { level: account.others.level, tags: account.others.tags };
-        if (event.change === "insert" || pruners.has(event.xid)) continue;
+        const removes = event.change !== "insert" && !pruners.has(event.xid);
+        // Under a key a respelled or repaired row is an updated one, which has no value in a dropped column.
+        if (hasKey && (event.isRespelled || removes))
+          account.others = { level: account.others.level, tags: account.others.tags };
+        if (!removes) continue;
         account.deletes++;
         unsettled.add(account);
       }
