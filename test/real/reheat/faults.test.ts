@@ -148,7 +148,8 @@ describe("a result", () => {
     onTestFinished(() => void vi.useRealTimers());
     const { project, lakehouse } = spoiling(cold, async function* (lines) {
       yield lines.slice(0, 10);
-      setImmediate(() => vi.advanceTimersByTime(600_000));
+      // The pause before the next attempt needs a real timer.
+      setImmediate(() => vi.advanceTimersByTime(600_000).useRealTimers());
       await new Promise(() => {});
     });
     await cold.reheat({ jobs: 1 }, project);
