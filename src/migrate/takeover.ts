@@ -54,8 +54,8 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
   // The first rows of a snapshot stand for the rest, however few they are.
   const mostClash = found.alike && found.clashes > found.matched;
   if (stage.incomplete && mostClash) throw snapshotPending(project, table, source, describe(source, found));
-  const isMost = isWholesale(found.clashes, found.matched) && (found.alike || inPlace);
-  if (isSuspect || isMost || (stage.superseded && mostClash)) {
+  const looksRespelled = isWholesale(found.clashes, found.matched) && (found.alike || inPlace);
+  if (isSuspect || looksRespelled || (stage.superseded && mostClash)) {
     const retyped = found.columns.filter((name) => stage.retyped.includes(name));
     const leading = retyped.length > 0 ? retyped : found.leading;
     throw snapshotDiffers(project, definition, source, { ...found, leading }, stage.respelled);

@@ -52,8 +52,9 @@ export async function refuseUndecidedPrune(project: Project, source: Mirrored, s
 /** The same for a history that has changed, whose removals the guard has yet to see. */
 export async function refuseUndeployedPrune(project: Project, source: Mirrored, state: ArchiveState): Promise<void> {
   const { key, table } = state.definition;
+  if (key) return;
   const histories = (await discoverHistories(project)).get(table);
-  if (key || !histories) return;
+  if (!histories) return;
   const name = (await presentHistory(project, histories, state)).history;
   const history = { ...project.config.lakehouse.historySchema, name };
   const { system } = await readShape(await project.lakehouse(), { table: history });
