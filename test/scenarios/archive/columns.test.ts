@@ -207,6 +207,8 @@ test.for([
     [{ problem }] = (await deployViews(world.project)).tables;
   }
   expect([problem?.code, await world.archived()]).toEqual([code, 192]);
+  await paste(world.project, commandsIn(problem?.hint)[0]);
+  expect(await world.archived()).toBe(192);
 });
 
 test("--keep-both answers the stop that was shown, and lets no later snapshot double the archive", async () => {

@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { backfill, type ColdtierError, doctor, enableSync } from "../../../src/index.ts";
-import { commandsIn } from "../../support/advice.ts";
+import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
+import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";
 
 const metrics = { table: "metrics" };
@@ -69,8 +70,8 @@ test("a shadow that was truncated, of which the history knows nothing, is not fi
 });
 
 /** Two dropped days, of which the second has a late row. The archive has all of it. */
-async function openLate() {
-  const world = await openAdvised({ tables: { metrics: { maxRemoved: 10 } } });
+async function openLate(options = {}) {
+  const world = await openAdvised({ ...options, tables: { metrics: { maxRemoved: 10 } } });
   await world.dropChunks("2024-03-03");
   await world.run(`
     SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02', '2024-03-02');
@@ -90,7 +91,7 @@ test("a late row whose prune may yet be kept is not mirrored again", async () =>
 });
 
 test("nor is one whose prune the feed has yet to deliver", async () => {
-  const world = await openLate();
+  const world = await openLate({ lake: ENGINES });
   await world.prune();
   expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
   await expect(backfill(world.project, metrics)).rejects.toMatchObject({ code: "SHADOW_PRUNED" });
@@ -105,9 +106,15 @@ test("nor is one whose prune is in a history that awaits its deployment", async 
   await world.feed.flush();
   await world.prune();
   await world.feed.flush();
-  expect((await refusal(backfill(world.project, metrics))).hint).toContain("deploy-views metrics");
+  const { hint } = await refusal(backfill(world.project, metrics));
+  expect(hint).toContain("deploy-views metrics");
   const [{ fix }] = (await doctor(world.project)).findings.filter(({ code }) => code === "UNMIRRORED_ROWS");
   expect(commandsIn(fix)[0]).toContain("deploy-views metrics");
-  await world.coldtier("deploy-views metrics --keep-removed");
+  const [deploy, repair] = commandsIn(hint);
+  const stop = await paste(world.project, deploy);
+  expect(stop.code).toBe(3);
+  await takeAdvice(world.project, stop.output, "metrics", "--keep-removed");
   expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
+  await world.follow((await paste(world.project, repair)).output);
+  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([97, [...VALUES, 1000]]);
 });
