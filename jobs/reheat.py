@@ -322,9 +322,9 @@ SETTINGS_JSON = r"""
     "log": "_refresh_log",
     "archive": "_archive"
   },
-  "format": 2,
+  "format": 3,
   "schemaVersion": 1,
-  "schemaRevision": 3,
+  "schemaRevision": 4,
   "place": "",
   "workspaceId": null,
   "jobs": 4,

@@ -74,7 +74,7 @@ found AS (
     fault,
     CASE
       WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
-      WHEN split_part(basis.revision, '.', 1) <> '897f3f65dcbc' THEN 'REDEPLOYED'
+      WHEN split_part(split_part(basis.revision, '.', 1), '+', 1) <> '897f3f65dcbc' THEN 'REDEPLOYED'
       WHEN overwritten THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 1) <> typeof(named_struct(
         'time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE)
@@ -82,6 +82,10 @@ found AS (
       WHEN basis.keeps AND coalesce(
         (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.revision, '.', 2), '') AS BIGINT),
         (SELECT count_if(kept IS NOT NULL) FROM state_entries) = 0 OR (SELECT count_if(NOT keeps) FROM state_entries) = 0
+      ) THEN 'LOG_DAMAGED'
+      WHEN split_part(split_part(basis.revision, '.', 1), '+', 2) <> '' AND (
+        (SELECT count(*) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome = 'sealed') < CAST(nullif(split_part(split_part(basis.revision, '.', 1), '+', 2), '') AS BIGINT)
+        OR coalesce((SELECT max(split_part(split_part(revision, '.', 1), '+', 2)) FROM (SELECT revision FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest), '') <> split_part(split_part(basis.revision, '.', 1), '+', 2)
       ) THEN 'LOG_DAMAGED'
       WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
     END AS obstacle
@@ -97,7 +101,7 @@ failed AS (
     WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
       || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
     WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
+      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot metrics`. (UNREADABLE_EVENT)'
     WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
       || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
     WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
@@ -229,14 +233,25 @@ kept_transactions AS (
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
 ),
+sealed_ranges AS (
+  SELECT
+    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+  FROM (
+    SELECT explode(split(detail, ',')) AS item
+    FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
+  ) AS items
+),
 -- A transaction counts whole, with the part of it that an earlier run applied.
-guarded_events AS (
+transacted AS (
   SELECT
     `_pg_xid` AS xid,
     coalesce(`_pg_lsn`, 0) AS lsn,
     `_sort_by` > (SELECT CAST(`guard_from` AS BIGINT) FROM basis LIMIT 1) AS is_new,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN 1 ELSE -1 END AS removal,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `time` END AS removed_at,
+    xxhash64(`time`, `device`, `cpu`) AS digest,
     `time` < timestamp_seconds(unix_seconds(now()) - 2592000) AS is_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
   WHERE `_pg_xid` BETWEEN (SELECT `first_xid` FROM basis LIMIT 1) AND (SELECT `last_xid` FROM basis LIMIT 1)
@@ -250,6 +265,23 @@ guarded_events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+),
+sealed_span AS (
+  SELECT min(removed_at) AS low, max(removed_at) AS high FROM transacted JOIN sealed_ranges ON removed_at >= _coldtier_from AND removed_at < _coldtier_to
+),
+sealed_rows AS (
+  SELECT xxhash64(`time`, `device`, `cpu`) AS digest
+  FROM `main`.`cold`.`metrics_archive`
+  JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
+  WHERE `time` BETWEEN (SELECT low FROM sealed_span LIMIT 1) AND (SELECT high FROM sealed_span LIMIT 1)
+  GROUP BY 1
+  HAVING bool_and(coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE))
+),
+marked_events AS (
+  SELECT e.*, s.digest IS NOT NULL AS is_sealed FROM transacted AS e LEFT JOIN sealed_rows AS s ON s.digest = e.digest
+),
+guarded_events AS (
+  SELECT * FROM marked_events WHERE NOT is_sealed
 ),
 transactions AS (
   SELECT
@@ -290,6 +322,10 @@ removed AS (
 guard AS (
   SELECT
     items,
+    (
+      SELECT 'The seals ignore ' || CAST(nullif(count(*), 0) AS STRING) || ' delete(s).'
+      FROM marked_events WHERE is_sealed AND is_new AND removal = 1
+    ) AS ignored,
     CASE
       WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
       WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_high) AS STRING) || 'Z', '') || ', older than retention (30d).'
@@ -347,6 +383,7 @@ audited AS (
   ANTI JOIN (
     SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash` FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` > (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST(read_to AS BIGINT) END FROM basis LIMIT 1)
   ) AS touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+  ANTI JOIN sealed_ranges ON e.`time` >= _coldtier_from AND e.`time` < _coldtier_to
   GROUP BY `time`, `device`, `cpu`
 ),
 audit AS (
@@ -387,7 +424,7 @@ verdict AS (
       WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
       WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
       WHEN obstacle = 'REMOVALS' THEN objection
-      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection), '')
+      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection, ignored), '')
     END AS explanation
   FROM judged CROSS JOIN basis
 ),
@@ -437,7 +474,7 @@ SELECT CASE WHEN outcome = 'stopped' THEN raise_error('metrics: ' || CASE reason
   WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
     || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
   WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
+    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot metrics`. (UNREADABLE_EVENT)'
   WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
     || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
   WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
@@ -510,6 +547,16 @@ USING (
   spared_deletes AS (
     SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
   ),
+  sealed_ranges AS (
+    SELECT
+      CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+      CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+      CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+    FROM (
+      SELECT explode(split(detail, ',')) AS item
+      FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
+    ) AS items
+  ),
   scanned AS (
     SELECT e.*
     FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
@@ -574,12 +621,13 @@ USING (
   both_sides AS (
     SELECT
       `time`, `device`, `cpu`,
-      0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`
+      0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`
     FROM archived
+    LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
     UNION ALL
     SELECT
       `time`, `device`, `cpu`,
-      CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL
+      CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE
     FROM events
   ),
   -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -605,9 +653,9 @@ USING (
   compared AS (
     SELECT
       `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
-      `_number`,
+      `_number`, `_sealed`,
       CASE
-        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` THEN 'remove'
+        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT `_sealed` THEN 'remove'
         WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
       END AS `_action`
     FROM lined_up
@@ -687,6 +735,16 @@ kept_transactions AS (
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
 ),
+sealed_ranges AS (
+  SELECT
+    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+  FROM (
+    SELECT explode(split(detail, ',')) AS item
+    FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
+  ) AS items
+),
 scanned AS (
   SELECT e.*
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
@@ -751,12 +809,13 @@ archived AS (
 both_sides AS (
   SELECT
     `time`, `device`, `cpu`,
-    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`
+    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`
   FROM archived
+  LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
   UNION ALL
   SELECT
     `time`, `device`, `cpu`,
-    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL
+    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE
   FROM events
 ),
 -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -782,9 +841,9 @@ lined_up AS (
 compared AS (
   SELECT
     `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
-    `_number`,
+    `_number`, `_sealed`,
     CASE
-      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` THEN 'remove'
+      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT `_sealed` THEN 'remove'
       WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
     END AS `_action`
   FROM lined_up

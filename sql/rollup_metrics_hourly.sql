@@ -75,7 +75,7 @@ found AS (
     fault,
     CASE
       WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
-      WHEN split_part(basis.revision, '.', 1) <> 'cfb21d476344' THEN 'REDEPLOYED'
+      WHEN split_part(split_part(basis.revision, '.', 1), '+', 1) <> 'cfb21d476344' THEN 'REDEPLOYED'
       WHEN overwritten THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` LIMIT 1) <> typeof(named_struct(
         'bucket', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'avg_cpu', CAST(NULL AS DOUBLE), 'readings', CAST(NULL AS BIGINT)
@@ -83,6 +83,10 @@ found AS (
       WHEN basis.keeps AND coalesce(
         (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.revision, '.', 2), '') AS BIGINT),
         (SELECT count_if(kept IS NOT NULL) FROM state_entries) = 0 OR (SELECT count_if(NOT keeps) FROM state_entries) = 0
+      ) THEN 'LOG_DAMAGED'
+      WHEN split_part(split_part(basis.revision, '.', 1), '+', 2) <> '' AND (
+        (SELECT count(*) FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'sealed') < CAST(nullif(split_part(split_part(basis.revision, '.', 1), '+', 2), '') AS BIGINT)
+        OR coalesce((SELECT max(split_part(split_part(revision, '.', 1), '+', 2)) FROM (SELECT revision FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest), '') <> split_part(split_part(basis.revision, '.', 1), '+', 2)
       ) THEN 'LOG_DAMAGED'
       WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
     END AS obstacle
@@ -98,7 +102,7 @@ failed AS (
     WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
       || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
     WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
+      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot rollup_metrics_hourly`. (UNREADABLE_EVENT)'
     WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
       || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh rollup_metrics_hourly --keep-removed`. If they should go for good, run `coldtier refresh rollup_metrics_hourly --allow-removals`. (REMOVALS)'
     WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
@@ -292,6 +296,7 @@ removed AS (
 guard AS (
   SELECT
     items,
+    CAST(NULL AS STRING) AS ignored,
     CASE
       WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
     END AS objection
@@ -430,7 +435,7 @@ verdict AS (
       WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
       WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
       WHEN obstacle = 'REMOVALS' THEN objection
-      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection), '')
+      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection, ignored), '')
     END AS explanation
   FROM judged CROSS JOIN basis
 ),
@@ -480,7 +485,7 @@ SELECT CASE WHEN outcome = 'stopped' THEN raise_error('rollup_metrics_hourly: ' 
   WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
     || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
   WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history". (UNREADABLE_EVENT)'
+    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot rollup_metrics_hourly`. (UNREADABLE_EVENT)'
   WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
     || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh rollup_metrics_hourly --keep-removed`. If they should go for good, run `coldtier refresh rollup_metrics_hourly --allow-removals`. (REMOVALS)'
   WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')

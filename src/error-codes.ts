@@ -58,7 +58,7 @@ export const ERRORS = {
     LAKEBASE_UNREACHABLE: "The connection could not be made, or was lost.",
     LAKEBASE_FAILED: "A statement failed for another reason.",
     LOCK_BUSY: "Another transaction holds a lock.",
-    TABLE_BUSY: "Another transaction has kept the table locked for five minutes.",
+    TABLE_BUSY: "Another transaction has kept the table locked for too long.",
     ROWS_HIDDEN: "Row-level security would hide rows from the role.",
     LAKETS_MISSING: "LakeTS is not installed in this database.",
     LAKETS_DENIED: "The role may not read LakeTS' catalog.",
@@ -114,6 +114,12 @@ export const ERRORS = {
     TIME_COLUMN_LOST: "A new history lacks the time column.",
     RENAME_DIFFERS: "The two columns of a declared rename have different values.",
     KEY_REMOVES_ROWS: "A new key would remove archived rows.",
+  },
+  "`maintain`": {
+    SEAL_BROKEN: "The archive no longer has the rows that a seal counted.",
+    CLEARANCE_DIFFERS: "The archive no longer has the rows with which a dropped chunk was cleared.",
+    NOT_SEALED: "A dropped chunk cannot be sealed, as the archive differs from the shadow or is still behind it.",
+    GATE_DENIED: "The role may not put the gate's triggers on LakeTS' catalog or on a chunk.",
   },
   "`reheat` and `evict`": {
     NOT_A_CHRONOTABLE: "Only a ChronoTable has chunks.",

@@ -7,11 +7,12 @@ import { type ColumnType, isColumnType } from "../sql/types.ts";
 
 /**
  * The newest format of the archive, its log and the lock file that this release reads. What is written gets the lowest
- * format that describes it, so that older jobs go on until they would misread it. Format 2 adds renames and keeps by row.
+ * format that describes it, so that older jobs go on until they would misread it. Format 2 adds renames and keeps by row,
+ * and format 3 seals.
  */
-export const FORMAT = 2;
+export const FORMAT = 3;
 
-const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
+export const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
 
 /** What an archive is built from. The refresh log holds the deployed one, and the lock file a copy. */
@@ -39,7 +40,14 @@ export const definitionSchema = z.object({
    * without it.
    */
   retired: z.array(
-    z.object({ name: z.string(), type: columnType, was: z.string(), since: generation, until: generation }),
+    z.object({
+      name: z.string(),
+      type: columnType,
+      was: z.string(),
+      since: generation,
+      until: generation,
+      formerly: z.array(z.string()).optional(),
+    }),
   ),
   time: z.string().optional(),
   key: z.array(z.string()).optional(),
@@ -88,3 +96,6 @@ export function hasShape(definition: Definition, { system, timestampType, column
     definition.columns.every(({ name, type }, index) => name === columns[index]?.name && type === columns[index].type)
   );
 }
+
+/** Undefined if the table has no time column. */
+export const timeColumnOf = ({ columns, time }: Definition) => columns.find(({ name }) => name === time);

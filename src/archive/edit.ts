@@ -1,8 +1,13 @@
+import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { describeRange } from "../time.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { overlaps } from "../values/spans.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import type { Definition } from "./definition.ts";
 import { finishRun } from "./run.ts";
+import type { ArchiveState } from "./state.ts";
 import { isRevisionOf, readState } from "./state.ts";
 import { editDoneDraft, editStartDraft } from "./statements/edit-run.ts";
 import { TALLY } from "./statements/log.ts";
@@ -14,22 +19,33 @@ import { amongWriters, writeArchive } from "./writer.ts";
 export interface Edit {
   /** For the log's `detail`. */
   purpose: string;
-  /** MERGEs that remove rows. Each must do nothing when repeated, or unless its run `stands`. */
-  merges: readonly ((stands: Sql) => Sql)[];
+  /** Where it removes rows, if it does. It is refused if some of that has been sealed. */
+  range?: OpenRange;
+  /** MERGEs. Each must do nothing when repeated, or unless its run `stands`. */
+  merges: readonly ((stands: Sql, run: number) => Sql)[];
 }
 
-/** Removes rows in a run of their own, so that the log has it and no refresh takes it for a change from outside. */
-export async function editArchive(project: Project, definition: Definition, { purpose, merges }: Edit): Promise<void> {
+/** Changes rows in a run of their own, so that the log has it and no refresh takes it for a change from outside. */
+export async function editArchive(
+  project: Project,
+  definition: Definition,
+  { purpose, range, merges }: Edit,
+): Promise<void> {
   const { table } = definition;
   const stop = (reason: string) => stopError(project, table, { reason, detail: null });
   await restoreConflicts(project, table);
   await amongWriters(project, table, async () => {
-    let state = await readState(project, table);
-    if (state.entry.outcome === "started")
-      state = await finishRun(project, state).then(() => readState(project, table));
-    if (state.entry.outcome === "started") throw stop("OVERTAKEN");
-    if (state.entry.outcome === "migrating" || !isRevisionOf(state.entry, definition)) throw stop("REDEPLOYED");
-
+    const state = await settledState(project, definition);
+    if (range && state.sealing?.ranges.some((sealed) => overlaps(sealed, range))) {
+      const message = `${describeRange(range)} has been sealed meanwhile, so nothing is removed from it.`;
+      throw new ColdtierError({
+        code: "REMOVALS",
+        kind: "check",
+        table,
+        message,
+        hint: "Run it again for a new plan.",
+      });
+    }
     // A change from outside that no refresh has seen yet must still show afterwards.
     const found = await readTally(project, state);
     const left = state.entry[TALLY] ?? found;
@@ -37,9 +53,26 @@ export async function editArchive(project: Project, definition: Definition, { pu
     const { runner, subject, append } = await stepsOf(project, state, { runner: "edit" });
     const start = await append(editStartDraft(state.entry, { runner, purpose, rows: rowsIn(left) }));
     if (!start) throw stop("OVERTAKEN");
-    for (const merge of merges) await writeArchive(project, { definition, entry: start }, { merge });
+    for (const merge of merges)
+      await writeArchive(
+        project,
+        { definition, entry: start },
+        { merge: (stands) => merge(stands, Number(start.run)) },
+      );
     const tally = left === found ? sql`tally` : literal(left);
     const done = await append(editDoneDraft(subject, start, { rows: rowsIn(found), tally }));
     if (done.outcome !== "done") throw stop("OVERTAKEN");
   });
+}
+
+/** The archive's state once no run is unfinished. Call it `amongWriters`. */
+export async function settledState(project: Project, definition: Definition): Promise<ArchiveState> {
+  const { table } = definition;
+  const stop = (reason: string) => stopError(project, table, { reason, detail: null });
+  let state = await readState(project, table);
+  if (state.entry.outcome === "started") state = await finishRun(project, state).then(() => readState(project, table));
+  if (state.entry.outcome === "started") throw stop("OVERTAKEN");
+  if (state.entry.outcome === "migrating" || !isRevisionOf(state.entry, definition)) throw stop("REDEPLOYED");
+
+  return state;
 }

@@ -2,8 +2,9 @@ import { z } from "zod";
 import type { LakebaseConfig } from "../config/config.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Shadow } from "../lakets/catalog.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
 import type { Project } from "../project.ts";
-import { pg } from "../sql/postgres.ts";
+import { pg, quoteText } from "../sql/postgres.ts";
 
 /** The shadow whose changes a history carries. A branch shares every OID with its parent, so the endpoint counts too. */
 export const feederSchema = z.object({
@@ -22,7 +23,7 @@ export type Feeder = z.infer<typeof feederSchema>;
 const FEEDER = pg`
   SELECT current_database() AS database, pg_relation_filenode($1::oid)::text AS file,
     json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns
-  FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped`;
+  FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)}`;
 
 export async function readFeeder(
   { config }: Project,
@@ -43,7 +44,10 @@ function endpointOf(lakebase: LakebaseConfig): string {
 }
 
 /** How the shadow that Postgres has now stands to the one that an archive has recorded. */
-export function standingOf(recorded: Feeder | undefined, found: Feeder) {
+export function standingOf(
+  recorded: Feeder | undefined,
+  found: Feeder,
+): "unrecorded" | "other database" | "other shadow" | "feeder" {
   if (!recorded) return "unrecorded";
   if (recorded.endpoint !== found.endpoint || recorded.database !== found.database) return "other database";
   return recorded.shadow === found.shadow ? "feeder" : "other shadow";

@@ -9,6 +9,7 @@ import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import { lakehouseRowHash, lakehouseRowText, postgresRowHash, postgresRowText } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
+import { covers } from "../values/spans.ts";
 import { readFeeder, standingOf } from "./feeder.ts";
 import type { ArchiveState } from "./state.ts";
 import { stopError } from "./stops.ts";
@@ -86,6 +87,3 @@ async function hotRanges(connection: Connection, source: Source): Promise<OpenRa
   }
   return ranges;
 }
-
-const covers = (outer: OpenRange, inner: OpenRange) =>
-  (outer.from ?? "") <= (inner.from ?? "") && (outer.to ?? "~") >= (inner.to ?? "~");

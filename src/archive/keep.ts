@@ -1,3 +1,4 @@
+import { settingsOf } from "../config/config.ts";
 import type { Project } from "../project.ts";
 import type { HotTier } from "./hot.ts";
 import { record } from "./record.ts";
@@ -33,7 +34,7 @@ export async function planKeep(
 ): Promise<Keep> {
   const lakehouse = await project.lakehouse();
   const basis = knownBasis(survey);
-  const guard = { ...project.config.tables.get(subject.definition.table), hot: hot?.ranges };
+  const guard = { ...settingsOf(project.config, subject.definition), hot: hot?.ranges };
   const choice = { ...chosen, guard, rowHash: hot?.rowHash };
   const found = await lakehouse.query(transactionsQuery(subject, basis, choice), project);
   const transactions = new Map(
@@ -91,7 +92,7 @@ export async function recordKeep(
   let recorded = { ...state, entry: { ...state.entry, ...cursor } };
   let start = 0;
   do {
-    recorded = await record(project, outcome, recorded, items.slice(start, start + ITEMS_PER_ENTRY));
+    recorded = await record(project, outcome, recorded, { kept: items.slice(start, start + ITEMS_PER_ENTRY) });
     start += ITEMS_PER_ENTRY;
   } while (start < items.length);
   return recorded;

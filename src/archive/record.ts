@@ -1,44 +1,49 @@
 import type { Project } from "../project.ts";
+import type { Sql } from "../sql/fragment.ts";
 import { literal, qualified, sql } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
 import { formatOf, outputsOf, revisionOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { carried, knownBasis } from "./statements/basis.ts";
-import { appendStatement, CHANGES_STATE, newRunner, STATE_COLUMNS, TALLY } from "./statements/log.ts";
+import type { EntryValues } from "./statements/log.ts";
+import { appendStatement, CHANGES_STATE, newRunner, partsOf, STATE_COLUMNS, TALLY } from "./statements/log.ts";
+import { IS_SEAL, rangesText } from "./statements/sealed.ts";
 import { stopError } from "./stops.ts";
 
 /** The first format whose revision counts the keeps, by which a log that has lost one is told. */
 const COUNTS_KEEPS = 2;
+const HAS_SEALS = 3;
 
 /**
  * Appends a definition and its cursor to the log, unless the log has moved past `entry`. With `kept`, the entry also
- * adds these items to the keeps, and counts the lists afresh.
+ * adds these items to the keeps, and counts the lists afresh. With `seals`, it does the same for those, which go into
+ * the same commit.
  */
 export async function record(
   project: Project,
   outcome: "migrating" | "deployed",
   state: ArchiveState,
-  kept?: readonly string[],
+  { kept, seals }: { kept?: readonly string[] | undefined; seals?: readonly EntryValues[] } = {},
 ): Promise<ArchiveState> {
-  const { definition, history, feeder, entry } = state;
+  const { definition, history, feeder, sealing, entry } = state;
   const { table, generation } = definition;
   const lakehouse = await project.lakehouse();
   const log = qualified(outputsOf(project.config.lakehouse, table).log);
   const runner = newRunner();
 
-  let lists = entry.keeps === "true" ? entry.revision?.split(".")[1] : undefined;
+  const counted = async (which: Sql) =>
+    Number((await lakehouse.query(sql`SELECT count(*) AS n FROM ${log} WHERE ${which}`, project))[0]?.n);
+  let { lists, seals: sealed } = partsOf(entry.revision);
+  if (entry.keeps !== "true") lists = undefined;
   if (kept) {
-    const earlier = sql`
-      SELECT ${cast(sql`count(kept)`, "STRING")} AS lists
-      FROM ${log}
-      WHERE ${CHANGES_STATE} AND generation = ${literal(generation)}
-    `;
-    lists = String(Number((await lakehouse.query(earlier, project))[0]?.lists) + Math.sign(kept.length));
+    const earlier = await counted(sql`${CHANGES_STATE} AND generation = ${literal(generation)} AND kept IS NOT NULL`);
+    lists = String(earlier + Math.sign(kept.length));
   }
-  const revision = [revisionOf(definition), lists ?? []].flat().join(".");
+  if (!sealing) sealed = undefined;
+  else if (seals || !sealed) sealed = String((await counted(IS_SEAL)) + (seals?.length ?? 0));
+  const revision = `${revisionOf(definition)}${sealed ? `+${sealed}` : ""}${lists ? `.${lists}` : ""}`;
   const basis = knownBasis({
     ...entry,
-    format: String(Math.max(formatOf(definition), lists ? COUNTS_KEEPS : 1)),
+    format: String(Math.max(formatOf(definition), lists ? COUNTS_KEEPS : 1, sealed ? HAS_SEALS : 1)),
     revision,
     generation: String(generation),
     keeps: kept ? "true" : entry.keeps,
@@ -52,13 +57,14 @@ export async function record(
       outcome: literal(outcome),
       ...carried(basis, isTallied ? [...STATE_COLUMNS, TALLY] : STATE_COLUMNS),
       ...(kept?.length && { kept: literal(kept.join(",")) }),
-      deployment: literal(JSON.stringify({ definition, history, feeder })),
+      ...(sealing && { detail: literal(rangesText(sealing.ranges)) }),
+      deployment: literal(JSON.stringify({ definition, history, feeder, sealing })),
     },
     from: sql`FROM head WHERE coalesce(head.state_entry, 0) = coalesce(${basis.field("entry")}, 0)`,
   };
-  await lakehouse.query(appendStatement(log, draft), project);
+  await lakehouse.query(appendStatement(log, draft, seals), project);
   const recorded = await readState(project, table);
-  const isSame = !kept && outcome === "deployed" && recorded.entry.revision === revision;
+  const isSame = !kept && !seals && outcome === "deployed" && recorded.entry.revision === revision;
   if (recorded.entry.runner === runner || isSame) return recorded;
   throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
 }

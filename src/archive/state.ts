@@ -8,15 +8,37 @@ import { suggestion } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { type Feeder, feederSchema } from "./feeder.ts";
+import { readMarker, unlogged } from "./seal-marker.ts";
 import { keepsLost } from "./statements/kept.ts";
-import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, IS_EDIT, lastEntryQuery, toEntry } from "./statements/log.ts";
+import {
+  CHANGES_STATE,
+  ENTRY_AS_TEXT,
+  type Entry,
+  IS_EDIT,
+  lastEntryQuery,
+  partsOf,
+  toEntry,
+} from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
+import { IS_SEAL } from "./statements/sealed.ts";
 import { stopError } from "./stops.ts";
+
+const sealingSchema = z.object({
+  /** Oldest first, and without overlap. */
+  ranges: z.array(z.object({ from: z.string(), to: z.string(), run: z.int() })),
+  /** The `sealed` entries up to this one no longer count. */
+  voidUntil: z.int().optional(),
+  /** Some of that time has no seal with a count and a checksum. */
+  hasGaps: z.boolean().optional(),
+});
+
+export type Sealing = z.infer<typeof sealingSchema>;
 
 const deploymentSchema = z.object({
   definition: definitionSchema,
   history: z.object({ catalog: z.string(), schema: z.string(), name: z.string() }),
   feeder: feederSchema.optional(),
+  sealing: sealingSchema.optional(),
 });
 
 /** Where an archive stands. */
@@ -26,6 +48,8 @@ export interface ArchiveState {
   history: TableName;
   /** The shadow behind that history. Absent until `deploy-views` has been able to ask Postgres. */
   feeder?: Feeder | undefined;
+  /** Absent until the first seal. */
+  sealing?: Sealing | undefined;
   /** The log's last entry that changed the state. */
   entry: Entry;
 }
@@ -58,7 +82,7 @@ export async function deployedTables(project: Project): Promise<string[]> {
 export interface LogRemains {
   entry?: Entry | undefined;
   deployment?: Omit<ArchiveState, "entry"> | undefined;
-  /** The state has its deployment, and all the keeps that it tells of. */
+  /** The state has its deployment, and all the keeps and seals that it tells of. */
   isWhole: boolean;
 }
 
@@ -72,7 +96,8 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   const statement = sql`
     SELECT
       ${ENTRY_AS_TEXT},
-      ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost
+      ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost,
+      ${cast(sql`(SELECT count(*) FROM ${qualified(log)} WHERE ${IS_SEAL})`, "STRING")} AS seals
     FROM (
       SELECT
         *,
@@ -83,7 +108,7 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
     ) AS entries
     WHERE age = 1
   `;
-  let entries: (Entry & { keeps_lost: string })[];
+  let entries: (Entry & { keeps_lost: string; seals: string })[];
   try {
     entries = (await lakehouse.query(statement, project)) as typeof entries;
   } catch (error) {
@@ -101,24 +126,36 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   }
   const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
   if (!last) return { isWhole: false };
-  const { keeps_lost, ...entry } = last;
+  const { keeps_lost, seals, ...entry } = last;
   checkFormat(log, entry.format);
-  const text = entries.find((each) => each.deployment)?.deployment;
+  const { deployment: text, revision } = entries.find((each) => each.deployment) ?? {};
   const found = text ? deploymentSchema.parse(JSON.parse(text)) : undefined;
   const deployment = found && isRevisionOf(entry, found.definition) ? found : undefined;
-  return { entry, deployment, isWhole: deployment !== undefined && keeps_lost !== "true" };
+  const recorded = partsOf(entry.revision).seals;
+  const hasSeals = recorded === partsOf(revision).seals && Number(seals) >= Number(recorded ?? 0);
+  return { entry, deployment, isWhole: deployment !== undefined && keeps_lost !== "true" && hasSeals };
 }
 
 export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
-  revision?.split(".")[0] === revisionOf(definition);
+  partsOf(revision).definition === revisionOf(definition);
 
 /** Undefined if `deploy-views` has not yet set the table up. An archive whose log is damaged or gone is an error. */
 export async function findState(project: Project, table: string): Promise<ArchiveState | undefined> {
   const { entry, deployment, isWhole } = await readLog(project, table);
-  if (entry && deployment && isWhole) return { ...deployment, entry };
+  let detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
+  if (entry && deployment && isWhole) {
+    if (await hasAllSeals(project, deployment)) return { ...deployment, entry };
+    detail = "The archive has seals that its refresh log has lost.";
+  }
   if (!entry && !(await hasArchivedRows(project, table))) return undefined;
-  const detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
   throw stopError(project, table.toLowerCase(), { reason: "LOG_DAMAGED", detail });
+}
+
+async function hasAllSeals(project: Project, { definition: { table, kind }, sealing }: Omit<ArchiveState, "entry">) {
+  const marked = kind === "chronotable" ? await readMarker(project, table) : [];
+  if (unlogged(marked, sealing?.ranges).length === 0) return true;
+  // A seal may have come in between the two readings.
+  return unlogged(marked, (await readLog(project, table)).deployment?.sealing?.ranges).length === 0;
 }
 
 async function hasArchivedRows(project: Project, table: string): Promise<boolean> {

@@ -1,3 +1,4 @@
+import { settingsOf } from "../config/config.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
@@ -39,7 +40,7 @@ export async function stepsOf(project: Project, deployed: ArchiveState, options:
   const lakehouse = await project.lakehouse();
   const subject = subjectOf(project.config.lakehouse, definition, options.source ?? { table: history });
   const { log } = subject;
-  const guard = project.config.tables.get(definition.table) ?? {};
+  const guard = settingsOf(project.config, definition);
   const runner = newRunner(options.runner);
   const execute = (statement: Sql) => lakehouse.query(statement, project);
   const write = (draft: Draft) => execute(appendStatement(log, draft));

@@ -29,8 +29,8 @@ export const STOPS = {
   },
   UNREADABLE_EVENT: {
     cause: "The history has an event that cannot be read.",
-    hint: () =>
-      'No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot, as docs/operations.md describes under "A wrong history".',
+    hint: (suggest) =>
+      `No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with ${suggest("sync resnapshot")}.`,
     worded: "No event is ever skipped.",
   },
   REMOVALS: {

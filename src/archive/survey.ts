@@ -1,6 +1,6 @@
 import { type Definition, revisionOf } from "./definition.ts";
 import { EDIT_WORDS } from "./statements/edits.ts";
-import { AUDIT_TO, type Entry, TALLY } from "./statements/log.ts";
+import { AUDIT_TO, type Entry, partsOf, TALLY } from "./statements/log.ts";
 import { beginningOf } from "./statements/subject.ts";
 import { EVERY_TRANSACTION, type Facts } from "./statements/survey.ts";
 
@@ -57,7 +57,7 @@ export function planRun(
 }
 
 function obstacleTo(definition: Definition, state: Entry, { overwritten, fault }: Facts) {
-  const isDeployed = state.outcome !== "migrating" && state.revision?.split(".")[0] === revisionOf(definition);
+  const isDeployed = state.outcome !== "migrating" && partsOf(state.revision).definition === revisionOf(definition);
   if (!isDeployed) return { reason: "REDEPLOYED", detail: null };
   if (overwritten === "true") return { reason: "HISTORY_CHANGED", detail: null };
   return fault ? { reason: "ARCHIVE_CHANGED", detail: fault } : undefined;

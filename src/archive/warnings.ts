@@ -5,6 +5,7 @@ import { recoverCommand } from "./removals.ts";
 import type { ArchiveState } from "./state.ts";
 import { EDITED } from "./statements/edits.ts";
 import type { Entry } from "./statements/log.ts";
+import { IGNORED } from "./statements/sealed.ts";
 import { SURPLUS, UNREADABLE } from "./statements/start.ts";
 import type { RunOptions } from "./steps.ts";
 
@@ -15,6 +16,7 @@ export async function warnOf(project: Project, state: ArchiveState, { detail, ru
     project.notify({ kind: "warning", table, message: parts.filter(Boolean).join(" ").trim() });
 
   for (const noticed of detail?.split(/(?<=\.) (?=The )/) ?? []) {
+    if (noticed.startsWith(IGNORED)) continue;
     if (noticed.startsWith(EDITED)) {
       const undo = !options.full && (await undoAdvice(project, state));
       warn(noticed, "The refresh goes on with it.", undo);

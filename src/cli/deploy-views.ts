@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
-import { LOCK_FILE, readLock } from "../archive/lock.ts";
+import { LOCK_FILE } from "../archive/lock.ts";
 import { ColdtierError } from "../errors.ts";
-import { updateDeployedSql } from "../jobs/update-sql.ts";
+import { updateMigratedJobs } from "../jobs/update-sql.ts";
 import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../migrate/deploy.ts";
 import type { PlanOptions } from "../migrate/plan.ts";
 import { runTable } from "./refresh.ts";
@@ -57,11 +57,7 @@ export function addDeployViews(program: Command): void {
     .action((tables: string[], flags: Flags) =>
       runInProject(command, async (project) => {
         const result = await deployViews(project, optionsOf(tables, flags));
-        if (!result.dryRun) {
-          const changed = result.tables.filter(({ steps }) => steps.length > 0).map(({ table }) => table);
-          const definitions = readLock(project.config).filter(({ table }) => changed.includes(table));
-          if (definitions.length > 0) await updateDeployedSql(project, definitions);
-        }
+        if (!result.dryRun) await updateMigratedJobs(project, result.tables);
         const lines = result.dryRun ? planLines(result, flags) : runTable(result);
         return { result, lines, problems: result.tables.map(({ problem }) => problem) };
       }),

@@ -8,6 +8,7 @@ import { addEvict } from "./evict.ts";
 import { addGenerate } from "./generate.ts";
 import { addInit } from "./init.ts";
 import { addInstall } from "./install.ts";
+import { addMaintain } from "./maintain.ts";
 import { addRefresh } from "./refresh.ts";
 import { addReheat } from "./reheat.ts";
 import { examples } from "./run.ts";
@@ -22,6 +23,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addSync,
   addDeployViews,
   addRefresh,
+  addMaintain,
   addReheat,
   addEvict,
   addInstall,

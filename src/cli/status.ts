@@ -81,8 +81,22 @@ function tableLines(status: TableStatus, hasJobs: boolean): Line[] {
   return [
     [new Styled(table, "bold"), `: ${facts.filter(Boolean).join(", ")}`],
     ...(timeline.length > 0 ? [timelineLine(timeline)] : []),
+    ...lifeLines(status),
     ...leaseLines(leases),
   ];
+}
+
+/** Until a chunk has been dropped or a gate installed, there is nothing to tell. */
+function lifeLines({ gate, sealed, shadow, timeline }: TableStatus): string[] {
+  if (!gate && sealed.length === 0 && timeline.every(({ tier }) => tier === "hot")) return [];
+  const span = describeRange({ from: sealed[0]?.from ?? null, to: sealed.at(-1)?.to ?? null });
+  const times = shadow?.tableRows ? ` (${(shadow.rows / shadow.tableRows).toFixed(1)}x the table)` : "";
+  const facts = [
+    sealed.length > 0 && `sealed ${span}${sealed.length > 1 ? ` with ${count(sealed.length - 1, "gap")}` : ""}`,
+    gate && `${gate.cleared} cleared${gate.shut > 0 ? `, ${gate.shut} held` : ""}`,
+    shadow && `shadow ${shadow.isEstimate ? "about " : ""}${count(shadow.rows, "row")}${times}`,
+  ].filter(Boolean);
+  return facts.length > 0 ? [`  ${facts.join(", ")}`] : [];
 }
 
 function archiveText({ archive, behind }: TableStatus): string {

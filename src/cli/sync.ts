@@ -2,6 +2,8 @@ import { type Command, InvalidArgumentError } from "commander";
 import { type BackfillOptions, type BackfillResult, backfill } from "../sync/backfill.ts";
 import { DEFAULT_WAIT, type DisableOptions, type DisableResult, disableSync } from "../sync/disable.ts";
 import { type EnableOptions, enableSync } from "../sync/enable.ts";
+import type { ResnapshotOptions } from "../sync/resnapshot.ts";
+import { resnapshot } from "../sync/resnapshot.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { nextSteps } from "./init.ts";
@@ -68,6 +70,24 @@ export function addSync(program: Command): void {
       runInProject(command, async (project) => {
         const result = await disableSync(project, { ...flags, table });
         return { result, lines: [`${result.table}: ${disableLine(result)}`] };
+      }),
+    );
+
+  sync
+    .command("resnapshot")
+    .description("have the feed write a new snapshot of the history, and migrate to it")
+    .argument("<table>", TABLE)
+    .option("--wait <duration>", `how long to wait for the feed (default: ${DEFAULT_WAIT})`)
+    .option("--dry-run", "check that it can be done, without writing")
+    .addHelpText("after", examples("sync resnapshot metrics"))
+    .action((table: string, flags: Omit<ResnapshotOptions, "table">, command: Command) =>
+      runInProject(command, async (project) => {
+        const result = await resnapshot(project, { ...flags, table });
+        const [before, after] = [result.eventsBefore, result.eventsAfter ?? 0].map((each) => count(each, "event"));
+        const line = result.dryRun
+          ? `Would have the feed replace the history's ${before} with a snapshot.`
+          : `The history has ${after}, and had ${before}.`;
+        return { result, lines: [`${result.table}: ${line}`] };
       }),
     );
 }

@@ -17,7 +17,7 @@ const LONGEST_VALUE = 80;
 export function addVerify(program: Command): void {
   program
     .command("verify")
-    .description("compare Postgres with the archive, chunk by chunk")
+    .description("compare the archive with Postgres and with its seals, chunk by chunk")
     .argument("[table...]", "default: every synced table, and every plain one under `tables`")
     .option("--from <time>", "the start of the range to compare")
     .option("--to <time>", "its end, which is not included")
@@ -69,7 +69,8 @@ function verifyLines({ table, outcome, chunks, differences, repair }: VerifiedTa
   return [[new Styled(table, "bold"), ": ", new Styled(outcome, colour)], ...details.map((line) => `  ${line}`)];
 }
 
-const stateOf = ({ state, lateRows }: VerifiedChunk) => (lateRows === undefined ? state : "late");
+const stateOf = ({ state, lateRows, seal }: VerifiedChunk) =>
+  lateRows !== undefined ? "late" : seal ? "sealed" : state;
 
 const copiesWrong = ({ table, shadow, archive }: Difference) =>
   Math.abs((table ?? shadow) - shadow) || Math.abs(shadow - archive);
@@ -78,6 +79,7 @@ function tally(chunk: VerifiedChunk): string {
   const { wrong, lost, pending, unchecked } = chunk;
   const kinds = Object.entries({ wrong: wrong - lost, "lost in Postgres": lost, pending, unchecked });
   const found = kinds.flatMap(([kind, rows]) => (rows > 0 ? [`${rows.toLocaleString("en-US")} ${kind}`] : []));
+  if (chunk.seal === "broken") return "differs from its seal";
   return found.join(", ") || chunk.outcome;
 }
 
@@ -85,7 +87,7 @@ function tally(chunk: VerifiedChunk): string {
 function joinNeighbours(chunks: readonly VerifiedChunk[]): VerifiedChunk[] {
   const runs: VerifiedChunk[] = [];
   for (const chunk of chunks) {
-    if (chunk.outcome === "ok" && chunk.shadowRows === 0) continue;
+    if (chunk.outcome === "ok" && chunk.shadowRows === 0 && !chunk.seal) continue;
     const last = runs.at(-1);
     if (!last || stateOf(last) !== stateOf(chunk) || last.outcome !== chunk.outcome || chunk.outcome === "wrong") {
       runs.push({ ...chunk });

@@ -12,6 +12,8 @@ export interface Config {
   exclude: string[];
   /** By table name, in lower case. */
   tables: ReadonlyMap<string, TableSettings>;
+  /** For the settings that a table leaves out. `settingsOf` applies them. */
+  defaults?: Pick<TableSettings, "maxRemoved" | "retentionSeconds" | "gate" | "prune"> | undefined;
   workspace?: WorkspaceConfig | undefined;
   /** When the refresh job runs. Hourly if absent. */
   schedule?: Schedule | undefined;
@@ -39,6 +41,9 @@ export interface TableSettings {
   latestBy?: string[] | undefined;
   maxRemoved?: number | undefined;
   retentionSeconds?: number | undefined;
+  /** Absent, a gate stays as it is. */
+  gate?: boolean | undefined;
+  prune?: boolean | undefined;
   history?: string | undefined;
   /** New column names by old. */
   renamed?: Record<string, string> | undefined;
@@ -69,4 +74,12 @@ export interface JobsConfig {
   tags?: Record<string, string> | undefined;
   permissions?: { [level in "view" | "run" | "manage"]?: string[] | undefined } | undefined;
   evict?: Schedule | undefined;
+}
+
+/** A table's own settings over the defaults. Only a ChronoTable has chunks, and so a default retention. */
+export function settingsOf(
+  { tables, defaults }: Pick<Config, "tables" | "defaults">,
+  { table, kind }: { table: string; kind: string },
+): TableSettings {
+  return { ...(kind === "chronotable" ? defaults : { maxRemoved: defaults?.maxRemoved }), ...tables.get(table) };
 }

@@ -39,15 +39,25 @@ const lakebase = section({
   pglite: setting(value.text, "In place of `endpoint`: the folder of an embedded Postgres, as `demo` makes."),
 });
 
-const table = section({
-  time: setting(value.name, "The time column. Default: LakeTS' registry, else the only timestamp or date column."),
-  key: setting(columns, "Columns that are unique together. A shadow's key must include its time column."),
-  latest_by: setting(columns, "Adds the view `<table>_latest`, with the newest row for each value of these columns."),
+/** The settings of a table that can also stand under `defaults`. */
+const common = {
   max_removed: setting(
     value.wholeNumber(),
     "A refresh stops rather than remove more rows. Default: 10,000 for a shadow, no limit for a plain table.",
   ),
   retention: setting(value.duration, "A refresh stops rather than remove a row older than this, such as `30d`."),
+  gate: setting(
+    value.flag,
+    "`true` lets retention drop only chunks that `maintain` has found in the archive. `false` takes that gate away.",
+  ),
+  prune: setting(value.flag, "`true` has `maintain` delete sealed rows from the shadow. Default: `false`."),
+};
+
+const table = section({
+  time: setting(value.name, "The time column. Default: LakeTS' registry, else the only timestamp or date column."),
+  key: setting(columns, "Columns that are unique together. A shadow's key must include its time column."),
+  latest_by: setting(columns, "Adds the view `<table>_latest`, with the newest row for each value of these columns."),
+  ...common,
   history: setting(value.name, "The history table to read, where the feed has moved on to one that ends in `_1`."),
   renamed: setting(
     named(value.name, value.name, value.MAX_LIST).refine(
@@ -109,6 +119,10 @@ const settings = {
   lakehouse: setting(lakehouse, "Where the histories, views and archives are."),
   lakebase: setting(lakebase, "The database that LakeTS runs in. `deploy-views` and `refresh` work without it."),
   exclude: setting(list(value.tableName), "Shadow tables to leave alone. All others are handled, listed or not."),
+  defaults: setting(
+    section(common),
+    "Settings for every table that does not give its own. All but `max_removed` apply to ChronoTables alone.",
+  ),
   tables: setting(
     named(value.tableName, table.optional(), MAX_TABLES),
     "Settings by table. A plain synced table is handled only if it is listed.",

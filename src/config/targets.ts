@@ -66,8 +66,7 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
 
   const tables = new Map<string, TableSettings>();
   for (const name of Object.keys({ ...file.tables, ...own.tables })) {
-    const { latest_by, max_removed, retention, ...same } = { ...file.tables?.[name], ...own.tables?.[name] };
-    tables.set(name, defined({ ...same, latestBy: latest_by, maxRemoved: max_removed, retentionSeconds: retention }));
+    tables.set(name, tableSettings({ ...file.tables?.[name], ...own.tables?.[name] }));
   }
 
   let database: LakebaseConfig | undefined;
@@ -84,11 +83,17 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
     lakebase: database,
     exclude: exclude ?? [],
     tables,
+    defaults: (file.defaults || own.defaults) && tableSettings({ ...file.defaults, ...own.defaults }),
     workspace: workspace && defined({ ...workspace.host, profile: workspace.profile }),
     schedule,
     jobs: (file.jobs || own.jobs) && defined({ ...jobs, tags, timeoutSeconds: timeout }),
     runAs: run_as,
   });
+}
+
+function tableSettings(written: NonNullable<NonNullable<Settings["tables"]>[string]>): TableSettings {
+  const { latest_by, max_removed, retention, ...same } = written;
+  return defined({ ...same, latestBy: latest_by, maxRemoved: max_removed, retentionSeconds: retention });
 }
 
 function defined<T extends object | undefined>(object: T): T {

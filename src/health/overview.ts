@@ -8,11 +8,13 @@ import { type TableJob, tableJobs } from "../jobs/deployed.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks } from "../lakets/chunks.ts";
+import type { Gate } from "../lakets/gate.ts";
+import { readGate } from "../lakets/gate.ts";
 import { type Lease, listLeases } from "../lakets/leases.ts";
 import { findRenamed, type Renamed } from "../lakets/renamed.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { suggestion } from "../text.ts";
+import { sameName, suggestion } from "../text.ts";
 
 export type Side = "lakebase" | "lakehouse" | "workspace";
 
@@ -23,6 +25,7 @@ export interface TableOverview {
   /** In place of `source`, where the table no longer has its registered name. */
   renamed?: Renamed | undefined;
   chunks: Chunk[];
+  gate?: Gate | undefined;
   leases: Lease[];
   histories?: Histories | undefined;
   state?: ArchiveState | undefined;
@@ -42,8 +45,13 @@ export interface Overview {
   tables: TableOverview[];
 }
 
-/** What `status` and `doctor` start from. A side that fails is noted, and the others are still read. */
-export async function readOverview(project: Project, named: readonly string[] = []): Promise<Overview> {
+/** What `status` and `doctor` start from. A side that fails is noted, and the others are still read.
+ * With `namesOnly` it finds the tables and their sources, and reads no archive. */
+export async function readOverview(
+  project: Project,
+  named: readonly string[] = [],
+  { namesOnly = false } = {},
+): Promise<Overview> {
   const { config } = project;
   const read: Side[] = [];
   const unreachable: Overview["unreachable"] = [];
@@ -60,7 +68,10 @@ export async function readOverview(project: Project, named: readonly string[] = 
   }
 
   const [postgres, lake] = await Promise.all([
-    config.lakebase && from("lakebase", async () => inPostgres(project, readPostgres)),
+    config.lakebase &&
+      from("lakebase", async () =>
+        inPostgres(project, (connection) => readPostgres(connection, namesOnly ? undefined : named)),
+      ),
     from("lakehouse", () => listLakehouse(project)),
   ]);
   const sources = postgres?.sources ?? [];
@@ -75,7 +86,10 @@ export async function readOverview(project: Project, named: readonly string[] = 
   const wanted = [...new Set(named.map((name) => name.toLowerCase()))];
   if (unreachable.length === 0) refuseUnknown(wanted, [...known, ...sources.map((source) => source.table)]);
   const names = wanted.length > 0 ? wanted : covered;
-  const jobs = "warehouseId" in config.lakehouse ? await from("workspace", () => tableJobs(project, names)) : undefined;
+  const jobs =
+    !namesOnly && "warehouseId" in config.lakehouse
+      ? await from("workspace", () => tableJobs(project, names))
+      : undefined;
 
   const tables = await forEachTable(names, async (table): Promise<TableOverview> => {
     const namesakes = sources.filter((each) => each.table === table);
@@ -85,21 +99,37 @@ export async function readOverview(project: Project, named: readonly string[] = 
       source,
       renamed: postgres?.renamed.find((each) => each.table === table),
       chunks: (source && postgres?.chunks.get(source)) ?? [],
+      gate: source && postgres?.gates.get(source),
       leases: postgres?.leases.filter((lease) => lease.table.toLowerCase() === table) ?? [],
       histories: lake?.histories.get(table),
       job: jobs?.get(table),
-      ...((lake?.deployed.includes(table) || lake?.histories.has(table)) && (await readArchive(project, table))),
+      ...(!namesOnly &&
+        (lake?.deployed.includes(table) || lake?.histories.has(table)) &&
+        (await readArchive(project, table))),
     };
   });
   return { read, unreachable, sources, feed: postgres?.feed, tables };
 }
 
-async function readPostgres(connection: Connection) {
+/** It reads the chunks of the `named` tables, and of all if the list is empty. */
+async function readPostgres(connection: Connection, named: readonly string[] | undefined) {
   const sources = await listSources(connection);
   const chunks = new Map<Source, Chunk[]>();
-  for (const source of sources) chunks.set(source, await listChunks(connection, source));
+  const gates = new Map<Source, Gate | undefined>();
+  for (const source of sources) {
+    if (!named || (named.length > 0 && !named.some((name) => sameName(name, source.table)))) continue;
+    chunks.set(source, await listChunks(connection, source));
+    gates.set(source, await readGate(connection, source));
+  }
   const renamed = await findRenamed(connection);
-  return { sources, renamed, chunks, feed: await readFeedStatus(connection), leases: await listLeases(connection) };
+  return {
+    sources,
+    renamed,
+    chunks,
+    gates,
+    feed: await readFeedStatus(connection),
+    leases: await listLeases(connection),
+  };
 }
 
 /** Before the feed has been started, its schema may not exist. */

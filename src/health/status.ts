@@ -4,14 +4,20 @@ import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { TableJob } from "../jobs/deployed.ts";
 import { feedEntryOf } from "../lakets/catalog.ts";
+import { endedPartitions, isCleared } from "../lakets/gate.ts";
 import type { Lease } from "../lakets/leases.ts";
+import { isManaged } from "../lakets/retention.ts";
 import type { Project } from "../project.ts";
+import type { Range } from "../time.ts";
 import { secondsSince } from "../time.ts";
+import { joined } from "../values/spans.ts";
 import { alarmOf, nothingToWatch } from "./alarm.ts";
 import { WATCH_SECONDS } from "./delivery.ts";
 import { patientOf } from "./doctor/patient.ts";
 import { type Overview, readOverview, type TableOverview } from "./overview.ts";
-import { countLate, type TimelineRange, timelineOf } from "./timeline.ts";
+import type { ShadowSize } from "./shadow-size.ts";
+import { readShadowSize } from "./shadow-size.ts";
+import { countLate, readArchived, type TimelineRange, timelineOf } from "./timeline.ts";
 
 export interface StatusOptions {
   tables?: readonly string[] | undefined;
@@ -31,6 +37,11 @@ export interface TableStatus {
   job: TableJob | null;
   leases: Lease[];
   timeline: TimelineRange[];
+  /** With a gate: how many of the chunks that have ended retention may drop, and how many it may not. */
+  gate: { cleared: number; shut: number } | null;
+  /** Neighbours are joined. */
+  sealed: Range[];
+  shadow: ShadowSize | null;
   problem?: Problem | undefined;
 }
 
@@ -60,7 +71,12 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
     try {
       // A role that may read only the catalogs still gets its timeline.
       const lateRows = await countLate(project, own).catch(() => undefined);
-      result.timeline = timelineOf(own, isReadable(result, own) ? await patient.archived() : undefined, lateRows);
+      result.timeline = timelineOf(
+        own,
+        isReadable(result, own) ? await readArchived(project, own) : undefined,
+        lateRows,
+      );
+      result.shadow = (patient.mirrored && (await readShadowSize(project, patient.mirrored).catch(() => null))) ?? null;
       if (maxLag !== undefined) result.problem ??= await alarmOf(patient, result.behind, maxLag);
     } catch (error) {
       project.signal?.throwIfAborted();
@@ -78,7 +94,9 @@ function isReadable({ archive }: TableStatus, { backlog }: TableOverview): boole
 }
 
 function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
-  const { table, source, state, backlog, leases, problem } = own;
+  const { table, source, state, backlog, leases, gate, problem } = own;
+  const ended = endedPartitions(own.chunks).filter(isManaged);
+  const cleared = ended.filter((partition) => isCleared(gate, partition)).length;
   let feedState = "unknown";
   if (own.renamed || (source && !source.synced)) feedState = "off";
   else if (source && feed && feed !== "denied")
@@ -101,6 +119,9 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
     job: own.job ?? null,
     leases,
     timeline: timelineOf(own, undefined),
+    gate: gate ? { cleared, shut: ended.length - cleared } : null,
+    sealed: joined(state?.sealing?.ranges ?? []).map(({ from, to }) => ({ from, to })),
+    shadow: null,
     problem,
   };
 }

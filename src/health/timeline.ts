@@ -6,9 +6,9 @@ import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import { isoTime } from "../time.ts";
-import { inRange } from "../values/ranges.ts";
+import { inRange, segmentNumber } from "../values/ranges.ts";
 import { cutInto } from "../verify/postgres-side.ts";
-import { segmentNumber } from "../verify/ranges.ts";
+
 import { segmentsOf } from "../verify/segments.ts";
 import type { TableOverview } from "./overview.ts";
 

@@ -1,6 +1,7 @@
 import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
 import { checkName } from "../sql/dialect.ts";
 import { displayName, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
@@ -34,7 +35,7 @@ export async function readShape(lakehouse: Lakehouse, source: TableAt): Promise<
   }
 
   const columns = found
-    .filter(({ name }) => !isSystemColumn(system, name))
+    .filter(({ name }) => !isSystemColumn(system, name) && name !== MARKER_COLUMN)
     .map(({ name, type }) => {
       if (/^_coldtier_/i.test(checkName(name))) {
         const cause = `has a column ${name}, and the archive reserves names that begin with _coldtier_`;

@@ -3,6 +3,7 @@ import { findColumn, laterNames } from "../archive/names.ts";
 import { refreshScript } from "../archive/script.ts";
 import { command } from "../command.ts";
 import type { Config, Schedule, TableSettings } from "../config/config.ts";
+import { settingsOf } from "../config/config.ts";
 import { HOURLY } from "../config/schedule.ts";
 import { MAX_TABLES } from "../config/schema.ts";
 import type { Task } from "../databricks/jobs.ts";
@@ -44,7 +45,7 @@ export function folderOf({ target }: Config, top: "jobs" | "sql"): string {
 }
 
 export function sqlFile(config: Config, definition: Definition): string {
-  const guard = config.tables.get(definition.table) ?? {};
+  const guard = settingsOf(config, definition);
   return `-- ${GENERATED}\n${refreshScript(config.lakehouse, definition, guard, undefined, config.target)}`;
 }
 

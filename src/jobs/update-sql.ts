@@ -2,6 +2,7 @@ import type { Definition } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { messageOf } from "../errors.ts";
+import type { DeployedTable } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { moverFile } from "../reheat/job-file.ts";
 import { bundleCommands, deployCommand } from "./advice.ts";
@@ -60,4 +61,17 @@ async function checkMover(project: Project, { settings }: DeployedJob): Promise<
   if ((await downloadFile(await project.workspace(), path)) === wanted) return;
   const message = `The re-heat job may misjudge whether an archive is behind until you run ${deployCommand(project)}.`;
   project.notify({ kind: "warning", message });
+}
+
+/** The same for the tables that a deployment has changed. */
+export async function updateMigratedJobs(
+  project: Project,
+  tables: readonly Pick<DeployedTable, "table" | "steps">[],
+): Promise<void> {
+  const changed = tables.filter(({ steps }) => steps.length > 0).map(({ table }) => table);
+  if (changed.length === 0) return;
+  await updateDeployedSql(
+    project,
+    readLock(project.config).filter(({ table }) => changed.includes(table)),
+  );
 }

@@ -1,16 +1,22 @@
+import { roughly } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
 import { retrying } from "../retry.ts";
 import { pg } from "../sql/postgres.ts";
 import type { Connection } from "./lakebase.ts";
 
-const PATIENCE_MS = 5 * 60_000;
+const PATIENCE_SECONDS = 300;
 
 /** lock_not_available, deadlock_detected and serialization_failure. */
 const CONTENTION = ["55P03", "40P01", "40001"];
 const isContention = (error: unknown) => CONTENTION.includes(String((error as { code?: unknown }).code));
 
 /** Runs `work` in a transaction that gives way to the table's own users, and tries again until it gets through. */
-export async function yielding<T>(connection: Connection, signal: AbortSignal | undefined, work: () => Promise<T>) {
+export async function yielding<T>(
+  connection: Connection,
+  signal: AbortSignal | undefined,
+  work: () => Promise<T>,
+  patienceSeconds = PATIENCE_SECONDS,
+) {
   async function attempt() {
     // Below Postgres' usual deadlock_timeout of a second, so that we give way before a writer is made to.
     await connection.script(pg`BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '300ms'`);
@@ -25,7 +31,7 @@ export async function yielding<T>(connection: Connection, signal: AbortSignal | 
   }
   return retrying(attempt, {
     retries: Number.POSITIVE_INFINITY,
-    maxRetryTime: PATIENCE_MS,
+    maxRetryTime: patienceSeconds * 1000,
     minTimeout: 10,
     factor: 1.2,
     maxTimeout: 2000,
@@ -36,7 +42,7 @@ export async function yielding<T>(connection: Connection, signal: AbortSignal | 
     if (!isContention(cause)) throw cause;
     throw new ColdtierError({
       code: "TABLE_BUSY",
-      message: "Another transaction has kept the table or some of its rows locked for five minutes.",
+      message: `Another transaction has kept the table or some of its rows locked for ${roughly(patienceSeconds)}.`,
       hint: "Find it in pg_stat_activity, and run this again once it has ended. What is done so far stays done.",
       cause,
     });

@@ -1,6 +1,7 @@
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { type Pg, pg } from "../sql/postgres.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { sameName, suggestion } from "../text.ts";
 
 export interface SourceColumn {
@@ -61,7 +62,7 @@ const columnsOf = (oid: Pg) => pg`(
   JOIN pg_type AS declared ON declared.oid = atttypid
   LEFT JOIN pg_type AS base ON base.oid = declared.typbasetype
   LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-  WHERE attrelid = ${oid} AND attnum > 0 AND NOT attisdropped)`;
+  WHERE attrelid = ${oid} AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)})`;
 
 // Names go through the type `name`, which cuts them to 63 bytes as Postgres did when LakeTS created the tables.
 const SOURCES = pg`

@@ -45,9 +45,9 @@ export interface DeployViewsResult {
 export async function deployViews(project: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
   const { outputSchema } = project.config.lakehouse;
   const writes = !options.dryRun && !options.lockOnly;
-  const locked = new Map(
-    readLock(project.config, { optional: true }).map((definition) => [definition.table, definition]),
-  );
+  // A damaged lock file is refused before anything is written.
+  readLock(project.config, { optional: true });
+  const locked = new Map<string, Definition>();
   const histories = await discoverHistories(project);
   const names = selectTables(project, [...histories.keys()], options.tables);
   const present = await (await project.lakehouse()).list(outputSchema);
@@ -96,7 +96,8 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
   // A table stays locked while its history is missing, as its job should go on failing rather than vanish.
   const covered = ({ table, kind }: Definition) =>
     !project.config.exclude.includes(table) && (kind !== "plain" || project.config.tables.has(table));
-  if (!options.dryRun) writeLock(project.config, [...locked.values()].filter(covered));
+  const others = readLock(project.config, { optional: true }).filter(({ table }) => !locked.has(table));
+  if (!options.dryRun) writeLock(project.config, [...others, ...locked.values()].filter(covered));
   return { dryRun: !writes, tables };
 }
 

@@ -78,7 +78,14 @@ function byName(previous: Lineage, { columns }: HistoryShape): Matches {
 function retire(previous: Lineage, leaving: readonly Column[], columns: readonly Column[], until: number) {
   const all = [
     ...previous.retired,
-    ...leaving.map(({ name, type, since }) => ({ name, type, was: name, since, until })),
+    ...leaving.map(({ name, type, since, formerly }) => ({
+      name,
+      type,
+      was: name,
+      since,
+      until,
+      ...(formerly && { formerly }),
+    })),
   ];
   const taken = [...columns, ...all].map(({ name }) => name);
   const renames: Reshape["renames"] = [];

@@ -1,17 +1,21 @@
-import { type Definition, historyOf, outputsOf } from "../archive/definition.ts";
+import { type Definition, historyOf, outputsOf, revisionOf } from "../archive/definition.ts";
 import { askHotTier } from "../archive/hot.ts";
 import { planKeep, recordKeep } from "../archive/keep.ts";
 import { findDrainSource } from "../archive/lineage.ts";
 import { readLock } from "../archive/lock.ts";
 import { executeAll } from "../archive/objects.ts";
 import { record } from "../archive/record.ts";
+import { readMarker, unlogged } from "../archive/seal-marker.ts";
 import { sameKey } from "../archive/settings.ts";
+import type { Sealing } from "../archive/state.ts";
 import { type ArchiveState, isRevisionOf, readLog } from "../archive/state.ts";
 import { knownBasis } from "../archive/statements/basis.ts";
 import { historyNowSteps } from "../archive/statements/continuity.ts";
 import type { Entry } from "../archive/statements/log.ts";
 import { createLog } from "../archive/statements/objects.ts";
+import { rangesText } from "../archive/statements/sealed.ts";
 import type { Removals } from "../archive/statements/start.ts";
+import type { Subject } from "../archive/statements/subject.ts";
 import { beginningOf, OWN, subjectOf } from "../archive/statements/subject.ts";
 import { EVERY_TRANSACTION } from "../archive/statements/survey.ts";
 import { stopHint, UNCHANGED } from "../archive/stops.ts";
@@ -22,6 +26,7 @@ import { qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { withSteps } from "../sql/query.ts";
 import { count, sameName } from "../text.ts";
+import { joined, without } from "../values/spans.ts";
 import { previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, stagedDefinition } from "./plan.ts";
 
@@ -47,9 +52,30 @@ export async function planMending(
   const fromLock = entry && locked && isRevisionOf(entry, locked) ? locked : undefined;
   const known =
     deployment ?? (fromLock && { definition: fromLock, history: historyOf(project.config.lakehouse, fromLock) });
+  const sealing = await recoverSealing(project, table, entry, deployment?.sealing);
+  // Runs must go on from past those that the seals name.
+  const lastRun = Math.max(0, ...(sealing?.ranges ?? []).map(({ run }) => run));
   if (entry && known && (await newestRun(project, table)) <= Number(entry.run))
-    return goOn(project, { ...known, entry });
-  return startAgain(project, histories, present, { ...options, locked, last: entry });
+    return goOn(project, { ...known, sealing, entry: { ...entry, run: String(Math.max(lastRun, Number(entry.run))) } });
+  return startAgain(project, histories, present, { ...options, locked, last: entry, sealing, lastRun });
+}
+
+/** The sealed ranges, from what is left of the log and from the archive's own copy. `maintain` counts them again. */
+async function recoverSealing(project: Project, table: string, entry: Entry | undefined, logged: Sealing | undefined) {
+  const lost = unlogged(await readMarker(project, table), logged?.ranges);
+  if (!logged && lost.length === 0) return undefined;
+  const ranges = joined([...without(logged?.ranges ?? [], lost), ...lost], (a, b) => a.run === b.run);
+  return { ranges, voidUntil: logged ? logged.voidUntil : Number(entry?.entry ?? 0), hasGaps: true };
+}
+
+/** For a statement that is sent before the log has its seals back. */
+function underSeals(subject: Subject, entry: Partial<Entry>, sealing: Sealing | undefined): [Subject, Partial<Entry>] {
+  const survey = fromScratch(subject.definition, entry);
+  if (!sealing) return [subject, { ...survey, revision: null }];
+  return [
+    { ...subject, unloggedSeals: rangesText(sealing.ranges) },
+    { ...survey, revision: `${revisionOf(subject.definition)}+0` },
+  ];
 }
 
 async function newestRun(project: Project, table: string): Promise<number> {
@@ -66,12 +92,18 @@ const fromScratch = (definition: Definition, entry: Partial<Entry>): Partial<Ent
   late: "false",
 });
 
+/** Has the next entry count the seals that are left. */
+const uncounted = (state: ArchiveState): ArchiveState => ({
+  ...state,
+  entry: { ...state.entry, revision: state.entry.revision?.replace(/\+\d+/, "") ?? null },
+});
+
 /** The cursor is left, so the archive goes on from it. */
 async function goOn(project: Project, state: ArchiveState): Promise<Mending> {
   const { definition, entry } = state;
   const outcome = entry.outcome === "migrating" ? "migrating" : "deployed";
   const description = "put back the entries that the refresh log has lost";
-  if (entry.keeps !== "true") return { description, apply: () => record(project, outcome, state) };
+  if (entry.keeps !== "true") return { description, apply: () => record(project, outcome, uncounted(state)) };
 
   const source = outcome === "deployed" && (await findDrainSource(project, state));
   // An update that is yet to be applied would look like a keep.
@@ -79,11 +111,11 @@ async function goOn(project: Project, state: ArchiveState): Promise<Mending> {
   const subject = source && subjectOf(project.config.lakehouse, definition, source);
   const chosen = { transactions, held: "present" } as const;
   const keep = subject
-    ? await planKeep(project, subject, fromScratch(definition, entry), chosen, undefined)
+    ? await planKeep(project, ...underSeals(subject, entry, state.sealing), chosen, undefined)
     : undefined;
   return {
     description: `${description}, and go on keeping ${count(keep?.rows ?? 0, "row")} that they kept`,
-    apply: () => recordKeep(project, state, { items: keep?.items ?? [], applied: false }, outcome),
+    apply: () => recordKeep(project, uncounted(state), { items: keep?.items ?? [], applied: false }, outcome),
   };
 }
 
@@ -92,10 +124,16 @@ async function startAgain(
   project: Project,
   histories: Histories,
   present: readonly string[],
-  options: PlanOptions & { removals?: Removals | undefined; locked: Definition | undefined; last: Entry | undefined },
+  options: PlanOptions & {
+    removals?: Removals | undefined;
+    locked: Definition | undefined;
+    last: Entry | undefined;
+    sealing: Sealing | undefined;
+    lastRun: number;
+  },
 ): Promise<Mending> {
   const { table } = histories;
-  const { removals, locked, last } = options;
+  const { removals, locked, last, sealing } = options;
   const lakehouse = await project.lakehouse();
   const { log, archive } = outputsOf(project.config.lakehouse, table);
   const others = present.filter((name) => !sameName(name, log.name));
@@ -122,14 +160,24 @@ async function startAgain(
   );
   // The check below stands in for the guard, to which removals that were allowed long ago would be news.
   const cursor = fits && arrived?.read_to ? { ...start, ...arrived } : { ...start, origin: arrived?.origin ?? null };
-  const entry = { ...cursor, entry: last?.entry ?? null, run: String(plan.lastRun) } as Entry;
-  const state = { definition, history: historyOf(project.config.lakehouse, definition), feeder: plan.feeder, entry };
+  const entry = {
+    ...cursor,
+    entry: last?.entry ?? null,
+    run: String(Math.max(plan.lastRun ?? 0, options.lastRun)),
+  } as Entry;
+  const state = {
+    definition,
+    history: historyOf(project.config.lakehouse, definition),
+    feeder: plan.feeder,
+    sealing,
+    entry,
+  };
 
   const hot = fits && removals !== "allow" ? await askHotTier(project, state) : undefined;
   const chosen = { transactions: "pending", held: "any" } as const;
   const keep =
     fits && removals !== "allow"
-      ? await planKeep(project, subject, fromScratch(definition, entry), chosen, hot)
+      ? await planKeep(project, ...underSeals(subject, entry, sealing), chosen, hot)
       : undefined;
   if (keep?.rows && removals !== "keep") {
     throw new ColdtierError({

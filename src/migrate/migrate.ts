@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { requireWholeSeals } from "../archive/broken-seals.ts";
 import { checkLateClashes } from "../archive/clashes.ts";
 import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
 import { executeAll, inspectObjects, viewChanges } from "../archive/objects.ts";
@@ -23,6 +24,7 @@ import { cast } from "../sql/functions.ts";
 import { type TableAt, withSteps } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { isoTime } from "../time.ts";
+import { joined } from "../values/spans.ts";
 import { alterArchive, checkReshape } from "./alter.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { isEmpty, logReshape, NO_RESHAPE, type Reshape, readReshape } from "./reshape.ts";
@@ -36,6 +38,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   let state = await prepare(project, plan);
   for (const amendment of plan.amendments) {
     await checkRejoin(project, amendment);
+    if (amendment.reshape.rejoin) await requireWholeSeals(project, state);
     const entry = { ...state.entry, applied_to: beginningOf(state.definition) };
     state = await redefine(project, state, { definition: amendment.definition, entry }, amendment.reshape);
   }
@@ -115,8 +118,9 @@ async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState>
   if (state && own.archive) {
     if (state.entry.outcome !== "migrating") return state;
     const retiring = plan.amendments.flatMap(({ reshape }) => reshape.renames.map(({ from }) => from));
-    await alterArchive(project, state, await readReshape(project, state.definition), retiring);
-    return record(project, "deployed", state);
+    const reshape = await readReshape(project, state.definition);
+    await alterArchive(project, state, reshape, retiring);
+    return record(project, "deployed", reshaped(state, reshape));
   }
   if (state) {
     project.notify({
@@ -154,7 +158,14 @@ async function redefine(
   if (!isEmpty(planned)) await logReshape(project, definition, reshape);
   const migrating = await record(project, "migrating", { ...state, ...changes } as ArchiveState);
   await alterArchive(project, migrating, reshape);
-  return record(project, "deployed", migrating);
+  return record(project, "deployed", reshaped(migrating, reshape));
+}
+
+/** The mending of a rename takes rows apart and joins them, so what it leaves in a sealed range is sealed afresh. */
+function reshaped(state: ArchiveState, { rejoin }: Reshape): ArchiveState {
+  if (!state.sealing || !rejoin) return state;
+  const ranges = joined(state.sealing.ranges).map((range) => ({ ...range, run: Number(state.entry.run) }));
+  return { ...state, sealing: { ranges, voidUntil: Number(state.entry.entry), hasGaps: true } };
 }
 
 async function create(project: Project, state: ArchiveState): Promise<ArchiveState> {

@@ -86,6 +86,7 @@ export async function planTable(
     );
     const definition = { ...staged, time, key };
     checkNamed(definition, respelled, renamed);
+    if (state?.sealing && staged.time && time !== staged.time) throw timeIsSealed(table, staged.time);
     const warnings = [
       ...choice.warnings,
       ...feederWarning(state?.feeder, found?.feeder, feeder),
@@ -113,7 +114,8 @@ export async function planTable(
   }
 
   const goesOn = sameTable(state.history, source.table) && (await continues(project, state, source, shape));
-  if (!own.archive && !(goesOn && state.definition.generation === 1)) throw archiveMissing(project, table);
+  if (!own.archive && !(goesOn && state.definition.generation === 1 && !state.sealing))
+    throw archiveMissing(project, table);
   const amendments = own.archive
     ? await planAmendments(project, state.definition, { declared, respelled, goesOn })
     : [];
@@ -173,6 +175,16 @@ function earlierHistoryWarning(chosen: string, earlier: readonly string[]): stri
     `Using ${chosen}. Rows that only ${earlier.join(" or ")} holds are not archived. ` +
     `To archive them too, deploy with \`history: ${earlier[0]}\`, then again without it.`
   );
+}
+
+function timeIsSealed(table: string, time: string): ColdtierError {
+  return new ColdtierError({
+    code: "SETTINGS_CHANGED",
+    kind: "usage",
+    table,
+    message: `The archive's seals are ranges of ${time}, so its time column cannot change. The archive is unchanged.`,
+    hint: `Under tables.${table}, write \`time: ${JSON.stringify(time)}\`.`,
+  });
 }
 
 function archiveMissing(project: Project, table: string): ColdtierError {

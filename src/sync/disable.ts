@@ -7,6 +7,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
+import { readGate } from "../lakets/gate.ts";
 import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../lakets/mirror.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -62,7 +63,9 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
     const warn = (message: string) => project.notify({ kind: "warning", table, message });
     if (pending > 0 && !dryRun) warn(`${count(pending, "row")} changed meanwhile. The archive may lack those changes.`);
     warn(
-      "With sync off, retention is ungated: it drops chunks whether or not the archive has their latest rows. " +
+      ((await readGate(connection, source))
+        ? "With sync off no more chunks are cleared, so the gate holds them and the table grows. "
+        : "With sync off, retention is ungated: it drops chunks whether or not the archive has their latest rows. ") +
         `To resume, run \`${command(project, "sync enable", table)}\`.`,
     );
     return { table, dryRun, wasSynced: true, pending };

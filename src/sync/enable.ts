@@ -191,6 +191,6 @@ function mirroringCost(rows: number): string {
   const each = milliseconds < 1 ? "under 1 ms" : `about ${milliseconds.toLocaleString("en-US")} ms`;
   return (
     `With sync on, LakeTS scans the whole shadow for every row that is updated or deleted: ${each} a row at ` +
-    `${count(rows, "row")}, and 67 ms more for each million. Retention does not shrink the shadow.`
+    `${count(rows, "row")}, and 67 ms more for each million. Retention does not shrink the shadow; \`prune: true\` does.`
   );
 }

@@ -198,3 +198,9 @@ function computedFloatBits(value: Sql): Sql {
   const bits = sql`(shiftleft(${power} + 1022, 52) + ${fraction} + ${correction}) | ${sign}`;
   return sql`replace(${hex64(bits)}, '7ff0000000000001', 'NaN')`;
 }
+
+/** A count and a checksum. */
+export interface Total {
+  rows: number;
+  checksum: string;
+}

@@ -1,4 +1,4 @@
-import { id, literal, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { typed, zonelessBound } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
 
@@ -22,4 +22,22 @@ export function inRange(time: Column | undefined, { from, to, holdsNulls }: Open
   const bound = (operator: Sql, iso: string | null) => (time && iso ? compareTime(time, operator, iso) : literal(true));
   const bounds = sql`${bound(sql`>=`, from)} AND ${bound(sql`<`, to)}`;
   return time && holdsNulls ? sql`(${bounds} OR ${id(time.name)} IS NULL)` : bounds;
+}
+
+/** In the lakehouse: the position of the row's range, if it lies in one of these, which are in order. A binary search. */
+export function segmentNumber(
+  time: Column | undefined,
+  segments: readonly OpenRange[],
+  first = 0,
+  end = segments.length,
+): Sql {
+  const middle = Math.floor((first + end) / 2);
+  if (!time || middle === first) return literal(first);
+  const [before, after] = [segmentNumber(time, segments, first, middle), segmentNumber(time, segments, middle, end)];
+  return sql`CASE WHEN ${compareTime(time, sql`<`, String(segments[middle]?.from))} THEN ${before} ELSE ${after} END`;
+}
+
+/** In the lakehouse: the row's time is in one of the ranges. Never empty. */
+export function inRanges(time: Column, ranges: readonly OpenRange[]): Sql {
+  return sql`(${join([...ranges.map((range) => inRange(time, range)), ...(ranges.length > 0 ? [] : [sql`FALSE`])], "\nOR ")})`;
 }

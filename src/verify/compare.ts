@@ -1,21 +1,19 @@
-import { isDeepStrictEqual } from "node:util";
 import { readBacklog } from "../archive/backlog.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
-import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { type Mirrored, refuseVirtual } from "../lakets/mirror.ts";
 import { countDifferences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
-import type { Column } from "../sql/types.ts";
-import { sameName } from "../text.ts";
 import type { Range } from "../time.ts";
-import type { ComparedColumn } from "../values/checksum.ts";
+import { isBounded } from "../values/spans.ts";
+import { comparedColumns } from "./columns.ts";
 import { type LakehouseSide, lakehouseSide } from "./lakehouse-side.ts";
 import { type Loss, lossJudge } from "./loss.ts";
 import { type Comparison, type Findings, narrow, noFindings } from "./narrow.ts";
 import { postgresSide, within } from "./postgres-side.ts";
+import { judgeSealed } from "./sealed.ts";
 import { holderOf, listSegments, type Segment, sameTotal } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
 import { readStanding, type Standing } from "./standing.ts";
@@ -47,13 +45,15 @@ export interface Compared {
  * whatever is written during the comparison shows as unapplied.
  */
 export async function compareTiers(project: Project, source: Mirrored, options: CompareOptions): Promise<Compared> {
-  const list = () => inPostgres(project, (connection) => listSegments(connection, source, options));
   await inPostgres(project, (connection) => refuseVirtual(connection, source));
   // No snapshot keeps a partition that retention drops meanwhile.
   const dropped = new Error("A partition was dropped during the comparison.");
   async function compare(attempt: number) {
+    const state = await readState(project, source.table);
+    const list = () =>
+      inPostgres(project, (connection) => listSegments(connection, source, options, state.sealing?.ranges));
     const segments = await list();
-    return compareSegments(project, source, segments, options).finally(async () => {
+    return compareSegments(project, source, state, segments, options).finally(async () => {
       const left = new Set((await list()).map((segment) => holderOf(segment)?.oid));
       if (attempt < ATTEMPTS && segments.map(holderOf).some((each) => each && !left.has(each.oid))) throw dropped;
     });
@@ -61,9 +61,14 @@ export async function compareTiers(project: Project, source: Mirrored, options: 
   return retrying(compare, { retries: ATTEMPTS - 1, minTimeout: 0, shouldRetry: ({ error }) => error === dropped });
 }
 
-async function compareSegments(project: Project, source: Mirrored, segments: Segment[], options: CompareOptions) {
+async function compareSegments(
+  project: Project,
+  source: Mirrored,
+  state: ArchiveState,
+  segments: Segment[],
+  options: CompareOptions,
+) {
   const { signal } = project;
-  const state = await readState(project, source.table);
   const backlog = await readBacklog(project, state);
   if (backlog.changed) throw new ColdtierError(backlog.changed);
   const columns = comparedColumns(project, source, state.definition.columns);
@@ -88,7 +93,11 @@ async function compareSegments(project: Project, source: Mirrored, segments: Seg
       const rows = { table: inTable?.rows ?? 0, shadow: inShadow?.rows ?? 0, archive: inArchive?.rows ?? 0 };
       const unmirrored = inTable ? await missingLateRows(snapshot, source, segment) : 0;
       let findings = noFindings();
-      if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;
+      if (segment.isSealed && isBounded(segment)) {
+        if (inShadow && !sameTotal(inShadow, inArchive))
+          findings.counts = await judgeSealed(project, source, comparison, segment, rows.shadow);
+        if (unmirrored) findings.counts["not-in-shadow"] = unmirrored;
+      } else if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;
       else if (
         unmirrored ||
         !sameTotal(inShadow, inArchive) ||
@@ -116,22 +125,4 @@ async function missingLateRows(snapshot: Comparison["snapshot"], source: Mirrore
   if (!segment.late) return 0;
   const work = { source, partition: segment.late, only: within(source, segment), late: true };
   return (await countDifferences(snapshot, work)).missing;
-}
-
-function comparedColumns(project: Project, source: Mirrored, archived: readonly Column[]): ComparedColumn[] {
-  const names = (columns: readonly { name: string }[]) => columns.map(({ name }) => name.toLowerCase()).sort();
-  if (!isDeepStrictEqual(names(source.columns), names(archived))) {
-    throw new ColdtierError({
-      code: "COLUMNS_DIFFER",
-      kind: "check",
-      table: source.table,
-      message: `The table has the columns ${names(source.columns).join(", ")}, and its history has ${names(archived).join(", ")}.`,
-      hint: `Once the feed has written its new snapshot, run \`${command(project, "deploy-views", source.table)}\`.`,
-    });
-  }
-  return source.columns.map(({ name, baseType }) => ({
-    ...(archived.find((column) => sameName(column.name, name)) as Column),
-    postgresName: name,
-    postgresType: baseType,
-  }));
 }

@@ -23,7 +23,14 @@ export interface Gap extends Differences {
 
 /** One scan of each side finds the chunks that differ, so only those are sorted row by row. Oldest first. */
 export async function findGaps(project: Project, source: Mirrored): Promise<Gap[]> {
-  const segments = await inPostgres(project, (connection) => listSegments(connection, source));
+  const segments: Segment[] = [];
+  for (const segment of await inPostgres(project, (connection) => listSegments(connection, source))) {
+    // Dropped chunks are not compared, however many there are.
+    const last = segments.at(-1);
+    if (last && !holderOf(last) && !holderOf(segment))
+      Object.assign(last, { to: segment.to, holdsNulls: segment.holdsNulls });
+    else segments.push(segment);
+  }
   const gaps: Gap[] = [];
   for (let start = 0; start < segments.length; start += CHUNKS_PER_SESSION)
     gaps.push(...(await gapsIn(project, source, segments.slice(start, start + CHUNKS_PER_SESSION))));

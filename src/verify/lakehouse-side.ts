@@ -7,11 +7,11 @@ import { id, join, literal, perEngine, qualified, type Sql, sql } from "../sql/f
 import { cast, typed } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
 import { type ComparedColumn, lakehouseChecksum, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
-import { inRange, type OpenRange } from "../values/ranges.ts";
+import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
 import { valueText } from "../values/text.ts";
 import type { LakehouseCopies } from "./judge.ts";
 import type { Values } from "./postgres-side.ts";
-import { inShares, segmentNumber } from "./ranges.ts";
+import { inShares } from "./ranges.ts";
 import { type Grid, type Segment, shareOf, toTotals } from "./segments.ts";
 
 export type LakehouseSide = ReturnType<typeof lakehouseSide>;

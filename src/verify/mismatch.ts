@@ -60,8 +60,7 @@ function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault)
     advice.push(`A repair cannot mend an archive that differs from its history. Run ${run("refresh", "--full")}.`);
   if (rowsWith("not-delivered") + rowsWith("surplus-in-history") > 0) {
     advice.push(
-      `A repair cannot mend a history. If ${run("doctor")} finds the feed well, have it write a new snapshot, ` +
-        'as docs/operations.md describes under "A wrong history".',
+      `A repair cannot mend a history. If ${run("doctor")} finds the feed well, have it write a new snapshot with ${run("sync resnapshot")}.`,
     );
   }
   if (segments.some(({ lacksKept }) => lacksKept)) advice.push(String(keptRows(project, source.table).hint));

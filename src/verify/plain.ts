@@ -3,7 +3,8 @@ import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { readFeedStatus, type Shadow } from "../lakets/catalog.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
-import { pg } from "../sql/postgres.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
+import { pg, quoteText } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 
 /** The feed reads a plain table itself, so it is its own shadow. Like a RollUp, it is one chunk. */
@@ -16,7 +17,7 @@ const NAMESAKES = pg`
         'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod), 'default', NULL,
         'baseType', (SELECT typname FROM pg_type WHERE oid = coalesce(nullif(declared.typbasetype, 0), atttypid))) ORDER BY attnum)
       FROM pg_attribute JOIN pg_type AS declared ON declared.oid = atttypid
-      WHERE attrelid = own.oid AND attnum > 0 AND NOT attisdropped) AS columns
+      WHERE attrelid = own.oid AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)}) AS columns
   FROM pg_class AS own JOIN pg_namespace ON pg_namespace.oid = relnamespace
   WHERE relkind = 'r' AND relpersistence = 'p' AND lower('lb_' || relname || '_history') IN ($1, $2)`;
 

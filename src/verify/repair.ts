@@ -1,5 +1,6 @@
 import { DEFAULT_MAX_REMOVED } from "../archive/statements/guard.ts";
 import { command } from "../command.ts";
+import { settingsOf } from "../config/config.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
@@ -90,7 +91,7 @@ export function guardRemovals(project: Project, compared: Compared, plan: readon
     plan,
     ({ step, replaced }) => Math.max(step.removeFromShadow - replaced, 0) + step.removeFromArchive,
   );
-  const limit = project.config.tables.get(table)?.maxRemoved ?? DEFAULT_MAX_REMOVED;
+  const limit = settingsOf(project.config, compared.state.definition).maxRemoved ?? DEFAULT_MAX_REMOVED;
   if (removals <= limit) return;
   const planned = new Set(plan.map(({ segment }) => segment));
   const allow = repairCommands(
@@ -165,7 +166,9 @@ export async function applyRepair(project: Project, compared: Compared, plan: re
 async function mendAll(project: Project, connection: Connection, compared: Compared, plan: readonly Mending[]) {
   const { source } = compared;
   const identity = (segment: Segment) => `${segment.partition?.oid} ${segment.late?.oid} ${segment.from} ${segment.to}`;
-  const standing = new Set((await listSegments(connection, source, compared.range)).map(identity));
+  const standing = new Set(
+    (await listSegments(connection, source, compared.range, compared.state.sealing?.ranges)).map(identity),
+  );
   const mended = new Map<string, { lsn: string | null; isWhole: boolean }>();
   for (const mending of plan) {
     const { segment, step } = mending;

@@ -1,9 +1,12 @@
+import type { Checked } from "../archive/claims.ts";
 import type { Problem } from "../errors.ts";
 import { total } from "../total.ts";
+import { overlaps } from "../values/spans.ts";
 import type { ComparedSegment } from "./compare.ts";
 import type { Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
 import type { Difference } from "./narrow.ts";
+import { noFindings } from "./narrow.ts";
 
 export type VerifyOutcome = "ok" | "pending" | "unchecked" | "wrong";
 
@@ -13,6 +16,8 @@ export interface VerifiedChunk {
   to: string | null;
   state: "hot" | "dropped";
   outcome: VerifyOutcome;
+  /** For a chunk that has a seal: whether the archive matches it. */
+  seal?: "whole" | "broken" | undefined;
   /** Null for a dropped chunk. */
   tableRows: number | null;
   /** For a dropped chunk that has a partition again: the rows in it. */
@@ -38,16 +43,21 @@ export interface TableReport {
   problem?: Problem | undefined;
 }
 
-function chunkReport(compared: ComparedSegment): VerifiedChunk {
+function chunkReport(compared: ComparedSegment, seals: readonly Checked[]): VerifiedChunk {
   const { segment, rows, counts } = compared;
   const { unapplied = 0, undelivered = 0, unchecked = 0, ...faults } = counts;
-  const [pending, wrong] = [unapplied + undelivered, total(Object.values(faults), Number)];
-  const isUnchecked = unchecked > 0 || (!segment.partition && rows.shadow === 0);
+  const own = segment.isSealed ? seals.filter(({ claim }) => overlaps(claim, segment)) : [];
+  const broken = own.filter(({ holds }) => !holds);
+  // A checksum cannot say how many rows have other values.
+  const unsealed = total(broken, ({ claim, rows }) => Math.abs(claim.rows - rows) || 1);
+  const [pending, wrong] = [unapplied + undelivered, total(Object.values(faults), Number) + unsealed];
+  const isUnchecked = unchecked > 0 || (!segment.partition && rows.shadow === 0 && own.length === 0);
   return {
     from: segment.from,
     to: segment.to,
     state: segment.partition ? "hot" : "dropped",
     outcome: wrong > 0 ? "wrong" : pending > 0 ? "pending" : isUnchecked ? "unchecked" : "ok",
+    ...(own.length > 0 && { seal: broken.length > 0 ? "broken" : "whole" }),
     tableRows: segment.partition ? rows.table : null,
     lateRows: segment.late && rows.table,
     shadowRows: rows.shadow,
@@ -60,8 +70,24 @@ function chunkReport(compared: ComparedSegment): VerifiedChunk {
   };
 }
 
-export function tableReport(table: string, segments: readonly ComparedSegment[]): TableReport {
-  const chunks = segments.map(chunkReport);
+/** What the seals alone say. Postgres has not been asked, so the shadow counts as empty. */
+export function sealsReport(table: string, seals: readonly Checked[]): TableReport {
+  const segments = seals.map(({ claim: { from, to }, rows }) => ({
+    segment: { from, to, isChunk: true, isSealed: true },
+    rows: { table: 0, shadow: 0, archive: rows },
+    ...noFindings(),
+    lost: false,
+    replaced: 0,
+  }));
+  return tableReport(table, segments, seals);
+}
+
+export function tableReport(
+  table: string,
+  segments: readonly ComparedSegment[],
+  seals: readonly Checked[] = [],
+): TableReport {
+  const chunks = segments.map((segment) => chunkReport(segment, seals));
   const outcomes = ["wrong", "pending", "ok", "unchecked"] as const;
   const outcome = outcomes.find((each) => chunks.some((chunk) => chunk.outcome === each)) ?? "ok";
   const differences = segments.flatMap((segment) => segment.examples);

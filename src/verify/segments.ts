@@ -2,7 +2,9 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks, listPartitions, type Partition } from "../lakets/chunks.ts";
 import type { Range } from "../time.ts";
+import type { Total } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
+import { cutAt, joined, overlaps } from "../values/spans.ts";
 
 /** A stretch of time that is compared as one: a chunk, or what lies between or beyond the chunks. */
 export interface Segment extends OpenRange {
@@ -11,12 +13,14 @@ export interface Segment extends OpenRange {
   /** Present where the table has only the rows that came after the chunk was dropped. */
   late?: Partition | undefined;
   isChunk: boolean;
+  /** It lies within a sealed range, so any partition in it is a late one. */
+  isSealed?: boolean | undefined;
   /** The whole of which the range has left this part. */
   whole?: Segment | undefined;
 }
 
 /** Segments that cover the range without a gap, oldest first. */
-export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>): Segment[] {
+export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>, sealed: readonly Range[] = []): Segment[] {
   const all: Segment[] = [];
   let reached: string | null = null;
   for (const chunk of chunks) {
@@ -32,7 +36,13 @@ export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>): Seg
   }
   if (reached || chunks.length === 0) all.push({ from: reached, to: null, isChunk: false });
   (all.at(-1) as Segment).holdsNulls = true;
-  return clip(all, range);
+  const ranges = joined(sealed);
+  const marked = cutAt(all, ranges).map((segment): Segment => {
+    const holdsNulls = segment.holdsNulls && segment.to === null;
+    if (!ranges.some((each) => overlaps(each, segment))) return { ...segment, holdsNulls };
+    return { from: segment.from, to: segment.to, late: holderOf(segment), isChunk: true, isSealed: true };
+  });
+  return clip(ranges.length > 0 ? marked : all, range);
 }
 
 function clip(segments: Segment[], range: Partial<Range>): Segment[] {
@@ -46,8 +56,13 @@ function clip(segments: Segment[], range: Partial<Range>): Segment[] {
 }
 
 /** A table that is not partitioned is one chunk. */
-export async function listSegments(connection: Connection, source: Source, range: Partial<Range> = {}) {
-  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range);
+export async function listSegments(
+  connection: Connection,
+  source: Source,
+  range: Partial<Range> = {},
+  sealed: readonly Range[] = [],
+) {
+  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range, sealed);
   const [partition] = await listPartitions(connection, source);
   const hasTime = source.columns.some((column) => column.name === source.time);
   return clip([{ from: null, to: null, holdsNulls: true, partition, isChunk: true }], hasTime ? range : {});
@@ -91,12 +106,6 @@ export function around(grid: Grid, buckets: readonly number[]): Grid {
 /** The remainders of a row's hash that make up the grid's share. */
 export function shareOf({ spread, share = { nth: 0, of: 1 } }: Grid) {
   return { modulus: spread * share.of, least: spread * share.nth, most: spread * (share.nth + 1) - 1 };
-}
-
-/** A count and a checksum. */
-export interface Total {
-  rows: number;
-  checksum: string;
 }
 
 /** By the number of a segment or a bucket. One without rows is absent. */

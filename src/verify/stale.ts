@@ -23,6 +23,7 @@ export async function removeStale(
   );
   await editArchive(project, compared.state.definition, {
     purpose: `A repair removes inherited rows that the table no longer has: ${describeRange(segment)}.`,
+    range: segment,
     merges: batches.map((pairs) => (stands) => staleMerge(project, compared, segment, pairs, stands)),
   });
 }

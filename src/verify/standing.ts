@@ -32,6 +32,6 @@ export function otherFeeder(
   return {
     ...problem,
     message: "The archive is fed by an earlier shadow: sync was restarted, or the table was created again.",
-    hint: `To follow this one, ${move} If the old history goes on instead, see "A wrong history" in docs/operations.md.`,
+    hint: `To follow this one, ${move} If the old history goes on instead, run \`${command(project, "sync resnapshot", table)}\`.`,
   };
 }

@@ -1,14 +1,17 @@
+import { deployedTables, findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
+import type { Range } from "../time.ts";
 import { parseRange } from "../time.ts";
 import { type Chosen, chooseTables } from "./choose.ts";
 import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
 import { mismatch } from "./mismatch.ts";
 import { keptRows, refuseUndecidedPrune } from "./pruned.ts";
 import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, requireFeeder } from "./repair.ts";
-import { type TableReport, tableReport } from "./report.ts";
+import { sealsReport, type TableReport, tableReport } from "./report.ts";
+import { verifySeals } from "./sealed.ts";
 import { notArchived, notVerified, stoppedWrites } from "./watch.ts";
 
 export interface VerifyOptions {
@@ -47,7 +50,13 @@ export interface VerifyResult {
 export async function verify(project: Project, options: VerifyOptions = {}): Promise<VerifyResult> {
   const comparing = { ...parseRange(options), waitSeconds: requireDuration("--wait", options.wait) };
   const monitors = options.wait !== undefined || Boolean(options.strict);
-  const chosen = await chooseTables(project, options.tables ?? []);
+  let chosen: Chosen[];
+  try {
+    chosen = await chooseTables(project, options.tables ?? []);
+  } catch (error) {
+    if (!hasCode(error, "LAKEBASE_NOT_CONFIGURED", "LAKEBASE_UNREACHABLE") || options.repair) throw error;
+    return withoutPostgres(project, error, options, comparing);
+  }
   if (chosen.length === 0) {
     const message = "No table is synced, so there is nothing to compare.";
     const hint = `\`${command(project, "doctor", undefined)}\` says what is missing.`;
@@ -64,20 +73,65 @@ export async function verify(project: Project, options: VerifyOptions = {}): Pro
     } catch (error) {
       project.signal?.throwIfAborted();
       const problem = toProblem(error, each.table);
-      const nothing = { table: each.table, chunks: [], differences: [] };
+      const sealed = await verifySealsOf(project, each.table, comparing).catch(() => undefined);
+      const nothing = { table: each.table, chunks: sealed?.chunks ?? [], differences: [] };
+      if (sealed?.problem) {
+        warn(project, problem);
+        tables.push(sealed);
+        continue;
+      }
       const isUnfed = hasCode(error, "NOT_DEPLOYED", "NOT_SYNCED", "NO_SOURCE");
       if (isUnfed && monitors) problem.kind = "check";
       if (isUnfed && !monitors && !options.tables?.length) {
         warn(project, problem);
-        if (problem.code === "NOT_DEPLOYED") tables.push({ ...nothing, outcome: "unchecked" });
+        if (sealed) tables.push(sealed);
+        else if (problem.code === "NOT_DEPLOYED") tables.push({ ...nothing, outcome: "unchecked" });
       } else tables.push({ ...nothing, outcome: problem.kind === "check" ? "stopped" : "failed", problem });
     }
   }
   return { tables };
 }
 
+/** Undefined if the table has no seal in the range. */
+async function verifySealsOf(
+  project: Project,
+  table: string,
+  range: Partial<Range>,
+): Promise<VerifiedTable | undefined> {
+  const state = await findState(project, table);
+  const { checked = [], problem } = state ? await verifySeals(project, state, range) : {};
+  return checked.length > 0 ? { ...sealsReport(table, checked), problem } : undefined;
+}
+
+/** Seals can be checked all the same. A Postgres that is configured and does not answer is still a failure. */
+async function withoutPostgres(
+  project: Project,
+  cause: ColdtierError,
+  options: VerifyOptions,
+  range: Partial<Range>,
+): Promise<VerifyResult> {
+  const deployed = await deployedTables(project).catch((): string[] => []);
+  const names = options.tables?.length
+    ? options.tables.map((name) => name.toLowerCase())
+    : deployed.filter((table) => !project.config.exclude.includes(table));
+  const checked = new Map<string, VerifiedTable | undefined>();
+  for (const table of names)
+    checked.set(table, deployed.includes(table) ? await verifySealsOf(project, table, range) : undefined);
+  if (![...checked.values()].some(Boolean)) throw cause;
+
+  const isFailure = cause.code === "LAKEBASE_UNREACHABLE" || options.strict || options.wait !== undefined;
+  if (!isFailure)
+    warn(project, { message: "The configuration has no `lakebase`, so only sealed chunks are checked.", hint: "" });
+  const tables = [...checked].map(([table, sealed]): VerifiedTable => {
+    const problem =
+      sealed?.problem ?? (isFailure || (!sealed && options.tables?.length) ? toProblem(cause, table) : undefined);
+    return { table, outcome: "unchecked", chunks: [], differences: [], ...sealed, problem };
+  });
+  return { tables };
+}
+
 function warn(project: Project, { table, message, hint }: Pick<Problem, "table" | "message" | "hint">): void {
-  project.notify({ kind: "warning", table, message: `${message} ${hint}` });
+  project.notify({ kind: "warning", table, message: `${message} ${hint}`.trim() });
 }
 
 async function verifyTable(
@@ -91,8 +145,9 @@ async function verifyTable(
   const repair = options.repair ? await repairTable(project, compared, options) : undefined;
   if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
 
-  const report = tableReport(table, compared.segments);
-  const wrong = await mismatch(project, compared, options.repair);
+  const seals = await verifySeals(project, compared.state, comparing);
+  const report = tableReport(table, compared.segments, seals.checked);
+  const wrong = seals.problem ?? (await mismatch(project, compared, options.repair));
   const stop = await stoppedWrites(project, compared);
   let problem = wrong;
   if (options.monitors) problem ??= stop ?? (await notArchived(project, report));

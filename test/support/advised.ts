@@ -2,6 +2,7 @@ import { expect } from "vitest";
 import { qualified, sql } from "../../src/sql/fragment.ts";
 import { commandsIn, paste } from "./advice.ts";
 import { openArchived, type SyncedOptions } from "./synced.ts";
+import { withLiveFeed } from "./world.ts";
 
 /** An archived world under a target, in which advice is run as it is printed. */
 export async function openAdvised(options: SyncedOptions = {}) {
@@ -20,7 +21,7 @@ export async function openAdvised(options: SyncedOptions = {}) {
       for (const line of commands) {
         expect(line).toMatch(new RegExp(` ${table} .*--target prod`));
         await world.feed.flush();
-        const { code, output } = await paste(world.project, line);
+        const { code, output } = await paste(withLiveFeed(world.project, world.feed), line);
         expect(code, `${line}\n${output}`).toBe(0);
       }
     },

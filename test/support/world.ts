@@ -2,6 +2,7 @@ import { onTestFinished } from "vitest";
 import type { TableSettings } from "../../src/config/config.ts";
 import { createFeed } from "../../src/demo/feed.ts";
 import { installStandIn } from "../../src/demo/stand-in.ts";
+import type { Project } from "../../src/project.ts";
 import { quoteText } from "../../src/sql/postgres.ts";
 import { createApplication } from "./application.ts";
 import { openDatabase, queryOn } from "./database.ts";
@@ -38,6 +39,13 @@ export async function createWorld(options: WorldOptions = {}) {
   const query = <Row = Record<string, unknown>>(text: string, values?: unknown[]) =>
     queryOn<Row>(lakebase, text, values);
 
+  const feed = createFeed({
+    lakebase: admin,
+    source,
+    lakehouse: lake.lakehouse,
+    historySchema: lake.config.historySchema,
+  });
+
   return {
     lake,
     lakehouse: lake.lakehouse,
@@ -45,7 +53,7 @@ export async function createWorld(options: WorldOptions = {}) {
     admin,
     source,
     url,
-    feed: createFeed({ lakebase: admin, source, lakehouse: lake.lakehouse, historySchema: lake.config.historySchema }),
+    feed,
     project: projectOn(lake, { lakebase, tables: options.tables }),
     run,
     query,
@@ -116,3 +124,12 @@ export const READINGS = `
 export const refreshRollup = (name: string) => `
   UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag WHERE name = '${name}';
   SELECT lakets.refresh_rollup('${name}')`;
+
+/** The same project, on which the feed delivers whenever `sync resnapshot` begins to wait for it. */
+export const withLiveFeed = <T extends Project>(project: T, feed: Pick<World["feed"], "flush">): T => ({
+  ...project,
+  notify(notice) {
+    project.notify(notice);
+    if (notice.kind === "step" && notice.message.startsWith("Waiting for the feed's snapshot")) void feed.flush();
+  },
+});

@@ -5,6 +5,7 @@ import type { Basis } from "./basis.ts";
 import { takeoverSteps } from "./inherited.ts";
 import { eventSteps, keptSteps } from "./kept.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
+import { IS_SEALED, mayMeetSeals, sealedRangeOf, sealedSteps } from "./sealed.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { inWindows, isPending } from "./windows.ts";
 
@@ -62,7 +63,9 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
     PARTITION BY ${group}, ${columns}
     ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run}, ${row}
   `;
-  const takeover = takeoverSteps(subject, sql`compared`);
+  const sealed = mayMeetSeals(subject, basis) ? alias("sealed") : undefined;
+  const ifSealed = (part: (column: Sql) => Sql) => (sealed ? part(sealed) : nothing);
+  const takeover = takeoverSteps(subject, sql`compared`, sealed);
 
   return [
     narrows
@@ -77,6 +80,7 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
         )
       : nothing,
     ...keptSteps(subject, basis),
+    ...sealedSteps(subject, basis),
     ...eventSteps(subject, basis, rowsOf(history, sql`${event.position} <= ${basis.value("read_to", positionType)}`)),
     step(sql`archived`, rowsOf(archive, sql`${generation} IS NOT NULL`)),
     ...(subject.key ? versionSteps(subject, subject.key, sql`events`) : []),
@@ -85,12 +89,13 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
       sql`
         SELECT
           ${columns},
-          ${join([sql`0 AS ${sign}`, generation, run, row, ifInherits(sql`0 AS ${offers}, ${offeredSoFar} AS ${offered}`)])}
+          ${join([sql`0 AS ${sign}`, generation, run, row, ifInherits(sql`0 AS ${offers}, ${offeredSoFar} AS ${offered}`), ifSealed((column) => sql`${IS_SEALED} AS ${column}`)])}
         FROM archived
+        ${sealed && subject.time ? sql`LEFT JOIN ${sealedRangeOf(subject.time.column)}` : nothing}
         UNION ALL
         SELECT
           ${columns},
-          ${join([fromHistory.sign, typed(null, "INT"), sql`NULL, NULL`, ifInherits(sql`${fromHistory.offers}, 0`)])}
+          ${join([fromHistory.sign, typed(null, "INT"), sql`NULL, NULL`, ifInherits(sql`${fromHistory.offers}, 0`), ifSealed(() => sql`FALSE`)])}
         FROM ${fromHistory.from}
       `,
     ),
@@ -122,15 +127,27 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
       sql`compared`,
       sql`
         SELECT
-          ${wrapped([...subject.columns, generation, run, row, number, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
+          ${wrapped([...subject.columns, generation, run, row, number, sealed ?? nothing, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
           CASE
-            WHEN ${generation} = ${present} AND ${copy} > ${copies} THEN 'remove'
+            WHEN ${generation} = ${present} AND ${copy} > ${copies}${ifSealed((column) => sql` AND NOT ${column}`)} THEN 'remove'
             WHEN ${sign} = 1 AND ${copy} <= ${copies} THEN 'add'
           END AS ${action}
         FROM lined_up
       `,
     ),
     ...takeover.steps,
-    step(sql`changes`, sql`SELECT * FROM ${takeover.output} WHERE ${action} IS NOT NULL`),
+    sealed && subject.key
+      ? step(
+          sql`changes`,
+          sql`
+            SELECT * FROM (
+              SELECT *, bool_or(${sealed}) OVER (PARTITION BY ${wrapped(subject.key)}) AS ${alias("held")}
+              FROM ${takeover.output}
+            ) AS by_key
+            WHERE ${action} IS NOT NULL AND NOT (${action} = 'add' AND ${alias("held")})
+          `,
+          sql`-- A sealed row wins its key.`,
+        )
+      : step(sql`changes`, sql`SELECT * FROM ${takeover.output} WHERE ${action} IS NOT NULL`),
   ];
 }

@@ -5,7 +5,7 @@ import { tallyStep } from "./edits.ts";
 import { type Draft, type Entry, STATE_COLUMNS, TALLY } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
-// The two entries of a run that removes rows without applying events. Should it be cut short, a refresh of any release
+// The two entries of a run that removes or adds rows without applying events. Should it be cut short, a refresh of any release
 // takes it up as one of its own, with nothing to apply, and logs how many rows have gone.
 
 export function editStartDraft(state: Entry, run: { runner: string; purpose: string; rows: string }): Draft {
@@ -34,8 +34,8 @@ export function editDoneDraft(subject: Subject, start: Entry, { rows, tally }: {
     values: {
       ...carried(basis, ["run", "runner", "started_at", "events_read", "detail", ...STATE_COLUMNS]),
       outcome: sql`'done'`,
-      rows_added: sql`0`,
-      rows_removed: sql`${typed(rows, "BIGINT")} - archived`,
+      rows_added: sql`greatest(archived - ${typed(rows, "BIGINT")}, 0)`,
+      rows_removed: sql`greatest(${typed(rows, "BIGINT")} - archived, 0)`,
       [TALLY]: tally,
     },
     from: sql`FROM head CROSS JOIN archive_now WHERE head.state_entry = ${basis.field("entry")}`,

@@ -6,6 +6,7 @@ import type { Basis } from "./basis.ts";
 import { eventSteps } from "./kept.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
 import { AUDIT_TO } from "./log.ts";
+import { mayMeetSeals, sealedRangeOf } from "./sealed.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 
 /**
@@ -76,7 +77,7 @@ export function archiveColumnsStep({ archive, definition }: Subject): Sql {
 /**
  * The one-row relation `audit`: how many rows the archive has less (`missing`) and more (`surplus`) than the events that
  * it has applied call for. It reads everything, so the survey asks for it only where the tally is in doubt. Rows with
- * newer events are left out: the run recomputes them.
+ * newer events are left out, since the run recomputes them, and so are sealed ranges, which have an audit of their own.
  */
 export function auditSteps(subject: Subject, basis: Basis): Sql[] {
   const { history, archive, event, alias, definition, positionType } = subject;
@@ -124,6 +125,7 @@ export function auditSteps(subject: Subject, basis: Basis): Sql[] {
         ANTI JOIN (
           SELECT ${hash(subject.scope)} AS ${digest} FROM ${history} WHERE ${event.position} > ${newer}
         ) AS touched ON touched.${digest} = ${hash(subject.scope.map((column) => sql`e.${column}`))}
+        ${subject.time && mayMeetSeals(subject, basis) ? sql`ANTI JOIN ${sealedRangeOf(sql`e.${subject.time.column}`)}` : nothing}
         GROUP BY ${columns}
       `,
     ),

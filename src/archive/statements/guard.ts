@@ -1,10 +1,11 @@
 import { formatDuration } from "../../duration.ts";
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { asText, cast, commaList, secondsAgo, typed } from "../../sql/functions.ts";
+import { asText, cast, commaList, hash, secondsAgo, typed } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
 import type { Basis } from "./basis.ts";
 import { isBeyondKeeps, listed, mayKeep, SAME_TRANSACTION_LSNS } from "./kept.ts";
+import { IGNORED, IS_SEALED, mayMeetSeals, sealedRangeOf } from "./sealed.ts";
 import type { Guard, Subject } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;
@@ -31,14 +32,15 @@ export function isOld(subject: Subject, { retentionSeconds, hot }: Guarding): Sq
 
 /**
  * The relation `removing`: the transactions with new events that remove rows, or rows of which `old` holds.
- * It goes after `keptSteps`.
+ * It goes after `keptSteps` and `sealedSteps`. The events of sealed rows change nothing, and do not count.
  */
 export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
   const { history, event, positionType, time } = subject;
   const removedAt = time ? sql`CASE WHEN ${event.removes} THEN ${time.column} END` : typed(null, "DATE");
+  const meetsSeals = time && mayMeetSeals(subject, basis);
   return [
     step(
-      sql`guarded_events`,
+      meetsSeals ? sql`transacted` : sql`guarded_events`,
       sql`
         SELECT
           ${event.xid} AS xid,
@@ -46,6 +48,7 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
           ${event.position} > ${basis.value("guard_from", positionType)} AS is_new,
           CASE WHEN ${event.removes} THEN 1 ELSE -1 END AS removal,
           ${removedAt} AS removed_at,
+          ${meetsSeals ? sql`${digestOf(subject)} AS digest,` : nothing}
           ${old} AS is_old
         FROM ${history} AS e
         WHERE ${join(
@@ -60,6 +63,7 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
       `,
       sql`-- A transaction counts whole, with the part of it that an earlier run applied.`,
     ),
+    ...(meetsSeals ? unsealedSteps(subject, time.column) : []),
     step(
       sql`transactions`,
       sql`
@@ -86,10 +90,42 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
   ];
 }
 
-/** The one-row relation `guard`: what the transactions with new events remove, and the objection to that, if any. */
+const digestOf = ({ scope, time }: Subject) => hash(scope.length > 0 ? scope : [time?.column ?? nothing]);
+
+/** Splits `transacted` into `guarded_events`, and those of rows whose archived copies are all sealed. */
+function unsealedSteps(subject: Subject, time: Sql): Sql[] {
+  return [
+    step(
+      sql`sealed_span`,
+      sql`SELECT min(removed_at) AS low, max(removed_at) AS high FROM transacted JOIN ${sealedRangeOf(sql`removed_at`)}`,
+    ),
+    step(
+      sql`sealed_rows`,
+      sql`
+        SELECT ${digestOf(subject)} AS digest
+        FROM ${subject.archive}
+        JOIN ${sealedRangeOf(time)}
+        WHERE ${time} BETWEEN (SELECT low FROM sealed_span LIMIT 1) AND (SELECT high FROM sealed_span LIMIT 1)
+        GROUP BY 1
+        HAVING bool_and(${IS_SEALED})
+      `,
+    ),
+    step(
+      sql`marked_events`,
+      sql`SELECT e.*, s.digest IS NOT NULL AS is_sealed FROM transacted AS e LEFT JOIN sealed_rows AS s ON s.digest = e.digest`,
+    ),
+    step(sql`guarded_events`, sql`SELECT * FROM marked_events WHERE NOT is_sealed`),
+  ];
+}
+
+/**
+ * The one-row relation `guard`: what the transactions with new events remove, the objection to that, if any, and a
+ * sentence on the deletes that seals have `ignored`.
+ */
 export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): Sql[] {
   const none = typed(null, "STRING");
-  if (basis.entry?.first_xid === null) return [step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS objection`)];
+  if (basis.entry?.first_xid === null)
+    return [step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS ignored, ${none} AS objection`)];
   const { time, definition } = subject;
   const limit = settings.maxRemoved ?? (definition.kind === "plain" ? undefined : DEFAULT_MAX_REMOVED);
   const retention = time && settings.retentionSeconds;
@@ -110,6 +146,12 @@ export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): 
       : nothing,
   ];
 
+  const ignored = sql`
+    (
+      SELECT ${literal(IGNORED)} || ${cast(sql`nullif(count(*), 0)`, "STRING")} || ' delete(s).'
+      FROM marked_events WHERE is_sealed AND is_new AND removal = 1
+    )
+  `;
   return [
     ...removingSteps(subject, basis, isOld(subject, settings)),
     step(
@@ -131,6 +173,7 @@ export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): 
       sql`
         SELECT
           items,
+          ${mayMeetSeals(subject, basis) ? ignored : none} AS ignored,
           ${
             limit === undefined && !retention
               ? none

@@ -1,4 +1,4 @@
-import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { id, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Inheritance, Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
@@ -8,12 +8,13 @@ const { generation, run, row, offered } = OWN;
 /**
  * Steps that let the history take over inherited rows, from the relation `input`, and the name of the last of them.
  * Rows with the most columns in common go first, as an insert that equals one of them may equal an older row too.
+ * `sealed` is the column that marks sealed rows, if there can be any.
  */
-export function takeoverSteps(subject: Subject, input: Sql): { steps: Sql[]; output: Sql } {
+export function takeoverSteps(subject: Subject, input: Sql, sealed?: Sql): { steps: Sql[]; output: Sql } {
   const steps: Sql[] = [];
   let output = input;
   for (const level of subject.inheritance) {
-    steps.push(...levelSteps(subject, level, output));
+    steps.push(...levelSteps(subject, level, output, sealed));
     output = nameOf(level, "settled");
   }
   return { steps, output };
@@ -23,9 +24,10 @@ const nameOf = ({ from }: Inheritance, stage: string) => id(`${stage}_${from}`);
 
 /**
  * A row that is taken over and still wanted is `adopted` in place, and so keeps its retired columns. A row that is left
- * over is `recount`ed: it notes how many inserts have been spent, so that a repeat takes no second twin.
+ * over is `recount`ed: it notes how many inserts have been spent, so that a repeat takes no second twin. A sealed row is
+ * never removed, and is adopted in place of any equal row that would be added.
  */
-function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql): Sql[] {
+function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql, sealed?: Sql): Sql[] {
   const [action, offers, taken] = [alias("action"), alias("offers"), alias("taken")];
   const [inserts, takes] = [alias("inserts"), alias("takes")];
   const [role, slot, paired] = [alias("role"), alias("slot"), alias("paired")];
@@ -41,6 +43,8 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
   const pair = sql`(PARTITION BY ${common}, ${slot})`;
   const adopts = sql`${role} = 'new' AND ${paired}`;
 
+  const isOld = sealed ? sql`${takes} OR ${inLevel} AND ${sealed}` : takes;
+  const leaves = sealed ? sql`${takes} AND NOT ${sealed}` : takes;
   return [
     step(
       nameOf(level, "offered"),
@@ -60,7 +64,7 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
       sql`
         SELECT *, row_number() OVER (PARTITION BY ${common}, ${role} ORDER BY ${run}, ${row}, ${wrapped(columns)}) AS ${slot}
         FROM (
-          SELECT *, CASE WHEN ${takes} THEN 'old' WHEN ${action} = 'add' THEN 'new' END AS ${role}
+          SELECT *, CASE WHEN ${isOld} THEN 'old' WHEN ${action} = 'add' THEN 'new' END AS ${role}
           FROM ${nameOf(level, "offered")}
         ) AS roles
       `,
@@ -71,8 +75,8 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
         SELECT
           *,
           count(${role}) OVER ${pair} = 2 AS ${paired},
-          max(CASE WHEN ${takes} THEN ${run} END) OVER ${pair} AS ${heirRun},
-          max(CASE WHEN ${takes} THEN ${row} END) OVER ${pair} AS ${heirRow}
+          max(CASE WHEN ${role} = 'old' THEN ${run} END) OVER ${pair} AS ${heirRun},
+          max(CASE WHEN ${role} = 'old' THEN ${row} END) OVER ${pair} AS ${heirRow}
         FROM ${nameOf(level, "queued")}
       `,
     ),
@@ -80,14 +84,14 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql)
       nameOf(level, "settled"),
       sql`
         SELECT
-          ${wrapped([...columns, generation, alias("number"), offers])},
+          ${wrapped([...columns, generation, alias("number"), offers, sealed ?? nothing])},
           CASE WHEN ${adopts} THEN ${heirRun} ELSE ${run} END AS ${run},
           CASE WHEN ${adopts} THEN ${heirRow} ELSE ${row} END AS ${row},
           CASE WHEN ${inLevel} THEN ${inserts} ELSE ${offered} END AS ${offered},
           CASE WHEN ${takes} THEN 1 ELSE ${taken} END AS ${taken},
           CASE
             WHEN ${adopts} THEN 'adopt'
-            WHEN ${takes} THEN CASE WHEN NOT ${paired} THEN 'remove' END
+            WHEN ${leaves} THEN CASE WHEN NOT ${paired} THEN 'remove' END
             WHEN ${inLevel} AND ${inserts} <> ${offered} THEN 'recount'
             ELSE ${action}
           END AS ${action}

@@ -21,7 +21,7 @@ export const LOG_COLUMNS = {
 
   // The archive's state. Each entry carries all of it, so the last one that counts is enough to go on from.
   format: "INT",
-  /** The definition's. From format 2, a dot and the number of this generation's `kept` lists may follow. */
+  /** The definition's, with the counts that `partsOf` describes. */
   revision: "STRING",
   generation: "INT",
   /** The `_timestamp` of the history's first event. A history without it has been overwritten. */
@@ -77,6 +77,20 @@ const NAMES = Object.keys(LOG_COLUMNS) as LogColumn[];
 /** The entries that change the state. `surveyed`, `stopped` and `failed` do not. */
 export const CHANGES_STATE = sql`outcome IN ('migrating', 'deployed', 'started', 'done')`;
 
+/**
+ * An entry's `revision` is `definition+seals.lists`: from format 3 the number of `sealed` entries may follow the
+ * definition's revision, and from format 2 the number of this generation's `kept` lists. A job that does not know a
+ * part takes the whole for another definition's, and stops.
+ */
+export function partsOf(revision: string | null | undefined) {
+  const [, definition, seals, lists] = /^(\w+)(?:\+(\d+))?(?:\.(\d+))?$/.exec(revision ?? "") ?? [];
+  return { definition, seals, lists };
+}
+
+/** The first two of those parts, in SQL. One that is absent is empty. */
+export const partOf = (revision: Sql, part: "definition" | "seals") =>
+  sql`split_part(split_part(${revision}, '.', 1), '+', ${literal(part === "definition" ? 1 : 2)})`;
+
 export const STATE_COLUMNS = [
   "format",
   "revision",
@@ -116,14 +130,41 @@ export interface Draft {
   from: Sql;
 }
 
-export function appendStatement(log: Sql, { steps, values, from }: Draft): Sql {
-  const complete = { entry: sql`head.next_entry`, logged_at: sql`now()`, ...values };
+/** `following` are further entries of the same run, all with the same columns. They commit with it, or not at all. */
+export function appendStatement(log: Sql, { steps, values, from }: Draft, following: readonly EntryValues[] = []): Sql {
+  const complete: EntryValues = { entry: sql`head.next_entry`, logged_at: sql`now()`, ...values };
+  const own = { steps: [...steps, headStep(log)], values: complete, from };
+  const draft = following.length > 0 ? withFollowing(own, following) : own;
   return sql`
     INSERT INTO ${log} (
-      ${wrapped(Object.keys(complete).map(id))}
+      ${wrapped(Object.keys(draft.values).map(id))}
     )
-    ${selectOf({ steps: [...steps, headStep(log)], values: complete, from })}
+    ${selectOf(draft)}
   `;
+}
+
+function withFollowing({ steps, values, from }: Draft, following: readonly EntryValues[]): Draft {
+  const theirs = Object.keys(following[0] ?? {}) as LogColumn[];
+  const rows = [{} as EntryValues, ...following].map(
+    (each, place) => sql`(${join([literal(place), ...theirs.map((name) => each[name] ?? sql`NULL`)])})`,
+  );
+  const choose = (name: LogColumn) => {
+    if (name === "entry") return sql`own.entry + place`;
+    if (name === "run" || name === "runner" || name === "logged_at") return sql`own.${id(name)}`;
+    const first = name in values ? sql`own.${id(name)}` : sql`NULL`;
+    return sql`CASE WHEN place = 0 THEN ${first} ELSE ${theirs.includes(name) ? sql`more.${id(name)}` : sql`NULL`} END`;
+  };
+  const names = [...new Set([...(Object.keys(values) as LogColumn[]), ...theirs])];
+  return {
+    steps: [...steps, step(sql`own`, plainSelect(values, from))],
+    values: Object.fromEntries(names.map((name) => [name, choose(name)])),
+    from: sql`
+      FROM own CROSS JOIN (
+        VALUES
+          ${join(rows, ",\n")}
+      ) AS more (place, ${join(theirs.map(id))})
+    `,
+  };
 }
 
 /** The entry that `appendStatement` would write, for reading. */
@@ -135,17 +176,16 @@ export function previewQuery(log: Sql, draft: Draft): Sql {
   return selectOf({ steps, values: Object.fromEntries(values), from: draft.from });
 }
 
-function selectOf({ steps, values, from }: Draft): Sql {
+function plainSelect(values: EntryValues, from: Sql): Sql {
   const list = Object.entries(values).map(([name, value]) => sql`${value} AS ${id(name)}`);
-  return withSteps(
-    steps,
-    sql`
-      SELECT
-        ${join(list, ",\n")}
-      ${from}
-    `,
-  );
+  return sql`
+    SELECT
+      ${join(list, ",\n")}
+    ${from}
+  `;
 }
+
+const selectOf = ({ steps, values, from }: Draft) => withSteps(steps, plainSelect(values, from));
 
 const BULKY: readonly string[] = ["removing", "kept", "deployment"];
 

@@ -15,6 +15,7 @@ import {
   SAME_TRANSACTION_LSNS,
 } from "./kept.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
+import { sealedSteps } from "./sealed.ts";
 import { OWN, type Subject } from "./subject.ts";
 
 /** Which removals a keep is about. */
@@ -58,6 +59,7 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
 
   return [
     ...keptSteps(subject, basis),
+    ...sealedSteps(subject, basis),
     ...(transactions === "pending" ? removingSteps(subject, basis, isCold) : []),
     step(sql`chosen`, join(chosen, "\nUNION ALL\n")),
     step(

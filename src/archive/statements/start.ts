@@ -6,6 +6,7 @@ import { auditSteps, EDITED } from "./edits.ts";
 import { type Guarding, guardSteps } from "./guard.ts";
 import { keptSteps } from "./kept.ts";
 import { CHANGES_STATE, type Draft, type Entry, type EntryValues, STATE_COLUMNS } from "./log.ts";
+import { sealedSteps } from "./sealed.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
 import { workSteps } from "./windows.ts";
 
@@ -31,6 +32,7 @@ function findingSteps(subject: Subject, basis: Basis, guard: Guarding): Sql[] {
     basis.step,
     ...workSteps(subject, basis),
     ...keptSteps(subject, basis),
+    ...sealedSteps(subject, basis),
     ...guardSteps(subject, basis, guard),
     ...auditSteps(subject, basis),
     step(sql`archive_now`, sql`SELECT count(*) AS archived, max(${OWN.run}) AS newest FROM ${subject.archive}`),
@@ -71,7 +73,7 @@ const explanation = (noticed: Sql) => sql`
   WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
   WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
   WHEN obstacle = 'REMOVALS' THEN objection
-  WHEN obstacle IS NULL THEN nullif(concat_ws(' ', ${join([noticed, sql`excess, oddity, objection`])}), '')
+  WHEN obstacle IS NULL THEN nullif(concat_ws(' ', ${join([noticed, sql`excess, oddity, objection, ignored`])}), '')
 `;
 
 export function jobStartDraft(subject: Subject, basis: Basis, guard: Guarding): Draft {

@@ -6,7 +6,8 @@ import { carried, knownBasis, loggedBasis } from "./basis.ts";
 import { columnsDiffer, historyNowSteps } from "./continuity.ts";
 import { archiveColumnsStep, EDIT_WORDS, lackingColumns, tallyStep } from "./edits.ts";
 import { keepsLost } from "./kept.ts";
-import { AUDIT_TO, CHANGES_STATE, type Draft, type Entry, TALLY } from "./log.ts";
+import { AUDIT_TO, CHANGES_STATE, type Draft, type Entry, partOf, TALLY } from "./log.ts";
+import { sealsLost } from "./sealed.ts";
 import { beginningOf, type Subject } from "./subject.ts";
 
 // The first step of a run: the range of events that it will apply. The CLI reads the facts and decides in ../survey.ts.
@@ -79,10 +80,11 @@ export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
             fault,
             CASE
               WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
-              WHEN split_part(basis.revision, '.', 1) <> ${literal(revisionOf(definition))} THEN 'REDEPLOYED'
+              WHEN ${partOf(sql`basis.revision`, "definition")} <> ${literal(revisionOf(definition))} THEN 'REDEPLOYED'
               WHEN overwritten THEN 'HISTORY_CHANGED'
               WHEN ${columnsDiffer(subject)} THEN 'HISTORY_CHANGED'
               WHEN ${lostKeep} THEN 'LOG_DAMAGED'
+              WHEN ${sealsLost(log, sql`basis.revision`)} THEN 'LOG_DAMAGED'
               WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
             END AS obstacle
           FROM history_now CROSS JOIN archive_now CROSS JOIN archive_columns CROSS JOIN basis

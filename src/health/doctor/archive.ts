@@ -1,5 +1,6 @@
 import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
+import { lastPass } from "../../archive/passes.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { argument, command } from "../../command.ts";
 import { hasCode, messageOf } from "../../errors.ts";
@@ -10,9 +11,9 @@ import { missingPrivileges } from "../../lakets/privileges.ts";
 import type { Project } from "../../project.ts";
 import { databricks } from "../../sql/dialect.ts";
 import { displayName, id, qualified, type Sql, sql } from "../../sql/fragment.ts";
+import { secondsSince } from "../../time.ts";
 import type { Check, Found, Patient } from "./check.ts";
-import { resnapshot } from "./feed.ts";
-import { comment, fromHint, lines } from "./steps.ts";
+import { comment, fromHint, lines, newSnapshot } from "./steps.ts";
 
 export const notDeployed: Check = ({ histories, state, backlog, problem, suggest }) => {
   if (!histories || state || backlog || problem) return undefined;
@@ -70,7 +71,7 @@ function newHistory(patient: Patient): string {
   const check =
     "# Check lakehouse.history_schema. If the history was dropped, UNDROP it, or have the feed write a new one.";
   const { mirrored, suggest } = patient;
-  return lines(check, mirrored ? resnapshot(patient, mirrored) : ["# Then:", suggest("deploy-views")]);
+  return lines(check, mirrored ? newSnapshot(patient) : ["# Then:", suggest("deploy-views")]);
 }
 
 export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, suggest }) => {
@@ -86,7 +87,10 @@ export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, sugges
   };
 };
 
-export const notScheduled: Check = ({ project, overview, state, job, suggest }) => {
+/** Once a day, and an hour to spare. */
+const RECENT_PASS_SECONDS = 25 * 3600;
+
+export const notScheduled: Check = async ({ project, table, overview, state, job, suggest }) => {
   if (!state || !overview.read.includes("workspace")) return undefined;
   const consequence =
     "The archive moves only when someone refreshes it, and a changed history may outlast time travel.";
@@ -100,6 +104,8 @@ export const notScheduled: Check = ({ project, overview, state, job, suggest }) 
       fix: lines(comment(`See ${job.lastRun.url}, then:`), suggest("refresh", "--remote")),
     };
   }
+  const pass = await lastPass(project, table);
+  if (pass && secondsSince(pass.at) < RECENT_PASS_SECONDS) return undefined;
   return {
     code: "NOT_SCHEDULED",
     severity: "error",

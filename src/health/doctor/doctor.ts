@@ -8,6 +8,8 @@ import * as archive from "./archive.ts";
 import type { Check, Finding, Found, Patient } from "./check.ts";
 import * as columns from "./columns.ts";
 import * as feed from "./feed.ts";
+import { smallFiles } from "./files.ts";
+import { gateMissing, gateShut, unsealedPrune } from "./gate.ts";
 import * as mirror from "./mirror.ts";
 import { missingChunks } from "./missing.ts";
 import { patientOf } from "./patient.ts";
@@ -46,10 +48,14 @@ const CHECKS: readonly Check[] = [
   archive.changedHistory,
   archive.stoppedRefresh,
   archive.racingWriters,
+  smallFiles,
   missingChunks,
+  unsealedPrune,
   archive.notScheduled,
   retention.retentionUnset,
   dirtyBuckets,
+  gateMissing,
+  gateShut,
   noStamps,
   retention.stalledRetention,
   retention.neverDropped,

@@ -1,5 +1,6 @@
 import type { Source } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/partitions.ts";
+import { IS_DIRTY } from "../../lakets/rollups.ts";
 import { pg } from "../../sql/postgres.ts";
 import { shortTime } from "../../time.ts";
 import { verify } from "../../verify/verify.ts";
@@ -29,7 +30,6 @@ export interface DirtyRollup {
   lost: number[];
 }
 
-// A refresh recomputes the last two buckets and leaves their entries in the log, so those are dirty only if written since.
 const DIRTY = pg`
   SELECT rollup.id::int, name, ${asIsoText(pg`min(bucket_start)`)} AS from,
     ${asIsoText(pg`max(bucket_start + bucket_interval)`)} AS to, count(*)::int AS buckets,
@@ -39,8 +39,7 @@ const DIRTY = pg`
     WHERE chronotable_id = $1 AND range_start < bucket_start + bucket_interval AND range_end > bucket_start
       AND (status = 'dropped' OR range_end <= now() - make_interval(secs => $2))
   ) AS chunks (is_lost)
-  WHERE source_chronotable_id = $1 AND is_lost IS NOT NULL
-    AND (bucket_start >= watermark - bucket_interval AND invalidated_at <= last_refreshed_at) IS NOT true
+  WHERE source_chronotable_id = $1 AND is_lost IS NOT NULL AND ${IS_DIRTY}
   GROUP BY rollup.id ORDER BY name`;
 
 export async function dirtyRollups({ source, inPostgres }: Patient): Promise<DirtyRollup[]> {

@@ -19,21 +19,7 @@ import { otherFeeder } from "../../verify/standing.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Overview } from "../overview.ts";
 import type { Check, Found, Patient } from "./check.ts";
-import { afterSnapshot, comment, inTransaction, lines } from "./steps.ts";
-
-/** SQL that has the feed overwrite a history with a new snapshot, which it does when a shadow's columns change. */
-export function resnapshot({ suggest }: Patient, { relation, shadow, columns }: Mirrored): string {
-  let name = pg`resnapshot`;
-  while (columns.some((column) => sameName(column.name, name))) name = pg`${name}_`;
-  return lines(
-    inTransaction(
-      [...new Set([relation, shadow.relation])].map((table) => pg`ALTER TABLE ${table} ADD ${name} boolean;`),
-    ),
-    "# Once the feed has written its new snapshot (the column can be dropped again after this):",
-    suggest("deploy-views"),
-    suggest("verify", "--repair"),
-  );
-}
+import { afterSnapshot, comment, lines, newSnapshot } from "./steps.ts";
 
 /** What is wrong with the feed for the whole database. */
 export async function feedFault(project: Project, { feed, sources, tables }: Overview): Promise<Found | undefined> {
@@ -91,7 +77,7 @@ export const skipped: Check = async (patient) => {
     severity: "error",
     message: `The feed has SKIPPED ${mirrored.shadow.relation}${entry.detail ? ` (${entry.detail})` : ""}.`,
     consequence: "Nothing reaches the history, and retention's gate stays shut.",
-    fix: `-- Remove the cause that the feed gives. If it has gone and the entry is stale:\n${resnapshot(patient, mirrored)}`,
+    fix: `-- Remove the cause that the feed gives. If it has gone and the entry is stale:\n${newSnapshot(patient)}`,
   };
 };
 
@@ -224,7 +210,7 @@ async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Found
       `which holds ${count(historyRows, "row")} to the shadow's ${shadowRows.toLocaleString("en-US")}.`,
     consequence:
       "Every backfilled row counts twice in the view and the archive, and a delete removes only one of the two.",
-    fix: resnapshot(patient, source),
+    fix: newSnapshot(patient),
   };
 }
 

@@ -1,47 +1,39 @@
 import type { ArchiveState } from "../../archive/state.ts";
 import { eventColumns } from "../../history/system-columns.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
+import { writtenChunks } from "../../lakets/retention.ts";
 import { qualified, sql } from "../../sql/fragment.ts";
 import { cast } from "../../sql/functions.ts";
-import { type Pg, pg, quoteText } from "../../sql/postgres.ts";
+import { pg, quoteText } from "../../sql/postgres.ts";
 import type { Column } from "../../sql/types.ts";
 import { count } from "../../text.ts";
 import { describeRange } from "../../time.ts";
-import { inRange } from "../../values/ranges.ts";
+import type { OpenRange } from "../../values/ranges.ts";
+import { inRange, segmentNumber } from "../../values/ranges.ts";
+import { covers, joined } from "../../values/spans.ts";
 import { cutInto, within } from "../../verify/postgres-side.ts";
-import { segmentNumber } from "../../verify/ranges.ts";
 import { type Segment, segmentsOf } from "../../verify/segments.ts";
 import { countLate } from "../timeline.ts";
 import type { Check, Patient } from "./check.ts";
-import { resnapshot } from "./feed.ts";
-import { comment, lines } from "./steps.ts";
-
-// A tiering policy stamps every chunk that there is, written to or not, and no write is stamped before that. So a stamp
-// proves a write if the chunk is younger than every policy, or if it lies past the stamp of the only one.
-const writtenChunks = (part: Pg) => pg`
-  WITH policies AS (
-    SELECT count(*) AS n, max(created_at) AS last_at FROM lakets._policy_registry
-    WHERE chronotable_id = $1 AND policy_type <> 'retention'
-  ), chunks AS (
-    SELECT *, min(last_write_lsn) FILTER (WHERE last_write_lsn > '0/0') OVER () AS first_stamp
-    FROM lakets._chunk_metadata WHERE chronotable_id = $1
-  )
-  SELECT id::int, ${part} AS part FROM chunks, policies
-  WHERE isfinite(range_start) AND isfinite(range_end)
-    AND (row_count > 0 OR last_write_lsn > '0/0' AND (created_at > last_at OR n <= 1 AND last_write_lsn > first_stamp))`;
+import { comment, lines, newSnapshot } from "./steps.ts";
 
 /** Dropped chunks that had rows, of which the archive has none. One that never had a row is no fault. */
 export const missingChunks: Check = async (patient) => {
   const { mirrored, state, backlog, chunks, suggest } = patient;
   const time = state?.definition.columns.find(({ name }) => name === state.definition.time);
   if (!mirrored || !state || !time || !backlog || backlog.changed) return undefined;
-  if (chunks.every((chunk) => chunk.state === "hot") || (await patient.standing()) === "other database")
+  const sealed = joined(state.sealing?.ranges ?? []);
+  const isSealed = (range: OpenRange) => sealed.some((each) => covers(each, range));
+  if (
+    chunks.every((chunk) => chunk.state === "hot" || isSealed(chunk)) ||
+    (await patient.standing()) === "other database"
+  )
     return undefined;
   const segments = segmentsOf(chunks, {});
   const archived = await patient.archived();
   const bare = [...segments.keys()].filter((index) => {
     const { isChunk, partition, from, to } = segments[index] as Segment;
-    return isChunk && !partition && from && to && !archived.has(index);
+    return isChunk && !partition && from && to && !archived.has(index) && !isSealed({ from, to });
   });
   if (bare.length === 0) return undefined;
 
@@ -60,7 +52,7 @@ export const missingChunks: Check = async (patient) => {
     return finding(inHistory, "the history has some", consequence, suggest("refresh", "--full"));
   }
   if (inShadow.length > 0) {
-    const fix = lines("-- If the feed is behind, let it catch up. If not:", resnapshot(patient, mirrored));
+    const fix = lines("-- If the feed is behind, let it catch up. If not:", newSnapshot(patient));
     return finding(inShadow, "the shadow has some", "The shadow is their only copy: keep sync on.", fix);
   }
   // Where the history has events and they leave no row, the rows were deleted.

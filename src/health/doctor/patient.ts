@@ -1,9 +1,11 @@
 import { command } from "../../command.ts";
 import { feedEntryOf, namesakesOf } from "../../lakets/catalog.ts";
+import type { Chunk } from "../../lakets/chunks.ts";
 import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../../lakets/mirror.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
 import { pg } from "../../sql/postgres.ts";
+import { covers, joined } from "../../values/spans.ts";
 import { findGaps } from "../../verify/gaps.ts";
 import { readStanding } from "../../verify/standing.ts";
 import { readDelivery } from "../delivery.ts";
@@ -28,8 +30,23 @@ function once<T>(read: () => Promise<T>): () => Promise<T> {
   };
 }
 
-export function patientOf(project: Project, overview: Overview, own: TableOverview, watchSeconds: number): Patient {
-  const { source, state } = own;
+/** No check looks into sealed chunks, so a run of them is one, and thousands cost no more than a few. */
+function withSealedJoined({ chunks, state }: TableOverview): Chunk[] {
+  const sealed = joined(state?.sealing?.ranges ?? []);
+  const isPlain = (chunk: Chunk) =>
+    chunk.state === "dropped" && !chunk.lease && sealed.some((range) => covers(range, chunk));
+  const result: Chunk[] = [];
+  for (const chunk of chunks) {
+    const last = result.at(-1);
+    if (last?.to === chunk.from && isPlain(last) && isPlain(chunk)) last.to = chunk.to;
+    else result.push({ ...chunk });
+  }
+  return result;
+}
+
+export function patientOf(project: Project, overview: Overview, found: TableOverview, watchSeconds: number): Patient {
+  const { source, state } = found;
+  const own = { ...found, chunks: withSealedJoined(found) };
   const mirrored = isMirrored(source) ? source : undefined;
   const patient: Patient = {
     ...own,

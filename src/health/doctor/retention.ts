@@ -1,11 +1,14 @@
+import { settingsOf } from "../../config/config.ts";
 import { formatDuration, roughly } from "../../duration.ts";
 import { lsnValue, type Source } from "../../lakets/catalog.ts";
 import { listPartitions, type Partition } from "../../lakets/chunks.ts";
-import { LATE_MARK } from "../../lakets/partitions.ts";
+import { clearanceOf, isCleared } from "../../lakets/gate.ts";
+import { handBack, isManaged } from "../../lakets/retention.ts";
 import { type Pg, pg, quoteName, quoteText } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";
 import { describeRange, secondsSince } from "../../time.ts";
 import { total } from "../../total.ts";
+import { isBounded } from "../../values/spans.ts";
 import { deployJobs } from "./archive.ts";
 import type { Check } from "./check.ts";
 import { GRACE_SECONDS, onceArchived } from "./dropping.ts";
@@ -18,18 +21,21 @@ const MOST_CHUNKS = 200;
 const executeRetention = ({ name, schema }: Source) =>
   pg`SELECT lakets.execute_retention(${quoteText(name)}, ${quoteText(schema)});`;
 
-/** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
-const isManaged = ({ record, mirrored }: Partition) => mirrored && record !== null && record.status !== "dropped";
-
 export const stalledRetention: Check = async (patient) => {
-  const { mirrored, chunks, entry, overview, suggest, inPostgres } = patient;
+  const { mirrored, chunks, gate, entry, overview, suggest, inPostgres } = patient;
   const policy = mirrored?.retention;
   if (!mirrored || !policy?.enabled) return undefined;
   const isOverdue = (to: string | null) => to !== null && secondsSince(to) > policy.seconds + GRACE_SECONDS;
+  // What the gate holds has a finding of its own.
+  const isLetThrough = (partition: Partition) =>
+    !gate || (isCleared(gate, partition) && secondsSince(clearanceOf(gate, partition)?.since ?? "") > GRACE_SECONDS);
   const overdue = [
     ...new Map(
       chunks.flatMap((chunk) =>
-        chunk.state !== "dropped" && isManaged(chunk.partition) && isOverdue(chunk.partition.to)
+        chunk.state !== "dropped" &&
+        isManaged(chunk.partition) &&
+        isOverdue(chunk.partition.to) &&
+        isLetThrough(chunk.partition)
           ? [[chunk.partition.oid, { ...chunk.partition, stamp: chunk.lastWriteLsn }] as const]
           : [],
       ),
@@ -86,7 +92,7 @@ function restamp(chunks: readonly (Partition & { stamp: string | null })[], posi
 }
 
 export const neverDropped: Check = async (patient) => {
-  const { mirrored, chunks, inPostgres } = patient;
+  const { mirrored, chunks, gate, suggest, inPostgres } = patient;
   if (!mirrored) return undefined;
   const policy = mirrored.retention?.enabled ? mirrored.retention : undefined;
   const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
@@ -108,12 +114,15 @@ export const neverDropped: Check = async (patient) => {
   const [first] = bounded;
   if (first) {
     const batch = bounded.slice(0, MOST_CHUNKS);
-    const fix = await onceArchived(patient, { from: first.from, to: batch.at(-1)?.to ?? null }, (position) =>
-      lines(
-        inTransaction(batch.flatMap((each) => handBack(mirrored, each, late.has(each.oid), position))),
-        policy ? executeRetention(mirrored) : [],
-      ),
-    );
+    const fix =
+      gate && late.has(first.oid) && isBounded(first)
+        ? suggest("maintain")
+        : await onceArchived(patient, { from: first.from, to: batch.at(-1)?.to ?? null }, (position) =>
+            lines(
+              inTransaction(batch.flatMap((each) => handBack(mirrored, each, late.has(each.oid), position))),
+              policy ? executeRetention(mirrored) : [],
+            ),
+          );
     const cause = late.has(first.oid)
       ? "it holds late rows of a chunk that LakeTS counts as dropped"
       : "LakeTS has no record of it";
@@ -138,23 +147,10 @@ export const neverDropped: Check = async (patient) => {
   );
 };
 
-/** The comment keeps a late partition from passing for the whole chunk, once its record says `active`. */
-function handBack(source: Source, { relation, name, record, from, to }: Partition, isLate: boolean, position: string) {
-  const [chunk, end] = [quoteText(`${source.schema}.${name}`), quoteText(String(to))];
-  const active = pg`status = 'active', last_write_lsn = ${quoteText(position)}, range_end = greatest(chunk.range_end, ${end})`;
-  const values = pg`VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, ${quoteText(position)})`;
-  const orUpdate = pg`ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active}`;
-  return [
-    ...(isLate ? [pg`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),
-    record
-      ? pg`UPDATE lakets._chunk_metadata AS chunk SET ${active} WHERE id = ${record.id};`
-      : pg`INSERT INTO lakets._chunk_metadata AS chunk (chronotable_id, chunk_name, range_start, range_end, last_write_lsn) ${values} ${orUpdate};`,
-  ];
-}
-
 export const retentionUnset: Check = ({ project, table, mirrored, job }) => {
   const policy = mirrored?.retention;
-  if (!policy?.enabled || project.config.tables.get(table)?.retentionSeconds !== undefined) return undefined;
+  if (!mirrored || !policy?.enabled || settingsOf(project.config, mirrored).retentionSeconds !== undefined)
+    return undefined;
   const age = formatDuration(policy.seconds);
   return {
     code: "NO_RETENTION",

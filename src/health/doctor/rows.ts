@@ -1,3 +1,4 @@
+import { settingsOf } from "../../config/config.ts";
 import { restartSyncAdvice } from "../../lakets/advice.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import { hasOldVersions, isLoss } from "../../lakets/reconcile.ts";
@@ -9,7 +10,7 @@ import type { Gap } from "../../verify/gaps.ts";
 import { cutInto } from "../../verify/postgres-side.ts";
 import { segmentsOf } from "../../verify/segments.ts";
 import type { Check, Patient } from "./check.ts";
-import { awaitsDeployment, deployFirst, lines } from "./steps.ts";
+import { awaitsDeployment, comment, deployFirst, lines } from "./steps.ts";
 
 // Whether the shadow has the table's rows.
 
@@ -77,7 +78,7 @@ export const lostRows: Check = async (patient) => {
 };
 
 export const shadowSize: Check = async (patient) => {
-  const { project, mirrored, chunks, table, inPostgres, delivery } = patient;
+  const { project, mirrored, chunks, table, suggest, inPostgres, delivery } = patient;
   if (!mirrored || chunks.every((chunk) => chunk.state === "hot") || (await patient.hidden()).length > 0)
     return undefined;
   const { shadowRows } = await delivery();
@@ -97,6 +98,16 @@ export const shadowSize: Check = async (patient) => {
     message: `The shadow has ${count(shadowRows, "row")} (${row?.size}), of which ${hotRows.toLocaleString("en-US")} are hot.`,
     consequence:
       "Retention never shrinks a shadow, and each updated or deleted row scans all of it. Do not DELETE from it.",
-    fix: restartSyncAdvice(project, table),
+    fix: lines(
+      settingsOf(project.config, mirrored).prune
+        ? []
+        : [
+            comment(
+              `This leaves the archive with the only copy of cold rows. In the configuration, under tables.${table}:`,
+            ),
+            "prune: true",
+          ],
+      suggest("maintain"),
+    ),
   };
 };

@@ -17,9 +17,10 @@ const STAMPING = pg`
   FROM lakets._policy_registry WHERE chronotable_id = $2`;
 
 export const noStamps: Check = async (patient) => {
-  const { mirrored, chunks, inPostgres } = patient;
+  const { mirrored, chunks, gate, inPostgres } = patient;
   const age = mirrored && leavingAge(mirrored);
-  if (!mirrored || age === undefined) return undefined;
+  // The gate stamps the chunks that it clears, and notices writes by itself.
+  if (!mirrored || age === undefined || gate) return undefined;
   const [found] = await inPostgres((connection) =>
     connection.query<{ isStamped: boolean; hasTiering: boolean; after: string }>(STAMPING, [mirrored.oid, mirrored.id]),
   );

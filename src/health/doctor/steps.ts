@@ -42,3 +42,6 @@ export async function catchUp(patient: Patient): Promise<string[]> {
   if (!state && !histories) return [suggest("sync backfill")];
   return [...((await awaitsDeployment(patient)) ? deployFirst(patient) : []), suggest("verify", "--repair")];
 }
+
+/** Has the feed overwrite the history, and takes out of the hot chunks what the old one had too much. */
+export const newSnapshot = ({ suggest }: Patient) => lines(suggest("sync resnapshot"), suggest("verify", "--repair"));

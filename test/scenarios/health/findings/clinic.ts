@@ -9,7 +9,7 @@ import type { Lakebase } from "../../../../src/lakebase/lakebase.ts";
 import { qualified, sql } from "../../../../src/sql/fragment.ts";
 import { paste } from "../../../support/advice.ts";
 import { openFilled, type SyncedOptions } from "../../../support/synced.ts";
-import { READINGS } from "../../../support/world.ts";
+import { READINGS, withLiveFeed } from "../../../support/world.ts";
 
 export type Clinic = Awaited<ReturnType<typeof openClinic>>;
 
@@ -115,13 +115,15 @@ export async function openClinic({ fresh, fill = READINGS, table, postgres, tabl
 /** Takes a fix as it is printed: SQL goes to Postgres, settings to the configuration, and commands to the CLI. */
 export async function follow(clinic: Clinic, table: string, fix: string) {
   const { project } = clinic;
-  for (const [step] of fix.matchAll(/^(?:#|--|coldtier |retention:|exclude:).*|^[\s\S]+?;$(?=\n[#a-z]|(?![\s\S]))/gm)) {
+  for (const [step] of fix.matchAll(
+    /^(?:#|--|coldtier |retention:|prune:|exclude:).*|^[\s\S]+?;$(?=\n[#a-z]|(?![\s\S]))/gm,
+  )) {
     if (/^(#|--)/.test(step)) continue;
     if (step.startsWith("coldtier ")) {
       expect(step).toMatch(/ --target prod$/);
       if (!step.startsWith("coldtier deploy-jobs")) expect(step).toContain(table);
       await clinic.feed.flush();
-      const { code, output } = await paste(project, step);
+      const { code, output } = await paste(withLiveFeed(project, clinic.feed), step);
       // These only look, and object as long as there is something to object to.
       const looks = /^coldtier (doctor|verify(?!.* --repair))/.test(step);
       expect(looks ? [0, 3] : [0], `${step}\n${output}`).toContain(code);
@@ -129,7 +131,8 @@ export async function follow(clinic: Clinic, table: string, fix: string) {
       if (statements) await clinic.run(statements);
     } else if (step.startsWith("retention:")) {
       clinic.configure(table, { retentionSeconds: requireDuration("retention", parse(step).retention) });
-    } else if (step.startsWith("exclude:")) project.config.exclude = parse(step).exclude;
+    } else if (step.startsWith("prune:")) clinic.configure(table, parse(step));
+    else if (step.startsWith("exclude:")) project.config.exclude = parse(step).exclude;
     else if (step.includes("ON CATALOG")) continue;
     else await (step.includes("GRANT ") ? clinic.asAdmin(step) : clinic.run(step));
   }

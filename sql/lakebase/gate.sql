@@ -1,0 +1,225 @@
+-- The gate: LakeTS may drop a chunk of a gated table only while it is cleared.
+--
+-- LakeTS drops a partition and marks its record `dropped` in one subtransaction, so a trigger on that record can undo
+-- the drop. A chunk is first watched, then checked, then cleared; a write at any time after the first step shuts it.
+
+CREATE TABLE IF NOT EXISTS coldtier.gate (
+  chronotable_id int PRIMARY KEY,
+  parent regclass NOT NULL,
+  table_name text NOT NULL
+);
+
+-- One row for each chunk that has ended, until it is sealed.
+CREATE TABLE IF NOT EXISTS coldtier.clearance (
+  chunk_id int PRIMARY KEY,
+  parent regclass NOT NULL,
+  -- LakeTS' own last_write_lsn. Its record has none while the chunk is shut, so that retention asks for no lock.
+  stamp pg_lsn,
+  -- The partition and those beneath it, and how they and the table's columns were when the watch began.
+  relations regclass[],
+  storage text,
+  columns text,
+  watch uuid,
+  -- The archive's count and checksum. NULL until it is cleared.
+  proof jsonb,
+  -- Why it is not, and since when it has been as it is.
+  obstacle jsonb,
+  since timestamptz NOT NULL DEFAULT now()
+);
+
+-- One row for each transaction that has written to a watched partition. No two writers touch the same row.
+CREATE TABLE IF NOT EXISTS coldtier.write (
+  relation regclass NOT NULL,
+  xid xid8 NOT NULL,
+  parent regclass NOT NULL,
+  PRIMARY KEY (relation, xid)
+);
+
+-- The WAL position of each shadow's last prune, which the next one waits for the feed to pass.
+CREATE TABLE IF NOT EXISTS coldtier.prune (
+  parent regclass PRIMARY KEY,
+  shadow regclass NOT NULL,
+  lsn pg_lsn NOT NULL
+);
+
+DO $$
+DECLARE
+  ledger regclass;
+BEGIN
+  FOR ledger IN
+    SELECT oid FROM pg_class WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune}'::regclass[])
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write')
+  LOOP
+    EXECUTE format('CREATE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s
+      FOR EACH ROW EXECUTE FUNCTION coldtier.owners_write()', ledger);
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', ledger, (SELECT relowner::regrole FROM pg_class WHERE oid = 'coldtier.lease'::regclass));
+  END LOOP;
+END $$;
+
+-- The functions that the application's writes set off run as the schema's owner, so that no writer needs a grant.
+CREATE OR REPLACE FUNCTION coldtier.note_write() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  INSERT INTO coldtier.write VALUES (TG_RELID, pg_current_xact_id(), coalesce(pg_partition_root(TG_RELID), TG_RELID))
+  ON CONFLICT DO NOTHING;
+  RETURN NULL;
+END $$;
+
+-- Changes with any change of a column, even one that rewrites its values and keeps its type.
+CREATE OR REPLACE FUNCTION coldtier.columns_version(parent regclass) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT md5(string_agg(xmin::text, ',' ORDER BY attnum)) FROM pg_catalog.pg_attribute WHERE attrelid = parent AND attnum > 0
+$$;
+
+-- Changes when a partition gains a part, or its watch is switched off, however briefly.
+CREATE OR REPLACE FUNCTION coldtier.storage_version(relation regclass) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT md5(string_agg(concat_ws(':', relid::oid, watch.oid, watch.xmin), ',' ORDER BY relid::oid, watch.oid))
+  FROM pg_partition_tree(relation) LEFT JOIN pg_trigger AS watch ON tgrelid = relid AND tgfoid = 'coldtier.note_write'::regproc
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.is_unwritten(own coldtier.clearance) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT NOT EXISTS (SELECT FROM coldtier.write WHERE relation = ANY (own.relations))
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.is_cleared(own coldtier.clearance) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT coalesce(own.proof IS NOT NULL AND own.columns = coldtier.columns_version(own.parent) AND coldtier.is_unwritten(own), false)
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.holds_exclusively(of_relation regclass) RETURNS boolean LANGUAGE sql AS $$
+  SELECT EXISTS (
+    SELECT FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND relation = of_relation AND mode = 'AccessExclusiveLock')
+$$;
+
+CREATE OR REPLACE FUNCTION coldtier.hold_chunk() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  gate coldtier.gate := (SELECT g FROM coldtier.gate AS g WHERE chronotable_id = OLD.chronotable_id);
+  own coldtier.clearance := (SELECT c FROM coldtier.clearance AS c WHERE chunk_id = OLD.id);
+BEGIN
+  IF gate.parent IS NULL THEN RETURN NULL; END IF;
+  -- An older snapshot would miss the latest writes.
+  IF current_setting('transaction_isolation') NOT LIKE 'read %committed' THEN
+    RAISE 'coldtier''s gate lets chunks of % go only at READ COMMITTED', gate.table_name;
+  END IF;
+  -- The lock shows that it was the watched partition that went, and not another of its name.
+  IF coldtier.is_cleared(own) AND coldtier.holds_exclusively(own.relations[1]) THEN RETURN NULL; END IF;
+  -- A record whose partition went long ago is only being tidied.
+  IF NOT coldtier.holds_exclusively(gate.parent) AND NOT EXISTS (
+    SELECT FROM pg_inherits JOIN pg_class ON oid = inhrelid
+    WHERE inhparent = gate.parent AND relname = substr(OLD.chunk_name, strpos(OLD.chunk_name, '.') + 1)::name)
+  THEN RETURN NULL; END IF;
+  RAISE 'coldtier''s gate holds the chunk %: the archive is not yet proved to have its rows', OLD.chunk_name
+  USING HINT = 'coldtier maintain clears chunks, and takes the gate away under `gate: false`.';
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.hide_stamp() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  gated regclass := (SELECT parent FROM coldtier.gate WHERE chronotable_id = NEW.chronotable_id);
+BEGIN
+  IF gated IS NULL OR (SELECT coldtier.is_cleared(c) FROM coldtier.clearance AS c WHERE chunk_id = NEW.id) THEN RETURN NEW; END IF;
+  INSERT INTO coldtier.clearance (chunk_id, parent, stamp) VALUES (NEW.id, gated, NEW.last_write_lsn)
+  ON CONFLICT (chunk_id) DO UPDATE SET stamp = excluded.stamp;
+  NEW.last_write_lsn := NULL;
+  RETURN NEW;
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.gate_works() RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT count(*) = 3 FROM pg_trigger
+  WHERE tgrelid = to_regclass('lakets._chunk_metadata') AND tgenabled IN ('O', 'A')
+    AND tgfoid IN ('coldtier.hold_chunk'::regproc, 'coldtier.hide_stamp'::regproc)
+$$;
+
+-- All gated tables share the triggers. The conditions keep them from running for a write to a current chunk.
+CREATE OR REPLACE FUNCTION coldtier.install_gate(of_chronotable int, of_parent regclass, called text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF NOT coldtier.gate_works() THEN
+    CREATE OR REPLACE TRIGGER coldtier_gate AFTER UPDATE OF status ON lakets._chunk_metadata FOR EACH ROW
+    WHEN (NEW.status = 'dropped' AND OLD.status <> 'dropped') EXECUTE FUNCTION coldtier.hold_chunk();
+    CREATE OR REPLACE TRIGGER coldtier_gate_delete AFTER DELETE ON lakets._chunk_metadata FOR EACH ROW
+    WHEN (OLD.status <> 'dropped') EXECUTE FUNCTION coldtier.hold_chunk();
+    CREATE OR REPLACE TRIGGER coldtier_gate_stamp BEFORE UPDATE OF last_write_lsn ON lakets._chunk_metadata FOR EACH ROW
+    WHEN (NEW.range_end <= now() AND NEW.last_write_lsn IS NOT NULL AND NEW.status <> 'dropped') EXECUTE FUNCTION coldtier.hide_stamp();
+  END IF;
+  -- LakeTS may have been installed afresh, and numbers its chunks from 1 again.
+  DELETE FROM coldtier.gate WHERE parent = of_parent OR chronotable_id = of_chronotable;
+  DELETE FROM coldtier.clearance
+  WHERE (parent = of_parent) <> (chunk_id IN (SELECT id FROM lakets._chunk_metadata WHERE chronotable_id = of_chronotable));
+  INSERT INTO coldtier.gate VALUES (of_chronotable, of_parent, called);
+END $$;
+
+-- Takes a chunk's clearance back, and with it the stamp. LakeTS' record is locked first, as it is by a writer.
+CREATE OR REPLACE FUNCTION coldtier.shut_chunk(chunk int, of_parent regclass, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  stamped pg_lsn;
+BEGIN
+  SELECT last_write_lsn INTO stamped FROM lakets._chunk_metadata WHERE id = chunk AND status <> 'dropped' FOR NO KEY UPDATE;
+  INSERT INTO coldtier.clearance AS own (chunk_id, parent, stamp, obstacle) VALUES (chunk, of_parent, stamped, why)
+  ON CONFLICT (chunk_id) DO UPDATE SET proof = NULL, obstacle = coalesce(why, own.obstacle),
+    stamp = CASE WHEN own.proof IS NULL THEN coalesce(stamped, own.stamp) ELSE own.stamp END,
+    since = CASE WHEN own.proof IS NULL THEN own.since ELSE now() END;
+  UPDATE lakets._chunk_metadata SET last_write_lsn = NULL WHERE id = chunk AND stamped IS NOT NULL;
+END $$;
+
+-- Creating a trigger waits for the partition's writers. The notes that this deletes are of committed writes, which
+-- a check that begins afterwards sees. It returns what `clear_chunk` asks for, so that a check cannot outlive its watch.
+CREATE OR REPLACE FUNCTION coldtier.watch_chunk(chunk int, of_parent regclass, partition regclass) RETURNS uuid
+LANGUAGE plpgsql AS $$
+DECLARE
+  own coldtier.clearance := (SELECT c FROM coldtier.clearance AS c WHERE chunk_id = chunk);
+  parts regclass[] := ARRAY(SELECT relid FROM pg_partition_tree(partition) ORDER BY level);
+  leaf regclass;
+  token uuid := gen_random_uuid();
+BEGIN
+  IF own.storage IS DISTINCT FROM coldtier.storage_version(partition) THEN
+    FOR leaf IN SELECT relid FROM pg_partition_tree(partition) WHERE isleaf LOOP
+      EXECUTE format('CREATE OR REPLACE TRIGGER coldtier_watch AFTER INSERT OR UPDATE OR DELETE ON %1$s
+          FOR EACH ROW EXECUTE FUNCTION coldtier.note_write();
+        CREATE OR REPLACE TRIGGER coldtier_watch_truncate AFTER TRUNCATE ON %1$s EXECUTE FUNCTION coldtier.note_write();
+        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER coldtier_watch, ENABLE ALWAYS TRIGGER coldtier_watch_truncate', leaf);
+    END LOOP;
+  END IF;
+  PERFORM coldtier.shut_chunk(chunk, of_parent, NULL);
+  DELETE FROM coldtier.write WHERE relation = ANY (parts || own.relations);
+  UPDATE coldtier.clearance SET relations = parts, watch = token, storage = coldtier.storage_version(partition),
+    columns = coldtier.columns_version(of_parent), since = CASE WHEN relations[1] <> partition THEN now() ELSE since END
+  WHERE chunk_id = chunk;
+  RETURN token;
+END $$;
+
+-- False if the chunk was written to, or watched anew. `passed` is a stamp that LakeTS' own gate lets through.
+CREATE OR REPLACE FUNCTION coldtier.clear_chunk(chunk int, token uuid, agreed jsonb, passed pg_lsn) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  own coldtier.clearance;
+BEGIN
+  PERFORM FROM lakets._chunk_metadata WHERE id = chunk FOR NO KEY UPDATE;
+  UPDATE coldtier.clearance AS c SET proof = agreed, obstacle = NULL, since = now()
+  WHERE chunk_id = chunk AND watch = token AND coldtier.is_unwritten(c) AND columns = coldtier.columns_version(parent)
+    AND storage = coldtier.storage_version(relations[1])
+  RETURNING * INTO own;
+  UPDATE lakets._chunk_metadata SET last_write_lsn = passed WHERE id = own.chunk_id;
+  RETURN own.chunk_id IS NOT NULL;
+END $$;
+
+-- Gives the chunks LakeTS' own stamps back. Only the owner of LakeTS' catalog can drop the shared triggers.
+CREATE OR REPLACE FUNCTION coldtier.remove_gate(of_parent regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  watch record;
+BEGIN
+  DELETE FROM coldtier.gate WHERE parent = of_parent;
+  FOR watch IN
+    SELECT tgname, tgrelid::regclass AS relation FROM pg_trigger
+    WHERE tgfoid = 'coldtier.note_write'::regproc AND pg_partition_root(tgrelid) = of_parent
+    UNION ALL
+    SELECT tgname, tgrelid::regclass FROM pg_trigger
+    WHERE tgfoid IN ('coldtier.hold_chunk'::regproc, 'coldtier.hide_stamp'::regproc) AND coldtier.may_manage(tgrelid::regclass)
+      AND NOT EXISTS (SELECT FROM coldtier.gate)
+  LOOP
+    EXECUTE format('DROP TRIGGER %I ON %s', watch.tgname, watch.relation);
+  END LOOP;
+  WITH gone AS (DELETE FROM coldtier.clearance WHERE parent = of_parent RETURNING chunk_id, stamp)
+  UPDATE lakets._chunk_metadata SET last_write_lsn = stamp FROM gone WHERE id = chunk_id AND status <> 'dropped';
+  DELETE FROM coldtier.write WHERE parent = of_parent;
+END $$;

@@ -1,0 +1,45 @@
+import type { Pg } from "../sql/postgres.ts";
+import { pg, quoteText } from "../sql/postgres.ts";
+import type { Source } from "./catalog.ts";
+import type { Partition } from "./partitions.ts";
+import { LATE_MARK } from "./partitions.ts";
+
+/** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
+export const isManaged = ({ record, mirrored }: Partition) =>
+  mirrored && record !== null && record.status !== "dropped";
+
+/**
+ * SQL that hands a partition to retention, under the stamp `position`. The comment keeps a late one from passing for the
+ * whole chunk, once its record says `active`.
+ */
+export function handBack(
+  source: Source,
+  { relation, name, record, from, to }: Partition,
+  isLate: boolean,
+  position: string,
+) {
+  const [chunk, end] = [quoteText(`${source.schema}.${name}`), quoteText(String(to))];
+  const active = pg`status = 'active', last_write_lsn = ${quoteText(position)}, range_end = greatest(chunk.range_end, ${end})`;
+  const values = pg`VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, ${quoteText(position)})`;
+  const orUpdate = pg`ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active}`;
+  return [
+    ...(isLate ? [pg`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),
+    record
+      ? pg`UPDATE lakets._chunk_metadata AS chunk SET ${active} WHERE id = ${record.id};`
+      : pg`INSERT INTO lakets._chunk_metadata AS chunk (chronotable_id, chunk_name, range_start, range_end, last_write_lsn) ${values} ${orUpdate};`,
+  ];
+}
+
+// A tiering policy stamps every chunk that there is, written to or not, and no write is stamped before that. So a stamp
+// proves a write if the chunk is younger than every policy, or if it lies past the stamp of the only one.
+export const writtenChunks = (part: Pg) => pg`
+  WITH policies AS (
+    SELECT count(*) AS n, max(created_at) AS last_at FROM lakets._policy_registry
+    WHERE chronotable_id = $1 AND policy_type <> 'retention'
+  ), chunks AS (
+    SELECT *, min(last_write_lsn) FILTER (WHERE last_write_lsn > '0/0') OVER () AS first_stamp
+    FROM lakets._chunk_metadata WHERE chronotable_id = $1
+  )
+  SELECT id::int, ${part} AS part FROM chunks, policies
+  WHERE isfinite(range_start) AND isfinite(range_end)
+    AND (row_count > 0 OR last_write_lsn > '0/0' AND (created_at > last_at OR n <= 1 AND last_write_lsn > first_stamp))`;

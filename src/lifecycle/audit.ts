@@ -1,0 +1,76 @@
+import { sealsBroken } from "../archive/broken-seals.ts";
+import { checkClaims, takeClaims } from "../archive/claims.ts";
+import type { Seal } from "../archive/seals.ts";
+import { commitSeals, nameOfSeal, readSeals, versionOf } from "../archive/seals.ts";
+import { readState } from "../archive/state.ts";
+import { total } from "../total.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { cutAt, inOrder, inside, without } from "../values/spans.ts";
+import type { Care } from "./care.ts";
+import { describeRanges } from "./care.ts";
+
+/** What one pass audits: so many seals, or fewer once they have so many rows. */
+export const AUDIT_BUDGET = { seals: 10, rows: 10_000_000 };
+
+export interface Audit {
+  /** The seals that were found whole, and in which version of the archive. */
+  whole: Seal[];
+  version: number | undefined;
+}
+
+/**
+ * Holds the archive against the seals that were checked longest ago, and against the `doubted` ones. Past the budget, it
+ * takes every seal after a change from outside, while time travel can still undo that. `chunks` cut a lost seal's range.
+ */
+export async function auditSeals(
+  care: Care,
+  table: string,
+  chunks: () => Promise<readonly OpenRange[]>,
+  doubted: readonly Seal[],
+): Promise<Audit> {
+  const { project, accept, dryRun } = care;
+  const state = await readState(project, table);
+  const { definition, sealing } = state;
+  if (!sealing || state.entry.outcome === "migrating") return { whole: [], version: undefined };
+
+  const oldest = await readSeals(project, state, { limit: AUDIT_BUDGET.seals });
+  const every = accept || sealing.hasGaps || oldest[0]?.isInDoubt ? await readSeals(project, state) : [];
+  const inBudget = oldest.filter((_, index) => total(oldest.slice(0, index), ({ rows }) => rows) < AUDIT_BUDGET.rows);
+  const due = [...doubted, ...inBudget, ...every.filter(({ isInDoubt }) => accept || isInDoubt)];
+
+  const version = await versionOf(project, definition);
+  const checked = await checkClaims(project, definition, [
+    ...new Map(due.map((seal) => [nameOfSeal(seal), seal])).values(),
+  ]);
+  const broken = inOrder(
+    checked.filter(({ holds }) => !holds).map((each) => ({ ...each, ...each.claim, rows: each.rows })),
+  );
+  if (broken.length > 0 && !accept) care.object((await sealsBroken(project, state, broken)).toJSON());
+
+  const gaps = sealing.hasGaps ? cutAt(without(sealing.ranges, every), await chunks()) : [];
+  const again = checked.filter(({ claim, holds, isOutdated, rows }) =>
+    holds ? isOutdated && rows === claim.rows : accept,
+  );
+  const ranges = [
+    ...gaps,
+    ...inside(
+      sealing.ranges,
+      again.map(({ claim }) => claim),
+    ),
+  ];
+  if (!dryRun && (ranges.length > 0 || sealing.hasGaps)) {
+    const claims = await takeClaims(project, definition, ranges);
+    await commitSeals(
+      project,
+      state,
+      claims.map((claim) => ({ ...claim, basis: "as they stood", version })),
+      { fillsGaps: true },
+    );
+  }
+  const warn = (message: string) => project.notify({ kind: "warning", table, message });
+  if (gaps.length > 0)
+    warn(`The log has no count of ${describeRanges(gaps)} that are sealed, so they are sealed again as they stand.`);
+  if (broken.length > 0 && accept)
+    warn(`${describeRanges(broken)} differ from their seals, and are sealed again as they stand, as --accept asks.`);
+  return { whole: checked.flatMap(({ claim, holds }) => (holds ? claim : [])), version };
+}

@@ -1,0 +1,95 @@
+import type { Claim } from "../archive/claims.ts";
+import { takeClaims } from "../archive/claims.ts";
+import { lastWholeRun } from "../archive/seals.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import { readState } from "../archive/state.ts";
+import type { Obstacle } from "../lakets/gate.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import type { Project } from "../project.ts";
+import { count } from "../text.ts";
+import type { Range } from "../time.ts";
+import { total } from "../total.ts";
+import { covers, inside, isBounded, joined, overlaps } from "../values/spans.ts";
+import type { ComparedSegment } from "../verify/compare.ts";
+import { compareTiers } from "../verify/compare.ts";
+import { readFlows } from "../verify/flow.ts";
+import { matchShadow } from "../verify/held.ts";
+import type { Fault, Verdict } from "../verify/judge.ts";
+import { FAULTS } from "../verify/judge.ts";
+import type { Care } from "./care.ts";
+
+/** The archive holds a partition's rows. `absorbed` are late ones that sealed rows stand for. */
+export interface Agreement {
+  claim: Claim;
+  absorbed: number;
+}
+
+const ON_THEIR_WAY: Obstacle = { differs: false, reason: "Changes are on their way to the archive." };
+
+/** What `--accept` lets pass: the archive has rows that the table does not. */
+const EXCESS: readonly Fault[] = ["not-in-table", "stale-inherited", "surplus-in-history"];
+
+/** Compares table, shadow and archive for partitions that have ended, which are in order. */
+export async function checkEnded(
+  { project, accept }: Care,
+  source: Mirrored,
+  partitions: readonly Range[],
+): Promise<(Agreement | Obstacle)[]> {
+  const verdicts: (Agreement | Obstacle)[] = [];
+  for (const stretch of joined(partitions)) {
+    const own = partitions.filter((each) => covers(stretch, each));
+    const { segments, state, standing } = await compareTiers(project, source, stretch);
+    const run = lastWholeRun(await readState(project, source.table));
+    const claims = await takeClaims(
+      project,
+      state.definition,
+      own.map(({ from, to }) => ({ from, to, run })),
+    );
+    const late = segments.filter(({ segment }) => segment.late);
+    const flows = await readFlows(project, state, late.map(({ segment }) => segment).filter(isBounded));
+    // The table is no witness to a late chunk's deletes, so they must all have been applied.
+    const unsettled = late.filter(({ rows }, index) => flows[index]?.unapplied || flows[index]?.net !== rows.shadow);
+
+    for (const claim of claims) {
+      const parts = segments.filter(({ segment }) => overlaps(segment, claim));
+      const rowsWith = (verdict: Verdict) => total(parts, ({ counts }) => counts[verdict]);
+      const faults = (Object.keys(FAULTS) as Fault[]).filter((fault) => rowsWith(fault) > 0);
+      const isPending =
+        rowsWith("unapplied") + rowsWith("undelivered") > 0 || parts.some((each) => unsettled.includes(each));
+      const isAccepted =
+        accept &&
+        faults.every((fault) => EXCESS.includes(fault)) &&
+        (await matchShadow(project, source, state, [claim]))[0]?.unheld === 0;
+
+      if (standing !== "feeder") verdicts.push({ differs: false, reason: "This shadow does not feed the archive." });
+      else if (faults.length > 0 && !isAccepted) {
+        const found = faults.map((fault) => `${count(rowsWith(fault), "row")} ${FAULTS[fault]}`);
+        verdicts.push({ differs: true, reason: `The tiers differ: ${found.join("; ")}.` });
+      } else if ((isPending && !isAccepted) || claim.rows !== total(parts, ({ rows }) => rows.archive))
+        verdicts.push(ON_THEIR_WAY);
+      else verdicts.push({ claim, absorbed: await countAbsorbed(project, state, parts) });
+    }
+    project.notify({
+      kind: "progress",
+      label: `${source.table}: clearing`,
+      done: verdicts.length,
+      total: partitions.length,
+      unit: "chunks",
+    });
+  }
+  return verdicts;
+}
+
+async function countAbsorbed(
+  project: Project,
+  state: ArchiveState,
+  parts: readonly ComparedSegment[],
+): Promise<number> {
+  const sealed = parts.filter(({ segment, rows }) => segment.isSealed && rows.table > 0);
+  const ranges = inside(
+    state.sealing?.ranges ?? [],
+    sealed.map(({ segment }) => segment),
+  );
+  const before = total(await takeClaims(project, state.definition, ranges), ({ rows }) => rows);
+  return Math.max(0, total(sealed, ({ rows }) => rows.table - rows.archive) + before);
+}

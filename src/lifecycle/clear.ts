@@ -1,0 +1,186 @@
+import { checkClaims, takeCensus } from "../archive/claims.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import { findState } from "../archive/state.ts";
+import { settingsOf } from "../config/config.ts";
+import { hasCode } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { yielding } from "../lakebase/yielding.ts";
+import type { Source } from "../lakets/catalog.ts";
+import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
+import type { Gate, Obstacle } from "../lakets/gate.ts";
+import { clearanceOf, endedPartitions, isCleared, readGate } from "../lakets/gate.ts";
+import { isMirrored } from "../lakets/mirror.ts";
+import type { Partition } from "../lakets/partitions.ts";
+import { handBack, isManaged } from "../lakets/retention.ts";
+import { listDirtyBuckets } from "../lakets/rollups.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { Project } from "../project.ts";
+import { joinPg, pg } from "../sql/postgres.ts";
+import { count } from "../text.ts";
+import type { Range } from "../time.ts";
+import { describeRange } from "../time.ts";
+import { inOrder, overlaps, without } from "../values/spans.ts";
+import type { Care } from "./care.ts";
+import { describeRanges, PATIENCE_SECONDS } from "./care.ts";
+import { checkEnded } from "./check.ts";
+import type { Proof } from "./proof.ts";
+import { archiveName, clearanceDiffers, proofOf } from "./proof.ts";
+
+type Ended = Partition & Range;
+
+export interface Clearing {
+  cleared: number;
+  /** Late partitions that went back to retention. */
+  returned: number;
+}
+
+/**
+ * Clears the chunks that have ended, if the table has a gate, and hands late partitions back to retention. `unfit` says
+ * why the archive cannot be compared now. The chunks are then only shut.
+ */
+export async function clearChunks(care: Care, source: Source, unfit: string | undefined): Promise<Clearing> {
+  const { project, dryRun } = care;
+  const { chunks, gate, dirty } = await inPostgres(project, async (connection) => ({
+    chunks: await listChunks(connection, source),
+    gate: await readGate(connection, source),
+    dirty: await listDirtyBuckets(connection, source),
+  }));
+  const isGated = dryRun ? (settingsOf(project.config, source).gate ?? Boolean(gate)) : Boolean(gate);
+  const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
+  const ended = endedPartitions(chunks).filter((each) =>
+    isManaged(each) ? isGated : each.mirrored && late.has(each.oid),
+  );
+  const done = { cleared: 0, returned: 0 };
+  if (ended.length === 0) return done;
+
+  const state = await findState(project, source.table).catch(() => undefined);
+  const dirtyIn = (partition: Ended) => dirty.find((bucket) => overlaps(bucket, partition));
+  const standing = state
+    ? await stillCleared(project, state, gate, ended)
+    : ended.filter((each) => isCleared(gate, each));
+  const open = ended.filter((each) => !standing.includes(each) || dirtyIn(each));
+  const candidates = state ? await withEarlierRows(care, source, state, gate, open) : open;
+
+  const obstacles = new Map<Ended, Obstacle>();
+  const shut = (partition: Ended, reason: string) => obstacles.set(partition, { differs: false, reason });
+  const change = <T>(work: (connection: Connection) => Promise<T>) =>
+    inPostgres(project, (connection) => yielding(connection, project.signal, () => work(connection), PATIENCE_SECONDS));
+
+  const watches = new Map<Ended, string>();
+  for (const partition of candidates) {
+    const bucket = dirtyIn(partition);
+    if (unfit) shut(partition, unfit);
+    else if (partition.held) shut(partition, "A backfill holds it.");
+    else if (bucket) shut(partition, `The RollUp ${bucket.name} has a dirty bucket in it.`);
+    else if (isGated && partition.record && !dryRun) {
+      const values = [partition.record.id, source.oid, partition.oid];
+      await change(async (connection) => {
+        const [row] = await connection.query(pg`SELECT coldtier.watch_chunk($1, $2::oid, $3::oid) AS token`, values);
+        watches.set(partition, String(row?.token));
+      }).catch((error) => {
+        if (!hasCode(error, "TABLE_BUSY")) throw error;
+        shut(partition, "A transaction that writes to it has not ended.");
+      });
+    }
+  }
+
+  const watched = candidates.filter((each) => !obstacles.has(each));
+  const { lsn, passed } = await positions(project, source);
+  const verdicts = watched.length > 0 && isMirrored(source) ? await checkEnded(care, source, watched) : [];
+  for (const [index, verdict] of verdicts.entries()) {
+    const partition = watched[index] as Ended;
+    if ("reason" in verdict) obstacles.set(partition, verdict);
+    else if (!passed) shut(partition, "The feed is not streaming.");
+    else {
+      const proof: Proof = { ...verdict.claim, archive: archiveName(project, source.table), lsn };
+      const stamp = proof.rows > 0 ? passed : "0/0";
+      const release = (connection: Connection) =>
+        letGo(connection, source, partition, { token: watches.get(partition), proof, stamp });
+      if (!dryRun && !(await change(release))) {
+        shut(partition, "It was written to during its check.");
+        continue;
+      }
+      if (isGated && partition.record) done.cleared++;
+      if (!isManaged(partition)) done.returned++;
+      if (verdict.absorbed > 0) {
+        const message = `${count(verdict.absorbed, "late row")} of ${describeRange(partition)} equal sealed rows, or have their keys. The archive keeps the sealed ones, and counts these as held.`;
+        project.notify({ kind: "warning", table: source.table, message });
+      }
+    }
+  }
+
+  for (const [partition, obstacle] of obstacles) {
+    const values = [partition.record?.id, source.oid, JSON.stringify(obstacle)];
+    if (gate && partition.record && !dryRun)
+      await change((connection) =>
+        connection.query(pg`SELECT coldtier.shut_chunk($1, $2::oid, $3::text::jsonb)`, values),
+      );
+  }
+  for (const reason of new Set([...obstacles.values()].map((each) => each.reason))) {
+    const own = inOrder([...obstacles].flatMap(([partition, each]) => (each.reason === reason ? [partition] : [])));
+    const message = `Retention waits for ${describeRanges(own)}. ${reason}`;
+    // `doctor` reports what stays shut.
+    if (!obstacles.get(own[0] as Ended)?.differs) care.await({ key: "GATE_SHUT", message });
+    else if (dryRun || !gate) project.notify({ kind: "warning", table: source.table, message });
+  }
+  return done;
+}
+
+/** A clearance stands until its chunk is written to, or the archive has another number of rows there. */
+async function stillCleared(project: Project, state: ArchiveState, gate: Gate | undefined, ended: readonly Ended[]) {
+  const cleared = ended.filter((each) => isCleared(gate, each));
+  const census = await takeCensus(project, state.definition, cleared).catch((error) => {
+    if (!hasCode(error, "LAKEHOUSE_NOT_FOUND", "LAKEHOUSE_FAILED")) throw error;
+    return [];
+  });
+  return cleared.filter(
+    (each, index) =>
+      census[index] && census[index].rows === proofOf(project, state.definition.table, clearanceOf(gate, each))?.rows,
+  );
+}
+
+/** A late partition's clearance takes the place of its chunk's, which is the only count of the cold rows until they are sealed. */
+async function withEarlierRows(
+  { project, accept, object }: Care,
+  source: Source,
+  state: ArchiveState,
+  gate: Gate | undefined,
+  open: readonly Ended[],
+) {
+  const earlier = open.flatMap((partition) => {
+    const clearance = clearanceOf(gate, partition);
+    const proof = clearance?.partition === partition.oid ? undefined : proofOf(project, source.table, clearance);
+    return proof && !accept && without([proof], state.sealing?.ranges ?? []).length > 0
+      ? [{ ...proof, partition }]
+      : [];
+  });
+  const lacking = (await checkClaims(project, state.definition, earlier)).filter(({ holds }) => !holds);
+  if (lacking.length > 0) object(await clearanceDiffers(project, source, state, lacking));
+  return open.filter((partition) => !lacking.some(({ claim }) => claim.partition === partition));
+}
+
+/** Where the WAL has come to, and the feed. */
+function positions(project: Project, source: Source) {
+  return inPostgres(project, async (connection) => {
+    const [now] = await connection.query(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`);
+    const entry = feedEntryOf(await readFeedStatus(connection), source);
+    return { lsn: String(now?.lsn), passed: entry?.status === "STREAMING" ? entry.committedLsn : null };
+  });
+}
+
+/** False if the chunk has been written to since its watch began. It then stays as it was. */
+async function letGo(
+  connection: Connection,
+  source: Source,
+  partition: Ended,
+  { token, proof, stamp }: { token: string | undefined; proof: Proof; stamp: string },
+) {
+  await connection.script(pg`SAVEPOINT shut`);
+  if (!isManaged(partition)) await connection.script(joinPg(handBack(source, partition, true, stamp), "\n"));
+  if (!token) return true;
+  const values = [partition.record?.id, token, JSON.stringify(proof), stamp];
+  const [row] = await connection.query(pg`SELECT coldtier.clear_chunk($1, $2, $3::text::jsonb, $4) AS cleared`, values);
+  if (!row?.cleared) await connection.script(pg`ROLLBACK TO shut`);
+  return Boolean(row?.cleared);
+}

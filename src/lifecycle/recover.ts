@@ -1,0 +1,103 @@
+import { takeCensus } from "../archive/claims.ts";
+import { timeColumnOf } from "../archive/definition.ts";
+import { editArchive } from "../archive/edit.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import { signOf } from "../archive/statements/keyed.ts";
+import type { Subject } from "../archive/statements/subject.ts";
+import { OWN, subjectOf } from "../archive/statements/subject.ts";
+import { lsnValue } from "../lakets/catalog.ts";
+import type { Sql } from "../sql/fragment.ts";
+import { literal, sql } from "../sql/fragment.ts";
+import { cast, hash } from "../sql/functions.ts";
+import { step, withSteps, wrapped } from "../sql/query.ts";
+import { count } from "../text.ts";
+import { describeRange } from "../time.ts";
+import { inRange } from "../values/ranges.ts";
+import type { Care } from "./care.ts";
+import type { Proof } from "./proof.ts";
+
+// No write reaches a cleared chunk, so each later delete of its rows from the shadow was a pruner's. Where the archive
+// has applied those, the history from before the clearance still has the rows.
+
+/** The relation `lacking`: the copies that the history had at the clearance, and the archive has not. */
+function lackingSteps(subject: Subject, proof: Proof): Sql[] {
+  const { history, archive, event, alias, definition } = subject;
+  const columns = wrapped(subject.columns);
+  const [sign, copy, copies] = [alias("sign"), alias("copy"), alias("copies")];
+  const inChunk = inRange(timeColumnOf(definition), proof);
+  return [
+    step(
+      sql`both_sides`,
+      sql`
+        SELECT ${columns}, ${signOf(subject)} AS ${sign}
+        FROM ${history}
+        WHERE ${inChunk} AND (${event.xid} = 0 OR ${event.lsn} < ${literal(lsnValue(proof.lsn))})
+        UNION ALL
+        SELECT ${columns}, -1 FROM ${archive} WHERE ${inChunk}
+      `,
+    ),
+    step(
+      sql`lacking`,
+      sql`
+        SELECT ${columns}, ${cast(sql`${hash(subject.columns)} & 1023`, "BIGINT")} AS ${alias("group")}
+        FROM (
+          SELECT
+            *,
+            sum(${sign}) OVER (PARTITION BY ${columns}) AS ${copies},
+            row_number() OVER (PARTITION BY ${columns} ORDER BY ${sign}) AS ${copy}
+          FROM both_sides
+        ) AS counted
+        WHERE ${copy} <= ${copies}
+      `,
+    ),
+  ];
+}
+
+function recoverStatement(subject: Subject, proof: Proof, stands: Sql, thisRun: number): Sql {
+  const { archive, columns, alias, definition } = subject;
+  const { run, row, generation } = OWN;
+  const group = alias("group");
+  const source = sql`
+    SELECT *, ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${wrapped(columns)}) AS ${row}
+    FROM lacking
+    WHERE ${stands}
+  `;
+  return sql`
+    MERGE INTO ${archive} AS archive
+    USING (
+      ${withSteps(lackingSteps(subject, proof), source)}
+    ) AS found
+    ON archive.${run} = ${literal(thisRun)} AND archive.${row} = found.${row}
+    WHEN NOT MATCHED THEN INSERT (
+      ${wrapped([...columns, row, run, generation])}
+    ) VALUES (
+      ${wrapped([...[...columns, row].map((column) => sql`found.${column}`), literal(thisRun), literal(definition.generation)])}
+    )
+  `;
+}
+
+/** Puts back the rows of each chunk whose count that makes right, and returns how many. Their seal must follow. */
+export async function recoverPurged(
+  { project, dryRun }: Care,
+  state: ArchiveState,
+  proofs: readonly Proof[],
+): Promise<number> {
+  const { definition } = state;
+  const subject = subjectOf(project.config.lakehouse, definition, { table: state.history });
+  const census = await takeCensus(project, definition, proofs);
+  let recovered = 0;
+  for (const [index, proof] of proofs.entries()) {
+    const counting = withSteps(lackingSteps(subject, proof), sql`SELECT count(*) AS n FROM lacking`);
+    const rows = Number((await (await project.lakehouse()).query(counting, project))[0]?.n);
+    if (rows === 0 || rows + Number(census[index]?.rows) !== proof.rows) continue;
+    const purpose = `Someone pruned ${count(rows, "row")} of ${describeRange(proof)} before they were sealed. The archive takes them back from the history.`;
+    project.notify({ kind: "warning", table: definition.table, message: purpose });
+    if (!dryRun)
+      await editArchive(project, definition, {
+        purpose,
+        merges: [(stands, run) => recoverStatement(subject, proof, stands, run)],
+      });
+    recovered += rows;
+  }
+  return recovered;
+}

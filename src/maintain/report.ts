@@ -1,0 +1,60 @@
+import type { Problem } from "../errors.ts";
+import type { Finding } from "../health/doctor/check.ts";
+import type { GateChange } from "../lifecycle/gate.ts";
+
+const COUNTS = [
+  "eventsRead",
+  "backfilled",
+  "cleared",
+  "returned",
+  "sealed",
+  "recovered",
+  "pruned",
+  "evicted",
+  "audited",
+] as const;
+
+/** What a pass did to one table, or with `dryRun` would do as things stand. */
+export interface MaintainedTable {
+  table: string;
+  /**
+   * `waiting` has work left that a later pass will do. `stopped` needs a person, and `failed` met an error. Both have
+   * `problems`.
+   */
+  outcome: "ok" | "waiting" | "stopped" | "failed";
+  /** As `deploy-views` would put it. Null if it did not get through. */
+  deployment: "created" | "migrated" | "updated" | "unchanged" | null;
+  gate: GateChange;
+  eventsRead: number;
+  /** Rows added to the shadow. */
+  backfilled: number;
+  /** Chunks cleared for retention, late partitions handed back to it, and chunks sealed. */
+  cleared: number;
+  returned: number;
+  sealed: number;
+  /** Rows taken back from the history after someone else's prune, and rows deleted from the shadow. */
+  recovered: number;
+  pruned: number;
+  /** Leases that had ended, and seals that were found whole. */
+  evicted: number;
+  audited: number;
+  waiting: string[];
+  /** Those of `doctor`. */
+  warnings: Finding[];
+  problems: Problem[];
+}
+
+export function blankReport(table: string): MaintainedTable {
+  const counts = Object.fromEntries(COUNTS.map((name) => [name, 0])) as Record<(typeof COUNTS)[number], number>;
+  return { table, outcome: "ok", deployment: null, gate: "none", ...counts, waiting: [], warnings: [], problems: [] };
+}
+
+/** Two passes as one: the work of both, and how the later one ended. */
+export function afterAnother(earlier: MaintainedTable, later: MaintainedTable): MaintainedTable {
+  return {
+    ...later,
+    ...Object.fromEntries(COUNTS.map((name) => [name, earlier[name] + later[name]])),
+    deployment: later.deployment === "unchanged" ? (earlier.deployment ?? "unchanged") : later.deployment,
+    gate: earlier.gate === "installed" || earlier.gate === "removed" ? earlier.gate : later.gate,
+  };
+}

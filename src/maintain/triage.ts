@@ -1,0 +1,80 @@
+import type { Pass } from "../archive/passes.ts";
+import type { ErrorCode } from "../error-codes.ts";
+import type { Problem } from "../errors.ts";
+import type { Finding } from "../health/doctor/check.ts";
+import type { FeedEntry } from "../lakets/catalog.ts";
+import type { Delay } from "../lifecycle/care.ts";
+import { secondsSince } from "../time.ts";
+
+// What needs a person, and what passes by itself.
+
+/** Enough for the feed's snapshot, a RollUp's refresh, or an hourly job's next run. */
+const PATIENCE_SECONDS = 2 * 3600;
+
+/** These come of a feed that is a step behind Postgres, or of another command at work. They count only if they last. */
+const PASSING: readonly ErrorCode[] = [
+  "COLUMNS_DIFFER",
+  "DIRTY_BUCKETS",
+  "FEED_NOT_STARTED",
+  "HISTORY_CHANGED",
+  "JOB_FAILING",
+  "LAKEHOUSE_CONFLICT",
+  "LOCK_BUSY",
+  "LOCK_TIMEOUT",
+  "OVERTAKEN",
+  "REDEPLOYED",
+  "REFRESH_CONTENDED",
+  "REFRESH_STOPPED",
+  "SHADOW_BUSY",
+  "SNAPSHOT_PENDING",
+  "TABLE_BUSY",
+  "UNMIRRORED_ROWS",
+];
+
+/** Collects one table's troubles over a pass. */
+export function createTriage() {
+  const problems: Problem[] = [];
+  const delays = new Map<string, Delay[]>();
+  const triage = {
+    await(delay: Delay) {
+      delays.set(delay.key, [...(delays.get(delay.key) ?? []), delay]);
+    },
+    object(problem: Problem) {
+      if (!problems.some(({ code }) => code === problem.code)) problems.push(problem);
+    },
+    /** Either of the two, by its code unless `mayPass` is given. */
+    sort(problem: Problem, mayPass = PASSING.includes(problem.code)) {
+      if (!mayPass) return triage.object(problem);
+      if (delays.has(problem.code)) return;
+      triage.await({ key: problem.code, message: problem.message, overdue: { seconds: PATIENCE_SECONDS, problem } });
+    },
+    /** `earlier` says since when the last pass was waiting for what. */
+    conclude(earlier: Pass["waiting"]) {
+      const now = new Date().toISOString();
+      const since = Object.fromEntries([...delays.keys()].map((key) => [key, earlier[key] ?? now]));
+      const waiting: string[] = [];
+      // What stops a table explains whatever else is behind.
+      const isExplained = problems.length > 0;
+      for (const { key, message, overdue } of [...delays.values()].flat()) {
+        if (overdue && secondsSince(since[key] ?? now) > overdue.seconds) triage.object(overdue.problem);
+        else if (!isExplained || !overdue) waiting.push(message);
+      }
+      return { problems, waiting, since };
+    },
+  };
+  return triage;
+}
+
+export type Triage = ReturnType<typeof createTriage>;
+
+/** Stalls of hours have ended by themselves, and lose nothing. */
+export const isRecentStall = (entry: FeedEntry | undefined) =>
+  Boolean(entry?.lastWriteAt) && secondsSince(String(entry?.lastWriteAt)) < PATIENCE_SECONDS;
+
+export const asProblem = ({ code, table, message, consequence, fix }: Finding): Problem => ({
+  code: code as ErrorCode,
+  kind: "check",
+  table,
+  message: `${message} ${consequence}`,
+  hint: fix,
+});

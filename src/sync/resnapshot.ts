@@ -1,0 +1,161 @@
+import { setTimeout } from "node:timers/promises";
+import { refresh } from "../archive/refresh.ts";
+import { findState } from "../archive/state.ts";
+import { command } from "../command.ts";
+import { requireDuration } from "../duration.ts";
+import type { Problem } from "../errors.ts";
+import { ColdtierError } from "../errors.ts";
+import { chooseHistory } from "../history/choose.ts";
+import { discoverHistories } from "../history/discover.ts";
+import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { yielding } from "../lakebase/yielding.ts";
+import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { requirePrivileges } from "../lakets/privileges.ts";
+import { inPostgres } from "../lakets/session.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
+import { deployViews } from "../migrate/deploy.ts";
+import type { Project } from "../project.ts";
+import type { TableName } from "../sql/fragment.ts";
+import { qualified, sql } from "../sql/fragment.ts";
+import type { Pg } from "../sql/postgres.ts";
+import { joinPg, pg, quoteName } from "../sql/postgres.ts";
+import type { Chosen } from "../verify/choose.ts";
+import { chooseTables } from "../verify/choose.ts";
+import { otherFeeder, readStanding } from "../verify/standing.ts";
+import { DEFAULT_WAIT } from "./disable.ts";
+
+export interface ResnapshotOptions {
+  table: string;
+  /** How long to wait for the feed, in all. */
+  wait?: string | undefined;
+  dryRun?: boolean | undefined;
+}
+
+export interface ResnapshotResult {
+  table: string;
+  dryRun: boolean;
+  /** It took up one that had been cut short. */
+  resumed: boolean;
+  /** The events in the history. A dry run has none afterwards. */
+  eventsBefore: number;
+  eventsAfter: number | null;
+}
+
+/** Where a resnapshot stands: whether Postgres has the marker column, and whether the history has. */
+interface Marks {
+  inPostgres: boolean;
+  inHistory: boolean;
+  isStreaming: boolean;
+  history: TableName | undefined;
+}
+
+/**
+ * Has the feed write a new snapshot of a history, and migrates to it. The feed does so when a column comes or goes, so
+ * this adds one, waits, and drops it again. Run again, it resumes.
+ */
+export async function resnapshot(project: Project, options: ResnapshotOptions): Promise<ResnapshotResult> {
+  const { dryRun = false } = options;
+  const deadline = Date.now() + requireDuration("--wait", options.wait ?? DEFAULT_WAIT) * 1000;
+  const source = await ((await chooseTables(project, [options.table]))[0] as Chosen).find();
+  const { table } = source;
+  const state = await findState(project, table);
+  await inPostgres(project, async (connection) => {
+    await requirePrivileges(connection, source);
+    const standing = state && (await readStanding(project, connection, source, state));
+    if (state && standing === "other database")
+      throw new ColdtierError(otherFeeder(project, { state, standing }) as Problem);
+  });
+
+  let marks = await readMarks(project, source);
+  const resumed = marks.inPostgres || marks.inHistory;
+  const result = { table, dryRun, resumed, eventsBefore: await countEvents(project, marks), eventsAfter: null };
+  if (!resumed && state) await catchUpFirst(project, table, dryRun);
+  if (dryRun) return result;
+
+  async function until(isThere: (now: Marks) => boolean, which: string) {
+    project.notify({ kind: "step", table, message: `Waiting for the feed's snapshot, the ${which} of two.` });
+    for (let pause = 100; ; pause = Math.min(2 * pause, 5000)) {
+      marks = await readMarks(project, source);
+      if (marks.isStreaming && isThere(marks)) return;
+      if (Date.now() >= deadline) throw stillPending(project, source, marks);
+      await setTimeout(Math.min(pause, deadline - Date.now()), undefined, { signal: project.signal });
+    }
+  }
+  if (!resumed) await alterBoth(project, source, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
+  if (!resumed || marks.inPostgres) {
+    await until(({ inHistory, inPostgres }) => inHistory || !inPostgres, "first");
+    await dropMarker(project, source);
+  }
+  await until(({ inHistory }) => !inHistory, "second");
+
+  const [deployed] = (await deployViews(project, { tables: [table] })).tables;
+  await updateMigratedJobs(project, deployed ? [deployed] : []);
+  if (deployed?.problem) throw new ColdtierError(deployed.problem);
+  return { ...result, eventsAfter: await countEvents(project, marks) };
+}
+
+/** For `maintain`: takes one that was cut short a step further. True while one is under way. */
+export async function finishResnapshot(project: Project, source: Mirrored): Promise<boolean> {
+  if (!(await inPostgres(project, (connection) => hasMarker(connection, source)))) return false;
+  const { inHistory, isStreaming } = await readMarks(project, source);
+  if (inHistory && isStreaming) await dropMarker(project, source);
+  return true;
+}
+
+const dropMarker = (project: Project, source: Mirrored) =>
+  alterBoth(project, source, pg`DROP IF EXISTS ${quoteName(MARKER_COLUMN)}`);
+
+/** The mirror trigger writes by position, so the table has to change with its shadow. */
+function alterBoth(project: Project, { relation, shadow }: Mirrored, change: Pg): Promise<void> {
+  const statements = [...new Set([relation, shadow.relation])].map((each) => pg`ALTER TABLE ${each} ${change};`);
+  return inPostgres(project, (connection) =>
+    yielding(connection, project.signal, () => connection.script(joinPg(statements, "\n"))),
+  );
+}
+
+/** Whatever the guard objects to must be settled while the history still shows it. A faulty history is what this is for. */
+async function catchUpFirst(project: Project, table: string, dryRun: boolean): Promise<void> {
+  const problem = (await refresh(project, { tables: [table], dryRun })).tables[0]?.problem;
+  if (!problem || problem.code.startsWith("HISTORY_") || problem.code === "UNREADABLE_EVENT") return;
+  throw new ColdtierError({ ...problem, message: `${problem.message} No snapshot has been asked for.` });
+}
+
+async function hasMarker(connection: Connection, { shadow }: Mirrored): Promise<boolean> {
+  const statement = pg`SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2`;
+  return (await connection.query(statement, [shadow.oid, MARKER_COLUMN])).length > 0;
+}
+
+async function readMarks(project: Project, source: Mirrored): Promise<Marks> {
+  const found = await inPostgres(project, async (connection) => ({
+    inPostgres: await hasMarker(connection, source),
+    isStreaming: feedEntryOf(await readFeedStatus(connection), source)?.status === "STREAMING",
+  }));
+  const histories = (await discoverHistories(project)).get(source.table);
+  if (!histories) return { ...found, inHistory: false, history: undefined };
+  const history = {
+    ...project.config.lakehouse.historySchema,
+    name: (await chooseHistory(project, histories)).history,
+  };
+  const columns = await (await project.lakehouse()).columns(history);
+  return { ...found, inHistory: columns.some(({ name }) => name === MARKER_COLUMN), history };
+}
+
+async function countEvents(project: Project, { history }: Marks): Promise<number> {
+  if (!history) return 0;
+  return Number(
+    (await (await project.lakehouse()).query(sql`SELECT count(*) AS n FROM ${qualified(history)}`, project))[0]?.n,
+  );
+}
+
+function stillPending(project: Project, { table }: Mirrored, { inPostgres }: Marks): ColdtierError {
+  const meanwhile = inPostgres ? ` Until then the table and its shadow have the empty column ${MARKER_COLUMN}.` : "";
+  return new ColdtierError({
+    code: "SNAPSHOT_PENDING",
+    kind: "check",
+    table,
+    message: `The feed has yet to write its snapshot.${meanwhile}`,
+    hint: `Run \`${command(project, "sync resnapshot", table)}\` to go on waiting. The next pass of maintain also finishes it.`,
+  });
+}

@@ -1,0 +1,27 @@
+import { isDeepStrictEqual } from "node:util";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import type { Project } from "../project.ts";
+import type { Column } from "../sql/types.ts";
+import { sameName } from "../text.ts";
+import type { ComparedColumn } from "../values/checksum.ts";
+
+/** The table's columns, as both engines hold them. Fails if the archive has others. */
+export function comparedColumns(project: Project, source: Mirrored, archived: readonly Column[]): ComparedColumn[] {
+  const names = (columns: readonly { name: string }[]) => columns.map(({ name }) => name.toLowerCase()).sort();
+  if (!isDeepStrictEqual(names(source.columns), names(archived))) {
+    throw new ColdtierError({
+      code: "COLUMNS_DIFFER",
+      kind: "check",
+      table: source.table,
+      message: `The table has the columns ${names(source.columns).join(", ")}, and its history has ${names(archived).join(", ")}.`,
+      hint: `Once the feed has written its new snapshot, run \`${command(project, "deploy-views", source.table)}\`.`,
+    });
+  }
+  return source.columns.map(({ name, baseType }) => ({
+    ...(archived.find((column) => sameName(column.name, name)) as Column),
+    postgresName: name,
+    postgresType: baseType,
+  }));
+}

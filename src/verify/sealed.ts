@@ -1,0 +1,55 @@
+import { setTimeout } from "node:timers/promises";
+import { sealsBroken } from "../archive/broken-seals.ts";
+import type { Checked } from "../archive/claims.ts";
+import { checkClaims } from "../archive/claims.ts";
+import type { Seal } from "../archive/seals.ts";
+import { readSeals } from "../archive/seals.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import type { Problem } from "../errors.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import type { Project } from "../project.ts";
+import type { Range } from "../time.ts";
+import { inOrder } from "../values/spans.ts";
+import { readFlows } from "./flow.ts";
+import { matchShadow } from "./held.ts";
+import type { Comparison, Findings } from "./narrow.ts";
+
+const POLL_MS = 2000;
+
+/**
+ * What is wrong or pending in a sealed segment, its seal aside: the late rows that the archive lacks. `shadowRows` are
+ * the shadow's in the snapshot.
+ */
+export async function judgeSealed(
+  project: Project,
+  source: Mirrored,
+  comparison: Comparison,
+  range: Range,
+  shadowRows: number,
+): Promise<Findings["counts"]> {
+  const { state, snapshot, waitSeconds, signal } = comparison;
+  const [held] = await matchShadow(project, source, state, [range]);
+  if (!held?.unheld) return {};
+  const deadline = snapshot.takenAt + (waitSeconds ?? Infinity) * 1000;
+  for (;;) {
+    const isDelivered = held.rows === shadowRows && (Date.now() >= deadline || (await snapshot.feedHasPassed()));
+    const [flow] = await readFlows(project, state, [range]);
+    if (flow?.unapplied) return { unapplied: held.unheld };
+    if (isDelivered) return { [flow?.net === held.rows ? "archive-differs" : "not-delivered"]: held.unheld };
+    if (waitSeconds === undefined || Date.now() >= deadline) return { undelivered: held.unheld };
+    await setTimeout(Math.min(POLL_MS, deadline - Date.now()), undefined, { signal });
+  }
+}
+
+export interface SealReport {
+  checked: Checked<Seal>[];
+  problem: Problem | undefined;
+}
+
+/** Holds the archive against each seal that overlaps the range, whole. It needs no Postgres. */
+export async function verifySeals(project: Project, state: ArchiveState, range: Partial<Range>): Promise<SealReport> {
+  const seals = state.entry.outcome === "migrating" ? [] : inOrder(await readSeals(project, state, range));
+  const checked = await checkClaims(project, state.definition, seals);
+  const broken = checked.filter(({ holds }) => !holds);
+  return { checked, problem: broken.length > 0 ? (await sealsBroken(project, state, broken)).toJSON() : undefined };
+}

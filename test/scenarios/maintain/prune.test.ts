@@ -1,0 +1,85 @@
+import { expect, test } from "vitest";
+import { listSources } from "../../../src/lakets/catalog.ts";
+import type { Mirrored } from "../../../src/lakets/mirror.ts";
+import type { Care, Delay } from "../../../src/lifecycle/care.ts";
+import { pruneShadow } from "../../../src/lifecycle/prune.ts";
+import { maintain } from "../../../src/maintain/maintain.ts";
+import { intercepted } from "../../support/faults.ts";
+import { ENGINES } from "../../support/lake.ts";
+import { days, openTended, SHADOW } from "../../support/tended.ts";
+
+test.for([undefined, ["time", "device"]].map((key) => ({ key })))(
+  "it takes up a prune that someone else began (key: $key)",
+  async ({ key }) => {
+    const world = await openTended({ lake: ENGINES, settings: { prune: false, ...(key && { key }) } });
+    await world.seal();
+    await world.run(`DELETE FROM ${SHADOW} WHERE value < 2`);
+    world.configure({ prune: true });
+    expect(await world.pass()).toMatchObject({ pruned: 92 });
+    await world.expectMirrored(96);
+  },
+);
+
+test("it leaves a chunk in which the shadow has a row that is not sealed", async () => {
+  const world = await openTended({ settings: { prune: false } });
+  await world.seal();
+  await world.run(`DELETE FROM ${SHADOW} WHERE value = 0.1; INSERT INTO ${SHADOW} VALUES ('2024-03-01Z', 'd2', 0.2)`);
+  world.configure({ prune: true });
+  expect(await world.tryPass()).toMatchObject({ pruned: 48 });
+  expect(await world.count(`${SHADOW} WHERE time < '2024-03-02Z'`)).toBe(48);
+  expect(await world.pass()).toMatchObject({ sealed: 1, pruned: 48 });
+  await world.pass();
+  expect(await world.values()).toEqual([0.1, 0.2, ...days(0, 4).slice(1)]);
+});
+
+test("it deletes no row that was written after its check", async () => {
+  const world = await openTended({ settings: { prune: false } });
+  await world.seal();
+  world.configure({ prune: true });
+  let isDue = true;
+  const { lakehouse } = intercepted(world.lake, async ({ text, run }) => {
+    if (isDue && /AS checksum FROM/.test(text)) {
+      isDue = false;
+      await world.run(`UPDATE ${SHADOW} SET value = 100 WHERE value = 0.1`);
+    }
+    return run();
+  });
+  const [result] = (await maintain({ ...world.project, lakehouse: async () => lakehouse })).tables;
+  expect([isDue, result.outcome, await world.count(`${SHADOW} WHERE value = 100`)]).toEqual([false, "waiting", 1]);
+});
+
+test("it waits until the feed has delivered the last prune", async () => {
+  const world = await openTended();
+  await world.seal();
+  await world.retain(4);
+  expect(await world.tryPass()).toMatchObject({
+    sealed: 1,
+    pruned: 0,
+    waiting: ["Pruning pauses until the feed has caught up."],
+  });
+  expect(await world.pass()).toMatchObject({ pruned: 48 });
+});
+
+test("it goes in short transactions, pauses when the feed falls behind, and resumes", async () => {
+  // A row fills a fifth of a page, so that the shadow has several batches.
+  const world = await openTended({
+    settings: { prune: false },
+    fill: "INSERT INTO metrics SELECT timestamptz '2024-03-01Z' + n * interval '1 minute', repeat('x', 1500), n FROM generate_series(0, 2999) AS n",
+  });
+  await world.seal();
+  const [source] = (await world.lakebase.withConnection(listSources)) as Mirrored[];
+  const delays: Delay[] = [];
+  const care: Care = {
+    project: world.project,
+    dryRun: false,
+    accept: false,
+    object: expect.unreachable,
+    await: (delay) => delays.push(delay),
+  };
+  expect(await pruneShadow(care, source, { seconds: 60, rows: 1000 })).toBe(1280);
+  expect(delays).toMatchObject([{ message: "Pruning pauses until the feed has caught up, with 1,600 rows to go." }]);
+  world.configure({ prune: true });
+  expect(await world.pass()).toMatchObject({ pruned: 1600 });
+  await world.pass();
+  expect([await world.archived(), await world.count(SHADOW)]).toEqual([3000, 120]);
+});
