@@ -12,6 +12,7 @@ const suites = {
 const suite = suites[(process.env.COLDTIER_TEST_ENGINES ?? "embedded") as keyof typeof suites];
 
 const LONGEST_FIRST = [
+  /maintain\/soak/,
   /archive\/cases/,
   /archive\/properties/,
   /real\/archive/,
@@ -33,8 +34,8 @@ const ALL = suite.folders.map((folder) => `test/${folder}/**/*.test.ts`);
 const ON_OLDER_POSTGRES = {
   name: `postgres-${OLDER}`,
   include: [
-    "test/real/{health/*,reheat/{constraints,faults,locks,schema},jobs/endpoint}.test.ts",
-    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},reheat/{late,leases,proof,ranges,warnings}}.test.ts",
+    "test/real/{health/*,reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions}.test.ts",
+    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},maintain/gate,reheat/{late,leases,proof,ranges,warnings}}.test.ts",
   ],
   env: Object.fromEntries(
     ["", "_ADMIN", "_BIN"].map((part) => [

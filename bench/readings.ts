@@ -19,6 +19,8 @@ export async function createReadings(lake: Lake, table: string, blocksADay = BLO
   const secondsATick = (86_400 * DEVICES) / (blocksADay * 100);
   let [blocks, position, corrections, total] = [0, 0, 0, 0];
 
+  const pruned = { rows: 0, total: 0 };
+
   const events = (columns: { range: Sql; change: Sql; xid: Sql; row: Sql; raised: Sql }) => sql`
     SELECT
       ${columns.change} AS _pg_change_type,
@@ -69,18 +71,36 @@ export async function createReadings(lake: Lake, table: string, blocksADay = BLO
     [position, corrections, total] = [position + 2, corrections + 1, total + 1000];
   }
 
+  /** Deletes what is left of these days' readings, as a prune does, in transactions of 300 blocks. */
+  async function prune(fromDay: number, days: number) {
+    const [first, rows] = [fromDay * blocksADay * 100, days * blocksADay * 100];
+    const select = events({
+      range: sql`range(0, ${literal(rows)}, 1, ${literal(days)})`,
+      change: sql`'delete'`,
+      xid: sql`${literal(1 + corrections + blocks * 2)} + id DIV 30000`,
+      row: sql`id + ${literal(first)}`,
+      raised: sql`id % 100 = ${literal(CORRECTED)}`,
+    });
+    await lake.lakehouse.query(sql`INSERT INTO ${qualified(history)} ${select}`);
+    [position, corrections] = [position + rows, corrections + Math.ceil(rows / 30_000)];
+    for (let row = first; row < first + rows; row++) pruned.total += cpuOf(row) + (row % 100 === CORRECTED ? 1000 : 0);
+    pruned.rows += rows;
+  }
+
   /** Runs an aggregate over `relation`, and checks it against the totals that were kept here, outside SQL. */
-  async function check(relation: Sql) {
+  async function check(relation: Sql, { lacksPruned = false } = {}) {
+    const less = lacksPruned ? pruned : { rows: 0, total: 0 };
     const [row] = await lake.lakehouse.query(sql`
       SELECT CAST(count(*) AS STRING) AS readings, CAST(CAST(sum(cpu) * 4 AS BIGINT) AS STRING) AS quarters FROM ${relation}
     `);
-    assert.deepEqual(row, { readings: String(blocks * 100), quarters: String(total * 4) });
+    assert.deepEqual(row, { readings: String(blocks * 100 - less.rows), quarters: String((total - less.total) * 4) });
   }
 
   return {
     history,
     addDays,
     correctOldReading,
+    prune,
     check,
     events: () => position,
     dayOf: (day: number) => START + day * 86_400,

@@ -67,7 +67,7 @@ function ending({ folder, figures, status }: DemoResult): Line[] {
     "",
     `The databases are in ${near(folder)}, with ${count(figures?.unapplied ?? 0, "new event")} waiting. Try:`,
     `  ${inProject} refresh`,
-    `  ${inProject} deploy-views`,
+    `  ${inProject} maintain`,
     `  ${inProject} verify`,
     `  ${sql} "SELECT * FROM lake.cold.metrics_latest ORDER BY device LIMIT 5"`,
     `  ${sql} --postgres "UPDATE metrics SET cpu = 0 WHERE time = current_date AND device = 'device-01'"`,

@@ -4,6 +4,7 @@ import { refresh } from "../archive/refresh.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import { type StatusResult, status } from "../health/status.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { maintain } from "../maintain/maintain.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
@@ -12,6 +13,7 @@ import { qualified, sql } from "../sql/fragment.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { enableSync } from "../sync/enable.ts";
 import { count } from "../text.ts";
+import { total } from "../total.ts";
 import { capturedChanges } from "./changes.ts";
 import { createFeed, type Feed } from "./feed.ts";
 import { checkFolder, DEMO_FOLDER, prepareFolder } from "./folder.ts";
@@ -40,6 +42,10 @@ export interface DemoFigures {
   archived: number;
   droppedChunks: number;
   hot: number;
+  /** Chunks that the gate held back, chunks that were sealed, and rows that left the shadow. */
+  heldChunks: number;
+  sealedChunks: number;
+  pruned: number;
   reheated: number;
   /** Events left in the history for a `refresh` to find. */
   unapplied: number;
@@ -123,6 +129,14 @@ async function play(
     `sync enable mirrored ${count(backfilled, "row")}, the feed carried them over, and deploy-views archived ${created.rowsAdded.toLocaleString("en-US")}.`,
   );
 
+  const pass = async () => {
+    const { tables, problems } = await maintain(project);
+    return succeeded(tables.map((each) => ({ ...each, problem: problems[0] ?? each.problems[0] })));
+  };
+  tell(
+    `maintain installed the gate, and cleared ${count((await pass()).cleared, "chunk")} that the archive is proved to hold.`,
+  );
+
   const [from, to] = [daysAgo(today, 8), daysAgo(today, 6)];
   const late = await write(READINGS, 6, 0, today);
   const corrected = await write(
@@ -142,17 +156,33 @@ async function play(
 
   const range = pg`metrics WHERE time >= ${quoteText(from)} AND time < ${quoteText(to)}`;
   const original = await lines(range);
-  const droppedChunks = await number(pg`SELECT lakets.execute_retention('metrics')`);
-  const hot = await number(pg`SELECT count(*) FROM metrics`);
+  const retain = () => number(pg`SELECT lakets.execute_retention('metrics')`);
+  const first = await retain();
+  const heldChunks = await number(pg`SELECT count(*) FROM lakets.show_chunks('metrics', '3 days')`);
   tell(
-    `Retention dropped ${count(droppedChunks, "chunk")}. Postgres has ${count(hot, "row")} left, and the archive has all ${archived.toLocaleString("en-US")}.`,
+    `Retention dropped ${count(first, "chunk")}. The gate held back ${from}, which has been corrected since it was cleared.`,
   );
 
-  const traces = async () => [
-    await number(pg`SELECT count(*) FROM lakets_cdf._shadow_metrics`),
-    await lines(pg`_lvc_metrics`),
-    await feed.flush(),
-  ];
+  const shadowRows = () => number(pg`SELECT count(*) FROM lakets_cdf._shadow_metrics`);
+  const whole = await shadowRows();
+  const passes = [await pass()];
+  await feed.flush();
+  const droppedChunks = first + (await retain());
+  passes.push(await pass());
+  await feed.flush();
+  succeeded((await refresh(project)).tables);
+  const [sealedChunks, pruned] = [total(passes, (each) => each.sealed), total(passes, (each) => each.pruned)];
+  const hot = await number(pg`SELECT count(*) FROM metrics`);
+  confirm(
+    heldChunks === 1 && sealedChunks === droppedChunks && (await shadowRows()) === hot,
+    "A chunk was not held, sealed or pruned.",
+  );
+  tell(`maintain cleared it again, retention dropped it, and maintain sealed all ${sealedChunks}.`);
+  tell(
+    `It pruned the shadow from ${count(whole, "row")} to the table's ${hot.toLocaleString("en-US")}. The archive has all ${archived.toLocaleString("en-US")}.`,
+  );
+
+  const traces = async () => [await shadowRows(), await lines(pg`_lvc_metrics`), await feed.flush()];
   const before = await traces();
   const { rows: reheated, chunks } = await reheat(project, { table: "metrics", from, to });
   succeeded(chunks);
@@ -161,13 +191,27 @@ async function play(
     isDeepStrictEqual(await traces(), before),
     "The re-heat left a trace in the shadow, the history or the cache.",
   );
-  confirm(archived === early + late - deleted, "The archive does not have every row.");
+  const [kept] = await (await project.lakehouse()).query(sql`SELECT count(*) AS n FROM lake.cold.metrics_archive`);
+  confirm(archived === early + late - deleted && Number(kept?.n) === archived, "The archive does not have every row.");
   tell(`reheat put ${from} to ${to} back: ${count(reheated, "row")}, equal to what was written, value for value.`);
   tell("The shadow, the history and the last-value cache are unchanged by it.");
 
   await write(READINGS, 0, -1, today);
   const unapplied = await feed.flush();
-  return { written: early + late, corrected, deleted, events, archived, droppedChunks, hot, reheated, unapplied };
+  return {
+    written: early + late,
+    corrected,
+    deleted,
+    events,
+    archived,
+    droppedChunks,
+    hot,
+    heldChunks,
+    sealedChunks,
+    pruned,
+    reheated,
+    unapplied,
+  };
 }
 
 /** The first part of a result, once none of its parts has a problem. */

@@ -19,8 +19,12 @@ lakehouse:
   output_schema: lake.cold
 lakebase:
   pglite: postgres
+defaults:
+  gate: true
+  prune: true
 tables:
   metrics:
+    retention: 3d
     latest_by: [device]
 `;
 

@@ -129,16 +129,24 @@ async function takeSteps(
   const before = await stateNow();
   if (hasChunks && (source.synced || before) && (isOwnDatabase || settingsOf(project.config, source).gate === false))
     report.gate = (await attempt(() => setGate(care, source))) ?? "none";
-  if (hasChunks && mirrored && before?.entry.outcome !== "migrating" && before?.feeder && isOwnDatabase && !dryRun) {
+  async function sealCleared(): Promise<number> {
+    if (!hasChunks || !mirrored || !before?.feeder || before.entry.outcome === "migrating" || !isOwnDatabase || dryRun)
+      return 0;
     // An archive that cannot be read is reported by the refresh.
-    report.sealed += (await sealChunks(care, mirrored, { clearedOnly: true }).catch(() => undefined))?.sealed ?? 0;
+    const { sealed = 0 } = (await sealChunks(care, mirrored, { clearedOnly: true }).catch(() => undefined)) ?? {};
+    report.sealed += sealed;
+    return sealed;
   }
+  await sealCleared();
 
   // Without Postgres' word, a migration would miss a rename, and forget which database feeds the archive.
   const mayMigrate = isOwnDatabase && (hasPostgres || !project.config.lakebase) && Boolean(hasHistory);
   let stop: Problem | undefined;
   if (mayMigrate || before) {
-    stop = await followHistory(care, report, mayMigrate).catch((error) => toProblem(error, table));
+    const follow = () => followHistory(care, report, mayMigrate).catch((error) => toProblem(error, table));
+    stop = await follow();
+    // A chunk may have been dropped, and pruned by someone else, a moment ago.
+    if (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await follow();
     if (stop) triage.sort(stop);
   }
   if (mirrored && isOwnDatabase) {

@@ -31,6 +31,10 @@ const PASSING: readonly ErrorCode[] = [
   "UNMIRRORED_ROWS",
 ];
 
+/** Retention may drop a partition between its listing and its reading. */
+const isOvertakenByDrop = ({ code, message }: Problem) =>
+  code === "LAKEBASE_FAILED" && /relation .* does not exist|could not open relation/.test(message);
+
 /** Collects one table's troubles over a pass. */
 export function createTriage() {
   const problems: Problem[] = [];
@@ -43,7 +47,7 @@ export function createTriage() {
       if (!problems.some(({ code }) => code === problem.code)) problems.push(problem);
     },
     /** Either of the two, by its code unless `mayPass` is given. */
-    sort(problem: Problem, mayPass = PASSING.includes(problem.code)) {
+    sort(problem: Problem, mayPass = PASSING.includes(problem.code) || isOvertakenByDrop(problem)) {
       if (!mayPass) return triage.object(problem);
       if (delays.has(problem.code)) return;
       triage.await({ key: problem.code, message: problem.message, overdue: { seconds: PATIENCE_SECONDS, problem } });

@@ -63,11 +63,14 @@ function install(folder: string, source: string) {
 /** The demo has run the loop, and left a folder in which the commands that it suggests work. */
 function checkDemo(folder: string, bin: string, printed: string) {
   // 36 devices, 288 times a day: ten days less the ten deleted rows, and two days less the same ten.
-  assert.match(printed, /the archive has all 103,670\..*20,726 rows, equal to what was written/s);
+  assert.match(
+    printed,
+    /The gate held back .*pruned the shadow from 103,670 rows to the table's 31,104\. The archive has all 103,670\..*20,726 rows, equal to what was written/s,
+  );
   const suggested = [...printed.matchAll(/^ {2}(?:node \S+|(?:npx )?coldtier) (.*)/gm)].map(([, words]) =>
     Array.from(words.matchAll(/"([^"]*)"|\S+/g), ([word, quoted]) => quoted ?? word),
   );
-  const expected = [/done +432 +432/, /unchanged/, /^metrics: ok/, /device-05/, /delivered 2 events/];
+  const expected = [/done +432 +432/, /^metrics: .*audited 7 seals/, /^metrics: ok/, /device-05/, /delivered 2 events/];
   assert.equal(suggested.length, expected.length);
   for (const [index, args] of suggested.entries()) assert.match(run(folder, bin, ...args).stdout, expected[index]);
 
@@ -78,7 +81,7 @@ function checkDemo(folder: string, bin: string, printed: string) {
     encoding: "utf8",
   });
   assert.equal(verified.status, 3);
-  assert.match(verified.stdout, /device=device-07, cpu=-1\S*\n +shadow 0, archive 1/);
+  assert.match(verified.stdout, /sealed .* differs from its seal/);
 }
 
 function checkUse(folder: string) {

@@ -15,7 +15,7 @@ export async function settle(site: Site): Promise<string> {
   const rounds: string[] = [];
   do {
     const causes = [];
-    for (const verb of ["refresh", "doctor", "verify"] as const) {
+    for (const verb of ["refresh", "doctor", "verify", "maintain"] as const) {
       await feed.deliver();
       causes.push(...(await attend(verb)));
     }
@@ -52,6 +52,7 @@ function isJustified({ model }: Site, causes: string) {
     TIERS_DIFFER: rows.some(({ place }) => place === "truncated"),
     // Retention is not helped past a chunk that `verify` objects to.
     RETENTION_STALLED: causes.includes("TIERS_DIFFER"),
+    GATE_SHUT: causes.includes("TIERS_DIFFER"),
   };
   return causes.split(", ").every((cause) => excuses[cause]);
 }

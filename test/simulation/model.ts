@@ -36,6 +36,8 @@ export interface Account extends Reading {
   excused: boolean;
   /** It was respelled while the shadow lacked it, or mirrored so after its history's snapshot. The archive may have both. */
   respelledLate: boolean;
+  /** The copies that `maintain` has deleted from the shadow at once. Whatever happens, the archive must have them. */
+  pruned: number;
   /** The other columns in which the archive has had its value. */
   filled: Set<string>;
 }
@@ -85,6 +87,7 @@ export function createModel(hasKey: boolean) {
         owed: 0,
         inHistory: 0,
         deletes: 0,
+        pruned: 0,
         exposed: false,
         excused: false,
         respelledLate: false,
@@ -143,6 +146,21 @@ export function createModel(hasKey: boolean) {
     keepRemovals() {
       for (const account of unsettled) account.excused = true;
     },
+    /** A run's removals are taken back, and with them any real deletes that it applied. */
+    recover() {
+      for (const account of all()) account.excused ||= account.deletes > 0;
+    },
+
+    /** `maintain` deletes from the shadow only rows whose chunks are gone. Under a key, another row may stand for one. */
+    checkPruned(before: readonly Held[], after: readonly Held[]) {
+      for (const account of all()) {
+        const gone = copies(before, account).length - copies(after, account).length;
+        if (gone <= 0) continue;
+        demand(account.place === "dropped", `PRUNED: ${nameOf(account)} is ${account.place}, and has left the shadow`);
+        if (!(hasKey && account.exposed)) account.pruned = Math.max(account.pruned, gone);
+      }
+    },
+
     /** Overwritten versions can no longer be drained. */
     vacuum() {
       for (const account of all()) account.owed = Math.max(account.floor, account.inHistory);
@@ -172,7 +190,10 @@ export function createModel(hasKey: boolean) {
 
     /** What holds at every moment: no row is doubled or altered, and none leaves that the application has not deleted. */
     checkArchive(rows: readonly Held[]) {
-      expectCopies("archive", rows, (it) => [it.exposed ? 0 : Math.min(it.floor, it.alive), mostOf(it)]);
+      expectCopies("archive", rows, (it) => [
+        Math.max(it.pruned, it.exposed ? 0 : Math.min(it.floor, it.alive)),
+        mostOf(it),
+      ]);
       for (const account of all()) {
         const held = copies(rows, account);
         account.floor = Math.max(account.floor, Math.min(held.length, account.alive));

@@ -25,7 +25,7 @@ export function createOperator(site: Site) {
     // Who has respelled a column takes the advice to retire it, whichever others it names.
     if (respelled.length > 1 && retired) return false;
     if (/verify .*--allow-removals/.test(line)) return !wasTruncated(line);
-    return !line.includes("--keep-removed") || model.wasPruned();
+    return !/--keep-removed|--recover/.test(line) || model.wasPruned();
   }
 
   /** What stands on its own lines, or else the first of the commands that the text offers. */
@@ -64,14 +64,20 @@ export function createOperator(site: Site) {
   }
 
   async function mend(problems: readonly Problem[], depth = 0) {
-    for (const { hint = "", table } of depth < 4 ? problems : []) {
+    for (const { code, hint = "", table } of depth < 4 ? problems : []) {
+      // Where nobody pruned, or the rows have not come back, they are taken to be gone.
+      const [, accept] = /`(coldtier maintain .*--accept.*?)`/.exec(hint) ?? [];
+      if (accept && code !== "GATE_SHUT" && (depth > 0 || !model.wasPruned())) {
+        await site.command(accept);
+        continue;
+      }
       const wereDeleted = hint.includes("deleted on purpose") && !wasTruncated();
       await (wereDeleted ? site.command(`coldtier verify ${table} --repair --allow-removals`) : follow(hint, depth));
     }
   }
 
   /** Runs a command, takes its advice, and returns the codes of what it objected to. */
-  return async function attend(verb: "doctor" | "verify" | "refresh"): Promise<string[]> {
+  return async function attend(verb: "doctor" | "verify" | "refresh" | "maintain"): Promise<string[]> {
     const { result, problems } = await site.command(`coldtier ${verb} --target prod`);
     const { findings = [] } = (result ?? {}) as Partial<DoctorResult>;
     for (const { code, fix } of findings) {

@@ -7,7 +7,7 @@ import { dayOf, demand, type Held, nameOf } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import { type Site, setUp } from "./site.ts";
 import type { Step, StepOf, Story } from "./story.ts";
-import { checkPostgres, readArchive, readingsOf } from "./tiers.ts";
+import { checkPostgres, exists, readArchive, readingsOf } from "./tiers.ts";
 
 /** A command and the job are checked as they go. Of the other steps, these can change which rows Postgres has. */
 const IN_POSTGRES = ["insert", "correct", "delete", "alter", "truncate", "a day passes"];
@@ -46,7 +46,12 @@ async function take(site: Site, step: Step): Promise<unknown> {
     case "truncate":
       return application.truncate(step.day);
     case "a day passes":
-      return others.passDay(step);
+      return passDay(site, step);
+    case "maintain":
+      if (step.delivered) await feed.deliver();
+      return site.command("coldtier maintain --target prod");
+    case "configure":
+      return Object.assign(site.tending, { gate: step.gate, prune: step.prune });
     case "refresh the RollUp":
       return others.refreshRollup();
     case "prune":
@@ -76,6 +81,16 @@ async function take(site: Site, step: Step): Promise<unknown> {
   }
 }
 
+/** Under a gate, LakeTS drops only rows that the archive has. */
+async function passDay({ world, model, others }: Site, step: StepOf<"a day passes">) {
+  const isGated = (await exists(world, "coldtier.gate")) && (await world.count("coldtier.gate")) > 0;
+  const wereHot = model.hot();
+  await others.passDay(step);
+  await checkPostgres(world, model);
+  const dropped = wereHot.filter(({ place, exposed }) => place === "dropped" && !exposed);
+  if (isGated) model.checkArchived(dropped, await readArchive(world));
+}
+
 const lineOf = ({ line, day }: { line: string; day: number }) =>
   `coldtier ${line.replace("DAY", `--from ${dateOf(day)} --to ${dateOf(day + 1)}`)} --target prod`;
 
@@ -97,7 +112,7 @@ async function shrink(site: Site) {
 }
 
 /** About how many statements a command sends when it has work to do. */
-const LENGTHS = { refresh: 30, "deploy-views": 70, verify: 50, sync: 80, reheat: 50, evict: 20 };
+const LENGTHS = { refresh: 30, "deploy-views": 70, verify: 50, sync: 80, reheat: 50, evict: 20, maintain: 300 };
 
 function interrupt(site: Site, step: StepOf<"killed" | "overlapped">, what: (inPostgres: boolean) => Promise<void>) {
   let left = Math.floor((step.at / 100) * LENGTHS[step.line.split(" ")[0]]);

@@ -32,9 +32,10 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
   async function declareRenames() {
     if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
   }
+  const tending = { gate: setting.gate, prune: setting.prune };
   function configure() {
     const { key, maxRemoved } = setting;
-    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed };
+    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed, ...tending };
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
@@ -49,11 +50,19 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     await declareRenames();
     configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
-    const outcome = await runCommand(project, line.replace(/^coldtier (doctor|sync disable)/, "$& --wait 0s"), before);
+    if (line.includes("--recover")) model.recover();
+    const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
+    const outcome = await runCommand(
+      project,
+      line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s"),
+      before,
+    );
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
+      demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);
       demand(before || !UNNAMED.includes(code), `${line} failed without naming a cause: ${message}`);
     }
+    if (shadow) model.checkPruned(shadow, await readShadow(world));
     await check();
     if (!before && /^coldtier refresh (metrics )?--target/.test(line) && outcome.problems.length === 0)
       model.refreshed();
@@ -70,13 +79,15 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
   if (setting.rollup === "synced") await runCommand(project, "coldtier sync enable rollup_daily");
   await feed.deliver();
   demand((await command("coldtier deploy-views")).problems.length === 0, "The first deployment failed.");
+  if (setting.maintained) await command("coldtier maintain");
   for (let day = 0; day < setting.age; day++) await others.passDay({ drops: "by policy" });
   await check();
+  if (setting.maintained && setting.age > 0) await command("coldtier maintain");
 
   const job = await deployJob(project, log);
   function runJob(run: string, statements: number) {
     configure();
     return job.advance(run, statements, checkArchive);
   }
-  return { world, setting, model, feed, application, others, job, log, check, command, runJob };
+  return { world, setting, tending, model, feed, application, others, job, log, check, command, runJob };
 }

@@ -36,6 +36,8 @@ const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(5, 5, 5, 
 const line = weighted<string>(
   [5, fc.constant("refresh metrics")],
   [4, fc.constant("deploy-views metrics")],
+  [8, fc.constant("maintain metrics")],
+  [1, fc.constant("sync resnapshot metrics")],
   [2, fc.constant("verify metrics --repair")],
   [1, fc.constant("refresh metrics --full")],
   [1, fc.constant("sync enable metrics")],
@@ -64,9 +66,11 @@ const steps = [
   [1, step("kill the job", { run: oneOf("A", "B") })],
   [2, step("deploy the job")],
   [4, command],
+  [4, step("maintain", { delivered: oneOf(true, true, false) })],
+  [1, step("configure", { gate: fc.boolean(), prune: fc.boolean() })],
   [3, step("killed", { line, day, at })],
   [3, step("overlapped", { line, day, at, meanwhile })],
-  [4, step("operator", { asks: oneOf("doctor", "verify", "refresh") })],
+  [4, step("operator", { asks: oneOf("doctor", "verify", "refresh", "maintain") })],
 ] as const;
 
 type Made<A> = A extends fc.Arbitrary<infer T> ? T : never;
@@ -79,6 +83,10 @@ const setting = fc.record(
     maxRemoved: oneOf(10_000, 10_000, 2),
     policy: oneOf("tiered", "plain"),
     rollup: oneOf("none", "none", "none", "none", "local", "synced"),
+    gate: fc.boolean(),
+    prune: oneOf(true, true, false),
+    /** Whether `maintain` has run since the first day. */
+    maintained: fc.boolean(),
     /** The days that have passed, with their chunks archived and dropped, before the first step. */
     age: oneOf(0, 1, 2),
   },

@@ -1,9 +1,13 @@
 // Trials of what only the real LakeTS and the real feed can tell. Each works on a ChronoTable of its own.
+
 import { randomBytes } from "node:crypto";
 import { expect, onTestFinished, test } from "vitest";
 import { parseSchemaName } from "../../src/config/values.ts";
+import { status } from "../../src/health/status.ts";
 import { deployViews, disableSync, doctor, enableSync, verify } from "../../src/index.ts";
+import { maintain } from "../../src/maintain/maintain.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
+import { resnapshot } from "../../src/sync/resnapshot.ts";
 import { openOwnLakebase } from "../engines/lakebase.ts";
 import { queryOn } from "../support/database.ts";
 import { openLake, projectOn, setting } from "../support/lake.ts";
@@ -29,6 +33,9 @@ async function openTrial(columns: string) {
     SELECT lakets._ensure_partitions(lakets.create_chronotable('${table}', 'time', '1 day', '${table}'), 0, 0, '2024-03-01Z', '2024-03-04Z')`);
   onTestFinished(async () => {
     const own = `SELECT id FROM lakets._chronotable_registry WHERE schema_name = '${table}'`;
+    // A gate would keep the chunks' records from being deleted.
+    project.config.defaults = { gate: false };
+    await maintain(project, { tables: [table] });
     await run(`
       SELECT lakets.disable_sync(table_name, schema_name) FROM lakets._chronotable_registry WHERE id IN (${own}) AND sync_enabled;
       DELETE FROM lakets._chunk_metadata WHERE chronotable_id IN (${own});
@@ -123,4 +130,35 @@ test("the feed carries awkward values exactly, in a snapshot, an insert, an upda
   );
   await trial.settle();
   expect(await trial.archived()).toBe(4);
+});
+
+/** The first two days are cleared, dropped, sealed and pruned, and the feed has delivered that. */
+async function openPruned() {
+  const trial = await openTrial("value float8");
+  const { table, project } = trial;
+  project.config.defaults = { gate: true, prune: true };
+  await trial.run(hourly(trial.relation));
+  await enableSync(project, { table });
+  await trial.settle();
+  const pass = async () => (await maintain(project, { tables: [table], wait: "5m" })).tables[0];
+  expect(await pass()).toMatchObject({ outcome: "ok", gate: "installed" });
+  await trial.run(`UPDATE ${trial.relation} SET value = value WHERE value = 0`);
+  await trial.dropFirstTwoDays();
+  expect(await pass()).toMatchObject({ outcome: "ok", cleared: 1, sealed: 1, pruned: 24 });
+  await trial.dropFirstTwoDays();
+  await expect.poll(async () => (await pass()).outcome, PATIENCE).toBe("ok");
+  return trial;
+}
+
+test("the gate holds LakeTS' own drop_chunks, and the feed's position passes a prune's deletes", async () => {
+  const trial = await openPruned();
+  await trial.settle();
+  const [{ shadow, sealed }] = (await status(trial.project, { tables: [trial.table] })).tables;
+  expect([shadow?.rows, sealed.length, await trial.archived()]).toEqual([48, 1, 96]);
+});
+
+test("the feed snapshots an idle shadow when a column comes and when it goes, and then has only its rows", async () => {
+  const trial = await openPruned();
+  expect(await resnapshot(trial.project, { table: trial.table })).toMatchObject({ eventsAfter: 48 });
+  expect([await trial.histories(), await trial.archived()]).toEqual([[`lb__shadow_${trial.table}_history`], 96]);
 });

@@ -44,7 +44,7 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql,
   const adopts = sql`${role} = 'new' AND ${paired}`;
 
   const isOld = sealed ? sql`${takes} OR ${inLevel} AND ${sealed}` : takes;
-  const leaves = sealed ? sql`${takes} AND NOT ${sealed}` : takes;
+  const isSpent = sealed ? sql`${role} = 'old' AND (${paired} OR NOT ${sealed})` : takes;
   return [
     step(
       nameOf(level, "offered"),
@@ -91,7 +91,7 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql,
           CASE WHEN ${takes} THEN 1 ELSE ${taken} END AS ${taken},
           CASE
             WHEN ${adopts} THEN 'adopt'
-            WHEN ${leaves} THEN CASE WHEN NOT ${paired} THEN 'remove' END
+            WHEN ${isSpent} THEN CASE WHEN NOT ${paired} THEN 'remove' END
             WHEN ${inLevel} AND ${inserts} <> ${offered} THEN 'recount'
             ELSE ${action}
           END AS ${action}

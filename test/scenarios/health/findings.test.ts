@@ -12,7 +12,8 @@ import { RETENTION_CASES } from "./findings/retention.ts";
 const CASES = [...MIRROR_CASES, ...ARCHIVE_CASES, ...RETENTION_CASES];
 
 test("every finding has a case, and a row in the manual", () => {
-  expect([...new Set(CASES.map(({ code }) => code))].sort()).toEqual([...FINDING_CODES].sort());
+  // Only Delta has files, so that finding's case is in test/real/maintain.
+  expect([...new Set(CASES.map(({ code }) => code)), "SMALL_FILES"].sort()).toEqual([...FINDING_CODES].sort());
   const manual = readFileSync("docs/monitoring.md", "utf8");
   expect(FINDING_CODES.filter((code) => !manual.includes(`\`${code}\``))).toEqual([]);
 });

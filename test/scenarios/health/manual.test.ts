@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { disableSync, enableSync, refresh, reheat } from "../../../src/index.ts";
+import { disableSync, enableSync, reheat } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { paste } from "../../support/advice.ts";
 import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
+import { withLiveFeed } from "../../support/world.ts";
 
 /** These need a workspace, and have tests of their own. */
 const ELSEWHERE = /^coldtier (init|deploy-jobs)$/;
@@ -17,7 +18,7 @@ const SECTIONS = new Map(
 );
 const metrics = { table: "metrics" };
 
-const coldtier = (world: Filled, line: string) => paste(world.project, line);
+const coldtier = (world: Filled, line: string) => paste(withLiveFeed(world.project, world.feed), line);
 
 /** Runs each example in turn, with the feed delivering after each. Every command must succeed. */
 async function follow(world: Filled, text = "") {
@@ -49,12 +50,12 @@ async function restart(world: Filled) {
 /** By heading: what happens before the manual is opened, and how many rows the archive must have afterwards. */
 const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> = {
   "Changing a column": [async () => {}, 192],
-  "Shrinking a shadow": [async () => {}, 192],
   "Erasing rows from every tier": [
     async (world) => {
       await restart(world);
       await world.deploy();
       await world.dropChunks("2024-03-04");
+      await coldtier(world, "coldtier maintain");
       await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });
     },
     96,
@@ -65,14 +66,6 @@ const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> 
         "SELECT lakets.disable_sync('metrics'); DELETE FROM metrics WHERE value = 72.1; SELECT lakets.enable_sync('metrics')",
       ),
     191,
-  ],
-  "After a pruned shadow": [
-    async (world) => {
-      await world.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 60");
-      await world.feed.flush();
-      expect((await refresh(world.project)).tables[0].problem?.code).toBe("REMOVALS");
-    },
-    192,
   ],
   "After a stalled feed": [(world) => world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'late', 1)"), 193],
   "A wrong history": [
@@ -94,11 +87,12 @@ test.for([...SECTIONS.keys()])("operations: %s", async (heading) => {
   expect(await world.archived()).toBe(archived);
 });
 
-test("getting started, and then monitoring", async () => {
+test("getting started, and then monitoring and maintaining", async () => {
   const world = await openFilled({ table: { sync: false } });
   await follow(world, page("getting-started"));
   expect(await world.archived()).toBe(192);
   await follow(world, page("monitoring"));
+  await follow(world, page("maintaining"));
 });
 
 test("the checks exit 3 on what they find, and print it", async () => {

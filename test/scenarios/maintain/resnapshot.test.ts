@@ -25,7 +25,7 @@ test("it shrinks a pruned history, and leaves no column behind", async () => {
   );
   expect(await world.coldtier("sync resnapshot metrics")).toMatchObject({
     code: 0,
-    output: expect.stringContaining("metrics: The history has 96 events, and had 288."),
+    output: expect.stringContaining("metrics: The history has 96 events, and had 288 events."),
   });
   await expectShrunk(world);
 });

@@ -21,6 +21,13 @@ const afterRetention = (statements: string) => async (clinic: Clinic) => {
   await clinic.run(`${RETENTION}; ${statements}`);
 };
 
+/** A pass has installed the gate and cleared every chunk, and then these statements run. */
+async function gated(clinic: Clinic, statements: string) {
+  clinic.configure("metrics", { ...tables.metrics, gate: true });
+  await paste(clinic.project, "coldtier maintain metrics");
+  await clinic.run(statements);
+}
+
 const CENTURY = { tables: { metrics: { retentionSeconds: 36_500 * 86_400 } }, values: hours(0, 96) };
 
 /** Retention now waits for a later write, and then drops the chunk. */
@@ -218,8 +225,50 @@ export const RETENTION_CASES: Case[] = [
     after: async (clinic) => expect(await clinic.hotValues("metrics")).toEqual(hours(24, 96)),
   },
   {
+    code: "GATE_MISSING",
+    name: "before the first pass",
+    tables: { metrics: { gate: true } },
+    cause: "SELECT 1",
+    after: async (clinic) => expect(await clinic.count("coldtier.gate")).toBe(1),
+  },
+  {
+    code: "GATE_MISSING",
+    name: "with a trigger disabled",
+    cause: (clinic) => gated(clinic, "ALTER TABLE lakets._chunk_metadata DISABLE TRIGGER coldtier_gate"),
+    says: /dropped or disabled/,
+  },
+  {
+    code: "GATE_SHUT",
+    name: "with no pass for days",
+    cause: (clinic) =>
+      gated(
+        clinic,
+        `${RETENTION}; UPDATE metrics SET value = value WHERE value = 24.1; UPDATE coldtier.clearance SET since = since - interval '3 days'`,
+      ),
+    says: /The gate holds 2024-03-02 to 2024-03-03, due \d+d ago. No pass of maintain has cleared it/,
+    after: async (clinic) => expect(await clinic.dropChunks("2024-03-03")).toBe(1),
+  },
+  {
+    code: "UNSEALED_PRUNE",
+    name: "that the archive has yet to apply",
+    async cause(clinic) {
+      await clinic.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 2");
+      await clinic.feed.flush();
+    },
+    says: /deleted 4 rows .* 2024-03-01 to 2024-03-02.*next refresh/,
+  },
+  {
+    code: "UNSEALED_PRUNE",
+    name: "that it has applied",
+    async cause(clinic) {
+      await clinic.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 2");
+      await clinic.refresh();
+    },
+    says: /The archive has followed/,
+  },
+  {
     code: "LARGE_SHADOW",
-    name: "which a restart of sync shrinks",
+    name: "which pruning shrinks",
     fill: `${READINGS}, generate_series(1, 10)`,
     cause: (clinic) => clinic.dropChunks("2024-03-04"),
     says: /1,920 rows .* 480/,
