@@ -20,3 +20,8 @@ export function suggestion(word: string, candidates: Iterable<string>): string {
   }
   return best === undefined ? "" : ` Did you mean ${best}?`;
 }
+
+/** In any order. */
+export function haveSameNames(a: readonly { name: string }[], b: readonly { name: string }[]): boolean {
+  return a.length === b.length && a.every(({ name }) => b.some((other) => sameName(name, other.name)));
+}

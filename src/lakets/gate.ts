@@ -59,8 +59,10 @@ export function isCleared(gate: Gate | undefined, partition: Partition): boolean
   return Boolean(own?.isCleared && own.partition === partition.oid && partition.record?.status !== "dropped");
 }
 
+export type Ended = Partition & Range;
+
 /** The partitions that hold these chunks' rows and have ended, oldest first. */
-export function endedPartitions(chunks: readonly Chunk[]): (Partition & Range)[] {
+export function endedPartitions(chunks: readonly Chunk[]): Ended[] {
   const partitions = new Map(
     chunks.flatMap((chunk) => (chunk.state === "dropped" ? [] : [[chunk.partition.oid, chunk.partition] as const])),
   );

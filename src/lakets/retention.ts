@@ -1,8 +1,10 @@
+import type { Connection } from "../lakebase/lakebase.ts";
 import type { Pg } from "../sql/postgres.ts";
 import { pg, quoteText } from "../sql/postgres.ts";
+import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
 import type { Partition } from "./partitions.ts";
-import { LATE_MARK } from "./partitions.ts";
+import { asSpanEnd, LATE_MARK } from "./partitions.ts";
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 export const isManaged = ({ record, mirrored }: Partition) =>
@@ -43,3 +45,13 @@ export const writtenChunks = (part: Pg) => pg`
   SELECT id::int, ${part} AS part FROM chunks, policies
   WHERE isfinite(range_start) AND isfinite(range_end)
     AND (row_count > 0 OR last_write_lsn > '0/0' AND (created_at > last_at OR n <= 1 AND last_write_lsn > first_stamp))`;
+
+/** The chunks whose partitions have only been detached. They look dropped, and may come back. */
+export function listDetached(connection: Connection, { id, schema }: Source): Promise<Range[]> {
+  const statement = pg`
+    SELECT ${asSpanEnd(pg`range_start`)} AS from, ${asSpanEnd(pg`range_end`)} AS to
+    FROM lakets._chunk_metadata JOIN pg_class ON relname = substr(chunk_name, length($2::text) + 2)::name
+    WHERE chronotable_id = $1 AND status <> 'dropped' AND relnamespace = to_regnamespace(quote_ident($2))
+      AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = pg_class.oid AND NOT inhdetachpending)`;
+  return connection.query<Range>(statement, [id, schema]);
+}

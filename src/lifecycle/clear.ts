@@ -1,5 +1,3 @@
-import { checkClaims, takeCensus } from "../archive/claims.ts";
-import type { ArchiveState } from "../archive/state.ts";
 import { findState } from "../archive/state.ts";
 import { settingsOf } from "../config/config.ts";
 import { hasCode } from "../errors.ts";
@@ -8,26 +6,23 @@ import { yielding } from "../lakebase/yielding.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
-import type { Gate, Obstacle } from "../lakets/gate.ts";
-import { clearanceOf, endedPartitions, isCleared, readGate } from "../lakets/gate.ts";
+import type { Ended, Obstacle } from "../lakets/gate.ts";
+import { endedPartitions, isCleared, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
-import type { Partition } from "../lakets/partitions.ts";
 import { handBack, isManaged } from "../lakets/retention.ts";
 import { listDirtyBuckets } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { joinPg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
-import type { Range } from "../time.ts";
 import { describeRange } from "../time.ts";
-import { inOrder, overlaps, without } from "../values/spans.ts";
+import { inOrder, overlaps } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { describeRanges, PATIENCE_SECONDS } from "./care.ts";
 import { checkEnded } from "./check.ts";
 import type { Proof } from "./proof.ts";
-import { archiveName, clearanceDiffers, proofOf } from "./proof.ts";
-
-type Ended = Partition & Range;
+import { archiveName } from "./proof.ts";
+import { stillCleared, withEarlierRows } from "./standing.ts";
 
 export interface Clearing {
   cleared: number;
@@ -65,7 +60,9 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
   const obstacles = new Map<Ended, Obstacle>();
   const shut = (partition: Ended, reason: string) => obstacles.set(partition, { differs: false, reason });
   const change = <T>(work: (connection: Connection) => Promise<T>) =>
-    inPostgres(project, (connection) => yielding(connection, project.signal, () => work(connection), PATIENCE_SECONDS));
+    inPostgres(project, (connection) =>
+      yielding(connection, project.signal, () => work(connection), PATIENCE_SECONDS),
+    ).catch((error) => (hasCode(error, "TABLE_BUSY") ? undefined : Promise.reject(error)));
 
   const watches = new Map<Ended, string>();
   for (const partition of candidates) {
@@ -75,13 +72,12 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
     else if (bucket) shut(partition, `The RollUp ${bucket.name} has a dirty bucket in it.`);
     else if (isGated && partition.record && !dryRun) {
       const values = [partition.record.id, source.oid, partition.oid];
-      await change(async (connection) => {
-        const [row] = await connection.query(pg`SELECT coldtier.watch_chunk($1, $2::oid, $3::oid) AS token`, values);
-        watches.set(partition, String(row?.token));
-      }).catch((error) => {
-        if (!hasCode(error, "TABLE_BUSY")) throw error;
-        shut(partition, "A transaction that writes to it has not ended.");
-      });
+      const [row] =
+        (await change((connection) =>
+          connection.query(pg`SELECT coldtier.watch_chunk($1, $2::oid, $3::oid) AS token`, values),
+        )) ?? [];
+      if (row) watches.set(partition, String(row.token));
+      else shut(partition, "A transaction that writes to it has not ended.");
     }
   }
 
@@ -125,39 +121,6 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
     else if (dryRun || !gate) project.notify({ kind: "warning", table: source.table, message });
   }
   return done;
-}
-
-/** A clearance stands until its chunk is written to, or the archive has another number of rows there. */
-async function stillCleared(project: Project, state: ArchiveState, gate: Gate | undefined, ended: readonly Ended[]) {
-  const cleared = ended.filter((each) => isCleared(gate, each));
-  const census = await takeCensus(project, state.definition, cleared).catch((error) => {
-    if (!hasCode(error, "LAKEHOUSE_NOT_FOUND", "LAKEHOUSE_FAILED")) throw error;
-    return [];
-  });
-  return cleared.filter(
-    (each, index) =>
-      census[index] && census[index].rows === proofOf(project, state.definition.table, clearanceOf(gate, each))?.rows,
-  );
-}
-
-/** A late partition's clearance takes the place of its chunk's, which is the only count of the cold rows until they are sealed. */
-async function withEarlierRows(
-  { project, accept, object }: Care,
-  source: Source,
-  state: ArchiveState,
-  gate: Gate | undefined,
-  open: readonly Ended[],
-) {
-  const earlier = open.flatMap((partition) => {
-    const clearance = clearanceOf(gate, partition);
-    const proof = clearance?.partition === partition.oid ? undefined : proofOf(project, source.table, clearance);
-    return proof && !accept && without([proof], state.sealing?.ranges ?? []).length > 0
-      ? [{ ...proof, partition }]
-      : [];
-  });
-  const lacking = (await checkClaims(project, state.definition, earlier)).filter(({ holds }) => !holds);
-  if (lacking.length > 0) object(await clearanceDiffers(project, source, state, lacking));
-  return open.filter((partition) => !lacking.some(({ claim }) => claim.partition === partition));
 }
 
 /** Where the WAL has come to, and the feed. */

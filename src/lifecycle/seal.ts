@@ -7,6 +7,7 @@ import { listChunks } from "../lakets/chunks.ts";
 import type { Clearance } from "../lakets/gate.ts";
 import { readGate } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
+import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
@@ -34,11 +35,12 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   const { project, dryRun, accept } = care;
   const state = await readState(project, source.table);
   const { definition } = state;
-  const { chunks, gate } = await inPostgres(project, async (connection) => ({
+  const { chunks, detached, gate } = await inPostgres(project, async (connection) => ({
     chunks: await listChunks(connection, source),
+    detached: await listDetached(connection, source),
     gate: await readGate(connection, source),
   }));
-  const writable = chunks.filter((chunk) => chunk.state !== "dropped");
+  const writable = [...chunks.filter((chunk) => chunk.state !== "dropped"), ...detached];
   const isCold = (range: Range) => !writable.some((chunk) => overlaps(chunk, range));
   const proofs = inOrder(
     (gate?.clearances ?? []).flatMap((each) => proofOf(project, source.table, each) ?? []).filter(isCold),
@@ -48,7 +50,7 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   const dropped = chunks.filter((chunk) => chunk.state === "dropped").filter(isBounded);
   const fresh = without(
     dropped.map(({ from, to }) => ({ from, to })),
-    state.sealing?.ranges ?? [],
+    [...(state.sealing?.ranges ?? []), ...detached],
   );
   const earlier = await checkClaims(project, definition, (await sealsWithLateRows(project, state)).filter(isCold));
   const doubted = earlier.flatMap(({ claim, holds }) => (holds ? [] : claim));

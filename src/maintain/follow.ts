@@ -1,24 +1,83 @@
 import { refresh } from "../archive/refresh.ts";
+import { settingsOf } from "../config/config.ts";
 import type { Problem } from "../errors.ts";
+import { hasCode, toProblem } from "../errors.ts";
+import { discoverHistories } from "../history/discover.ts";
 import { updateMigratedJobs } from "../jobs/update-sql.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
-import type { Care } from "../lifecycle/care.ts";
+import { setGate } from "../lifecycle/gate.ts";
+import { sealChunks } from "../lifecycle/seal.ts";
 import type { DeployedTable } from "../migrate/deploy.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import { backfill } from "../sync/backfill.ts";
+import { finishResnapshot } from "../sync/resnapshot.ts";
 import { findGaps } from "../verify/gaps.ts";
-import type { MaintainedTable } from "./report.ts";
+import type { Located, Round } from "./round.ts";
 
-// The first step of a pass: keeps the archive on the present history, and the shadow level with the table.
-
-/** Deploys, migrates and refreshes, or if not `mayMigrate` only refreshes. Returns what stopped it. */
-export async function followHistory(
-  { project, dryRun }: Care,
-  report: MaintainedTable,
-  mayMigrate: boolean,
+/**
+ * The first step of a pass: sets the gate, keeps the archive on the present history, and the shadow level with the
+ * table. Returns what has stopped the refresh.
+ */
+export async function follow(
+  round: Round,
+  { source, mirrored, state, standing }: Located,
 ): Promise<Problem | undefined> {
+  const { project, dryRun, report, attempt } = round;
+  const isOwnDatabase = standing !== "other database";
+  if (
+    source?.kind === "chronotable" &&
+    (source.synced || state) &&
+    (isOwnDatabase || settingsOf(project.config, source).gate === false)
+  )
+    report.gate = (await attempt(() => setGate(round, source))) ?? "none";
+
+  /** Before the refresh, so that someone else's prune of a cleared chunk meets a seal. */
+  async function sealCleared(): Promise<number> {
+    if (
+      mirrored?.kind !== "chronotable" ||
+      !state?.feeder ||
+      state.entry.outcome === "migrating" ||
+      !isOwnDatabase ||
+      dryRun
+    )
+      return 0;
+    // Whatever fails here is met again, by the refresh or by the sealing after it.
+    const { sealed = 0 } = (await sealChunks(round, mirrored, { clearedOnly: true }).catch(() => undefined)) ?? {};
+    report.sealed += sealed;
+    return sealed;
+  }
+  await sealCleared();
+
+  // Without Postgres' word, a migration would miss a rename, and forget which database feeds the archive.
+  const mayMigrate = isOwnDatabase && (round.hasPostgres || !project.config.lakebase) && (await hasHistory(round));
+  const followIt = () => followHistory(round, mayMigrate).catch((error) => toProblem(error, report.table));
+  let stop = mayMigrate || state ? await followIt() : undefined;
+  // A chunk may have been dropped and pruned a moment ago.
+  if (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await followIt();
+  if (stop) round.sort(stop);
+  if (!mirrored || !isOwnDatabase) return stop;
+
+  // The guard has to see a prune before its rows are mirrored again.
+  if (stop?.code !== "REMOVALS") await attempt(() => followTable(round, mirrored));
+  if (!dryRun && (await attempt(() => finishResnapshot(project, mirrored))))
+    round.await({
+      key: "RESNAPSHOT",
+      message: "The feed has yet to finish the snapshots that sync resnapshot asked for.",
+    });
+  return stop;
+}
+
+async function hasHistory({ project, report }: Round): Promise<boolean> {
+  const histories = await discoverHistories(project).catch((error) =>
+    hasCode(error, "HISTORY_SCHEMA_NOT_FOUND") ? undefined : Promise.reject(error),
+  );
+  return histories?.has(report.table) ?? false;
+}
+
+/** Deploys, migrates and refreshes, or if not `mayMigrate` only refreshes. */
+async function followHistory({ project, dryRun, report }: Round, mayMigrate: boolean): Promise<Problem | undefined> {
   const tables = [report.table];
   if (!mayMigrate) {
     const [refreshed] = (await refresh(project, { tables, dryRun })).tables;
@@ -32,11 +91,13 @@ export async function followHistory(
   return deployed.problem;
 }
 
-/** Backfills a shadow that lacks rows, and returns how many. The backfill itself refuses where that could double one. */
-export async function followTable({ project, dryRun }: Care, source: Mirrored): Promise<number> {
+/** The backfill itself refuses where it could double a row. */
+async function followTable({ project, dryRun, report, await: delay }: Round, source: Mirrored): Promise<void> {
   const isHeld = (await inPostgres(project, (connection) => listPartitions(connection, source))).some(
     ({ held }) => held,
   );
-  if (!isHeld && !(await findGaps(project, source)).some(({ missing }) => missing > 0)) return 0;
-  return (await backfill(project, { table: source.relation, dryRun })).rows;
+  if (!isHeld && !(await findGaps(project, source)).some(({ missing }) => missing > 0)) return;
+  report.backfilled = (await backfill(project, { table: source.relation, dryRun })).rows;
+  if (report.backfilled > 0 && !dryRun)
+    delay({ key: "BACKFILL", message: "The backfilled rows are on their way to the archive." });
 }

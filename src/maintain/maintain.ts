@@ -59,8 +59,8 @@ export async function maintain(project: Project, options: MaintainOptions = {}):
   const postgres = overview.read.includes("lakebase") ? await project.lakebase() : undefined;
   if (postgres && !options.tables?.length) await warnOfExcludedGates(project, overview);
 
-  async function care(own: TableOverview): Promise<MaintainedTable> {
-    const pass = () => maintainTable(project, own, { dryRun, accept, hasPostgres: postgres !== undefined });
+  async function care({ table }: TableOverview): Promise<MaintainedTable> {
+    const pass = () => maintainTable(project, table, { dryRun, accept, hasPostgres: postgres !== undefined });
     let result = await pass();
     while (result.outcome === "waiting" && !dryRun && Date.now() < deadline) {
       await setTimeout(Math.min(PAUSE_MS, deadline - Date.now()), undefined, { signal: project.signal });

@@ -9,7 +9,7 @@ import { secondsSince } from "../time.ts";
 // What needs a person, and what passes by itself.
 
 /** Enough for the feed's snapshot, a RollUp's refresh, or an hourly job's next run. */
-const PATIENCE_SECONDS = 2 * 3600;
+const PASSING_SECONDS = 2 * 3600;
 
 /** These come of a feed that is a step behind Postgres, or of another command at work. They count only if they last. */
 const PASSING: readonly ErrorCode[] = [
@@ -50,7 +50,7 @@ export function createTriage() {
     sort(problem: Problem, mayPass = PASSING.includes(problem.code) || isOvertakenByDrop(problem)) {
       if (!mayPass) return triage.object(problem);
       if (delays.has(problem.code)) return;
-      triage.await({ key: problem.code, message: problem.message, overdue: { seconds: PATIENCE_SECONDS, problem } });
+      triage.await({ key: problem.code, message: problem.message, overdue: { seconds: PASSING_SECONDS, problem } });
     },
     /** `earlier` says since when the last pass was waiting for what. */
     conclude(earlier: Pass["waiting"]) {
@@ -73,7 +73,7 @@ export type Triage = ReturnType<typeof createTriage>;
 
 /** Stalls of hours have ended by themselves, and lose nothing. */
 export const isRecentStall = (entry: FeedEntry | undefined) =>
-  Boolean(entry?.lastWriteAt) && secondsSince(String(entry?.lastWriteAt)) < PATIENCE_SECONDS;
+  Boolean(entry?.lastWriteAt) && secondsSince(String(entry?.lastWriteAt)) < PASSING_SECONDS;
 
 export const asProblem = ({ code, table, message, consequence, fix }: Finding): Problem => ({
   code: code as ErrorCode,

@@ -38,7 +38,7 @@ export function configText(
       ? ["lakebase:", ...entries(lakebase)]
       : ["# reheat, sync and verify need Postgres:", "# lakebase:", "#   endpoint: projects/P/branches/B/endpoints/E"],
     [
-      "# What `coldtier maintain` does to each ChronoTable.",
+      "# What the command maintain does to each ChronoTable.",
       "defaults:",
       "  gate: true # retention drops only chunks that the archive is proved to hold",
       "  prune: false # true stops the shadow growing, and gives up its second copy of the cold rows",

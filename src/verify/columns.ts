@@ -1,16 +1,15 @@
-import { isDeepStrictEqual } from "node:util";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Project } from "../project.ts";
 import type { Column } from "../sql/types.ts";
-import { sameName } from "../text.ts";
+import { haveSameNames, sameName } from "../text.ts";
 import type { ComparedColumn } from "../values/checksum.ts";
 
 /** The table's columns, as both engines hold them. Fails if the archive has others. */
 export function comparedColumns(project: Project, source: Mirrored, archived: readonly Column[]): ComparedColumn[] {
   const names = (columns: readonly { name: string }[]) => columns.map(({ name }) => name.toLowerCase()).sort();
-  if (!isDeepStrictEqual(names(source.columns), names(archived))) {
+  if (!haveSameNames(source.columns, archived)) {
     throw new ColdtierError({
       code: "COLUMNS_DIFFER",
       kind: "check",

@@ -1,3 +1,4 @@
+import { haveSameNames } from "../../text.ts";
 import type { Patient } from "./check.ts";
 
 // The parts that fixes are made of.
@@ -25,9 +26,7 @@ export const afterSnapshot = ({ suggest }: Patient) => [
 /** Whether the archive has yet to be deployed on the history of the shadow as it is now. */
 export async function awaitsDeployment({ mirrored, state, backlog, standing }: Patient): Promise<boolean> {
   if (!state || backlog?.changed?.code === "HISTORY_CHANGED") return true;
-  const names = (columns: readonly { name: string }[]) =>
-    JSON.stringify(columns.map(({ name }) => name.toLowerCase()).sort());
-  if (mirrored && names(mirrored.shadow.columns) !== names(state.definition.columns)) return true;
+  if (mirrored && !haveSameNames(mirrored.shadow.columns, state.definition.columns)) return true;
   return (await standing()) === "other shadow";
 }
 

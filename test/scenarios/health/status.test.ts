@@ -47,6 +47,7 @@ test("it shows the feed, the backlog, the last refresh, leases and a timeline th
   expect(printed(result)).toEqual([
     expect.stringMatching(/^metrics: feed streaming, archive \w+ behind \(1 event\), refreshed \w+ ago$/),
     `  2024-03-01 ${["=", "+", "!", "#"].map((mark) => mark.repeat(12)).join("")} 2024-03-05`,
+    "  shadow 145 rows (3.0x the table)",
     expect.stringMatching(/^ {2}lease 2024-03-02 to 2024-03-03, 48 rows, ends \S+ \(in 3d\)$/),
     "",
     "# hot   = cold   + re-heated   ! missing   . no chunk",

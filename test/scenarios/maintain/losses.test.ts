@@ -54,6 +54,8 @@ test("a late partition does not hide that its chunk has lost rows since its clea
   await world.feed.flush();
   const { problems, returned } = await world.tryPass();
   expect([returned, problems.map(({ code }) => code)]).toEqual([0, ["CLEARANCE_DIFFERS"]]);
+  await world.take(problems[0].hint);
+  expect([await world.retain(2), await world.values()]).toEqual([1, [...days(0, 4), 100]]);
 });
 
 test.for([

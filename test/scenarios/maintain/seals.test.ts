@@ -200,3 +200,12 @@ test("the time column of a sealed archive cannot change", async () => {
     hint: 'Under tables.metrics, write `time: "time"`.',
   });
 });
+
+test("a partition that is only detached is not sealed", async () => {
+  const world = await openTended();
+  await world.pass();
+  await world.run("ALTER TABLE metrics DETACH PARTITION metrics_20240301_000000");
+  expect(await world.pass()).toMatchObject({ sealed: 0, pruned: 0 });
+  await world.run("DROP TABLE metrics_20240301_000000");
+  expect(await world.pass()).toMatchObject({ sealed: 1, pruned: 48 });
+});

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { settingsOf } from "../../../src/config/config.ts";
 import { parseConfig } from "../../../src/config/load.ts";
 
 const FILE = `
@@ -72,4 +73,21 @@ test("`renamed` keeps the case of its names, and refuses what is no rename", () 
   expect(() => renaming("{ a: b, A: c }")).toThrow("A appears twice");
   expect(() => renaming("[a, b]")).toThrow("Expected `key: value`");
   expect(() => renaming("{ a: 'b;' }")).toThrow("without a semicolon");
+});
+
+test("a table's own settings go over the target's defaults, and those over the top level's", () => {
+  const config = parse(`
+lakehouse: { duckdb: a.duckdb, history_schema: lake.cdf, output_schema: lake.cold }
+defaults: { gate: true, prune: true, max_removed: 5, retention: 2d }
+tables:
+  metrics: { gate: false, max_removed: 7 }
+targets:
+  dev:
+    defaults: { prune: false }
+`);
+  const of = (table: string, kind = "chronotable") => settingsOf(config, { table, kind });
+  expect(of("metrics")).toEqual({ gate: false, prune: false, maxRemoved: 7, retentionSeconds: 172_800 });
+  expect(of("unlisted")).toEqual({ gate: true, prune: false, maxRemoved: 5, retentionSeconds: 172_800 });
+  expect(of("rollup_daily", "rollup")).toEqual({ maxRemoved: 5 });
+  expect([...config.tables.keys()]).toEqual(["metrics"]);
 });

@@ -1,8 +1,9 @@
 import { expect, onTestFinished, test } from "vitest";
 import { statusLines } from "../../../src/cli/status.ts";
-import { doctor, type Project, status } from "../../../src/index.ts";
+import { doctor, maintain, type Project, status } from "../../../src/index.ts";
 import { identityTags } from "../../../src/jobs/identity.ts";
 import { lakehouseFailure } from "../../../src/lakehouse/failure.ts";
+import { sql } from "../../../src/sql/fragment.ts";
 import { intercepted } from "../../support/faults.ts";
 import { openArchived } from "../../support/synced.ts";
 import { startWorkspace, USER, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
@@ -40,6 +41,14 @@ test("doctor and status see a table that no job refreshes, a paused job and a fa
     { code: "NOT_SCHEDULED", message: expect.stringContaining("paused") },
   ]);
   expect(await headline()).toMatch(/job failed \w+ ago \(paused\)$/);
+});
+
+test("a recent pass of maintain counts as a schedule", async () => {
+  const { world, project } = await openWithWorkspace();
+  expect((await maintain(project)).tables).toMatchObject([{ outcome: "ok" }]);
+  expect(await world.findings(project)).toEqual([]);
+  await world.inLake(sql`UPDATE lake.cold.metrics_refresh_log SET logged_at = logged_at - INTERVAL 26 HOUR`);
+  expect(await world.findings(project)).toMatchObject([{ code: "NOT_SCHEDULED" }]);
 });
 
 // Open-source Spark has no privileges, so the refusals are Unity Catalog's words on DuckDB's statements.

@@ -165,7 +165,7 @@ test("--check and deploy-jobs notice each table setting that bears on a job", as
   for (const [key, value] of Object.entries(CHANGED_SETTINGS)) {
     expect(await noticed(`${key}: ${value}`), key).toEqual(["BUNDLE_STALE", true]);
   }
-  expect(await noticed("latest_by: cpu, time: TIME")).toEqual([undefined, false]);
+  expect(await noticed("gate: true, latest_by: cpu, prune: true, time: TIME")).toEqual([undefined, false]);
   // A new setting has to join one of these two.
   expect(TABLE_KEYS.toSorted()).toEqual([...Object.keys(CHANGED_SETTINGS), "latest_by"].sort());
 });

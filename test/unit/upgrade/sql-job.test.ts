@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { deployViews, refresh } from "../../../src/index.ts";
+import { deployViews, maintain, refresh, verify } from "../../../src/index.ts";
 import { ALL_FROZEN_ROWS, FROZEN_COLUMNS, FROZEN_ROWS, type Frozen, openFrozen, ROLLUP } from "../../support/frozen.ts";
 import { refreshRollup } from "../../support/world.ts";
 
@@ -79,4 +79,15 @@ test("a rename stops the first release's job", async () => {
   await RUNNERS.deploy(world, "metrics");
   const columns = Object.entries(FROZEN_COLUMNS).map(([name, type]) => [name.replace("value", "reading"), type]);
   await expectFenced(world, Object.fromEntries(columns));
+});
+
+test("the first release's archive is sealed as it stands, which stops that release's job", async () => {
+  const world = await openFrozen();
+  const { project } = world;
+  project.config.defaults = { prune: true };
+  expect((await maintain(project, { tables: ["metrics"] })).tables).toMatchObject([
+    { problems: [], sealed: expect.any(Number) },
+  ]);
+  await expectFenced(world);
+  expect((await verify(project, { tables: ["metrics"], strict: true })).tables[0].problem).toBeUndefined();
 });

@@ -209,6 +209,7 @@ export const ARCHIVE_CASES: Case[] = [
   {
     code: "REFRESH_STOPPED",
     name: "by a pruned shadow",
+    also: ["UNSEALED_PRUNE"],
     tables: { metrics: { maxRemoved: 1 } },
     cause: (clinic) =>
       clinic.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 5").then(() => clinic.refresh()),
