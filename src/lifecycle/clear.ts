@@ -115,7 +115,7 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
   }
   for (const reason of new Set([...obstacles.values()].map((each) => each.reason))) {
     const own = inOrder([...obstacles].flatMap(([partition, each]) => (each.reason === reason ? [partition] : [])));
-    const message = `Retention waits for ${describeRanges(own)}. ${reason}`;
+    const message = `Not yet cleared: ${describeRanges(own)}. ${reason}`;
     // `doctor` reports what stays shut.
     if (!obstacles.get(own[0] as Ended)?.differs) care.await({ key: "GATE_SHUT", message });
     else if (dryRun || !gate) project.notify({ kind: "warning", table: source.table, message });

@@ -6,13 +6,15 @@ import type { ArchiveState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import type { Problem } from "../errors.ts";
 import type { Source } from "../lakets/catalog.ts";
+import { lsnValue } from "../lakets/catalog.ts";
 import type { Clearance } from "../lakets/gate.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { count, sameName } from "../text.ts";
 import { total } from "../total.ts";
+import { inOrder } from "../values/spans.ts";
 import type { Dropped } from "../verify/flow.ts";
-import { recoverCommands, withDrops } from "../verify/flow.ts";
+import { recoverCommands } from "../verify/flow.ts";
 import { describeRanges } from "./care.ts";
 
 const proofSchema = claimSchema.extend({
@@ -35,9 +37,14 @@ export function proofOf(project: Project, table: string, clearance: Clearance | 
 }
 
 /** The way on where dropped chunks have lost rows that no check can restore. */
-export async function lossHint(project: Project, state: ArchiveState, ranges: readonly Dropped[], afterDrop: boolean) {
+export async function lossHint(
+  project: Project,
+  state: ArchiveState,
+  ranges: readonly Dropped[],
+  since: Parameters<typeof recoverCommands>[3],
+) {
   const { table } = state.definition;
-  const runs = await recoverCommands(project, state, ranges, afterDrop);
+  const runs = await recoverCommands(project, state, ranges, since);
   const back = runs.length > 0 ? runs : [command(project, "refresh", table, "--full")];
   return [
     "If the shadow was pruned, or the archive edited, this brings back the rows that the history still has:",
@@ -51,7 +58,7 @@ export async function clearanceDiffers(
   project: Project,
   source: Source,
   state: ArchiveState,
-  lacking: readonly Checked[],
+  lacking: readonly Checked<Proof>[],
 ): Promise<Problem> {
   const claims = lacking.map(({ claim }) => claim);
   const [had, has] = [total(claims, ({ rows }) => rows), total(lacking, ({ rows }) => rows)];
@@ -60,6 +67,11 @@ export async function clearanceDiffers(
     kind: "check",
     table: source.table,
     message: `Retention dropped ${describeRanges(claims)} when the archive had ${count(had, "row")} there, and now it has ${has === had ? "other values" : `${has.toLocaleString("en-US")} of them`}.`,
-    hint: await lossHint(project, state, await withDrops(project, source, claims), true),
+    hint: await lossHint(
+      project,
+      state,
+      inOrder(claims),
+      claims.map(({ lsn }) => lsnValue(lsn)).sort((a, b) => Number(a - b))[0] ?? 0n,
+    ),
   };
 }

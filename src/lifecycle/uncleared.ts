@@ -93,7 +93,7 @@ export async function agreedWithShadow(
       verdict === "purged"
         ? `Rows were deleted from the shadow of ${describeRanges(ranges)} after retention dropped them, and the archive has followed.`
         : `Every row of ${describeRanges(ranges)} that retention has dropped was deleted from the shadow, and the archive has followed.`;
-    care.object(problem(message, await lossHint(project, state, ranges, verdict === "purged")));
+    care.object(problem(message, await lossHint(project, state, ranges, verdict === "purged" ? "their drops" : 0n)));
   }
   return claims.flatMap((claim, index) =>
     verdicts[index] === "agreed"

@@ -40,6 +40,8 @@ async function mayPass(round: Round, { code }: Finding): Promise<boolean | undef
   if (code === "NO_HISTORY") return round.report.backfilled > 0;
   if (code === "OTHER_FEEDER") return (await locate(round)).standing !== "other database";
   if (code !== "FEED_STUCK") return undefined;
+  // On a quiet table, the pass's own writes are the first in a long time.
+  if (round.report.pruned + round.report.backfilled > 0) return true;
   const { source } = await locate(round);
   return isRecentStall(source && feedEntryOf(await inPostgres(round.project, readFeedStatus), source));
 }

@@ -57,11 +57,12 @@ function placedStep(project: Project, state: ArchiveState, ranges: readonly Drop
   return step(
     sql`placed`,
     sql`
-      SELECT part, xid, sign, is_new, xid <> 0 AND (${cast(sql`xid`, "BIGINT")} - dropper + 8589934592) % 4294967296 BETWEEN 1 AND later AS is_after
+      SELECT part, xid, lsn, sign, is_new, xid <> 0 AND (${cast(sql`xid`, "BIGINT")} - dropper + 8589934592) % 4294967296 BETWEEN 1 AND later AS is_after
       FROM (
         SELECT
           ${segmentNumber(time, ranges)} AS part,
           ${event.xid} AS xid,
+          ${event.lsn} AS lsn,
           ${signOf(subject)} AS sign,
           ${event.position} > ${typed(state.entry.applied_to, positionType)} AS is_new
         FROM ${history}
@@ -98,12 +99,12 @@ export async function readFlows(project: Project, state: ArchiveState, ranges: r
 
 const MOST_RUNS = 10;
 
-/** The commands that bring back what was deleted from these ranges: after their drops if `afterDrop`, else at any time. */
+/** The commands that bring back what was deleted from these ranges after their drops, or from a WAL position on. */
 export async function recoverCommands(
   project: Project,
   state: ArchiveState,
   ranges: readonly Dropped[],
-  afterDrop: boolean,
+  since: "their drops" | bigint,
 ) {
   const { log } = subjectOf(project.config.lakehouse, state.definition);
   const runs = sql`
@@ -112,7 +113,7 @@ export async function recoverCommands(
       SELECT run, ${itemsOf(sql`removing`)} AS item FROM ${log}
       WHERE outcome = 'started' AND generation = ${literal(state.definition.generation)}
     ) AS items
-    WHERE ${itemPart(1)} IN (SELECT xid FROM placed WHERE sign < 0 AND ${afterDrop ? sql`is_after` : sql`TRUE`})
+    WHERE ${itemPart(1)} IN (SELECT xid FROM placed WHERE sign < 0 AND ${since === "their drops" ? sql`is_after` : sql`coalesce(lsn, 0) >= ${literal(since)}`})
     ORDER BY run DESC
     LIMIT ${literal(MOST_RUNS)}
   `;

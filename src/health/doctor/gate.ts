@@ -102,7 +102,7 @@ export const unsealedPrune: Check = async (patient) => {
     fix: lines(
       "# Unless the rows were meant to go:",
       pending.every(isVouched) ? [] : suggest("refresh", "--keep-removed"),
-      doubtful.length > 0 ? await recoverCommands(project, state, doubtful, true) : [],
+      doubtful.length > 0 ? await recoverCommands(project, state, doubtful, "their drops") : [],
       suggest("maintain"),
     ),
   };

@@ -35,7 +35,7 @@ test("a history of very many small files is a warning, until its advice is taken
   const found = (await world.pass()).warnings.find(({ code }) => code === "SMALL_FILES");
   expect(found?.message).toContain("has 1,000 files");
   await world.lakehouse.query(text(String(/^OPTIMIZE .*(?=;)/m.exec(found?.fix ?? ""))));
-  expect((await world.findings()).map(({ code }) => code)).not.toContain("SMALL_FILES");
+  expect((await world.pass()).warnings.map(({ code }) => code)).not.toContain("SMALL_FILES");
 });
 
 test.for(["date", "timestamp"])("a %s time column is sealed and pruned too", async (type) => {

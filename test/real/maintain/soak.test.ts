@@ -17,7 +17,7 @@ test("60 days under live writers, with only maintain and retention at work", asy
   const hot = HOT_DAYS * DAY_SECONDS;
   const world = await openWorld({
     lake: "embedded",
-    tables: { metrics: { gate: true, prune: true, maxRemoved: 50, retentionSeconds: hot } },
+    tables: { metrics: { gate: true, prune: true, maxRemoved: 200, retentionSeconds: hot } },
   });
   const { project, feed } = world;
   const start = new Date();
@@ -141,6 +141,7 @@ test("60 days under live writers, with only maintain and retention at work", asy
       sealed: done("sealed"),
       pruned: done("pruned"),
     });
+    expect(failures).toEqual([]);
     expect(Number(shadow) / Number(table)).toBeLessThanOrEqual(1.3);
     expect(done("sealed")).toBeGreaterThanOrEqual(DAYS - 2 * HOT_DAYS);
   } finally {

@@ -135,8 +135,9 @@ test.for([
   ["dropped", (log) => sql`DROP TABLE ${log}`, false],
 ] as const)(
   "nothing writes under a log that was %s, and the mended log keeps the pruned rows",
-  async ([, damage, jobSees]) => {
-    const world = await openTended({ lake: ENGINES });
+  async ([how, damage, jobSees]) => {
+    // Open-source Delta takes no subquery in a DELETE.
+    const world = await openTended({ lake: /deployments|rolled/.test(how) ? "embedded" : ENGINES });
     await world.deploy();
     const job = await world.job();
     await world.seal();

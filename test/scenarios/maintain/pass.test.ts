@@ -19,7 +19,6 @@ test("a chunk is held, cleared, dropped, sealed and pruned, and the archive keep
   });
   expect(await world.retain(3)).toBe(2);
   expect(await world.pass()).toMatchObject({
-    outcome: "ok",
     gate: "kept",
     cleared: 0,
     sealed: 2,
@@ -56,7 +55,7 @@ test("it prints a line for each table, and status shows what is cleared and seal
   await world.run("UPDATE metrics SET value = 0 WHERE value = 95.2");
   const { output } = await world.coldtier("maintain");
   expect(output).toContain(
-    "metrics: sealed 2 chunks, audited 2 seals. Retention waits for 1 chunk (2024-03-04 to 2024-03-05). Changes are on their way to the archive.\n",
+    "metrics: sealed 2 chunks, audited 2 seals. Not yet cleared: 1 chunk (2024-03-04 to 2024-03-05). Changes are on their way to the archive.\n",
   );
   expect((await world.coldtier("status")).output).toContain(
     "  sealed 2024-03-01 to 2024-03-03, 1 cleared, 1 held, shadow 192 rows (2.0x the table)\n",

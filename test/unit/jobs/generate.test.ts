@@ -167,7 +167,7 @@ test("--check and deploy-jobs notice each table setting that bears on a job", as
   }
   expect(await noticed("gate: true, latest_by: cpu, prune: true, time: TIME")).toEqual([undefined, false]);
   // A new setting has to join one of these two.
-  expect(TABLE_KEYS.toSorted()).toEqual([...Object.keys(CHANGED_SETTINGS), "latest_by"].sort());
+  expect(TABLE_KEYS.toSorted()).toEqual([...Object.keys(CHANGED_SETTINGS), "gate", "latest_by", "prune"].sort());
 });
 
 test("--check finds missing, edited and leftover files, and writes nothing", () => {
