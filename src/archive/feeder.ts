@@ -21,7 +21,7 @@ export const feederSchema = z.object({
 export type Feeder = z.infer<typeof feederSchema>;
 
 const FEEDER = pg`
-  SELECT current_database() AS database, pg_relation_filenode($1::oid)::text AS file,
+  SELECT current_database() AS database, coalesce(pg_relation_filenode($1::oid), $1::oid)::text AS file,
     json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns
   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)}`;
 

@@ -29,7 +29,7 @@ export interface Stage extends Stretch, Evolved {
   respelled: readonly string[];
   /** The feed has yet to finish the snapshot. */
   incomplete: boolean;
-  /** Another stage follows, which may have cut this one's snapshot short. */
+  /** Another stage follows, or the shadow is gone. Either may have cut this one's snapshot short. */
   superseded: boolean;
   losesTime: boolean;
   warnings: string[];
@@ -99,7 +99,7 @@ export function stageOf(
     respelled,
     incomplete:
       stretch === clues.present && Boolean(clues.found?.snapshotting || (clues.found?.filled && !stretch.span)),
-    superseded: stretch !== clues.present,
+    superseded: stretch !== clues.present || Boolean(project.config.lakebase && previous.feeder && !clues.found),
     losesTime,
     warnings: possibleRenames(project, filled.definition, unexplained, matches),
   };

@@ -84,6 +84,9 @@ async function puttingBack(project: Project, { source, segments }: Compared, los
       "a backup: each insert takes over its archived copy."
     );
   }
+  if (source.time !== source.registeredTime) {
+    return `LakeTS' registry has the time column's old name, which fails writes. Take the advice of \`${command(project, "doctor", source.table)}\`, and run this again for the SQL that puts the rows back.`;
+  }
   const [parts] = await inPostgres(project, (connection) =>
     connection.query<{ columns: Pg[]; triggers: Pg[] }>(TABLE_PARTS, [source.oid]),
   );

@@ -8,7 +8,7 @@ import { deployJob } from "./job.ts";
 import { createModel, demand } from "./model.ts";
 import { createOthers } from "./others.ts";
 import { DAYS, type Setting } from "./story.ts";
-import { checkPostgres, readArchive, SHADOW } from "./tiers.ts";
+import { checkPostgres, readArchive, readShadow, SHADOW } from "./tiers.ts";
 
 /** Failures that name no cause. */
 const UNNAMED = ["UNEXPECTED", "LAKEHOUSE_FAILED", "LAKEBASE_FAILED", "LAKEHOUSE_NOT_FOUND", "USAGE"];

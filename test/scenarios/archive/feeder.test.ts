@@ -59,3 +59,18 @@ test("another database is adopted with a new history or with --adopt, and not ot
   expect(world.project.warnings().at(-1)).toMatch(/restored:1 feeds the archive, in place of .* moved:1/);
   expect(await world.archived()).toBe(192);
 });
+
+test("the few rows that an abandoned shadow delivered stand for the rest of its snapshot", async () => {
+  const world = await openArchived({
+    table: { columns: `time timestamptz NOT NULL, device text, value float8, tags text DEFAULT '{"b":1,"a":2}'` },
+  });
+  await world.run(`
+    SELECT lakets.disable_sync('metrics');
+    ALTER TABLE metrics ALTER tags DROP DEFAULT, ALTER tags TYPE jsonb USING tags::jsonb;
+    SELECT lakets.enable_sync('metrics');
+    INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics LIMIT 1`);
+  await world.feed.flush();
+  await world.run("SELECT lakets.disable_sync('metrics')");
+  expect((await deployViews(world.project)).tables[0].problem?.code).toBe("SNAPSHOT_DIFFERS");
+  expect(await world.archived()).toBe(192);
+});

@@ -106,6 +106,17 @@ test.for([
   expect(await world.values()).toEqual(days(0, 4));
 });
 
+test("with sync off it asks for a person, and the gate holds what is not cleared", async () => {
+  const world = await openTended();
+  await world.seal();
+  await world.run("SELECT lakets.disable_sync('metrics'); INSERT INTO metrics VALUES ('2024-03-03Z', 'new', 100)");
+  const { problems, audited } = await world.tryPass();
+  expect([problems.map(({ code }) => code), audited, await world.retain(4)]).toEqual([["SYNC_OFF"], 2, 0]);
+  await world.take(problems[0].hint);
+  await world.pass();
+  expect([await world.retain(4), await world.values()]).toEqual([1, [...days(0, 4), 100]]);
+});
+
 test("it backfills a shadow that lacks rows, and leaves a shadow with outdated ones to a repair", async () => {
   const world = await openTended();
   await world.pass();
