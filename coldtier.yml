@@ -9,6 +9,9 @@ lakebase:
 
 schedule:
   every: 15m
+maintain:
+  every: 1h
+  max_lag: 2h
 jobs:
   notify: data-oncall@example.com
   tags:

@@ -16,7 +16,7 @@ const LONGEST_FIRST = [
   /archive\/cases/,
   /archive\/properties/,
   /real\/archive/,
-  /readme|upgrade|sql-files|reheat\/job/,
+  /readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
 ];
 
 /** Vitest goes by a file's size, which would leave these to run alone at the end. */
@@ -34,7 +34,7 @@ const ALL = suite.folders.map((folder) => `test/${folder}/**/*.test.ts`);
 const ON_OLDER_POSTGRES = {
   name: `postgres-${OLDER}`,
   include: [
-    "test/real/{health/*,reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions}.test.ts",
+    "test/real/{health/!(prompts),reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions}.test.ts",
     "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},maintain/gate,reheat/{late,leases,proof,ranges,warnings}}.test.ts",
   ],
   env: Object.fromEntries(

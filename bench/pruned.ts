@@ -17,7 +17,7 @@ export const benchmark: Benchmark = async (scale) => {
   try {
     const blocksADay = Math.max(10, BLOCKS_A_DAY * scale.factor);
     const readings = await createReadings(lake, "metrics", blocksADay);
-    const project = projectOn(lake);
+    const project = projectOn(lake, { tables: { metrics: { prune: true } } });
     const output = (name: string) => qualified({ ...lake.config.outputSchema, name: `metrics_${name}` });
     const refreshed = async () => assert.equal((await refresh(project)).tables[0].problem, undefined);
     await readings.addDays(DAYS);
@@ -34,7 +34,7 @@ export const benchmark: Benchmark = async (scale) => {
       claims.map((claim) => ({ ...claim, basis: "shadow" })),
     );
     await readings.prune(0, PRUNED_DAYS);
-    await refreshed();
+    await deployViews(project);
 
     const events = size(readings.events());
     const day = (number: number) => sql`timestamp_seconds(${literal(readings.dayOf(number))})`;

@@ -2,6 +2,7 @@
 sync:
   include:
     - ../sql/metrics.sql
+    - ../sql/watch-maintenance.sql
 resources:
   jobs:
     coldtier_refresh:
@@ -20,9 +21,6 @@ resources:
       queue:
         enabled: false
       timeout_seconds: 7200
-      email_notifications:
-        on_failure:
-          - data-oncall@example.com
       notification_settings:
         no_alert_for_skipped_runs: true
       tasks:
@@ -32,6 +30,19 @@ resources:
             file:
               path: ../sql/metrics.sql
               source: WORKSPACE
+          max_retries: 2
+          min_retry_interval_millis: 30000
+        - task_key: watch-maintenance
+          sql_task:
+            warehouse_id: 1a2b3c4d5e6f7a8b
+            file:
+              path: ../sql/watch-maintenance.sql
+              source: WORKSPACE
+          email_notifications:
+            on_failure:
+              - data-oncall@example.com
+          notification_settings:
+            alert_on_last_attempt: true
           max_retries: 2
           min_retry_interval_millis: 30000
       permissions:

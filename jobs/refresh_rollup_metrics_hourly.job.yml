@@ -20,9 +20,6 @@ resources:
       queue:
         enabled: false
       timeout_seconds: 7200
-      email_notifications:
-        on_failure:
-          - data-oncall@example.com
       notification_settings:
         no_alert_for_skipped_runs: true
       tasks:

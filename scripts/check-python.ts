@@ -1,4 +1,4 @@
-// npm run check:python: ruff on all the Python, and mypy on the job's file.
+// npm run check:python: ruff on all the Python, and mypy on the jobs' files.
 import { runTool } from "../test/engines/processes.ts";
 import { provisionPython } from "../test/engines/python.ts";
 

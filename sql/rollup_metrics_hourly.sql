@@ -1,11 +1,12 @@
 -- Written by coldtier: edits are overwritten.
 -- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
+-- With nothing to do, this entry is the whole run, and the other statements write nothing.
 INSERT INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log` (
   `entry`, `logged_at`, `run`, `runner`, `outcome`, `started_at`,
-  `reason`, `detail`, `windows`, `format`, `revision`, `generation`,
-  `keeps`, `origin`, `applied_to`, `read_to`, `events_seen`, `newest_at`,
-  `follows`, `guard_from`, `first_xid`, `last_xid`, `first_lsn`, `late`,
-  `resumed`, `rows_before`
+  `events_read`, `rows_added`, `rows_removed`, `reason`, `detail`, `windows`,
+  `format`, `revision`, `generation`, `keeps`, `origin`, `applied_to`,
+  `read_to`, `events_seen`, `newest_at`, `follows`, `guard_from`, `first_xid`,
+  `last_xid`, `first_lsn`, `late`, `resumed`, `rows_before`
 )
 WITH
 basis AS (
@@ -72,6 +73,8 @@ found AS (
       'The archive was changed outside coldtier: it has ' || CAST(archived AS STRING) || ' row(s), and the last refresh left ' || split_part(basis.`windows`, '/', 1) || '.'
     END AS edit,
     basis.outcome = 'started' AND basis.rows_before <> archived AS in_doubt,
+    basis.outcome <> 'started' AND basis.applied_to = basis.read_to AND events = 0 AND surplus = 0 AS is_level,
+    tally,
     fault,
     CASE
       WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
@@ -93,7 +96,11 @@ found AS (
   FROM history_now CROSS JOIN archive_now CROSS JOIN archive_columns CROSS JOIN basis
 ),
 survey AS (
-  SELECT *, CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail FROM found
+  SELECT
+    *,
+    CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail,
+    is_level AND obstacle IS NULL AND edit IS NULL AS idle
+  FROM found
 ),
 failed AS (
   SELECT CASE WHEN lacking > 0 OR fault IS NOT NULL THEN raise_error('rollup_metrics_hourly: ' || CASE reason
@@ -141,13 +148,16 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  CASE WHEN resumes THEN basis.run END AS `run`,
+  CASE WHEN idle THEN head.next_run WHEN resumes THEN basis.run END AS `run`,
   'job' AS `runner`,
-  'surveyed' AS `outcome`,
+  CASE WHEN idle THEN 'done' ELSE 'surveyed' END AS `outcome`,
   now() AS `started_at`,
+  CASE WHEN idle THEN 0 END AS `events_read`,
+  CASE WHEN idle THEN 0 END AS `rows_added`,
+  CASE WHEN idle THEN 0 END AS `rows_removed`,
   coalesce((SELECT max(failure) FROM failed), obstacle) AS `reason`,
   survey.detail AS `detail`,
-  CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE '-9223372036854775807' END AS `windows`,
+  CASE WHEN idle THEN tally WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE '-9223372036854775807' END AS `windows`,
   basis.`format` AS `format`,
   basis.`revision` AS `revision`,
   basis.`generation` AS `generation`,
@@ -472,7 +482,7 @@ SELECT
   verdict.windows AS `windows`,
   verdict.items AS `removing`,
   coalesce(basis.rows_before, archived) AS `rows_before`
-FROM verdict CROSS JOIN head CROSS JOIN basis;
+FROM verdict CROSS JOIN head CROSS JOIN basis WHERE basis.outcome <> 'done';
 
 -- 3. Fail the task if the run has stopped.
 WITH
@@ -959,3 +969,31 @@ SELECT
 FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
 WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
   AND (added > 0 OR (SELECT count(*) FROM changes) = 0);
+
+-- 6. Now and then, trim the log's record of old runs.
+MERGE INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log`
+USING (
+  WITH
+  records AS (
+    SELECT entry, run, outcome, generation, row_number() OVER (ORDER BY entry DESC) AS age
+    FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
+    WHERE outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
+    AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
+  ),
+  finished AS (
+    SELECT generation, max(run) AS last_run FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done' AND NOT runner LIKE 'edit-%' GROUP BY generation
+  ),
+  -- A history's last finished run stays however old it is, and so does any state after it.
+  spent AS (
+    SELECT entry FROM records LEFT JOIN finished USING (generation)
+    WHERE age > 2000 AND NOT (outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= coalesce(last_run, 0))
+  )
+  SELECT spent_entry FROM (SELECT entry AS spent_entry, count(*) OVER () AS how_many FROM spent) AS counted
+  WHERE how_many >= 200
+) AS trimmed
+ON entry = spent_entry
+AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
+AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
+WHEN MATCHED THEN DELETE;

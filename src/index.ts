@@ -8,7 +8,7 @@ export { type DoctorOptions, type DoctorResult, doctor } from "./health/doctor/d
 export { type StatusOptions, type StatusResult, status, type TableStatus } from "./health/status.ts";
 export { type DeployJobsOptions, type DeployJobsResult, deployJobs } from "./jobs/deploy.ts";
 export { type GenerateOptions, type GenerateResult, generate } from "./jobs/generate.ts";
-export { type RemoteResult, runRefreshJobs, runReheatJob } from "./jobs/remote.ts";
+export { type RemoteResult, runMaintenanceJob, runRefreshJobs, runReheatJob } from "./jobs/remote.ts";
 export { type MaintainOptions, type MaintainResult, maintain } from "./maintain/maintain.ts";
 export type { MaintainedTable } from "./maintain/report.ts";
 export { type DeployedTable, type DeployViewsOptions, type DeployViewsResult, deployViews } from "./migrate/deploy.ts";
@@ -22,5 +22,6 @@ export { type InitOptions, type InitResult, init } from "./setup/init.ts";
 export { type BackfillOptions, type BackfillResult, backfill } from "./sync/backfill.ts";
 export { type DisableOptions, type DisableResult, disableSync } from "./sync/disable.ts";
 export { type EnableOptions, type EnableResult, enableSync } from "./sync/enable.ts";
+export { type EnableAllOptions, type EnableAllResult, enableSyncAll } from "./sync/enable-all.ts";
 export { type ResnapshotOptions, type ResnapshotResult, resnapshot } from "./sync/resnapshot.ts";
 export { type VerifiedTable, type VerifyOptions, type VerifyResult, verify } from "./verify/verify.ts";

@@ -24,9 +24,18 @@ export interface OpenOptions {
 }
 
 /** Runs `work` on a project, and closes whatever it opened. */
-export async function withProject<T>(options: OpenOptions, work: (project: Project) => Promise<T>): Promise<T> {
+export function withProject<T>(options: OpenOptions, work: (project: Project) => Promise<T>): Promise<T> {
+  return withProjectIn(undefined, options, work);
+}
+
+/** The same, in a workspace that may be signed in to already. */
+export async function withProjectIn<T>(
+  signedIn: Workspace | undefined,
+  options: OpenOptions,
+  work: (project: Project) => Promise<T>,
+): Promise<T> {
   const config = typeof options.config === "object" ? options.config : loadConfig(options.config, options.target);
-  let workspace: Workspace | undefined;
+  let workspace = signedIn;
   let lakehouse: Promise<Lakehouse> | undefined;
   let lakebase: Promise<Lakebase> | undefined;
   const project: Project = {

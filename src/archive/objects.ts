@@ -1,12 +1,13 @@
 import { createHash } from "node:crypto";
 import { command } from "../command.ts";
+import { settingsOf } from "../config/config.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { databricks } from "../sql/dialect.ts";
 import { displayName, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
 import { type Definition, outputsOf, type Schemas } from "./definition.ts";
-import { checkFormat } from "./state.ts";
+import { type ArchiveState, checkFormat } from "./state.ts";
 import { alterView, createView, isMarked, marker } from "./statements/objects.ts";
 import { subjectOf } from "./statements/subject.ts";
 import { currentQuery, latestQuery } from "./statements/views.ts";
@@ -44,16 +45,30 @@ export interface Change {
   statements: Sql[];
 }
 
+/** What the views depend on besides the definition. */
+export interface ViewSettings {
+  latestBy: string[] | undefined;
+  prunedUntil: string | undefined;
+}
+
+const WEEK_MS = 7 * 86_400_000;
+
+/** A time before which the history is mostly a prune's deletes. It moves a week at a time, so the view seldom changes. */
+export function prunedUntilOf({ config }: Project, state: ArchiveState | undefined): string | undefined {
+  const end = state && settingsOf(config, state.definition).prune ? state.sealing?.ranges.at(-1)?.to : undefined;
+  return end && new Date(Math.ceil(Date.parse(end) / WEEK_MS) * WEEK_MS).toISOString();
+}
+
 export function viewChanges(
   schemas: Schemas,
   definition: Definition,
-  latestBy: string[] | undefined,
+  { latestBy, prunedUntil }: ViewSettings,
   own: OwnObjects,
 ): Change[] {
   const outputs = outputsOf(schemas, definition.table);
   const subject = subjectOf(schemas, definition);
   const queries = {
-    current: currentQuery(subject),
+    current: currentQuery(subject, prunedUntil),
     latest: latestBy && latestQuery(subject, qualified(outputs.current), latestBy),
   };
   return (["current", "latest"] as const).flatMap((role): Change[] => {

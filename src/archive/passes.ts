@@ -5,8 +5,10 @@ import { typed } from "../sql/functions.ts";
 import type { Range } from "../time.ts";
 import { isoTime } from "../time.ts";
 import { outputsOf } from "./definition.ts";
-import { IS_PASS, nameOfSeal } from "./seals.ts";
-import { appendStatement, lastEntryQuery, newRunner } from "./statements/log.ts";
+import { nameOfSeal } from "./seals.ts";
+import { appendStatement, IS_PASS, lastEntryQuery, newRunner } from "./statements/log.ts";
+import { trimPassesStatement } from "./statements/trim.ts";
+import { trimLog } from "./trim.ts";
 import { amongWriters } from "./writer.ts";
 
 /** One pass of `maintain` over one table. */
@@ -44,4 +46,5 @@ export async function logPass(
   };
   const statement = appendStatement(logOf(project, table), { steps: [], values, from: sql`FROM head` });
   await amongWriters(project, table, async () => (await project.lakehouse()).query(statement, project));
+  await trimLog(project, table, trimPassesStatement(logOf(project, table)));
 }

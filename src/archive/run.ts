@@ -13,8 +13,10 @@ import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./state
 import { mergeStatement } from "./statements/merge.ts";
 import { LACKS } from "./statements/start.ts";
 import { beginningOf } from "./statements/subject.ts";
+import { trimRunsStatement } from "./statements/trim.ts";
 import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
+import { trimLog } from "./trim.ts";
 import { warnOf } from "./warnings.ts";
 import { amongWriters, writeArchive } from "./writer.ts";
 
@@ -54,6 +56,7 @@ async function runUntilDone(project: Project, deployed: ArchiveState, options: R
   const { table } = deployed.definition;
   const steps = await stepsOf(project, deployed, options);
   if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
+  if (deployed.isLong) await trimLog(project, table, trimRunsStatement(steps.subject));
   let totals = NO_TOTALS;
   const run = async (state: ArchiveState) => {
     const done = await runOnce(project, steps, state, options);

@@ -12,6 +12,7 @@ import { mergeStatement } from "./statements/merge.ts";
 import { jobStartDraft } from "./statements/start.ts";
 import { type Guard, subjectOf } from "./statements/subject.ts";
 import { JOB, jobSurveyDraft } from "./statements/survey.ts";
+import { trimRunsStatement } from "./statements/trim.ts";
 import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
 /**
@@ -32,6 +33,7 @@ export function refreshScript(
   const statements = [
     sql`
       -- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
+      -- With nothing to do, this entry is the whole run, and the other statements write nothing.
       ${appendStatement(log, jobSurveyDraft(subject, failure))}
     `,
     sql`
@@ -49,6 +51,10 @@ export function refreshScript(
     sql`
       -- 5. Move the cursor, if the MERGE has been through.
       ${appendStatement(log, jobDoneDraft(subject, own))}
+    `,
+    sql`
+      -- 6. Now and then, trim the log's record of old runs.
+      ${trimRunsStatement(subject)}
     `,
   ];
   return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;

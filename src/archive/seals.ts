@@ -16,6 +16,7 @@ import { record } from "./record.ts";
 import { writeMarker } from "./seal-marker.ts";
 import type { ArchiveState } from "./state.ts";
 import { EDITED } from "./statements/edits.ts";
+import { IS_PASS } from "./statements/log.ts";
 import type { SealedRange } from "./statements/sealed.ts";
 import { IS_SEAL } from "./statements/sealed.ts";
 import { OWN } from "./statements/subject.ts";
@@ -38,9 +39,6 @@ const logOf = (project: Project, { definition }: ArchiveState) =>
 
 /** A seal's name in the log. A later seal of the same range takes its place. */
 export const nameOfSeal = ({ from, to }: Range) => `${from}/${to}`;
-
-/** The outcome of the entry that ends a pass of `maintain`. Its `windows` names the seals that were found whole. */
-export const IS_PASS = sql`outcome = 'maintained'`;
 
 export interface LoggedSeal extends Seal {
   /** The archive has been changed from outside since the seal was last checked. */

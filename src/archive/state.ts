@@ -21,6 +21,7 @@ import {
 } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
 import { IS_SEAL } from "./statements/sealed.ts";
+import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
 
 const sealingSchema = z.object({
@@ -52,6 +53,8 @@ export interface ArchiveState {
   sealing?: Sealing | undefined;
   /** The log's last entry that changed the state. */
   entry: Entry;
+  /** The log's record of runs is due for a trim. */
+  isLong?: boolean | undefined;
 }
 
 const LOG_SUFFIX = "_refresh_log";
@@ -84,6 +87,7 @@ export interface LogRemains {
   deployment?: Omit<ArchiveState, "entry"> | undefined;
   /** The state has its deployment, and all the keeps and seals that it tells of. */
   isWhole: boolean;
+  isLong?: boolean | undefined;
 }
 
 export async function readLog(project: Project, table: string): Promise<LogRemains> {
@@ -97,7 +101,7 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
     SELECT
       ${ENTRY_AS_TEXT},
       ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost,
-      ${cast(sql`(SELECT count(*) FROM ${qualified(log)} WHERE ${IS_SEAL})`, "STRING")} AS seals
+      (SELECT concat_ws('/', count(CASE WHEN ${IS_SEAL} THEN 1 END), count(CASE WHEN ${IS_PLAIN_RECORD} THEN 1 END)) FROM ${qualified(log)}) AS counts
     FROM (
       SELECT
         *,
@@ -108,7 +112,7 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
     ) AS entries
     WHERE age = 1
   `;
-  let entries: (Entry & { keeps_lost: string; seals: string })[];
+  let entries: (Entry & { keeps_lost: string; counts: string })[];
   try {
     entries = (await lakehouse.query(statement, project)) as typeof entries;
   } catch (error) {
@@ -126,14 +130,16 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   }
   const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
   if (!last) return { isWhole: false };
-  const { keeps_lost, seals, ...entry } = last;
+  const { keeps_lost, counts, ...entry } = last;
+  const [seals = 0, records = 0] = counts.split("/").map(Number);
   checkFormat(log, entry.format);
   const { deployment: text, revision } = entries.find((each) => each.deployment) ?? {};
   const found = text ? deploymentSchema.parse(JSON.parse(text)) : undefined;
   const deployment = found && isRevisionOf(entry, found.definition) ? found : undefined;
   const recorded = partsOf(entry.revision).seals;
-  const hasSeals = recorded === partsOf(revision).seals && Number(seals) >= Number(recorded ?? 0);
-  return { entry, deployment, isWhole: deployment !== undefined && keeps_lost !== "true" && hasSeals };
+  const hasSeals = recorded === partsOf(revision).seals && seals >= Number(recorded ?? 0);
+  const isWhole = deployment !== undefined && keeps_lost !== "true" && hasSeals;
+  return { entry, deployment, isWhole, isLong: records >= KEPT_OF_RUNS + TRIM_STEP };
 }
 
 export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
@@ -141,10 +147,10 @@ export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
 
 /** Undefined if `deploy-views` has not yet set the table up. An archive whose log is damaged or gone is an error. */
 export async function findState(project: Project, table: string): Promise<ArchiveState | undefined> {
-  const { entry, deployment, isWhole } = await readLog(project, table);
+  const { entry, deployment, isWhole, isLong } = await readLog(project, table);
   let detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
   if (entry && deployment && isWhole) {
-    if (await hasAllSeals(project, deployment)) return { ...deployment, entry };
+    if (await hasAllSeals(project, deployment)) return { ...deployment, entry, isLong };
     detail = "The archive has seals that its refresh log has lost.";
   }
   if (!entry && !(await hasArchivedRows(project, table))) return undefined;
@@ -210,6 +216,12 @@ export interface Run {
   rowsRemoved: number;
   reason?: string | undefined;
   detail?: string | undefined;
+}
+
+export async function hasRunAsJob(project: Project, table: string): Promise<boolean> {
+  const log = qualified(outputsOf(project.config.lakehouse, table).log);
+  const statement = sql`SELECT 1 FROM ${log} WHERE runner = 'job' LIMIT 1`;
+  return (await (await project.lakehouse()).query(statement, project)).length > 0;
 }
 
 /** The latest refresh, or the latest with a given outcome. */

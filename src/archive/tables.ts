@@ -1,6 +1,7 @@
 import pMap from "p-map";
 import { MAX_TABLES } from "../config/schema.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import { startTheFeed } from "../lakets/advice.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { suggestion } from "../text.ts";
@@ -31,8 +32,10 @@ export function selectTables(project: Project, known: readonly string[], named: 
   const schema = displayName(lakehouse.historySchema);
   const noHistory = (table: string) =>
     `${schema} has no ${tables.get(table)?.history ?? `history of ${table}`}.${suggestion(table, known)}`;
-  const whyNone =
-    "The feed creates a history once sync is on and the table has a row. A plain table must be listed under `tables`.";
+  const whyNone = [
+    ...(known.length === 0 ? [`Most likely the feed has not been started. ${startTheFeed(project.config)}`] : []),
+    "The feed creates a history once sync is on and the table has a row. A plain table must be listed under `tables`.",
+  ].join(" ");
 
   const wanted = [...new Set(named.map((name) => name.toLowerCase()))];
   const unknown = wanted.find((table) => !known.includes(table));

@@ -1,11 +1,13 @@
-import type { Command } from "commander";
-import type { MaintainOptions, MaintainResult } from "../maintain/maintain.ts";
-import { maintain } from "../maintain/maintain.ts";
+import { type Command, Option } from "commander";
+import type { Problem } from "../errors.ts";
+import { type MaintainOptions, type MaintainResult, maintain } from "../maintain/maintain.ts";
 import type { MaintainedTable } from "../maintain/report.ts";
+import type { Project } from "../project.ts";
 import { count } from "../text.ts";
+import { maintainRemotely } from "./remote.ts";
 import { examples, runInProject } from "./run.ts";
-import type { Line } from "./terminal.ts";
-import { Styled } from "./terminal.ts";
+import { FEW_TABLES, summaryOf } from "./summary.ts";
+import { harmless, type Line, Styled } from "./terminal.ts";
 
 export function addMaintain(program: Command): void {
   program
@@ -14,26 +16,53 @@ export function addMaintain(program: Command): void {
     .argument("[table...]", "default: every table")
     .option("--wait <duration>", "go on with the tables that wait for the feed, for this long")
     .option(
+      "--max-lag <duration>",
+      "how long an archive may be behind, or the feed stalled (default: maintain.max_lag, or 2h)",
+    )
+    .option(
       "--accept",
       "take one table's archive as it is, where it has rows that Postgres lacks or differs from a seal",
     )
+    .addOption(
+      new Option("--remote", "start the deployed maintenance job and follow it").conflicts(["accept", "maxLag"]),
+    )
     .option("--dry-run", "say what a pass would do as things stand, without writing")
-    .addHelpText("after", examples("maintain", "maintain metrics --dry-run"))
-    .action((tables: string[], flags: MaintainOptions, command: Command) =>
-      runInProject(command, async (project) => {
-        const result = await maintain(project, { ...flags, tables });
-        for (const { table, message, fix } of result.tables.flatMap(({ warnings }) => warnings))
-          project.notify({ kind: "warning", table, message: `${message}\n${fix.replace(/^/gm, "  ")}` });
-        return {
-          result,
-          lines: maintainLines(result),
-          problems: [...result.problems, ...result.tables.flatMap(({ problems }) => problems)],
-        };
-      }),
+    .addHelpText("after", examples("maintain", "maintain metrics --dry-run", "maintain --remote"))
+    .action((tables: string[], flags: MaintainOptions & { remote?: boolean }, command: Command) =>
+      runInProject(command, async (project) =>
+        flags.remote
+          ? maintainRemotely(project, { ...flags, tables })
+          : maintainOutput(await maintain(project, { ...flags, tables }), project.notify),
+      ),
     );
 }
 
-export function maintainLines({ tables, dryRun }: MaintainResult): Line[] {
+export function maintainOutput(result: MaintainResult, notify: Project["notify"]) {
+  const { tables } = result;
+  for (const { table, message, fix } of tables.flatMap(({ warnings }) => warnings))
+    notify({ kind: "warning", table, message: `${message}\n${fix.replace(/^/gm, "  ")}` });
+  const own = tables.flatMap(({ table, problems }) => problems.map((problem) => ({ ...problem, table })));
+  const summary = tables.length > FEW_TABLES && own.length > 0 ? summaryOf(tables.length, own) : [];
+  return { result, lines: maintainLines(result), problems: [...result.problems, ...own], summary };
+}
+
+/** So that a page stays readable, and within any limit on its length. */
+const MOST_PAGED = 10;
+
+/** What the maintenance job fails with. Its first line is enough for a pager. Empty if nobody is needed. */
+export function pageOf(problems: readonly Problem[]): string {
+  if (problems.length === 0) return "";
+  const shown = problems.slice(0, MOST_PAGED);
+  const others = problems.length - shown.length;
+  const names = shown.map(({ table, code }) => (table ? `${table} (${code})` : code));
+  const headline = `A person is needed: ${names.join(", ")}${others > 0 ? `, and ${others} more in the run's output` : ""}.`;
+  const details = shown.map(({ table, message, hint }) =>
+    [table ? `${table}: ${message}` : message, hint ?? []].flat().join("\n"),
+  );
+  return harmless([headline, ...details].join("\n\n"));
+}
+
+function maintainLines({ tables, dryRun }: MaintainResult): Line[] {
   return [...tables.map(tableLine), ...(dryRun ? ["Dry run: nothing was written."] : [])];
 }
 

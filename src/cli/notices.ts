@@ -1,3 +1,4 @@
+import { roughly } from "../duration.ts";
 import type { Notice } from "../project.ts";
 import { type Line, print, Styled } from "./terminal.ts";
 
@@ -8,6 +9,39 @@ const MILLISECONDS_BETWEEN = { terminal: 100, log: 5000 };
 /** Clears the line and what follows. A bar leaves the cursor at its start, so whatever is printed next replaces it. */
 const ERASE = "\r\x1b[J";
 
+/** One statement can take an hour, and a silent log looks like a hung job. */
+const MILLISECONDS_OF_SILENCE = 30_000;
+
+/** Runs `work` with a printer of notices. Whenever it has long been silent, it says that it is still at its last step. */
+export async function withNotices<T>(
+  flags: { verbose?: boolean | undefined },
+  work: (onNotice: (notice: Notice) => void) => Promise<T>,
+  stream: NodeJS.WriteStream = process.stderr,
+): Promise<T> {
+  const printNotice = noticePrinter(flags, stream);
+  const startedAt = Date.now();
+  let last = "";
+  const beat = () =>
+    printNotice({ kind: "step", message: `Still working, after ${roughly((Date.now() - startedAt) / 1000)}${last}` });
+  // On a terminal it could be a prompt that waits.
+  const heart = stream.isTTY ? undefined : setInterval(beat, MILLISECONDS_OF_SILENCE).unref();
+  try {
+    return await work((notice) => {
+      if (notice.kind === "progress" || notice.kind === "step") {
+        const text = notice.kind === "progress" ? `${notice.label}: ${figures(notice, 0)}` : withTable(notice);
+        last = `. Last: ${text.split("\n", 1)[0]}`;
+        heart?.refresh();
+      }
+      printNotice(notice);
+    });
+  } finally {
+    clearInterval(heart);
+  }
+}
+
+const withTable = ({ table, message }: { table?: string | undefined; message: string }) =>
+  table ? `${table}: ${message}` : message;
+
 /** Prints notices to stderr. Statements show only with --verbose. Progress is a bar on a terminal, and lines elsewhere. */
 export function noticePrinter(
   { verbose }: { verbose?: boolean | undefined },
@@ -15,7 +49,8 @@ export function noticePrinter(
   now: () => number = Date.now,
 ): (notice: Notice) => void {
   const isTerminal = stream.isTTY && process.env.TERM !== "dumb";
-  let task: { label: string; total: number; startedAt: number; doneAtStart: number; shownAt: number } | undefined;
+  // Several tables may be at work at once.
+  const tasks = new Map<string, { total: number; startedAt: number; doneAtStart: number; shownAt: number }>();
   let hasBar = false;
 
   function show(line: Line): void {
@@ -26,14 +61,16 @@ export function noticePrinter(
 
   function progress(notice: Progress): void {
     const { label, done, total } = notice;
-    if (task?.label !== label || task.total !== total || done < task.doneAtStart) {
-      task = { label, total, startedAt: now(), doneAtStart: done, shownAt: -Infinity };
+    let task = tasks.get(label);
+    if (task?.total !== total || done < task.doneAtStart) {
+      task = { total, startedAt: now(), doneAtStart: done, shownAt: -Infinity };
+      tasks.set(label, task);
     }
     const isOver = done >= total;
     if (!isOver && now() - task.shownAt < MILLISECONDS_BETWEEN[isTerminal ? "terminal" : "log"]) return;
     task.shownAt = now();
     const text = figures(notice, ((done - task.doneAtStart) * 1000) / (now() - task.startedAt));
-    if (isOver) task = undefined;
+    if (isOver) tasks.delete(label);
     if (isOver || !isTerminal) {
       show(`${label}: ${text}`);
       return;
@@ -51,7 +88,7 @@ export function noticePrinter(
     } else if (notice.kind === "progress") {
       progress(notice);
     } else {
-      const text = notice.table ? `${notice.table}: ${notice.message}` : notice.message;
+      const text = withTable(notice);
       show(notice.kind === "warning" ? [new Styled("warning: ", "yellow"), text] : text);
     }
   };

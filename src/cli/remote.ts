@@ -1,4 +1,4 @@
-import { type RemoteResult, runRefreshJobs, runReheatJob } from "../jobs/remote.ts";
+import { type RemoteResult, runMaintenanceJob, runRefreshJobs, runReheatJob } from "../jobs/remote.ts";
 import type { Project } from "../project.ts";
 import type { Output } from "./run.ts";
 import { type Line, table } from "./terminal.ts";
@@ -16,6 +16,14 @@ export async function reheatRemotely(project: Project, options: Parameters<typeo
   return present(await runReheatJob(project, options));
 }
 
+/** `maintain --remote`. */
+export async function maintainRemotely(
+  project: Project,
+  options: Parameters<typeof runMaintenanceJob>[1],
+): Promise<Output> {
+  return present(await runMaintenanceJob(project, options));
+}
+
 function present(result: RemoteResult): Output {
   const lines = result.runs.flatMap(({ job, url, state, parameters, tasks }): Line[] => {
     const heading = state ? `"${job}" ended as ${state}: ${url}` : `Would start "${job}": ${url}`;
@@ -30,6 +38,9 @@ function present(result: RemoteResult): Output {
     if (!state) return [heading, ...table(["parameter", "value"], Object.entries(parameters))];
     return [...tasks.flatMap(({ output }) => output?.trimEnd() || []), heading];
   });
-  const problems = result.runs.flatMap((run) => [run.problem, ...run.tasks.map(({ problem }) => problem)]);
+  const problems = result.runs.flatMap((run) => [
+    run.problem,
+    ...run.tasks.flatMap(({ problem, problems }) => problems ?? problem),
+  ]);
   return { result, lines, problems };
 }

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { exitCodeFor, type Problem, toProblem } from "../errors.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
-import { noticePrinter } from "./notices.ts";
+import { withNotices } from "./notices.ts";
 import { type Line, print, printJson, Styled } from "./terminal.ts";
 
 interface GlobalFlags {
@@ -21,6 +21,8 @@ export interface Output {
   /** Printed to stderr. They decide the exit code, unless `exitCode` is given. */
   problems?: readonly (Problem | undefined)[];
   exitCode?: number;
+  /** Printed last of all, where it stays on the screen. */
+  summary?: readonly Line[];
 }
 
 /** Runs a command that needs no configuration file: prints its output or its error, and sets the exit code. */
@@ -34,7 +36,9 @@ export async function run(command: Command, work: (options: OpenOptions) => Prom
   let output: Output;
   try {
     const { config, target, profile } = flags;
-    output = await work({ config, target, profile, signal: interruption.signal, onNotice: noticePrinter(flags) });
+    output = await withNotices(flags, (onNotice) =>
+      work({ config, target, profile, signal: interruption.signal, onNotice }),
+    );
   } catch (error) {
     const problem = toProblem(error);
     output = { result: { error: problem }, lines: [], problems: [problem] };
@@ -45,6 +49,7 @@ export async function run(command: Command, work: (options: OpenOptions) => Prom
   if (flags.json) printJson(output.result);
   else print(process.stdout, output.lines);
   for (const problem of output.problems ?? []) if (problem) print(process.stderr, describe(problem));
+  if (!flags.json && output.summary) print(process.stdout, output.summary);
   process.exitCode = output.exitCode ?? exitCodeFor(output.problems ?? []);
 }
 

@@ -1,26 +1,16 @@
 import type { Command } from "commander";
+import { type Place, command as suggested } from "../command.ts";
 import { roughly } from "../duration.ts";
 import { type StatusOptions, type StatusResult, status, type TableStatus } from "../health/status.ts";
-import type { Tier, TimelineRange } from "../health/timeline.ts";
 import type { Lease } from "../lakets/leases.ts";
 import { count } from "../text.ts";
 import { describeRange, secondsSince } from "../time.ts";
 import { examples, runInProject } from "./run.ts";
-import { type Line, Styled } from "./terminal.ts";
+import { FEW_TABLES, summaryOf } from "./summary.ts";
+import { table as columns, type Line, Styled } from "./terminal.ts";
+import { legendOf, timelineLine } from "./timeline.ts";
 
-const TIMELINE_WIDTH = 48;
 const MOST_LEASES = 3;
-
-/** In the order in which they win a cell that several share, so that a short gap is never drawn over. */
-const TIERS = {
-  missing: { mark: "!", label: "missing", style: "red" },
-  late: { mark: "*", label: "cold, with late rows in Postgres", style: "yellow" },
-  reheated: { mark: "+", label: "re-heated", style: "magenta" },
-  dropped: { mark: "?", label: "dropped", style: "yellow" },
-  hot: { mark: "#", label: "hot", style: "yellow" },
-  cold: { mark: "=", label: "cold", style: "cyan" },
-  archived: { mark: "~", label: "archived", style: "cyan" },
-} as const satisfies Record<Tier, object>;
 
 const SIDES = { lakebase: "Postgres", lakehouse: "The lakehouse", workspace: "The workspace's jobs" };
 
@@ -30,8 +20,9 @@ export function addStatus(program: Command): void {
     .description("show where each table's data is, and how far its archive is behind")
     .argument("[table...]", "default: every table")
     .option("--max-lag <duration>", "exit 3 if an archive is further behind, or writes cannot reach it")
+    .option("--timelines", `draw every table's timeline, also where there are more than ${FEW_TABLES}`)
     .addHelpText("after", examples("status", "status --max-lag 2h --json"))
-    .action((tables: string[], flags: StatusOptions, command: Command) =>
+    .action((tables: string[], flags: StatusOptions & { timelines?: boolean }, command: Command) =>
       runInProject(command, async (project) => {
         const result = await status(project, { ...flags, tables });
         // A monitor must not take what it cannot see to be well. The jobs have no part in its verdict.
@@ -47,21 +38,49 @@ export function addStatus(program: Command): void {
           ...result.unreachable.filter(({ side }) => isFatal(side)),
           ...[result, ...result.tables].map(({ problem }) => problem),
         ];
-        return { result, lines: statusLines(result), problems };
+        const lines = statusLines(result, { timelines: flags.timelines || tables.length > 0 });
+        return { result, lines, problems, summary: statusSummary(project, result) };
       }),
     );
 }
 
-export function statusLines({ tables, read }: StatusResult): Line[] {
+export function statusLines({ tables, read }: StatusResult, { timelines = false } = {}): Line[] {
   if (tables.length === 0) return read.length > 0 ? ["No table is synced or archived yet."] : [];
-  const drawn = new Set(tables.flatMap(({ timeline }) => timeline.map((range) => range.tier)));
-  const legend = (["hot", "cold", "late", "reheated", "missing", "dropped", "archived"] as const)
-    .filter((tier) => drawn.has(tier))
-    .flatMap((tier) => [new Styled(TIERS[tier].mark, TIERS[tier].style), ` ${TIERS[tier].label}   `]);
+  if (tables.length > FEW_TABLES && !timelines) return briefLines(tables, read.includes("workspace"));
   return [
     ...tables.flatMap((table) => tableLines(table, read.includes("workspace"))),
-    ...(drawn.size > 0 ? ["", [...legend, ". no chunk"]] : []),
+    ...legendOf(tables.flatMap(({ timeline }) => timeline)),
   ];
+}
+
+const LONGEST_NAME = 28;
+
+/** A line a table, in 80 columns. Those that need a person come last, next to the summary. */
+function briefLines(tables: readonly TableStatus[], hasJobs: boolean): Line[] {
+  const sorted = tables.toSorted((a, b) => Number(Boolean(a.concern)) - Number(Boolean(b.concern)));
+  const rows = sorted.map(({ table, feed, archive, behind, lastRefresh, job, concern }) => [
+    concern ? "!" : "",
+    table.length > LONGEST_NAME ? `${table.slice(0, 12)}..${table.slice(14 - LONGEST_NAME)}` : table,
+    feed,
+    archive === "behind" && behind ? `${roughly(behind.seconds)} behind` : archive,
+    lastRefresh?.outcome === "done" ? ago(lastRefresh.loggedAt) : (lastRefresh?.outcome ?? "never"),
+    ...(hasJobs
+      ? [job?.paused ? "paused" : job ? (job.lastRun?.state.toLowerCase().slice(0, 8) ?? "not run") : "none"]
+      : []),
+  ]);
+  const [header = "", ...lines] = columns(
+    ["", "table", "feed", "archive", "refreshed", ...(hasJobs ? ["job"] : [])],
+    rows,
+  );
+  return [header, ...lines.map((line) => (line.startsWith("!") ? [new Styled(line, "red")] : line))];
+}
+
+/** It says that all is well only if it could see every side. */
+function statusSummary(place: Place, { tables, unreachable }: StatusResult): Line[] {
+  const sick = tables.flatMap(({ table, concern }) => (concern ? [{ ...concern, table }] : []));
+  if (sick.length === 0 && (tables.length < 2 || unreachable.length > 0)) return [];
+  const next = `To see why, and what to do: ${suggested(place, "doctor", sick.length === 1 ? sick[0]?.table : undefined)}`;
+  return ["", ...summaryOf(tables.length, sick, next)];
 }
 
 const ago = (time: string) => `${roughly(secondsSince(time))} ago`;
@@ -104,28 +123,6 @@ function archiveText({ archive, behind }: TableStatus): string {
     return `archive ${roughly(behind.seconds)} behind (${count(behind.events, "event")})`;
   if (archive === "blocked") return "archive blocked";
   return { current: "archive up to date", undeployed: "no archive" }[archive as string] ?? "archive unknown";
-}
-
-function timelineLine(ranges: readonly TimelineRange[]): Line {
-  const [first = "", last = ""] = [ranges[0]?.from, ranges.at(-1)?.to];
-  const start = Date.parse(first);
-  const step = Math.max(1, Date.parse(last) - start) / TIMELINE_WIDTH;
-  const cells: (Tier | undefined)[] = Array(TIMELINE_WIDTH).fill(undefined);
-  for (const tier of (Object.keys(TIERS) as Tier[]).reverse()) {
-    for (const range of ranges.filter((each) => each.tier === tier)) {
-      const from = Math.min(Math.round((Date.parse(range.from) - start) / step), TIMELINE_WIDTH - 1);
-      cells.fill(tier, from, Math.max(from + 1, Math.round((Date.parse(range.to) - start) / step)));
-    }
-  }
-  // Ranges shorter than a cell may have been drawn over. Each still gets one, in order.
-  let reached = -1;
-  for (const [index, { tier, from }] of ranges.length <= TIMELINE_WIDTH ? ranges.entries() : []) {
-    const own = Math.round((Date.parse(from) - start) / step);
-    reached = Math.min(Math.max(own, reached + 1), TIMELINE_WIDTH - (ranges.length - index));
-    cells[reached] = tier;
-  }
-  const marks = cells.map((tier) => (tier ? new Styled(TIERS[tier].mark, TIERS[tier].style) : "."));
-  return [`  ${first.slice(0, 10)} `, ...marks, ` ${last.slice(0, 10)}`];
 }
 
 /** Neighbours that end in the same minute are one line. */

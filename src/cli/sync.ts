@@ -1,13 +1,17 @@
 import { type Command, InvalidArgumentError } from "commander";
+import { command as suggested } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
 import { type BackfillOptions, type BackfillResult, backfill } from "../sync/backfill.ts";
 import { DEFAULT_WAIT, type DisableOptions, type DisableResult, disableSync } from "../sync/disable.ts";
-import { type EnableOptions, enableSync } from "../sync/enable.ts";
+import { type EnableResult, enableSync } from "../sync/enable.ts";
+import { type EnableAllOptions, enableSyncAll } from "../sync/enable-all.ts";
 import type { ResnapshotOptions } from "../sync/resnapshot.ts";
 import { resnapshot } from "../sync/resnapshot.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { nextSteps } from "./init.ts";
-import { examples, runInProject } from "./run.ts";
+import { examples, type Output, runInProject } from "./run.ts";
 import { table as columns } from "./terminal.ts";
 
 const TABLE = "a ChronoTable, as name or schema.name, or rollup_<name>";
@@ -23,34 +27,32 @@ export function addSync(program: Command): void {
     .command("sync")
     .description("switch LakeTS' sync on or off without losing rows")
     .addHelpText("after", examples("sync enable metrics"));
-  const filling = (name: string, description: string) =>
+  const filling = (name: string, description: string, argument: string) =>
     sync
       .command(name)
       .description(description)
-      .argument("<table>", TABLE)
+      .argument(argument, TABLE)
       .option("--batch-size <rows>", "rows in one transaction (default: 10000)", parseBatchSize)
       .option("--dry-run", "count the rows, without writing")
       .addHelpText("after", examples(`sync ${name} metrics --dry-run`, `sync ${name} metrics`));
 
-  filling("enable", "switch sync on, and mirror the rows that the table already has")
+  filling("enable", "switch sync on, and mirror the rows that the tables already have", "[table...]")
+    .option("--all", "every ChronoTable and RollUp that is not excluded")
     .option("--force", "go on even though a column's type will make updates and deletes fail")
-    .action((table: string, flags: Omit<EnableOptions, "table">, command: Command) =>
+    .action((tables: string[], flags: EnableAllOptions & { all?: boolean }, command: Command) =>
       runInProject(command, async (project) => {
+        if (Boolean(flags.all) === tables.length > 0) {
+          const message = flags.all ? "--all takes no table's name." : "No table is named.";
+          throw new ColdtierError({ code: "USAGE", kind: "usage", message, hint: "Name the tables, or pass --all." });
+        }
+        const [table, another] = tables;
+        if (table === undefined || another !== undefined) return enableSeveral(project, { ...flags, tables });
         const result = await enableSync(project, { ...flags, table });
-        const state = result.wasSynced
-          ? "Sync was on already."
-          : result.dryRun
-            ? "Would switch sync on."
-            : "Sync is on.";
-        const ending = result.dryRun ? [result.cost] : nextSteps(result.next);
-        const ran = [...result.mended, ...result.grants].map(
-          (statement) => `${result.table}: ${result.dryRun ? "Would run" : "Ran"} ${statement}`,
-        );
-        return { result, lines: [`${result.table}: ${state}`, ...ran, ...backfillLines(result), ...ending] };
+        return { result, lines: [...enableLines(result), ...(result.dryRun ? [result.cost] : nextSteps(result.next))] };
       }),
     );
 
-  filling("backfill", "add to the shadow whatever the table has and the shadow lacks").action(
+  filling("backfill", "add to the shadow whatever the table has and the shadow lacks", "<table>").action(
     (table: string, flags: Omit<BackfillOptions, "table">, command: Command) =>
       runInProject(command, async (project) => {
         const result = await backfill(project, { ...flags, table });
@@ -90,6 +92,27 @@ export function addSync(program: Command): void {
         return { result, lines: [`${result.table}: ${line}`] };
       }),
     );
+}
+
+async function enableSeveral(project: Project, options: EnableAllOptions): Promise<Output> {
+  const result = await enableSyncAll(project, options);
+  const enabled = result.tables.flatMap((each) => (each.problem ? [] : [each]));
+  // Each table's last step is to deploy it.
+  const next = new Set(enabled.flatMap((each) => each.next.slice(0, -1)));
+  next.add(`Once the feed has written their histories, run \`${suggested(project, "deploy-views", undefined)}\`.`);
+  const lines = enabled.flatMap((each) => [
+    ...enableLines(each),
+    ...(result.dryRun ? [`${each.table}: ${each.cost}`] : []),
+  ]);
+  const ending = result.dryRun || enabled.length === 0 ? [] : nextSteps([...next]);
+  return { result, lines: [...lines, ...ending], problems: result.tables.map(({ problem }) => problem) };
+}
+
+function enableLines(result: EnableResult): string[] {
+  const { table, wasSynced, dryRun, mended, grants } = result;
+  const state = wasSynced ? "Sync was on already." : dryRun ? "Would switch sync on." : "Sync is on.";
+  const ran = [...mended, ...grants].map((statement) => `${table}: ${dryRun ? "Would run" : "Ran"} ${statement}`);
+  return [`${table}: ${state}`, ...ran, ...backfillLines(result)];
 }
 
 function backfillLines({ table, rows, chunks, dryRun }: BackfillResult): string[] {

@@ -15,7 +15,7 @@ export class Styled {
 export type Line = string | readonly (string | Styled)[];
 
 /** Shows control characters, such as terminal escapes, rather than sending them. Line breaks stay. */
-function harmless(text: string): string {
+export function harmless(text: string): string {
   return redact(text).replace(/[^\P{Cc}\n]|[\u202a-\u202e\u2066-\u2069]/gu, escapeCharacter);
 }
 
@@ -30,9 +30,13 @@ export function print(stream: NodeJS.WriteStream, lines: readonly Line[]): void 
   stream.write(lines.map((line) => `${(typeof line === "string" ? [line] : line).map(paint).join("")}\n`).join(""));
 }
 
+export function jsonOf(value: unknown, indent?: number): string {
+  const json = JSON.stringify(value, (_, each) => (typeof each === "string" ? redact(each) : each), indent);
+  return json.replace(/[\u007f-\u009f\u2028\u2029]/g, escapeCharacter);
+}
+
 export function printJson(value: unknown): void {
-  const json = JSON.stringify(value, (_, each) => (typeof each === "string" ? redact(each) : each), 2);
-  process.stdout.write(`${json.replace(/[\u007f-\u009f]/g, escapeCharacter)}\n`);
+  process.stdout.write(`${jsonOf(value, 2)}\n`);
 }
 
 /** Rows in aligned columns under a header. Numbers are set to the right. */

@@ -17,6 +17,8 @@ export interface Config {
   workspace?: WorkspaceConfig | undefined;
   /** When the refresh job runs. Hourly if absent. */
   schedule?: Schedule | undefined;
+  /** Adds the maintenance job. */
+  maintain?: Maintenance | undefined;
   jobs?: JobsConfig | undefined;
   /** A user's e-mail address, or a service principal's application id. */
   runAs?: string | undefined;
@@ -63,6 +65,12 @@ export interface Schedule {
   cron: string;
   timezone: string;
   paused: boolean;
+  /** A change to a history starts the job, and `cron` only says how often at most. */
+  onUpdate?: boolean | undefined;
+}
+
+export interface Maintenance extends Schedule {
+  maxLagSeconds?: number | undefined;
 }
 
 export interface JobsConfig {
@@ -74,6 +82,8 @@ export interface JobsConfig {
   tags?: Record<string, string> | undefined;
   permissions?: { [level in "view" | "run" | "manage"]?: string[] | undefined } | undefined;
   evict?: Schedule | undefined;
+  /** The path of a Node binary for the maintenance job. */
+  node?: string | undefined;
 }
 
 /** A table's own settings over the defaults. Only a ChronoTable has chunks, and so a default retention. */

@@ -1,7 +1,7 @@
-import { z } from "zod";
-import { parseDuration } from "../duration.ts";
-import type { Schedule } from "./config.ts";
-import { flag, parsed, section } from "./values.ts";
+import type { z } from "zod";
+import { parseDuration, UNIT_SECONDS } from "../duration.ts";
+import type { Maintenance, Schedule } from "./config.ts";
+import { duration, flag, parsed, section } from "./values.ts";
 
 export const HOURLY: Schedule = { cron: "0 0 * * * ?", timezone: "UTC", paused: false };
 
@@ -39,7 +39,7 @@ function parseZone(text: string): string | undefined {
   }
 }
 
-export const schedule = section({
+const timing = {
   every: parsed(
     cronForInterval,
     "minutes that divide an hour (15m), hours that divide a day (6h), 1d or 1w; else use `cron`",
@@ -56,10 +56,51 @@ export const schedule = section({
     .optional()
     .describe("The zone that the schedule is read in. Default: `UTC`."),
   paused: flag.optional().describe("Deploys the schedule paused."),
-}).transform(({ every, cron, timezone, paused }, context): Schedule => {
-  if (every && cron) {
-    context.addIssue("Give `every` or `cron`, not both.");
-    return z.NEVER;
-  }
+};
+
+type Timing = z.output<z.ZodObject<typeof timing>>;
+
+function scheduleOf({ every, cron, timezone, paused }: Timing, context: z.RefinementCtx): Schedule {
+  if (every && cron) context.addIssue("Give `every` or `cron`, not both.");
   return { cron: every ?? cron ?? HOURLY.cron, timezone: timezone ?? HOURLY.timezone, paused: paused ?? false };
+}
+
+/** For a job that has work even when no table changes. */
+export const clockSchedule = section(timing).transform(scheduleOf);
+
+export const schedule = section({
+  ...timing,
+  on_update: flag
+    .optional()
+    .describe("Runs when a history changes, so that a quiet table costs nothing, and at most as often as `every`."),
+}).transform(({ on_update, ...written }, context): Schedule => {
+  if (on_update && (written.cron || written.timezone))
+    context.addIssue("`on_update` goes by changes, not by the clock. Leave out `cron` and `timezone`.");
+  return { ...scheduleOf(written, context), ...(on_update && { onUpdate: true }) };
 });
+
+export const maintenance = section({
+  ...timing,
+  max_lag: duration
+    .optional()
+    .describe("How long an archive may be behind, or the feed stalled, before a person is needed. Default: `2h`."),
+}).transform(
+  ({ max_lag, ...written }, context): Maintenance => ({
+    ...scheduleOf(written, context),
+    ...(max_lag !== undefined && { maxLagSeconds: max_lag }),
+  }),
+);
+
+/** The longest time between two runs: exact for what `every` writes, and never too short for another expression. */
+export function longestGap(cron: string): number {
+  const [, minutes = "", hours = "", day = "", month = "", weekday = ""] = cron.split(" ");
+  const isAny = (field: string) => field === "*" || field === "?";
+  const stepOf = (field: string) => (field === "*" ? 1 : Number(/^[0*]\/(\d+)$/.exec(field)?.[1]));
+  const { m, h, d, w } = UNIT_SECONDS;
+  if (!isAny(month)) return 366 * d;
+  // Not every month has a 31st, or a fifth Monday.
+  if (!isAny(day) || /[#L]/.test(weekday)) return 124 * d;
+  if (!isAny(weekday)) return w;
+  if (hours !== "*") return stepOf(hours) * h || d;
+  return stepOf(minutes) * m || h;
+}

@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { schedule } from "./schedule.ts";
+import { clockSchedule, maintenance, schedule } from "./schedule.ts";
 import * as value from "./values.ts";
 
 const { list, matching, named, section } = value;
@@ -90,9 +90,12 @@ const jobs = section({
   ),
   timeout: setting(
     value.duration,
-    "How long a run may take. Default: `2h` for a refresh or an eviction, `12h` for a re-heat.",
+    "How long a run may take. Default: `2h` for a refresh or an eviction, `6h` for maintenance, `12h` for a re-heat.",
   ),
-  retries: setting(value.wholeNumber(10), "How often a failed task is tried again. Default: 2."),
+  retries: setting(
+    value.wholeNumber(10),
+    "How often a failed task is tried again. Default: 2. A finding of the maintenance job never is.",
+  ),
   notify: setting(
     list(matching(either(EMAIL, UUID), "an e-mail address, or the id of a notification destination")).refine(
       (all) => all.filter((each) => UUID.test(each)).length <= 3,
@@ -112,7 +115,17 @@ const jobs = section({
     }),
     "Who may use the jobs, besides their owner.",
   ),
-  evict: setting(schedule, "When ended leases are evicted. It has the keys of `schedule`. Default: every 6 hours."),
+  evict: setting(
+    clockSchedule,
+    "When ended leases are evicted. It has the keys of `schedule` but `on_update`. Default: every 6 hours.",
+  ),
+  node: setting(
+    value.jobText.refine(
+      (path) => path.startsWith("/"),
+      "Expected an absolute path, such as /Volumes/main/tools/bin/node.",
+    ),
+    "Your own Node binary for the maintenance job, 20.19 or later, such as one in a volume. Default: one from PyPI.",
+  ),
 });
 
 const settings = {
@@ -129,6 +142,10 @@ const settings = {
   ),
   workspace: setting(workspace, "The Databricks workspace. Default: the one in the environment or the profile."),
   schedule: setting(schedule, "When the refresh job runs. Default: hourly."),
+  maintain: setting(
+    maintenance,
+    "Adds the job that runs `maintain`, hourly by default. It pages in the refresh job's place.",
+  ),
   jobs: setting(jobs, "Settings for all jobs."),
   run_as: setting(
     matching(either(EMAIL, UUID), "a user's e-mail address, or a service principal's application id"),

@@ -1,6 +1,7 @@
 import { dirname, resolve } from "node:path";
 import { sameName } from "../text.ts";
 import type { Config, LakebaseConfig, LakehouseConfig, TableSettings } from "./config.ts";
+import { HOURLY } from "./schedule.ts";
 import type { ConfigFile, Settings } from "./schema.ts";
 import type { Path, YamlFile } from "./yaml.ts";
 
@@ -51,7 +52,9 @@ export function checkKeys({ has, keysOf }: YamlFile): { path: Path; message: str
 /** Lays a target over the top level. Sections merge by key; `lakebase`, `workspace`, schedules and lists are replaced. */
 export function applyTarget(file: ConfigFile, path: string, target: string | undefined): Config {
   const own: Settings = (target && file.targets?.[target]) || {};
-  const { lakebase, workspace, exclude, schedule, run_as } = { ...file, ...own };
+  // At the top level a bare `maintain:` has nothing to unset, and asks for the job.
+  const top = { ...file, maintain: "maintain" in file ? (file.maintain ?? HOURLY) : undefined };
+  const { lakebase, workspace, exclude, schedule, maintain, run_as } = { ...top, ...own };
   const local = (name: string) => resolve(dirname(path), name);
 
   const { history_schema, output_schema, cloud_fetch } = { ...file.lakehouse, ...defined(own.lakehouse) };
@@ -86,6 +89,7 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
     defaults: (file.defaults || own.defaults) && tableSettings({ ...file.defaults, ...own.defaults }),
     workspace: workspace && defined({ ...workspace.host, profile: workspace.profile }),
     schedule,
+    maintain,
     jobs: (file.jobs || own.jobs) && defined({ ...jobs, tags, timeoutSeconds: timeout }),
     runAs: run_as,
   });

@@ -34,8 +34,13 @@ export async function deleteFile(workspace: Workspace, path: string): Promise<vo
 }
 
 /** Adds to the folder's permissions. */
-export async function letRead(workspace: Workspace, path: string, principal: Principal): Promise<void> {
+export async function shareFolder(
+  workspace: Workspace,
+  path: string,
+  principal: Principal,
+  permission_level: "CAN_READ" | "CAN_MANAGE",
+): Promise<void> {
   const { object_id } = await workspace.get<{ object_id: Id }>(`${API}/get-status`, { path });
-  const access_control_list = [{ ...principal, permission_level: "CAN_READ" }];
+  const access_control_list = [{ ...principal, permission_level }];
   await workspace.patch(`/api/2.0/permissions/directories/${object_id}`, { access_control_list });
 }

@@ -5,7 +5,12 @@ export const JOBS_API = "/api/2.2/jobs";
 /** A 64-bit id, which arrives as text where a `number` would round it. */
 export type Id = string | number;
 
-export interface Task {
+export interface Notifications {
+  email_notifications?: { on_failure?: string[] };
+  webhook_notifications?: { on_failure?: { id: string }[] };
+}
+
+export interface Task extends Notifications {
   task_key: string;
   description?: string;
   sql_task?: { warehouse_id: string; file?: { path: string; source?: "WORKSPACE" } };
@@ -15,21 +20,24 @@ export interface Task {
   min_retry_interval_millis?: number;
   retry_on_timeout?: boolean;
   disable_auto_optimization?: boolean;
+  notification_settings?: { alert_on_last_attempt?: boolean };
 }
 
 export type Principal = { user_name: string } | { service_principal_name: string } | { group_name: string };
 
 /** The part of the Jobs API's settings that coldtier uses. */
-export interface JobSettings {
+export interface JobSettings extends Notifications {
   name: string;
   description?: string;
   tags?: Record<string, string>;
   schedule?: { quartz_cron_expression: string; timezone_id: string; pause_status?: "PAUSED" | "UNPAUSED" };
+  trigger?: {
+    table_update?: { table_names: string[]; condition?: "ANY_UPDATED"; min_time_between_triggers_seconds?: number };
+    pause_status?: "PAUSED" | "UNPAUSED";
+  };
   max_concurrent_runs?: number;
   queue?: { enabled: boolean };
   timeout_seconds?: number;
-  email_notifications?: { on_failure?: string[] };
-  webhook_notifications?: { on_failure?: { id: string }[] };
   notification_settings?: { no_alert_for_skipped_runs?: boolean; no_alert_for_canceled_runs?: boolean };
   run_as?: Principal;
   parameters?: { name: string; default: string }[];

@@ -1,5 +1,6 @@
 import { stringify } from "lossless-json";
 import type { WorkspaceConfig } from "../config/config.ts";
+import type { WorkspaceAddress } from "../config/host.ts";
 import { type Credential, chooseMethod, tokenSource } from "./credentials.ts";
 import { type HttpRequest, requestJson } from "./http.ts";
 import { type AuthSettings, type Environment, resolveSettings } from "./settings.ts";
@@ -52,8 +53,17 @@ export function openWorkspace(options: WorkspaceOptions = {}): Workspace {
   return client(settings, authType, tokenSource(settings, authType), options);
 }
 
+/** A workspace as an identity that another program holds. `signIn` is asked for each request. */
+export function borrowWorkspace(
+  address: WorkspaceAddress,
+  signIn: () => Promise<Credential>,
+  options: WorkspaceOptions,
+): Workspace {
+  return client({ ...address, profile: undefined, values: {} }, "runtime", signIn, options);
+}
+
 function client(
-  settings: AuthSettings,
+  settings: Omit<AuthSettings, "env" | "warnings">,
   authType: string,
   signIn: () => Promise<Credential>,
   options: WorkspaceOptions,

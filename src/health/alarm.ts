@@ -1,4 +1,6 @@
-import { roughly } from "../duration.ts";
+import { command, type Place } from "../command.ts";
+import type { Config } from "../config/config.ts";
+import { formatDuration, roughly } from "../duration.ts";
 import type { Problem } from "../errors.ts";
 import type { FindingCode } from "../finding-codes.ts";
 import { count } from "../text.ts";
@@ -45,12 +47,29 @@ const STOPPAGES: readonly Check[] = [
 /** Monitors match on the code that these have always had. */
 const AS_LAGGING: readonly FindingCode[] = ["NOT_DEPLOYED", "FEED_SKIPPED", "NO_REPLICA_IDENTITY"];
 
+export const maxLagOf = ({ maintain }: Config) => maintain?.maxLagSeconds ?? 2 * 3600;
+
+export type Behind = { events: number; seconds: number } | null;
+
+const lagging = (table: string, message: string, hint: string): Problem => ({
+  code: "LAGGING",
+  kind: "check",
+  table,
+  message,
+  hint,
+});
+
+export function describeLag(place: Place, table: string, behind: Behind, maxLag: number): Problem | undefined {
+  if (!behind || behind.seconds <= maxLag) return undefined;
+  return lagging(
+    table,
+    `The archive is ${roughly(behind.seconds)} behind (${count(behind.events, "event")}), which is more than ${formatDuration(maxLag)}.`,
+    `Run \`${command(place, "refresh", table)}\`, and \`${command(place, "doctor", table)}\` to see why the job did not.`,
+  );
+}
+
 /** Why a monitor should object to a table. */
-export async function alarmOf(
-  patient: Patient,
-  behind: { events: number; seconds: number } | null,
-  maxLag: number,
-): Promise<Problem | undefined> {
+export async function alarmOf(patient: Patient, behind: Behind, maxLag: number): Promise<Problem | undefined> {
   const { project, table, mirrored, entry, delivery, watchSeconds, suggest } = patient;
   for (const check of STOPPAGES) {
     const found = await check(patient);
@@ -60,26 +79,18 @@ export async function alarmOf(
     return { code: AS_LAGGING.includes(code) ? "LAGGING" : code, kind, table, message, hint: fix };
   }
 
-  const lagging = (message: string, hint: string): Problem => ({
-    code: "LAGGING",
-    kind: "check",
-    table,
-    message,
-    hint,
-  });
-  if (behind && behind.seconds > maxLag) {
-    return lagging(
-      `The archive is ${roughly(behind.seconds)} behind (${count(behind.events, "event")}), which is more than --max-lag.`,
-      `Run \`${suggest("refresh")}\`, and \`${suggest("doctor")}\` to see why the job did not.`,
-    );
-  }
-  if (!mirrored || !entry) return undefined;
+  const lag = describeLag(project, table, behind, maxLag);
+  if (lag || !mirrored || !entry) return lag;
   // A stalled feed leaves the archive level with its history, and ever further from the table.
   const quietSeconds = Math.max(maxLag, QUIET_SECONDS);
   const stall = await findStall(project, { source: mirrored, entry, delivery, quietSeconds, watchSeconds });
   return (
     stall &&
-    lagging("The feed has writes to deliver, and has not moved within --max-lag.", `Run \`${suggest("doctor")}\`.`)
+    lagging(
+      table,
+      `The feed has writes to deliver, and has not moved within ${formatDuration(maxLag)}.`,
+      `Run \`${suggest("doctor")}\`.`,
+    )
   );
 }
 

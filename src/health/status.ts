@@ -12,6 +12,7 @@ import type { Range } from "../time.ts";
 import { secondsSince } from "../time.ts";
 import { joined } from "../values/spans.ts";
 import { alarmOf, nothingToWatch } from "./alarm.ts";
+import { concernOf } from "./concern.ts";
 import { WATCH_SECONDS } from "./delivery.ts";
 import { patientOf } from "./doctor/patient.ts";
 import { type Overview, readOverview, type TableOverview } from "./overview.ts";
@@ -42,6 +43,8 @@ export interface TableStatus {
   /** Neighbours are joined. */
   sealed: Range[];
   shadow: ShadowSize | null;
+  /** Why it needs a person, if it does. Unlike `problem` it is there without `maxLag`, and takes in the gate and the jobs. */
+  concern?: Problem | undefined;
   problem?: Problem | undefined;
 }
 
@@ -78,9 +81,11 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
       );
       result.shadow = (patient.mirrored && (await readShadowSize(project, patient.mirrored).catch(() => null))) ?? null;
       if (maxLag !== undefined) result.problem ??= await alarmOf(patient, result.behind, maxLag);
+      result.concern = result.problem ?? (await concernOf(patient, maxLag === undefined && result));
     } catch (error) {
       project.signal?.throwIfAborted();
       result.problem ??= toProblem(error, table);
+      result.concern = result.problem;
     }
     return result;
   });
@@ -91,6 +96,13 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
 /** An archive that is gone, or has lost its log or perhaps its time column, cannot say which ranges it holds. */
 function isReadable({ archive }: TableStatus, { backlog }: TableOverview): boolean {
   return archive !== "unknown" && (backlog?.changed?.code.startsWith("HISTORY_") ?? true);
+}
+
+export function behindOf({ backlog, lastRun }: TableOverview): TableStatus["behind"] {
+  if (!backlog || backlog.changed) return null;
+  // Events that turned up behind the cursor have no known age, but came after the last refresh.
+  const oldest = backlog.events ? (backlog.oldestAt ?? lastRun?.startedAt) : undefined;
+  return { events: backlog.events, seconds: oldest ? Math.max(0, Math.round(secondsSince(oldest))) : 0 };
 }
 
 function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
@@ -107,14 +119,11 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
   else if (backlog?.changed) archive = "blocked";
   else if (!state) archive = "undeployed";
 
-  // Events that turned up behind the cursor have no known age, but came after the last refresh.
-  const oldest = backlog?.events ? (backlog.oldestAt ?? own.lastRun?.startedAt) : undefined;
-  const seconds = oldest ? Math.max(0, Math.round(secondsSince(oldest))) : 0;
   return {
     table,
     feed: feedState,
     archive,
-    behind: backlog && !backlog.changed ? { events: backlog.events, seconds } : null,
+    behind: behindOf(own),
     lastRefresh: own.lastRun ?? null,
     job: own.job ?? null,
     leases,

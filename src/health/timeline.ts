@@ -7,6 +7,7 @@ import { asText, cast } from "../sql/functions.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import { isoTime } from "../time.ts";
 import { inRange, segmentNumber } from "../values/ranges.ts";
+import { cutAt, joined, overlaps } from "../values/spans.ts";
 import { cutInto } from "../verify/postgres-side.ts";
 
 import { segmentsOf } from "../verify/segments.ts";
@@ -76,12 +77,13 @@ export async function countLate(project: Project, { source, chunks }: TableOverv
  * `lateRows` where the late partitions could not.
  */
 export function timelineOf(
-  { chunks }: TableOverview,
+  { chunks, leases }: TableOverview,
   archived: Archived | undefined,
   lateRows?: ReadonlyMap<number, number>,
 ): TimelineRange[] {
   const now = new Date().toISOString().replace("Z", "000Z");
-  const leased = new Set(chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease ? [chunk.from] : [])));
+  // A lease's partition spans a whole chunk, of which it may hold only some days.
+  const leased = joined(leases.flatMap(({ attached, ranges }) => (attached ? ranges : [])));
   const ranges: TimelineRange[] = [];
   for (const [index, { from, to, partition, late, isChunk }] of segmentsOf(chunks, {}).entries()) {
     const rows = archived?.get(index);
@@ -93,12 +95,14 @@ export function timelineOf(
     let tier: Tier = rows ? "cold" : archived ? "missing" : "dropped";
     if (partition) tier = "hot";
     else if (late && lateRows?.has(index) !== false) tier = "late";
-    else if (isChunk && leased.has(from)) tier = "reheated";
     else if (chunks.length === 0) tier = "archived";
 
-    const last = ranges.at(-1);
-    if (last?.tier === tier && last.to === range.from) last.to = range.to;
-    else ranges.push({ from: range.from, to: range.to, tier });
+    for (const part of cutAt([{ from: range.from, to: range.to }], leased)) {
+      const own = isChunk && leased.some((each) => overlaps(each, part)) ? "reheated" : tier;
+      const last = ranges.at(-1);
+      if (last?.tier === own && last.to === part.from) last.to = part.to;
+      else ranges.push({ ...part, tier: own });
+    }
   }
   return ranges;
 }

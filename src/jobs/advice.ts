@@ -15,14 +15,19 @@ export function bundleDeployCommand({ config: { target }, opened }: Place): stri
   return `\`${folder === process.cwd() ? deploy : `(cd ${argument(folder)} && ${deploy})`}\``;
 }
 
+/** A command in backticks, or one that ends its line: the verb, its words, and a table's name after `--`. */
+const SUGGESTED =
+  /(?<=`)coldtier ([a-z-]+)([^`]*?)( -- [^`]*)?(?=`)|(?<=^ *|^ *#.*: )coldtier ([a-z-]+)(.*?)( -- .*)?$/gm;
+
 /**
- * Completes the commands in what the re-heat job printed. It cannot know this run's --config and --profile, and a job of
+ * Completes the commands in what a job printed. It cannot know this run's --config and --profile, and a re-heat job of
  * the first release names neither the target nor the table.
  */
-export function completeCommands(place: Place, table: string, text: string): string {
-  return text.replace(/`coldtier ([a-z-]+)([^`]*?)( -- [^`]*)?`/g, (_, verb: string, words: string, name = "") => {
+export function completeCommands(place: Place, table: string | undefined, text: string): string {
+  return text.replace(SUGGESTED, (_, ...groups: (string | undefined)[]) => {
+    const [verb = "", words = "", name = ""] = groups.slice(groups[0] ? 0 : 3);
     const target = words.includes(" --target ") ? undefined : place.config.target;
     const isBare = verb === "deploy-views" && words + name === "";
-    return `\`${command({ ...place, config: { target } }, verb + words, isBare ? table : undefined)}${name}\``;
+    return command({ ...place, config: { target } }, verb + words, isBare ? table : undefined) + name;
   });
 }

@@ -72,17 +72,28 @@ function accessList(
     .map(({ principal, level }) => ({ ...principal, permission_level: level }));
 }
 
+const permissionsPath = (id: string) => `/api/2.0/permissions/jobs/${id}`;
+
+async function holdersOf(workspace: Workspace, id: string, ...levels: string[]): Promise<string[]> {
+  type Entry = AccessEntry & { all_permissions?: { permission_level: string }[] };
+  const { access_control_list = [] } = await workspace.get<{ access_control_list?: Entry[] }>(permissionsPath(id));
+  return access_control_list
+    .filter((entry) => entry.all_permissions?.some((each) => levels.includes(each.permission_level)))
+    .map(nameOf);
+}
+
+/** Adds to the job's permissions. */
+export async function letManage(workspace: Workspace, id: string, name: string): Promise<void> {
+  if ((await holdersOf(workspace, id, "IS_OWNER", "CAN_MANAGE")).some((each) => sameName(each, name))) return;
+  const access_control_list = [{ ...principalOf(name), permission_level: "CAN_MANAGE" }];
+  await workspace.patch(permissionsPath(id), { access_control_list });
+}
+
 /** The list is replaced whole, so it restates the owner, and keeps the deployer able to deploy. */
 async function replacePermissions(workspace: Workspace, id: string, job: JobDefinition): Promise<void> {
-  const path = `/api/2.0/permissions/jobs/${id}`;
-  type Entry = AccessEntry & { all_permissions?: { permission_level: string }[] };
-  const { access_control_list = [] } = await workspace.get<{ access_control_list?: Entry[] }>(path);
   const deployer = await workspace.userName();
-  const owners = access_control_list.filter((entry) =>
-    entry.all_permissions?.some((each) => each.permission_level === "IS_OWNER"),
-  );
-  const owner = owners.map(nameOf)[0] ?? deployer;
-  await workspace.put(path, {
+  const [owner = deployer] = await holdersOf(workspace, id, "IS_OWNER");
+  await workspace.put(permissionsPath(id), {
     access_control_list: [
       { ...principalOf(owner), permission_level: "IS_OWNER" },
       ...(sameName(owner, deployer) ? [] : [{ ...principalOf(deployer), permission_level: "CAN_MANAGE" }]),

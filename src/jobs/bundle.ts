@@ -75,6 +75,7 @@ export function bundleFiles(
   const { jobs, files, warnings } = defineDeployment(opened, definitions, {
     warehouseId: warehouseId ?? "${var.warehouse_id}",
     pathOf: (file) => posix.relative(folder, file),
+    fullPathOf: (file) => `\${workspace.file_path}/${file}`,
   });
   const variables = warehouseId
     ? undefined
@@ -84,7 +85,8 @@ export function bundleFiles(
 
   for (const [index, job] of jobs.entries()) {
     const resources = { jobs: { [`${identityOf(config).project}_${job.key}`]: resourceOf(job, ownRoot) } };
-    const own = { sync: ownRoot ? { include: filesOf(job.settings) } : undefined, resources };
+    // Git may ignore the bundled file, and then only `include` has it uploaded.
+    const own = { sync: ownRoot || job.key === "maintain" ? { include: filesOf(job.settings) } : undefined, resources };
     const content = config.target ? { targets: { [config.target]: own } } : own;
     files.set(`${folder}/${job.key}.job.yml`, yamlFile({ variables: index === 0 ? variables : undefined, ...content }));
   }

@@ -11,11 +11,21 @@ import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { MOVER_DEPENDENCIES, moverFile } from "../reheat/job-file.ts";
 import { count, sameName } from "../text.ts";
-import { slug } from "./identity.ts";
+import { slug, WATCH_TASK } from "./identity.ts";
+import {
+  BUNDLED,
+  bundledFile,
+  isUnattended,
+  LAUNCHER,
+  launcherFile,
+  maintenanceJob,
+  watchStatement,
+} from "./maintenance.ts";
 import { REHEAT_PARAMETERS } from "./parameters.ts";
-import { defineJob, type JobDefinition } from "./settings.ts";
+import { defineJob, type JobDefinition, notificationsOf, pythonTask } from "./settings.ts";
+import { TABLES_IN_A_TRIGGER, watchedName } from "./trigger.ts";
 
-/** How the first line of a generated file ends, in `jobs/reheat.py` too. No other file is overwritten or deleted. */
+/** How the first line of a generated file ends, in the Python files and the bundled one too. No other file is overwritten or deleted. */
 export const GENERATED = "Written by coldtier: edits are overwritten.";
 
 export function isGenerated(text: string | undefined): boolean {
@@ -28,6 +38,8 @@ const EVERY_SIX_HOURS: Schedule = { ...HOURLY, cron: "0 30 0/6 * * ?" };
 export interface Placement {
   warehouseId: string;
   pathOf(file: string): string;
+  /** The same for a task's argument, where a bundle translates no path. */
+  fullPathOf(file: string): string;
 }
 
 /** A configuration, and how it was opened. */
@@ -64,26 +76,39 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
     return placement.pathOf(file);
   };
 
-  const shared: Task[] = [];
-  const jobs: JobDefinition[] = [];
-  for (const definition of definitions) {
-    const key = slug(definition.table);
-    const path = place(`${folderOf(config, "sql")}/${key}.sql`, sqlFile(config, definition));
-    const task: Task = {
-      task_key: key,
-      sql_task: { warehouse_id: placement.warehouseId, file: { path, source: "WORKSPACE" } },
-    };
-    const schedule = config.tables.get(definition.table)?.schedule;
-    if (schedule) jobs.push(refreshJob(config, `refresh_${key}`, schedule, [task]));
-    else shared.push(task);
+  const sqlTask = (task_key: string, text: string): Task => {
+    const path = place(`${folderOf(config, "sql")}/${task_key}.sql`, text);
+    return { task_key, sql_task: { warehouse_id: placement.warehouseId, file: { path, source: "WORKSPACE" } } };
+  };
+
+  const groups = refreshGroups(config, definitions);
+  const watching = isUnattended(config) && config.jobs?.notify?.length ? steadiest(groups) : undefined;
+  const jobs = groups.map((group) => {
+    const tasks = group.tables.map((definition) => sqlTask(slug(definition.table), sqlFile(config, definition)));
+    if (group === watching) {
+      const task = sqlTask(WATCH_TASK, `-- ${GENERATED}\n${watchStatement(config, group.tables)}`);
+      tasks.push({ ...task, ...notificationsOf(config), notification_settings: { alert_on_last_attempt: true } });
+    }
+    return refreshJob(config, group, tasks);
+  });
+
+  if (config.maintain) {
+    const [launcher, bundled] = [LAUNCHER, BUNDLED].map((name) => `${folderOf(config, "jobs")}/${name}`) as [
+      string,
+      string,
+    ];
+    place(bundled, bundledFile());
+    const paths = { launcher: place(launcher, launcherFile(config)), bundled: placement.fullPathOf(bundled) };
+    jobs.push(maintenanceJob(config, config.maintain, { ...paths, warehouseId: placement.warehouseId }));
+    if (!config.jobs?.notify?.length)
+      warnings.push("Nobody hears when the maintenance job needs a person. Set `jobs.notify`.");
   }
-  if (shared.length > 0) jobs.unshift(refreshJob(config, "refresh", config.schedule ?? HOURLY, shared));
 
   if (config.lakebase && !("pglite" in config.lakebase)) {
     jobs.push(...moverJobs(config, place(`${folderOf(config, "jobs")}/reheat.py`, moverFile(config, definitions))));
     if ("url" in config.lakebase) {
       warnings.push(
-        "No password goes into a job, so the re-heat and evict jobs need `lakebase.endpoint` in place of `url`.",
+        `No password goes into a job, so the ${config.maintain ? "maintenance, " : ""}re-heat and evict jobs need \`lakebase.endpoint\` in place of \`url\`.`,
       );
     }
   } else {
@@ -121,7 +146,35 @@ function isLockedWith(locked: Definition, { key = [], time, history, renamed = {
 export const lockAdvice = (opened: Opened, table: string) =>
   `The lock file lacks the present settings of ${table}. Run \`${command(opened, "deploy-views", table)}\`.`;
 
-function refreshJob(config: Config, key: string, schedule: Schedule, tasks: Task[]): JobDefinition {
+/** The tables of one refresh job. */
+interface Group {
+  key: string;
+  schedule: Schedule;
+  tables: Definition[];
+}
+
+function refreshGroups(config: Config, definitions: readonly Definition[]): Group[] {
+  const own = definitions.flatMap((definition) => {
+    const schedule = config.tables.get(definition.table)?.schedule;
+    return schedule ? [{ key: `refresh_${slug(definition.table)}`, schedule, tables: [definition] }] : [];
+  });
+  const rest = definitions.filter(({ table }) => !config.tables.get(table)?.schedule);
+  const { schedule = HOURLY } = config;
+  const size = schedule.onUpdate ? TABLES_IN_A_TRIGGER : Math.max(1, rest.length);
+  const shared = Array.from({ length: Math.ceil(rest.length / size) }, (_, index) => ({
+    key: index === 0 ? "refresh" : `refresh-${index + 1}`,
+    schedule,
+    tables: rest.slice(index * size, (index + 1) * size),
+  }));
+  return [...shared, ...own];
+}
+
+function steadiest(groups: readonly Group[]): Group | undefined {
+  const running = groups.filter(({ schedule, tables }) => !schedule.paused && tables.length < MAX_TABLES);
+  return running.find(({ schedule }) => !schedule.onUpdate) ?? running[0];
+}
+
+function refreshJob(config: Config, { key, schedule, tables }: Group, tasks: Task[]): JobDefinition {
   if (tasks.length > MAX_TABLES) {
     throw new ColdtierError({
       code: "TOO_MANY_TABLES",
@@ -131,26 +184,15 @@ function refreshJob(config: Config, key: string, schedule: Schedule, tasks: Task
     });
   }
   const description = "Brings the archives up to date with their histories, with one task for each table.";
-  return defineJob(config, key, { description, schedule, defaultTimeoutHours: 2, tasks });
+  const watched = tables.map((definition) => watchedName(config, definition));
+  // It fails from a change of history until the next pass, and only that pass knows whether a person is needed.
+  const isSilent = isUnattended(config);
+  return defineJob(config, key, { description, schedule, watched, isSilent, defaultTimeoutHours: 2, tasks });
 }
 
-function moverJobs(config: Config, python_file: string): JobDefinition[] {
-  const running = (verb: string, ...flags: string[]) => ({
-    environments: [
-      { environment_key: "mover", spec: { environment_version: "4", dependencies: [...MOVER_DEPENDENCIES] } },
-    ],
-    tasks: [
-      {
-        task_key: verb,
-        spark_python_task: { python_file, source: "WORKSPACE", parameters: [verb, ...flags] },
-        environment_key: "mover",
-        // Or serverless compute would add retries of its own.
-        disable_auto_optimization: true,
-      } satisfies Task,
-    ],
-  });
-  // In one argument with its flag, a value cannot be taken for another flag.
-  const flags = Object.keys(REHEAT_PARAMETERS).map((name) => `--${name}={{job.parameters.${name}}}`);
+function moverJobs(config: Config, file: string): JobDefinition[] {
+  const running = (verb: string, parameters?: object) =>
+    pythonTask({ key: verb, file, environment: "mover", dependencies: MOVER_DEPENDENCIES, words: [verb], parameters });
   return [
     defineJob(config, "reheat", {
       description:
@@ -158,7 +200,7 @@ function moverJobs(config: Config, python_file: string): JobDefinition[] {
         "in UTC and half-open (2024-03-01); keep (7d); and, for some rows only, match (device=d1,site=a).",
       defaultTimeoutHours: 12,
       parameters: Object.entries(REHEAT_PARAMETERS).map(([name, value]) => ({ name, default: value })),
-      ...running("reheat", ...flags),
+      ...running("reheat", REHEAT_PARAMETERS),
     }),
     defineJob(config, "evict", {
       description: "Removes the re-heated ranges whose lease has ended.",

@@ -2,14 +2,14 @@ import { posix } from "node:path";
 import pMap from "p-map";
 import { readLock } from "../archive/lock.ts";
 import type { Config } from "../config/config.ts";
-import { deleteFile, downloadFile, letRead, makeFoldersFor, uploadFile } from "../databricks/files.ts";
+import { deleteFile, downloadFile, makeFoldersFor, shareFolder, uploadFile } from "../databricks/files.ts";
 import { jobUrl } from "../databricks/jobs.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { type InstallResult, install } from "../reheat/install.ts";
 import { sameName } from "../text.ts";
-import { applyStep } from "./apply.ts";
+import { applyStep, letManage } from "./apply.ts";
 import { type Deployment, defineDeployment, isGenerated } from "./definitions.ts";
 import { type DeployedJob, findJobs, PARALLEL_CALLS } from "./deployed.ts";
 import type { FileChange } from "./generate.ts";
@@ -54,7 +54,9 @@ export async function deployJobs(project: Project, options: DeployJobsOptions = 
   const workspace = await project.workspace();
   const folder = await folderFor(workspace, config);
   const pathOf = (file: string) => posix.join(folder, file);
-  const wanted = definitions ? defineDeployment(project, definitions, { warehouseId, pathOf }) : NOTHING;
+  const wanted = definitions
+    ? defineDeployment(project, definitions, { warehouseId, pathOf, fullPathOf: pathOf })
+    : NOTHING;
   for (const message of wanted.warnings) project.notify({ kind: "warning", message });
 
   const deployed = await findJobs(workspace, config);
@@ -80,10 +82,15 @@ export async function deployJobs(project: Project, options: DeployJobsOptions = 
       concurrency: PARALLEL_CALLS,
     });
     const changesJobs = steps.some(({ action }) => action === "create" || action === "update");
-    if (changesJobs && config.runAs && !sameName(config.runAs, await workspace.userName())) {
-      await letRead(workspace, folder, principalOf(config.runAs));
+    const runner = config.runAs && !sameName(config.runAs, await workspace.userName()) ? config.runAs : undefined;
+    // The maintenance job watches the other jobs, and replaces their SQL and their triggers.
+    if (changesJobs && runner)
+      await shareFolder(workspace, folder, principalOf(runner), config.maintain ? "CAN_MANAGE" : "CAN_READ");
+    for (const step of steps) {
+      const id = await applyStep(workspace, step);
+      ids.set(step, id);
+      if (runner && config.maintain && step.action !== "delete") await letManage(workspace, id, runner);
     }
-    for (const step of steps) ids.set(step, await applyStep(workspace, step));
     for (const { path, action } of files) if (action === "delete") await deleteFile(workspace, path);
   }
 

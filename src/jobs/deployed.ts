@@ -1,5 +1,6 @@
 import pMap from "p-map";
 import type { Config } from "../config/config.ts";
+import { longestGap } from "../config/schedule.ts";
 import {
   getJob,
   getRun,
@@ -25,6 +26,8 @@ export interface DeployedJob {
   origin: "owned" | "bundle" | "other";
   /** It carries this project's name and this target's. */
   sameTarget: boolean;
+  /** In milliseconds. */
+  createdAt: number | undefined;
   settings: JobSettings;
 }
 
@@ -36,14 +39,14 @@ export async function findJobs(workspace: Workspace, config: Config): Promise<De
     .sort((a, b) => (a.created_time ?? 0) - (b.created_time ?? 0));
 
   const describe = async (id: string): Promise<DeployedJob> => {
-    const { settings } = await getJob(workspace, id);
+    const { settings, created_time: createdAt } = await getJob(workspace, id);
     const { name, tags = {}, deployment } = settings;
     const key = tags[TAGS.job] ?? "";
     const sameTarget = Object.entries(identityTags(config, key)).every(([tag, value]) => tags[tag] === value);
     // A clone made in the UI has the same tags, under another name.
     const owned = sameTarget && TAGS.digest in tags && name === jobName(config, key);
     const origin = deployment?.kind === "BUNDLE" ? "bundle" : owned ? "owned" : "other";
-    return { id, key, url: jobUrl(workspace, id), origin, sameTarget, settings };
+    return { id, key, url: jobUrl(workspace, id), origin, sameTarget, createdAt, settings };
   };
   return pMap(new Set(tagged.map((job) => String(job.job_id))), describe, { concurrency: PARALLEL_CALLS });
 }
@@ -52,8 +55,8 @@ export function refreshTaskOf({ key, settings }: DeployedJob, table: string) {
   return key.startsWith("refresh") ? settings.tasks?.find((task) => task.task_key === slug(table)) : undefined;
 }
 
-export function isPaused({ settings: { schedule } }: DeployedJob): boolean {
-  return !schedule || schedule.pause_status === "PAUSED";
+export function isPaused({ settings: { schedule, trigger } }: DeployedJob): boolean {
+  return ![schedule, trigger].some((start) => start && start.pause_status !== "PAUSED");
 }
 
 /** The job to rely on among several that would do: this target's own before any other. */
@@ -62,14 +65,20 @@ export function preferred(jobs: DeployedJob[]): DeployedJob | undefined {
   return jobs.toSorted((a, b) => rank(a) - rank(b))[0];
 }
 
+export const ON_UPDATE = "on update";
+
 export interface TableJob {
   jobId: string;
   name: string;
   url: string;
   deployedBy: "deploy-jobs" | "bundle";
-  /** A Quartz expression and its zone. */
+  /** A Quartz expression and its zone, or `on update`. */
   schedule: string | undefined;
+  /** The longest time between two runs, or for one that runs on update the shortest. */
+  intervalSeconds: number;
   paused: boolean;
+  /** No run has started since, in ISO 8601. */
+  idleSince: string;
   /** The last run that ended, and how this table's task fared in it. */
   lastRun: { startedAt: string; state: string; succeeded: boolean; url: string } | undefined;
 }
@@ -78,24 +87,29 @@ export interface TableJob {
 export async function tableJobs(project: Project, tables: readonly string[]): Promise<Map<string, TableJob>> {
   const workspace = await project.workspace();
   const jobs = await findJobs(workspace, project.config);
-  const runs = new Map<DeployedJob, JobRun | undefined>();
+  const runs = new Map<DeployedJob, Awaited<ReturnType<typeof runsOf>>>();
   const found = new Map<string, TableJob>();
   for (const table of tables) {
     const job = preferred(jobs.filter((each) => refreshTaskOf(each, table)));
     if (!job) continue;
-    if (!runs.has(job)) runs.set(job, await lastRunOf(workspace, job));
-    const run = runs.get(job);
+    const known = runs.get(job) ?? (await runsOf(workspace, job));
+    runs.set(job, known);
+    const { lastEnded: run, idleSince } = known;
     const task = run?.tasks?.find((each) => each.task_key === slug(table));
     // A run that failed to start has no tasks. One that left this table out says nothing about it.
     const state = run && progressOf(task ?? run).state;
-    const { name, schedule } = job.settings;
+    const { name, schedule, trigger } = job.settings;
     found.set(table, {
       jobId: job.id,
       name,
       url: job.url,
       deployedBy: job.origin === "bundle" ? "bundle" : "deploy-jobs",
-      schedule: schedule && `${schedule.quartz_cron_expression} ${schedule.timezone_id}`,
+      schedule: schedule ? `${schedule.quartz_cron_expression} ${schedule.timezone_id}` : trigger && ON_UPDATE,
+      intervalSeconds: schedule
+        ? longestGap(schedule.quartz_cron_expression)
+        : (trigger?.table_update?.min_time_between_triggers_seconds ?? 0),
       paused: isPaused(job),
+      idleSince,
       lastRun:
         run && state && !["DISABLED", "EXCLUDED"].includes(state) && (task || state !== "SUCCESS")
           ? {
@@ -110,10 +124,17 @@ export async function tableJobs(project: Project, tables: readonly string[]): Pr
   return found;
 }
 
-async function lastRunOf(workspace: Workspace, job: DeployedJob): Promise<JobRun | undefined> {
-  const query = { job_id: job.id, completed_only: true, limit: 20 };
-  const { runs = [] } = await workspace.get<{ runs?: JobRun[] }>(`${JOBS_API}/runs/list`, query);
+/** For how long Databricks keeps a run. */
+const RUNS_KEPT_MS = 60 * 86_400_000;
+
+async function runsOf(workspace: Workspace, job: DeployedJob) {
+  const { runs = [] } = await workspace.get<{ runs?: JobRun[] }>(`${JOBS_API}/runs/list`, {
+    job_id: job.id,
+    limit: 25,
+  });
+  const ended = runs.filter((run) => progressOf(run).ended);
   // A scheduled run is skipped while the one before it is still going, which says nothing about any table.
-  const last = runs.find((run) => run.state?.life_cycle_state !== "SKIPPED") ?? runs[0];
-  return last && getRun(workspace, last.run_id);
+  const last = ended.find((run) => run.state?.life_cycle_state !== "SKIPPED") ?? ended[0];
+  const idleSince = runs[0]?.start_time ?? Math.max(job.createdAt ?? Date.now(), Date.now() - RUNS_KEPT_MS);
+  return { lastEnded: last && (await getRun(workspace, last.run_id)), idleSince: new Date(idleSince).toISOString() };
 }

@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { readLock } from "../archive/lock.ts";
 import { command, type Place } from "../command.ts";
 import type { Config } from "../config/config.ts";
@@ -9,6 +9,7 @@ import type { Notice } from "../project.ts";
 import { count } from "../text.ts";
 import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf, targetsAtHome } from "./bundle.ts";
 import { folderOf, isGenerated, lockAdvice, unlockedSettings } from "./definitions.ts";
+import { BUNDLED } from "./maintenance.ts";
 
 export interface GenerateOptions {
   /** The path of the configuration file (default: `coldtier.yml`). The bundle is written beside it. */
@@ -68,7 +69,9 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   }
 
   const swept = (["jobs", "sql"] as const).map((top) => (options.target ? folderOf(chosen[0] as Config, top) : top));
-  const files = planFiles(folder, wanted, swept);
+  // The bundled file is a build's product, which a checkout need not have.
+  const isUnbuilt = ({ path, action }: FileChange) => action === "create" && basename(path) === BUNDLED;
+  const files = planFiles(folder, wanted, swept).filter((file) => !(options.check && isUnbuilt(file)));
   const dryRun = Boolean(options.dryRun || options.check);
   if (!dryRun) applyFiles(folder, files, wanted);
   const include = hasOwnRoot ? includesOf(configs) : undefined;
@@ -133,7 +136,7 @@ function candidatesIn(folder: string, path: string): string[] {
   if (!existsSync(join(folder, path))) return [];
   return readdirSync(join(folder, path), { withFileTypes: true }).flatMap((entry) => {
     if (entry.isDirectory()) return path.includes("/") ? [] : candidatesIn(folder, `${path}/${entry.name}`);
-    return entry.isFile() && /\.(sql|py|job\.yml)$/.test(entry.name) ? [`${path}/${entry.name}`] : [];
+    return entry.isFile() && /\.(sql|py|mjs|job\.yml)$/.test(entry.name) ? [`${path}/${entry.name}`] : [];
   });
 }
 

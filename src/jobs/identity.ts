@@ -11,6 +11,9 @@ export const TAGS = {
   digest: "coldtier_digest",
 } as const;
 
+/** The task of a refresh job that watches the maintenance job. No table's slug has this form. */
+export const WATCH_TASK = "watch-maintenance";
+
 export const JOBS_FORMAT = 1;
 
 export function digestOf(text: string, length: number): string {
@@ -32,7 +35,7 @@ export function identityOf({ jobs, target, lakehouse: { outputSchema } }: Config
   };
 }
 
-/** `key` is `refresh`, `refresh_<table>`, `reheat` or `evict`. */
+/** `key` is `refresh`, `refresh-<number>`, `refresh_<table>`, `maintain`, `reheat` or `evict`. */
 export function jobName(config: Config, key: string): string {
   const { project, output } = identityOf(config);
   return `${project} ${key} ${output}${config.target ? ` (${config.target})` : ""}`;

@@ -18,7 +18,14 @@ const MOST_CHARACTERS = 9_800;
 /** Databricks expands `{{…}}` in a value. JSON can spell a brace another way; anywhere else it is refused. */
 export function reheatParameters({ table, from, to, keep, match = "" }: ReheatParameters): Record<string, string> {
   const escaped = match.startsWith("[") ? match.replaceAll("{", "\\u007b") : match;
-  const parameters = { table, from, to, keep: keep || REHEAT_PARAMETERS.keep, match: escaped };
+  return checked({ table, from, to, keep: keep || REHEAT_PARAMETERS.keep, match: escaped });
+}
+
+export function maintainParameters(tables: readonly string[], wait = ""): Record<string, string> {
+  return checked({ tables: tables.length > 0 ? JSON.stringify(tables) : "", wait });
+}
+
+function checked(parameters: Record<string, string>): Record<string, string> {
   const refusal = (message: string) =>
     new ColdtierError({ code: "JOB_PARAMETER", kind: "usage", message, hint: "Change it, or leave out --remote." });
 

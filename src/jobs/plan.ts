@@ -1,9 +1,11 @@
+import { posix } from "node:path";
 import type { JobSettings } from "../databricks/jobs.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { bundleCommands } from "./advice.ts";
 import { type DeployedJob, isPaused } from "./deployed.ts";
-import { digestOf, JOBS_FORMAT, TAGS } from "./identity.ts";
+import { digestOf, JOBS_FORMAT, TAGS, WATCH_TASK } from "./identity.ts";
+import { BUNDLED, LAUNCHER } from "./maintenance.ts";
 import type { JobDefinition } from "./settings.ts";
 
 export type JobStep =
@@ -49,7 +51,8 @@ export function refuseDoubleSchedule(
   deployed: readonly DeployedJob[],
   project: Project,
 ) {
-  const tablesOf = ({ tasks = [] }: JobSettings) => tasks.filter((task) => task.sql_task).map((task) => task.task_key);
+  const tablesOf = ({ tasks = [] }: JobSettings) =>
+    tasks.filter((task) => task.sql_task && task.task_key !== WATCH_TASK).map((task) => task.task_key);
   const tables = new Set(wanted.flatMap(({ settings }) => tablesOf(settings)));
   for (const job of deployed.filter(
     (each) => each.origin === "bundle" || (each.origin === "other" && !isPaused(each)),
@@ -70,5 +73,7 @@ export function refuseDoubleSchedule(
 }
 
 export function filesOf({ tasks = [] }: JobSettings): string[] {
-  return tasks.flatMap((task) => task.sql_task?.file?.path ?? task.spark_python_task?.python_file ?? []);
+  return tasks
+    .flatMap((task) => task.sql_task?.file?.path ?? task.spark_python_task?.python_file ?? [])
+    .flatMap((path) => (posix.basename(path) === LAUNCHER ? [path, posix.join(posix.dirname(path), BUNDLED)] : path));
 }

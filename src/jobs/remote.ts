@@ -1,12 +1,13 @@
 import { stopIn } from "../archive/stops.ts";
+import { requireDuration } from "../duration.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { suggestion } from "../text.ts";
 import { bundleCommands, completeCommands, deployCommand } from "./advice.ts";
 import { warehouseOf } from "./deploy.ts";
 import { type DeployedJob, findJobs, preferred } from "./deployed.ts";
-import { slug } from "./identity.ts";
-import { type ReheatParameters, reheatParameters } from "./parameters.ts";
+import { slug, WATCH_TASK } from "./identity.ts";
+import { maintainParameters, type ReheatParameters, reheatParameters } from "./parameters.ts";
 import { type EndedTask, followRun, leftRunning, type RunRequest, type StartedRun, startRun } from "./run.ts";
 
 /** Unity Catalog's limit. */
@@ -17,9 +18,11 @@ export interface RemoteTask {
   state?: string | undefined;
   /** What the task printed, less its result. */
   output?: string | undefined;
-  /** The JSON that the re-heat job ends with: `{tables: [{table, chunks, warnings}]}`. */
+  /** The job's own JSON: `{tables: [{table, chunks, warnings}]}` for a re-heat, and what `maintain` returns for a pass. */
   result?: unknown;
   problem?: Problem | undefined;
+  /** All of a pass's problems. `problem` is the first. */
+  problems?: Problem[] | undefined;
 }
 
 export interface RemoteRun {
@@ -31,7 +34,7 @@ export interface RemoteRun {
   /** As Databricks names it: `SUCCESS`, `FAILED`, `TIMEDOUT`, `CANCELED` and so on. */
   state?: string | undefined;
   parameters?: Record<string, string> | undefined;
-  /** One for each table of a refresh; one for a re-heat. */
+  /** One for each table of a refresh; one for a re-heat or a pass. */
   tasks: RemoteTask[];
   /** Why the run failed, where no task did. */
   problem?: Problem | undefined;
@@ -49,6 +52,7 @@ export async function runRefreshJobs(
 ): Promise<RemoteResult> {
   const jobs = (await jobsOf(project)).filter(({ key }) => key.startsWith("refresh"));
   const scheduled = new Set(jobs.flatMap(({ settings }) => settings.tasks?.map((task) => task.task_key) ?? []));
+  scheduled.delete(WATCH_TASK);
   if (scheduled.size === 0) throw noJob(project, "There is no refresh job.");
 
   const keys = new Map<DeployedJob, Set<string>>();
@@ -72,6 +76,22 @@ export async function runReheatJob(
   const parameters = reheatParameters(given);
   const job = preferred((await jobsOf(project)).filter(({ key }) => key === "reheat"));
   if (!job) throw noJob(project, "There is no re-heat job. It needs `lakebase.endpoint` in the configuration.");
+  return runAll(project, [{ job, parameters }], dryRun);
+}
+
+/** Starts the maintenance job, for some tables or for all, and waits for it. */
+export async function runMaintenanceJob(
+  project: Project,
+  {
+    tables = [],
+    wait,
+    dryRun = false,
+  }: { tables?: readonly string[] | undefined; wait?: string | undefined; dryRun?: boolean | undefined } = {},
+): Promise<RemoteResult> {
+  requireDuration("--wait", wait);
+  const parameters = maintainParameters(tables, wait);
+  const job = preferred((await jobsOf(project)).filter(({ key }) => key === "maintain"));
+  if (!job) throw noJob(project, "There is no maintenance job. It needs `maintain:` in the configuration.");
   return runAll(project, [{ job, parameters }], dryRun);
 }
 
@@ -124,6 +144,7 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
 }
 
 function describeTask(project: Project, run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
+  if (task && run.parameters?.tables !== undefined) return describePass(project, run, task);
   const table = run.parameters?.table ?? tableIn(task?.error ?? "", key) ?? key;
   const relay = (text: string | undefined) => text && completeCommands(project, table, text);
   const { result, output } = splitResult(task?.logs);
@@ -131,6 +152,19 @@ function describeTask(project: Project, run: RemoteRun, key: string, task: Ended
   if (!task || task.state === "SUCCESS") return described;
   const problem = stopIn(project, table, task.error ?? "") ?? failure(run, task.state, relay(task.error));
   return { ...described, problem: { ...problem, table } };
+}
+
+/** A pass that crashed, or whose log was cut, has only the task's error. */
+function describePass(project: Project, run: RemoteRun, { key, state, logs, error }: EndedTask): RemoteTask {
+  const relay = (text: string | undefined) => text && completeCommands(project, undefined, text);
+  const { result, output } = splitResult(logs);
+  type Troubled = { problems?: Problem[] };
+  const pass = (result ?? {}) as Troubled & { tables?: Troubled[] };
+  const found = [pass, ...(pass.tables ?? [])].flatMap(({ problems = [] }) => problems);
+  const problems = found.map((problem) => ({ ...problem, hint: relay(problem.hint) }));
+  if (state !== "SUCCESS" && problems.length === 0)
+    problems.push({ hint: undefined, ...failure(run, state, relay(error)) });
+  return { task: key, state, result, output: relay(output), problem: problems[0], problems };
 }
 
 /** A task's key is only a digest of an awkward name. The job's own error starts with the name itself. */
@@ -142,9 +176,10 @@ function tableIn(error: string, key: string): string | undefined {
 }
 
 function splitResult(logs: string | undefined): Pick<RemoteTask, "output" | "result"> {
-  const line = logs?.match(/^\{"tables": .*\n?/m)?.[0] ?? "";
+  const resultLine = /^\{"tables": .*\n?/gm;
   try {
-    return { result: JSON.parse(line), output: logs?.replace(line, "") };
+    // A pass that was tried again has printed several.
+    return { result: JSON.parse(logs?.match(resultLine)?.at(-1) ?? ""), output: logs?.replace(resultLine, "") };
   } catch {
     // The task failed before it had a result, or the log was cut.
     return { output: logs };

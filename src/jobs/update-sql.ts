@@ -1,66 +1,99 @@
-import type { Definition } from "../archive/definition.ts";
+import pLimit from "p-limit";
+import { type Definition, revisionOf } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
+import { revisionCheck } from "../archive/statements/survey.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { messageOf } from "../errors.ts";
 import type { DeployedTable } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
-import { moverFile } from "../reheat/job-file.ts";
+import { followedMoverFile } from "../reheat/job-file.ts";
+import { databricks } from "../sql/dialect.ts";
 import { bundleCommands, deployCommand } from "./advice.ts";
-import { sqlFile, withoutExcluded } from "./definitions.ts";
+import { isGenerated, sqlFile } from "./definitions.ts";
 import { type DeployedJob, findJobs, refreshTaskOf } from "./deployed.ts";
 import { filesOf, refuseNewerFormat } from "./plan.ts";
+import { followTrigger } from "./trigger.ts";
+
+/** Tables share the re-heat job's file, and a job's trigger. */
+const inTurn = pLimit(1);
 
 /**
- * After `deploy-views` has changed tables, replaces the SQL that their jobs run, or says which command will.
+ * Brings the deployed jobs up to these definitions, or says which command will. Where the tables have not just
+ * `changed`, it mends only what could not run as it is, as after a deployment from a stale lock file.
  * It never throws: the migration stands, and a job with the old SQL stops before it writes.
  */
-export async function updateDeployedSql(project: Project, definitions: readonly Definition[]): Promise<void> {
+export async function updateDeployedSql(
+  project: Project,
+  definitions: readonly Definition[],
+  { changed = true } = {},
+): Promise<void> {
   if (definitions.length === 0 || !("warehouseId" in project.config.lakehouse)) return;
   try {
     const jobs = await findJobs(await project.workspace(), project.config);
-    if (jobs.length > 0) for (const definition of definitions) await updateTable(project, definition, jobs);
-    for (const job of jobs) if (job.key === "reheat" && job.origin === "owned") await checkMover(project, job);
+    if (jobs.length > 0) for (const definition of definitions) await updateTable(project, definition, jobs, changed);
+    for (const job of jobs)
+      if (job.key === "reheat" && mayUpdate(project, job)) await inTurn(updateMover, project, job, definitions);
   } catch (error) {
     const remedy = `If jobs refresh these tables, run ${deployCommand(project)}, or ${bundleCommands(project)}.`;
     project.notify({ kind: "warning", message: `Could not update the jobs' SQL: ${messageOf(error)} ${remedy}` });
   }
 }
 
-async function updateTable(project: Project, definition: Definition, jobs: readonly DeployedJob[]): Promise<void> {
+/** A bundle's next deployment may undo an upload, and only a maintenance job would put that right. */
+const mayUpdate = ({ config }: Project, { origin, sameTarget }: DeployedJob) =>
+  origin === "owned" || (origin === "bundle" && sameTarget && config.maintain !== undefined);
+
+async function updateTable(
+  project: Project,
+  definition: Definition,
+  jobs: readonly DeployedJob[],
+  changed: boolean,
+): Promise<void> {
   const { table } = definition;
   const workspace = await project.workspace();
-  const warn = (message: string) => project.notify({ kind: "warning", table, message });
+  const warn = (message: string) => changed && project.notify({ kind: "warning", table, message });
+  const say = (message: string) => project.notify({ kind: "step", table, message });
   const scheduling = jobs.filter((job) => refreshTaskOf(job, table));
   if (scheduling.length === 0) {
     const bundled = jobs.some(({ origin }) => origin === "bundle");
-    warn(`No job refreshes it yet. Run ${bundled ? bundleCommands(project) : deployCommand(project)}.`);
+    const meanwhile = project.config.maintain ? "Only maintenance refreshes it so far." : "No job refreshes it yet.";
+    warn(`${meanwhile} Run ${bundled ? bundleCommands(project) : deployCommand(project)}.`);
   }
 
   for (const job of scheduling) {
     const path = refreshTaskOf(job, table)?.sql_task?.file?.path;
-    const stale = `The job "${job.settings.name}" has the old SQL, and fails for this table until`;
-    if (job.origin === "owned" && path) {
-      refuseNewerFormat(job);
-      const text = sqlFile(project.config, definition);
-      if ((await downloadFile(workspace, path)) === text) continue;
-      await uploadFile(workspace, path, text);
-      project.notify({ kind: "step", table, message: `Updated the SQL of the job "${job.settings.name}".` });
-    } else if (job.origin === "bundle") {
-      // The bundle's next deployment would undo an upload.
-      warn(`${stale} you run ${bundleCommands(project)}.`);
-    } else {
-      warn(`${stale} its owner deploys it again, from the configuration that it came from.`);
+    const { name } = job.settings;
+    if (!path || !mayUpdate(project, job)) {
+      const cure =
+        job.origin === "bundle"
+          ? `you run ${bundleCommands(project)}`
+          : "its owner deploys it again, from the configuration that it came from";
+      warn(`The job "${name}" has the old SQL, and fails for this table until ${cure}.`);
+      continue;
     }
+    refuseNewerFormat(job);
+    const [present, wanted] = [await downloadFile(workspace, path), sqlFile(project.config, definition)];
+    if (changed ? present !== wanted : !present?.includes(revisionCheck(revisionOf(definition)).render(databricks))) {
+      await uploadFile(workspace, path, wanted);
+      const then =
+        job.origin === "bundle"
+          ? " When convenient, commit the new lock file and bundle: docs/unattended.md says how."
+          : "";
+      say(`Updated the SQL of the job "${name}".${then}`);
+    }
+    if (await inTurn(followTrigger, project, job, definition))
+      say(`The job "${name}" now watches ${definition.history}.`);
   }
 }
 
-/** The Python file is not replaced here, since it may need a Postgres schema that only `deploy-jobs` installs. */
-async function checkMover(project: Project, { settings }: DeployedJob): Promise<void> {
-  const [path = ""] = filesOf(settings);
-  const wanted = moverFile(project.config, withoutExcluded(project.config, readLock(project.config)));
-  if ((await downloadFile(await project.workspace(), path)) === wanted) return;
-  const message = `The re-heat job may misjudge whether an archive is behind until you run ${deployCommand(project)}.`;
-  project.notify({ kind: "warning", message });
+async function updateMover(project: Project, job: DeployedJob, definitions: readonly Definition[]): Promise<void> {
+  refuseNewerFormat(job);
+  const [path = ""] = filesOf(job.settings);
+  const workspace = await project.workspace();
+  const present = await downloadFile(workspace, path);
+  if (!present || !isGenerated(present)) return;
+  const followed = followedMoverFile(present, project.config, definitions);
+  if (followed !== present) await uploadFile(workspace, path, followed);
 }
 
 /** The same for the tables that a deployment has changed. */

@@ -1,5 +1,6 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { pg } from "../sql/postgres.ts";
+import type { Range } from "../time.ts";
 
 /** A re-heated chunk. Times are ISO, in UTC. */
 export interface Lease {
@@ -12,6 +13,8 @@ export interface Lease {
   rows: number;
   /** It holds only part of the chunk: a narrower range, or matched rows. */
   partial: boolean;
+  /** The times within the chunk that were asked for. */
+  ranges: Range[];
   /** False while an interrupted run has left it detached. */
   attached: boolean;
   expiresAt: string;
@@ -22,7 +25,13 @@ export interface Lease {
 // except the owner. So it is on for just this call.
 const LEASES = pg`
   WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
-    found AS MATERIALIZED (SELECT setting, coldtier.leases() AS leases FROM before)
+    found AS MATERIALIZED (
+      SELECT setting, (
+        SELECT jsonb_agg(listed || jsonb_build_object('ranges', (
+          SELECT jsonb_agg(selection - 'match') FROM jsonb_array_elements(selections) AS selection)) ORDER BY place)
+        FROM jsonb_array_elements(coldtier.leases()) WITH ORDINALITY AS each (listed, place)
+        JOIN coldtier.lease ON coldtier.name_of(relation) = listed ->> 'partition' WHERE setting IS NOT NULL) AS leases
+      FROM before)
   SELECT leases, set_config('row_security', setting, true) FROM found`;
 
 /** Every table's leases, oldest chunk first; none where the `coldtier` schema is not installed. */

@@ -1,11 +1,16 @@
-import type { Finding } from "../health/doctor/check.ts";
-import { doctor } from "../health/doctor/doctor.ts";
+import { describeLag } from "../health/alarm.ts";
+import { asProblem, type Finding } from "../health/doctor/check.ts";
+import { diagnose } from "../health/doctor/doctor.ts";
+import { readOverview, type TableOverview } from "../health/overview.ts";
+import { behindOf } from "../health/status.ts";
+import { ON_UPDATE } from "../jobs/deployed.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { secondsSince } from "../time.ts";
 import type { Round } from "./round.ts";
 import { locate } from "./round.ts";
-import { asProblem, isRecentStall } from "./triage.ts";
+import { PASSING_SECONDS } from "./triage.ts";
 
 /** What a dry run would have mended. */
 const MENDED_BY_A_PASS = [
@@ -18,30 +23,52 @@ const MENDED_BY_A_PASS = [
   "WRITERS_MAY_RACE",
 ];
 
+/** The pass is itself the schedule. */
+const SETTLED_BY_RUNNING = ["NOT_SCHEDULED", "NOT_MAINTAINED"];
+
 /** The last step of a pass: `doctor`'s checks. */
 export async function examine(round: Round): Promise<void> {
   const { project, dryRun, report, sort } = round;
   // The pass has given doctor's own warnings already.
   const quiet: Project = { ...project, notify: (notice) => notice.kind !== "warning" && project.notify(notice) };
-  const { findings, problems } = await doctor(quiet, { tables: [report.table] });
+  const overview = await readOverview(quiet, [report.table]);
+  const own = overview.tables[0] as TableOverview;
+  const { findings, problems } = await diagnose(quiet, overview);
   for (const problem of problems) if (problem.table) sort(problem);
   for (const finding of findings) {
-    // The pass is itself the schedule.
-    if (finding.code === "NOT_SCHEDULED" || (dryRun && MENDED_BY_A_PASS.includes(finding.code))) continue;
+    if (SETTLED_BY_RUNNING.includes(finding.code) || (dryRun && MENDED_BY_A_PASS.includes(finding.code))) continue;
     if (finding.severity === "warning") report.warnings.push(finding);
-    else sort(asProblem(finding), await mayPass(round, finding));
+    else if (finding.code === "JOB_FAILING") awaitNextRun(round, own, finding);
+    else sort(asProblem(finding), await mayPass(round, own, finding));
   }
+
+  // The pass has refreshed what it could, so this is lag that it could not make up.
+  const lag = !dryRun && !round.isStopped() && describeLag(project, report.table, behindOf(own), round.maxLagSeconds);
+  if (lag) round.object(lag);
+}
+
+/**
+ * The job fails from a change of history until a pass has replaced its SQL, and its next run may be a day away. So it
+ * counts as failing once a run has failed that began after a pass first saw that.
+ */
+function awaitNextRun(round: Round, { job }: TableOverview, finding: Finding): void {
+  const seconds = Math.max(PASSING_SECONDS, secondsSince(String(job?.lastRun?.startedAt)));
+  round.await({ key: finding.code, message: finding.message, overdue: { seconds, problem: asProblem(finding) } });
 }
 
 /** Undefined where the code alone decides. */
-async function mayPass(round: Round, { code }: Finding): Promise<boolean | undefined> {
+async function mayPass(round: Round, { job }: TableOverview, { code }: Finding): Promise<boolean | undefined> {
   // The feed may have written a first history during the pass.
   if (code === "NOT_DEPLOYED") return true;
   if (code === "NO_HISTORY") return round.report.backfilled > 0;
   if (code === "OTHER_FEEDER") return (await locate(round)).standing !== "other database";
+  // A trigger takes a minute to notice that a quiet table has woken.
+  if (code === "JOB_STOPPED") return job?.schedule === ON_UPDATE && !job.paused;
   if (code !== "FEED_STUCK") return undefined;
   // On a quiet table, the pass's own writes are the first in a long time.
   if (round.report.pruned + round.report.backfilled > 0) return true;
   const { source } = await locate(round);
-  return isRecentStall(source && feedEntryOf(await inPostgres(round.project, readFeedStatus), source));
+  const { lastWriteAt } = (source && feedEntryOf(await inPostgres(round.project, readFeedStatus), source)) ?? {};
+  // Stalls of hours have ended by themselves, and lose nothing.
+  return Boolean(lastWriteAt) && secondsSince(String(lastWriteAt)) < round.maxLagSeconds;
 }

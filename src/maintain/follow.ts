@@ -1,9 +1,10 @@
 import { refresh } from "../archive/refresh.ts";
+import { readLog } from "../archive/state.ts";
 import { settingsOf } from "../config/config.ts";
 import type { Problem } from "../errors.ts";
 import { hasCode, toProblem } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
-import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import { updateDeployedSql } from "../jobs/update-sql.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -85,7 +86,11 @@ async function followHistory({ project, dryRun, report }: Round, mayMigrate: boo
     return refreshed?.problem;
   }
   const deployed = (await deployViews(project, { tables, dryRun })).tables[0] as DeployedTable;
-  if (!dryRun) await updateMigratedJobs(project, [deployed]);
+  if (!dryRun && "warehouseId" in project.config.lakehouse) {
+    // On every pass, since a deployment from a stale lock file may have put the old SQL back.
+    const { definition } = (await readLog(project, report.table)).deployment ?? {};
+    await updateDeployedSql(project, definition ? [definition] : [], { changed: deployed.steps.length > 0 });
+  }
   report.eventsRead += deployed.eventsRead;
   if (deployed.outcome !== "stopped" && deployed.outcome !== "failed") report.deployment = deployed.outcome;
   return deployed.problem;

@@ -2,9 +2,12 @@ import { setTimeout } from "node:timers/promises";
 import pMap from "p-map";
 import { selectTables } from "../archive/tables.ts";
 import { command } from "../command.ts";
+import { rememberingJobs } from "../databricks/remembering.ts";
+import type { Workspace } from "../databricks/workspace.ts";
 import { requireDuration } from "../duration.ts";
 import type { Problem } from "../errors.ts";
 import { ColdtierError } from "../errors.ts";
+import { maxLagOf } from "../health/alarm.ts";
 import type { Overview, TableOverview } from "../health/overview.ts";
 import { readOverview } from "../health/overview.ts";
 import { readGate } from "../lakets/gate.ts";
@@ -20,6 +23,8 @@ export interface MaintainOptions {
   dryRun?: boolean | undefined;
   /** A duration for which to go on with a table that waits for the feed. */
   wait?: string | undefined;
+  /** A duration for which an archive may be behind, or the feed stalled. Default: the configuration's, or `2h`. */
+  maxLag?: string | undefined;
   /**
    * Clear and seal chunks as the archive has them, if it has every row that Postgres has, and renew broken seals. It
    * needs one table to be named.
@@ -38,7 +43,10 @@ const TABLES_AT_ONCE = 4;
 const PAUSE_MS = 5000;
 
 /** Takes each table as far as it can go without a person. One table's trouble holds up no other. */
-export async function maintain(project: Project, options: MaintainOptions = {}): Promise<MaintainResult> {
+export async function maintain(given: Project, options: MaintainOptions = {}): Promise<MaintainResult> {
+  let workspace: Promise<Workspace> | undefined;
+  const project: Project = { ...given, workspace: () => (workspace ??= given.workspace().then(rememberingJobs)) };
+  const maxLagSeconds = requireDuration("--max-lag", options.maxLag) ?? maxLagOf(project.config);
   const { dryRun = false, accept = false } = options;
   const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
   if (accept && options.tables?.length !== 1) {
@@ -59,13 +67,18 @@ export async function maintain(project: Project, options: MaintainOptions = {}):
   const postgres = overview.read.includes("lakebase") ? await project.lakebase() : undefined;
   if (postgres && !options.tables?.length) await warnOfExcludedGates(project, overview);
 
+  let done = 0;
   async function care({ table }: TableOverview): Promise<MaintainedTable> {
-    const pass = () => maintainTable(project, table, { dryRun, accept, hasPostgres: postgres !== undefined });
+    const pass = () =>
+      maintainTable(project, table, { dryRun, accept, maxLagSeconds, hasPostgres: postgres !== undefined });
     let result = await pass();
     while (result.outcome === "waiting" && !dryRun && Date.now() < deadline) {
       await setTimeout(Math.min(PAUSE_MS, deadline - Date.now()), undefined, { signal: project.signal });
       result = afterAnother(result, await pass());
     }
+    const total = overview.tables.length;
+    if (total > TABLES_AT_ONCE)
+      project.notify({ kind: "progress", label: "maintain", done: ++done, total, unit: "tables" });
     return result;
   }
   // PGlite's one session cannot have two transactions.

@@ -13,8 +13,9 @@ import type { MaintainedTable } from "./report.ts";
 import type { Triage } from "./triage.ts";
 
 /** One table's part of a pass, while it is under way. */
-export interface Round extends Care, Pick<Triage, "sort"> {
+export interface Round extends Care, Pick<Triage, "sort" | "isStopped"> {
   hasPostgres: boolean;
+  maxLagSeconds: number;
   report: MaintainedTable;
   /** Runs a step whose failure must not keep the next from running. */
   attempt<T>(work: () => Promise<T>): Promise<T | undefined>;

@@ -27,6 +27,7 @@ import { createTriage } from "./triage.ts";
 interface PassOptions {
   dryRun: boolean;
   accept: boolean;
+  maxLagSeconds: number;
   /** Postgres is configured, and has answered. */
   hasPostgres: boolean;
 }
@@ -34,7 +35,7 @@ interface PassOptions {
 /** One pass over one table. It reports whatever goes wrong, and throws only if it is interrupted. */
 export async function maintainTable(project: Project, table: string, options: PassOptions): Promise<MaintainedTable> {
   const report = blankReport(table);
-  const triage = createTriage();
+  const triage = createTriage(options.maxLagSeconds);
   const attempt: Round["attempt"] = (work) =>
     work().catch((error) => {
       project.signal?.throwIfAborted();

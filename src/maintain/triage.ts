@@ -1,15 +1,13 @@
 import type { Pass } from "../archive/passes.ts";
 import type { ErrorCode } from "../error-codes.ts";
 import type { Problem } from "../errors.ts";
-import type { Finding } from "../health/doctor/check.ts";
-import type { FeedEntry } from "../lakets/catalog.ts";
 import type { Delay } from "../lifecycle/care.ts";
 import { secondsSince } from "../time.ts";
 
 // What needs a person, and what passes by itself.
 
 /** Enough for the feed's snapshot, a RollUp's refresh, or an hourly job's next run. */
-const PASSING_SECONDS = 2 * 3600;
+export const PASSING_SECONDS = 2 * 3600;
 
 /** These come of a feed that is a step behind Postgres, or of another command at work. They count only if they last. */
 const PASSING: readonly ErrorCode[] = [
@@ -17,7 +15,6 @@ const PASSING: readonly ErrorCode[] = [
   "DIRTY_BUCKETS",
   "FEED_NOT_STARTED",
   "HISTORY_CHANGED",
-  "JOB_FAILING",
   "LAKEHOUSE_CONFLICT",
   "LOCK_BUSY",
   "LOCK_TIMEOUT",
@@ -31,12 +28,22 @@ const PASSING: readonly ErrorCode[] = [
   "UNMIRRORED_ROWS",
 ];
 
+/** While these last, writes do not reach the archive. They get as long as the lag may be. */
+const LAG: readonly ErrorCode[] = [
+  "FEED_NOT_STARTED",
+  "FEED_STUCK",
+  "HISTORY_CHANGED",
+  "NO_HISTORY",
+  "REFRESH_STOPPED",
+  "SNAPSHOT_PENDING",
+];
+
 /** Retention may drop a partition between its listing and its reading. */
 const isOvertakenByDrop = ({ code, message }: Problem) =>
   code === "LAKEBASE_FAILED" && /relation .* does not exist|could not open relation/.test(message);
 
 /** Collects one table's troubles over a pass. */
-export function createTriage() {
+export function createTriage(maxLagSeconds: number) {
   const problems: Problem[] = [];
   const delays = new Map<string, Delay[]>();
   const triage = {
@@ -50,8 +57,10 @@ export function createTriage() {
     sort(problem: Problem, mayPass = PASSING.includes(problem.code) || isOvertakenByDrop(problem)) {
       if (!mayPass) return triage.object(problem);
       if (delays.has(problem.code)) return;
-      triage.await({ key: problem.code, message: problem.message, overdue: { seconds: PASSING_SECONDS, problem } });
+      const seconds = LAG.includes(problem.code) ? maxLagSeconds : PASSING_SECONDS;
+      triage.await({ key: problem.code, message: problem.message, overdue: { seconds, problem } });
     },
+    isStopped: () => problems.length > 0,
     /** `earlier` says since when the last pass was waiting for what. */
     conclude(earlier: Pass["waiting"]) {
       const now = new Date().toISOString();
@@ -70,15 +79,3 @@ export function createTriage() {
 }
 
 export type Triage = ReturnType<typeof createTriage>;
-
-/** Stalls of hours have ended by themselves, and lose nothing. */
-export const isRecentStall = (entry: FeedEntry | undefined) =>
-  Boolean(entry?.lastWriteAt) && secondsSince(String(entry?.lastWriteAt)) < PASSING_SECONDS;
-
-export const asProblem = ({ code, table, message, consequence, fix }: Finding): Problem => ({
-  code: code as ErrorCode,
-  kind: "check",
-  table,
-  message: `${message} ${consequence}`,
-  hint: fix,
-});

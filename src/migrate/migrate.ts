@@ -47,6 +47,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (checks) await checkLateClashes(project, state);
   }
 
+  const say = (message: string) => project.notify({ kind: "step", table, message });
   let totals = NO_TOTALS;
   const refresh = async (options: RunOptions = {}) => {
     totals = addTotals(totals, await catchUp(project, state, { ...options, removals, quiet: true }));
@@ -63,7 +64,9 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   // The first stage of a new archive is deployed already.
   let source = plan.drain;
   for (const stage of plan.state ? stages : []) {
+    if (source) say(`draining ${displayName(source.table)}`);
     await drain(source, stage);
+    say(`moving the archive to generation ${stage.definition.generation}`);
     const next = { definition: stage.definition, history: stage.source.table, feeder: stage.feeder };
     const entry = { ...state.entry, ...freshCursor(stage) };
     state = await redefine(project, state, { ...next, entry }, stage.reshape, async () => {
@@ -89,6 +92,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     state = await redefine(project, state, { definition, entry });
   }
   await applyViews(project, { ...plan, own }, definition);
+  if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
   await refresh();
   if (!isDeepStrictEqual(state.feeder, plan.feeder)) await recordFeeder(project, await readState(project, table), plan);
   return totals;
@@ -175,7 +179,7 @@ async function create(project: Project, state: ArchiveState): Promise<ArchiveSta
 }
 
 async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
-  const changes = viewChanges(project.config.lakehouse, definition, plan.latestBy, plan.own);
+  const changes = viewChanges(project.config.lakehouse, definition, plan, plan.own);
   await executeAll(
     project,
     changes.flatMap(({ statements }) => statements),

@@ -5,7 +5,7 @@ import type { Feeder } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
 import { readLock } from "../archive/lock.ts";
 import { findColumn } from "../archive/names.ts";
-import { inspectObjects, type OwnObjects, viewChanges } from "../archive/objects.ts";
+import { inspectObjects, type OwnObjects, prunedUntilOf, type ViewSettings, viewChanges } from "../archive/objects.ts";
 import { resolveColumnSettings, sameKey } from "../archive/settings.ts";
 import { type ArchiveState, findState } from "../archive/state.ts";
 import { command } from "../command.ts";
@@ -35,7 +35,7 @@ export interface PlanOptions {
   keepBoth?: boolean | undefined;
 }
 
-export interface TablePlan {
+export interface TablePlan extends ViewSettings {
   table: string;
   own: OwnObjects;
   state: ArchiveState | undefined;
@@ -49,7 +49,6 @@ export interface TablePlan {
   definition: Definition;
   feeder: Feeder | undefined;
   options: PlanOptions;
-  latestBy: string[] | undefined;
   /** The highest run number in an archive whose log is gone. */
   lastRun?: number | undefined;
   warnings: string[];
@@ -94,7 +93,19 @@ export async function planTable(
       ...unfitRenames(definition, declared),
       ...(stages.some(({ losesTime }) => losesTime) ? [] : splitTimeWarning(project, definition)),
     ];
-    return { table, own, state, options, amendments, stages, definition, feeder, latestBy, warnings };
+    return {
+      table,
+      own,
+      state,
+      options,
+      amendments,
+      stages,
+      definition,
+      feeder,
+      latestBy,
+      prunedUntil: prunedUntilOf(project, state),
+      warnings,
+    };
   }
 
   if (!state) {
@@ -232,5 +243,5 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
     steps.push(`change the key from ${keyText(staged)} to ${keyText(definition)}, and recompute`);
   else if (revisionOf(staged) !== revisionOf(definition))
     steps.push(`change the time column to ${definition.time ?? "none"}`);
-  return [...steps, ...viewChanges(schemas, definition, plan.latestBy, own).map(({ description }) => description)];
+  return [...steps, ...viewChanges(schemas, definition, plan, own).map(({ description }) => description)];
 }

@@ -4,6 +4,7 @@ import type { Config, LakebaseConfig } from "../config/config.ts";
 import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
 import { SESSION_SETTINGS } from "../lakebase/session.ts";
 import { readPackageFile } from "../package.ts";
+import { settingsIn, withSettings } from "../python-settings.ts";
 import { databricks } from "../sql/dialect.ts";
 import { id, qualified, type Sql } from "../sql/fragment.ts";
 import { lakehouseChecksum, lakehouseField, POSTGRES_FIELDS, type TypeFamily } from "../values/checksum.ts";
@@ -24,23 +25,33 @@ export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2"];
 /** Spark would open a connection for each of its partitions, and the smallest Lakebase takes about 100. */
 const WRITERS_PER_CHUNK = 4;
 
-const SETTINGS_BLOCK = /(?<=^SETTINGS_JSON = r""")[\s\S]*?(?=^"""$)/m;
+const text = (fragment: Sql) => fragment.render(databricks);
 
-/** The text of the Python file that the re-heat and evict jobs run. It needs no connection, and holds no secret. */
-export function moverFile(config: Config, definitions: readonly Definition[]): string {
-  const text = (fragment: Sql) => fragment.render(databricks);
-  const value = id("?");
-  const types = (Object.keys(POSTGRES_FIELDS) as TypeFamily[]).map((family) => {
-    const type = family === "DECIMAL" ? "DECIMAL(38,0)" : family;
-    return [family, { text: text(valueText(withoutNul(value, type), type)), field: text(lakehouseField(value, type)) }];
-  });
+/** By table: the query for how far its archive is behind. It is all that the file knows of a table's history. */
+function backlogsOf({ lakehouse }: Config, definitions: readonly Definition[]): Record<string, string> {
   const backlogs = definitions
     .filter(({ kind }) => kind === "chronotable")
     .toSorted((a, b) => (a.table < b.table ? -1 : 1))
     .map((definition) => {
       const bounds = timeBounds(definition, id("?from"), id("?to"));
-      return [definition.table, text(backlogQuery(config.lakehouse, definition, bounds))];
+      return [definition.table, text(backlogQuery(lakehouse, definition, bounds))];
     });
+  return Object.fromEntries(backlogs);
+}
+
+/** A deployed file, of whichever release, that has followed these tables. Its code stays, as it fits its Postgres schema. */
+export function followedMoverFile(file: string, config: Config, definitions: readonly Definition[]): string {
+  const settings = settingsIn<{ backlogs: object }>(file);
+  return withSettings(file, { ...settings, backlogs: { ...settings.backlogs, ...backlogsOf(config, definitions) } });
+}
+
+/** The text of the Python file that the re-heat and evict jobs run. It needs no connection, and holds no secret. */
+export function moverFile(config: Config, definitions: readonly Definition[]): string {
+  const value = id("?");
+  const types = (Object.keys(POSTGRES_FIELDS) as TypeFamily[]).map((family) => {
+    const type = family === "DECIMAL" ? "DECIMAL(38,0)" : family;
+    return [family, { text: text(valueText(withoutNul(value, type), type)), field: text(lakehouseField(value, type)) }];
+  });
   const { log, archive } = outputsOf(config.lakehouse, "");
   const settings = {
     lakebase: config.lakebase ? address(config.lakebase) : {},
@@ -60,14 +71,9 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     checksum: text(lakehouseChecksum(value)),
     types: Object.fromEntries(types),
     archiveForm: ARCHIVE_FORM,
-    backlogs: Object.fromEntries(backlogs),
+    backlogs: backlogsOf(config, definitions),
   };
-  // JSON never has three bare quotes in a row, and its backslashes come in pairs that a raw string leaves alone.
-  const json = layOut(settings).replace(
-    /[^\n -~]|(?<=[${])\{/g,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-  return readPackageFile("jobs/reheat.py").replace(SETTINGS_BLOCK, () => `\n${json}\n`);
+  return withSettings(readPackageFile("jobs/reheat.py"), settings);
 }
 
 /** A URL is taken apart, so that its password is left behind. */
@@ -83,13 +89,4 @@ function address(lakebase: LakebaseConfig): Record<string, string | undefined> {
     database: part("dbname", pathname.slice(1)),
     sslmode: part("sslmode", ""),
   };
-}
-
-/** JSON with a line for each setting, and for each type or table within one. */
-function layOut(value: unknown, indent = ""): string {
-  if (typeof value !== "object" || value === null || indent.length > 2) return JSON.stringify(value);
-  const lines = Object.entries(value)
-    .filter(([, each]) => each !== undefined)
-    .map(([key, each]) => `\n${indent}  ${JSON.stringify(key)}: ${layOut(each, `${indent}  `)}`);
-  return `{${lines.join(",")}\n${indent}}`;
 }

@@ -1,5 +1,5 @@
 import { type ArchiveState, readState } from "../archive/state.ts";
-import { ColdtierError, type Problem } from "../errors.ts";
+import { ColdtierError, hasCode, type Problem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
@@ -7,6 +7,7 @@ import { carry, withClaim } from "./carry.ts";
 import { freshen } from "./freshen.ts";
 import { type Call, callerOn, type PlannedChunk } from "./functions.ts";
 import { ensureInstalled, trialCaller } from "./install.ts";
+import { severalValues } from "./match-advice.ts";
 import { type Asked, parseOptions, type ReheatOptions } from "./options.ts";
 import { pinArchive, survey } from "./pairing.ts";
 import { extentQuery } from "./queries.ts";
@@ -71,6 +72,8 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
     if (passing && number < PASSES) throw new ColdtierError(passing);
     const all = chunks.map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk));
     const rows = all.reduce((sum, chunk) => sum + (chunk.problem ? 0 : chunk.rows), 0);
+    const advice = all.every(({ action }) => action === "skip" || action === "renew") && severalValues(asked.match);
+    if (advice) warn(advice);
     const { from, to, dryRun } = asked;
     return { table, from, to, dryRun, rows, archiveVersion: version, chunks: all, warnings: [...warnings] };
   }
@@ -98,7 +101,11 @@ async function runPass(
   async function plan(call: Call) {
     const pinned = await pinArchive(project, call, definition.table);
     const { archive, source } = pinned;
-    const request = await call("request", source, asked);
+    const request = await call("request", source, asked).catch((error) => {
+      const hint =
+        hasCode(error, "BAD_MATCH") && error.message.includes("no value of type") && severalValues(asked.match);
+      throw hint ? new ColdtierError({ ...error.toJSON(), hint }) : error;
+    });
     const [extent = {}] = await (await project.lakehouse()).query(
       extentQuery(archive, source, request.filter),
       project,

@@ -37,6 +37,16 @@ export function configText(
     lakebase
       ? ["lakebase:", ...entries(lakebase)]
       : ["# reheat, sync and verify need Postgres:", "# lakebase:", "#   endpoint: projects/P/branches/B/endpoints/E"],
+    "duckdb" in lakehouse
+      ? []
+      : [
+          "# A job that follows changes, seals and checks, and fails only when a person is needed.",
+          "maintain:",
+          "  every: 1h",
+          "  max_lag: 2h",
+          "# jobs:",
+          "#   notify: you@example.com # who hears of it",
+        ],
     [
       "# What the command maintain does to each ChronoTable.",
       "defaults:",

@@ -3,6 +3,7 @@ import { dirname, relative, resolve } from "node:path";
 import { command } from "../command.ts";
 import type { Config, LakebaseConfig } from "../config/config.ts";
 import { CONFIG_FILE, parseConfig } from "../config/load.ts";
+import { withoutPassword } from "../config/url.ts";
 import { parseEndpoint, parseSchemaName, parseWarehouseId, postgresUrl } from "../config/values.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import type { ErrorCode } from "../error-codes.ts";
@@ -79,7 +80,7 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
         historySchema,
         outputSchema,
       },
-      lakebase: lakebase && "url" in lakebase ? { url: withoutPassword(lakebase.url, project) } : lakebase,
+      lakebase: lakebase && "url" in lakebase ? { url: urlToWrite(lakebase.url, project) } : lakebase,
     };
     const text = configText(written, tables);
     parseConfig(text, path);
@@ -179,11 +180,8 @@ async function findHistorySchema(project: Project, ask: Ask | undefined): Promis
   return { catalog: String(row?.name), schema: "lakets_cdf" };
 }
 
-function withoutPassword(url: string, { notify }: Project): string {
-  const bare = url
-    .replace(/^([^/]*\/\/[^:/@]*):.*@/s, "$1@")
-    .replace(/(?<=[?&])password=[^&]*&?/, "")
-    .replace(/[?&]$/, "");
+function urlToWrite(url: string, { notify }: Project): string {
+  const bare = withoutPassword(url);
   if (bare !== url)
     notify({ kind: "warning", message: "The password is not written to the file. Put it in PGPASSWORD." });
   return bare;

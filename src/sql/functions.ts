@@ -56,6 +56,14 @@ export function itemsOf(list: Sql): Sql {
   return perEngine({ databricks: sql`explode(split(${list}, ','))`, duckdb: sql`unnest(string_split(${list}, ','))` });
 }
 
+/** In a select list: so many rows, which must be at least one. */
+export function repeated(times: Sql): Sql {
+  return perEngine({
+    databricks: sql`explode(sequence(1, ${times}))`,
+    duckdb: sql`unnest(range(${cast(times, "BIGINT")}))`,
+  });
+}
+
 /** A number that grows with a time (its seconds) or with an integer. */
 export function magnitude(value: Sql, type: ColumnType): Sql {
   if (!isTemporal(type)) return cast(value, "DOUBLE");

@@ -11,7 +11,7 @@ const SUITES = {
     turns: 32,
     // The README's loop, the quick tests that need a real Postgres, and the cases whose values or names could differ on Spark.
     always:
-      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files))|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
+      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance))|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
   },
 };
 

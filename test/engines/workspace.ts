@@ -18,7 +18,8 @@ It signs in as coldtier does: DATABRICKS_HOST with DATABRICKS_TOKEN, or DATABRIC
 COLDTIER_TEST_DATABASE names the database with LakeTS, if it is not databricks_postgres.
 
 Everything that it creates has coldtier_test_ in its name, and is dropped again: schemas in the catalog, databases on
-the server, and in your own database one schema for each trial of the real feed. It changes nothing that you have.
+the server, and in your own database one schema for each trial of the real feed. One trial deploys paused jobs, runs two on
+serverless compute, and leaves the schema coldtier installed in Postgres. It changes nothing that you have.
 For the same tests without an account, run npm run test:engines.`;
 
 async function main(): Promise<number> {

@@ -102,8 +102,10 @@ function checkUse(folder: string) {
 
   for (const file of ["coldtier.yml", "coldtier.lock.json"]) cpSync(join(ROOT, file), join(bundle, file));
   const { files } = JSON.parse(run(bundle, bin, "generate", "--json").stdout);
-  assert(files.some(({ path }) => path === "jobs/reheat.py"));
-  for (const { path } of files) {
+  for (const file of ["reheat.py", "maintain.py", "coldtier.mjs"])
+    assert(files.some(({ path }) => path === `jobs/${file}`));
+  run(bundle, process.execPath, "--check", "jobs/coldtier.mjs");
+  for (const { path } of files.filter(({ path }) => !path.endsWith(".mjs"))) {
     const [made, committed] = [bundle, ROOT].map((each) => readFileSync(join(each, path), "utf8"));
     assert(made === committed, `${path} differs from the example bundle's. Run \`npm run generate\`.`);
   }

@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { http } from "msw";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { maintain, withProject } from "../../src/index.ts";
 import * as endpoint from "../../src/lakebase/endpoint.ts";
 import * as warehouse from "../../src/lakehouse/warehouse.ts";
 import { displayName, type Sql } from "../../src/sql/fragment.ts";
@@ -17,7 +18,8 @@ const [README, EXAMPLE] = ["README.md", "coldtier.yml"].map((path) => readFileSy
 const [, BLOCK] = /## On your workspace.*?```sh\n(.*?)```/s.exec(README) ?? [];
 const LOOP = BLOCK.trim()
   .split("\n")
-  .map((line) => line.replace(/^coldtier | *#.*/g, ""));
+  .map((line) => line.replace(/^coldtier | *#.*/g, ""))
+  .filter(Boolean);
 
 const ROLLUP = "rollup_metrics_hourly";
 const HOURLY: Columns = { bucket: "TIMESTAMP", device: "STRING", readings: "BIGINT" };
@@ -39,6 +41,9 @@ async function openWorkspace(world: World) {
   };
   for (const [path, body] of Object.entries(lists)) mock.use(http.get(`*/api/2.0/postgres/${path}`, () => json(body)));
   mock.runTask = async ({ sql_task }) => {
+    // The launcher has tests of its own, and could not reach the engines that this process has opened.
+    if (!sql_task)
+      return void expect((await withProject({}, maintain)).tables.flatMap(({ problems }) => problems)).toEqual([]);
     for (const text of mock.files.get(sql_task.file.path).split(";").slice(0, -1)) {
       await world.lakehouse.query({ render: () => text } as unknown as Sql);
     }
@@ -85,14 +90,14 @@ test("the README's loop runs twice over, for both tables of the example configur
     for (const line of LOOP.slice(1)) {
       if (line.startsWith("reheat")) expect(await world.dropChunks(coldUntil)).toBe(1);
       output[line.split(" ")[0]] = await coldtier(line);
-      if (!line.startsWith("sync")) continue;
-      await coldtier(line.replace("metrics", ROLLUP));
-      await world.feed.flush();
+      if (line.startsWith("sync")) await world.feed.flush();
     }
     return output;
   }
 
-  expect(LOOP.map((line) => line.split(" ")[0]).join()).toBe("init,sync,deploy-views,deploy-jobs,verify,reheat");
+  expect(LOOP.map((line) => line.split(" ")[0]).join()).toBe(
+    "init,sync,deploy-views,deploy-jobs,maintain,verify,reheat",
+  );
   expect(await coldtier(LOOP[0])).toContain("Wrote");
   const example = EXAMPLE.replace("main.cdf", displayName(lake.config.historySchema))
     .replace("main.cold", displayName(lake.config.outputSchema))
@@ -109,7 +114,7 @@ test("the README's loop runs twice over, for both tables of the example configur
   const cold = ['("2026-03-01 10:00:00+00",d1,1.5)', '("2026-03-01 10:00:00+00",d1,1.5)'];
   expect(await world.rows("metrics WHERE time < '2026-03-02Z'")).toEqual(cold);
   const [jobs, lock] = [[...mock.jobs.keys()], readFileSync("coldtier.lock.json", "utf8")];
-  expect(jobs).toHaveLength(4);
+  expect(jobs).toHaveLength(5);
 
   await world.run(`
     UPDATE metrics SET cpu = 4.5 WHERE time >= '2026-03-03Z';

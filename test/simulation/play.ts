@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { padLog } from "../support/archive.ts";
 import { Killed } from "../support/faults.ts";
 import { createWorld } from "../support/world.ts";
 import { dateOf } from "./application.ts";
@@ -49,7 +50,11 @@ async function take(site: Site, step: Step): Promise<unknown> {
       return passDay(site, step);
     case "maintain":
       if (step.delivered) await feed.deliver();
-      return site.command("coldtier maintain --target prod");
+      await site.command("coldtier maintain --target prod");
+      // In a workspace, the pass replaces the refresh job's SQL.
+      return step.asJob && job.redeploy();
+    case "the log grows long":
+      return padLog(site.world.lake, 2300);
     case "configure":
       return Object.assign(site.tending, { gate: step.gate, prune: step.prune });
     case "refresh the RollUp":
@@ -112,7 +117,16 @@ async function shrink(site: Site) {
 }
 
 /** About how many statements a command sends when it has work to do. */
-const LENGTHS = { refresh: 30, "deploy-views": 70, verify: 50, sync: 80, reheat: 50, evict: 20, maintain: 300 };
+const LENGTHS = {
+  refresh: 30,
+  "deploy-views": 70,
+  verify: 50,
+  sync: 80,
+  reheat: 50,
+  evict: 20,
+  maintain: 300,
+  status: 30,
+};
 
 function interrupt(site: Site, step: StepOf<"killed" | "overlapped">, what: (inPostgres: boolean) => Promise<void>) {
   let left = Math.floor((step.at / 100) * LENGTHS[step.line.split(" ")[0]]);

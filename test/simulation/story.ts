@@ -30,7 +30,7 @@ export const CHANGES = ["add", "drop", "rename", "rename the time", "widen", "re
 const alter = step("alter", { change: oneOf(...CHANGES), forgetsShadow: oneOf(false, false, false, true) });
 
 const deliver = step("deliver", { events: oneOf(Infinity, Infinity, Infinity, 1, 2, 5) });
-const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(5, 5, 5, 1, 2, 3, 4) });
+const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(6, 6, 6, 1, 2, 3, 4, 5) });
 
 /** Each new command joins this list. DAY stands for a day's range. */
 const line = weighted<string>(
@@ -41,6 +41,8 @@ const line = weighted<string>(
   [2, fc.constant("verify metrics --repair")],
   [1, fc.constant("refresh metrics --full")],
   [1, fc.constant("sync enable metrics")],
+  [1, fc.constant("sync enable --all")],
+  [1, fc.constant("status")],
   [1, fc.constant("sync backfill metrics")],
   [1, fc.constant("sync disable metrics")],
   [1, fc.constant("reheat metrics DAY")],
@@ -66,7 +68,8 @@ const steps = [
   [1, step("kill the job", { run: oneOf("A", "B") })],
   [2, step("deploy the job")],
   [4, command],
-  [4, step("maintain", { delivered: oneOf(true, true, false) })],
+  [4, step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() })],
+  [2, step("the log grows long")],
   [1, step("configure", { gate: fc.boolean(), prune: fc.boolean() })],
   [3, step("killed", { line, day, at })],
   [3, step("overlapped", { line, day, at, meanwhile })],

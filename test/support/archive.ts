@@ -2,10 +2,10 @@ import { expect, onTestFinished } from "vitest";
 import { type RefreshOptions, refresh } from "../../src/archive/refresh.ts";
 import type { TableSettings } from "../../src/config/config.ts";
 import { type DeployViewsOptions, deployViews } from "../../src/migrate/deploy.ts";
-import { qualified, sql } from "../../src/sql/fragment.ts";
+import { literal, qualified, sql } from "../../src/sql/fragment.ts";
 import { asPrinted, type Columns, createHistory, type Event, METRICS, rowsOf, type Values } from "./history.ts";
 import { refreshByJob } from "./job.ts";
-import { openLake, projectOn } from "./lake.ts";
+import { type Lake, openLake, projectOn } from "./lake.ts";
 
 /** A reading on a day of January 2026. */
 export const reading = (day: number, device = "d1", cpu = "1.5"): Values => [
@@ -64,4 +64,13 @@ export async function openArchive(
   };
   if (options.deploy !== false) expect((await archive.deploy()).problem).toBeUndefined();
   return archive;
+}
+
+/** Appends so many entries that change no state, as a long time of failing runs or of idle passes would. */
+export async function padLog(lake: Lake, amount: number, outcome: "failed" | "maintained" = "failed") {
+  const log = qualified({ ...lake.config.outputSchema, name: "metrics_refresh_log" });
+  await lake.lakehouse.query(sql`
+    INSERT INTO ${log} (entry, runner, outcome, started_at, logged_at)
+    SELECT newest + n + 1, 'cli-0', ${literal(outcome)}, now(), now()
+    FROM range(${literal(amount)}) AS numbers (n) CROSS JOIN (SELECT max(entry) AS newest FROM ${log}) AS head`);
 }

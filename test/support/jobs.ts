@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { dirname, join } from "node:path/posix";
 import { onTestFinished } from "vitest";
 import { parse } from "yaml";
 import type { Definition } from "../../src/archive/definition.ts";
@@ -63,12 +64,25 @@ export function lockedProject(
   return inWorkspace(projectOn({ config: config.lakehouse }, { ...options, tables: {}, config }), mock);
 }
 
-/** Generates the project's bundle, and adds its jobs to the workspace as `databricks bundle deploy` would. */
-export function withBundle(mock: MockWorkspace, project: TestProject) {
-  const { folder, files } = generate({ config: project.config.path });
-  for (const { path } of files.filter((file) => file.path.endsWith(".job.yml"))) {
-    const [job] = Object.values(parse(readFileSync(`${folder}/${path}`, "utf8")).resources.jobs);
-    mock.addJob({ ...job, permissions: undefined, deployment: { kind: "BUNDLE" } });
+const BUNDLE_FILES = "/Workspace/bundle/files";
+
+/** Generates the project's bundle, and puts its files and jobs into the workspace as `databricks bundle deploy` would. */
+export function withBundle(mock: MockWorkspace, project: Pick<TestProject, "config">) {
+  const { folder, files } = generate({ config: project.config.path, target: project.config.target });
+  for (const { path } of files) {
+    const text = readFileSync(`${folder}/${path}`, "utf8");
+    const uploaded = `${BUNDLE_FILES}/${path}`;
+    mock.files.set(uploaded, text);
+    mock.folders.push(dirname(uploaded));
+    if (!path.endsWith(".job.yml")) continue;
+    const content = parse(text.replaceAll("${workspace.file_path}", BUNDLE_FILES), (key, value) =>
+      key === "path" || key === "python_file" ? join(dirname(uploaded), value) : value,
+    );
+    const [job] = Object.values((content.targets?.[project.config.target] ?? content).resources.jobs);
+    const settings = { ...job, permissions: undefined, deployment: { kind: "BUNDLE" } };
+    const earlier = [...mock.jobs.values()].find((each) => each.settings.deployment && each.settings.name === job.name);
+    if (earlier) earlier.settings = settings;
+    else mock.addJob(settings);
   }
   return project;
 }

@@ -1,10 +1,12 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { buildBundled } from "../../scripts/bundled.ts";
 import { createCertificate } from "./certificate.ts";
 
-/** Vitest's global set-up: one parent for the run's scratch folders, and a certificate. */
-export default function setup() {
+/** Vitest's global set-up: one parent for the run's scratch folders, a certificate, and the maintenance job's file. */
+export default async function setup() {
+  await buildBundled();
   const folder = mkdtempSync(join(tmpdir(), "coldtier-tests-"));
   process.env.COLDTIER_TEST_SCRATCH = folder;
   // The workers start after this. On real engines they trust Spark's front instead.

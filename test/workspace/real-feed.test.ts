@@ -2,9 +2,20 @@
 
 import { randomBytes } from "node:crypto";
 import { expect, onTestFinished, test } from "vitest";
+import { HOURLY } from "../../src/config/schedule.ts";
 import { parseSchemaName } from "../../src/config/values.ts";
+import { openWorkspace } from "../../src/databricks/workspace.ts";
 import { status } from "../../src/health/status.ts";
-import { deployViews, disableSync, doctor, enableSync, verify } from "../../src/index.ts";
+import {
+  deployJobs,
+  deployViews,
+  disableSync,
+  doctor,
+  enableSync,
+  runMaintenanceJob,
+  runRefreshJobs,
+  verify,
+} from "../../src/index.ts";
 import { maintain } from "../../src/maintain/maintain.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
 import { resnapshot } from "../../src/sync/resnapshot.ts";
@@ -161,4 +172,38 @@ test("the feed snapshots an idle shadow when a column comes and when it goes, an
   const trial = await openPruned();
   expect(await resnapshot(trial.project, { table: trial.table })).toMatchObject({ eventsAfter: 48 });
   expect([await trial.histories(), await trial.archived()]).toEqual([[`lb__shadow_${trial.table}_history`], 96]);
+});
+
+test("the maintenance job starts Node on serverless compute, and follows a new column for the refresh job", async () => {
+  const trial = await openTrial("value float8");
+  const { table, project } = trial;
+  const endpoint = setting("COLDTIER_TEST_LAKEBASE");
+  // No password goes into a job, so with a URL the pass has the lakehouse alone.
+  const lakebase = endpoint.startsWith("projects/")
+    ? { endpoint, database: process.env.COLDTIER_TEST_DATABASE }
+    : undefined;
+  const workspace = openWorkspace();
+  const paused = { ...HOURLY, paused: true };
+  const config = {
+    ...project.config,
+    lakebase,
+    schedule: { ...paused, onUpdate: true },
+    maintain: paused,
+    jobs: { name: table, evict: paused, retries: 0 },
+  };
+  const deployed = { ...project, config, workspace: async () => workspace };
+  if (lakebase) project.config.lakebase = lakebase;
+  await trial.run(hourly(trial.relation));
+  await enableSync(project, { table });
+  await trial.settle();
+  onTestFinished(async () => void (await deployJobs(deployed, { remove: true })));
+  await deployJobs(deployed);
+
+  await trial.run(`ALTER TABLE ${trial.relation} ADD site text; ALTER TABLE lakets_cdf._shadow_${table} ADD site text`);
+  await expect
+    .poll(async () => (await status(project, { tables: [table] })).tables[0].archive, PATIENCE)
+    .toBe("blocked");
+  const [pass] = (await runMaintenanceJob(deployed, { tables: [table], wait: "5m" })).runs[0].tasks;
+  expect(pass, pass.output).toMatchObject({ state: "SUCCESS", result: { tables: [{ deployment: "migrated" }] } });
+  expect([(await runRefreshJobs(deployed)).runs[0].state, await trial.archived()]).toEqual(["SUCCESS", 96]);
 });

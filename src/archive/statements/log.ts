@@ -209,6 +209,9 @@ export const newRunner = (kind: "cli" | "edit" = "cli") => `${kind}-${randomByte
 
 export const IS_EDIT = sql`runner LIKE 'edit-%'`;
 
+/** The entry that ends a pass of `maintain`. Its `windows` names the seals that were found whole. */
+export const IS_PASS = sql`outcome = 'maintained'`;
+
 export const byRunner = (runner: string) => sql`runner = ${literal(runner)}`;
 
 export const toEntry = (row: Row | undefined) => row as Entry | undefined;

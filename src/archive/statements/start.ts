@@ -114,7 +114,7 @@ export function jobStartDraft(subject: Subject, basis: Basis, guard: Guarding): 
       ...verdictValues(basis),
       rows_before: sql`coalesce(basis.rows_before, archived)`,
     },
-    from: sql`FROM verdict CROSS JOIN head CROSS JOIN basis`,
+    from: sql`FROM verdict CROSS JOIN head CROSS JOIN basis WHERE basis.outcome <> 'done'`,
   };
 }
 

@@ -45,6 +45,10 @@ export function factsQuery(subject: Subject, state: Entry): Sql {
   );
 }
 
+/** A job's SQL that has this text was written for that definition, by a release that knows of keeps and seals. */
+export const revisionCheck = (revision: string) =>
+  sql`${partOf(sql`basis.revision`, "definition")} <> ${literal(revision)}`;
+
 /** A job's later statements name the columns of history and archive, and could not say why they fail. So this one raises `failure`. */
 export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
   const { log, history, definition } = subject;
@@ -56,6 +60,7 @@ export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
     { revision: sql`basis.revision`, keeps: sql`basis.keeps` },
     (count) => sql`(SELECT ${count} FROM state_entries)`,
   );
+  const zeroIfIdle = sql`CASE WHEN idle THEN 0 END`;
   return {
     steps: [
       basis.step,
@@ -77,10 +82,12 @@ export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
               ${has} || ${cast(sql`archived`, "STRING")} || ${left} || split_part(${leftTally}, '/', 1) || ${end}
             END AS edit,
             basis.outcome = 'started' AND basis.rows_before <> archived AS in_doubt,
+            basis.outcome <> 'started' AND basis.applied_to = basis.read_to AND events = 0 AND surplus = 0 AS is_level,
+            tally,
             fault,
             CASE
               WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
-              WHEN ${partOf(sql`basis.revision`, "definition")} <> ${literal(revisionOf(definition))} THEN 'REDEPLOYED'
+              WHEN ${revisionCheck(revisionOf(definition))} THEN 'REDEPLOYED'
               WHEN overwritten THEN 'HISTORY_CHANGED'
               WHEN ${columnsDiffer(subject)} THEN 'HISTORY_CHANGED'
               WHEN ${lostKeep} THEN 'LOG_DAMAGED'
@@ -92,7 +99,13 @@ export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
       ),
       step(
         sql`survey`,
-        sql`SELECT *, CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail FROM found`,
+        sql`
+          SELECT
+            *,
+            CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail,
+            is_level AND obstacle IS NULL AND edit IS NULL AS idle
+          FROM found
+        `,
       ),
       step(
         sql`failed`,
@@ -106,13 +119,16 @@ export function jobSurveyDraft(subject: Subject, failure: Sql): Draft {
       ),
     ],
     values: {
-      run: sql`CASE WHEN resumes THEN basis.run END`,
+      run: sql`CASE WHEN idle THEN head.next_run WHEN resumes THEN basis.run END`,
       runner: literal(JOB),
-      outcome: sql`'surveyed'`,
+      outcome: sql`CASE WHEN idle THEN 'done' ELSE 'surveyed' END`,
       started_at: sql`now()`,
+      events_read: zeroIfIdle,
+      rows_added: zeroIfIdle,
+      rows_removed: zeroIfIdle,
       reason: sql`coalesce((SELECT max(failure) FROM failed), obstacle)`,
       detail: sql`survey.detail`,
-      [AUDIT_TO]: sql`CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE ${beginning} END`,
+      [AUDIT_TO]: sql`CASE WHEN idle THEN tally WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE ${beginning} END`,
       ...carried(basis, ["format", "revision", "generation", "keeps"]),
       origin: sql`coalesce(basis.origin, oldest_at)`,
       applied_to: sql`CASE WHEN survey.late THEN ${beginning} ELSE basis.applied_to END`,

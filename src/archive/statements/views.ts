@@ -1,18 +1,48 @@
 import { id, join, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { hash } from "../../sql/functions.ts";
+import { hash, repeated } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
+import { compareTime } from "../../values/ranges.ts";
 import { signOf, versionSteps } from "./keyed.ts";
 import type { Subject } from "./subject.ts";
 
-/** The body of `<table>_current`. */
-export function currentQuery(subject: Subject): Sql {
-  if (!subject.key) return mirrorQuery(subject);
+/** The body of `<table>_current`. `prunedUntil` is an ISO time, and changes only how quick it is. */
+export function currentQuery(subject: Subject, prunedUntil?: string): Sql {
+  if (!subject.key) return prunedUntil ? prunedQuery(subject, prunedUntil) : mirrorQuery(subject);
   return withSteps(
     versionSteps(subject, subject.key, subject.history),
     sql`
       SELECT ${wrapped(subject.columns)}
       FROM versions
       WHERE ${subject.alias("wins")}
+    `,
+  );
+}
+
+/** Where nearly every row has been removed again, picking out the look-alikes costs three times as much as counting all. */
+function prunedQuery(subject: Subject, until: string): Sql {
+  const { history, time, definition, alias } = subject;
+  if (!time) return mirrorQuery(subject);
+  const columns = wrapped(subject.columns);
+  const isOld = compareTime({ name: String(definition.time), type: time.type }, sql`<`, until);
+  const copies = alias("copies");
+  return withSteps(
+    [
+      step(sql`recent`, sql`SELECT * FROM ${history} WHERE NOT (${isOld}) OR ${time.column} IS NULL`),
+      step(sql`mirrored`, mirrorQuery({ ...subject, history: sql`recent` })),
+      step(
+        sql`left_over`,
+        sql`
+          SELECT ${columns}, sum(${signOf(subject)}) AS ${copies}
+          FROM ${history}
+          WHERE ${isOld}
+          GROUP BY ${columns}
+        `,
+      ),
+    ],
+    sql`
+      SELECT ${columns} FROM mirrored
+      UNION ALL
+      SELECT ${columns} FROM (SELECT *, ${repeated(copies)} AS ${alias("copy")} FROM left_over WHERE ${copies} > 0) AS every_copy
     `,
   );
 }

@@ -1,19 +1,15 @@
 import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
-import { lastPass } from "../../archive/passes.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
-import { argument, command } from "../../command.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
 import { chooseHistory } from "../../history/choose.ts";
-import type { TableJob } from "../../jobs/deployed.ts";
 import { missingPrivileges } from "../../lakets/privileges.ts";
 import type { Project } from "../../project.ts";
 import { databricks } from "../../sql/dialect.ts";
 import { displayName, id, qualified, type Sql, sql } from "../../sql/fragment.ts";
-import { secondsSince } from "../../time.ts";
 import type { Check, Found, Patient } from "./check.ts";
-import { comment, fromHint, lines, newSnapshot } from "./steps.ts";
+import { comment, fromHint, lines, newSnapshot, retire } from "./steps.ts";
 
 export const notDeployed: Check = ({ histories, state, backlog, problem, suggest }) => {
   if (!histories || state || backlog || problem) return undefined;
@@ -70,8 +66,9 @@ function undoChange({ suggest }: Patient, hint = ""): string {
 function newHistory(patient: Patient): string {
   const check =
     "# Check lakehouse.history_schema. If the history was dropped, UNDROP it, or have the feed write a new one.";
-  const { mirrored, suggest } = patient;
-  return lines(check, mirrored ? newSnapshot(patient) : ["# Then:", suggest("deploy-views")]);
+  return patient.mirrored
+    ? lines(check, newSnapshot(patient))
+    : lines("# If it is still synced, check lakehouse.history_schema, or UNDROP the history.", retire(patient));
 }
 
 export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, suggest }) => {
@@ -86,48 +83,6 @@ export const stoppedRefresh: Check = ({ project, table, lastRun, backlog, sugges
     fix: lines(hint || [], /^coldtier /m.test(hint) ? [] : suggest("refresh")),
   };
 };
-
-/** Once a day, and an hour to spare. */
-const RECENT_PASS_SECONDS = 25 * 3600;
-
-export const notScheduled: Check = async ({ project, table, overview, state, job, suggest }) => {
-  if (!state || !overview.read.includes("workspace")) return undefined;
-  const consequence =
-    "The archive moves only when someone refreshes it, and a changed history may outlast time travel.";
-  if (job?.schedule && !job.paused) {
-    if (!job.lastRun || job.lastRun.succeeded) return undefined;
-    return {
-      code: "JOB_FAILING",
-      severity: "error",
-      message: `The last run of the job ${job.name} ended in ${job.lastRun.state}.`,
-      consequence,
-      fix: lines(comment(`See ${job.lastRun.url}, then:`), suggest("refresh", "--remote")),
-    };
-  }
-  const pass = await lastPass(project, table);
-  if (pass && secondsSince(pass.at) < RECENT_PASS_SECONDS) return undefined;
-  return {
-    code: "NOT_SCHEDULED",
-    severity: "error",
-    message: job ? `Its job, ${job.name}, is paused or has no schedule.` : "It is deployed, and no job refreshes it.",
-    consequence,
-    // A job that was paused in the UI looks current to deploy-jobs.
-    fix: job
-      ? lines(
-          "# Take any `paused` out of the schedule in the configuration, then:",
-          deployJobs(project, job, "--force"),
-        )
-      : lines(deployJobs(project, job)),
-  };
-};
-
-/** Jobs belong to the whole project, so these name no table. */
-export function deployJobs(project: Project, job: TableJob | undefined, ...flags: string[]): string[] {
-  if (job?.deployedBy !== "bundle") return [command(project, "deploy-jobs", undefined, ...flags)];
-  const where = Object.entries({ target: project.config.target, profile: project.opened?.profile });
-  const options = where.flatMap(([flag, value]) => (value ? [`--${flag}`, argument(value)] : []));
-  return [command(project, "generate", undefined), ["databricks bundle deploy", ...options].join(" ")];
-}
 
 export const postgresPrivileges: Check = async ({ source, inPostgres }) => {
   const missing = source ? await inPostgres((connection) => missingPrivileges(connection, source)) : [];

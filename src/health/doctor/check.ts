@@ -1,3 +1,5 @@
+import type { ErrorCode } from "../../error-codes.ts";
+import type { Problem } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
 import type { Connection } from "../../lakebase/lakebase.ts";
 import type { FeedEntry } from "../../lakets/catalog.ts";
@@ -49,3 +51,11 @@ export interface Patient extends TableOverview {
 
 /** Looks for one fault, and is silent if it is not there. It never writes. */
 export type Check = (patient: Patient) => Promise<Found | undefined> | Found | undefined;
+
+export const asProblem = ({ code, table, message, consequence, fix }: Finding): Problem => ({
+  code: code as ErrorCode,
+  kind: "check",
+  table,
+  message: `${message} ${consequence}`,
+  hint: fix,
+});

@@ -10,6 +10,7 @@ import * as columns from "./columns.ts";
 import * as feed from "./feed.ts";
 import { smallFiles } from "./files.ts";
 import { gateMissing, gateShut, unsealedPrune } from "./gate.ts";
+import { notMaintained, notScheduled } from "./jobs.ts";
 import * as mirror from "./mirror.ts";
 import { missingChunks } from "./missing.ts";
 import { patientOf } from "./patient.ts";
@@ -51,7 +52,8 @@ const CHECKS: readonly Check[] = [
   smallFiles,
   missingChunks,
   unsealedPrune,
-  archive.notScheduled,
+  notScheduled,
+  notMaintained,
   retention.retentionUnset,
   dirtyBuckets,
   gateMissing,
@@ -79,7 +81,14 @@ export interface DoctorResult {
 /** Looks for what is set up wrongly, on both sides, and says how to mend it. It writes nothing. */
 export async function doctor(project: Project, options: DoctorOptions = {}): Promise<DoctorResult> {
   const watchSeconds = requireDuration("--wait", options.wait) ?? WATCH_SECONDS;
-  const overview = await readOverview(project, options.tables);
+  return diagnose(project, await readOverview(project, options.tables), watchSeconds);
+}
+
+export async function diagnose(
+  project: Project,
+  overview: Overview,
+  watchSeconds = WATCH_SECONDS,
+): Promise<DoctorResult> {
   if (!project.config.lakebase) {
     project.notify({
       kind: "warning",

@@ -7,7 +7,7 @@ import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
 import { count, suggestion } from "../../text.ts";
 import type { Check, Patient } from "./check.ts";
-import { catchUp, deployFirst, inTransaction, lines } from "./steps.ts";
+import { catchUp, comment, deployFirst, inTransaction, lines, retire } from "./steps.ts";
 
 // Whether the table's writes reach its shadow.
 
@@ -70,15 +70,23 @@ const resume = (patient: Patient) =>
   );
 
 export const syncIsOff: Check = (patient) => {
-  const { source, state, suggest } = patient;
+  const { source, state, histories, suggest } = patient;
   if (!source || source.synced) return undefined;
+  const again = source.shadow ? suggest("sync enable") : resume(patient);
+  // Nobody drops the history of a table whose sync went off by mistake.
+  const fix = histories
+    ? lines(
+        comment(`If the table is retired, add it to \`exclude\` instead. Its archive stays. To sync it again:`),
+        again,
+      )
+    : lines(retire(patient), comment(`To sync it again instead: ${suggest("sync enable")}`));
   const dropping = source.retention?.enabled;
   return {
     code: "SYNC_OFF",
     severity: dropping ? "error" : "warning",
     message: state ? "It has an archive, and sync is off." : "Sync is off.",
     consequence: `Its writes do not reach the lakehouse${dropping ? ", and retention drops chunks without waiting for them" : ""}.`,
-    fix: source.shadow ? suggest("sync enable") : resume(patient),
+    fix: state ? fix : again,
   };
 };
 

@@ -9,9 +9,9 @@ import { count } from "../../text.ts";
 import { describeRange, secondsSince } from "../../time.ts";
 import { total } from "../../total.ts";
 import { isBounded } from "../../values/spans.ts";
-import { deployJobs } from "./archive.ts";
 import type { Check } from "./check.ts";
 import { GRACE_SECONDS, onceArchived } from "./dropping.ts";
+import { deployJobs } from "./jobs.ts";
 import { comment, inTransaction, lines } from "./steps.ts";
 
 const LEASE_GRACE_SECONDS = 86_400;

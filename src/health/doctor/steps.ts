@@ -44,3 +44,10 @@ export async function catchUp(patient: Patient): Promise<string[]> {
 
 /** Has the feed overwrite the history, and takes out of the hot chunks what the old one had too much. */
 export const newSnapshot = ({ suggest }: Patient) => lines(suggest("sync resnapshot"), suggest("verify", "--repair"));
+
+/** Nothing feeds such a table any more, so there is nothing to deploy or to watch. */
+export const retire = ({ table }: Patient) =>
+  lines(
+    "# If the table is retired, add it to this list in the configuration. Its archive stays.",
+    `exclude: [${JSON.stringify(table)}]`,
+  );

@@ -23,9 +23,13 @@ const roundTrip = (jobs) =>
 test("every job's settings survive a round trip through Databricks' Python SDK, and an invented field does not", async () => {
   const [mock, { lakebase }] = [await openMock(), await openWorld({ lake: "embedded" })];
   await deployJobs(lockedProject(mock, ALL_SETTINGS, { lakebase }));
-  await deployJobs(lockedProject(mock, "", { tables: ["other"] }));
+  await deployJobs(
+    lockedProject(mock, "maintain:\nschedule: { on_update: true }\njobs: { notify: a@example.com }", {
+      tables: ["other"],
+    }),
+  );
   const jobs = [...mock.jobs.values()].map(({ settings, access }) => ({ settings, access }));
-  expect(jobs).toHaveLength(5);
+  expect(jobs).toHaveLength(6);
 
   const invented = { settings: { ...jobs[0].settings, retries: 1 }, access: jobs[0].access };
   expect(roundTrip([...jobs, invented])).toEqual([...jobs, jobs[0]]);

@@ -4,6 +4,7 @@ import type { Mirrored } from "../../../src/lakets/mirror.ts";
 import type { Care, Delay } from "../../../src/lifecycle/care.ts";
 import { pruneShadow } from "../../../src/lifecycle/prune.ts";
 import { maintain } from "../../../src/maintain/maintain.ts";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { intercepted } from "../../support/faults.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
@@ -82,4 +83,19 @@ test("it goes in short transactions, pauses when the feed falls behind, and resu
   expect(await world.pass()).toMatchObject({ pruned: 1600 });
   await world.pass();
   expect([await world.archived(), await world.count(SHADOW)]).toEqual([3000, 120]);
+});
+
+test("the view of a pruned history still mirrors the shadow, on both sides of its bound", async () => {
+  const world = await openTended({ lake: ENGINES });
+  await world.seal();
+  expect((await world.pass()).deployment).toBe("updated");
+  await world.run(`
+    ALTER TABLE ${SHADOW} ALTER time DROP NOT NULL;
+    INSERT INTO ${SHADOW} SELECT time::timestamptz, 'twin', value
+    FROM (VALUES ('2024-03-01Z', 200), ('2024-03-07Z', 300), ('2024-04-01Z', 400), (NULL, 500)) AS each (time, value), generate_series(1, 3);
+    DELETE FROM ${SHADOW} WHERE ctid IN (SELECT min(ctid) FROM ${SHADOW} WHERE device = 'twin' GROUP BY value)`);
+  await world.feed.flush();
+  const view = qualified({ ...world.lake.config.outputSchema, name: "metrics_current" });
+  const values = (await world.inLake(sql`SELECT value FROM ${view} ORDER BY 1`)).map(({ value }) => Number(value));
+  expect(values).toEqual([...days(2, 4), 200, 200, 300, 300, 400, 400, 500, 500]);
 });

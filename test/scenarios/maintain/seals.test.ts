@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
+import { logPass } from "../../../src/archive/passes.ts";
 import { readSeals } from "../../../src/archive/seals.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { maintain } from "../../../src/maintain/maintain.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { padLog } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
@@ -208,4 +210,22 @@ test("a partition that is only detached is not sealed", async () => {
   expect(await world.pass()).toMatchObject({ sealed: 0, pruned: 0 });
   await world.run("DROP TABLE metrics_20240301_000000");
   expect(await world.pass()).toMatchObject({ sealed: 1, pruned: 48 });
+});
+
+test("old passes are trimmed from the log, but for those that last audited a seal", async () => {
+  const world = await openTended();
+  await world.seal();
+  await world.pass();
+  const passes = async () =>
+    (await world.inLake(sql`SELECT entry FROM ${world.log} WHERE outcome = 'maintained' ORDER BY entry`)).map(
+      ({ entry }) => entry,
+    );
+  const audited = (await passes()).at(-1);
+  await padLog(world.lake, 900, "maintained");
+  await logPass(world.project, "metrics", {}, { whole: [], version: undefined });
+  expect([(await passes()).length, (await passes())[0]]).toEqual([501, audited]);
+
+  await padLog(world.lake, 2500);
+  expect(await world.pass()).toMatchObject({ outcome: "ok", audited: 2 });
+  expect(await world.values()).toEqual(days(0, 4));
 });

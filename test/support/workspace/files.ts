@@ -45,7 +45,10 @@ export function mockFiles() {
       return json({ path, object_type: "DIRECTORY", object_id: state.folders.indexOf(path) });
     }),
     http.patch("*/api/2.0/permissions/directories/:id", async ({ request, params }) => {
-      const body = await bodyOf(request, z.strictObject({ access_control_list: accessControl("CAN_READ", "CAN_RUN") }));
+      const body = await bodyOf(
+        request,
+        z.strictObject({ access_control_list: accessControl("CAN_READ", "CAN_RUN", "CAN_MANAGE") }),
+      );
       state.folderAccess.set(state.folders[Number(params.id)], body.access_control_list);
       return json({});
     }),

@@ -5,7 +5,15 @@ const { strictObject: object, string, boolean, int, array } = z;
 const absolutePath = string().startsWith("/");
 const principal = { user_name: string(), service_principal_name: string() };
 
+const notifications = {
+  email_notifications: object({ on_failure: array(string()) }).optional(),
+  webhook_notifications: object({ on_failure: array(object({ id: string() })).max(3) }).optional(),
+};
+const pause_status = z.enum(["PAUSED", "UNPAUSED"]).optional();
+
 const task = object({
+  ...notifications,
+  notification_settings: object({ alert_on_last_attempt: boolean() }).optional(),
   task_key: string().regex(/^[\w-]{1,100}$/),
   description: string().max(1000).optional(),
   sql_task: object({
@@ -32,13 +40,20 @@ export const jobSettings = object({
   schedule: object({
     quartz_cron_expression: string().regex(/^\S+( \S+){5,6}$/),
     timezone_id: string(),
-    pause_status: z.enum(["PAUSED", "UNPAUSED"]).optional(),
+    pause_status,
+  }),
+  trigger: object({
+    table_update: object({
+      table_names: array(string()).min(1).max(10),
+      condition: z.enum(["ANY_UPDATED", "ALL_UPDATED"]),
+      min_time_between_triggers_seconds: int().min(60),
+    }),
+    pause_status,
   }),
   max_concurrent_runs: int().max(1000),
   queue: object({ enabled: boolean() }),
   timeout_seconds: int(),
-  email_notifications: object({ on_failure: array(string()) }),
-  webhook_notifications: object({ on_failure: array(object({ id: string() })).max(3) }),
+  ...notifications,
   notification_settings: object({
     no_alert_for_skipped_runs: boolean(),
     no_alert_for_canceled_runs: boolean(),

@@ -15,6 +15,8 @@ export function mockJobs(owner: string) {
   const state = {
     jobs: new Map<string, { job_id: bigint; created_time: number; settings; access }>(),
     runs: [],
+    /** The errors that a notification has gone out for. */
+    pages: [] as string[],
     runTask: (async () => undefined) as TaskRunner,
 
     /** Adds a job without checking it, as another tool would have. Returns its id. */
@@ -52,6 +54,8 @@ export function mockJobs(owner: string) {
               (error) => ({ result: "FAILED", error: error.message, logs: error.logs }),
             );
             Object.assign(entry, outcome);
+            const notifies = (each) => each.email_notifications?.on_failure ?? each.webhook_notifications?.on_failure;
+            if (outcome.error && [job.settings, task].some(notifies)) state.pages.push(outcome.error);
           }
           run.tasks.push(entry);
         }
@@ -93,6 +97,11 @@ export function mockJobs(owner: string) {
     http.post(`${API}/reset`, async ({ request }) => {
       const body = await bodyOf(request, z.strictObject({ job_id: id, new_settings: jobSettings }));
       jobOf(body.job_id).settings = body.new_settings;
+      return json({});
+    }),
+    http.post(`${API}/update`, async ({ request }) => {
+      const body = await bodyOf(request, z.strictObject({ job_id: id, new_settings: jobSettings }));
+      Object.assign(jobOf(body.job_id).settings, body.new_settings);
       return json({});
     }),
     http.post(`${API}/delete`, async ({ request }) => {
@@ -169,6 +178,11 @@ export function mockJobs(owner: string) {
       }));
       const admins = { group_name: "admins", all_permissions: [{ permission_level: "CAN_MANAGE", inherited: true }] };
       return json({ access_control_list: [...direct, admins] });
+    }),
+    http.patch("*/api/2.0/permissions/jobs/:id", async ({ request, params }) => {
+      const { access_control_list } = await bodyOf(request, z.strictObject({ access_control_list: jobAccess }));
+      jobOf(params.id).access.push(...access_control_list);
+      return json({});
     }),
     http.put("*/api/2.0/permissions/jobs/:id", async ({ request, params }) => {
       const { access_control_list } = await bodyOf(request, z.strictObject({ access_control_list: jobAccess }));

@@ -35,7 +35,9 @@ const metrics: Definition = {
 test("the Databricks SQL of the tables and views is as reviewed", async () => {
   const { archive, log } = outputsOf(schemas, "metrics");
   const views = [metrics, { ...metrics, key: ["time", "device"] }].flatMap((definition) =>
-    viewChanges(schemas, definition, definition.key && ["device"], {}).flatMap(({ statements }) => statements),
+    viewChanges(schemas, definition, { latestBy: definition.key && ["device"] }, {}).flatMap(
+      ({ statements }) => statements,
+    ),
   );
   const objects = [createLog(log, "metrics"), createArchive(archive, metrics), ...views];
   await expect(objects.map((statement) => `${statement.render(databricks)};\n`).join("\n")).toMatchFileSnapshot(

@@ -224,16 +224,18 @@ describe("after a migration", () => {
     expect(project.warnings()).toEqual(["No job refreshes it yet. Run `coldtier deploy-jobs`."]);
   });
 
-  test("the re-heat job is mentioned only if its file is out of date", async () => {
+  test("the re-heat job follows the new history, and is otherwise left alone", async () => {
     const [mock, { lakebase }] = [await openMock(), await openWorld()];
     const project = lockedProject(mock, ALL_SETTINGS, { lakebase, tables: ["metrics", "orders"] });
     await deployJobs(project);
+    const writes = mock.writes().length;
     await updateDeployedSql(project, [definitionOf("metrics")]);
-    expect(project.warnings()).toEqual([]);
+    expect(mock.writes()).toHaveLength(writes);
     const moved = { ...definitionOf("metrics"), history: "lb__shadow_metrics_history_1" };
     writeLock(project.config, [moved, definitionOf("orders")]);
     await updateDeployedSql(project, [moved]);
-    expect(project.warnings()).toEqual([expect.stringMatching(/^The re-heat job.*`coldtier deploy-jobs`/)]);
+    const { files } = await deployJobs(project, { dryRun: true });
+    expect([project.warnings(), files.filter(({ action }) => action !== "keep")]).toEqual([[], []]);
   });
 
   test("a failed upload says which command will do it", async () => {

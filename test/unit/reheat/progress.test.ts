@@ -1,5 +1,5 @@
-import { expect, test, vi } from "vitest";
-import { noticePrinter } from "../../../src/cli/notices.ts";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { noticePrinter, withNotices } from "../../../src/cli/notices.ts";
 
 function watch(isTTY: boolean, steps: [milliseconds: number, done: number][]) {
   vi.stubEnv("TERM", "xterm");
@@ -35,6 +35,26 @@ test("elsewhere it is a plain line every few seconds", () => {
     "metrics: 0 of 100,000 rows",
     "metrics: 50,000 of 100,000 rows, 10,000/s, 5 s left",
     "metrics: 100,000 of 100,000 rows, 10,000/s",
+    "",
+  ]);
+});
+
+test("without a terminal, a long step is not silent", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  let output = "";
+  const stream = { write: (text: string) => (output += text) };
+  const work = async (notify) => {
+    await vi.advanceTimersByTimeAsync(20_000);
+    notify({ kind: "step", table: "metrics", message: "loading" });
+    await vi.advanceTimersByTimeAsync(70_000);
+  };
+  await withNotices({}, work, stream as never);
+  await vi.advanceTimersByTimeAsync(60_000);
+  expect(output.split("\n")).toEqual([
+    "metrics: loading",
+    "Still working, after 50s. Last: metrics: loading",
+    "Still working, after 80s. Last: metrics: loading",
     "",
   ]);
 });

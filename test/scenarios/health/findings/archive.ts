@@ -1,5 +1,6 @@
 import { expect } from "vitest";
-import { deployJobs, disableSync, enableSync } from "../../../../src/index.ts";
+import { HOURLY } from "../../../../src/config/schedule.ts";
+import { deployJobs, disableSync, enableSync, maintain } from "../../../../src/index.ts";
 import { lakehouseFailure } from "../../../../src/lakehouse/failure.ts";
 import { literal, qualified, sql } from "../../../../src/sql/fragment.ts";
 import { intercepted } from "../../../support/faults.ts";
@@ -303,6 +304,31 @@ export const ARCHIVE_CASES: Case[] = [
     code: "NOT_SCHEDULED",
     name: "paused in the UI",
     cause: async (clinic) => Object.assign((await withJob(clinic)).job.settings.schedule, { pause_status: "PAUSED" }),
+  },
+  {
+    code: "JOB_STOPPED",
+    name: "it has missed two turns",
+    cause: async (clinic) => Object.assign((await withJob(clinic)).job, { created_time: Date.now() - 3 * 3_600_000 }),
+  },
+  {
+    code: "JOB_STOPPED",
+    name: "paused in the UI, beside a maintenance job",
+    async cause(clinic) {
+      clinic.project.config.maintain = HOURLY;
+      Object.assign((await withJob(clinic)).job.settings.schedule, { pause_status: "PAUSED" });
+    },
+  },
+  {
+    code: "NOT_MAINTAINED",
+    name: "no pass for hours",
+    async cause(clinic) {
+      const pass = () => maintain(clinic.project, { tables: ["metrics"] });
+      clinic.project.config.maintain = HOURLY;
+      const { mock } = await withJob(clinic);
+      mock.runTask = async ({ task_key }) => void (task_key === "maintain" && (await pass()));
+      await pass();
+      await clinic.inLake(sql`UPDATE lake.cold.metrics_refresh_log SET logged_at = logged_at - INTERVAL 9 HOUR`);
+    },
   },
   {
     code: "JOB_FAILING",

@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
+import { deletes, inserts, openArchive, padLog, reading } from "../../support/archive.ts";
+
+const days = (...numbers: number[]) => numbers.map((day) => reading(day));
+
+async function openLogged(runner: "cli" | "job") {
+  const archive = await openArchive({ events: inserts(...days(1, 2, 3, 4)), runner, settings: { maxRemoved: 1 } });
+  const column = async (what: Sql, where = sql`TRUE`) => {
+    const log = qualified(archive.output("refresh_log"));
+    const rows = await archive.lakehouse.query(sql`SELECT ${what} AS found FROM ${log} WHERE ${where} ORDER BY entry`);
+    return rows.map(({ found }) => found);
+  };
+  return { ...archive, column };
+}
+
+test("an idle run of the job writes one entry, and the next goes on from it", async () => {
+  const { history, refresh, column, expectRows, lakehouse, output } = await openLogged("job");
+  const before = (await column(sql`outcome`)).length;
+  const versions = await lakehouse.versions(output("archive"));
+  for (const _ of [1, 2]) expect(await refresh()).toMatchObject({ outcome: "done", eventsRead: 0, rowsAdded: 0 });
+  expect((await column(sql`outcome`)).slice(before)).toEqual(["done", "done"]);
+  expect(await lakehouse.versions(output("archive"))).toEqual(versions);
+
+  // The idle entry still has the tally by which an edit is noticed.
+  await lakehouse.query(sql`DELETE FROM ${qualified(output("archive"))} WHERE day(time) = 1`);
+  expect((await refresh()).problem?.code).toBe("ARCHIVE_CHANGED");
+  await refresh({ full: true });
+  await history.append(inserts(reading(5)));
+  expect(await refresh()).toMatchObject({ outcome: "done", rowsAdded: 1 });
+  await expectRows(days(1, 2, 3, 4, 5));
+});
+
+test.for(["cli", "job"] as const)("the %s trims the record of runs, and no rule", async (runner) => {
+  const { lake, history, refresh, column, expectRows } = await openLogged(runner);
+  await history.append(deletes(...days(1, 2)));
+  await refresh({ removals: "keep" });
+  await history.append(deletes(reading(3)));
+  await refresh();
+  const removing = Number((await column(sql`run`, sql`outcome = 'done' AND rows_removed = 1`))[0]);
+  await history.append(inserts(reading(5)));
+  await refresh();
+  const rules = sql`deployment IS NOT NULL OR kept IS NOT NULL OR outcome = 'started' AND removing IS NOT NULL`;
+  const kept = await column(sql`entry`, rules);
+
+  await padLog(lake, 2100);
+  await refresh();
+  expect(await column(sql`entry`, sql`outcome = 'failed'`)).toHaveLength(2100);
+  await padLog(lake, 3000);
+  expect((await refresh()).outcome).toBe("done");
+  expect((await column(sql`entry`)).length - kept.length).toBeOneOf([2000, 2001, 2002]);
+  expect(await column(sql`entry`, rules)).toEqual(kept);
+
+  expect((await refresh({ full: true })).outcome).toBe("done");
+  await expectRows(days(1, 2, 4, 5));
+  await refresh({ tables: ["metrics"], recover: removing });
+  await expectRows(days(1, 2, 3, 4, 5));
+});
