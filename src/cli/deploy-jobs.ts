@@ -7,7 +7,7 @@ import { type Line, table } from "./terminal.ts";
 export function addDeployJobs(program: Command): void {
   program
     .command("deploy-jobs")
-    .description("create or update the refresh, re-heat and evict jobs over REST")
+    .description("create or update the refresh, maintenance, re-heat and evict jobs over REST")
     .option("--remove", "delete the jobs and their files, and leave all data")
     .option("--force", "also write jobs that look current, which undoes edits made in the UI")
     .option("--dry-run", "show the plan, and change nothing")
