@@ -69,7 +69,7 @@ def relay(output: Iterable[str], secrets: list[str], last_lines: deque[str]) -> 
         print(line, end="", flush=True)
 
 
-def run_once(client: WorkspaceClient, command: list[Path], task: Json, folder: Path) -> Json:
+def run_once(client: WorkspaceClient, command: list[Path | str], task: Json, folder: Path) -> Json:
     """Returns the verdict: the `message` to fail with, if any, and whether it `may_pass` on another try."""
     secrets: list[str] = []
     last_lines: deque[str] = deque(maxlen=LINES_OF_A_CRASH)
@@ -121,7 +121,8 @@ def main() -> None:
 
     with TemporaryDirectory(prefix="coldtier-") as name:
         folder = Path(name)
-        command = [find_node(folder), download(client, asked["bundled"], workspace_id, folder)]
+        program = download(client, asked["bundled"], workspace_id, folder)
+        command: list[Path | str] = [find_node(folder), "--no-deprecation", program]
         verdict = run_once(client, command, task, folder)
         for _ in range(SETTINGS["retries"]):
             if not verdict["may_pass"]:

@@ -69,8 +69,9 @@ export async function buildBundled(): Promise<void> {
     legalComments: "none",
     external: LEFT_OUT,
     plugins: [packageFiles],
+    // The libraries are CommonJS.
     banner: {
-      js: `// ${GENERATED}\nconst require = (await import("node:module")).createRequire(import.meta.url);`,
+      js: `// ${GENERATED}\nconst require = (await import("node:module")).createRequire(import.meta.url), __dirname = import.meta.dirname;`,
     },
     metafile: true,
     write: false,

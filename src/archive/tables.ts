@@ -1,7 +1,7 @@
 import pMap from "p-map";
 import { MAX_TABLES } from "../config/schema.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
-import { startTheFeed } from "../lakets/advice.ts";
+import { startTheFeed } from "../history/feed-advice.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { suggestion } from "../text.ts";

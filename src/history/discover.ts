@@ -3,6 +3,7 @@ import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
+import { startTheFeed } from "./feed-advice.ts";
 
 export type TableKind = "chronotable" | "rollup" | "plain";
 
@@ -34,7 +35,7 @@ export async function discoverHistories(project: Project): Promise<Map<string, H
     code: "HISTORY_SCHEMA_NOT_FOUND",
     kind: "usage",
     message: `There is no schema ${displayName(historySchema)}, or these credentials cannot see it.`,
-    hint: "Set lakehouse.history_schema to the schema that the change feed writes to.",
+    hint: `Set lakehouse.history_schema to the schema that the change feed writes to. If there is no feed yet: ${startTheFeed(project.config)}`,
   });
 }
 

@@ -42,8 +42,9 @@ export async function examine(round: Round): Promise<void> {
     else sort(asProblem(finding), await mayPass(round, own, finding));
   }
 
-  // The pass has refreshed what it could, so this is lag that it could not make up.
-  const lag = !dryRun && !round.isStopped() && describeLag(project, report.table, behindOf(own), round.maxLagSeconds);
+  // Lag that the pass could not make up. What arrived during a long pass is for the next.
+  const allowed = Math.max(round.maxLagSeconds, secondsSince(round.startedAt) + 1);
+  const lag = !dryRun && !round.isStopped() && describeLag(project, report.table, behindOf(own), Math.ceil(allowed));
   if (lag) round.object(lag);
 }
 

@@ -16,6 +16,8 @@ import type { Triage } from "./triage.ts";
 export interface Round extends Care, Pick<Triage, "sort" | "isStopped"> {
   hasPostgres: boolean;
   maxLagSeconds: number;
+  /** In ISO 8601. */
+  startedAt: string;
   report: MaintainedTable;
   /** Runs a step whose failure must not keep the next from running. */
   attempt<T>(work: () => Promise<T>): Promise<T | undefined>;

@@ -42,7 +42,7 @@ export async function maintainTable(project: Project, table: string, options: Pa
       triage.sort(toProblem(error, table));
       return undefined;
     });
-  const round: Round = { project, ...options, ...triage, report, attempt };
+  const round: Round = { project, ...options, ...triage, report, attempt, startedAt: new Date().toISOString() };
 
   const steps = () => takeSteps(round);
   const audit = await attempt(() => (options.hasPostgres && !options.dryRun ? alone(round, table, steps) : steps()));

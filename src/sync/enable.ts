@@ -1,8 +1,8 @@
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
+import { startTheFeed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
-import { startTheFeed } from "../lakets/advice.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { holdAll, release } from "../lakets/holds.ts";

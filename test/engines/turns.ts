@@ -9,9 +9,10 @@ const SUITES = {
   },
   real: {
     turns: 32,
-    // The README's loop, the quick tests that need a real Postgres, and the cases whose values or names could differ on Spark.
+    // The README's loop, the quick tests that need a real Postgres, the bundled file's start,
+    // and the cases whose values or names could differ on Spark.
     always:
-      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance))|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
+      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
   },
 };
 

@@ -1,7 +1,7 @@
 import { command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
+import { startTheFeed } from "../../history/feed-advice.ts";
 import { eventColumns } from "../../history/system-columns.ts";
-import { startTheFeed } from "../../lakets/advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/chunks.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";

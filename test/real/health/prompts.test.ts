@@ -8,7 +8,7 @@ import { expect, test } from "vitest";
 import { sql } from "../../../src/sql/fragment.ts";
 import { folderWith } from "../../support/folder.ts";
 import { openLake, setting } from "../../support/lake.ts";
-import { openArchived, unmirrored } from "../../support/synced.ts";
+import { openFilled, unmirrored } from "../../support/synced.ts";
 import { text } from "../../support/time-travel.ts";
 
 const source = (path: string) => fileURLToPath(new URL(`../../../${path}`, import.meta.url));
@@ -55,7 +55,9 @@ test("init asks until it gets a choice, and Ctrl-C or Ctrl-D write nothing", asy
 
 test("verify --repair repairs on a yes, and on nothing else", async () => {
   const original = join(folderWith(), "lake.duckdb");
-  const world = await openArchived({ duckdb: original });
+  const world = await openFilled({ duckdb: original });
+  world.project.config.lakebase = { url: world.url };
+  await world.deploy();
   await world.run(unmirrored("INSERT INTO metrics VALUES ('2024-03-04Z', 'x', -1)"));
   const folder = folderWith({
     "coldtier.yml": `lakehouse: { duckdb: lake.duckdb, history_schema: lake.cdf, output_schema: lake.cold }\nlakebase: { url: "${world.url}" }`,

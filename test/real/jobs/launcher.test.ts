@@ -27,7 +27,7 @@ test.for([["the wheel's Node"], ["jobs.node", process.execPath]])(
   "on %s, a failure is tried again, and a mistake is not",
   async ([, node]) => {
     const { mock, run } = await openJob(node);
-    mock.warehouses.length = 0;
+    mock.warehouses[0].state = "DELETED";
     const failed = await run();
     expect([failed.problem?.kind, tries(failed.output)]).toEqual(["failed", 3]);
     expect(mock.runs[0].tasks[0].error).toMatch(/^A person is needed: .*0123456789abcdef/s);

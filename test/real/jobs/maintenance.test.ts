@@ -74,7 +74,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
   expect((await pass()).problems?.map(({ code }) => code)).toEqual(["REMOVALS"]);
   expect(mock.pages).toEqual([
     expect.stringMatching(
-      /^A person is needed: metrics \(REMOVALS\)\.\n.*`coldtier \S+ metrics --keep-removed --target prod`/s,
+      /^A person is needed: metrics \(REMOVALS\)\.\n.*`coldtier \S+ metrics --allow-removals --target prod`/s,
     ),
   ]);
   expect(await world.values()).toEqual([...days(0, 4), 100]);

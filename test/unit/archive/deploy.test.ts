@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { readLock } from "../../../src/archive/lock.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
@@ -9,7 +9,7 @@ import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, writes } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
-import { type Lake, projectOn } from "../../support/lake.ts";
+import { type Lake, openLake, projectOn } from "../../support/lake.ts";
 
 const events = () => inserts(reading(1), reading(2));
 const lockPath = ({ config }) => join(dirname(config.path), "coldtier.lock.json");
@@ -166,4 +166,19 @@ test("refuses more than 1,000 tables, or 1,600 columns", async () => {
   const list = async () => Array.from({ length: 1001 }, (_, index) => `lb__shadow_t${index}_history`);
   const crowded = projectOn({ ...lake, lakehouse: { ...lake.lakehouse, list } });
   await expect(deployViews(crowded)).rejects.toMatchObject({ code: "TOO_MANY_TABLES", kind: "usage" });
+});
+
+test("with no history at all, it names the feed as the likely cause", async () => {
+  const lake = await openLake();
+  onTestFinished(lake.close);
+  const project = projectOn(lake);
+  const cause = /Most likely the feed has not been started\. Start the feed: .* lakets_cdf to lake\.cdf\./;
+  await deployViews(project);
+  expect(project.warnings()).toEqual([expect.stringMatching(cause)]);
+  await expect(deployViews(project, { tables: ["metrics"] })).rejects.toMatchObject({
+    hint: expect.stringMatching(cause),
+  });
+
+  project.config.lakehouse = { ...lake.config, historySchema: { catalog: "lake", schema: "none" } };
+  await expect(deployViews(project)).rejects.toMatchObject({ hint: expect.stringContaining("Start the feed") });
 });

@@ -103,6 +103,10 @@ test("the file is short, commented and refers to the JSON Schema, and awkward na
   expect(text).toMatch(/^# yaml-language-server: \$schema=\S+coldtier\.schema\.json\n/);
   const config = parseConfig(text, "coldtier.yml");
   expect(config.lakehouse).toEqual(lakehouse);
+  expect(config).toMatchObject({
+    defaults: { gate: true, prune: false },
+    maintain: { cron: "0 0 * * * ?", maxLagSeconds: 7200 },
+  });
   expect(Object.fromEntries(config.tables)).toMatchObject(
     Object.fromEntries(names.map((name) => [name, { time: name, key: names, retentionSeconds: 7200 }])),
   );
