@@ -970,7 +970,7 @@ FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
 WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
   AND (added > 0 OR (SELECT count(*) FROM changes) = 0);
 
--- 6. Now and then, trim the log's record of old runs.
+-- 6. Now and then, trim old runs from the log.
 MERGE INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log`
 USING (
   WITH
@@ -984,7 +984,7 @@ USING (
   finished AS (
     SELECT generation, max(run) AS last_run FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done' AND NOT runner LIKE 'edit-%' GROUP BY generation
   ),
-  -- A history's last finished run stays however old it is, and so does any state after it.
+  -- The last finished run on each history stays however old it is, and so does any state after it.
   spent AS (
     SELECT entry FROM records LEFT JOIN finished USING (generation)
     WHERE age > 2000 AND NOT (outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= coalesce(last_run, 0))

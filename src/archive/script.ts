@@ -53,7 +53,7 @@ export function refreshScript(
       ${appendStatement(log, jobDoneDraft(subject, own))}
     `,
     sql`
-      -- 6. Now and then, trim the log's record of old runs.
+      -- 6. Now and then, trim old runs from the log.
       ${trimRunsStatement(subject)}
     `,
   ];

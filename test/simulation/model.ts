@@ -220,7 +220,9 @@ export function createModel(hasKey: boolean) {
     checkSettled(tiers: { archive: readonly Held[]; shadow: readonly Held[] }, agreed: boolean) {
       const isExact = ({ place }: Account) => agreed && place === "hot";
       expectCopies("archive", tiers.archive, (account) => {
-        const { alive, deletes, owed, exposed, excused, late } = account;
+        const { alive, owed, exposed, excused, late } = account;
+        // The deletes of a pass's own prune remove nothing.
+        const deletes = Math.max(0, account.deletes - account.pruned);
         const most =
           isExact(account) && !excused && !late ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
         return [isExact(account) ? alive : exposed ? 0 : Math.min(owed, alive), most];

@@ -63,7 +63,7 @@ export function trimRunsStatement({ log, definition }: Subject): Sql {
         SELECT entry FROM records LEFT JOIN finished USING (generation)
         WHERE age > ${literal(KEPT_OF_RUNS)} AND NOT (${CHANGES_STATE} AND run >= coalesce(last_run, 0))
       `,
-      sql`-- A history's last finished run stays however old it is, and so does any state after it.`,
+      sql`-- The last finished run on each history stays however old it is, and so does any state after it.`,
     ),
   ]);
 }

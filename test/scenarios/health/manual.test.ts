@@ -7,7 +7,7 @@ import { type Filled, openArchived, openFilled, unmirrored } from "../../support
 import { withLiveFeed } from "../../support/world.ts";
 
 /** These need a workspace, and have tests of their own. */
-const ELSEWHERE = /^coldtier (init|deploy-jobs)$/;
+const ELSEWHERE = /^coldtier (init|deploy-jobs|maintain --remote)$/;
 
 const page = (name: string) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), "utf8");
 const SECTIONS = new Map(
@@ -72,6 +72,7 @@ const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> 
     async (world) => {
       await restart(world);
       await world.feed.flush({ reuseHistory: true });
+      world.project.config.tables = new Map([["metrics", { maxRemoved: 96 }]]);
     },
     192,
   ],

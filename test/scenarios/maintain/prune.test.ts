@@ -87,8 +87,9 @@ test("it goes in short transactions, pauses when the feed falls behind, and resu
 
 test("the view of a pruned history still mirrors the shadow, on both sides of its bound", async () => {
   const world = await openTended({ lake: ENGINES });
-  await world.seal();
-  expect((await world.pass()).deployment).toBe("updated");
+  await world.pass();
+  await world.retain(3);
+  expect(await world.pass()).toMatchObject({ sealed: 2, deployment: "updated" });
   await world.run(`
     ALTER TABLE ${SHADOW} ALTER time DROP NOT NULL;
     INSERT INTO ${SHADOW} SELECT time::timestamptz, 'twin', value

@@ -78,7 +78,11 @@ test("refresh writes nothing after an overwrite, and deploy-views names the peri
   expect(project.warnings()).toEqual([
     expect.stringContaining(`between ${iso(lastSeen)} and ${iso(history.firstFlush())}`),
   ]);
-  expect(project.notices.at(-2)).toMatchObject({ kind: "step", message: expect.stringContaining("switch to") });
+  expect(project.notices.slice(-4).map(({ message }) => message)).toEqual(
+    ["switch to", "may be missing", "moving the archive to generation 2", "loading lake.cdf."].map((part) =>
+      expect.stringContaining(part),
+    ),
+  );
   await expectRows([reading(1), reading(2), reading(3)]);
 });
 
