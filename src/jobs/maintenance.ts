@@ -26,14 +26,18 @@ const TIMEOUT_HOURS = 6;
 
 /** The configuration as the launcher carries it: one target's, with nothing of this machine and no secret. */
 export type CarriedConfig = Omit<Config, "path" | "lakehouse" | "tables"> & {
-  lakehouse: Pick<LakehouseConfig, "historySchema" | "outputSchema">;
+  lakehouse: Pick<LakehouseConfig, "historySchema" | "outputSchema"> & { cloudFetch: boolean | undefined };
   tables: Record<string, TableSettings>;
 };
 
 export function launcherFile({ path: _, lakehouse, lakebase, tables, workspace, ...same }: Config): string {
   const config: CarriedConfig = {
     ...same,
-    lakehouse: { historySchema: lakehouse.historySchema, outputSchema: lakehouse.outputSchema },
+    lakehouse: {
+      historySchema: lakehouse.historySchema,
+      outputSchema: lakehouse.outputSchema,
+      cloudFetch: "duckdb" in lakehouse ? undefined : lakehouse.cloudFetch,
+    },
     lakebase:
       lakebase &&
       ("url" in lakebase ? { url: withoutPassword(lakebase.url) } : "endpoint" in lakebase ? lakebase : undefined),
