@@ -21,23 +21,28 @@ export interface Lease {
   ended: boolean;
 }
 
-// Revision 1 of the schema has policies on its tables. They hide no row, but with row security off they fail every role
-// except the owner. So it is on for just this call.
 const LEASES = pg`
-  WITH before AS MATERIALIZED (SELECT current_setting('row_security') AS setting, set_config('row_security', 'on', true)),
-    found AS MATERIALIZED (
-      SELECT setting, (
-        SELECT jsonb_agg(listed || jsonb_build_object('ranges', (
-          SELECT jsonb_agg(selection - 'match') FROM jsonb_array_elements(selections) AS selection)) ORDER BY place)
-        FROM jsonb_array_elements(coldtier.leases()) WITH ORDINALITY AS each (listed, place)
-        JOIN coldtier.lease ON coldtier.name_of(relation) = listed ->> 'partition' WHERE setting IS NOT NULL) AS leases
-      FROM before)
-  SELECT leases, set_config('row_security', setting, true) FROM found`;
+  SELECT listed || jsonb_build_object('ranges', (
+    SELECT jsonb_agg(selection - 'match') FROM jsonb_array_elements(selections) AS selection)) AS lease
+  FROM jsonb_array_elements(coldtier.leases()) WITH ORDINALITY AS each (listed, place)
+  JOIN coldtier.lease ON coldtier.name_of(relation) = listed ->> 'partition'
+  ORDER BY place`;
 
 /** Every table's leases, oldest chunk first; none where the `coldtier` schema is not installed. */
 export async function listLeases(connection: Connection): Promise<Lease[]> {
-  const [schema] = await connection.query(pg`SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed`);
+  const [schema] = await connection.query(
+    pg`SELECT to_regprocedure('coldtier.leases()') IS NOT NULL AS installed, current_setting('row_security') AS security`,
+  );
   if (!schema?.installed) return [];
-  const [row] = await connection.query<{ leases: Lease[] }>(LEASES);
-  return row?.leases ?? [];
+  // Revision 1 of the schema has policies on its tables. They hide no row, but with row security off they fail every
+  // role except the owner. So it is on for just this query.
+  const setSecurity = (value: unknown) => connection.query(pg`SELECT set_config('row_security', $1, false)`, [value]);
+  await setSecurity("on");
+  const rows = await connection.query<{ lease: Lease }>(LEASES).catch(async (error) => {
+    // That fails within a transaction, whose rollback then does the same.
+    await setSecurity(schema.security).catch(() => {});
+    throw error;
+  });
+  await setSecurity(schema.security);
+  return rows.map(({ lease }) => lease);
 }
