@@ -50,6 +50,12 @@ function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault)
   const run = (verb: string, ...flags: string[]) => `\`${command(project, verb, source.table, ...flags)}\``;
   const underKey = total(segments, (segment) => segment.underKey);
   const advice: string[] = [];
+  // In a late partition, the old form of a row looks like a row from before the drop. Only a person can tell.
+  if (segments.some(({ segment, underKey }) => segment.late && underKey > 0)) {
+    advice.push(
+      `If a late row was updated while the mirror was off, the archive is right: delete its old form, shown above, from ${source.shadow.relation}. Otherwise:`,
+    );
+  }
   if (underKey > 0) {
     advice.push(
       `The key (${state.definition.key?.join(", ")}) is not unique, and the archive has one row for each of its values. ` +

@@ -44,12 +44,16 @@ export async function settle(site: Site): Promise<string> {
 }
 
 /** Advice cannot bring back rows that Postgres has lost. It must mend everything else. */
-function isJustified({ model }: Site, causes: string) {
+function isJustified({ model, setting }: Site, causes: string) {
   const rows = model.all();
   const excuses = {
     "": true,
     CHUNK_MISSING: rows.some(({ place, floor, exposed }) => place === "dropped" && (floor === 0 || exposed)),
-    TIERS_DIFFER: rows.some(({ place }) => place === "truncated"),
+    // The operator cannot know which of a late row's two forms is the old one.
+    TIERS_DIFFER: rows.some(
+      ({ place, late, exposed, alive, inHistory }) =>
+        place === "truncated" || (setting.key && late && exposed && inHistory > alive),
+    ),
     // Retention is not helped past a chunk that `verify` objects to.
     RETENTION_STALLED: causes.includes("TIERS_DIFFER"),
     GATE_SHUT: causes.includes("TIERS_DIFFER"),

@@ -6,7 +6,7 @@ import { sql } from "../../../src/sql/fragment.ts";
 import { compareTiers } from "../../../src/verify/compare.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
-import { unmirrored } from "../../support/synced.ts";
+import { openArchived, unmirrored } from "../../support/synced.ts";
 import { READINGS } from "../../support/world.ts";
 
 const metrics = { table: "metrics" };
@@ -112,4 +112,26 @@ test("a bucket that is too large for one round is compared in shares, and each r
   const [source] = await world.lakebase.withConnection(listSources);
   const { segments } = await compareTiers(world.project, source as Mirrored, { rowsPerRound: 1 });
   expect([segments[0].counts, segments[0].unfed, segments[0].lost]).toEqual([{ "not-in-table": 3 }, 0, false]);
+});
+
+test("a late row whose update the mirror missed is not blamed on the key alone", async () => {
+  const world = await openArchived({ tables: { metrics: { key: ["time", "device"] } } });
+  await world.dropChunks("2024-03-02");
+  await world.run("SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-01', '2024-03-01')");
+  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'late', -1)");
+  await world.run(unmirrored("UPDATE metrics SET value = -2 WHERE device = 'late'"));
+  await backfill(world.project, { table: "metrics" });
+  await world.refresh();
+  const { problem, differences } = await world.verify();
+  expect([problem?.hint, differences[0].row.value]).toEqual([
+    expect.stringMatching(/^If a late row .* lakets_cdf._shadow_metrics/),
+    "-1",
+  ]);
+
+  await world.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value = -1");
+  await world.refresh();
+  expect((await world.verify()).outcome).toBe("ok");
+  expect(
+    await world.inLake(sql`SELECT CAST(value AS INT) AS value FROM ${world.archive} WHERE device = 'late'`),
+  ).toEqual([{ value: "-2" }]);
 });
