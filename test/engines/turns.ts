@@ -8,7 +8,7 @@ const SUITES = {
     always: /^test\/unit\/(?!archive\/|upgrade|jobs\/deploy|databricks\/warehouse|config\/limits)/,
   },
   real: {
-    turns: 32,
+    turns: 64,
     // The README's loop, the quick tests that need a real Postgres, the bundled file's start,
     // and the cases whose values or names could differ on Spark.
     always:
