@@ -11,6 +11,7 @@ import { type Feeder, feederSchema } from "./feeder.ts";
 import { readMarker, unlogged } from "./seal-marker.ts";
 import { keepsLost } from "./statements/kept.ts";
 import {
+  byRunner,
   CHANGES_STATE,
   ENTRY_AS_TEXT,
   type Entry,
@@ -21,6 +22,7 @@ import {
 } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
 import { IS_SEAL } from "./statements/sealed.ts";
+import { JOB } from "./statements/survey.ts";
 import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
 
@@ -220,7 +222,7 @@ export interface Run {
 
 export async function hasRunAsJob(project: Project, table: string): Promise<boolean> {
   const log = qualified(outputsOf(project.config.lakehouse, table).log);
-  const statement = sql`SELECT 1 FROM ${log} WHERE runner = 'job' LIMIT 1`;
+  const statement = sql`SELECT 1 FROM ${log} WHERE ${byRunner(JOB)} LIMIT 1`;
   return (await (await project.lakehouse()).query(statement, project)).length > 0;
 }
 

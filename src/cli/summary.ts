@@ -13,7 +13,7 @@ export function summaryOf(total: number, sick: readonly Pick<Problem, "table" | 
   const byCode = new Map<string, string[]>();
   for (const { table = "", code } of sick) byCode.set(code, [...(byCode.get(code) ?? []), table]);
   const tables = new Set(sick.map(({ table }) => table)).size;
-  if (tables === 0) return [`${total === 1 ? "The table is" : `All ${total} tables are`} well.`];
+  if (tables === 0) return [`All ${total} tables are well.`];
   const lines = [...byCode].flatMap(([code, names]) => wrap(`  ${code}:`, names));
   return [
     [new Styled(`${tables} of ${count(total, "table")} ${tables === 1 ? "needs" : "need"} a person:`, "red")],

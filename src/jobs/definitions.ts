@@ -93,12 +93,10 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
   });
 
   if (config.maintain) {
-    const [launcher, bundled] = [LAUNCHER, BUNDLED].map((name) => `${folderOf(config, "jobs")}/${name}`) as [
-      string,
-      string,
-    ];
-    place(bundled, bundledFile());
-    const paths = { launcher: place(launcher, launcherFile(config)), bundled: placement.fullPathOf(bundled) };
+    const folder = folderOf(config, "jobs");
+    place(`${folder}/${BUNDLED}`, bundledFile());
+    const launcher = place(`${folder}/${LAUNCHER}`, launcherFile(config));
+    const paths = { launcher, bundled: placement.fullPathOf(`${folder}/${BUNDLED}`) };
     jobs.push(maintenanceJob(config, config.maintain, { ...paths, warehouseId: placement.warehouseId }));
     if (!config.jobs?.notify?.length)
       warnings.push("Nobody hears when the maintenance job needs a person. Set `jobs.notify`.");
@@ -191,7 +189,7 @@ function refreshJob(config: Config, { key, schedule, tables }: Group, tasks: Tas
 }
 
 function moverJobs(config: Config, file: string): JobDefinition[] {
-  const running = (verb: string, parameters?: object) =>
+  const running = (verb: string, parameters?: Record<string, string>) =>
     pythonTask({ key: verb, file, environment: "mover", dependencies: MOVER_DEPENDENCIES, words: [verb], parameters });
   return [
     defineJob(config, "reheat", {
@@ -199,7 +197,6 @@ function moverJobs(config: Config, file: string): JobDefinition[] {
         "Puts a cold range back into its ChronoTable. Run it with different parameters: table; from and to, " +
         "in UTC and half-open (2024-03-01); keep (7d); and, for some rows only, match (device=d1,site=a).",
       defaultTimeoutHours: 12,
-      parameters: Object.entries(REHEAT_PARAMETERS).map(([name, value]) => ({ name, default: value })),
       ...running("reheat", REHEAT_PARAMETERS),
     }),
     defineJob(config, "evict", {

@@ -59,7 +59,7 @@ export function maintenanceJob(
   schedule: Maintenance,
   { launcher, bundled, warehouseId }: Record<"launcher" | "bundled" | "warehouseId", string>,
 ): JobDefinition {
-  const { environments, tasks } = pythonTask({
+  const { tasks, ...running } = pythonTask({
     key: "maintain",
     file: launcher,
     environment: "node",
@@ -73,8 +73,7 @@ export function maintenanceJob(
       "says what to run. Parameters: tables (a,b; default all), and wait (10m) to wait for the feed.",
     schedule,
     defaultTimeoutHours: TIMEOUT_HOURS,
-    parameters: Object.entries(MAINTAIN_PARAMETERS).map(([name, value]) => ({ name, default: value })),
-    environments,
+    ...running,
     // Jobs would retry a finding too. The launcher retries what is worth it.
     tasks: tasks.map((task) => ({ ...task, max_retries: 0 })),
   });

@@ -77,13 +77,14 @@ interface PythonTask {
   dependencies: readonly string[];
   /** The arguments before the job's `parameters`. */
   words: string[];
-  parameters?: object;
+  /** With their defaults. */
+  parameters?: Record<string, string> | undefined;
 }
 
-/** The one task of a job on serverless compute. */
-export function pythonTask({ key, file, environment, dependencies, words, parameters = {} }: PythonTask) {
+/** The one task of a job on serverless compute, with its environment and the job's parameters. */
+export function pythonTask({ key, file, environment, dependencies, words, parameters }: PythonTask) {
   // In one argument with its flag, a value cannot be taken for another flag.
-  const flags = Object.keys(parameters).map((name) => `--${name}={{job.parameters.${name}}}`);
+  const flags = Object.keys(parameters ?? {}).map((name) => `--${name}={{job.parameters.${name}}}`);
   const task: Task = {
     task_key: key,
     spark_python_task: { python_file: file, source: "WORKSPACE", parameters: [...words, ...flags] },
@@ -92,7 +93,11 @@ export function pythonTask({ key, file, environment, dependencies, words, parame
     disable_auto_optimization: true,
   };
   const spec = { environment_version: "4", dependencies: [...dependencies] };
-  return { environments: [{ environment_key: environment, spec }], tasks: [task] };
+  return {
+    ...(parameters && { parameters: Object.entries(parameters).map(([name, value]) => ({ name, default: value })) }),
+    environments: [{ environment_key: environment, spec }],
+    tasks: [task],
+  };
 }
 
 export function notificationsOf({ jobs: { notify = [] } = {} }: Config): Notifications {

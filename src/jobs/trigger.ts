@@ -3,6 +3,7 @@ import { type Definition, historyOf } from "../archive/definition.ts";
 import type { Config } from "../config/config.ts";
 import { getJob, JOBS_API } from "../databricks/jobs.ts";
 import type { Project } from "../project.ts";
+import { databricks } from "../sql/dialect.ts";
 import { sameName } from "../text.ts";
 import type { DeployedJob } from "./deployed.ts";
 import { slug } from "./identity.ts";
@@ -13,9 +14,7 @@ export const TABLES_IN_A_TRIGGER = 10;
 /** A table's history, as a trigger names it. */
 export function watchedName({ lakehouse }: Config, definition: Definition): string {
   const { catalog, schema, name } = historyOf(lakehouse, definition);
-  return [catalog, schema, name]
-    .map((part) => (/^\w+$/.test(part) ? part : `\`${part.replaceAll("`", "``")}\``))
-    .join(".");
+  return [catalog, schema, name].map((part) => (/^\w+$/.test(part) ? part : databricks.identifier(part))).join(".");
 }
 
 const withoutNumber = (name: string) => name.replace(/(_\d+)?`?$/, "");
