@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { executeAll, viewChanges } from "../src/archive/objects.ts";
+import { viewsOf } from "../src/archive/catalog.ts";
+import { executeAll } from "../src/archive/objects.ts";
+import { createStatement } from "../src/archive/view-writer.ts";
 import { readShape } from "../src/history/inspect.ts";
 import { NO_LINEAGE, nextGeneration } from "../src/migrate/evolve.ts";
 import { databricks } from "../src/sql/dialect.ts";
@@ -19,15 +21,11 @@ export const benchmark: Benchmark = async (scale) => {
     // The view as deploy-views makes it, without the wait for an archive.
     const shape = await readShape(lake.lakehouse, { table: readings.history });
     const identity = { table: "metrics", kind: "chronotable", history: readings.history.name, time: "time" } as const;
-    const [create] = viewChanges(
-      lake.config,
-      { ...identity, ...shape, ...nextGeneration(NO_LINEAGE, shape) },
-      undefined,
-      {},
-    );
-    await executeAll(projectOn(lake), [
+    const definition = { ...identity, ...shape, ...nextGeneration(NO_LINEAGE, shape) };
+    const project = projectOn(lake);
+    await executeAll(project, [
       sql`CREATE SCHEMA ${qualified(lake.config.outputSchema)}`,
-      ...create.statements,
+      createStatement(viewsOf(project, definition, { own: {} }).current),
     ]);
     const view = qualified({ ...lake.config.outputSchema, name: "metrics_current" });
 

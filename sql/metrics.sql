@@ -270,7 +270,7 @@ transacted AS (
   AND (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -353,7 +353,7 @@ kept_events AS (
   FROM scanned AS e
   WHERE EXISTS (
     SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -365,7 +365,7 @@ events AS (
   WHERE (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -590,7 +590,7 @@ USING (
     FROM scanned AS e
     WHERE EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND k.net
     )
       AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -602,7 +602,7 @@ USING (
     WHERE (
       NOT EXISTS (
         SELECT 1 FROM kept_transactions AS k
-        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
           AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
       )
       OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -778,7 +778,7 @@ kept_events AS (
   FROM scanned AS e
   WHERE EXISTS (
     SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -790,7 +790,7 @@ events AS (
   WHERE (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')

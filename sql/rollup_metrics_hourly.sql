@@ -261,7 +261,7 @@ guarded_events AS (
   AND (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -323,7 +323,7 @@ kept_events AS (
   FROM scanned AS e
   WHERE EXISTS (
     SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -335,7 +335,7 @@ events AS (
   WHERE (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -591,7 +591,7 @@ USING (
     FROM scanned AS e
     WHERE EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND k.net
     )
       AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -603,7 +603,7 @@ USING (
     WHERE (
       NOT EXISTS (
         SELECT 1 FROM kept_transactions AS k
-        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
           AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
       )
       OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -812,7 +812,7 @@ kept_events AS (
   FROM scanned AS e
   WHERE EXISTS (
     SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
@@ -824,7 +824,7 @@ events AS (
   WHERE (
     NOT EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
         AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')

@@ -3,7 +3,8 @@ import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { outputsOf } from "./definition.ts";
 import type { OwnObjects } from "./objects.ts";
-import { CONFLICT_PROPERTIES, setProperties } from "./statements/objects.ts";
+import { setProperties } from "./statements/labels.ts";
+import { CONFLICT_PROPERTIES } from "./statements/objects.ts";
 
 /** The archive and the log, as far as they no longer make two writers conflict. `own` spares reading their properties. */
 export async function findLaxTables(project: Project, table: string, own?: OwnObjects) {

@@ -81,8 +81,16 @@ export type Schemas = Pick<LakehouseConfig, "historySchema" | "outputSchema">;
 
 export function outputsOf({ outputSchema }: Schemas, table: string) {
   const named = (suffix: string): TableName => ({ ...outputSchema, name: `${table}_${suffix}` });
-  return { current: named("current"), latest: named("latest"), archive: named("archive"), log: named("refresh_log") };
+  return {
+    all: named("all"),
+    current: named("current"),
+    latest: named("latest"),
+    archive: named("archive"),
+    log: named("refresh_log"),
+  };
 }
+
+export type Role = keyof ReturnType<typeof outputsOf>;
 
 export function historyOf({ historySchema }: Schemas, definition: Pick<Definition, "history">): TableName {
   return { ...historySchema, name: definition.history };

@@ -3,7 +3,7 @@ import type { Project } from "../project.ts";
 import { without } from "../values/spans.ts";
 import { outputsOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
-import { setProperties } from "./statements/objects.ts";
+import { setProperties } from "./statements/labels.ts";
 import type { SealedRange } from "./statements/sealed.ts";
 import { parseRanges, rangesText } from "./statements/sealed.ts";
 

@@ -1,3 +1,5 @@
+import { type Change, wordingOf } from "../archive/catalog.ts";
+import { firstLabels } from "../archive/comments.ts";
 import { type Definition, historyOf, outputsOf, revisionOf } from "../archive/definition.ts";
 import { askHotTier } from "../archive/hot.ts";
 import { planKeep, recordKeep } from "../archive/keep.ts";
@@ -30,12 +32,6 @@ import { joined, without } from "../values/spans.ts";
 import { previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, stagedDefinition } from "./plan.ts";
 
-/** One step of a plan: what it does, in words, and how. */
-export interface Mending {
-  description: string;
-  apply(): Promise<unknown>;
-}
-
 /**
  * Plans a whole log for an archive whose log was trimmed, rolled back or dropped. What was kept is found again from the
  * archive: it is what the archive has and the history removes.
@@ -45,7 +41,7 @@ export async function planMending(
   histories: Histories,
   present: readonly string[],
   options: PlanOptions & { removals?: Removals | undefined },
-): Promise<Mending> {
+): Promise<Change> {
   const { table } = histories;
   const { entry, deployment } = await readLog(project, table);
   const locked = readLock(project.config, { optional: true }).find((each) => each.table === table);
@@ -99,7 +95,7 @@ const uncounted = (state: ArchiveState): ArchiveState => ({
 });
 
 /** The cursor is left, so the archive goes on from it. */
-async function goOn(project: Project, state: ArchiveState): Promise<Mending> {
+async function goOn(project: Project, state: ArchiveState): Promise<Change> {
   const { definition, entry } = state;
   const outcome = entry.outcome === "migrating" ? "migrating" : "deployed";
   const description = "put back the entries that the refresh log has lost";
@@ -131,7 +127,7 @@ async function startAgain(
     sealing: Sealing | undefined;
     lastRun: number;
   },
-): Promise<Mending> {
+): Promise<Change> {
   const { table } = histories;
   const { removals, locked, last, sealing } = options;
   const lakehouse = await project.lakehouse();
@@ -192,7 +188,8 @@ async function startAgain(
   return {
     description: `start the refresh log again, keeping every archived row${keep?.rows ? `, also ${count(keep.rows, "row")} that the history removes` : ""}`,
     async apply() {
-      if (others.length === present.length) await executeAll(project, [createLog(log, table)]);
+      const labels = firstLabels(wordingOf("log", definition, plan));
+      if (others.length === present.length) await executeAll(project, [createLog(log, table, labels)]);
       await (keep?.rows ? recordKeep(project, state, keep, "migrating") : record(project, "migrating", state));
     },
   };

@@ -1,8 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
+import { advanceBound } from "../archive/all-view.ts";
 import { requireWholeSeals } from "../archive/broken-seals.ts";
+import { catalogChanges, wordingOf } from "../archive/catalog.ts";
 import { checkLateClashes } from "../archive/clashes.ts";
+import { firstLabels } from "../archive/comments.ts";
 import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
-import { executeAll, inspectObjects, viewChanges } from "../archive/objects.ts";
+import { executeAll, inspectObjects } from "../archive/objects.ts";
 import { record } from "../archive/record.ts";
 import { addTotals, catchUp, NO_TOTALS, type Totals } from "../archive/run.ts";
 import { sameKey } from "../archive/settings.ts";
@@ -79,7 +82,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   let { own } = plan;
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
     if (stages.length > 0) {
-      await applyViews(project, plan, state.definition);
+      await applyCatalog(project, plan, state);
       const names = await (await project.lakehouse()).list(project.config.lakehouse.outputSchema);
       own = await inspectObjects(project, table, names ?? []);
     }
@@ -91,10 +94,12 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const entry = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
     state = await redefine(project, state, { definition, entry });
   }
-  await applyViews(project, { ...plan, own }, definition);
+  await applyCatalog(project, { ...plan, own }, state);
   if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
   await refresh();
-  if (!isDeepStrictEqual(state.feeder, plan.feeder)) await recordFeeder(project, await readState(project, table), plan);
+  if (totals.eventsRead > 0 || !isDeepStrictEqual(state.feeder, plan.feeder))
+    state = await recordFeeder(project, await readState(project, table), plan);
+  if (!plan.lacksAll) await advanceBound(project, state, own.all);
   return totals;
 }
 
@@ -118,7 +123,8 @@ async function recordFeeder(project: Project, state: ArchiveState, { feeder }: T
 async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState> {
   const { table, own, state, stages } = plan;
   const { log } = outputsOf(project.config.lakehouse, table);
-  if (!own.log) await executeAll(project, [createLog(log, table)]);
+  if (!own.log)
+    await executeAll(project, [createLog(log, table, firstLabels(wordingOf("log", plan.definition, plan)))]);
   if (state && own.archive) {
     if (state.entry.outcome !== "migrating") return state;
     const retiring = plan.amendments.flatMap(({ reshape }) => reshape.renames.map(({ from }) => from));
@@ -133,13 +139,13 @@ async function prepare(project: Project, plan: TablePlan): Promise<ArchiveState>
       message: "The archive was dropped. Its history is whole, and refills it.",
     });
     const cursor = { ...state.entry, applied_to: beginningOf(state.definition) };
-    return create(project, await record(project, "migrating", { ...state, entry: cursor }));
+    return create(project, plan, await record(project, "migrating", { ...state, entry: cursor }));
   }
 
   const [first] = stages as [Stage];
   const entry = { ...freshCursor(first), run: String(plan.lastRun ?? 0) } as Entry;
   const deployment = { definition: first.definition, history: first.source.table, feeder: first.feeder, entry };
-  return own.archive ? redefine(project, undefined, deployment, first.reshape) : create(project, deployment);
+  return own.archive ? redefine(project, undefined, deployment, first.reshape) : create(project, plan, deployment);
 }
 
 function freshCursor({ definition, span }: Stage): Partial<Entry> {
@@ -172,18 +178,15 @@ function reshaped(state: ArchiveState, { rejoin }: Reshape): ArchiveState {
   return { ...state, sealing: { ranges, voidUntil: Number(state.entry.entry), hasGaps: true } };
 }
 
-async function create(project: Project, state: ArchiveState): Promise<ArchiveState> {
+async function create(project: Project, plan: TablePlan, state: ArchiveState): Promise<ArchiveState> {
   const { archive } = outputsOf(project.config.lakehouse, state.definition.table);
-  await executeAll(project, [createArchive(archive, state.definition)]);
+  const labels = firstLabels(wordingOf("archive", state.definition, plan));
+  await executeAll(project, [createArchive(archive, state.definition, labels)]);
   return record(project, "deployed", state);
 }
 
-async function applyViews(project: Project, plan: TablePlan, definition: Definition): Promise<void> {
-  const changes = viewChanges(project.config.lakehouse, definition, plan, plan.own);
-  await executeAll(
-    project,
-    changes.flatMap(({ statements }) => statements),
-  );
+async function applyCatalog(project: Project, plan: TablePlan, state: ArchiveState): Promise<void> {
+  for (const { apply } of catalogChanges(project, state.definition, { ...plan, state })) await apply();
 }
 
 /** Counts the archived rows that a new key would drop, and stops unless that is allowed. */

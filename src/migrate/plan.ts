@@ -1,13 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
+import { type CatalogSettings, catalogChanges } from "../archive/catalog.ts";
 import { presentHistory } from "../archive/changed.ts";
 import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
 import type { Feeder } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
 import { readLock } from "../archive/lock.ts";
 import { findColumn } from "../archive/names.ts";
-import { inspectObjects, type OwnObjects, prunedUntilOf, type ViewSettings, viewChanges } from "../archive/objects.ts";
+import { inspectObjects } from "../archive/objects.ts";
 import { resolveColumnSettings, sameKey } from "../archive/settings.ts";
-import { type ArchiveState, findState } from "../archive/state.ts";
+import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
@@ -17,10 +18,12 @@ import { displayName, id, qualified, sql, type TableName } from "../sql/fragment
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
 import { type Column, isColumnType } from "../sql/types.ts";
+import { sameName } from "../text.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
 import { type Evolved, type Lineage, NO_LINEAGE } from "./evolve.ts";
 import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
 import { unfitRenames } from "./rejoin.ts";
+import { readSourceComments } from "./source-comments.ts";
 import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
 import { findSkippedStretches, readStretch } from "./stretches.ts";
 
@@ -35,10 +38,8 @@ export interface PlanOptions {
   keepBoth?: boolean | undefined;
 }
 
-export interface TablePlan extends ViewSettings {
+export interface TablePlan extends CatalogSettings {
   table: string;
-  own: OwnObjects;
-  state: ArchiveState | undefined;
   /** They come first, as the history must not be applied to an archive that is still split. */
   amendments: Evolved[];
   /** Where the deployed history is read to its end before the stages. Absent if it is out of reach. */
@@ -67,6 +68,8 @@ export async function planTable(
   const declared = { ...project.config.tables.get(table)?.renamed, ...renamed };
 
   const own = await inspectObjects(project, table, present);
+  const { all } = outputsOf(project.config.lakehouse, table);
+  const lacksAll = !own.all && present.some((name) => sameName(name, all.name));
   const state = own.log && (await findState(project, table));
   const choice = await presentHistory(project, histories, state);
   const stretch = await readStretch(project, { table: inSchema(choice.history) });
@@ -88,6 +91,7 @@ export async function planTable(
     if (state?.sealing && staged.time && time !== staged.time) throw timeIsSealed(table, staged.time);
     const warnings = [
       ...choice.warnings,
+      ...(lacksAll ? [allTakenWarning(project, table)] : []),
       ...feederWarning(state?.feeder, found?.feeder, feeder),
       ...stages.flatMap((stage) => stage.warnings),
       ...unfitRenames(definition, declared),
@@ -103,7 +107,8 @@ export async function planTable(
       definition,
       feeder,
       latestBy,
-      prunedUntil: prunedUntilOf(project, state),
+      lacksAll,
+      sourceComments: await readSourceComments(project, histories),
       warnings,
     };
   }
@@ -188,6 +193,13 @@ function earlierHistoryWarning(chosen: string, earlier: readonly string[]): stri
   );
 }
 
+function allTakenWarning(project: Project, table: string): string {
+  return (
+    `${displayName(outputsOf(project.config.lakehouse, table).all)} is not coldtier's, so it is left as it is, and there is no view of every row. ` +
+    `To have that view, give the object another name and run \`${command(project, "deploy-views", table)}\`.`
+  );
+}
+
 function timeIsSealed(table: string, time: string): ColdtierError {
   return new ColdtierError({
     code: "SETTINGS_CHANGED",
@@ -220,8 +232,7 @@ function describeSource({ table, version }: TableAt): string {
 /** The plan in words, a step to a line. Empty if there is nothing to do but refresh. */
 export function describePlan(project: Project, plan: TablePlan): string[] {
   const { state, own, stages, definition } = plan;
-  const schemas = project.config.lakehouse;
-  const outputs = outputsOf(schemas, plan.table);
+  const outputs = outputsOf(project.config.lakehouse, plan.table);
   const steps: string[] = [];
   if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
   if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
@@ -243,5 +254,5 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
     steps.push(`change the key from ${keyText(staged)} to ${keyText(definition)}, and recompute`);
   else if (revisionOf(staged) !== revisionOf(definition))
     steps.push(`change the time column to ${definition.time ?? "none"}`);
-  return [...steps, ...viewChanges(schemas, definition, plan, own).map(({ description }) => description)];
+  return [...steps, ...catalogChanges(project, definition, plan).map(({ description }) => description)];
 }

@@ -5,6 +5,11 @@ export function cast(value: Sql, type: ColumnType): Sql {
   return sql`CAST(${value} AS ${typeName(type)})`;
 }
 
+/** NULL where `cast` would fail on the value. */
+export function tryCast(value: Sql, type: ColumnType): Sql {
+  return sql`TRY_CAST(${value} AS ${typeName(type)})`;
+}
+
 /** A value from its text, as `asText` writes it. */
 export function typed(text: string | null, type: ColumnType): Sql {
   return cast(literal(text), type);
@@ -84,4 +89,19 @@ export function secondsAgo(seconds: number, type: ColumnType): Sql {
 
 export function raise(message: Sql): Sql {
   return perEngine({ databricks: sql`raise_error(${message})`, duckdb: sql`error(${message})` });
+}
+
+/** An aggregate: an array of the distinct values. */
+export function setOf(value: Sql): Sql {
+  return perEngine({ databricks: sql`collect_set(${value})`, duckdb: sql`list(DISTINCT ${value})` });
+}
+
+/** An array of the BIGINTs from `first` to `last`. */
+export function numbersBetween(first: Sql, last: Sql): Sql {
+  return perEngine({ databricks: sql`sequence(${first}, ${last})`, duckdb: sql`generate_series(${first}, ${last})` });
+}
+
+/** In a select list: one row for each element of an array. */
+export function elementsOf(array: Sql): Sql {
+  return perEngine({ databricks: sql`explode(${array})`, duckdb: sql`unnest(${array})` });
 }

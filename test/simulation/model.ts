@@ -60,6 +60,8 @@ export function createModel(hasKey: boolean) {
   /** Deletes that the archive may not have applied yet. */
   const unsettled = new Set<Account>();
 
+  let histories = 0;
+
   function accountOf(tier: string, row: Reading) {
     const account = accounts.get(nameOf(row));
     demand(account, `The ${tier} has a row that nobody wrote: ${nameOf(row)}`);
@@ -115,6 +117,7 @@ export function createModel(hasKey: boolean) {
 
     /** Events have reached a history, which they may have begun. */
     deliver(events: readonly (Reading & { change: string; xid: string; isRespelled: boolean })[], begins: boolean) {
+      if (begins) histories++;
       if (begins) for (const account of all()) account.inHistory = 0;
       for (const event of events) {
         const account = accountOf("history", event);
@@ -210,6 +213,16 @@ export function createModel(hasKey: boolean) {
         }
       }
     },
+
+    /** `_all` has no less than the archive must, and once it `follows` the newest history, all that is in that too. */
+    checkAll(rows: readonly Held[], follows: boolean) {
+      expectCopies("view of all rows", rows, (it) => {
+        const due = Math.max(it.floor, follows ? it.inHistory : 0);
+        return [Math.max(it.pruned, it.exposed ? 0 : Math.min(due, it.alive)), mostOf(it)];
+      });
+    },
+    /** How many histories have begun. */
+    histories: () => histories,
 
     /** Advice may have retention drop only rows that the archive has. */
     checkArchived(dropped: readonly Account[], rows: readonly Held[]) {

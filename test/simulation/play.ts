@@ -24,6 +24,7 @@ export async function play({ setting, steps }: Story): Promise<string> {
       told.push(inspect(step, { depth: 3, breakLength: Infinity, compact: true }));
       await take(site, step);
       if (IN_POSTGRES.includes(step.kind)) await checkPostgres(world, site.model);
+      await site.analyst.query();
     }
     told.push("The operator sees to it that all is well.");
     return await settle(site);

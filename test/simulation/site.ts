@@ -1,6 +1,7 @@
 import type { Project } from "../../src/project.ts";
 import { withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
+import { createAnalyst } from "./analyst.ts";
 import { COLUMNS, createApplication, dateOf } from "./application.ts";
 import { type Before, runCommand } from "./cli.ts";
 import { openFeed } from "./feed.ts";
@@ -39,6 +40,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
+  const analyst = createAnalyst(world, model);
   const checkArchive = async () => model.checkArchive(await readArchive(world));
   async function check() {
     await checkPostgres(world, model);
@@ -52,11 +54,10 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if (line.includes("--keep-removed")) model.keepRemovals();
     if (line.includes("--recover")) model.recover();
     const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
-    const outcome = await runCommand(
-      project,
-      line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s"),
-      before,
-    );
+    const hasty = line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s");
+    // Under `retention` the CLI asks Postgres which chunks are hot, and so may apply removals that the view holds back.
+    const mayDiffer = others.retentionSeconds() !== undefined;
+    const outcome = await analyst.watch(line, Boolean(before), mayDiffer, () => runCommand(project, hasty, before));
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
       demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);
@@ -89,5 +90,5 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     configure();
     return job.advance(run, statements, checkArchive);
   }
-  return { world, setting, tending, model, feed, application, others, job, log, check, command, runJob };
+  return { world, setting, tending, model, analyst, feed, application, others, job, log, check, command, runJob };
 }

@@ -2,7 +2,7 @@ import { id, join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, typed } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
-import { type Entry, type EntryValues, LOG_COLUMNS, type LogColumn } from "./log.ts";
+import { type Entry, type EntryValues, LOG_COLUMNS, type LogColumn, partsOf } from "./log.ts";
 
 /**
  * The entry that a statement goes on from. The CLI has read it, and writes its values as literals, by which Delta can
@@ -18,7 +18,20 @@ export interface Basis {
   value(column: LogColumn, type?: ColumnType): Sql;
   /** The entry, if it is known when the statement is written. */
   entry?: Partial<Entry>;
+  /** Which rules there can be. */
+  rules: Rules;
 }
+
+/** A statement leaves out the steps for a rule that it cannot meet, as each costs time to plan. */
+export interface Rules {
+  keeps: boolean;
+  seals: boolean;
+}
+
+export const rulesOf = ({ keeps, revision }: Partial<Entry>): Rules => ({
+  keeps: keeps !== "false",
+  seals: partsOf(revision).seals !== undefined,
+});
 
 const crossJoined = (relations: Sql[]) => sql`FROM ${join(relations, " CROSS JOIN ")}`;
 
@@ -26,6 +39,7 @@ export function knownBasis(entry: Partial<Entry>): Basis {
   const value: Basis["value"] = (column, type) => typed(entry[column] ?? null, type ?? LOG_COLUMNS[column]);
   return {
     entry,
+    rules: rulesOf(entry),
     step: nothing,
     from: (...relations) => crossJoined(relations),
     field: (column) => value(column),
@@ -35,6 +49,7 @@ export function knownBasis(entry: Partial<Entry>): Basis {
 
 export function loggedBasis(log: Sql, which: Sql): Basis {
   return {
+    rules: { keeps: true, seals: true },
     step: step(sql`basis`, sql`SELECT * FROM ${log} WHERE ${which} ORDER BY entry DESC LIMIT 1`),
     from: (...relations) => crossJoined([...relations, sql`basis`]),
     field: (column) => sql`basis.${id(column)}`,

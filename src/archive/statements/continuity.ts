@@ -52,7 +52,13 @@ export function historyNowSteps({ history, event, positionType, definition }: Su
 }
 
 /** Whether the history's columns differ from the definition's. NULL for an empty history. */
-export function columnsDiffer({ history, definition }: Subject): Sql {
+export function columnsDiffer(subject: Subject): Sql {
+  const { found, expected } = columnTypesOf(subject);
+  return sql`(SELECT ${found} FROM ${subject.history} LIMIT 1) <> ${expected}`;
+}
+
+/** The source's columns and their types, as text: `found` in a row of the history, and `expected` by the definition. */
+export function columnTypesOf({ definition }: Subject): { found: Sql; expected: Sql } {
   const system = join(Object.values(SYSTEM_COLUMNS[definition.system]).map(id));
   const fields = (field: (name: string, value: Sql) => Sql) =>
     wrapped(definition.columns.map(({ name, type }) => field(name, typed(null, type))));
@@ -68,7 +74,7 @@ export function columnsDiffer({ history, definition }: Subject): Sql {
     `,
     duckdb: sql`struct_pack(${fields((name, value) => sql`${id(name)} := ${value}`)})`,
   });
-  return sql`(SELECT typeof(${found}) FROM ${history} LIMIT 1) <> typeof(${expected})`;
+  return { found: sql`typeof(${found})`, expected: sql`typeof(${expected})` };
 }
 
 /** Whether the run has started, and no later one has. Once false, this stays false. */

@@ -4,7 +4,7 @@ import { asText, cast, commaList, hash, secondsAgo, typed } from "../../sql/func
 import { step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
 import type { Basis } from "./basis.ts";
-import { isBeyondKeeps, listed, mayKeep, SAME_TRANSACTION_LSNS } from "./kept.ts";
+import { isBeyondKeeps, listed, SAME_TRANSACTION_LSNS } from "./kept.ts";
 import { IGNORED, IS_SEALED, mayMeetSeals, sealedRangeOf } from "./sealed.ts";
 import type { Guard, Subject } from "./subject.ts";
 
@@ -56,7 +56,7 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
             sql`${event.xid} BETWEEN ${basis.value("first_xid")} AND ${basis.value("last_xid")}`,
             sql`coalesce(${event.lsn} > ${basis.value("first_lsn")} - ${SAME_TRANSACTION_LSNS}, TRUE)`,
             sql`${event.position} <= ${basis.value("read_to", positionType)}`,
-            mayKeep(basis) ? isBeyondKeeps(subject) : nothing,
+            basis.rules.keeps ? isBeyondKeeps(subject) : nothing,
           ],
           "\nAND ",
         )}

@@ -5,16 +5,18 @@ import { OWN } from "./subject.ts";
 
 const { generation, run, row, offered } = OWN;
 
+/** Columns that the input may have: the ids for new rows, and the mark of sealed ones. */
+type Extras = Record<"number" | "sealed", Sql | undefined>;
+
 /**
  * Steps that let the history take over inherited rows, from the relation `input`, and the name of the last of them.
  * Rows with the most columns in common go first, as an insert that equals one of them may equal an older row too.
- * `sealed` is the column that marks sealed rows, if there can be any.
  */
-export function takeoverSteps(subject: Subject, input: Sql, sealed?: Sql): { steps: Sql[]; output: Sql } {
+export function takeoverSteps(subject: Subject, input: Sql, extras: Extras): { steps: Sql[]; output: Sql } {
   const steps: Sql[] = [];
   let output = input;
   for (const level of subject.inheritance) {
-    steps.push(...levelSteps(subject, level, output, sealed));
+    steps.push(...levelSteps(subject, level, output, extras));
     output = nameOf(level, "settled");
   }
   return { steps, output };
@@ -23,11 +25,12 @@ export function takeoverSteps(subject: Subject, input: Sql, sealed?: Sql): { ste
 const nameOf = ({ from }: Inheritance, stage: string) => id(`${stage}_${from}`);
 
 /**
- * A row that is taken over and still wanted is `adopted` in place, and so keeps its retired columns. A row that is left
- * over is `recount`ed: it notes how many inserts have been spent, so that a repeat takes no second twin. A sealed row is
- * never removed, and is adopted in place of any equal row that would be added.
+ * A row that is taken over and still wanted is adopted in place, and so keeps its retired columns: its new form has the
+ * action `adopt`, and its old one `yield`. A row that is left over is `recount`ed: it notes how many inserts have been
+ * spent, so that a repeat takes no second twin. A sealed row is never removed, and is adopted in place of any equal row
+ * that would be added.
  */
-function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql, sealed?: Sql): Sql[] {
+function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql, { number, sealed }: Extras): Sql[] {
   const [action, offers, taken] = [alias("action"), alias("offers"), alias("taken")];
   const [inserts, takes] = [alias("inserts"), alias("takes")];
   const [role, slot, paired] = [alias("role"), alias("slot"), alias("paired")];
@@ -84,14 +87,14 @@ function levelSteps({ columns, alias }: Subject, level: Inheritance, input: Sql,
       nameOf(level, "settled"),
       sql`
         SELECT
-          ${wrapped([...columns, generation, alias("number"), offers, sealed ?? nothing])},
+          ${wrapped([...columns, generation, number ?? nothing, offers, sealed ?? nothing])},
           CASE WHEN ${adopts} THEN ${heirRun} ELSE ${run} END AS ${run},
           CASE WHEN ${adopts} THEN ${heirRow} ELSE ${row} END AS ${row},
           CASE WHEN ${inLevel} THEN ${inserts} ELSE ${offered} END AS ${offered},
           CASE WHEN ${takes} THEN 1 ELSE ${taken} END AS ${taken},
           CASE
             WHEN ${adopts} THEN 'adopt'
-            WHEN ${isSpent} THEN CASE WHEN NOT ${paired} THEN 'remove' END
+            WHEN ${isSpent} THEN CASE WHEN ${paired} THEN 'yield' ELSE 'remove' END
             WHEN ${inLevel} AND ${inserts} <> ${offered} THEN 'recount'
             ELSE ${action}
           END AS ${action}

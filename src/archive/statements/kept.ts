@@ -29,11 +29,9 @@ export function listed({ log, definition }: Subject, list: Sql, needed: Sql): Sq
 
 export const itemPart = (index: number) => cast(sql`split_part(item, ':', ${literal(index)})`, "BIGINT");
 
-export const mayKeep = (basis: Basis) => basis.entry?.keeps !== "false";
-
 /** The relations `kept_transactions` and `spared_deletes`, unless the run is known to need none. */
 export function keptSteps(subject: Subject, basis: Basis): Sql[] {
-  if (!mayKeep(basis)) return [];
+  if (!basis.rules.keeps) return [];
   return [
     step(
       sql`kept_items`,
@@ -62,10 +60,12 @@ export function keptSteps(subject: Subject, basis: Basis): Sql[] {
 
 /** The event `e` belongs to a kept transaction `k`, of which `also` holds. */
 export function inKeptTransaction({ event }: Subject, also: Sql = sql`TRUE`): Sql {
+  // With BETWEEN, Spark would sort every event and join it to itself, even where nothing is kept.
+  const lsn = sql`coalesce(e.${event.lsn}, 0)`;
   return sql`
     EXISTS (
       SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.${event.xid} AND coalesce(e.${event.lsn}, 0) BETWEEN k.low AND k.high
+      WHERE k.xid = e.${event.xid} AND ${lsn} >= k.low AND ${lsn} <= k.high
         AND ${also}
     )
   `;
@@ -103,7 +103,7 @@ export function isOffset(subject: Subject): Sql {
  * when they are kept, as the inserts of a kept transaction may arrive later.
  */
 export function eventSteps(subject: Subject, basis: Basis, scanned: Sql): Sql[] {
-  if (!mayKeep(basis)) return [step(sql`events`, scanned)];
+  if (!basis.rules.keeps) return [step(sql`events`, scanned)];
   const system = Object.values(SYSTEM_COLUMNS[subject.definition.system]).map(id);
   const columns = wrapped([...system, ...subject.columns]);
   const offset = subject.alias("offset");

@@ -1,7 +1,6 @@
 import {
   id,
   join,
-  literal,
   nothing,
   perEngine,
   qualified,
@@ -12,6 +11,7 @@ import {
 } from "../../sql/fragment.ts";
 import type { Column } from "../../sql/types.ts";
 import { BOOKKEEPING, type Definition } from "../definition.ts";
+import { commentClause, ITSELF, type Labels, type Properties, propertyList, withLabels } from "./labels.ts";
 import { LOG_COLUMNS } from "./log.ts";
 
 /** Delta keeps statistics, and so can skip files, on a table's first 32 columns. */
@@ -20,16 +20,13 @@ export const COLUMNS_WITH_STATISTICS = 32;
 /** The tables' columns and the views' meaning are those of format 1. The log's entries carry their own format. */
 const OBJECT_FORMAT = 1;
 
-type Properties = Record<string, string>;
-
 /** The properties by which coldtier knows an object for its own. */
-export function marker(table: string, revision?: string): Properties {
+export function marker(table: string): Properties {
   return {
     "coldtier.format": String(OBJECT_FORMAT),
     "coldtier.table": table,
     // Spark redacts a property that holds a word such as url or token, as "hourly" does. Hex digits spell none.
     "coldtier.id": Buffer.from(table).toString("hex"),
-    ...(revision && { "coldtier.revision": revision }),
   };
 }
 
@@ -67,7 +64,7 @@ export function clusteringOf({ time, key, columns }: Definition): string | undef
   return time ?? columns.find(({ name, type }) => key?.includes(name) && type !== "BINARY" && type !== "BOOLEAN")?.name;
 }
 
-export function createArchive(archive: TableName, definition: Definition): Sql {
+export function createArchive(archive: TableName, definition: Definition, labels: Labels): Sql {
   const { time, key, table } = definition;
   const data: Column[] = [...definition.columns, ...definition.retired];
   const leading = [
@@ -78,86 +75,82 @@ export function createArchive(archive: TableName, definition: Definition): Sql {
     data.length + OWN_COLUMNS.length <= COLUMNS_WITH_STATISTICS
       ? [...data, ...OWN_COLUMNS]
       : [...leading, ...OWN_COLUMNS, ...data.filter((column) => !leading.includes(column))];
-  return createTable(archive, columns, { table, clustering: clusteringOf(definition), properties: ARCHIVE_PROPERTIES });
+  return createTable(archive, columns, {
+    table,
+    labels,
+    clustering: clusteringOf(definition),
+    settings: ARCHIVE_PROPERTIES,
+  });
 }
 
-export function createLog(log: TableName, table: string): Sql {
+export function createLog(log: TableName, table: string, labels: Labels): Sql {
   const columns = Object.entries(LOG_COLUMNS).map(([name, type]) => ({ name, type }));
-  return createTable(log, columns, { table, properties: DELTA_PROPERTIES });
+  return createTable(log, columns, { table, labels, settings: DELTA_PROPERTIES });
 }
 
 function createTable(
   name: TableName,
   columns: readonly Column[],
-  { table, clustering, properties }: { table: string; clustering?: string | undefined; properties: Properties },
+  options: { table: string; labels: Labels; clustering?: string | undefined; settings: Properties },
 ): Sql {
-  const create = sql`
+  const { table, clustering, settings } = options;
+  const labels = { ...options.labels, properties: { ...marker(table), ...options.labels.properties } };
+  const create = (clause: (column: string) => Sql) => sql`
     CREATE TABLE ${qualified(name)} (
       ${join(
-        columns.map(({ name, type }) => sql`${id(name)} ${typeName(type)}`),
+        columns.map(({ name, type }) => sql`${id(name)} ${typeName(type)}${clause(name)}`),
         ",\n",
       )}
     )
   `;
   return perEngine({
     databricks: sql`
-      ${create}
-      USING DELTA
+      ${create((column) => commentClause(labels.comments, column))}
+      USING DELTA${commentClause(labels.comments, ITSELF)}
       ${clustering ? sql`CLUSTER BY (${id(clustering)})` : nothing}
-      ${propertyList({ ...marker(table), ...properties })}
+      ${propertyList({ ...labels.properties, ...settings })}
     `,
-    duckdb: withComment(create, sql`TABLE ${qualified(name)}`, marker(table)),
+    duckdb: withLabels(
+      create(() => nothing),
+      "TABLE",
+      name,
+      labels,
+    ),
   });
 }
 
-export function createView(view: TableName, query: Sql, properties: Properties): Sql {
+/** With `replaces`, it is for an engine without grants alone: on Databricks the view would lose them. */
+export function createView(
+  view: TableName,
+  { columns, query }: { columns: readonly string[]; query: Sql },
+  labels: Labels,
+  { replaces = false } = {},
+): Sql {
+  const create = sql`CREATE ${replaces ? sql`OR REPLACE ` : nothing}VIEW ${qualified(view)}`;
   return perEngine({
     databricks: sql`
-      CREATE VIEW ${qualified(view)}
-      ${propertyList(properties)} AS
+      ${create} (
+        ${join(
+          columns.map((name) => sql`${id(name)}${commentClause(labels.comments, name)}`),
+          ",\n",
+        )}
+      )${commentClause(labels.comments, ITSELF)}
+      ${propertyList(labels.properties)} AS
       ${query}
     `,
-    duckdb: withComment(sql`CREATE VIEW ${qualified(view)} AS ${query}`, sql`VIEW ${qualified(view)}`, properties),
+    duckdb: withLabels(sql`${create} AS ${query}`, "VIEW", view, labels),
   });
 }
 
-/** CREATE OR REPLACE would lose the view's grants on Databricks. */
-export function alterView(view: TableName, query: Sql, properties: Properties): Sql[] {
+/** It keeps the view's grants, its `present` properties and its own comment, and drops its columns' comments. */
+export function alterView(view: TableName, query: Sql, present: Properties): Sql {
   const name = qualified(view);
-  return [
-    perEngine({
-      databricks: sql`
-        ALTER VIEW ${name} AS
-        ${query}
-      `,
-      duckdb: withComment(sql`CREATE OR REPLACE VIEW ${name} AS ${query}`, sql`VIEW ${name}`, properties),
-    }),
-    perEngine({ databricks: sql`ALTER VIEW ${name} SET ${propertyList(properties)}`, duckdb: nothing }),
-  ];
-}
-
-export function setProperties(table: TableName, present: Properties, changes: Properties): Sql {
+  const labels = { comments: new Map(), properties: present };
   return perEngine({
-    databricks: sql`ALTER TABLE ${qualified(table)} SET ${propertyList(changes)}`,
-    duckdb: sql`COMMENT ON TABLE ${qualified(table)} IS ${literal(JSON.stringify({ ...present, ...changes }))}`,
+    databricks: sql`
+      ALTER VIEW ${name} AS
+      ${query}
+    `,
+    duckdb: withLabels(sql`CREATE OR REPLACE VIEW ${name} AS ${query}`, "VIEW", view, labels),
   });
-}
-
-function propertyList(properties: Properties): Sql {
-  const entries = Object.entries(properties).map(([name, value]) => sql`${literal(name)} = ${literal(value)}`);
-  return sql`
-    TBLPROPERTIES (
-      ${join(entries, ",\n")}
-    )
-  `;
-}
-
-/** In one transaction, so that a kill leaves no object of ours unmarked. */
-function withComment(create: Sql, object: Sql, properties: Properties): Sql {
-  return sql`
-    BEGIN;
-    ${create};
-    COMMENT ON ${object} IS ${literal(JSON.stringify(properties))};
-    COMMIT
-  `;
 }

@@ -11,7 +11,6 @@ import {
   itemPart,
   keptSteps,
   listed,
-  mayKeep,
   SAME_TRANSACTION_LSNS,
 } from "./kept.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
@@ -74,7 +73,7 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
         SEMI JOIN chosen AS c
           ON c.xid = e.${event.xid} AND e.${event.position} <= c.up_to
           AND coalesce(e.${event.lsn}, 0) > c.lsn - ${SAME_TRANSACTION_LSNS}
-        ${mayKeep(basis) ? sql`WHERE NOT ${inKeptTransaction(subject)}` : nothing}
+        ${basis.rules.keeps ? sql`WHERE NOT ${inKeptTransaction(subject)}` : nothing}
       `,
     ),
     ...(held ? extraSteps(subject, basis, held) : []),

@@ -4,7 +4,7 @@ import { cast, itemsOf, zonelessBound } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import type { Range } from "../../time.ts";
 import type { Basis } from "./basis.ts";
-import { partOf, partsOf } from "./log.ts";
+import { partOf } from "./log.ts";
 import type { Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
 
@@ -31,10 +31,9 @@ export const IS_SEAL = sql`outcome = 'sealed'`;
 /** How an entry's `detail` tells of the deletes that its run did not apply. */
 export const IGNORED = "The seals ignore ";
 
-/** A job cannot know whether it will meet a seal, and so is always ready for one. */
-export function mayMeetSeals({ time, definition }: Subject, { entry }: Basis): boolean {
-  return Boolean(time && definition.kind === "chronotable" && (!entry || partsOf(entry.revision).seals));
-}
+export const canBeSealed = ({ time, definition }: Subject) => time !== undefined && definition.kind === "chronotable";
+
+export const mayMeetSeals = (subject: Subject, { rules }: Basis) => canBeSealed(subject) && rules.seals;
 
 /** The relation `sealed_ranges`, unless the run is known to need none. */
 export function sealedSteps(subject: Subject, basis: Basis): Sql[] {

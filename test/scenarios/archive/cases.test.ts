@@ -38,12 +38,17 @@ test.concurrent.for(runs)("%s, by the %s", async ([file, runner], { expect, onTe
     else await history.append(events);
     if (step.unrefreshed) continue;
 
+    const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
+    // On Spark the view takes seconds to plan, so once a case is enough.
+    if (command === refresh && !step.stops && (ENGINES === "embedded" || step === spec.steps.at(-1))) {
+      const wanted = await asPrinted(lake, step.archive ?? step.current, columns);
+      expect(await rows("all"), `all before the refresh of step ${index}`).toEqual(wanted);
+    }
     if (step.stops) {
       const before = await rows("archive");
       expect(await refreshed()).toMatchObject({ outcome: "stopped", problem: { kind: "check" } });
       expect(await rows("archive")).toEqual(before);
     }
-    const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
     const removals = { "--keep-removed": "keep", "--allow-removals": "allow" }[step.stops];
     const results =
       command === refresh && !removals ? [await refreshed()] : (await command(project, { removals })).tables;

@@ -80,7 +80,7 @@ export const workloads = (most: number) =>
     actions: fc.array(action, { minLength: Math.ceil(most / 2), maxLength: most }),
   });
 
-/** Plays a workload against a lakehouse and the model, and compares them whenever a refresh has gone through. */
+/** Plays a workload against a lakehouse and the model, and compares `_all` after every step, and the rest after a refresh. */
 export async function play({ system, keyed, images, runners, first, actions }) {
   const lake = await openLake();
   const key = keyed ? ["time", "device"] : undefined;
@@ -162,8 +162,14 @@ export async function play({ system, keyed, images, runners, first, actions }) {
     mustDeploy = false;
   }
 
+  const printed = (rows: Row[]) => asPrinted(lake, rows.map(valuesOf), types());
+
+  /** Until a new history is deployed, the view goes on with the old one. */
+  async function compareAll() {
+    if (!mustDeploy) expect(await rowsOf(lake, "metrics_all", types())).toEqual(await printed(expectedArchive()));
+  }
+
   async function compare() {
-    const printed = (rows: Row[]) => asPrinted(lake, rows.map(valuesOf), types());
     expect(await rowsOf(lake, "metrics_current", types())).toEqual(await printed(viewOf(changes, ids(), key)));
     expect(await rowsOf(lake, "metrics_archive", types())).toEqual(await printed(expectedArchive()));
   }
@@ -248,7 +254,10 @@ export async function play({ system, keyed, images, runners, first, actions }) {
   try {
     history = await createHistory(lake, { system, events: transact(first) });
     await settle();
-    for (const each of actions) await perform[each.do](each);
+    for (const each of actions) {
+      await perform[each.do](each);
+      await compareAll();
+    }
     await settle();
     await compare();
   } finally {

@@ -1,10 +1,15 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { allView } from "../../../src/archive/all-view.ts";
+import { viewsOf, wordingOf } from "../../../src/archive/catalog.ts";
+import { firstLabels } from "../../../src/archive/comments.ts";
 import { type Definition, outputsOf } from "../../../src/archive/definition.ts";
-import { viewChanges } from "../../../src/archive/objects.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { refreshScript } from "../../../src/archive/script.ts";
+import { allQuery } from "../../../src/archive/statements/all.ts";
 import { createArchive, createLog } from "../../../src/archive/statements/objects.ts";
+import { subjectOf } from "../../../src/archive/statements/subject.ts";
+import { createStatement } from "../../../src/archive/view-writer.ts";
 import { databricks } from "../../../src/sql/dialect.ts";
 import { id, literal, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
@@ -34,12 +39,23 @@ const metrics: Definition = {
 // The job's statements are reviewed in sql/, which `generate --check` holds to the code.
 test("the Databricks SQL of the tables and views is as reviewed", async () => {
   const { archive, log } = outputsOf(schemas, "metrics");
-  const views = [metrics, { ...metrics, key: ["time", "device"] }].flatMap((definition) =>
-    viewChanges(schemas, definition, { latestBy: definition.key && ["device"] }, {}).flatMap(
-      ({ statements }) => statements,
-    ),
-  );
-  const objects = [createLog(log, "metrics"), createArchive(archive, metrics), ...views];
+  const project = { config: { lakehouse: schemas, tables: new Map() } };
+  const sourceComments = new Map([
+    ["", "Readings."],
+    ["cpu", "Per cent."],
+  ]);
+  const settings = { own: {}, latestBy: ["device"], sourceComments };
+  const bound = { origin: "2026-01-01 00:00:00", position: "5000", xid: "77", time: "2026-02-01T00:00:00.000Z" };
+  const keyed = viewsOf(project, { ...metrics, key: ["time", "device"] }, settings);
+  const views = [
+    allView(project, metrics, { rules: { keeps: false, seals: true }, bound }, sourceComments),
+    viewsOf(project, metrics, settings).current,
+    keyed.current,
+    keyed.latest,
+  ];
+  const labels = (role) => firstLabels(wordingOf(role, metrics, settings));
+  const tables = [createLog(log, "metrics", labels("log")), createArchive(archive, metrics, labels("archive"))];
+  const objects = [...tables, ...views.map(createStatement)];
   await expect(objects.map((statement) => `${statement.render(databricks)};\n`).join("\n")).toMatchFileSnapshot(
     "objects.sql",
   );
@@ -107,7 +123,9 @@ test.for(["a;b", "a${b}", "{{b}}", "line\nbreak", "\u001b[31m"])("the column %j 
 });
 
 test("columns may be named like anything in the generated SQL", async () => {
-  const generated = refreshScript(schemas, { ...metrics, generation: 2, key: ["time"] });
+  const definition = { ...metrics, generation: 2, key: ["time"] };
+  const view = allQuery(subjectOf(schemas, definition), {}, { keeps: true, seals: true });
+  const generated = refreshScript(schemas, definition) + view.render(databricks);
   const words = new Set(generated.replace(/--.*|'[^']*'/g, "").match(/\b[a-z_][a-z_0-9]*\b/g));
   const names = [...words, "_hash", "_sign", "_copies", "_copy", "_age", "r", "e", "ranked", "counted", "contested"];
   const usable = [...new Set(names)].filter((name) => !/^(_coldtier_|_pg_|_timestamp$|_sort_by$)/.test(name));
@@ -125,6 +143,7 @@ test("columns may be named like anything in the generated SQL", async () => {
     await archive.history.overwrite(inserts(row(2)));
     await archive.deploy();
     await archive.history.append([["delete", 9e8, 9000, row(2)], ...inserts(row(3))]);
+    await archive.expectRows([row(1), row(3)], columns, "all");
     expect((await archive.refresh()).problem).toBeUndefined();
     await archive.expectRows([row(1), row(3)]);
     for (const view of ["current", "latest"]) await archive.expectRows([row(3)], columns, view);

@@ -1,0 +1,125 @@
+import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, hash, typed } from "../../sql/functions.ts";
+import { step, wrapped } from "../../sql/query.ts";
+import type { Basis } from "./basis.ts";
+import { takeoverSteps } from "./inherited.ts";
+import { eventSteps } from "./kept.ts";
+import { countsOf, versionSteps } from "./keyed.ts";
+import { IS_SEALED, mayMeetSeals, sealedRangeOf } from "./sealed.ts";
+import { OWN, type Subject } from "./subject.ts";
+
+const { generation, run, row, offered, offeredIn } = OWN;
+
+/** Queries for the two sides. With any row, each must have all of its own that are equal to it in the subject's scope. */
+interface Sides {
+  events: Sql;
+  archived: Sql;
+  /** Gives each row the column `number`, an id for it should it be added. No filter gets past that to the tables. */
+  numbersRows?: boolean;
+}
+
+/**
+ * Holds the archived rows against the history's, for a refresh and for `<table>_all` alike. It goes after `keptSteps`
+ * and `sealedSteps`. The relation `from` has the rows of both sides, and the archive's are those with a generation.
+ */
+export function comparisonOf(subject: Subject, basis: Basis, { events, archived, numbersRows }: Sides) {
+  const { axis, alias, definition, key } = subject;
+  const columns = wrapped(subject.columns);
+  const present = literal(definition.generation);
+  const inherits = subject.inheritance.length > 0;
+  const ifInherits = (part: Sql) => (inherits ? part : nothing);
+  const [sign, offers, copy, copies] = [alias("sign"), alias("offers"), alias("copy"), alias("copies")];
+  const [action, group, held] = [alias("action"), alias("group"), alias("held")];
+
+  const fromHistory = {
+    ...countsOf(subject),
+    offers: key ? sql`1` : sql`CASE WHEN ${subject.event.adds} THEN 1 ELSE 0 END`,
+  };
+  const offeredSoFar = sql`CASE WHEN ${offeredIn} = ${present} THEN ${offered} ELSE 0 END`;
+  const amongEquals = sql`
+    PARTITION BY ${join([numbersRows ? group : nothing, columns])}
+    ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run}, ${row}
+  `;
+  const number = numbersRows ? alias("number") : undefined;
+  const sealed = mayMeetSeals(subject, basis) ? alias("sealed") : undefined;
+  const ifSealed = (part: (column: Sql) => Sql) => (sealed ? part(sealed) : nothing);
+  const takeover = takeoverSteps(subject, sql`compared`, { number, sealed });
+  const sealsHoldKeys = sealed && key;
+
+  const steps = [
+    ...eventSteps(subject, basis, events),
+    step(sql`archived`, archived),
+    ...(key ? versionSteps(subject, key, sql`events`) : []),
+    step(
+      sql`both_sides`,
+      sql`
+        SELECT
+          ${columns},
+          ${join([sql`0 AS ${sign}`, generation, run, row, ifInherits(sql`0 AS ${offers}, ${offeredSoFar} AS ${offered}`), ifSealed((column) => sql`${IS_SEALED} AS ${column}`)])}
+        FROM archived
+        ${sealed && subject.time ? sql`LEFT JOIN ${sealedRangeOf(subject.time.column)}` : nothing}
+        UNION ALL
+        SELECT
+          ${columns},
+          ${join([fromHistory.sign, typed(null, "INT"), sql`NULL, NULL`, ifInherits(sql`${fromHistory.offers}, 0`), ifSealed(() => sql`FALSE`)])}
+        FROM ${fromHistory.from}
+      `,
+    ),
+    numbersRows
+      ? step(
+          sql`numbered`,
+          sql`
+        SELECT *, ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${columns}) AS ${alias("number")}
+        FROM (SELECT *, ${cast(sql`${hash(axis ? [axis.column] : subject.columns)} & 1023`, "BIGINT")} AS ${group} FROM both_sides) AS grouped
+      `,
+          sql`-- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.`,
+        )
+      : nothing,
+    step(
+      sql`lined_up`,
+      sql`
+        SELECT
+          *,
+          sum(${sign}) OVER (
+            ${amongEquals}
+            ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+          ) AS ${copies},
+          row_number() OVER (
+            ${amongEquals}
+          ) AS ${copy}
+        FROM ${numbersRows ? sql`numbered` : sql`both_sides`}
+      `,
+      sql`-- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.`,
+    ),
+    step(
+      sql`compared`,
+      sql`
+        SELECT
+          ${wrapped([...subject.columns, generation, run, row, number ?? nothing, sealed ?? nothing, ifInherits(sql`${offered}, ${offers}, 0 AS ${alias("taken")}`)])},
+          CASE
+            WHEN ${generation} = ${present} AND ${copy} > ${copies}${ifSealed((column) => sql` AND NOT ${column}`)} THEN 'remove'
+            WHEN ${sign} = 1 AND ${copy} <= ${copies} THEN 'add'
+          END AS ${action}
+        FROM lined_up
+      `,
+    ),
+    ...takeover.steps,
+    sealsHoldKeys
+      ? step(
+          sql`by_key`,
+          sql`
+            SELECT *, bool_or(${sealed}) OVER (PARTITION BY ${wrapped(key)}) AS ${held}
+            FROM ${takeover.output}
+          `,
+          sql`-- A sealed row wins its key.`,
+        )
+      : nothing,
+  ];
+  const hasAction = inherits ? sql`${action} <> 'yield'` : sql`${action} IS NOT NULL`;
+  return {
+    steps,
+    from: sealsHoldKeys ? sql`by_key` : takeover.output,
+    /** A refresh acts on the row. Where it is not, this may be NULL. */
+    isChange: sealsHoldKeys ? sql`${hasAction} AND NOT (${action} = 'add' AND ${held})` : hasAction,
+  };
+}
