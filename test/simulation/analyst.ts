@@ -1,28 +1,25 @@
 import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
-import { demand, type Held, type Model, nameOf } from "./model.ts";
+import { dayOf, demand, type Model, nameOf } from "./model.ts";
 import { readArchive, readLake } from "./tiers.ts";
 
-const MAY_MIGRATE = /^coldtier (deploy-views|maintain)(?! rollup)/;
+type Rows = Awaited<ReturnType<typeof readLake>>;
 
-const listed = (rows: readonly Held[]) => rows.map((row) => `${nameOf(row)} ${JSON.stringify(row.others)}`).sort();
-const holdsAll = (rows: readonly Held[], others: readonly Held[]) =>
-  others.every(
-    (row) =>
-      [rows, others].map((of) => of.filter((it) => nameOf(it) === nameOf(row)).length).reduce((a, b) => a - b) >= 0,
-  );
+const copiesIn = (rows: Rows, row: Rows[number]) => rows.filter((each) => nameOf(each) === nameOf(row)).length;
+const holdsAll = (rows: Rows, others: Rows) => others.every((row) => copiesIn(rows, row) >= copiesIn(others, row));
 
-/** Someone who queries `metrics_all` at any moment. */
-export function createAnalyst(world: World, model: Model) {
-  /** The history that the view is known to follow. */
-  let followed: number | undefined;
+/** Someone who queries `metrics_all` at any moment. `daysPassed` is where the guard's retention ends. */
+export function createAnalyst(world: World, model: Model, daysPassed: () => number) {
+  /** The history that the view is known to follow, and the retention that it was deployed with. */
+  let deployed: { history: number; days: number } | undefined;
   /** A migration is under way or was cut short, and may have renamed a column of the archive under the view. */
   let migrating = false;
+  const follows = () => deployed?.history === model.histories();
 
   async function query() {
     try {
       const rows = await readLake(world, "lake.cold.metrics_all");
-      model.checkAll(rows, followed === model.histories());
+      model.checkAll(rows, follows());
       return rows;
     } catch (error) {
       if (migrating && /Binder Error/.test(error.message)) return undefined;
@@ -30,30 +27,36 @@ export function createAnalyst(world: World, model: Model) {
     }
   }
 
-  /** Around a command. A refresh that nothing disturbs must leave the archive with what the view showed before it. */
-  async function watch(line: string, disturbed: boolean, mayDiffer: boolean, run: () => Promise<Outcome>) {
-    const isRefresh = !disturbed && /^coldtier refresh (metrics )?--target/.test(line);
-    const before = isRefresh && followed === model.histories() ? await query() : undefined;
-    const history = model.histories();
-    if (MAY_MIGRATE.test(line) && followed !== history) migrating = true;
-    const outcome = await run();
-    if (line.startsWith("coldtier deploy-views") && !/--dry-run|rollup/.test(line)) {
-      if (!disturbed && outcome.problems.length === 0) [followed, migrating] = [history, false];
-    }
+  /** A refresh leaves the archive with what the view showed. While the guard objects, the view lacks no archived row. */
+  async function compare(shown: Rows, earlier: Rows, cause: string) {
+    const archive = await readArchive(world);
+    // The archive also has retired columns.
+    const names = Object.keys(shown[0]?.row ?? {});
+    const listed = (rows: Rows) => String(rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort());
+    // The CLI asks Postgres which old chunks are still hot, and so may apply removals that the view holds back.
+    const removesOld = model.all().some((row) => dayOf(row) < daysPassed() && row.inHistory < row.owed);
+    const isHeldBack = holdsAll(shown, earlier) && holdsAll(shown, archive);
+    const holds = cause
+      ? isHeldBack || deployed?.days !== daysPassed()
+      : listed(shown) === listed(archive) || (removesOld && isHeldBack);
+    demand(holds, `STALE: the view showed ${listed(shown)}, and a refresh left ${listed(archive)}`);
+  }
 
-    const codes = String(outcome.problems.map(({ code }) => code));
-    if (before && (codes === "" || codes === "REMOVALS")) {
-      const archive = await readArchive(world);
-      const common = archive.map((row) => ({ ...row, others: pick(row, before[0]) }));
-      const [shown, held] = [listed(before.map((row) => ({ ...row, others: pick(row, before[0]) }))), listed(common)];
-      const holds = codes || mayDiffer ? holdsAll(before, archive) : String(shown) === String(held);
-      demand(holds, `STALE: the view showed ${shown}, and a refresh left ${held}`);
-    }
+  /** Goes around each command. One that is `disturbed` may be killed, or overlapped by anything. */
+  async function watch(line: string, disturbed: boolean, run: () => Promise<Outcome>) {
+    const isRefresh = !disturbed && /^coldtier refresh (metrics )?--target/.test(line);
+    const shown = isRefresh && follows() ? await query() : undefined;
+    const earlier = shown && (await readArchive(world));
+    const deploys = /^coldtier (deploy-views|maintain)/.test(line) && !/--dry-run|rollup/.test(line);
+    migrating ||= deploys && !follows();
+
+    const outcome = await run();
+    const cause = String(outcome.problems.map(({ code }) => code));
+    if (deploys && !disturbed && !cause && line.includes("deploy-views"))
+      [deployed, migrating] = [{ history: model.histories(), days: daysPassed() }, false];
+    if (shown && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause);
     return outcome;
   }
 
   return { query, watch };
 }
-
-/** The archive also has retired columns. */
-const pick = ({ row }, model) => Object.fromEntries(Object.keys(model?.row ?? {}).map((name) => [name, row[name]]));

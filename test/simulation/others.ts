@@ -29,6 +29,7 @@ export function createOthers(world: World, model: Model, setting: Setting) {
 
   return {
     retentionSeconds,
+    daysPassed: () => passed,
     async install() {
       await world.run(`${ABOUT_NOW}; ${POLICIES[setting.policy]}`);
       await setPolicy();

@@ -40,7 +40,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
-  const analyst = createAnalyst(world, model);
+  const analyst = createAnalyst(world, model, others.daysPassed);
   const checkArchive = async () => model.checkArchive(await readArchive(world));
   async function check() {
     await checkPostgres(world, model);
@@ -55,9 +55,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if (line.includes("--recover")) model.recover();
     const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
     const hasty = line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s");
-    // Under `retention` the CLI asks Postgres which chunks are hot, and so may apply removals that the view holds back.
-    const mayDiffer = others.retentionSeconds() !== undefined;
-    const outcome = await analyst.watch(line, Boolean(before), mayDiffer, () => runCommand(project, hasty, before));
+    const outcome = await analyst.watch(line, Boolean(before), () => runCommand(project, hasty, before));
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
       demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);

@@ -54,6 +54,7 @@ export async function openArchive(
     async expectRows(rows: Values[], columns: Columns = options.columns ?? METRICS, suffix = "archive") {
       expect(await rowsOf(lake, `metrics_${suffix}`, columns)).toEqual(await asPrinted(lake, rows, columns));
     },
+    expectAll: (rows: Values[], columns?: Columns): Promise<void> => archive.expectRows(rows, columns, "all"),
     log: () =>
       lake.lakehouse.query(sql`
         SELECT outcome, events_read, rows_added, rows_removed, reason

@@ -8,7 +8,7 @@ import { guardSteps } from "./guard.ts";
 import { keepsLost } from "./kept.ts";
 import { CHANGES_STATE, partOf } from "./log.ts";
 import { sealsLost } from "./sealed.ts";
-import { beginningOf, type Guard, type Subject } from "./subject.ts";
+import { beginningOf, type Guard, OWN, type Subject } from "./subject.ts";
 import { EVERY_TRANSACTION } from "./survey.ts";
 import { type Bound, isPastBound } from "./waiting.ts";
 
@@ -17,7 +17,7 @@ import { type Bound, isPastBound } from "./waiting.ts";
  * then object (`_coldtier_objects`). It goes after `feedStep`, `keptSteps` and `sealedSteps`.
  */
 export function outlookSteps(subject: Subject, basis: Basis, guard: Guard, bound: Bound | undefined): Sql[] {
-  const { history, log, event, definition } = subject;
+  const { history, archive, log, event, definition } = subject;
   const types = columnTypesOf(subject);
   const logged = sql`(SELECT ${tryCast(sql`origin`, definition.timestampType)} FROM head LIMIT 1)`;
   const origin = bound ? typed(bound.origin, definition.timestampType) : sql`coalesce(${logged}, ${event.timestamp})`;
@@ -44,6 +44,8 @@ export function outlookSteps(subject: Subject, basis: Basis, guard: Guard, bound
             ${all(
               sql`outcome <> 'migrating' AND ${partOf(sql`revision`, "definition")} = ${literal(revisionOf(definition))}`,
               sql`surplus >= 0 AND unreadable = 0`,
+              // The log has been rolled back, or a whole run has come between its reading and the archive's.
+              sql`coalesce((SELECT max(${OWN.run}) FROM ${archive}), 0) <= run`,
               sql`
                 (
                   ${firstEvent}
@@ -69,7 +71,7 @@ function arrivalSteps(subject: Subject, bound: Bound | undefined): Sql[] {
     step(
       sql`head`,
       sql`
-        SELECT outcome, revision, keeps, origin, events_seen, ${tryCast(sql`read_to`, positionType)} AS read_to
+        SELECT run, outcome, revision, keeps, origin, events_seen, ${tryCast(sql`read_to`, positionType)} AS read_to
         FROM ${log}
         WHERE ${CHANGES_STATE}
         ORDER BY entry DESC LIMIT 1

@@ -5,6 +5,7 @@ import { refresh } from "../../../src/archive/refresh.ts";
 import { qualified, type Sql, sql, type TableName } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";
+import { asPrinted, rowsOf } from "../../support/history.ts";
 import { type Lake, projectOn } from "../../support/lake.ts";
 
 const detail = async ({ lakehouse }: Lake, table: TableName) =>
@@ -49,6 +50,58 @@ test("a year-old correction, and a day of the view, read nothing of the year bet
 
   for (const each of restore) each();
   await expectRows([old.with(2, "2"), between, recent]);
+});
+
+test("_all opens no old file of the history, nor one of the archive outside the query's range", async () => {
+  const [old, between, recent] = ["2025-01-01", "2025-07-01", "2026-01-01"].map((day) => [
+    `${day} 00:00:00Z`,
+    "d1",
+    "1",
+  ]);
+  const { lake, lakehouse, history, output, deploy, refresh } = await openArchive({ events: inserts(old) });
+  await history.append(inserts(between));
+  await refresh();
+  // A week later, so that the deployment moves the view's bound.
+  await history.append(inserts(recent), "2027-01-01 00:00:00");
+  await deploy();
+  await history.append(transaction([recent], [recent.with(2, "2")]), "2027-01-01 00:00:15");
+
+  const july = sql`month(time) = 7`;
+  const total = async (where: Sql) =>
+    (await lakehouse.query(sql`SELECT sum(cpu) AS total FROM ${qualified(output("all"))} WHERE ${where}`))[0].total;
+  await hideFiles(lake, history.table, july);
+  expect(await total(sql`TRUE`)).toBe("4");
+
+  await history.append(transaction([old], [old.with(2, "5")]), "2027-01-01 00:00:30");
+  await hideFiles(lake, output("archive"), july);
+  expect(await total(sql`time < TIMESTAMP'2025-02-01 00:00:00Z'`)).toBe("5");
+});
+
+test("_all has each row once while MERGEs commit", async () => {
+  const days = [1, 2, 3];
+  const version = (round: number) => days.map((day) => reading(day, "d1", String(round)));
+  const { lake, history, refresh } = await openArchive({ events: inserts(...version(0)) });
+  let [delivered, isWriting] = [0, true];
+  const write = async () => {
+    for (const round of [1, 2, 3]) {
+      await history.append(transaction(version(round - 1), version(round)));
+      delivered = round;
+      expect(await refresh()).toMatchObject({ outcome: "done", rowsAdded: 3, rowsRemoved: 3 });
+    }
+  };
+  const seen: number[] = [];
+  const read = async () => {
+    while (isWriting) {
+      const least = delivered;
+      const rows = await rowsOf(lake, "metrics_all");
+      const round = Number(rows[0]?.[2]);
+      expect(rows).toEqual(await asPrinted(lake, version(round)));
+      expect(round).toBeGreaterThanOrEqual(least);
+      seen.push(round);
+    }
+  };
+  await Promise.all([write().finally(() => (isWriting = false)), read(), read()]);
+  expect(new Set(seen).size).toBeGreaterThan(1);
 });
 
 test("the archive is clustered by time, and it and the log compact their small files", async () => {

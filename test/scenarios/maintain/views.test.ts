@@ -1,0 +1,49 @@
+import { expect, test } from "vitest";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { ENGINES } from "../../support/lake.ts";
+import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
+
+async function valuesOf({ feed, lake, inLake }: Tended, view: string) {
+  await feed.flush();
+  const name = qualified({ ...lake.config.outputSchema, name: `metrics_${view}` });
+  return (await inLake(sql`SELECT value FROM ${name} ORDER BY 1`)).map(({ value }) => Number(value));
+}
+
+test.for([{}, { key: ["time", "device"] }])(
+  "_all keeps pruned rows, and follows the rest (key: $key)",
+  async ({ key }) => {
+    const world = await openTended({ lake: ENGINES, settings: { key, maxRemoved: 5 } });
+    await world.seal();
+    await world.run("DELETE FROM metrics WHERE value = 95.2");
+    // Without a key the second is a new row. With one, the sealed row wins.
+    await world.late("('2024-03-01 00:30Z', 'd1', 0.05), ('2024-03-01 00:00Z', 'd1', 0.06)");
+    expect(await valuesOf(world, "all")).toEqual([0.05, ...(key ? [] : [0.06]), ...days(0, 4).slice(0, -1)]);
+  },
+);
+
+test("the guard holds back the removal of late rows in a sealed range", async () => {
+  const world = await openTended({ settings: { maxRemoved: 1, prune: false } });
+  await world.seal();
+  await world.late("('2024-03-01 00:30Z', 'd1', 0.05), ('2024-03-01 00:31Z', 'd1', 0.06)");
+  await (await world.job())();
+  await world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-02Z'`);
+  expect(await valuesOf(world, "all")).toEqual([0.05, 0.06, ...days(0, 4)]);
+});
+
+test("under a log that has lost its seals, _all is the archive as it stands", async () => {
+  const world = await openTended({ settings: { maxRemoved: 1000 } });
+  await world.seal();
+  await world.inLake(sql`UPDATE ${world.log} SET detail = NULL WHERE deployment IS NOT NULL`);
+  await world.inLake(sql`DELETE FROM ${world.log} WHERE outcome = 'sealed'`);
+  expect(await valuesOf(world, "all")).toEqual(days(0, 4));
+});
+
+test("_latest keeps a series whose last reading has been pruned", async () => {
+  const world = await openTended({ lake: ENGINES, settings: { latestBy: ["device"] } });
+  await world.run(
+    "INSERT INTO metrics VALUES ('2024-03-01 01:00Z', 'retired', -2), ('2024-03-01 02:00Z', 'retired', -1)",
+  );
+  await world.seal();
+  expect(await world.count(`${SHADOW} WHERE device = 'retired'`)).toBe(0);
+  expect(await valuesOf(world, "latest")).toEqual([-1, 95.1, 95.2]);
+});
