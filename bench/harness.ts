@@ -9,7 +9,8 @@ export interface Result {
   theirs: string;
   ratio: string;
   target: string;
-  met: boolean;
+  /** Undefined for a figure without a target. */
+  met: boolean | undefined;
 }
 
 export interface Scale {
@@ -76,19 +77,21 @@ export const figure = (value: number) => value.toLocaleString("en-US", { maximum
 /** `10M`, `100K`. */
 export const size = (amount: number) => amount.toLocaleString("en-US", { notation: "compact" });
 
-/** Compares two measures by ours ÷ theirs, against a ceiling or a floor. */
+/** Compares two measures by ours ÷ theirs, against a ceiling or a floor if there is one. */
 export function ratio(
   names: { work: string; against: string },
   { ours, theirs, unit = "s" }: { ours: number; theirs: number; unit?: string },
-  target: { atMost: number } | { atLeast: number },
+  target?: { atMost: number } | { atLeast: number },
 ): Result {
   const value = ours / theirs;
-  return {
+  const figures = {
     ...names,
     ours: `${figure(ours)} ${unit}`,
     theirs: `${figure(theirs)} ${unit}`,
     ratio: `${figure(value)}×`,
-    target: "atMost" in target ? `at most ${figure(target.atMost)}×` : `at least ${figure(target.atLeast)}×`,
-    met: "atMost" in target ? value <= target.atMost : value >= target.atLeast,
   };
+  if (!target) return { ...figures, target: "", met: undefined };
+  return "atMost" in target
+    ? { ...figures, target: `at most ${figure(target.atMost)}×`, met: value <= target.atMost }
+    : { ...figures, target: `at least ${figure(target.atLeast)}×`, met: value >= target.atLeast };
 }

@@ -3,7 +3,7 @@ import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import type { Benchmark } from "./harness.ts";
 
-const NAMES = ["view", "refresh", "reheat", "verify", "deploy", "maintain", "pruned"];
+const NAMES = ["all-view", "view", "refresh", "reheat", "verify", "deploy", "maintain", "pruned"];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -22,7 +22,8 @@ for (const name of positionals.length > 0 ? positionals : NAMES) {
   console.error(`${name}, after ${Math.round(process.uptime())} s`);
   const { benchmark }: { benchmark: Benchmark } = await import(`./${name}.ts`);
   for (const { work, against, ours, theirs, ratio, target, met } of await benchmark(scale)) {
-    lines.push(`| ${[work, against, ours, theirs, ratio, target, met ? "met" : "**missed**"].join(" | ")} |`);
+    const verdict = met === undefined ? "" : met ? "met" : "**missed**";
+    lines.push(`| ${[work, against, ours, theirs, ratio, target, verdict].join(" | ")} |`);
     console.error(lines.at(-1));
   }
 }

@@ -103,6 +103,7 @@ export async function createReadings(lake: Lake, table: string, blocksADay = BLO
     prune,
     check,
     events: () => position,
+    totals: () => ({ rows: blocks * 100, cpu: total }),
     dayOf: (day: number) => START + day * 86_400,
   };
 }

@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { viewsOf } from "../src/archive/catalog.ts";
 import { executeAll } from "../src/archive/objects.ts";
 import { createStatement } from "../src/archive/view-writer.ts";
 import { readShape } from "../src/history/inspect.ts";
 import { NO_LINEAGE, nextGeneration } from "../src/migrate/evolve.ts";
-import { databricks } from "../src/sql/dialect.ts";
-import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
-import { openLake, projectOn, setting } from "../test/support/lake.ts";
+import { literal, qualified, sql } from "../src/sql/fragment.ts";
+import { openLake, projectOn } from "../test/support/lake.ts";
+import { filesOpened } from "./files.ts";
 import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 
@@ -40,9 +39,11 @@ export const benchmark: Benchmark = async (scale) => {
 
     const [from, to] = [50, 51].map((day) => sql`timestamp_seconds(${literal(readings.dayOf(day))})`);
     const oneDay = sql`SELECT * FROM ${view} WHERE time >= ${from} AND time < ${to}`;
-    const [day] = await lake.lakehouse.query(sql`SELECT count(*) AS readings FROM (${oneDay})`);
-    assert.equal(Number(day.readings), blocksADay * 100);
-    const [dayFiles, allFiles] = filesRead(oneDay, sql`SELECT * FROM ${view}`);
+    const [files] = await filesOpened(lake, [readings.history], async () => {
+      const [day] = await lake.lakehouse.query(sql`SELECT count(*) AS readings FROM (${oneDay})`);
+      assert.equal(Number(day.readings), blocksADay * 100);
+    });
+    assert.ok(files.opened > 0, "This file system does not record when a file was read.");
 
     return [
       ratio(
@@ -55,7 +56,7 @@ export const benchmark: Benchmark = async (scale) => {
       ),
       ratio(
         { work: "one day of 100 through the view", against: "the whole view" },
-        { ours: dayFiles, theirs: allFiles, unit: "files" },
+        { ours: files.opened, theirs: files.of, unit: "files" },
         { atMost: 0.05 },
       ),
     ];
@@ -63,20 +64,3 @@ export const benchmark: Benchmark = async (scale) => {
     await lake.close();
   }
 };
-
-/** How many files each query's scans are left with after Delta's skipping. Only the DataFrame API tells. */
-function filesRead(...queries: Sql[]): number[] {
-  const program = `
-import sys
-from pyspark.sql import SparkSession
-spark = SparkSession.builder.remote(sys.argv[1]).create()
-for query in sys.argv[2:]:
-    print(len(spark.sql(query).inputFiles()))`;
-  const args = [
-    "-c",
-    program,
-    setting("COLDTIER_TEST_SPARK_CONNECT"),
-    ...queries.map((query) => query.render(databricks)),
-  ];
-  return execFileSync(setting("COLDTIER_TEST_PYTHON"), args, { encoding: "utf8" }).trim().split("\n").map(Number);
-}

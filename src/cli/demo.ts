@@ -39,7 +39,7 @@ export function addDemo(program: Command): void {
     .description("run a statement on the demo's lakehouse (DuckDB), or on its Postgres")
     .argument("<statement>", "one SQL statement")
     .option("--postgres", "run it in Postgres; the feed then delivers what it wrote")
-    .addHelpText("after", examples('demo sql "SELECT count(*) FROM lake.cold.metrics_archive"'))
+    .addHelpText("after", examples('demo sql "SELECT count(*) FROM lake.cold.metrics_all"'))
     .action((statement: string, _: Flags, command: Command) =>
       run(command, async ({ signal, onNotice }) => {
         const { folder, postgres, dryRun } = command.optsWithGlobals<Flags>();
@@ -66,6 +66,7 @@ function ending({ folder, figures, status }: DemoResult): Line[] {
     ...(status ? statusLines(status) : []),
     "",
     `The databases are in ${near(folder)}, with ${count(figures?.unapplied ?? 0, "new event")} waiting. Try:`,
+    `  ${sql} "SELECT count(*), min(time), max(time) FROM lake.cold.metrics_all"`,
     `  ${inProject} refresh`,
     `  ${inProject} maintain`,
     `  ${inProject} verify`,

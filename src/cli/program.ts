@@ -36,7 +36,7 @@ const COMMANDS: ((program: Command) => void)[] = [
 
 export function createProgram(): Command {
   const program = new Command("coldtier")
-    .description("Current-state views, a durable archive and re-heating for LakeTS time series.")
+    .description("One view of hot and cold rows, a durable archive and re-heating for LakeTS time series.")
     .version(VERSION)
     .option("-c, --config <file>", "the configuration file (default: coldtier.yml)")
     .option("-t, --target <name>", "the target to use, from `targets` in the configuration")

@@ -9,7 +9,7 @@ import { deployViews } from "../migrate/deploy.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
 import { reheat } from "../reheat/reheat.ts";
-import { qualified, sql } from "../sql/fragment.ts";
+import { qualified, type Sql, sql } from "../sql/fragment.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { enableSync } from "../sync/enable.ts";
 import { count } from "../text.ts";
@@ -191,13 +191,21 @@ async function play(
     isDeepStrictEqual(await traces(), before),
     "The re-heat left a trace in the shadow, the history or the cache.",
   );
-  const [kept] = await (await project.lakehouse()).query(sql`SELECT count(*) AS n FROM lake.cold.metrics_archive`);
-  confirm(archived === early + late - deleted && Number(kept?.n) === archived, "The archive does not have every row.");
+  const rowsIn = async (name: Sql) =>
+    Number((await (await project.lakehouse()).query(sql`SELECT count(*) AS n FROM lake.cold.${name}`))[0]?.n);
+  confirm(
+    archived === early + late - deleted && (await rowsIn(sql`metrics_archive`)) === archived,
+    "The archive does not have every row.",
+  );
   tell(`reheat put ${from} to ${to} back: ${count(reheated, "row")}, equal to what was written, value for value.`);
   tell("The shadow, the history and the last-value cache are unchanged by it.");
 
-  await write(READINGS, 0, -1, today);
+  const fresh = await write(READINGS, 0, -1, today);
   const unapplied = await feed.flush();
+  confirm((await rowsIn(sql`metrics_all`)) === archived + fresh, "The view does not have every row.");
+  tell(
+    `Wrote ${count(fresh, "more reading")}. With no refresh, metrics_all has all ${count(archived + fresh, "row")}, hot and cold.`,
+  );
   return {
     written: early + late,
     corrected,

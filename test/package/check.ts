@@ -65,12 +65,19 @@ function checkDemo(folder: string, bin: string, printed: string) {
   // 36 devices, 288 times a day: ten days less the ten deleted rows, and two days less the same ten.
   assert.match(
     printed,
-    /The gate held back .*pruned the shadow from 103,670 rows to the table's 31,104\. The archive has all 103,670\..*20,726 rows, equal to what was written/s,
+    /The gate held back .*pruned the shadow from 103,670 rows to the table's 31,104\. The archive has all 103,670\..*20,726 rows, equal to what was written.*metrics_all has all 104,102 rows/s,
   );
   const suggested = [...printed.matchAll(/^ {2}(?:node \S+|(?:npx )?coldtier) (.*)/gm)].map(([, words]) =>
     Array.from(words.matchAll(/"([^"]*)"|\S+/g), ([word, quoted]) => quoted ?? word),
   );
-  const expected = [/done +432 +432/, /^metrics: .*audited 7 seals/, /^metrics: ok/, /device-05/, /delivered 2 events/];
+  const expected = [
+    /104102/,
+    /done +432 +432/,
+    /^metrics: .*audited 7 seals/,
+    /^metrics: ok/,
+    /device-05/,
+    /delivered 2 events/,
+  ];
   assert.equal(suggested.length, expected.length);
   for (const [index, args] of suggested.entries()) assert.match(run(folder, bin, ...args).stdout, expected[index]);
 

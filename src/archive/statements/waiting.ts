@@ -28,7 +28,8 @@ export interface Bound {
 
 /** Few enough to broadcast. A minute shares its slot only with those that are a multiple of two years away. */
 const SLOTS = 2 ** 20;
-const SECONDS_A_SLOT = 64;
+/** In seconds, or in values of an integer key. */
+const SLOT_WIDTH = 64;
 
 /** The relation `feed`: the history under the definition's columns and types, whatever an overwrite has made of them. */
 export function feedStep({ history, definition }: Subject): Sql {
@@ -62,12 +63,13 @@ export function slottedTime({ axis, definition }: Subject): Column | undefined {
 
 /** A row's slot, and whether it is on the near side of the bound's time. The old rows have slots of their own. */
 export function slotsOf(subject: Subject, bound: Bound | undefined): { slot: Sql; isRecent?: Sql; isOld?: Sql } {
+  const { axis, scope } = subject;
+  const spread = axis
+    ? cast(sql`floor(${magnitude(axis.column, axis.type)} / ${literal(SLOT_WIDTH)})`, "BIGINT")
+    : hash(scope.length > 0 ? scope : [sql`0`]);
+  const slot = sql`coalesce(${cast(sql`${spread} & ${literal(SLOTS - 1)}`, "BIGINT")}, 0)`;
   const time = slottedTime(subject);
-  const mask = literal(SLOTS - 1);
-  if (!time) return { slot: subject.scope.length > 0 ? cast(sql`${hash(subject.scope)} & ${mask}`, "BIGINT") : sql`0` };
-  const minute = cast(sql`floor(${magnitude(id(time.name), time.type)} / ${literal(SECONDS_A_SLOT)})`, "BIGINT");
-  const slot = sql`coalesce(${minute} & ${mask}, 0)`;
-  if (!bound?.time) return { slot };
+  if (!time || !bound?.time) return { slot };
   const isRecent = compareTime(time, sql`>=`, bound.time);
   return {
     slot: sql`${slot} + CASE WHEN ${isRecent} THEN 0 ELSE ${literal(SLOTS)} END`,

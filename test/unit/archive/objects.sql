@@ -82,7 +82,7 @@ TBLPROPERTIES (
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
   'coldtier.written_for' = '{"rules":{"keeps":false,"seals":true},"bound":{"origin":"2026-01-01 00:00:00","position":"5000","xid":"77","time":"2026-02-01T00:00:00.000Z"}}',
-  'coldtier.revision' = '0ac67d461f67'
+  'coldtier.revision' = 'f55be51512ec'
 ) AS
 WITH
 history AS (
@@ -133,7 +133,7 @@ lately AS (
 waiting AS (
   SELECT /*+ BROADCAST(reached) */ collect_set(slot) AS slots, count(place) AS events, max(events_seen) AS events_seen
   FROM (
-    SELECT `_sort_by` AS place, coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END AS slot
+    SELECT `_sort_by` AS place, coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END AS slot
     FROM feed
     WHERE `_sort_by` > CAST('5000' AS BIGINT)
     AND `_sort_by` > (SELECT applied FROM lately LIMIT 1)
@@ -162,23 +162,23 @@ sealed_ranges AS (
 ),
 events AS (
   SELECT /*+ BROADCAST(touched) */ * FROM feed
-  SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+  SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
   WHERE `_sort_by` IS NOT NULL
   AND `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP)
   UNION ALL
   SELECT /*+ BROADCAST(touched_old) */ * FROM feed
-  SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+  SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
   WHERE `_sort_by` IS NOT NULL
   AND (NOT `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) OR `time` IS NULL)
 ),
 archived AS (
   SELECT /*+ BROADCAST(touched) */ * FROM archive
-  SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+  SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
   WHERE `_coldtier_generation` IS NOT NULL
   AND `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP)
   UNION ALL
   SELECT /*+ BROADCAST(touched_old) */ * FROM archive
-  SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+  SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
   WHERE `_coldtier_generation` IS NOT NULL
   AND (NOT `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) OR `time` IS NULL)
 ),
@@ -220,7 +220,7 @@ compared AS (
   FROM lined_up
 ),
 head AS (
-  SELECT outcome, revision, keeps, origin, events_seen, TRY_CAST(read_to AS BIGINT) AS read_to
+  SELECT run, outcome, revision, keeps, origin, events_seen, TRY_CAST(read_to AS BIGINT) AS read_to
   FROM refresh_log
   WHERE outcome IN ('migrating', 'deployed', 'started', 'done')
   ORDER BY entry DESC LIMIT 1
@@ -341,6 +341,7 @@ outlook AS (
     coalesce(
       outcome <> 'migrating' AND split_part(split_part(revision, '.', 1), '+', 1) = '897f3f65dcbc'
       AND surplus >= 0 AND unreadable = 0
+      AND coalesce((SELECT max(`_coldtier_run`) FROM archive), 0) <= run
       AND (
         SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`)))
         FROM history
@@ -360,7 +361,7 @@ outlook AS (
 )
 SELECT /*+ BROADCAST(touched) */ `time`, `device`, `cpu`
 FROM archive
-ANTI JOIN touched ON _coldtier_slot = coalesce(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575, 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END AND `_coldtier_generation` IS NOT NULL
+ANTI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END AND `_coldtier_generation` IS NOT NULL
 UNION ALL
 SELECT /*+ BROADCAST(outlook) */ `time`, `device`, `cpu`
 FROM compared CROSS JOIN outlook
