@@ -86,9 +86,10 @@ export function catalogChanges(project: Project, definition: Definition, setting
     return [{ description: `update the comments on ${displayName(object)}`, apply }];
   }
 
+  // The tables go first, since a view's column that has no comment may take over the archive's.
   return [
-    ...(["all", "current", "latest"] as const).flatMap((role) => viewChange(outputs[role], views[role], own[role])),
     ...tableChange("archive"),
     ...tableChange("log"),
+    ...(["all", "current", "latest"] as const).flatMap((role) => viewChange(outputs[role], views[role], own[role])),
   ];
 }

@@ -66,6 +66,8 @@ test("_all opens no old file of the history, nor one of the archive outside the 
   await deploy();
   await history.append(transaction([recent], [recent.with(2, "2")]), "2027-01-01 00:00:15");
 
+  // The tests' Spark has this off, for speed. It is what drops a scan whose join has turned out empty.
+  await Promise.all([1, 2].map(() => lakehouse.query(sql`SET spark.sql.adaptive.enabled = true`)));
   const july = sql`month(time) = 7`;
   const total = async (where: Sql) =>
     (await lakehouse.query(sql`SELECT sum(cpu) AS total FROM ${qualified(output("all"))} WHERE ${where}`))[0].total;
