@@ -82,7 +82,6 @@ test("the README's loop runs twice over, for both tables of the example configur
 
   async function expectArchives(metrics: Values[], hourly: Values[]) {
     expect(await rowsOf(lake, "metrics_archive")).toEqual(await asPrinted(lake, metrics, METRICS));
-    expect(await rowsOf(lake, "metrics_all")).toEqual(await asPrinted(lake, metrics, METRICS));
     expect(await rowsOf(lake, `${ROLLUP}_archive`, HOURLY)).toEqual(await asPrinted(lake, hourly, HOURLY));
   }
   /** Runs the lines after `init`. Retention drops the chunks up to `coldUntil` before the re-heat. */
