@@ -1,3 +1,5 @@
+import { duckdb } from "../../src/sql/dialect.ts";
+import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
 import { dayOf, demand, type Model, nameOf } from "./model.ts";
@@ -8,16 +10,33 @@ type Rows = Awaited<ReturnType<typeof readLake>>;
 const copiesIn = (rows: Rows, row: Rows[number]) => rows.filter((each) => nameOf(each) === nameOf(row)).length;
 const holdsAll = (rows: Rows, others: Rows) => others.every((row) => copiesIn(rows, row) >= copiesIn(others, row));
 
-/** Someone who queries `metrics_all` at any moment. `daysPassed` is where the guard's retention ends. */
-export function createAnalyst(world: World, model: Model, daysPassed: () => number) {
-  /** The history that the view is known to follow, and the retention that it was deployed with. */
-  let deployed: { history: number; days: number } | undefined;
+const RETENTION = /(?<=to_seconds\()\d+/g;
+
+/** A story's days pass by shortening `retention`, where real ones move the clock. The deployed view must see them too. */
+async function moveClock({ lakehouse }: World, seconds: number) {
+  const [view] = await lakehouse.query(text("SELECT sql, comment FROM duckdb_views() WHERE view_name = 'metrics_all'"));
+  if (Number(view.sql?.match(RETENTION)?.[0]) - seconds < 3600) return;
+  const create = view.sql?.replace(RETENTION, String(seconds)).replace(/^CREATE VIEW /, "CREATE OR REPLACE VIEW lake.");
+  await lakehouse.query(
+    text(`${create} COMMENT ON VIEW lake.cold.metrics_all IS ${duckdb.string(String(view.comment))}`),
+  );
+}
+
+/** Someone who queries `metrics_all` at any moment. */
+export function createAnalyst(
+  world: World,
+  model: Model,
+  clock: Record<"daysPassed" | "retentionSeconds", () => number>,
+) {
+  /** The history that the view is known to follow. */
+  let followed: number | undefined;
   /** A migration is under way or was cut short, and may have renamed a column of the archive under the view. */
   let migrating = false;
-  const follows = () => deployed?.history === model.histories();
+  const follows = () => followed === model.histories();
 
   async function query() {
     try {
+      await moveClock(world, clock.retentionSeconds());
       const rows = await readLake(world, "lake.cold.metrics_all");
       model.checkAll(rows, follows());
       return rows;
@@ -34,11 +53,9 @@ export function createAnalyst(world: World, model: Model, daysPassed: () => numb
     const names = Object.keys(shown[0]?.row ?? {});
     const listed = (rows: Rows) => String(rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort());
     // The CLI asks Postgres which old chunks are still hot, and so may apply removals that the view holds back.
-    const removesOld = model.all().some((row) => dayOf(row) < daysPassed() && row.inHistory < row.owed);
+    const removesOld = model.all().some((row) => dayOf(row) < clock.daysPassed() && row.inHistory < row.owed);
     const isHeldBack = holdsAll(shown, earlier) && holdsAll(shown, archive);
-    const holds = cause
-      ? isHeldBack || deployed?.days !== daysPassed()
-      : listed(shown) === listed(archive) || (removesOld && isHeldBack);
+    const holds = cause ? isHeldBack : listed(shown) === listed(archive) || (removesOld && isHeldBack);
     demand(holds, `STALE: the view showed ${listed(shown)}, and a refresh left ${listed(archive)}`);
   }
 
@@ -53,7 +70,7 @@ export function createAnalyst(world: World, model: Model, daysPassed: () => numb
     const outcome = await run();
     const cause = String(outcome.problems.map(({ code }) => code));
     if (deploys && !disturbed && !cause && line.includes("deploy-views"))
-      [deployed, migrating] = [{ history: model.histories(), days: daysPassed() }, false];
+      [followed, migrating] = [model.histories(), false];
     if (shown && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause);
     return outcome;
   }

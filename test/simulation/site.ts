@@ -40,7 +40,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
-  const analyst = createAnalyst(world, model, others.daysPassed);
+  const analyst = createAnalyst(world, model, others);
   const checkArchive = async () => model.checkArchive(await readArchive(world));
   async function check() {
     await checkPostgres(world, model);

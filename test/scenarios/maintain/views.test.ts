@@ -12,7 +12,7 @@ async function valuesOf({ feed, lake, inLake }: Tended, view: string) {
 test.for([{}, { key: ["time", "device"] }])(
   "_all keeps pruned rows, and follows the rest (key: $key)",
   async ({ key }) => {
-    const world = await openTended({ lake: ENGINES, settings: { key, maxRemoved: 5 } });
+    const world = await openTended({ lake: ENGINES, settings: { key, maxRemoved: 5, gate: !key } });
     await world.seal();
     await world.run("DELETE FROM metrics WHERE value = 95.2");
     // Without a key the second is a new row. With one, the sealed row wins.

@@ -5,7 +5,7 @@ import { deployViews } from "../../../src/migrate/deploy.ts";
 import { paste } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
-import { METRICS, rowsOf } from "../../support/history.ts";
+import { createHistory, METRICS, rowsOf } from "../../support/history.ts";
 import { jobOf } from "../../support/job.ts";
 import { projectOn } from "../../support/lake.ts";
 import { text } from "../../support/time-travel.ts";
@@ -219,4 +219,14 @@ test("someone's own metrics_all is left alone, with a warning whose advice makes
   await run("ALTER TABLE lake.cold.metrics_all RENAME TO own");
   expect((await paste(project, advice)).code).toBe(0);
   await expectAll([A, B, C]);
+});
+
+test("an overwrite that the cursor and the count cannot show leaves it as the archive stands", async () => {
+  const restarted = await open();
+  await createHistory(restarted.lake, { events: inserts(C, D, D, corrected(A)) });
+  await restarted.expectAll([A, B, C]);
+
+  const empty = await open({ events: [] });
+  await empty.history.overwrite(inserts(A), { time: "TIMESTAMP", device: "STRING", load: "DOUBLE" });
+  await empty.expectAll([]);
 });
