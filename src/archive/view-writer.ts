@@ -19,7 +19,7 @@ export interface View {
 }
 
 const REVISION = "coldtier.revision";
-/** Users' comments on the columns, for as long as the view is without them. In hex, of which Spark redacts nothing. */
+/** Users' comments, for as long as the view may be without them. In hex, of which Spark redacts nothing. */
 const SET_ASIDE = "coldtier.set_aside";
 
 /** A view keeps the column types that it was defined with, so they count even where its text stays the same. */
@@ -61,11 +61,12 @@ export async function updateView(project: Project, view: View): Promise<void> {
     found = { ...found, properties: { ...found.properties, ...changes } };
   };
   if (!hasQuery(view, found.properties)) {
-    const aside = Buffer.from(JSON.stringify(onColumns(byUsers(present)))).toString("hex");
+    const aside = Buffer.from(JSON.stringify([...byUsers(present)])).toString("hex");
     await set({ [REVISION]: "", [DESCRIBED]: "", [SET_ASIDE]: aside });
     await executeAll(project, [alterView(name, view.query, found.properties)]);
     await set(propertiesOf(view));
-    found = { ...found, comments: new Map([[ITSELF, found.comments.get(ITSELF) ?? ""]]) };
+    const { comments } = await readLabels(project, name);
+    found = { ...found, comments: new Map([[ITSELF, comments.get(ITSELF) ?? ""]]) };
   }
   const labels = { ...wanted, properties: { ...wanted.properties, [SET_ASIDE]: "" } };
   await writeLabels(project, { table: definition.table, object: name, kind: "VIEW" }, found, labels);
@@ -77,7 +78,7 @@ function commentsToGoOn({ columns }: Definition, { comments, properties }: Label
   const under = (name: string) => comments.get(name) || aside.get(name);
   const formerName = (formerly: string[] = []) => formerly.findLast((name) => comments.has(name));
   return new Map([
-    [ITSELF, comments.get(ITSELF) ?? ""],
+    [ITSELF, under(ITSELF) ?? ""],
     ...columns.map(({ name, formerly }) => {
       const old = comments.has(name) ? undefined : formerName(formerly);
       return [name, under(old ?? name) ?? ""] as const;

@@ -142,7 +142,7 @@ export function createView(
   });
 }
 
-/** It keeps the view's grants, its `present` properties and its own comment, and drops its columns' comments. */
+/** It keeps the view's grants and its `present` properties, and drops its columns' comments. */
 export function alterView(view: TableName, query: Sql, present: Properties): Sql {
   const name = qualified(view);
   const labels = { comments: new Map(), properties: present };

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { deployViews, maintain, refresh, verify } from "../../../src/index.ts";
 import { ALL_FROZEN_ROWS, FROZEN_COLUMNS, FROZEN_ROWS, type Frozen, openFrozen, ROLLUP } from "../../support/frozen.ts";
+import { asPrinted, rowsOf } from "../../support/history.ts";
 import { refreshRollup } from "../../support/world.ts";
 
 const RUNNERS = {
@@ -48,6 +49,24 @@ test.each([["old old cli cli new new old new cli old"], ["new old deploy old"], 
 );
 
 const NEW = ["2024-03-06 00:00:00Z", "d3", "6.5", null, null, null];
+
+test("a deployment adds _all, which is exact over what the first release kept, and beside that release's job", async () => {
+  const world = await openFrozen();
+  await RUNNERS.deploy(world, "metrics");
+  const { level__v1, note, ...columns } = FROZEN_COLUMNS;
+  const rows = [...ALL_FROZEN_ROWS];
+  for (const _ of [1, 2]) {
+    // A row that comes and goes at the time of each frozen one has the view recompute those.
+    await world.write(`
+      INSERT INTO lakets_cdf._shadow_metrics (time, device) VALUES ${ALL_FROZEN_ROWS.map(([time]) => `('${time}', 'x')`)};
+      DELETE FROM lakets_cdf._shadow_metrics WHERE device = 'x';
+      INSERT INTO metrics VALUES ('2024-03-06Z', 'd3', 6.5)`);
+    rows.push(NEW);
+    const expected = rows.map((row) => row.slice(0, 4));
+    expect(await rowsOf(world.lake, "metrics_all", columns)).toEqual(await asPrinted(world.lake, expected, columns));
+    await world.runOldJob();
+  }
+});
 
 /** The old job must fail with its advice and write nothing, and today's must then apply what it left. */
 async function expectFenced(world: Frozen, columns = FROZEN_COLUMNS) {
