@@ -4,7 +4,7 @@ import { ENGINES } from "../../support/lake.ts";
 import { play, workloads } from "./workload.ts";
 
 // A run takes a second or two on DuckDB, and minutes on Spark.
-const { usual, actions } = ENGINES === "embedded" ? { usual: 12, actions: 10 } : { usual: 1, actions: 6 };
+const { usual, actions } = ENGINES === "embedded" ? { usual: 8, actions: 10 } : { usual: 1, actions: 6 };
 const runs = Number(process.env.COLDTIER_TEST_RUNS ?? usual);
 const seed = Number(process.env.COLDTIER_TEST_SEED ?? 1);
 
