@@ -10,7 +10,7 @@ import { type Definition, outputsOf, revisionOf } from "./definition.ts";
 import { describe } from "./descriptions.ts";
 import type { ArchiveState } from "./state.ts";
 import { allQuery } from "./statements/all.ts";
-import { type Rules, rulesOf } from "./statements/basis.ts";
+import { covers, type Rules, rulesOf } from "./statements/basis.ts";
 import type { Comments, Properties } from "./statements/labels.ts";
 import { isMarked } from "./statements/objects.ts";
 import { subjectOf } from "./statements/subject.ts";
@@ -59,10 +59,9 @@ export function allView({ config }: Project, definition: Definition, premises: P
 /** Call it before the log gets its first keep or seal. A view that meets a rule unprepared shows the archive as it stands. */
 export async function prepareAllView(project: Project, state: ArchiveState, rules: Rules): Promise<void> {
   const next = command(project, "deploy-views", state.definition.table);
-  await amend(project, state, `shows the archive as it stands, until its owner runs \`${next}\``, async (premises) => {
-    const isReady = (premises.rules.keeps || !rules.keeps) && (premises.rules.seals || !rules.seals);
-    return isReady ? undefined : { ...premises, rules: either(rules, premises.rules) };
-  });
+  await amend(project, state, `shows the archive as it stands, until its owner runs \`${next}\``, async (premises) =>
+    covers(premises.rules, rules) ? undefined : { ...premises, rules: either(rules, premises.rules) },
+  );
 }
 
 /** Moves the view's bound up to the archive's cursor, if that is worth it. `known` spares reading the view's properties. */

@@ -4,7 +4,7 @@ import { literal, qualified, sql } from "../sql/fragment.ts";
 import { prepareAllView } from "./all-view.ts";
 import { formatOf, outputsOf, revisionOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
-import { carried, knownBasis, rulesOf } from "./statements/basis.ts";
+import { carried, covers, knownBasis, rulesOf } from "./statements/basis.ts";
 import type { EntryValues } from "./statements/log.ts";
 import { appendStatement, CHANGES_STATE, newRunner, partsOf, STATE_COLUMNS, TALLY } from "./statements/log.ts";
 import { IS_SEAL, rangesText } from "./statements/sealed.ts";
@@ -49,9 +49,7 @@ export async function record(
     generation: String(generation),
     keeps: kept ? "true" : entry.keeps,
   });
-  const had = rulesOf(entry);
-  const isNewRule = (basis.rules.keeps && !had.keeps) || (basis.rules.seals && !had.seals);
-  if (isNewRule) await prepareAllView(project, state, basis.rules);
+  if (!covers(rulesOf(entry), basis.rules)) await prepareAllView(project, state, basis.rules);
   const isTallied = outcome === "deployed" && (entry.outcome === "done" || entry.outcome === "deployed");
   const draft = {
     steps: [],

@@ -58,15 +58,12 @@ export function commaList(text: Sql): Sql {
 
 /** In a select list: one row for each item of a `commaList`. */
 export function itemsOf(list: Sql): Sql {
-  return perEngine({ databricks: sql`explode(split(${list}, ','))`, duckdb: sql`unnest(string_split(${list}, ','))` });
+  return elementsOf(perEngine({ databricks: sql`split(${list}, ',')`, duckdb: sql`string_split(${list}, ',')` }));
 }
 
 /** In a select list: so many rows, which must be at least one. */
 export function repeated(times: Sql): Sql {
-  return perEngine({
-    databricks: sql`explode(sequence(1, ${times}))`,
-    duckdb: sql`unnest(range(${cast(times, "BIGINT")}))`,
-  });
+  return elementsOf(numbersBetween(sql`1`, perEngine({ databricks: times, duckdb: cast(times, "BIGINT") })));
 }
 
 /** A number that grows with a time (its seconds) or with an integer. */

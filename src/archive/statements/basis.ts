@@ -33,6 +33,8 @@ export const rulesOf = ({ keeps, revision }: Partial<Entry>): Rules => ({
   seals: partsOf(revision).seals !== undefined,
 });
 
+export const covers = (known: Rules, needed: Rules) => (known.keeps || !needed.keeps) && (known.seals || !needed.seals);
+
 const crossJoined = (relations: Sql[]) => sql`FROM ${join(relations, " CROSS JOIN ")}`;
 
 export function knownBasis(entry: Partial<Entry>): Basis {

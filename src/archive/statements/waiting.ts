@@ -80,7 +80,7 @@ export function slotsOf(subject: Subject, bound: Bound | undefined): { slot: Sql
 
 /**
  * The relations `touched` and `touched_old`: the slots to recompute. They go after `feedStep`. Spark plans a step again
- * for each use, and Delta then reads its statistics again, so each step here is used once.
+ * for each use, and Delta then reads its statistics again, so the steps that need those are used once.
  */
 export function touchedSteps(subject: Subject, bound: Bound | undefined): Sql[] {
   const { history, event, definition, positionType } = subject;
