@@ -3,7 +3,7 @@ import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import type { Benchmark } from "./harness.ts";
 
-const NAMES = ["all-view", "view", "refresh", "reheat", "verify", "deploy", "maintain", "pruned"];
+const NAMES = ["all-view", "view", "refresh", "reheat", "restore", "verify", "deploy", "maintain", "pruned"];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

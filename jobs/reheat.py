@@ -322,9 +322,9 @@ SETTINGS_JSON = r"""
     "log": "_refresh_log",
     "archive": "_archive"
   },
-  "format": 3,
+  "format": 4,
   "schemaVersion": 1,
-  "schemaRevision": 4,
+  "schemaRevision": 5,
   "place": "",
   "workspaceId": null,
   "jobs": 4,

@@ -236,18 +236,24 @@ kept_transactions AS (
     xid,
     low - 34359738368 AS low,
     CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-    kind = 'net' AS net
+    kind = 'net' AS net,
+    kind = 'erasing' AS erases
   FROM kept_items
-  WHERE kind <> 'spared'
+  WHERE kind NOT IN ('spared', 'void')
 ),
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
 ),
+voided_events AS (
+  SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
+),
 sealed_ranges AS (
   SELECT
-    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+    TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
+    split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
+    TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
   FROM (
     SELECT explode(split(detail, ',')) AS item
     FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
@@ -264,6 +270,7 @@ transacted AS (
     xxhash64(`time`, `device`, `cpu`) AS digest,
     `time` < timestamp_seconds(unix_seconds(now()) - 2592000) AS is_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
   WHERE `_pg_xid` BETWEEN (SELECT `first_xid` FROM basis LIMIT 1) AND (SELECT `last_xid` FROM basis LIMIT 1)
   AND coalesce(`_pg_lsn` > (SELECT `first_lsn` FROM basis LIMIT 1) - 34359738368, TRUE)
   AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
@@ -275,6 +282,7 @@ transacted AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
 ),
 sealed_span AS (
   SELECT min(removed_at) AS low, max(removed_at) AS high FROM transacted JOIN sealed_ranges ON removed_at >= _coldtier_from AND removed_at < _coldtier_to
@@ -343,7 +351,11 @@ guard AS (
   FROM removed
 ),
 scanned AS (
-  SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` <= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST('-9223372036854775807' AS BIGINT) END FROM basis LIMIT 1)
+  SELECT e.*
+  FROM (
+    SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` <= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST('-9223372036854775807' AS BIGINT) END FROM basis LIMIT 1)
+  ) AS e
+  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
 ),
 kept_events AS (
   SELECT
@@ -357,6 +369,26 @@ kept_events AS (
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
+),
+-- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+erased_events AS (
+  SELECT
+    *,
+    NOT `_void`
+      AND row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_void` ORDER BY `_sort_by`)
+        > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_offset`
+  FROM (
+    SELECT e.*, v.print IS NOT NULL AS `_void`
+    FROM scanned AS e
+    SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+    LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`))
+  ) AS e
+  WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+      AND k.erases
+  )
 ),
 events AS (
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
@@ -370,11 +402,17 @@ events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
   `device`, `cpu`
   FROM kept_events
   WHERE `_pg_change_type` = 'delete' AND `_offset`
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM erased_events
+  WHERE `_offset`
 ),
 both_sides AS (
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`, CAST(NULL AS BOOLEAN) AS `_ours`
@@ -393,7 +431,7 @@ audited AS (
   ANTI JOIN (
     SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash` FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` > (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST(read_to AS BIGINT) END FROM basis LIMIT 1)
   ) AS touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-  ANTI JOIN sealed_ranges ON e.`time` >= _coldtier_from AND e.`time` < _coldtier_to
+  ANTI JOIN sealed_ranges ON e.`time` >= _coldtier_from AND e.`time` < _coldtier_to AND _coldtier_restored_at IS NULL
   GROUP BY `time`, `device`, `cpu`
 ),
 audit AS (
@@ -550,18 +588,24 @@ USING (
       xid,
       low - 34359738368 AS low,
       CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-      kind = 'net' AS net
+      kind = 'net' AS net,
+      kind = 'erasing' AS erases
     FROM kept_items
-    WHERE kind <> 'spared'
+    WHERE kind NOT IN ('spared', 'void')
   ),
   spared_deletes AS (
     SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
   ),
+  voided_events AS (
+    SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
+  ),
   sealed_ranges AS (
     SELECT
-      CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-      CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-      CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+      TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+      TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+      TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
+      split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
+      TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
     FROM (
       SELECT explode(split(detail, ',')) AS item
       FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
@@ -569,18 +613,22 @@ USING (
   ),
   scanned AS (
     SELECT e.*
-    FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-    SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-    WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-    AND (
-      `time` IS NULL
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    )
+    FROM (
+      SELECT e.*
+      FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+      SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+      WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+      AND (
+        `time` IS NULL
+        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      )
+    ) AS e
+    ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
   ),
   kept_events AS (
     SELECT
@@ -594,6 +642,26 @@ USING (
         AND k.net
     )
       AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+      AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
+  ),
+  -- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+  erased_events AS (
+    SELECT
+      *,
+      NOT `_void`
+        AND row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_void` ORDER BY `_sort_by`)
+          > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_offset`
+    FROM (
+      SELECT e.*, v.print IS NOT NULL AS `_void`
+      FROM scanned AS e
+      SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+      LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`))
+    ) AS e
+    WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+        AND k.erases
+    )
   ),
   events AS (
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
@@ -607,17 +675,23 @@ USING (
       )
       OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
     )
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
     UNION ALL
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
     `device`, `cpu`
     FROM kept_events
     WHERE `_pg_change_type` = 'delete' AND `_offset`
+    UNION ALL
+    SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+    `device`, `cpu`
+    FROM erased_events
+    WHERE `_offset`
   ),
   archived AS (
     SELECT e.*
     FROM `main`.`cold`.`metrics_archive` AS e
     SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-    WHERE `_coldtier_generation` IS NOT NULL
+    WHERE TRUE
     AND (
       `time` IS NULL
       OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
@@ -631,13 +705,15 @@ USING (
   both_sides AS (
     SELECT
       `time`, `device`, `cpu`,
-      0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`
+      0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`,
+      greatest(CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END, _coldtier_restored_at) AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
     FROM archived
     LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
     UNION ALL
     SELECT
       `time`, `device`, `cpu`,
-      CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE
+      CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE,
+      NULL, CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `_sort_by` END
     FROM events
   ),
   -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -651,12 +727,17 @@ USING (
       *,
       sum(`_sign`) OVER (
         PARTITION BY `_group`, `time`, `device`, `cpu`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
       ) AS `_copies`,
+      max(`_removed_at`) OVER (
+        PARTITION BY `_group`, `time`, `device`, `cpu`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+      ) AS `_released`,
       row_number() OVER (
         PARTITION BY `_group`, `time`, `device`, `cpu`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ) AS `_copy`
     FROM numbered
   ),
@@ -665,7 +746,7 @@ USING (
       `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
       `_number`, `_sealed`,
       CASE
-        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT `_sealed` THEN 'remove'
+        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) AND NOT `_sealed` THEN 'remove'
         WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
       END AS `_action`
     FROM lined_up
@@ -738,18 +819,24 @@ kept_transactions AS (
     xid,
     low - 34359738368 AS low,
     CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-    kind = 'net' AS net
+    kind = 'net' AS net,
+    kind = 'erasing' AS erases
   FROM kept_items
-  WHERE kind <> 'spared'
+  WHERE kind NOT IN ('spared', 'void')
 ),
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
 ),
+voided_events AS (
+  SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
+),
 sealed_ranges AS (
   SELECT
-    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+    TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
+    split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
+    TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
   FROM (
     SELECT explode(split(detail, ',')) AS item
     FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
@@ -757,18 +844,22 @@ sealed_ranges AS (
 ),
 scanned AS (
   SELECT e.*
-  FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-  SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-  WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-  AND (
-    `time` IS NULL
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-  )
+  FROM (
+    SELECT e.*
+    FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
+    SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
+    WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+    AND (
+      `time` IS NULL
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+    )
+  ) AS e
+  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
 ),
 kept_events AS (
   SELECT
@@ -782,6 +873,26 @@ kept_events AS (
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
+),
+-- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+erased_events AS (
+  SELECT
+    *,
+    NOT `_void`
+      AND row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_void` ORDER BY `_sort_by`)
+        > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_offset`
+  FROM (
+    SELECT e.*, v.print IS NOT NULL AS `_void`
+    FROM scanned AS e
+    SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+    LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`))
+  ) AS e
+  WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+      AND k.erases
+  )
 ),
 events AS (
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
@@ -795,17 +906,23 @@ events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
   `device`, `cpu`
   FROM kept_events
   WHERE `_pg_change_type` = 'delete' AND `_offset`
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
+  `device`, `cpu`
+  FROM erased_events
+  WHERE `_offset`
 ),
 archived AS (
   SELECT e.*
   FROM `main`.`cold`.`metrics_archive` AS e
   SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-  WHERE `_coldtier_generation` IS NOT NULL
+  WHERE TRUE
   AND (
     `time` IS NULL
     OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
@@ -819,13 +936,15 @@ archived AS (
 both_sides AS (
   SELECT
     `time`, `device`, `cpu`,
-    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`
+    0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`,
+    greatest(CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END, _coldtier_restored_at) AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
   FROM archived
   LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
   UNION ALL
   SELECT
     `time`, `device`, `cpu`,
-    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE
+    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE,
+    NULL, CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `_sort_by` END
   FROM events
 ),
 -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -839,12 +958,17 @@ lined_up AS (
     *,
     sum(`_sign`) OVER (
       PARTITION BY `_group`, `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     ) AS `_copies`,
+    max(`_removed_at`) OVER (
+      PARTITION BY `_group`, `time`, `device`, `cpu`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+      ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+    ) AS `_released`,
     row_number() OVER (
       PARTITION BY `_group`, `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
     ) AS `_copy`
   FROM numbered
 ),
@@ -853,7 +977,7 @@ compared AS (
     `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
     `_number`, `_sealed`,
     CASE
-      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT `_sealed` THEN 'remove'
+      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) AND NOT `_sealed` THEN 'remove'
       WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
     END AS `_action`
   FROM lined_up

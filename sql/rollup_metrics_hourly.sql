@@ -238,12 +238,16 @@ kept_transactions AS (
     xid,
     low - 34359738368 AS low,
     CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-    kind = 'net' AS net
+    kind = 'net' AS net,
+    kind = 'erasing' AS erases
   FROM kept_items
-  WHERE kind <> 'spared'
+  WHERE kind NOT IN ('spared', 'void')
 ),
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
+),
+voided_events AS (
+  SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
 ),
 -- A transaction counts whole, with the part of it that an earlier run applied.
 guarded_events AS (
@@ -266,6 +270,7 @@ guarded_events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
 ),
 transactions AS (
   SELECT
@@ -327,6 +332,26 @@ kept_events AS (
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
+),
+-- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+erased_events AS (
+  SELECT
+    *,
+    NOT `_void`
+      AND row_number() OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`, `_void` ORDER BY `_sort_by`)
+        > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`) AS `_offset`
+  FROM (
+    SELECT e.*, v.print IS NOT NULL AS `_void`
+    FROM scanned AS e
+    SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+    LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`))
+  ) AS e
+  WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+      AND k.erases
+  )
 ),
 events AS (
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
@@ -340,11 +365,17 @@ events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
   `device`, `avg_cpu`, `readings`
   FROM kept_events
   WHERE `_pg_change_type` = 'delete' AND `_offset`
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
+  `device`, `avg_cpu`, `readings`
+  FROM erased_events
+  WHERE `_offset`
 ),
 changes_of_count AS (
   SELECT
@@ -561,12 +592,16 @@ USING (
       xid,
       low - 34359738368 AS low,
       CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-      kind = 'net' AS net
+      kind = 'net' AS net,
+      kind = 'erasing' AS erases
     FROM kept_items
-    WHERE kind <> 'spared'
+    WHERE kind NOT IN ('spared', 'void')
   ),
   spared_deletes AS (
     SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
+  ),
+  voided_events AS (
+    SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
   ),
   scanned AS (
     SELECT e.*
@@ -595,6 +630,26 @@ USING (
         AND k.net
     )
       AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+      AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
+  ),
+  -- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+  erased_events AS (
+    SELECT
+      *,
+      NOT `_void`
+        AND row_number() OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`, `_void` ORDER BY `_sort_by`)
+          > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`) AS `_offset`
+    FROM (
+      SELECT e.*, v.print IS NOT NULL AS `_void`
+      FROM scanned AS e
+      SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+      LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`))
+    ) AS e
+    WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+      SELECT 1 FROM kept_transactions AS k
+      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+        AND k.erases
+    )
   ),
   events AS (
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
@@ -608,17 +663,23 @@ USING (
       )
       OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
     )
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
     UNION ALL
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
     `device`, `avg_cpu`, `readings`
     FROM kept_events
     WHERE `_pg_change_type` = 'delete' AND `_offset`
+    UNION ALL
+    SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
+    `device`, `avg_cpu`, `readings`
+    FROM erased_events
+    WHERE `_offset`
   ),
   archived AS (
     SELECT e.*
     FROM `main`.`cold`.`rollup_metrics_hourly_archive` AS e
     SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`bucket`, e.`device`)
-    WHERE `_coldtier_generation` IS NOT NULL
+    WHERE TRUE
     AND (
       `bucket` IS NULL
       OR `bucket` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
@@ -635,6 +696,7 @@ USING (
       `_pg_xid`,
       sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
       min(`_sort_by`) AS `_place`,
+      min(`_sort_by`) AS `_position`,
       min(`_timestamp`) AS `_at`,
       min(`_pg_lsn`) AS `_lsn`
     FROM events
@@ -663,7 +725,7 @@ USING (
   -- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
   versions AS (
     SELECT
-      `bucket`, `device`, `avg_cpu`, `readings`,
+      `bucket`, `device`, `avg_cpu`, `readings`, `_position`,
       `_net` > 0 AND row_number() OVER (
         PARTITION BY `bucket`, `device`
         ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `avg_cpu` DESC NULLS LAST, `readings` DESC NULLS LAST
@@ -674,12 +736,14 @@ USING (
   both_sides AS (
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`,
-      0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`
+      0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
+      CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
     FROM archived
     UNION ALL
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`,
-      CASE WHEN `_wins` THEN 1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL
+      CASE WHEN `_wins` THEN 1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL,
+      NULL, CASE WHEN `_wins` THEN 9223372036854775807 ELSE `_position` END
     FROM versions
   ),
   -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -693,12 +757,15 @@ USING (
       *,
       sum(`_sign`) OVER (
         PARTITION BY `_group`, `bucket`, `device`, `avg_cpu`, `readings`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
       ) AS `_copies`,
+      max(`_removed_at`) OVER (
+        PARTITION BY `_group`, `bucket`, `device`
+      ) AS `_released`,
       row_number() OVER (
         PARTITION BY `_group`, `bucket`, `device`, `avg_cpu`, `readings`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ) AS `_copy`
     FROM numbered
   ),
@@ -707,7 +774,7 @@ USING (
       `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_generation`, `_coldtier_run`,
       `_coldtier_row`, `_number`,
       CASE
-        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` THEN 'remove'
+        WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) THEN 'remove'
         WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
       END AS `_action`
     FROM lined_up
@@ -782,12 +849,16 @@ kept_transactions AS (
     xid,
     low - 34359738368 AS low,
     CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-    kind = 'net' AS net
+    kind = 'net' AS net,
+    kind = 'erasing' AS erases
   FROM kept_items
-  WHERE kind <> 'spared'
+  WHERE kind NOT IN ('spared', 'void')
 ),
 spared_deletes AS (
   SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
+),
+voided_events AS (
+  SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
 ),
 scanned AS (
   SELECT e.*
@@ -816,6 +887,26 @@ kept_events AS (
       AND k.net
   )
     AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
+),
+-- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
+erased_events AS (
+  SELECT
+    *,
+    NOT `_void`
+      AND row_number() OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`, `_void` ORDER BY `_sort_by`)
+        > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`) AS `_offset`
+  FROM (
+    SELECT e.*, v.print IS NOT NULL AS `_void`
+    FROM scanned AS e
+    SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
+    LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`))
+  ) AS e
+  WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
+    SELECT 1 FROM kept_transactions AS k
+    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+      AND k.erases
+  )
 ),
 events AS (
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
@@ -829,17 +920,23 @@ events AS (
     )
     OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
   )
+  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`bucket`, isnull(e.`bucket`), e.`device`, isnull(e.`device`), e.`avg_cpu`, isnull(e.`avg_cpu`), e.`readings`, isnull(e.`readings`)))
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
   `device`, `avg_cpu`, `readings`
   FROM kept_events
   WHERE `_pg_change_type` = 'delete' AND `_offset`
+  UNION ALL
+  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `bucket`,
+  `device`, `avg_cpu`, `readings`
+  FROM erased_events
+  WHERE `_offset`
 ),
 archived AS (
   SELECT e.*
   FROM `main`.`cold`.`rollup_metrics_hourly_archive` AS e
   SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`bucket`, e.`device`)
-  WHERE `_coldtier_generation` IS NOT NULL
+  WHERE TRUE
   AND (
     `bucket` IS NULL
     OR `bucket` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
@@ -856,6 +953,7 @@ changes_of_count AS (
     `_pg_xid`,
     sum(CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END) AS `_net`,
     min(`_sort_by`) AS `_place`,
+    min(`_sort_by`) AS `_position`,
     min(`_timestamp`) AS `_at`,
     min(`_pg_lsn`) AS `_lsn`
   FROM events
@@ -884,7 +982,7 @@ last_changes AS (
 -- A row is alive if the last change raised its count. The values settle a tie between the live rows of a key.
 versions AS (
   SELECT
-    `bucket`, `device`, `avg_cpu`, `readings`,
+    `bucket`, `device`, `avg_cpu`, `readings`, `_position`,
     `_net` > 0 AND row_number() OVER (
       PARTITION BY `bucket`, `device`
       ORDER BY `_net` > 0 DESC, `_epoch` DESC, `_place` DESC NULLS LAST, `_pg_xid` DESC, `avg_cpu` DESC NULLS LAST, `readings` DESC NULLS LAST
@@ -895,12 +993,14 @@ versions AS (
 both_sides AS (
   SELECT
     `bucket`, `device`, `avg_cpu`, `readings`,
-    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`
+    0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
+    CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
   FROM archived
   UNION ALL
   SELECT
     `bucket`, `device`, `avg_cpu`, `readings`,
-    CASE WHEN `_wins` THEN 1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL
+    CASE WHEN `_wins` THEN 1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL,
+    NULL, CASE WHEN `_wins` THEN 9223372036854775807 ELSE `_position` END
   FROM versions
 ),
 -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
@@ -914,12 +1014,15 @@ lined_up AS (
     *,
     sum(`_sign`) OVER (
       PARTITION BY `_group`, `bucket`, `device`, `avg_cpu`, `readings`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     ) AS `_copies`,
+    max(`_removed_at`) OVER (
+      PARTITION BY `_group`, `bucket`, `device`
+    ) AS `_released`,
     row_number() OVER (
       PARTITION BY `_group`, `bucket`, `device`, `avg_cpu`, `readings`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
     ) AS `_copy`
   FROM numbered
 ),
@@ -928,7 +1031,7 @@ compared AS (
     `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_generation`, `_coldtier_run`,
     `_coldtier_row`, `_number`,
     CASE
-      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` THEN 'remove'
+      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) THEN 'remove'
       WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
     END AS `_action`
   FROM lined_up

@@ -119,6 +119,7 @@ export const ERRORS = {
     SEAL_BROKEN: "The archive no longer has the rows that a seal counted.",
     CLEARANCE_DIFFERS: "The archive no longer has the rows with which a dropped chunk was cleared.",
     NOT_SEALED: "A dropped chunk cannot be sealed, as the archive differs from the shadow or is still behind it.",
+    EXPIRY_UNCONFIRMED: "A new or shortened `expire_after` would remove rows, and has not been confirmed.",
     GATE_DENIED: "The role may not put the gate's triggers on LakeTS' catalog or on a chunk.",
   },
   "`reheat` and `evict`": {
@@ -136,6 +137,16 @@ export const ERRORS = {
     ROWS_REFERENCED: "A foreign key points at the lease's rows.",
     LOCK_TIMEOUT: "The table stayed busy for longer than `--wait`.",
     SCHEMA_OUTDATED: "The Postgres schema is too old for this lease.",
+    TOO_MANY_ROWS: "The range has more rows than `--max-rows`.",
+    BAD_TABLE_NAME: "`--into` names no table that can be created.",
+    TABLE_EXISTS: "`--into` names something that exists.",
+    AS_OF_TOO_EARLY: "The history does not reach back to `--as-of`.",
+  },
+  "`restore` and `erase`": {
+    RESTORE_PENDING: "A chunk was skipped, as the archive has yet to get all its changes.",
+    CHUNK_IN_THE_WAY: "A detached or overlapping partition keeps LakeTS from creating a chunk.",
+    NOT_CONFIRMED: "An erasure was not confirmed.",
+    COPIES_REMAIN: "Erased rows have copies that a further step removes, or that could not be looked for.",
   },
   "Jobs, the bundle and the demo": {
     NOT_LOCKED: "The lock file has no entry for the target.",

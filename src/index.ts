@@ -1,6 +1,7 @@
 export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./archive/refresh.ts";
 export type { Config, TableSettings } from "./config/config.ts";
 export { loadConfig } from "./config/load.ts";
+export { type ErasedTable, type EraseOptions, type EraseResult, erase } from "./erase/erase.ts";
 export type { ErrorCode } from "./error-codes.ts";
 export { ColdtierError, type Problem } from "./errors.ts";
 export type { Finding } from "./health/doctor/check.ts";
@@ -18,6 +19,8 @@ export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResu
 export { type InstallOptions, type InstallResult, install } from "./reheat/install.ts";
 export type { ReheatOptions } from "./reheat/options.ts";
 export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";
+export { type ReheatIntoOptions, type ReheatIntoResult, reheatInto } from "./restore/into.ts";
+export { type RestoredChunk, type RestoreOptions, type RestoreResult, restore } from "./restore/restore.ts";
 export { type InitOptions, type InitResult, init } from "./setup/init.ts";
 export { type BackfillOptions, type BackfillResult, backfill } from "./sync/backfill.ts";
 export { type DisableOptions, type DisableResult, disableSync } from "./sync/disable.ts";

@@ -25,3 +25,9 @@ export function suggestion(word: string, candidates: Iterable<string>): string {
 export function haveSameNames(a: readonly { name: string }[], b: readonly { name: string }[]): boolean {
   return a.length === b.length && a.every(({ name }) => b.some((other) => sameName(name, other.name)));
 }
+
+/** `~3 MB`. */
+export function roughSize(bytes: number): string {
+  const power = Math.min(4, Math.max(1, Math.floor(Math.log10(bytes) / 3)));
+  return `~${Math.ceil(bytes / 1000 ** power)} ${"kMGT"[power - 1]}B`;
+}

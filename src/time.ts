@@ -55,6 +55,9 @@ export interface Range {
   to: string;
 }
 
+/** The times that ISO text sorts. */
+export const ORDINARY_TIMES = { from: "0001-01-02T00:00:00.000000Z", to: "9999-12-30T00:00:00.000000Z" };
+
 /** A half-open range, either end of which may be left out. */
 export function parseRange(range: Range): Range;
 export function parseRange(range: Partial<Record<keyof Range, string | undefined>>): Partial<Range>;

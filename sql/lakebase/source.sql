@@ -36,19 +36,20 @@ BEGIN
         WHEN 'rollup' THEN format('%s is a RollUp: it has no chunks, and retention drops none of its rows.', wanted)
         ELSE format('%s is a plain table: it has no chunks, and its archive holds what Postgres holds.', wanted)
       END,
-      format('Re-heat a ChronoTable, or query %s_archive in the lakehouse.', wanted));
+      format('To load its archive into a new table, run %s.', coldtier.command('reheat', wanted, '--into', wanted || '_copy')));
   END IF;
 
-  -- The history is named after the shadow, whose name Postgres cuts at 63 bytes. A synced table comes first.
+  -- The history is named after the shadow, whose name Postgres cuts at 63 bytes and a rename leaves. A synced table comes first.
   SELECT jsonb_agg(jsonb_build_object(
     'registryId', id, 'parent', c.oid::int8, 'parentName', coldtier.name_of(c.oid),
-    'shadowName', ('_shadow_' || table_name)::name, 'timeColumn', coldtier.time_column(c.oid),
+    'shadowName', shadow, 'timeColumn', coldtier.time_column(c.oid),
     'chunkSeconds', extract(epoch FROM chunk_interval)))
   INTO candidates
   FROM lakets._chronotable_registry
   JOIN pg_namespace AS n ON n.nspname = schema_name::name
-  JOIN pg_class AS c ON (c.relnamespace, c.relname, c.relkind) = (n.oid, table_name::name, 'p')
-  WHERE lower(('_shadow_' || table_name)::name::text COLLATE "default") = '_shadow_' || lower(wanted)
+  JOIN pg_class AS c ON (c.relnamespace, c.relname, c.relkind) = (n.oid, table_name::name, 'p'),
+  CAST(CASE WHEN sync_enabled AND starts_with(shadow_table_name, '_shadow_') THEN shadow_table_name ELSE '_shadow_' || table_name END AS name) AS shadow
+  WHERE lower(shadow::text COLLATE "default") = '_shadow_' || lower(wanted)
     OR lower(table_name) = lower(wanted)
   GROUP BY coalesce(sync_enabled, false) ORDER BY coalesce(sync_enabled, false) DESC LIMIT 1;
 

@@ -33,11 +33,13 @@ export async function checkLateClashes(project: Project, state: ArchiveState): P
   const { definition, entry } = state;
   const subject = subjectOf(project.config.lakehouse, definition);
   const cursor = entry.read_to ?? beginningOf(definition);
-  const found = await findClashes(project, { subject, cursor, archived: id }).catch(async (error) => {
-    // An archive that is gone or lacks a column stops the refresh, which says how to mend it.
-    const fault = await checkArchive(project, state).catch((cause) => cause);
-    if (!hasCode(fault, "ARCHIVE_CHANGED", "ARCHIVE_MISSING")) throw error;
-  });
+  const found = await findClashes(project, { subject, cursor, expired: state.sealing?.expired, archived: id }).catch(
+    async (error) => {
+      // An archive that is gone or lacks a column stops the refresh, which says how to mend it.
+      const fault = await checkArchive(project, state).catch((cause) => cause);
+      if (!hasCode(fault, "ARCHIVE_CHANGED", "ARCHIVE_MISSING")) throw error;
+    },
+  );
   if (!found?.columns.length || !found.alike || !isWholesale(found.clashes, found.matched)) return;
   const present = literal(definition.generation);
   const takenOver = sql`${OWN.generation} = ${present} AND ${OWN.run} < (SELECT min(run) FROM ${subject.log} WHERE generation = ${present})`;

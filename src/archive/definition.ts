@@ -8,9 +8,9 @@ import { type ColumnType, isColumnType } from "../sql/types.ts";
 /**
  * The newest format of the archive, its log and the lock file that this release reads. What is written gets the lowest
  * format that describes it, so that older jobs go on until they would misread it. Format 2 adds renames and keeps by row,
- * and format 3 seals.
+ * format 3 seals, and format 4 erasures and expired and restored ranges.
  */
-export const FORMAT = 3;
+export const FORMAT = 4;
 
 export const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
@@ -67,12 +67,15 @@ export function revisionOf(definition: Definition): string {
 
 /** The archive's own columns. */
 export const BOOKKEEPING = {
-  /** The generation whose history last held the row. */
+  /** The generation whose history last held the row. An imported row has none until a migration inherits it. */
   generation: "_coldtier_generation",
   /** The run that added the row. With `row`, it identifies the row. */
   run: "_coldtier_run",
   row: "_coldtier_row",
-  /** On an inherited row: how many equal inserts generation `offeredIn` had made when the row was last left over. */
+  /**
+   * On an inherited row: how many equal inserts generation `offeredIn` had made when the row was last left over.
+   * On an imported one: where that generation's cursor was when the row was first seen.
+   */
   offered: "_coldtier_offered",
   offeredIn: "_coldtier_offered_in",
 } as const;

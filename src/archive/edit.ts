@@ -11,6 +11,7 @@ import type { ArchiveState } from "./state.ts";
 import { isRevisionOf, readState } from "./state.ts";
 import { editDoneDraft, editStartDraft } from "./statements/edit-run.ts";
 import { TALLY } from "./statements/log.ts";
+import { beginningOf } from "./statements/subject.ts";
 import { stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { readTally } from "./tally.ts";
@@ -21,6 +22,10 @@ export interface Edit {
   purpose: string;
   /** Where it removes rows, if it does. It is refused if some of that has been sealed. */
   range?: OpenRange;
+  /** Logs the rules that the edit needs. No other writer comes between that and the edit's run. */
+  prepare?: (state: ArchiveState) => Promise<ArchiveState>;
+  /** The next refresh recomputes every row. */
+  recomputes?: boolean;
   /** MERGEs. Each must do nothing when repeated, or unless its run `stands`. */
   merges: readonly ((stands: Sql, run: number) => Sql)[];
 }
@@ -29,13 +34,14 @@ export interface Edit {
 export async function editArchive(
   project: Project,
   definition: Definition,
-  { purpose, range, merges }: Edit,
+  { purpose, range, prepare, recomputes, merges }: Edit,
 ): Promise<void> {
   const { table } = definition;
   const stop = (reason: string) => stopError(project, table, { reason, detail: null });
   await restoreConflicts(project, table);
   await amongWriters(project, table, async () => {
-    const state = await settledState(project, definition);
+    const settled = await settledState(project, definition);
+    const state = (await prepare?.(settled)) ?? settled;
     if (range && state.sealing?.ranges.some((sealed) => overlaps(sealed, range))) {
       const message = `${describeRange(range)} has been sealed meanwhile, so nothing is removed from it.`;
       throw new ColdtierError({
@@ -51,7 +57,8 @@ export async function editArchive(
     const left = state.entry[TALLY] ?? found;
     const rowsIn = (tally: string) => String(tally.split("/")[0]);
     const { runner, subject, append } = await stepsOf(project, state, { runner: "edit" });
-    const start = await append(editStartDraft(state.entry, { runner, purpose, rows: rowsIn(left) }));
+    const from = recomputes ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
+    const start = await append(editStartDraft(from, { runner, purpose, rows: rowsIn(left) }));
     if (!start) throw stop("OVERTAKEN");
     for (const merge of merges)
       await writeArchive(

@@ -22,7 +22,7 @@ export interface Keep {
 
 const DELETES_PER_ROUND = 200_000;
 /** Well within the 16 MiB that a statement may have. */
-const ITEMS_PER_ENTRY = 100_000;
+export const ITEMS_PER_ENTRY = 100_000;
 
 /** Works out what to keep of the chosen removals, up to the cursor of `survey`. It only reads. */
 export async function planKeep(

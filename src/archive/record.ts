@@ -13,6 +13,7 @@ import { stopError } from "./stops.ts";
 /** The first format whose revision counts the keeps, by which a log that has lost one is told. */
 const COUNTS_KEEPS = 2;
 const HAS_SEALS = 3;
+const ERASES_OR_ENDS_SEALS = 4;
 
 /**
  * Appends a definition and its cursor to the log, unless the log has moved past `entry`. With `kept`, the entry also
@@ -23,9 +24,9 @@ export async function record(
   project: Project,
   outcome: "migrating" | "deployed",
   state: ArchiveState,
-  { kept, seals }: { kept?: readonly string[] | undefined; seals?: readonly EntryValues[] } = {},
+  { kept, seals }: { kept?: readonly string[] | undefined; seals?: readonly EntryValues[] | undefined } = {},
 ): Promise<ArchiveState> {
-  const { definition, history, feeder, sealing, entry } = state;
+  const { definition, history, feeder, sealing, erasure, expireAfter, entry } = state;
   const { table, generation } = definition;
   const lakehouse = await project.lakehouse();
   const log = qualified(outputsOf(project.config.lakehouse, table).log);
@@ -44,7 +45,11 @@ export async function record(
   const revision = `${revisionOf(definition)}${sealed ? `+${sealed}` : ""}${lists ? `.${lists}` : ""}`;
   const basis = knownBasis({
     ...entry,
-    format: String(Math.max(formatOf(definition), lists ? COUNTS_KEEPS : 1, sealed ? HAS_SEALS : 1)),
+    format: String(
+      erasure || sealing?.expired || sealing?.restored
+        ? ERASES_OR_ENDS_SEALS
+        : Math.max(formatOf(definition), lists ? COUNTS_KEEPS : 1, sealed ? HAS_SEALS : 1),
+    ),
     revision,
     generation: String(generation),
     keeps: kept ? "true" : entry.keeps,
@@ -59,14 +64,19 @@ export async function record(
       outcome: literal(outcome),
       ...carried(basis, isTallied ? [...STATE_COLUMNS, TALLY] : STATE_COLUMNS),
       ...(kept?.length && { kept: literal(kept.join(",")) }),
-      ...(sealing && { detail: literal(rangesText(sealing.ranges)) }),
-      deployment: literal(JSON.stringify({ definition, history, feeder, sealing })),
+      ...(sealing && { detail: literal(rangesText(sealing, generation)) }),
+      deployment: literal(JSON.stringify({ definition, history, feeder, sealing, erasure, expireAfter })),
     },
     from: sql`FROM head WHERE coalesce(head.state_entry, 0) = coalesce(${basis.field("entry")}, 0)`,
   };
   await lakehouse.query(appendStatement(log, draft, seals), project);
   const recorded = await readState(project, table);
-  const isSame = !kept && !seals && outcome === "deployed" && recorded.entry.revision === revision;
+  const isSame =
+    !kept &&
+    !seals &&
+    outcome === "deployed" &&
+    recorded.entry.revision === revision &&
+    recorded.expireAfter === expireAfter;
   if (recorded.entry.runner === runner || isSame) return recorded;
   throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
 }

@@ -4,6 +4,7 @@ import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import { restoreConflicts } from "./conflicts.ts";
+import { numberImports } from "./imports.ts";
 import { sameTable } from "./lineage.ts";
 import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
 import { resolveColumnSettings, sameKey } from "./settings.ts";
@@ -102,8 +103,9 @@ async function refreshTable(
     if (options.dryRun) return await previewCatchUp(project, state, options);
     await restoreConflicts(project, table);
     const totals = await catchUp(project, state, options);
-    if (!options.full || totals.rowsRemoved === 0) return totals;
+    const hasImports = totals.eventsRead > 0 && (await numberImports(project, state));
     // A row copied by hand shares its id with the original, and took it along. A second pass puts that back.
+    if (!hasImports && !(options.full && totals.rowsRemoved > 0)) return totals;
     const again = await catchUp(project, (await findState(project, table)) ?? state, { full: true });
     return addTotals(totals, { ...again, eventsRead: 0 });
   } catch (error) {

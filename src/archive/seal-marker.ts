@@ -1,10 +1,10 @@
 import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
-import { without } from "../values/spans.ts";
+import { inside, without } from "../values/spans.ts";
 import { outputsOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
 import { setProperties } from "./statements/labels.ts";
-import type { SealedRange } from "./statements/sealed.ts";
+import type { RuledRanges, SealedRange } from "./statements/sealed.ts";
 import { parseRanges, rangesText } from "./statements/sealed.ts";
 
 // The archive carries a copy of its sealed ranges, so that a log which has lost them cannot pass for one without any.
@@ -24,22 +24,37 @@ async function readProperties(project: Project, table: string): Promise<Record<s
 export const readMarker = async (project: Project, table: string) =>
   parseRanges((await readProperties(project, table))[PROPERTY]);
 
-/** The parts of `marked` in which the log seals less than the archive says. */
-export const unlogged = (marked: readonly SealedRange[], logged: readonly SealedRange[] = []) =>
-  marked.flatMap((range) =>
+const lessSealed = (ranges: readonly SealedRange[], others: readonly SealedRange[]) =>
+  ranges.flatMap((range) =>
     without(
       [range],
-      logged.filter(({ run }) => run >= range.run),
+      others.filter(({ run }) => run >= range.run),
     ),
   );
+
+/** What the archive says, and the log does not. A restore lifts a seal in the log first. */
+export function unlogged(marked: RuledRanges, { ranges, expired = [], restored = [] }: RuledRanges = { ranges: [] }) {
+  return {
+    ranges: without(lessSealed(marked.ranges, ranges), restored),
+    expired: without(marked.expired ?? [], expired),
+  };
+}
+
+export function isLogged(marked: RuledRanges, logged: RuledRanges | undefined): boolean {
+  const { ranges, expired } = unlogged(marked, logged);
+  return ranges.length + expired.length === 0;
+}
 
 /** Call it once the log has the ranges. */
 export async function writeMarker(project: Project, { definition: { table }, sealing }: ArchiveState): Promise<void> {
   if (!sealing) return;
   const present = await readProperties(project, table);
   const marked = parseRanges(present[PROPERTY]);
+  const text = rangesText(sealing);
   // Another pass may have sealed more since.
-  if (unlogged(sealing.ranges, marked).length === 0) return;
-  const statement = setProperties(archiveOf(project, table), present, { [PROPERTY]: rangesText(sealing.ranges) });
-  await (await project.lakehouse()).query(statement, project);
+  if (isLogged(parseRanges(text), marked) && inside(marked.ranges, sealing.restored ?? []).length === 0) return;
+  await (await project.lakehouse()).query(
+    setProperties(archiveOf(project, table), present, { [PROPERTY]: text }),
+    project,
+  );
 }

@@ -5,16 +5,16 @@ import { asText, cast, itemsOf, magnitude } from "../sql/functions.ts";
 import { all, step, withSteps } from "../sql/query.ts";
 import type { Range } from "../time.ts";
 import { isoTime } from "../time.ts";
-import { inRange, segmentNumber } from "../values/ranges.ts";
-import { inOrder, joined, overlaps, without } from "../values/spans.ts";
-import { claimSchema, inSlices, takeCensus } from "./claims.ts";
+import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
+import { cutAt, inOrder, joined, overlaps, without } from "../values/spans.ts";
+import { claimSchema, inSlices, takeCensus, takeClaims } from "./claims.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import type { Definition } from "./definition.ts";
 import { outputsOf, timeColumnOf } from "./definition.ts";
 import { settledState } from "./edit.ts";
 import { record } from "./record.ts";
 import { writeMarker } from "./seal-marker.ts";
-import type { ArchiveState } from "./state.ts";
+import { type ArchiveState, readState, type Sealing } from "./state.ts";
 import { EDITED } from "./statements/edits.ts";
 import { IS_PASS } from "./statements/log.ts";
 import type { SealedRange } from "./statements/sealed.ts";
@@ -56,12 +56,21 @@ export async function readSeals(
   const statement = withSteps(
     [
       step(
+        sql`endings`,
+        sql`
+          SELECT entry AS ended_at, split_part(windows, '/', 1) AS low, split_part(windows, '/', 2) AS high
+          FROM ${log}
+          WHERE ${IS_SEAL} AND reason IS NOT NULL
+        `,
+      ),
+      step(
         sql`seals`,
         sql`
           SELECT windows AS name, max(entry) AS entry, max_by(detail, entry) AS detail
           FROM ${log}
+          ANTI JOIN endings ON ended_at > entry AND low < split_part(windows, '/', 2) AND high > split_part(windows, '/', 1)
           WHERE ${all(
-            sql`${IS_SEAL} AND entry > ${literal(state.sealing.voidUntil ?? 0)}`,
+            sql`${IS_SEAL} AND reason IS NULL AND entry > ${literal(state.sealing.voidUntil ?? 0)}`,
             from ? sql`split_part(windows, '/', 2) > ${literal(from)}` : nothing,
             to ? sql`split_part(windows, '/', 1) < ${literal(to)}` : nothing,
           )}
@@ -159,17 +168,20 @@ export async function commitSeals(
   for (const slice of slices) {
     await amongWriters(project, table, async () => {
       const state = await settledState(project, definition);
+      // An erasure may have removed rows that these seals count.
+      if (fillsGaps && state.erasure?.at !== checked.erasure?.at) return;
       const census = fillsGaps ? [] : await takeCensus(project, definition, slice);
       const standing = slice.filter(
         ({ rows, run }, index) => fillsGaps || (census[index]?.rows === rows && census[index].newestRun <= run),
       );
       if (standing.length === 0 && !fillsGaps) return;
 
-      const { ranges = [], voidUntil, hasGaps } = state.sealing ?? {};
+      const { ranges = [], restored, hasGaps } = state.sealing ?? {};
       const unsealed = without(await findUnsealedRows(project, state), fillsGaps ? [] : standing);
       const sealing = {
+        ...state.sealing,
         ranges: rangesWith(ranges, fillsGaps ? [] : standing, Number(state.entry.run), unsealed),
-        voidUntil,
+        restored: restored && without(restored, standing),
         hasGaps: (hasGaps && !(fillsGaps && slice === slices.at(-1))) || undefined,
       };
       const entries = standing.map((seal) => ({
@@ -183,6 +195,33 @@ export async function commitSeals(
     });
   }
   return committed;
+}
+
+/** Entries for `record` that end each seal which overlaps one of the ranges. What stays sealed of those is a gap. */
+export const endingsOf = (ranges: readonly Range[], reason: "ERASED" | "EXPIRED" | "RESTORED") =>
+  joined(ranges).map((range) => ({
+    outcome: sql`'sealed'`,
+    windows: literal(nameOfSeal(range)),
+    reason: literal(reason),
+  }));
+
+/** The sealed ranges that have rows, and none of these seals to count them. `chunks` cut them. */
+export const gapsIn = ({ ranges, expired = [] }: Sealing, seals: readonly Range[], chunks: readonly OpenRange[]) =>
+  cutAt(without(ranges, [...seals, ...expired]), chunks);
+
+/** Counts sealed ranges afresh. They must take in every gap. */
+export async function sealAsTheyStand(project: Project, state: ArchiveState, ranges: readonly SealedRange[]) {
+  const version = await versionOf(project, state.definition);
+  const claims = await takeClaims(project, state.definition, ranges);
+  const seals = claims.map((claim): Seal => ({ ...claim, basis: "as they stood", version }));
+  await commitSeals(project, state, seals, { fillsGaps: true });
+}
+
+/** Seals what is left of seals that have been ended, in the ranges that they had. */
+export async function renewSeals(project: Project, table: string, ended: readonly Range[]): Promise<void> {
+  const state = await readState(project, table);
+  if (!state.sealing?.hasGaps) return;
+  await sealAsTheyStand(project, state, gapsIn(state.sealing, await readSeals(project, state), ended));
 }
 
 /** The last run whose rows are all in the archive. An unfinished one may still add some. */

@@ -8,7 +8,7 @@ import { suggestion } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { type Feeder, feederSchema } from "./feeder.ts";
-import { readMarker, unlogged } from "./seal-marker.ts";
+import { isLogged, readMarker } from "./seal-marker.ts";
 import { keepsLost } from "./statements/kept.ts";
 import {
   byRunner,
@@ -26,22 +26,43 @@ import { JOB } from "./statements/survey.ts";
 import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
 
+const rangeSchema = z.object({ from: z.string(), to: z.string() });
+
 const sealingSchema = z.object({
   /** Oldest first, and without overlap. */
-  ranges: z.array(z.object({ from: z.string(), to: z.string(), run: z.int() })),
+  ranges: z.array(rangeSchema.extend({ run: z.int() })),
   /** The `sealed` entries up to this one no longer count. */
   voidUntil: z.int().optional(),
   /** Some of that time has no seal with a count and a checksum. */
   hasGaps: z.boolean().optional(),
+  /** The part of `ranges` that has left the archive for good, and the part of that whose rows may have yet to go. */
+  expired: z.array(rangeSchema).optional(),
+  expiring: z.array(rangeSchema).optional(),
+  /** Outside `ranges`, until they are sealed again. */
+  restored: z.array(rangeSchema.extend({ cursor: z.string(), generation: z.int() })).optional(),
 });
 
 export type Sealing = z.infer<typeof sealingSchema>;
 
-const deploymentSchema = z.object({
+const erasureSchema = z.object({
+  /** When the last erasure changed the table, in ISO 8601. */
+  at: z.string(),
+  /** The generation that it did so in, and how many of its lists are those of erasures. */
+  generation: z.int(),
+  lists: z.int(),
+  /** A WAL position just before its last deletes from the shadow. */
+  lsn: z.string().optional(),
+});
+
+export type Erasure = z.infer<typeof erasureSchema>;
+
+export const deploymentSchema = z.object({
   definition: definitionSchema,
   history: z.object({ catalog: z.string(), schema: z.string(), name: z.string() }),
   feeder: feederSchema.optional(),
   sealing: sealingSchema.optional(),
+  erasure: erasureSchema.optional(),
+  expireAfter: z.string().optional(),
 });
 
 /** Where an archive stands. */
@@ -53,6 +74,9 @@ export interface ArchiveState {
   feeder?: Feeder | undefined;
   /** Absent until the first seal. */
   sealing?: Sealing | undefined;
+  erasure?: Erasure | undefined;
+  /** The `expire_after` that someone has confirmed. */
+  expireAfter?: string | undefined;
   /** The log's last entry that changed the state. */
   entry: Entry;
   /** The log's record of runs is due for a trim. */
@@ -144,6 +168,12 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   return { entry, deployment, isWhole, isLong: records >= KEPT_OF_RUNS + TRIM_STEP };
 }
 
+/** Whether the archive has been told to keep rows that the present history removes. An erasure's lists keep none. */
+export function hasKeeps({ entry, erasure, definition }: ArchiveState): boolean {
+  const ofErasures = erasure?.generation === definition.generation ? erasure.lists : undefined;
+  return entry.keeps === "true" && (ofErasures === undefined || Number(partsOf(entry.revision).lists) !== ofErasures);
+}
+
 export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
   partsOf(revision).definition === revisionOf(definition);
 
@@ -160,10 +190,10 @@ export async function findState(project: Project, table: string): Promise<Archiv
 }
 
 async function hasAllSeals(project: Project, { definition: { table, kind }, sealing }: Omit<ArchiveState, "entry">) {
-  const marked = kind === "chronotable" ? await readMarker(project, table) : [];
-  if (unlogged(marked, sealing?.ranges).length === 0) return true;
+  const marked = kind === "chronotable" ? await readMarker(project, table) : undefined;
+  if (!marked || isLogged(marked, sealing)) return true;
   // A seal may have come in between the two readings.
-  return unlogged(marked, (await readLog(project, table)).deployment?.sealing?.ranges).length === 0;
+  return isLogged(marked, (await readLog(project, table)).deployment?.sealing);
 }
 
 async function hasArchivedRows(project: Project, table: string): Promise<boolean> {

@@ -12,7 +12,7 @@ import { harmless, type Line, Styled } from "./terminal.ts";
 export function addMaintain(program: Command): void {
   program
     .command("maintain")
-    .description("follow, clear, seal, prune, evict and audit; exits 3 only when a person is needed")
+    .description("follow, clear, seal, prune, expire, evict and audit; exits 3 only when a person is needed")
     .argument("[table...]", "default: every table")
     .option("--wait <duration>", "go on with the tables that wait for the feed, for this long")
     .option(
@@ -23,8 +23,13 @@ export function addMaintain(program: Command): void {
       "--accept",
       "take one table's archive as it is, where it has rows that Postgres lacks or differs from a seal",
     )
+    .option("--allow-removals", "confirm a new or shortened expire_after, and nothing else")
     .addOption(
-      new Option("--remote", "start the deployed maintenance job and follow it").conflicts(["accept", "maxLag"]),
+      new Option("--remote", "start the deployed maintenance job and follow it").conflicts([
+        "accept",
+        "allowRemovals",
+        "maxLag",
+      ]),
     )
     .option("--dry-run", "say what a pass would do as things stand, without writing")
     .addHelpText("after", examples("maintain", "maintain metrics --dry-run", "maintain --remote"))
@@ -81,6 +86,7 @@ function tableLine(own: MaintainedTable): Line {
     some("recovered", own.recovered, "row"),
     some("sealed", own.sealed, "chunk"),
     some("pruned", own.pruned, "row"),
+    own.expired > 0 && `expired ${count(own.expired, "chunk")} (${count(own.expiredRows, "row")})`,
     some("evicted", own.evicted, "lease"),
     some("audited", own.audited, "seal"),
   ].filter(Boolean);

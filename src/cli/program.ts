@@ -4,6 +4,7 @@ import { addDemo } from "./demo.ts";
 import { addDeployJobs } from "./deploy-jobs.ts";
 import { addDeployViews } from "./deploy-views.ts";
 import { addDoctor } from "./doctor.ts";
+import { addErase } from "./erase.ts";
 import { addEvict } from "./evict.ts";
 import { addGenerate } from "./generate.ts";
 import { addInit } from "./init.ts";
@@ -11,6 +12,7 @@ import { addInstall } from "./install.ts";
 import { addMaintain } from "./maintain.ts";
 import { addRefresh } from "./refresh.ts";
 import { addReheat } from "./reheat.ts";
+import { addRestore } from "./restore.ts";
 import { examples } from "./run.ts";
 import { addStatus } from "./status.ts";
 import { addSync } from "./sync.ts";
@@ -26,6 +28,8 @@ const COMMANDS: ((program: Command) => void)[] = [
   addMaintain,
   addReheat,
   addEvict,
+  addRestore,
+  addErase,
   addInstall,
   addGenerate,
   addDeployJobs,

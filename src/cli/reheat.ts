@@ -1,24 +1,43 @@
 import type { Command } from "commander";
+import { Option } from "commander";
 import { ColdtierError, type Problem } from "../errors.ts";
 import { parseOptions, type ReheatOptions } from "../reheat/options.ts";
 import { type ReheatResult, reheat } from "../reheat/reheat.ts";
-import { count } from "../text.ts";
+import { type ReheatIntoResult, reheatInto } from "../restore/into.ts";
+import { count, roughSize } from "../text.ts";
 import { shortTime } from "../time.ts";
+import { collect, parseMatch } from "./match.ts";
 import { reheatRemotely } from "./remote.ts";
 import { examples, runInProject } from "./run.ts";
 import { table } from "./terminal.ts";
 
-type Flags = Omit<ReheatOptions, "table" | "match"> & { match?: string[]; remote?: boolean };
+type Flags = Partial<Omit<ReheatOptions, "table" | "match">> & {
+  match?: string[];
+  remote?: boolean;
+  into?: string;
+  asOf?: string;
+};
 
 export function addReheat(program: Command): void {
   program
     .command("reheat")
-    .description("put a cold range back into the ChronoTable, read-only and for a while")
-    .argument("<table>", "the ChronoTable")
-    .requiredOption("--from <time>", "a date, an ISO time (UTC unless it has a zone), or an age such as 90d")
-    .requiredOption("--to <time>", "the end, which is not included")
+    .description("put a cold range back into the ChronoTable, read-only and for a while, or any range into a new table")
+    .argument("<table>", "the ChronoTable, or with --into any table")
+    .option("--from <time>", "a date, an ISO time (UTC unless it has a zone), or an age such as 90d")
+    .option("--to <time>", "the end, which is not included")
     .option("--keep <duration>", "how long the rows stay (default: 7d)")
     .option("--match <column=value>", "only these rows; repeat it for more values or columns", collect)
+    .addOption(
+      new Option("--into <name>", "load a new ordinary table, for which the range may be left out").conflicts(
+        LEASE_FLAGS,
+      ),
+    )
+    .option("--as-of <time>", "with --into: the rows as they were then")
+    .addOption(
+      new Option("--max-rows <count>", "refuse a range that has more")
+        .argParser((text) => (text.trim() ? Number(text) : Number.NaN))
+        .conflicts("remote"),
+    )
     .option("--jobs <count>", "chunks to load at once (default: 4)", Number)
     .option("--wait <duration>", "how long to keep trying for a chunk's lock (default: 1m)")
     .option("--replace-late", "turn a partition made over a dropped chunk into a lease, if the archive has its rows")
@@ -30,11 +49,28 @@ export function addReheat(program: Command): void {
       examples(
         "reheat metrics --from 2026-03-01 --to 2026-04-01 --dry-run",
         "reheat metrics --from 90d --to 80d --keep 12h --match device=d1 --match device=d2",
+        "reheat metrics --from 7d --to now --into metrics_before --as-of 2026-03-10T09:00",
       ),
     )
     .action((name: string, flags: Flags, command: Command) =>
       runInProject(command, async (project) => {
-        const options = { ...flags, table: name, match: parseMatch(flags.match ?? []) };
+        const { from, to, into, asOf } = flags;
+        const asked = { ...flags, table: name, match: parseMatch(flags.match) };
+        if (into !== undefined) {
+          const result = await reheatInto(project, { ...asked, into });
+          return { result, lines: [describeCopy(result)] };
+        }
+        if (from === undefined || to === undefined || asOf !== undefined) {
+          const [message, hint] =
+            asOf === undefined
+              ? ["A re-heat needs --from and --to.", "For example: --from 2026-03-01 --to 2026-03-08"]
+              : [
+                  "--as-of needs --into: a ChronoTable takes only rows as they are now.",
+                  "Add --into and a new table's name.",
+                ];
+          throw new ColdtierError({ code: "USAGE", kind: "usage", message, hint });
+        }
+        const options = { ...asked, from, to };
         if (flags.remote) return reheatRemotely(project, jobParameters(options));
         const result = await reheat(project, options);
         return { result, lines: describe(result), problems: chunkProblems(result.chunks) };
@@ -42,20 +78,7 @@ export function addReheat(program: Command): void {
     );
 }
 
-const collect = (value: string, earlier: string[] = []) => [...earlier, value];
-
-function parseMatch(pairs: readonly string[]): Record<string, string[]> {
-  const match = new Map<string, string[]>();
-  for (const pair of pairs) {
-    const [, column, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (column === undefined) {
-      const message = `--match ${JSON.stringify(pair)} is not column=value.`;
-      throw new ColdtierError({ code: "BAD_MATCH", kind: "usage", message, hint: "For example: --match device=d1" });
-    }
-    match.set(column, [...(match.get(column) ?? []), value]);
-  }
-  return Object.fromEntries(match);
-}
+const LEASE_FLAGS = ["keep", "jobs", "wait", "replaceLate", "force", "remote"];
 
 function jobParameters(options: ReheatOptions) {
   if (options.jobs !== undefined || options.wait !== undefined || options.force || options.replaceLate) {
@@ -88,7 +111,7 @@ export function chunkProblems(chunks: readonly { from: string; problem?: Problem
 /** A lease's end, to the minute. */
 export const leaseEnd = (iso: string) => `${iso.slice(0, 16)}Z`;
 
-function describe({ table: name, dryRun, rows, chunks }: ReheatResult): string[] {
+function describe({ table: name, dryRun, rows, estimatedBytes, chunks }: ReheatResult): string[] {
   const lines = table(
     ["from", "to", "action", "rows", "size", "lease ends", "why"],
     chunks.map((chunk) => [
@@ -96,7 +119,7 @@ function describe({ table: name, dryRun, rows, chunks }: ReheatResult): string[]
       shortTime(chunk.to),
       chunk.problem ? "failed" : chunk.action,
       chunk.action === "skip" ? "" : chunk.rows,
-      chunk.rows > 0 ? size(chunk.estimatedBytes) : "",
+      chunk.rows > 0 ? roughSize(chunk.estimatedBytes) : "",
       chunk.expiresAt ? leaseEnd(chunk.expiresAt) : "",
       chunk.partial ? `${chunk.reason}; part of the chunk` : chunk.reason,
     ]),
@@ -106,11 +129,13 @@ function describe({ table: name, dryRun, rows, chunks }: ReheatResult): string[]
   const summary = leased === 0 ? "Nothing was re-heated." : `${name} has ${held} of this range.`;
   return [
     ...(chunks.length > 0 ? [...lines, ""] : ["The archive has no rows in this range."]),
-    dryRun ? `Dry run: ${name} would have ${held} of this range.` : summary,
+    dryRun
+      ? `Dry run: ${name} would have ${held} of this range${rows > 0 ? ` (${roughSize(estimatedBytes)})` : ""}.`
+      : summary,
   ];
 }
 
-function size(bytes: number): string {
-  const power = Math.min(4, Math.max(1, Math.floor(Math.log10(bytes) / 3)));
-  return `~${Math.ceil(bytes / 1000 ** power)} ${"kMGT"[power - 1]}B`;
+function describeCopy({ table: name, into, asOf, dryRun, rows, estimatedBytes }: ReheatIntoResult): string {
+  const what = `${count(rows, "row")} of ${name}${asOf ? ` as of ${shortTime(asOf)}` : ""}`;
+  return dryRun ? `Dry run: ${into} would have ${what} (${roughSize(estimatedBytes)}).` : `${into} has ${what}.`;
 }

@@ -4,7 +4,7 @@ import { roughly } from "../duration.ts";
 import { type StatusOptions, type StatusResult, status, type TableStatus } from "../health/status.ts";
 import type { Lease } from "../lakets/leases.ts";
 import { count } from "../text.ts";
-import { describeRange, secondsSince } from "../time.ts";
+import { describeRange, secondsSince, shortTime } from "../time.ts";
 import { examples, runInProject } from "./run.ts";
 import { FEW_TABLES, summaryOf } from "./summary.ts";
 import { table as columns, type Line, Styled } from "./terminal.ts";
@@ -101,6 +101,7 @@ function tableLines(status: TableStatus, hasJobs: boolean): Line[] {
     [new Styled(table, "bold"), `: ${facts.filter(Boolean).join(", ")}`],
     ...(timeline.length > 0 ? [timelineLine(timeline)] : []),
     ...lifeLines(status),
+    ...expiryLines(status),
     ...leaseLines(leases),
   ];
 }
@@ -116,6 +117,20 @@ function lifeLines({ gate, sealed, shadow, timeline }: TableStatus): string[] {
     shadow && `shadow ${shadow.isEstimate ? "about " : ""}${count(shadow.rows, "row")}${times}`,
   ].filter(Boolean);
   return facts.length > 0 ? [`  ${facts.join(", ")}`] : [];
+}
+
+function expiryLines({ expiry, expired, archiveBegins }: TableStatus): string[] {
+  if (!expiry && expired.length === 0) return [];
+  const facts = [
+    archiveBegins ? `archive begins ${shortTime(archiveBegins)}` : "archive empty",
+    expiry && `expires after ${expiry.after}${expiry.confirmed ? "" : " (not confirmed)"}`,
+  ];
+  const next = expiry?.next;
+  const when = next && (secondsSince(next.dueAt) >= 0 ? "due now" : `on ${next.dueAt.slice(0, 10)}`);
+  return [
+    `  ${facts.filter(Boolean).join(", ")}`,
+    ...(next ? [`  next to expire: ${describeRange(next)}, ${count(next.rows, "row")}, ${when}`] : []),
+  ];
 }
 
 function archiveText({ archive, behind }: TableStatus): string {

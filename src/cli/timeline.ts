@@ -12,6 +12,7 @@ const TIERS = {
   hot: { mark: "#", label: "hot", style: "yellow" },
   cold: { mark: "=", label: "cold", style: "cyan" },
   archived: { mark: "~", label: "archived", style: "cyan" },
+  expired: { mark: "x", label: "expired", style: "gray" },
 } as const satisfies Record<Tier, object>;
 
 export function timelineLine(ranges: readonly TimelineRange[]): Line {
@@ -38,7 +39,7 @@ export function timelineLine(ranges: readonly TimelineRange[]): Line {
 
 export function legendOf(ranges: readonly TimelineRange[]): Line[] {
   const drawn = new Set(ranges.map(({ tier }) => tier));
-  const legend = (["hot", "cold", "late", "reheated", "missing", "dropped", "archived"] as const)
+  const legend = (["hot", "cold", "late", "reheated", "missing", "dropped", "archived", "expired"] as const)
     .filter((tier) => drawn.has(tier))
     .flatMap((tier) => [new Styled(TIERS[tier].mark, TIERS[tier].style), ` ${TIERS[tier].label}   `]);
   return drawn.size > 0 ? ["", [...legend, ". no chunk"]] : [];

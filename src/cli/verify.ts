@@ -87,7 +87,7 @@ function tally(chunk: VerifiedChunk): string {
 function joinNeighbours(chunks: readonly VerifiedChunk[]): VerifiedChunk[] {
   const runs: VerifiedChunk[] = [];
   for (const chunk of chunks) {
-    if (chunk.outcome === "ok" && chunk.shadowRows === 0 && !chunk.seal) continue;
+    if (chunk.outcome === "ok" && chunk.shadowRows === 0 && !chunk.seal && chunk.state !== "expired") continue;
     const last = runs.at(-1);
     if (!last || stateOf(last) !== stateOf(chunk) || last.outcome !== chunk.outcome || chunk.outcome === "wrong") {
       runs.push({ ...chunk });

@@ -13,7 +13,7 @@ export interface Config {
   /** By table name, in lower case. */
   tables: ReadonlyMap<string, TableSettings>;
   /** For the settings that a table leaves out. `settingsOf` applies them. */
-  defaults?: Pick<TableSettings, "maxRemoved" | "retentionSeconds" | "gate" | "prune"> | undefined;
+  defaults?: Pick<TableSettings, "maxRemoved" | "retentionSeconds" | "gate" | "prune" | "expireAfter"> | undefined;
   workspace?: WorkspaceConfig | undefined;
   /** When the refresh job runs. Hourly if absent. */
   schedule?: Schedule | undefined;
@@ -46,6 +46,8 @@ export interface TableSettings {
   /** Absent, a gate stays as it is. */
   gate?: boolean | undefined;
   prune?: boolean | undefined;
+  /** Calendar years or a duration: `7y`, `90d`. */
+  expireAfter?: string | undefined;
   history?: string | undefined;
   /** New column names by old. */
   renamed?: Record<string, string> | undefined;

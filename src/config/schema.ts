@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { parseExpiry } from "./expiry.ts";
 import { clockSchedule, maintenance, schedule } from "./schedule.ts";
 import * as value from "./values.ts";
 
@@ -51,6 +52,10 @@ const common = {
     "`true` lets retention drop only chunks that `maintain` has found in the archive. `false` takes that gate away.",
   ),
   prune: setting(value.flag, "`true` has `maintain` delete sealed rows from the shadow. Default: `false`."),
+  expire_after: setting(
+    value.parsed(parseExpiry, "years or a duration, such as 7y or 400d"),
+    "`maintain` removes sealed chunks that ended longer ago from the archive, for good. A duration, or calendar years: `7y`.",
+  ),
 };
 
 const table = section({

@@ -96,8 +96,14 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
 }
 
 function tableSettings(written: NonNullable<NonNullable<Settings["tables"]>[string]>): TableSettings {
-  const { latest_by, max_removed, retention, ...same } = written;
-  return defined({ ...same, latestBy: latest_by, maxRemoved: max_removed, retentionSeconds: retention });
+  const { latest_by, max_removed, retention, expire_after, ...same } = written;
+  return defined({
+    ...same,
+    latestBy: latest_by,
+    maxRemoved: max_removed,
+    retentionSeconds: retention,
+    expireAfter: expire_after,
+  });
 }
 
 function defined<T extends object | undefined>(object: T): T {

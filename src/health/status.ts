@@ -1,3 +1,4 @@
+import { type Expiry, readExpiry } from "../archive/expiry.ts";
 import type { Run } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { requireDuration } from "../duration.ts";
@@ -10,7 +11,7 @@ import { isManaged } from "../lakets/retention.ts";
 import type { Project } from "../project.ts";
 import type { Range } from "../time.ts";
 import { secondsSince } from "../time.ts";
-import { joined } from "../values/spans.ts";
+import { joined, without } from "../values/spans.ts";
 import { alarmOf, nothingToWatch } from "./alarm.ts";
 import { concernOf } from "./concern.ts";
 import { WATCH_SECONDS } from "./delivery.ts";
@@ -42,6 +43,10 @@ export interface TableStatus {
   gate: { cleared: number; shut: number } | null;
   /** Neighbours are joined. */
   sealed: Range[];
+  expired: Range[];
+  /** The time of the archive's oldest row. */
+  archiveBegins: string | null;
+  expiry: Expiry | null;
   shadow: ShadowSize | null;
   /** Why it needs a person, if it does. Unlike `problem` it is there without `maxLag`, and takes in the gate and the jobs. */
   concern?: Problem | undefined;
@@ -74,11 +79,10 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
     try {
       // A role that may read only the catalogs still gets its timeline.
       const lateRows = await countLate(project, own).catch(() => undefined);
-      result.timeline = timelineOf(
-        own,
-        isReadable(result, own) ? await readArchived(project, own) : undefined,
-        lateRows,
-      );
+      const archived = isReadable(result, own) ? await readArchived(project, own) : undefined;
+      result.timeline = timelineOf(own, archived, lateRows);
+      result.archiveBegins = [...(archived?.values() ?? [])].map(({ from }) => from).sort()[0] ?? null;
+      result.expiry = own.state ? await readExpiry(project, own.state) : null;
       result.shadow = (patient.mirrored && (await readShadowSize(project, patient.mirrored).catch(() => null))) ?? null;
       if (maxLag !== undefined) result.problem ??= await alarmOf(patient, result.behind, maxLag);
       result.concern = result.problem ?? (await concernOf(patient, maxLag === undefined && result));
@@ -109,6 +113,7 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
   const { table, source, state, backlog, leases, gate, problem } = own;
   const ended = endedPartitions(own.chunks).filter(isManaged);
   const cleared = ended.filter((partition) => isCleared(gate, partition)).length;
+  const expired = state?.sealing?.expired ?? [];
   let feedState = "unknown";
   if (own.renamed || (source && !source.synced)) feedState = "off";
   else if (source && feed && feed !== "denied")
@@ -129,7 +134,10 @@ function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
     leases,
     timeline: timelineOf(own, undefined),
     gate: gate ? { cleared, shut: ended.length - cleared } : null,
-    sealed: joined(state?.sealing?.ranges ?? []).map(({ from, to }) => ({ from, to })),
+    sealed: joined(without(state?.sealing?.ranges ?? [], expired)).map(({ from, to }) => ({ from, to })),
+    expired,
+    archiveBegins: null,
+    expiry: null,
     shadow: null,
     problem,
   };

@@ -5,7 +5,7 @@ import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
-import { isoTime } from "../time.ts";
+import { isoTime, ORDINARY_TIMES } from "../time.ts";
 import { inRange, segmentNumber } from "../values/ranges.ts";
 import { cutAt, joined, overlaps } from "../values/spans.ts";
 import { cutInto } from "../verify/postgres-side.ts";
@@ -18,7 +18,7 @@ import type { TableOverview } from "./overview.ts";
  * A `late` one has been dropped too, and Postgres has rows that came after that.
  * With one side unread, all that is known is `dropped`, or `archived`.
  */
-export type Tier = "hot" | "cold" | "late" | "reheated" | "missing" | "dropped" | "archived";
+export type Tier = "hot" | "cold" | "late" | "reheated" | "missing" | "dropped" | "archived" | "expired";
 
 export interface TimelineRange {
   from: string;
@@ -28,9 +28,6 @@ export interface TimelineRange {
 
 /** By the position of a segment: the times of its first and its last archived row. */
 export type Archived = ReadonlyMap<number, { from: string; to: string }>;
-
-/** The times that ISO text sorts. */
-const ORDINARY = { from: "0001-01-02T00:00:00.000000Z", to: "9999-12-30T00:00:00.000000Z" };
 
 export async function readArchived(project: Project, { table, state, chunks }: TableOverview): Promise<Archived> {
   const time = state?.definition.columns.find(({ name }) => name === state.definition.time);
@@ -43,7 +40,7 @@ export async function readArchived(project: Project, { table, state, chunks }: T
       ${text(sql`min(${id(time.name)})`)} AS first_at,
       ${text(sql`max(${id(time.name)})`)} AS last_at
     FROM ${qualified(outputsOf(project.config.lakehouse, table).archive)}
-    WHERE ${inRange(time, ORDINARY)}
+    WHERE ${inRange(time, ORDINARY_TIMES)}
     GROUP BY 1
   `;
   const rows = await (await project.lakehouse()).query(statement, project);
@@ -77,13 +74,14 @@ export async function countLate(project: Project, { source, chunks }: TableOverv
  * `lateRows` where the late partitions could not.
  */
 export function timelineOf(
-  { chunks, leases }: TableOverview,
+  { chunks, leases, state }: TableOverview,
   archived: Archived | undefined,
   lateRows?: ReadonlyMap<number, number>,
 ): TimelineRange[] {
   const now = new Date().toISOString().replace("Z", "000Z");
   // A lease's partition spans a whole chunk, of which it may hold only some days.
   const leased = joined(leases.flatMap(({ attached, ranges }) => (attached ? ranges : [])));
+  const expired = state?.sealing?.expired ?? [];
   const ranges: TimelineRange[] = [];
   for (const [index, { from, to, partition, late, isChunk }] of segmentsOf(chunks, {}).entries()) {
     const rows = archived?.get(index);
@@ -97,8 +95,9 @@ export function timelineOf(
     else if (late && lateRows?.has(index) !== false) tier = "late";
     else if (chunks.length === 0) tier = "archived";
 
-    for (const part of cutAt([{ from: range.from, to: range.to }], leased)) {
-      const own = isChunk && leased.some((each) => overlaps(each, part)) ? "reheated" : tier;
+    for (const part of cutAt([{ from: range.from, to: range.to }], [...leased, ...expired])) {
+      let own: Tier = isChunk && leased.some((each) => overlaps(each, part)) ? "reheated" : tier;
+      if (!partition && !late && expired.some((each) => overlaps(each, part))) own = "expired";
       const last = ranges.at(-1);
       if (last?.tier === own && last.to === part.from) last.to = part.to;
       else ranges.push({ ...part, tier: own });

@@ -14,6 +14,8 @@ export interface Overwritten extends TableAt {
 
 /** The feed commits every 15 s, so the last of these covers the 30 days for which Delta keeps its log. */
 const PAGES = [1000, 10_000, 250_000];
+export const MOST_VERSIONS = Math.max(...PAGES);
+
 const DAY_MS = 86_400_000;
 
 /**
@@ -62,8 +64,11 @@ const RETENTION = "delta.deletedFileRetentionDuration";
 const UNIT_SECONDS = { second: 1, minute: 60, hour: 3600, day: 86_400, week: 604_800 };
 const DEFAULT_LOG_DAYS = 30;
 
-/** Until when Delta lets an overwritten version be read. */
-export async function reachableUntil(lakehouse: Lakehouse, { table, committedAt }: Overwritten): Promise<Date> {
+/** Until when Delta lets a version be read that was committed then, and keeps the files that were replaced then. */
+export async function reachableUntil(
+  lakehouse: Lakehouse,
+  { table, committedAt }: Pick<Overwritten, "table" | "committedAt">,
+): Promise<Date> {
   const setting = (await lakehouse.properties(table))[RETENTION] ?? "1 week";
   const parts = [...setting.toLowerCase().matchAll(/(\d+)\s*(second|minute|hour|day|week)/g)];
   const seconds = parts.reduce(

@@ -53,7 +53,8 @@ export interface Source {
   retention: { type: string; seconds: number; enabled: boolean } | null;
 }
 
-const columnsOf = (oid: Pg) => pg`(
+/** A JSON array of a relation's `SourceColumn`s. */
+export const columnsOf = (oid: Pg) => pg`(
   SELECT json_agg(json_build_object(
     'name', attname, 'number', attnum, 'quoted', quote_ident(attname), 'type', format_type(atttypid, atttypmod),
     'baseType', coalesce(base.typname, declared.typname),

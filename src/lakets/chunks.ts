@@ -160,3 +160,9 @@ export function inChunk(time: Pg, { from, to, holdsNulls }: Pick<Chunk, "from" |
 /** A role may have SELECT on the table and not on its partitions. It then reads the table, under the partition's condition. */
 export const readableRelation = (source: Pick<Source, "relation">, { isReadable, relation }: Partition) =>
   isReadable ? relation : source.relation;
+
+/** How long the chunks are that LakeTS makes from now on. */
+export async function chunkSeconds(connection: Connection, { id }: Source): Promise<number> {
+  const statement = pg`SELECT extract(epoch FROM chunk_interval)::float8 AS seconds FROM lakets._chronotable_registry WHERE id = $1`;
+  return Number((await connection.query(statement, [id]))[0]?.seconds);
+}

@@ -18,3 +18,12 @@ export function listDirtyBuckets(connection: Connection, source: Source) {
     WHERE source_chronotable_id = $1 AND ${IS_DIRTY}`;
   return connection.query<Range & { name: string }>(statement, [source.id]);
 }
+
+/** Those of `sources` that are RollUps of this one. */
+export async function rollupsOf(connection: Connection, sources: readonly Source[], source: Source): Promise<Source[]> {
+  if (source.kind !== "chronotable") return [];
+  const own = await connection.query(pg`SELECT id::int FROM lakets._rollup_registry WHERE source_chronotable_id = $1`, [
+    source.id,
+  ]);
+  return sources.filter(({ kind, id }) => kind === "rollup" && own.some((row) => row.id === id));
+}

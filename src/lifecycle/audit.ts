@@ -1,11 +1,11 @@
 import { sealsBroken } from "../archive/broken-seals.ts";
-import { checkClaims, takeClaims } from "../archive/claims.ts";
+import { checkClaims } from "../archive/claims.ts";
 import type { Seal } from "../archive/seals.ts";
-import { commitSeals, nameOfSeal, readSeals, versionOf } from "../archive/seals.ts";
+import { gapsIn, nameOfSeal, readSeals, sealAsTheyStand, versionOf } from "../archive/seals.ts";
 import { readState } from "../archive/state.ts";
 import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { cutAt, inOrder, inside, without } from "../values/spans.ts";
+import { inOrder, inside } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { describeRanges } from "./care.ts";
 
@@ -47,7 +47,7 @@ export async function auditSeals(
   );
   if (broken.length > 0 && !accept) care.object((await sealsBroken(project, state, broken)).toJSON());
 
-  const gaps = sealing.hasGaps ? cutAt(without(sealing.ranges, every), await chunks()) : [];
+  const gaps = sealing.hasGaps ? gapsIn(sealing, every, await chunks()) : [];
   const again = checked.filter(({ claim, holds, isOutdated, rows }) =>
     holds ? isOutdated && rows === claim.rows : accept,
   );
@@ -58,15 +58,7 @@ export async function auditSeals(
       again.map(({ claim }) => claim),
     ),
   ];
-  if (!dryRun && (ranges.length > 0 || sealing.hasGaps)) {
-    const claims = await takeClaims(project, definition, ranges);
-    await commitSeals(
-      project,
-      state,
-      claims.map((claim) => ({ ...claim, basis: "as they stood", version })),
-      { fillsGaps: true },
-    );
-  }
+  if (!dryRun && (ranges.length > 0 || sealing.hasGaps)) await sealAsTheyStand(project, state, ranges);
   const warn = (message: string) => project.notify({ kind: "warning", table, message });
   if (gaps.length > 0)
     warn(`The log has no count of ${describeRanges(gaps)} that are sealed, so they are sealed again as they stand.`);

@@ -99,6 +99,10 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
       }
       if (isGated && partition.record) done.cleared++;
       if (!isManaged(partition)) done.returned++;
+      if (verdict.expiredRows > 0) {
+        const message = `${count(verdict.expiredRows, "late row")} of ${describeRange(partition)} are past expire_after, and are not archived.`;
+        project.notify({ kind: "warning", table: source.table, message });
+      }
       if (verdict.absorbed > 0) {
         const message = `${count(verdict.absorbed, "late row")} of ${describeRange(partition)} equal sealed rows, or have their keys. The archive keeps the sealed ones, and counts these as held.`;
         project.notify({ kind: "warning", table: source.table, message });

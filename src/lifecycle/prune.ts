@@ -1,3 +1,4 @@
+import { isPastExpiry } from "../archive/expiry.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
 import { readState } from "../archive/state.ts";
 import { amongWriters } from "../archive/writer.ts";
@@ -32,7 +33,9 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
   const state = await readState(project, source.table);
   const { sealing } = state;
   if (!sealing) return 0;
-  const ranges = await inPostgres(project, (connection) => findPrunable(connection, source, sealing.ranges));
+  const ranges = await inPostgres(project, (connection) =>
+    findPrunable(connection, source, sealing.ranges, sealing.expired),
+  );
   if (ranges.length === 0) return 0;
   const pause = (left: string) =>
     care.await({ key: "PRUNE", message: `Pruning pauses until the feed has caught up${left}.` });
@@ -41,8 +44,10 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
     return 0;
   }
 
+  const isGivenUp = (range: Range) =>
+    without([range], sealing.expired ?? []).length === 0 && isPastExpiry(project, state, range);
   const matched = (await matchShadow(project, source, state, ranges, { sealedOnly: true })).filter(
-    ({ rows, unheld }) => rows > 0 && unheld === 0,
+    ({ range, rows, unheld }) => rows > 0 && (unheld === 0 || isGivenUp(range)),
   );
   const rows = total(matched, (each) => each.rows);
   if (dryRun || rows === 0) return rows;
@@ -63,7 +68,12 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
 }
 
 /** The sealed chunks without a writable partition, from the shadow's first row in any of them to its last. */
-async function findPrunable(connection: Connection, source: Mirrored, sealed: readonly Range[]): Promise<Range[]> {
+async function findPrunable(
+  connection: Connection,
+  source: Mirrored,
+  sealed: readonly Range[],
+  expired: readonly Range[] = [],
+): Promise<Range[]> {
   const chunks = await listChunks(connection, source);
   const cold = without(
     joined(sealed),
@@ -77,7 +87,7 @@ async function findPrunable(connection: Connection, source: Mirrored, sealed: re
   const { first, last = "" } = span ?? {};
   if (!first) return [];
   const hasRows = ({ from, to }: OpenRange) => (from ?? "") <= last && first < (to ?? "~");
-  return cutAt(cold, chunks.filter(hasRows)).filter(hasRows);
+  return cutAt(cold, [...chunks.filter(hasRows), ...expired]).filter(hasRows);
 }
 
 /** Whether the feed is streaming, and has delivered the last pass's deletes. A restored server may never reach their position. */

@@ -1,9 +1,10 @@
+import { cellsWithRows } from "../archive/cells.ts";
 import { checkClaims, takeClaims } from "../archive/claims.ts";
 import type { Seal } from "../archive/seals.ts";
 import { commitSeals, findUnsealedRows, lastWholeRun, readSeals, versionOf } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { readState } from "../archive/state.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { chunkSeconds, listChunks } from "../lakets/chunks.ts";
 import type { Clearance } from "../lakets/gate.ts";
 import { readGate } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
@@ -12,6 +13,8 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
+import { ORDINARY_TIMES, parseTime } from "../time.ts";
+import type { OpenRange } from "../values/ranges.ts";
 import { covers, inOrder, isBounded, overlaps, without } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { describeRanges } from "./care.ts";
@@ -48,9 +51,11 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   if (clearedOnly && proofs.length === 0) return { sealed: 0, recovered: 0, doubted: [] };
 
   const dropped = chunks.filter((chunk) => chunk.state === "dropped").filter(isBounded);
+  const settled = [...(state.sealing?.ranges ?? []), ...detached];
+  const unchunked = clearedOnly ? [] : await outsideChunks(project, source, state, [...chunks, ...settled]);
   const fresh = without(
-    dropped.map(({ from, to }) => ({ from, to })),
-    [...(state.sealing?.ranges ?? []), ...detached],
+    inOrder([...dropped, ...unchunked]).map(({ from, to }) => ({ from, to })),
+    settled,
   );
   const earlier = await checkClaims(project, definition, (await sealsWithLateRows(project, state)).filter(isCold));
   const doubted = earlier.flatMap(({ claim, holds }) => (holds ? [] : claim));
@@ -115,6 +120,17 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   });
   if (spent.length > 0) await forget(project, spent);
   return { sealed: committed.length, recovered: 0, doubted };
+}
+
+/** The archive's rows of which LakeTS knows no chunk, as after an import, cut as it would have cut them. */
+async function outsideChunks(project: Project, source: Mirrored, state: ArchiveState, known: readonly OpenRange[]) {
+  const past = { from: ORDINARY_TIMES.from, to: parseTime("now", "") };
+  const seconds = await inPostgres(project, (connection) => chunkSeconds(connection, source));
+  const cells = await cellsWithRows(project, state.definition, without([past], known), seconds);
+  return without(
+    cells.filter((cell) => covers(past, cell)),
+    known,
+  );
 }
 
 async function sealsWithLateRows(project: Project, state: ArchiveState): Promise<Seal[]> {

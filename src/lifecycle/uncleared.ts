@@ -48,7 +48,7 @@ export async function agreedWithShadow(
     if (claim.rows > rows && !isSettled) return "pending";
     if (state.sealing?.ranges.some((range) => overlaps(range, claim))) return "agreed";
     if (claim.rows < flow.net + flow.purged && flow.purged > 0) return "purged";
-    if (claim.rows > 0) return "agreed";
+    if (claim.rows > 0 || flow.erased > 0) return "agreed";
     if (flow.deletes > 0) return "emptied";
     // `doctor` reports a chunk that had rows of which nothing is left.
     return written.some(({ part }) => claim.from <= part && part < claim.to) ? "missing" : "agreed";

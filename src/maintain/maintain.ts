@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import pMap from "p-map";
 import { selectTables } from "../archive/tables.ts";
 import { command } from "../command.ts";
@@ -13,6 +12,7 @@ import { readOverview } from "../health/overview.ts";
 import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { untilSettled } from "../until-settled.ts";
 import type { MaintainedTable } from "./report.ts";
 import { afterAnother } from "./report.ts";
 import { maintainTable } from "./table.ts";
@@ -30,6 +30,8 @@ export interface MaintainOptions {
    * needs one table to be named.
    */
   accept?: boolean | undefined;
+  /** Confirms a new or shortened `expire_after`, and nothing else. */
+  allowRemovals?: boolean | undefined;
 }
 
 export interface MaintainResult {
@@ -40,14 +42,13 @@ export interface MaintainResult {
 }
 
 const TABLES_AT_ONCE = 4;
-const PAUSE_MS = 5000;
 
 /** Takes each table as far as it can go without a person. One table's trouble holds up no other. */
 export async function maintain(given: Project, options: MaintainOptions = {}): Promise<MaintainResult> {
   let workspace: Promise<Workspace> | undefined;
   const project: Project = { ...given, workspace: () => (workspace ??= given.workspace().then(rememberingJobs)) };
   const maxLagSeconds = requireDuration("--max-lag", options.maxLag) ?? maxLagOf(project.config);
-  const { dryRun = false, accept = false } = options;
+  const { dryRun = false, accept = false, allowRemovals = false } = options;
   const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
   if (accept && options.tables?.length !== 1) {
     throw new ColdtierError({
@@ -70,12 +71,18 @@ export async function maintain(given: Project, options: MaintainOptions = {}): P
   let done = 0;
   async function care({ table }: TableOverview): Promise<MaintainedTable> {
     const pass = () =>
-      maintainTable(project, table, { dryRun, accept, maxLagSeconds, hasPostgres: postgres !== undefined });
-    let result = await pass();
-    while (result.outcome === "waiting" && !dryRun && Date.now() < deadline) {
-      await setTimeout(Math.min(PAUSE_MS, deadline - Date.now()), undefined, { signal: project.signal });
-      result = afterAnother(result, await pass());
-    }
+      maintainTable(project, table, {
+        dryRun,
+        accept,
+        allowRemovals,
+        maxLagSeconds,
+        hasPostgres: postgres !== undefined,
+      });
+    const result = await untilSettled<MaintainedTable>(
+      async (earlier) => (earlier ? afterAnother(earlier, await pass()) : pass()),
+      ({ outcome }) => outcome === "waiting" && !dryRun,
+      { deadline, signal: project.signal },
+    );
     const total = overview.tables.length;
     if (total > TABLES_AT_ONCE)
       project.notify({ kind: "progress", label: "maintain", done: ++done, total, unit: "tables" });
@@ -91,10 +98,12 @@ function warnOfSettings({ config, notify }: Project, { tables }: Overview): void
   if (tables.length === 0) warn("No table is synced or archived.");
   if (!config.lakebase) warn("The configuration has no `lakebase`, so nothing is cleared, sealed or pruned.");
   for (const { table, source, histories } of tables) {
-    const { gate, prune } = config.tables.get(table) ?? {};
+    const { gate, prune, expireAfter } = config.tables.get(table) ?? {};
     const kind = (source ?? histories)?.kind;
     if ((gate || prune) && kind && kind !== "chronotable")
       warn("Only a ChronoTable has chunks, so `gate` and `prune` do nothing.", table);
+    if (expireAfter && kind && kind !== "chronotable")
+      warn("Only a ChronoTable has seals, so `expire_after` does nothing.", table);
   }
 }
 

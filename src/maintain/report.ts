@@ -10,6 +10,8 @@ const COUNTS = [
   "sealed",
   "recovered",
   "pruned",
+  "expired",
+  "expiredRows",
   "evicted",
   "audited",
 ] as const;
@@ -35,6 +37,9 @@ export interface MaintainedTable {
   /** Rows taken back from the history after someone else's prune, and rows deleted from the shadow. */
   recovered: number;
   pruned: number;
+  /** Chunks that left the archive for good, and their rows. */
+  expired: number;
+  expiredRows: number;
   /** Leases that had ended, and seals that were found whole. */
   evicted: number;
   audited: number;

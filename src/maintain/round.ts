@@ -15,6 +15,7 @@ import type { Triage } from "./triage.ts";
 /** One table's part of a pass, while it is under way. */
 export interface Round extends Care, Pick<Triage, "sort" | "isStopped"> {
   hasPostgres: boolean;
+  allowRemovals: boolean;
   maxLagSeconds: number;
   /** In ISO 8601. */
   startedAt: string;

@@ -1,3 +1,4 @@
+import { expireAfterOf } from "../archive/expiry.ts";
 import { lastPass, logPass } from "../archive/passes.ts";
 import type { Seal } from "../archive/seals.ts";
 import { settingsOf } from "../config/config.ts";
@@ -10,11 +11,12 @@ import { auditSeals } from "../lifecycle/audit.ts";
 import type { Care } from "../lifecycle/care.ts";
 import { PATIENCE_SECONDS } from "../lifecycle/care.ts";
 import { clearChunks } from "../lifecycle/clear.ts";
+import { expireChunks } from "../lifecycle/expire.ts";
+import { withPassLock } from "../lifecycle/pass-lock.ts";
 import { pruneShadow } from "../lifecycle/prune.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import type { Project } from "../project.ts";
 import { evict } from "../reheat/evict.ts";
-import { pg } from "../sql/postgres.ts";
 import { haveSameNames, sameName } from "../text.ts";
 import { examine } from "./examine.ts";
 import { follow } from "./follow.ts";
@@ -27,6 +29,7 @@ import { createTriage } from "./triage.ts";
 interface PassOptions {
   dryRun: boolean;
   accept: boolean;
+  allowRemovals: boolean;
   maxLagSeconds: number;
   /** Postgres is configured, and has answered. */
   hasPostgres: boolean;
@@ -66,14 +69,8 @@ async function alone<T>(
   table: string,
   work: () => Promise<T>,
 ): Promise<T | undefined> {
-  const lakebase = await project.lakebase();
-  if (!lakebase.hasSessions) return work();
-  return lakebase.withConnection(async (connection) => {
-    const [lock] = await connection.query(pg`SELECT pg_try_advisory_lock(hashtextextended($1, 0)) AS taken`, [
-      `coldtier pass ${table}`,
-    ]);
-    if (lock?.taken) return work();
-    delay({ key: "BUSY", message: "Another pass is at work on it." });
+  return withPassLock<T | undefined>(project, table, work, async () => {
+    delay({ key: "BUSY", message: "Another pass, a restore or an erasure is at work on it." });
     return undefined;
   });
 }
@@ -100,6 +97,11 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
     report.evicted = (await attempt(() => evictEnded(round))) ?? 0;
   }
   if (!state) return undefined;
+
+  // Its leases go first, so Postgres has to answer if there is one.
+  const mayExpire = !stop && (round.hasPostgres ? standing !== "other database" : !project.config.lakebase);
+  if (mayExpire && (expireAfterOf(project, state) || state.expireAfter || state.sealing?.expired))
+    Object.assign(report, await attempt(() => expireChunks(round, report.table, source, round.allowRemovals)));
 
   const chunks = async () => (source ? inPostgres(project, (connection) => listChunks(connection, source)) : []);
   const isReadable = stop?.code !== "ARCHIVE_CHANGED" && stop?.code !== "ARCHIVE_MISSING";

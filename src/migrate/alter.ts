@@ -1,5 +1,6 @@
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { undoAdvice } from "../archive/edited.ts";
+import { inheritImports } from "../archive/imports.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { COLUMNS_WITH_STATISTICS, clusteringOf } from "../archive/statements/objects.ts";
 import { OWN, subjectOf } from "../archive/statements/subject.ts";
@@ -96,6 +97,7 @@ export async function alterArchive(
     }
   };
 
+  await inheritImports(project, state);
   await rename(reshape.renames);
   if (reshape.closing?.length) {
     await logReshape(project, definition, { ...reshape, renames: reshape.closing, closing: [] });

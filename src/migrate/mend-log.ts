@@ -58,10 +58,17 @@ export async function planMending(
 
 /** The sealed ranges, from what is left of the log and from the archive's own copy. `maintain` counts them again. */
 async function recoverSealing(project: Project, table: string, entry: Entry | undefined, logged: Sealing | undefined) {
-  const lost = unlogged(await readMarker(project, table), logged?.ranges);
-  if (!logged && lost.length === 0) return undefined;
-  const ranges = joined([...without(logged?.ranges ?? [], lost), ...lost], (a, b) => a.run === b.run);
-  return { ranges, voidUntil: logged ? logged.voidUntil : Number(entry?.entry ?? 0), hasGaps: true };
+  const lost = unlogged(await readMarker(project, table), logged);
+  if (!logged && lost.ranges.length === 0) return undefined;
+  const ranges = joined([...without(logged?.ranges ?? [], lost.ranges), ...lost.ranges], (a, b) => a.run === b.run);
+  const expired = lost.expired.length > 0 ? { expired: joined([...(logged?.expired ?? []), ...lost.expired]) } : {};
+  return {
+    ...logged,
+    ranges,
+    ...expired,
+    voidUntil: logged ? logged.voidUntil : Number(entry?.entry ?? 0),
+    hasGaps: true,
+  };
 }
 
 /** For a statement that is sent before the log has its seals back. */
@@ -69,7 +76,7 @@ function underSeals(subject: Subject, entry: Partial<Entry>, sealing: Sealing | 
   const survey = fromScratch(subject.definition, entry);
   if (!sealing) return [subject, { ...survey, revision: null }];
   return [
-    { ...subject, unloggedSeals: rangesText(sealing.ranges) },
+    { ...subject, givenRanges: rangesText(sealing, subject.definition.generation) },
     { ...survey, revision: `${revisionOf(subject.definition)}+0` },
   ];
 }

@@ -5,6 +5,7 @@ import { catalogChanges, wordingOf } from "../archive/catalog.ts";
 import { checkLateClashes } from "../archive/clashes.ts";
 import { firstLabels } from "../archive/comments.ts";
 import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
+import { numberImports } from "../archive/imports.ts";
 import { executeAll, inspectObjects } from "../archive/objects.ts";
 import { record } from "../archive/record.ts";
 import { addTotals, catchUp, NO_TOTALS, type Totals } from "../archive/run.ts";
@@ -61,6 +62,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const drained = work && (await (source.version === undefined ? work : unlessGone(work)));
     if (!drained)
       project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
+    await numberImports(project, await readState(project, table), { leavesHistory: true });
     state = await readState(project, table);
   };
 
@@ -74,7 +76,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     const entry = { ...state.entry, ...freshCursor(stage) };
     state = await redefine(project, state, { ...next, entry }, stage.reshape, async () => {
       // The flag answers the stop that was shown, and that was at the first stage. A later one may have another cause.
-      if (checks || stage !== stages[0]) await checkSnapshot(project, state.definition, stage);
+      if (checks || stage !== stages[0]) await checkSnapshot(project, state, stage);
     });
     source = stage.source;
   }
@@ -97,6 +99,10 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   await applyCatalog(project, { ...plan, own }, state);
   if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
   await refresh();
+  if (await numberImports(project, state)) {
+    state = await readState(project, table);
+    await refresh();
+  }
   if (totals.eventsRead > 0 || !isDeepStrictEqual(state.feeder, plan.feeder))
     state = await recordFeeder(project, await readState(project, table), plan);
   if (!plan.lacksAll) await advanceBound(project, state, own.all);
@@ -110,7 +116,7 @@ export async function previewPlan(project: Project, { state, amendments, stages,
   if (!state || options.keepBoth) return;
   if (!stage) return checkLateClashes(project, state);
   await checkReshape(project, state, stage.definition, stage.reshape);
-  await checkSnapshot(project, state.definition, stage);
+  await checkSnapshot(project, state, stage);
 }
 
 /** The revision stays, so jobs go on. An unfinished run must remain the log's last word until it is taken up. */
@@ -175,7 +181,7 @@ async function redefine(
 function reshaped(state: ArchiveState, { rejoin }: Reshape): ArchiveState {
   if (!state.sealing || !rejoin) return state;
   const ranges = joined(state.sealing.ranges).map((range) => ({ ...range, run: Number(state.entry.run) }));
-  return { ...state, sealing: { ranges, voidUntil: Number(state.entry.entry), hasGaps: true } };
+  return { ...state, sealing: { ...state.sealing, ranges, voidUntil: Number(state.entry.entry), hasGaps: true } };
 }
 
 async function create(project: Project, plan: TablePlan, state: ArchiveState): Promise<ArchiveState> {

@@ -8,6 +8,7 @@ import {
   tally,
 } from "../archive/clashes.ts";
 import type { Definition } from "../archive/definition.ts";
+import type { ArchiveState } from "../archive/state.ts";
 import { beginningOf, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
@@ -26,7 +27,8 @@ import type { Stage } from "./stages.ts";
  * Stops a migration whose snapshot would leave archived rows standing beside their own new forms, or could be matched
  * with them only without the time.
  */
-export async function checkSnapshot(project: Project, previous: Definition, stage: Stage): Promise<void> {
+export async function checkSnapshot(project: Project, state: ArchiveState, stage: Stage): Promise<void> {
+  const previous = state.definition;
   const { definition, source, suspects, reshape } = stage;
   const { table, time } = definition;
   const subject = subjectOf(project.config.lakehouse, definition, source);
@@ -34,7 +36,12 @@ export async function checkSnapshot(project: Project, previous: Definition, stag
   if (stage.incomplete && suspects.length > 0)
     throw snapshotPending(project, table, source, "The shadow's rows were rewritten.");
 
-  const sides = { subject, cursor: beginningOf(definition), archived: archivedValues(definition, reshape) };
+  const sides = {
+    subject,
+    cursor: beginningOf(definition),
+    expired: state.sealing?.expired,
+    archived: archivedValues(definition, reshape),
+  };
   const found = await findClashes(project, sides);
   const inPlace = previous.history === definition.history;
 

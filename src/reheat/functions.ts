@@ -20,12 +20,14 @@ export interface Pairing extends Target {
   time: { origins: Column[] };
   /** Absent before revision 2 of the schema. */
   probes?: Probe[];
+  warnings?: string[];
 }
 
 /** Asks how many rows have a value in a column, among those that meet a filter. */
 export interface Probe {
   column: string;
   filter?: Filter;
+  warning?: string;
 }
 
 export type Filter =
@@ -41,6 +43,8 @@ export interface PlannedChunk {
   partial?: boolean;
   rows?: number;
   textBytes?: number;
+  /** The count for each of the probes. */
+  probed?: number[] | undefined;
   estimatedBytes?: number | null;
   leasedRows?: number;
   action: "load" | "reload" | "renew" | "skip" | "evict" | "compare" | "keep";
@@ -52,6 +56,7 @@ export interface PlannedChunk {
 }
 
 export interface StagingTable {
+  id: string;
   table: Pg;
   columns: Pg[];
 }
@@ -69,6 +74,7 @@ interface Results {
   find_chronotable: Target;
   describe: Pairing;
   request: { from: string; to: string; filter: Filter };
+  filter: Filter;
   chunks: PlannedChunk[];
   plan: { chunks: PlannedChunk[]; warnings: string[]; notes: string[] };
   claim: boolean;

@@ -12,7 +12,7 @@ import { type Call, callerOn } from "./functions.ts";
 export const SCHEMA_VERSION = 1;
 
 /** Raise it with every change under sql/lakebase. A mover works with its own revision, and with any later one. */
-export const SCHEMA_REVISION = 4;
+export const SCHEMA_REVISION = 5;
 
 /** A function in SQL may only call those before it. */
 const FILES = [

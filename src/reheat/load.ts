@@ -4,6 +4,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
+import type { Pg } from "../sql/postgres.ts";
 import { pg } from "../sql/postgres.ts";
 import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
 import { findInstalled } from "./install.ts";
@@ -23,33 +24,20 @@ export async function loadChunk(
   chunk: PlannedChunk,
   report: (rows: number) => void,
 ): Promise<StagingTable> {
-  const lakehouse = await project.lakehouse();
-  const batchRows = Math.ceil((BYTES_PER_BATCH * (chunk.rows ?? 1)) / (chunk.textBytes || 1));
   const slices = await slicesOf(project, { archive, source }, chunk);
 
   async function load(connection: Connection, asText: boolean): Promise<StagingTable> {
     const call = callerOn(project, connection);
     await call("prepare_session");
     const stage = await call("stage", source, chunk, asText);
-    let sent = 0;
-    for (const slice of slices) {
-      const batches = watched(lakehouse, exportQuery(archive, source, slice, { asText }), batchRows, project.signal);
-      // The first batch comes once the slice has been downloaded, so no COPY waits on the lakehouse.
-      const first = await batches.next();
-      async function* lines() {
-        for (let next = first; !next.done; next = await batches.next()) {
-          const batch = next.value;
-          yield batch;
-          for (let at = batch.indexOf(LINE_FEED); at >= 0; at = batch.indexOf(LINE_FEED, at + 1)) sent++;
-          report(sent);
-        }
-      }
-      await connection
-        .copy(pg`${stage.table} (${stage.columns})`, lines())
-        .catch(throwPostgresFailure)
-        .finally(() => void batches.return());
-    }
-    project.signal?.throwIfAborted();
+    const queries = slices.map((slice) => exportQuery(archive, source, slice, { asText }));
+    await copyRows(
+      project,
+      connection,
+      pg`${stage.table} (${stage.columns})`,
+      { queries, batchRows: batchRowsFor(chunk) },
+      report,
+    );
     // An eviction also runs on a schema that its role may not upgrade.
     const { revision = 0 } = (await findInstalled(connection)) ?? {};
     return call(revision < 3 ? "seal" : "check_stage", source, chunk, stage);
@@ -64,6 +52,39 @@ export async function loadChunk(
     if (!source.direct || !isCopyRefusal) throw error;
     return lakebase.withConnection((connection) => load(connection, true));
   }
+}
+
+export const batchRowsFor = ({ rows, textBytes }: Pick<PlannedChunk, "rows" | "textBytes">) =>
+  Math.ceil((BYTES_PER_BATCH * (rows || 1)) / (textBytes || 1));
+
+/** Feeds the lines of each query into `target`, which is `table (columns)`. `report` gets the rows sent so far. */
+export async function copyRows(
+  project: Project,
+  connection: Connection,
+  target: Pg,
+  { queries, batchRows }: { queries: readonly Sql[]; batchRows: number },
+  report: (rows: number) => void,
+): Promise<void> {
+  const lakehouse = await project.lakehouse();
+  let sent = 0;
+  for (const query of queries) {
+    const batches = watched(lakehouse, query, batchRows, project.signal);
+    // The first batch comes once the slice has been downloaded, so no COPY waits on the lakehouse.
+    const first = await batches.next();
+    async function* lines() {
+      for (let next = first; !next.done; next = await batches.next()) {
+        const batch = next.value;
+        yield batch;
+        for (let at = batch.indexOf(LINE_FEED); at >= 0; at = batch.indexOf(LINE_FEED, at + 1)) sent++;
+        report(sent);
+      }
+    }
+    await connection
+      .copy(target, lines())
+      .catch(throwPostgresFailure)
+      .finally(() => void batches.return());
+  }
+  project.signal?.throwIfAborted();
 }
 
 /** A query's batches. It gives up on a result that stalls, and on Ctrl-C, without waiting for the engine to agree. */

@@ -1,7 +1,9 @@
 import { requireDuration } from "../duration.ts";
 import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError } from "../errors.ts";
+import { count, roughSize } from "../text.ts";
 import { parseRange } from "../time.ts";
+import { checkMatch, type Match } from "../values/match.ts";
 import { DEFAULT_JOBS, parseWait } from "./carry.ts";
 
 export interface ReheatOptions {
@@ -12,7 +14,9 @@ export interface ReheatOptions {
   /** How long the lease lasts. Default: `7d`. */
   keep?: string | undefined;
   /** Only rows that have, in every one of these columns, one of its values. */
-  match?: Readonly<Record<string, readonly string[]>> | undefined;
+  match?: Match | undefined;
+  /** Refuses a range whose leases would have more rows. */
+  maxRows?: number | undefined;
   /** Chunks to load at once. Default: 4. */
   jobs?: number | undefined;
   /** How long to keep trying for a chunk's lock. Default: `1m`. */
@@ -44,18 +48,14 @@ export function parseOptions(options: ReheatOptions) {
       `Leave it out to load ${DEFAULT_JOBS} chunks at once.`,
     );
   }
-  for (const [column, values] of match) {
-    if (values.length === 0 || [column, ...values].some((text) => /[\0\p{Cs}]/u.test(text))) {
-      const message = `The match on ${JSON.stringify(column)} has no value that Postgres can hold.`;
-      refuse("BAD_MATCH", message, "Give at least one, as valid Unicode without a NUL character.");
-    }
-  }
+  checkMatch(options.match ?? {});
   return {
     table: archiveName(options.table),
     ...parseRange({ from: options.from, to: options.to }),
     keep,
     match: match.flatMap(([column, values]) => values.map((value) => [column, value] as const)),
     jobs,
+    maxRows: checkMaxRows(options.maxRows),
     waitSeconds: parseWait(options.wait),
     force,
     replaceLate,
@@ -63,8 +63,24 @@ export function parseOptions(options: ReheatOptions) {
   };
 }
 
+export function checkMaxRows(maxRows: number | undefined): number | undefined {
+  if (maxRows === undefined || (Number.isSafeInteger(maxRows) && maxRows >= 0)) return maxRows;
+  return refuse("USAGE", "--max-rows takes a whole number.", "For example: --max-rows 1000000");
+}
+
+export function refuseMoreRows(table: string, rows: number, bytes: number, maxRows: number | undefined): void {
+  if (maxRows === undefined || rows <= maxRows) return;
+  throw new ColdtierError({
+    code: "TOO_MANY_ROWS",
+    kind: "check",
+    table,
+    message: `The range has ${count(rows, "row")} (${roughSize(bytes)} in Postgres), which is more than --max-rows (${maxRows}). Nothing is loaded.`,
+    hint: "Narrow the range, add a --match, or raise the limit.",
+  });
+}
+
 /** Takes a long ChronoTable by its name in Postgres too. */
-function archiveName(table: string): string {
+export function archiveName(table: string): string {
   const { read } = new TextEncoder().encodeInto(table, new Uint8Array(LONGEST_NAME));
   return table.slice(0, read).toLowerCase();
 }

@@ -1,14 +1,16 @@
+import { describeExpired, isExpired } from "../archive/expiry.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { ColdtierError, hasCode, type Problem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
+import { total } from "../total.ts";
 import { carry, withClaim } from "./carry.ts";
 import { freshen } from "./freshen.ts";
 import { type Call, callerOn, type PlannedChunk } from "./functions.ts";
 import { ensureInstalled, trialCaller } from "./install.ts";
 import { severalValues } from "./match-advice.ts";
-import { type Asked, parseOptions, type ReheatOptions } from "./options.ts";
+import { type Asked, parseOptions, type ReheatOptions, refuseMoreRows } from "./options.ts";
 import { pinArchive, survey } from "./pairing.ts";
 import { extentQuery } from "./queries.ts";
 
@@ -35,6 +37,8 @@ export interface ReheatResult {
   dryRun: boolean;
   /** The rows under the range's leases. */
   rows: number;
+  /** About how much of Postgres they take, with their indexes. */
+  estimatedBytes: number;
   /** The Delta version that was read. */
   archiveVersion?: number | undefined;
   chunks: ReheatedChunk[];
@@ -60,6 +64,8 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
   const [warn, note] = [sayOnce(warnings), sayOnce(new Set())];
 
   await lakebase.withConnection((connection) => prepare(project, connection, state, asked));
+  const expired = describeExpired(state, asked);
+  if (expired) warn(expired);
   await freshen(project, state, asked, warn);
 
   const finished = new Map<string, PlannedChunk>();
@@ -70,12 +76,25 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
     for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
     const passing = chunks.find(({ problem }) => problem && TRANSIENT.test(problem.code))?.problem;
     if (passing && number < PASSES) throw new ColdtierError(passing);
-    const all = chunks.map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk));
+    const all = chunks
+      .map((chunk) => present((chunk.action === "renew" && finished.get(chunk.from)) || chunk))
+      .map((chunk) => (chunk.action === "skip" && isExpired(state, chunk) ? { ...chunk, reason: "expired" } : chunk));
+    const estimatedBytes = total(all, (chunk) => (chunk.problem ? 0 : chunk.estimatedBytes));
     const rows = all.reduce((sum, chunk) => sum + (chunk.problem ? 0 : chunk.rows), 0);
     const advice = all.every(({ action }) => action === "skip" || action === "renew") && severalValues(asked.match);
     if (advice) warn(advice);
     const { from, to, dryRun } = asked;
-    return { table, from, to, dryRun, rows, archiveVersion: version, chunks: all, warnings: [...warnings] };
+    return {
+      table,
+      from,
+      to,
+      dryRun,
+      rows,
+      estimatedBytes,
+      archiveVersion: version,
+      chunks: all,
+      warnings: [...warnings],
+    };
   }
   function shouldRetry({ error }: { error: Error }) {
     if (!(error instanceof ColdtierError && TRANSIENT.test(error.code))) return false;
@@ -112,6 +131,14 @@ async function runPass(
     );
     const cut = await call("chunks", source, request, Object.values(extent));
     const { chunks, warnings, notes } = await call("plan", source, request, await survey(project, pinned, cut));
+    const leased = chunks.filter(({ action }) => action !== "skip");
+    const bytes = total(leased, ({ estimatedBytes }) => estimatedBytes ?? 0);
+    refuseMoreRows(
+      definition.table,
+      total(leased, ({ rows }) => rows ?? 0),
+      bytes,
+      asked.maxRows,
+    );
     warnings.forEach(warn);
     notes.forEach(note);
     return { pinned, chunks, version: source.version ?? undefined };

@@ -8,7 +8,7 @@ import type { Pinned } from "./pairing.ts";
 import { condition } from "./queries.ts";
 
 /** About how much of a chunk is fetched at once. It bounds the temporary file, and the time that a link must last. */
-const SLICE_BYTES = 128_000_000;
+export const SLICE_BYTES = 128_000_000;
 const CELLS = 1024;
 
 /**

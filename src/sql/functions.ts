@@ -102,3 +102,21 @@ export function numbersBetween(first: Sql, last: Sql): Sql {
 export function elementsOf(array: Sql): Sql {
   return perEngine({ databricks: sql`explode(${array})`, duckdb: sql`unnest(${array})` });
 }
+
+/** A BIGINT that these values give in every statement and session, so it may be stored. */
+export function fingerprint(values: readonly Sql[]): Sql {
+  return perEngine({
+    // xxhash64 passes over a NULL, so it alone would not tell (1, NULL) from (NULL, 1).
+    databricks: hash(values.map((value) => sql`${value}, isnull(${value})`)),
+    duckdb: cast(sql`md5_number_lower(${cast(sql`row(${join(values)})`, "STRING")}) >> 1`, "BIGINT"),
+  });
+}
+
+/** A BIGINT that grows with a BIGINT or a time, to the microsecond. */
+export function ordinal(value: Sql, type: ColumnType): Sql {
+  if (!isTemporal(type)) return value;
+  return perEngine({
+    databricks: sql`${magnitude(value, type)} * 1000000 + bigint(extract(SECOND FROM ${value}) * 1000000) % 1000000`,
+    duckdb: sql`epoch_us(${value})`,
+  });
+}

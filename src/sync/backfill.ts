@@ -1,5 +1,5 @@
 import { readBacklog } from "../archive/backlog.ts";
-import { findState } from "../archive/state.ts";
+import { findState, hasKeeps } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -68,7 +68,7 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
     const mayKeep = !movesOn && !state.definition.key;
-    const keeps = mayKeep && (state.entry.keeps === "true" || (await wasTruncated(project, source, state)));
+    const keeps = mayKeep && (hasKeeps(state) || (await wasTruncated(project, source, state)));
     if (!keeps && gaps.some(({ late, missing }) => late && missing > 0)) {
       if (changed?.code === "HISTORY_CHANGED") await refuseUndeployedPrune(project, source, state);
       else if (mayKeep && !changed) await refuseUndecidedPrune(project, source, state);

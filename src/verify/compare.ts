@@ -50,8 +50,7 @@ export async function compareTiers(project: Project, source: Mirrored, options: 
   const dropped = new Error("A partition was dropped during the comparison.");
   async function compare(attempt: number) {
     const state = await readState(project, source.table);
-    const list = () =>
-      inPostgres(project, (connection) => listSegments(connection, source, options, state.sealing?.ranges));
+    const list = () => inPostgres(project, (connection) => listSegments(connection, source, options, state.sealing));
     const segments = await list();
     return compareSegments(project, source, state, segments, options).finally(async () => {
       const left = new Set((await list()).map((segment) => holderOf(segment)?.oid));
@@ -94,7 +93,7 @@ async function compareSegments(
       const unmirrored = inTable ? await missingLateRows(snapshot, source, segment) : 0;
       let findings = noFindings();
       if (segment.isSealed && isBounded(segment)) {
-        if (inShadow && !sameTotal(inShadow, inArchive))
+        if (inShadow && !segment.isExpired && !sameTotal(inShadow, inArchive))
           findings.counts = await judgeSealed(project, source, comparison, segment, rows.shadow);
         if (unmirrored) findings.counts["not-in-shadow"] = unmirrored;
       } else if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;

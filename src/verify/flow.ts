@@ -1,7 +1,8 @@
 import { inSlices } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { itemPart } from "../archive/statements/kept.ts";
+import { knownBasis } from "../archive/statements/basis.ts";
+import { itemPart, keptSteps } from "../archive/statements/kept.ts";
 import { signOf } from "../archive/statements/keyed.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
@@ -25,7 +26,9 @@ export interface Flow {
   /** Inserts less deletes, and the events that the archive has yet to apply. */
   net: number;
   unapplied: number;
+  /** The deletes, but for those that `erase` made. */
   deletes: number;
+  erased: number;
   /** The net deletes of transactions that began after the chunk was dropped. Only a pruner can have made those. */
   purged: number;
 }
@@ -46,18 +49,25 @@ export async function withDrops(project: Project, source: Source, ranges: readon
   return ranges.map(({ from, to }) => ({ from, to, since: drops.find(({ middle }) => from <= middle && middle < to) }));
 }
 
-/** The relation `placed`: the events of these ranges. Transaction ids wrap around, and the feed writes them signed. */
-function placedStep(project: Project, state: ArchiveState, ranges: readonly Dropped[]): Sql {
+/** Ends in the relation `placed`: the events of these ranges. Transaction ids wrap around, and the feed writes them signed. */
+function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dropped[]): Sql[] {
   const subject = subjectOf(project.config.lakehouse, state.definition, { table: state.history });
   const { event, history, positionType } = subject;
   const time = timeColumnOf(state.definition) as Column;
   const drops = ranges.map(
     ({ since }, place) => sql`(${join([place, since?.xid ?? 0, since?.transactions ?? 0].map(literal))})`,
   );
-  return step(
+  const erasing =
+    state.erasure?.generation === state.definition.generation ? keptSteps(subject, knownBasis(state.entry)) : [];
+  const erasers =
+    erasing.length > 0
+      ? sql`SELECT DISTINCT xid AS eraser FROM kept_transactions WHERE erases`
+      : sql`SELECT ${typed(null, "BIGINT")} AS eraser`;
+  const placed = step(
     sql`placed`,
     sql`
-      SELECT part, xid, lsn, sign, is_new, xid <> 0 AND (${cast(sql`xid`, "BIGINT")} - dropper + 8589934592) % 4294967296 BETWEEN 1 AND later AS is_after
+      SELECT part, xid, lsn, sign, is_new, eraser IS NOT NULL AS erases,
+        eraser IS NULL AND xid <> 0 AND (${cast(sql`xid`, "BIGINT")} - dropper + 8589934592) % 4294967296 BETWEEN 1 AND later AS is_after
       FROM (
         SELECT
           ${segmentNumber(time, ranges)} AS part,
@@ -69,8 +79,10 @@ function placedStep(project: Project, state: ArchiveState, ranges: readonly Drop
         WHERE ${inRanges(time, joined(ranges))}
       ) AS events
       JOIN (VALUES ${wrapped(drops)}) AS drops (place, dropper, later) ON place = part
+      LEFT JOIN (${erasers}) AS erasers ON eraser = xid
     `,
   );
+  return [...erasing, placed];
 }
 
 /** The ranges must be in order, and not overlap. */
@@ -79,19 +91,25 @@ export async function readFlows(project: Project, state: ArchiveState, ranges: r
   for (const slice of inSlices(ranges)) {
     const totals = sql`
       SELECT
-        part, sum(sign) AS net, count_if(is_new) AS unapplied, count_if(sign < 0) AS deletes,
+        part, sum(sign) AS net, count_if(is_new) AS unapplied, count_if(sign < 0 AND NOT erases) AS deletes, count_if(erases) AS erased,
         greatest(-sum(CASE WHEN is_after THEN sign ELSE 0 END), 0) AS purged
       FROM placed
       GROUP BY part
     `;
     const rows = await (await project.lakehouse()).query(
-      withSteps([placedStep(project, state, slice)], totals),
+      withSteps(placedSteps(project, state, slice), totals),
       project,
     );
     for (const place of slice.keys()) {
       const row = rows.find(({ part }) => Number(part) === place);
       const read = (name: keyof Flow) => Number(row?.[name] ?? 0);
-      flows.push({ net: read("net"), unapplied: read("unapplied"), deletes: read("deletes"), purged: read("purged") });
+      flows.push({
+        net: read("net"),
+        unapplied: read("unapplied"),
+        deletes: read("deletes"),
+        erased: read("erased"),
+        purged: read("purged"),
+      });
     }
   }
   return flows;
@@ -117,7 +135,7 @@ export async function recoverCommands(
     ORDER BY run DESC
     LIMIT ${literal(MOST_RUNS)}
   `;
-  const statement = withSteps([placedStep(project, state, inSlices(ranges)[0] ?? [])], runs);
+  const statement = withSteps(placedSteps(project, state, inSlices(ranges)[0] ?? []), runs);
   const rows = await (await project.lakehouse()).query(statement, project);
   return rows.map(({ run }) => command(project, "refresh", state.definition.table, "--recover", String(run)));
 }

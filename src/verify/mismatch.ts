@@ -4,9 +4,10 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
-import { describeRange } from "../time.ts";
+import { describeRange, type Range, shortTime } from "../time.ts";
 import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
+import { isBounded, joined } from "../values/spans.ts";
 import type { Compared, ComparedSegment } from "./compare.ts";
 import { FAULTS, type Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
@@ -81,9 +82,23 @@ const TABLE_PARTS = pg`
     ARRAY(SELECT quote_ident(tgname) FROM pg_trigger
       WHERE tgrelid = $1::oid AND tgname IN ('trg_lakets_sync', 'trg_lakets_lvc') AND tgenabled <> 'D') AS triggers`;
 
+const RESTORABLE = ["not-in-table", "stale-inherited", "unapplied", "undelivered", "unchecked"];
+
 /** The way on that loses nothing. */
-async function puttingBack(project: Project, { source, segments }: Compared, lost: ComparedSegment[]) {
+async function puttingBack(project: Project, { source, segments, standing }: Compared, lost: ComparedSegment[]) {
   const inShadow = ({ lost, counts }: ComparedSegment) => lost && counts["not-in-table"];
+  // A restore takes a ChronoTable's bounded chunks, and only where the shadow has all that the table does.
+  const ranges = lost.map(({ segment }) => segment).filter(isBounded);
+  const isRestorable =
+    source.kind === "chronotable" &&
+    standing === "feeder" &&
+    ranges.length === lost.length &&
+    lost.every(({ counts }) => Object.keys(counts).every((verdict) => RESTORABLE.includes(verdict)));
+  if (isRestorable && source.time === source.registeredTime) {
+    const restoring = ({ from, to }: Range) =>
+      command(project, "restore", source.table, "--from", shortTime(from), "--to", shortTime(to));
+    return ["This puts them back from the archive, beside any new rows:", ...joined(ranges).map(restoring)].join("\n");
+  }
   if (!lost.some(inShadow)) {
     return (
       "The archive is their only copy. Leave them there, or insert them into the table again, from the archive or " +
@@ -91,7 +106,7 @@ async function puttingBack(project: Project, { source, segments }: Compared, los
     );
   }
   if (source.time !== source.registeredTime) {
-    return `LakeTS' registry has the time column's old name, which fails writes. Take the advice of \`${command(project, "doctor", source.table)}\`, and run this again for the SQL that puts the rows back.`;
+    return `LakeTS' registry has the time column's old name, which fails writes. Take the advice of \`${command(project, "doctor", source.table)}\`, and run this again for the way to put the rows back.`;
   }
   const [parts] = await inPostgres(project, (connection) =>
     connection.query<{ columns: Pg[]; triggers: Pg[] }>(TABLE_PARTS, [source.oid]),

@@ -1,5 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import type { ArchiveState } from "../archive/state.ts";
+import { hasKeeps } from "../archive/state.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
 import type { PostgresSide, Values } from "./postgres-side.ts";
@@ -177,7 +178,7 @@ interface Judged {
 
 async function judgeBuckets(comparison: Comparison, { segment, grid, buckets }: Round): Promise<Judged[]> {
   const { postgres, lakehouse, snapshot, waitSeconds, signal } = comparison;
-  const keeps = comparison.state.entry.keeps === "true";
+  const keeps = hasKeeps(comparison.state);
   const inPostgres = await postgres.copies(segment, grid, buckets);
   const deadline = snapshot.takenAt + (waitSeconds ?? Infinity) * 1000;
   for (;;) {

@@ -167,7 +167,7 @@ async function mendAll(project: Project, connection: Connection, compared: Compa
   const { source } = compared;
   const identity = (segment: Segment) => `${segment.partition?.oid} ${segment.late?.oid} ${segment.from} ${segment.to}`;
   const standing = new Set(
-    (await listSegments(connection, source, compared.range, compared.state.sealing?.ranges)).map(identity),
+    (await listSegments(connection, source, compared.range, compared.state.sealing)).map(identity),
   );
   const mended = new Map<string, { lsn: string | null; isWhole: boolean }>();
   for (const mending of plan) {

@@ -1,7 +1,8 @@
 import type { Checked } from "../archive/claims.ts";
 import type { Problem } from "../errors.ts";
+import type { Range } from "../time.ts";
 import { total } from "../total.ts";
-import { overlaps } from "../values/spans.ts";
+import { inOrder, overlaps } from "../values/spans.ts";
 import type { ComparedSegment } from "./compare.ts";
 import type { Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
@@ -14,7 +15,7 @@ export interface VerifiedChunk {
   /** Null at an open end: a RollUp, or archived rows outside every chunk. */
   from: string | null;
   to: string | null;
-  state: "hot" | "dropped";
+  state: "hot" | "dropped" | "expired";
   outcome: VerifyOutcome;
   /** For a chunk that has a seal: whether the archive matches it. */
   seal?: "whole" | "broken" | undefined;
@@ -51,11 +52,12 @@ function chunkReport(compared: ComparedSegment, seals: readonly Checked[]): Veri
   // A checksum cannot say how many rows have other values.
   const unsealed = total(broken, ({ claim, rows }) => Math.abs(claim.rows - rows) || 1);
   const [pending, wrong] = [unapplied + undelivered, total(Object.values(faults), Number) + unsealed];
-  const isUnchecked = unchecked > 0 || (!segment.partition && rows.shadow === 0 && own.length === 0);
+  const isUnchecked =
+    unchecked > 0 || (!segment.partition && !segment.isExpired && rows.shadow === 0 && own.length === 0);
   return {
     from: segment.from,
     to: segment.to,
-    state: segment.partition ? "hot" : "dropped",
+    state: segment.partition ? "hot" : segment.isExpired ? "expired" : "dropped",
     outcome: wrong > 0 ? "wrong" : pending > 0 ? "pending" : isUnchecked ? "unchecked" : "ok",
     ...(own.length > 0 && { seal: broken.length > 0 ? "broken" : "whole" }),
     tableRows: segment.partition ? rows.table : null,
@@ -71,9 +73,13 @@ function chunkReport(compared: ComparedSegment, seals: readonly Checked[]): Veri
 }
 
 /** What the seals alone say. Postgres has not been asked, so the shadow counts as empty. */
-export function sealsReport(table: string, seals: readonly Checked[]): TableReport {
-  const segments = seals.map(({ claim: { from, to }, rows }) => ({
-    segment: { from, to, isChunk: true, isSealed: true },
+export function sealsReport(table: string, seals: readonly Checked[], expired: readonly Range[]): TableReport {
+  const ranges = [
+    ...expired.map((range) => ({ ...range, rows: 0, isExpired: true })),
+    ...seals.map(({ claim: { from, to }, rows }) => ({ from, to, rows, isExpired: false })),
+  ];
+  const segments = inOrder(ranges).map(({ from, to, rows, isExpired }) => ({
+    segment: { from, to, isChunk: true, isSealed: true, isExpired },
     rows: { table: 0, shadow: 0, archive: rows },
     ...noFindings(),
     lost: false,

@@ -1,3 +1,4 @@
+import type { RuledRanges } from "../archive/statements/sealed.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks, listPartitions, type Partition } from "../lakets/chunks.ts";
@@ -15,12 +16,14 @@ export interface Segment extends OpenRange {
   isChunk: boolean;
   /** It lies within a sealed range, so any partition in it is a late one. */
   isSealed?: boolean | undefined;
+  /** That range has expired. */
+  isExpired?: boolean | undefined;
   /** The whole of which the range has left this part. */
   whole?: Segment | undefined;
 }
 
 /** Segments that cover the range without a gap, oldest first. */
-export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>, sealed: readonly Range[] = []): Segment[] {
+export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>, sealing?: RuledRanges): Segment[] {
   const all: Segment[] = [];
   let reached: string | null = null;
   for (const chunk of chunks) {
@@ -36,11 +39,12 @@ export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>, seal
   }
   if (reached || chunks.length === 0) all.push({ from: reached, to: null, isChunk: false });
   (all.at(-1) as Segment).holdsNulls = true;
-  const ranges = joined(sealed);
-  const marked = cutAt(all, ranges).map((segment): Segment => {
+  const [ranges, expired] = [joined(sealing?.ranges ?? []), sealing?.expired ?? []];
+  const marked = cutAt(all, [...ranges, ...expired]).map((segment): Segment => {
     const holdsNulls = segment.holdsNulls && segment.to === null;
     if (!ranges.some((each) => overlaps(each, segment))) return { ...segment, holdsNulls };
-    return { from: segment.from, to: segment.to, late: holderOf(segment), isChunk: true, isSealed: true };
+    const isExpired = expired.some((each) => overlaps(each, segment));
+    return { from: segment.from, to: segment.to, late: holderOf(segment), isChunk: true, isSealed: true, isExpired };
   });
   return clip(ranges.length > 0 ? marked : all, range);
 }
@@ -60,9 +64,9 @@ export async function listSegments(
   connection: Connection,
   source: Source,
   range: Partial<Range> = {},
-  sealed: readonly Range[] = [],
+  sealing?: RuledRanges,
 ) {
-  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range, sealed);
+  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range, sealing);
   const [partition] = await listPartitions(connection, source);
   const hasTime = source.columns.some((column) => column.name === source.time);
   return clip([{ from: null, to: null, holdsNulls: true, partition, isChunk: true }], hasTime ? range : {});

@@ -1,3 +1,4 @@
+import { expiredIn } from "../archive/expiry.ts";
 import { deployedTables, findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
@@ -100,7 +101,8 @@ async function verifySealsOf(
 ): Promise<VerifiedTable | undefined> {
   const state = await findState(project, table);
   const { checked = [], problem } = state ? await verifySeals(project, state, range) : {};
-  return checked.length > 0 ? { ...sealsReport(table, checked), problem } : undefined;
+  const expired = state ? expiredIn(state, { from: range.from ?? null, to: range.to ?? null }) : [];
+  return checked.length + expired.length > 0 ? { ...sealsReport(table, checked, expired), problem } : undefined;
 }
 
 /** Seals can be checked all the same. A Postgres that is configured and does not answer is still a failure. */

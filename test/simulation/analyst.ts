@@ -64,7 +64,7 @@ export function createAnalyst(
     const isRefresh = !disturbed && /^coldtier refresh (metrics )?--target/.test(line);
     const shown = isRefresh && follows() ? await query() : undefined;
     const earlier = shown && (await readArchive(world));
-    const deploys = /^coldtier (deploy-views|maintain)/.test(line) && !/--dry-run|rollup/.test(line);
+    const deploys = /^coldtier (deploy-views|maintain|erase)/.test(line) && !/--dry-run|rollup/.test(line);
     migrating ||= deploys && !follows();
 
     const outcome = await run();

@@ -94,5 +94,5 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
     }
   }
 
-  return { deliver, act };
+  return { deliver, act, isStalled: () => stalled };
 }

@@ -40,6 +40,10 @@ export interface Account extends Reading {
   pruned: number;
   /** The other columns in which the archive has had its value. */
   filled: Set<string>;
+  /** An erasure or an expiry `may` have removed it, or `has`. Then the archive must never have it again. */
+  removed?: "may" | "has";
+  /** An erasure has been begun on it. Whether it has reached Postgres is read off the table. */
+  erasing?: boolean;
 }
 
 export class Violation extends Error {}
@@ -61,6 +65,21 @@ export function createModel(hasKey: boolean) {
   const unsettled = new Set<Account>();
 
   let histories = 0;
+  /** What the commands that are running may do, and whether someone has confirmed the first day's expiry. */
+  const licence = { restores: 0, erases: [] as string[], expires: false };
+
+  function giveUp(account: Account) {
+    Object.assign(account, { removed: account.removed ?? "may", exposed: true, excused: true, pruned: 0, floor: 0 });
+  }
+
+  /** Takes note of what the licence covers. */
+  function license() {
+    for (const account of all()) {
+      account.erasing ||= licence.erases.includes(account.time);
+      if (account.erasing || (licence.expires && dayOf(account) === 0 && (account.place === "dropped" || account.late)))
+        giveUp(account);
+    }
+  }
 
   function accountOf(tier: string, row: Reading) {
     const account = accounts.get(nameOf(row));
@@ -69,9 +88,11 @@ export function createModel(hasKey: boolean) {
   }
 
   function expectCopies(tier: string, rows: readonly Held[], range: (account: Account) => [number, number]) {
+    license();
     for (const row of rows) accountOf(tier, row);
     for (const account of all()) {
-      const [found, [least, most]] = [copies(rows, account).length, range(account)];
+      const isGone = account.removed === "has" && (account.erasing || /archive|view/.test(tier));
+      const [found, [least, most]] = [copies(rows, account).length, isGone ? [0, 0] : range(account)];
       const story = `${nameOf(account)} (${account.place}, written ${account.written}, alive ${account.alive})`;
       demand(found >= least, `LOST: the ${tier} has ${found} of ${story}, and must have ${least}`);
       demand(found <= most, `SURPLUS: the ${tier} has ${found} of ${story}, and may have ${most}`);
@@ -80,6 +101,8 @@ export function createModel(hasKey: boolean) {
 
   return {
     all,
+    licence,
+    license,
     hot: () => all().filter(({ place, alive }) => place === "hot" && alive > 0),
     wasPruned: () => pruners.size > 0,
 
@@ -156,11 +179,12 @@ export function createModel(hasKey: boolean) {
 
     /** `maintain` deletes from the shadow only rows whose chunks are gone. Under a key, another row may stand for one. */
     checkPruned(before: readonly Held[], after: readonly Held[]) {
+      license();
       for (const account of all()) {
         const gone = copies(before, account).length - copies(after, account).length;
         if (gone <= 0) continue;
         demand(account.place === "dropped", `PRUNED: ${nameOf(account)} is ${account.place}, and has left the shadow`);
-        if (!(hasKey && account.exposed)) account.pruned = Math.max(account.pruned, gone);
+        if (!(hasKey && account.exposed) && !account.removed) account.pruned = Math.max(account.pruned, gone);
       }
     },
 
@@ -181,9 +205,20 @@ export function createModel(hasKey: boolean) {
 
     /** The table has what the application left in it. `writable` are the days that have a partition for it. */
     checkTable(rows: readonly Held[], writable: readonly number[]) {
+      license();
       for (const account of all()) {
         if (!writable.includes(dayOf(account))) account.place = "dropped";
         const found = copies(rows, account).length;
+        if (
+          licence.restores > 0 &&
+          writable.includes(dayOf(account)) &&
+          found > (account.place === "hot" ? account.alive : 0)
+        ) {
+          demand(found <= mostOf(account), `SURPLUS: a restore gave the table ${found} of ${nameOf(account)}`);
+          const written = Math.max(account.written, found);
+          Object.assign(account, { place: "hot", alive: found, written, deletes: written - found, pruned: 0 });
+        }
+        if (account.erasing && account.place === "hot") account.alive = Math.min(account.alive, found);
         if (account.place === "truncated" && found > 0)
           Object.assign(account, { place: "hot", alive: Math.min(found, account.written) });
       }
@@ -231,7 +266,7 @@ export function createModel(hasKey: boolean) {
 
     /** What holds once nothing is on its way. `agreed` says that `verify` found every hot chunk right. */
     checkSettled(tiers: { archive: readonly Held[]; shadow: readonly Held[] }, agreed: boolean) {
-      const isExact = ({ place }: Account) => agreed && place === "hot";
+      const isExact = ({ place, removed, erasing }: Account) => agreed && place === "hot" && (erasing || !removed);
       expectCopies("archive", tiers.archive, (account) => {
         const { alive, owed, exposed, excused, late } = account;
         // The deletes of a pass's own prune remove nothing.

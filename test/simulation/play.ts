@@ -2,13 +2,12 @@ import { inspect } from "node:util";
 import { padLog } from "../support/archive.ts";
 import { Killed } from "../support/faults.ts";
 import { createWorld } from "../support/world.ts";
-import { dateOf } from "./application.ts";
+import { lineOf, lookBack, runWhole } from "./commands.ts";
 import { settle } from "./ending.ts";
-import { dayOf, demand, type Held, nameOf } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import { type Site, setUp } from "./site.ts";
 import type { Step, StepOf, Story } from "./story.ts";
-import { checkPostgres, exists, readArchive, readingsOf } from "./tiers.ts";
+import { checkPostgres, exists, readArchive } from "./tiers.ts";
 
 /** A command and the job are checked as they go. Of the other steps, these can change which rows Postgres has. */
 const IN_POSTGRES = ["insert", "correct", "delete", "alter", "truncate", "a day passes"];
@@ -78,6 +77,8 @@ async function take(site: Site, step: Step): Promise<unknown> {
       return job.redeploy();
     case "command":
       return runWhole(site, step);
+    case "look back":
+      return lookBack(site);
     case "killed":
       return interrupt(site, step, () => Promise.reject(new Killed("Killed.")));
     case "overlapped":
@@ -95,18 +96,6 @@ async function passDay({ world, model, others }: Site, step: StepOf<"a day passe
   await checkPostgres(world, model);
   const dropped = wereHot.filter(({ place, exposed }) => place === "dropped" && !exposed);
   if (isGated) model.checkArchived(dropped, await readArchive(world));
-}
-
-const lineOf = ({ line, day }: { line: string; day: number }) =>
-  `coldtier ${line.replace("DAY", `--from ${dateOf(day)} --to ${dateOf(day + 1)}`)} --target prod`;
-
-async function runWhole(site: Site, step: StepOf<"command">) {
-  const { problems } = await site.command(lineOf(step));
-  const wasCold = site.model.all().every((row) => dayOf(row) !== step.day || row.place === "dropped");
-  if (!step.line.startsWith("reheat") || problems.length > 0 || !wasCold) return;
-  const ofDay = (rows: Held[]) => String(rows.flatMap((row) => (dayOf(row) === step.day ? nameOf(row) : [])).sort());
-  const [table, archive] = [await site.world.query<Held>(readingsOf("metrics")), await readArchive(site.world)];
-  demand(ofDay(table) === ofDay(archive), `A re-heat gave ${ofDay(table)}, and the archive has ${ofDay(archive)}`);
 }
 
 /** The manual's way to shrink a shadow. */
@@ -127,20 +116,26 @@ const LENGTHS = {
   evict: 20,
   maintain: 300,
   status: 30,
+  restore: 130,
+  erase: 260,
 };
 
 function interrupt(site: Site, step: StepOf<"killed" | "overlapped">, what: (inPostgres: boolean) => Promise<void>) {
   let left = Math.floor((step.at / 100) * LENGTHS[step.line.split(" ")[0]]);
-  return site.command(lineOf(step), async (inPostgres) => (left-- === 0 ? what(inPostgres) : undefined));
+  return site.command(lineOf(site, step), async (inPostgres) => (left-- === 0 ? what(inPostgres) : undefined));
 }
 
 /** PGlite has one session, so while the command is in it only the job can act. A server also takes writes. */
 async function overlap(site: Site, step: StepOf<"overlapped">) {
   const waiting = [...step.meanwhile];
-  const writes = site.world.lakebase.hasSessions ? ["insert", "correct", "delete"] : [];
+  const writes = site.world.lakebase.hasSessions
+    ? ["insert", ...(/^(restore|erase)/.test(step.line) ? [] : ["correct", "delete"])]
+    : [];
   await interrupt(site, step, async (inPostgres) => {
     while (waiting[0] && (!inPostgres || ["job", ...writes].includes(waiting[0].kind))) {
       site.log(`meanwhile: ${JSON.stringify(waiting[0])}`);
+      // The application must know what a restore or an erasure has done so far.
+      if (/^(restore|erase)/.test(step.line) && !inPostgres) await checkPostgres(site.world, site.model);
       await take(site, waiting.shift() as Step);
     }
   });

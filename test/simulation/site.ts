@@ -1,3 +1,4 @@
+import type { MaintainResult } from "../../src/index.ts";
 import type { Project } from "../../src/project.ts";
 import { withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
@@ -6,7 +7,7 @@ import { COLUMNS, createApplication, dateOf } from "./application.ts";
 import { type Before, runCommand } from "./cli.ts";
 import { openFeed } from "./feed.ts";
 import { deployJob } from "./job.ts";
-import { createModel, demand } from "./model.ts";
+import { createModel, dayOf, demand, type Held } from "./model.ts";
 import { createOthers } from "./others.ts";
 import { DAYS, type Setting } from "./story.ts";
 import { checkPostgres, readArchive, readShadow, SHADOW } from "./tiers.ts";
@@ -34,9 +35,10 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
   }
   const tending = { gate: setting.gate, prune: setting.prune };
+  const expireAfter = setting.expires ? `${Math.floor((Date.now() - Date.parse(dateOf(1))) / 1000) - 60}s` : undefined;
   function configure() {
     const { key, maxRemoved } = setting;
-    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed, ...tending };
+    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed, expireAfter, ...tending };
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
@@ -55,6 +57,14 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if (line.includes("--recover")) model.recover();
     const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
     const hasty = line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s");
+    const { licence } = model;
+    const [restores, [, erases] = []] = [
+      Number(line.startsWith("coldtier restore")),
+      /^coldtier erase .*=(\S+)/.exec(line) ?? undefined,
+    ];
+    licence.expires ||= setting.expires && /^coldtier maintain .*--allow-removals/.test(line);
+    licence.restores += restores;
+    licence.erases.push(erases?.replace("T", " ") ?? "");
     const outcome = await analyst.watch(line, Boolean(before), () => runCommand(project, hasty, before));
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
@@ -63,6 +73,10 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     }
     if (shadow) model.checkPruned(shadow, await readShadow(world));
     await check();
+    licence.restores -= restores;
+    licence.erases.pop();
+    const hasExpired = (outcome.result as Partial<MaintainResult>)?.tables?.some(({ expired }) => expired > 0);
+    for (const account of hasExpired ? model.all() : []) if (dayOf(account) === 0) account.removed = "has";
     if (!before && /^coldtier refresh (metrics )?--target/.test(line) && outcome.problems.length === 0)
       model.refreshed();
     return outcome;
@@ -88,5 +102,21 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     configure();
     return job.advance(run, statements, checkArchive);
   }
-  return { world, setting, tending, model, analyst, feed, application, others, job, log, check, command, runJob };
+  const looks: { time: string; rows: Held[]; inHistory: Map<string, number> }[] = [];
+  return {
+    world,
+    setting,
+    looks,
+    tending,
+    model,
+    analyst,
+    feed,
+    application,
+    others,
+    job,
+    log,
+    check,
+    command,
+    runJob,
+  };
 }

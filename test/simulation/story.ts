@@ -32,7 +32,7 @@ const alter = step("alter", { change: oneOf(...CHANGES), forgetsShadow: oneOf(fa
 const deliver = step("deliver", { events: oneOf(Infinity, Infinity, Infinity, 1, 2, 5) });
 const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(6, 6, 6, 1, 2, 3, 4, 5) });
 
-/** Each new command joins this list. DAY stands for a day's range. */
+/** Each new command joins this list. DAY stands for a day's range, and ROW for a match on one time of that day. */
 const line = weighted<string>(
   [5, fc.constant("refresh metrics")],
   [4, fc.constant("deploy-views metrics")],
@@ -47,6 +47,10 @@ const line = weighted<string>(
   [1, fc.constant("sync disable metrics")],
   [1, fc.constant("reheat metrics DAY")],
   [1, fc.constant("evict metrics --all")],
+  [4, fc.constant("restore metrics DAY")],
+  [3, fc.constant("erase metrics ROW --yes")],
+  [1, fc.constant("maintain metrics --allow-removals")],
+  [1, fc.constant("reheat metrics DAY --into COPY")],
 );
 /** `at` is a percentage of the way through the command's statements. */
 const at = fc.nat(99);
@@ -67,7 +71,8 @@ const steps = [
   [8, job],
   [1, step("kill the job", { run: oneOf("A", "B") })],
   [2, step("deploy the job")],
-  [4, command],
+  [5, command],
+  [2, step("look back")],
   [4, step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() })],
   [2, step("the log grows long")],
   [1, step("configure", { gate: fc.boolean(), prune: fc.boolean() })],
@@ -88,6 +93,8 @@ const setting = fc.record(
     rollup: oneOf("none", "none", "none", "none", "local", "synced"),
     gate: fc.boolean(),
     prune: oneOf(true, true, false),
+    /** Whether `expire_after` has the first day due. */
+    expires: oneOf(false, false, true),
     /** Whether `maintain` has run since the first day. */
     maintained: fc.boolean(),
     /** The days that have passed, with their chunks archived and dropped, before the first step. */

@@ -92,6 +92,19 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
       return rows.map(({ found }) => Number(found));
     },
 
+    /** The values that a relation in Postgres has. */
+    async valuesIn(relation: string) {
+      const rows = await world.query(`SELECT value FROM ${relation} ORDER BY 1`);
+      return rows.map(({ value }) => Number(value));
+    },
+
+    /** The values of one of the views, once the feed has delivered. */
+    async viewed(view = "all") {
+      await feed.flush();
+      const name = qualified({ ...world.lake.config.outputSchema, name: `metrics_${view}` });
+      return (await world.inLake(sql`SELECT value FROM ${name} ORDER BY 1`)).map(({ value }) => Number(value));
+    },
+
     /** The SQL job as it would be deployed now. Calling the result runs it, once the feed has delivered. */
     async job() {
       const { definition } = await readState(project, "metrics");

@@ -18,12 +18,15 @@ export async function withTimeTravel(duckdb: Lakehouse) {
     return `${name}_v${version}`;
   }
 
+  const tableAt = (name: string, version: number) =>
+    version === commits.get(name)?.at(-1)?.version ? `lake.cdf.${name}` : `lake.past.${past(name, version)}`;
+  const travelled = (statement: Sql) =>
+    text(statement.render(duckdb.dialect).replace(AS_OF, (_, name, n) => tableAt(name, Number(n))));
+
   const lakehouse: Lakehouse = {
     ...duckdb,
-    async query(statement, options) {
-      const rendered = statement.render(duckdb.dialect);
-      return duckdb.query(text(rendered.replace(AS_OF, (_, name, n) => `lake.past.${past(name, n)}`)), options);
-    },
+    query: async (statement, options) => duckdb.query(travelled(statement), options),
+    stream: (statement, options) => duckdb.stream(travelled(statement), options),
     columns: async (table, version) =>
       duckdb.columns(version === undefined ? table : { ...table, schema: "past", name: past(table.name, version) }),
     versions: async ({ name }, limit) => (commits.get(name) ?? []).toReversed().slice(0, limit),

@@ -20,11 +20,10 @@ export function allQuery(table: Subject, guard: Guard, rules: Rules, bound?: Bou
   const columns = wrapped(subject.columns);
   const action = subject.alias("action");
   const basis = { ...loggedBasis(subject.log, CHANGES_STATE), rules };
-  // A row that was inserted by hand has no generation, and no refresh looks at it.
-  const isCompared = sql`${OWN.generation} IS NOT NULL`;
+  const isArchived = sql`${OWN.generation} IS NOT NULL`;
   const { steps, from, isChange } = comparisonOf(subject, basis, {
     events: touchedRows(subject, bound, sql`feed`, sql`${event.position} IS NOT NULL`),
-    archived: touchedRows(subject, bound, archive, isCompared),
+    archived: touchedRows(subject, bound, archive, sql`TRUE`),
   });
   return withSteps(
     [
@@ -39,13 +38,13 @@ export function allQuery(table: Subject, guard: Guard, rules: Rules, bound?: Bou
     sql`
       SELECT /*+ BROADCAST(touched) */ ${columns}
       FROM ${archive}
-      ANTI JOIN touched ON _coldtier_slot = ${slotsOf(subject, bound).slot} AND ${isCompared}
+      ANTI JOIN touched ON _coldtier_slot = ${slotsOf(subject, bound).slot}
       UNION ALL
       SELECT /*+ BROADCAST(outlook) */ ${columns}
       FROM ${from} CROSS JOIN outlook
       WHERE CASE
-        WHEN NOT _coldtier_goes THEN ${isCompared}
-        WHEN NOT ${isCompared} THEN ${isChange}
+        WHEN NOT _coldtier_goes THEN ${isArchived}
+        WHEN NOT ${isArchived} THEN ${isChange}
         WHEN ${action} = 'remove' THEN _coldtier_objects
         ELSE ${action} IS DISTINCT FROM 'yield'
       END

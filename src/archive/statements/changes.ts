@@ -5,7 +5,7 @@ import type { Basis } from "./basis.ts";
 import { comparisonOf } from "./comparison.ts";
 import { keptSteps } from "./kept.ts";
 import { sealedSteps } from "./sealed.ts";
-import { beginningOf, OWN, type Subject } from "./subject.ts";
+import { beginningOf, type Subject } from "./subject.ts";
 import { inWindows, isPending } from "./windows.ts";
 
 /** Spark cannot tell how few rows a filter leaves. This many hashes are safe to hand to every executor. */
@@ -39,7 +39,7 @@ export function changeSteps(subject: Subject, basis: Basis): Sql[] {
       `;
   const { steps, from, isChange } = comparisonOf(subject, basis, {
     events: rowsOf(history, sql`${event.position} <= ${basis.value("read_to", positionType)}`),
-    archived: rowsOf(archive, sql`${OWN.generation} IS NOT NULL`),
+    archived: rowsOf(archive, sql`TRUE`),
     numbersRows: true,
   });
 

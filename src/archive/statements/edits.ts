@@ -3,7 +3,7 @@ import { cast, hash, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Column } from "../../sql/types.ts";
 import type { Basis } from "./basis.ts";
-import { eventSteps } from "./kept.ts";
+import { eventSteps } from "./events.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
 import { AUDIT_TO } from "./log.ts";
 import { mayMeetSeals, sealedRangeOf } from "./sealed.ts";
@@ -125,7 +125,7 @@ export function auditSteps(subject: Subject, basis: Basis): Sql[] {
         ANTI JOIN (
           SELECT ${hash(subject.scope)} AS ${digest} FROM ${history} WHERE ${event.position} > ${newer}
         ) AS touched ON touched.${digest} = ${hash(subject.scope.map((column) => sql`e.${column}`))}
-        ${subject.time && mayMeetSeals(subject, basis) ? sql`ANTI JOIN ${sealedRangeOf(sql`e.${subject.time.column}`)}` : nothing}
+        ${subject.time && mayMeetSeals(subject, basis) ? sql`ANTI JOIN ${sealedRangeOf(sql`e.${subject.time.column}`)} AND _coldtier_restored_at IS NULL` : nothing}
         GROUP BY ${columns}
       `,
     ),

@@ -5,7 +5,7 @@ import { step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
 import type { Basis } from "./basis.ts";
 import { isBeyondKeeps, listed, SAME_TRANSACTION_LSNS } from "./kept.ts";
-import { IGNORED, IS_SEALED, mayMeetSeals, sealedRangeOf } from "./sealed.ts";
+import { IGNORED, IS_SEALED, mayMeetSeals, sealedRangeOf, unlessExpired } from "./sealed.ts";
 import type { Guard, Subject } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;
@@ -51,6 +51,7 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
           ${meetsSeals ? sql`${digestOf(subject)} AS digest,` : nothing}
           ${old} AS is_old
         FROM ${history} AS e
+        ${unlessExpired(subject, basis)}
         WHERE ${join(
           [
             sql`${event.xid} BETWEEN ${basis.value("first_xid")} AND ${basis.value("last_xid")}`,

@@ -1,17 +1,20 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
-import { id, literal, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, itemsOf } from "../../sql/functions.ts";
+import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, fingerprint, itemsOf } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { signOf } from "./keyed.ts";
 import { CHANGES_STATE } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
-// The log's `kept` lists have three kinds of item:
+// The log's `kept` lists have five kinds of item:
 //   xid:low:high:net     A transaction, with its first and last LSN. The deletes that it does not itself offset are set aside.
 //   xid:place:0:spared   One of that transaction's deletes, which counts all the same.
 //   xid:low:removals     Format 1: a transaction whose removing events are all set aside.
+//   xid:place:print:void An event of an erased row, by its fingerprint. It counts for nothing.
+//   xid:lsn:0:erasing    A transaction in which `erase` deleted from the shadow. Its deletes are set aside too.
 
+export const erasingItem = (xid: string, lsn: string) => `${xid}:${lsn}:0:erasing`;
 export const keptItem = (xid: string, low: string, high: string) => `${xid}:${low}:${high}:net`;
 export const sparedItem = (xid: string, place: string) => `${xid}:${place}:0:spared`;
 
@@ -29,7 +32,7 @@ export function listed({ log, definition }: Subject, list: Sql, needed: Sql): Sq
 
 export const itemPart = (index: number) => cast(sql`split_part(item, ':', ${literal(index)})`, "BIGINT");
 
-/** The relations `kept_transactions` and `spared_deletes`, unless the run is known to need none. */
+/** The relations `kept_transactions`, `spared_deletes` and `voided_events`, unless the run is known to need none. */
 export function keptSteps(subject: Subject, basis: Basis): Sql[] {
   if (!basis.rules.keeps) return [];
   return [
@@ -49,12 +52,14 @@ export function keptSteps(subject: Subject, basis: Basis): Sql[] {
           xid,
           low - ${SAME_TRANSACTION_LSNS} AS low,
           CASE WHEN kind = 'net' THEN high ELSE low END + ${SAME_TRANSACTION_LSNS} AS high,
-          kind = 'net' AS net
+          kind = 'net' AS net,
+          kind = 'erasing' AS erases
         FROM kept_items
-        WHERE kind <> 'spared'
+        WHERE kind NOT IN ('spared', 'void')
       `,
     ),
     step(sql`spared_deletes`, sql`SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'`),
+    step(sql`voided_events`, sql`SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'`),
   ];
 }
 
@@ -73,18 +78,44 @@ export function inKeptTransaction({ event }: Subject, also: Sql = sql`TRUE`): Sq
 
 export const isDelete = ({ event }: Subject) => sql`${event.change} = 'delete'`;
 
-function isSpared(subject: Subject): Sql {
+export function isSpared(subject: Subject): Sql {
   const { event } = subject;
   return sql`EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.${event.xid} AND s.place = e.${event.place} AND e.${isDelete(subject)})`;
 }
 
-/** No keep can set the event `e` aside. A pre-image is half of an update, which is never kept. */
+/** What tells the event `e` from every other. The feed's own columns salt it, and go when the history is overwritten. */
+function identityOf({ definition, columns, event }: Subject) {
+  const system = Object.values(SYSTEM_COLUMNS[definition.system]).map(id);
+  return {
+    place: sql`coalesce(e.${event.place}, 0)`,
+    print: fingerprint([...system, ...columns].map((column) => sql`e.${column}`)),
+  };
+}
+
+/** The item that voids the event `e`. */
+export function voidItem(subject: Subject): Sql {
+  const { place, print } = identityOf(subject);
+  const parts = [sql`coalesce(e.${subject.event.xid}, 0)`, place, print].map((part) => cast(part, "STRING"));
+  return sql`concat_ws(':', ${join(parts)}, 'void')`;
+}
+
+/** The row `v` of `voided_events` is about the event `e`. */
+export function isVoidedBy(subject: Subject): Sql {
+  const { place, print } = identityOf(subject);
+  return sql`v.place = ${place} AND v.print = ${print}`;
+}
+
+/** An erasure has voided the event `e`. */
+export const isVoid = (subject: Subject) => sql`EXISTS (SELECT 1 FROM voided_events AS v WHERE ${isVoidedBy(subject)})`;
+
+/** No keep and no erasure sets the event `e` aside. A pre-image is half of an update, which is never kept. */
 export function isBeyondKeeps(subject: Subject): Sql {
   return sql`
     (
       NOT ${inKeptTransaction(subject, sql`(e.${isDelete(subject)} OR NOT k.net AND e.${subject.event.removes})`)}
       OR ${isSpared(subject)}
     )
+    AND NOT ${isVoid(subject)}
   `;
 }
 
@@ -96,43 +127,6 @@ export function isOffset(subject: Subject): Sql {
     row_number() OVER (PARTITION BY ${row}, ${event.change} ORDER BY ${event.place})
       <= sum(CASE WHEN ${isDelete(subject)} THEN 0 ELSE ${signOf(subject)} END) OVER (PARTITION BY ${row})
   `;
-}
-
-/**
- * The relation `events`: the history's events in `scanned`, as the archive counts them. Deletes are offset here, and not
- * when they are kept, as the inserts of a kept transaction may arrive later.
- */
-export function eventSteps(subject: Subject, basis: Basis, scanned: Sql): Sql[] {
-  if (!basis.rules.keeps) return [step(sql`events`, scanned)];
-  const system = Object.values(SYSTEM_COLUMNS[subject.definition.system]).map(id);
-  const columns = wrapped([...system, ...subject.columns]);
-  const offset = subject.alias("offset");
-  return [
-    step(sql`scanned`, scanned),
-    step(
-      sql`kept_events`,
-      sql`
-        SELECT
-          *,
-          ${isOffset(subject)} AS ${offset}
-        FROM scanned AS e
-        WHERE ${inKeptTransaction(subject, sql`k.net`)}
-          AND NOT ${isSpared(subject)}
-      `,
-    ),
-    step(
-      sql`events`,
-      sql`
-        SELECT ${columns}
-        FROM scanned AS e
-        WHERE ${isBeyondKeeps(subject)}
-        UNION ALL
-        SELECT ${columns}
-        FROM kept_events
-        WHERE ${isDelete(subject)} AND ${offset}
-      `,
-    ),
-  ];
 }
 
 /**

@@ -16,9 +16,10 @@ export function countsOf(subject: Subject): { from: Sql; sign: Sql } {
 
 /**
  * The relation `versions`: each distinct row of `events` whose count some transaction changed, and in the column
- * `wins` whether it is its key's present row. `events` has the history's columns.
+ * `wins` whether it is its key's present row. `events` has the history's columns. `withPosition` adds the `position` of
+ * the last change.
  */
-export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql): Sql[] {
+export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql, { withPosition = false } = {}): Sql[] {
   const { event, alias, definition } = subject;
   const columns = wrapped(subject.columns);
   const [net, place, age, wins] = [alias("net"), alias("place"), alias("age"), alias("wins")];
@@ -31,6 +32,7 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
   ];
   const firsts = [
     sql`min(${event.place}) AS ${place}`,
+    withPosition ? sql`min(${event.position}) AS ${alias("position")}` : nothing,
     ...(restarts ? [sql`min(${event.timestamp}) AS ${alias("at")}`, sql`min(${event.lsn}) AS ${alias("lsn")}`] : []),
   ];
   return [
@@ -59,7 +61,7 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql)
       sql`versions`,
       sql`
         SELECT
-          ${columns},
+          ${join([columns, withPosition ? alias("position") : nothing])},
           ${net} > 0 AND row_number() OVER (
             PARTITION BY ${wrapped(key)}
             ORDER BY ${wrapped([sql`${net} > 0 DESC`, ...newestFirst, ...values.map((value) => sql`${value} DESC NULLS LAST`)])}

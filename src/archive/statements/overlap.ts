@@ -1,6 +1,9 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, hash, typed } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
+import type { Range } from "../../time.ts";
+import { inRanges } from "../../values/ranges.ts";
+import { timeColumnOf } from "../definition.ts";
 import { type Inheritance, OWN, type Subject } from "./subject.ts";
 
 /** A comparison of a history's pending inserts with one level of inherited rows. */
@@ -9,6 +12,8 @@ export interface Overlap {
   level: Inheritance;
   /** Inserts past this cursor count. */
   cursor: string;
+  /** Those in these ranges do not. */
+  expired?: readonly Range[] | undefined;
   /** A column's values in the archive, which may have yet to be altered. */
   archived(name: string): Sql;
   /** An insert that takes over no row clashes with a row that none takes over, if they are equal in these columns. */
@@ -16,10 +21,12 @@ export interface Overlap {
 }
 
 /** The relation `tallies`: for each distinct row, its `matched` pairs, `spare` inserts and `left` inherited rows. */
-function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[] {
+function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overlap): Sql[] {
   const { history, archive, event, alias, definition, positionType } = subject;
   const common = wrapped(level.common);
   const [added, held, own] = [alias("added"), alias("held"), alias("own")];
+  const clock = timeColumnOf(definition);
+  const unexpired = clock && expired ? sql` AND NOT coalesce(${inRanges(clock, expired)}, FALSE)` : nothing;
   const time = anchor.find((name) => name === definition.time);
   const bound = (end: Sql, name: string) => sql`(SELECT ${end}(${id(name)}) FROM inserted)`;
   const ofKey = (column: Sql) => sql`sum(sum(${column})) OVER (PARTITION BY ${wrapped(level.key ?? [])})`;
@@ -37,7 +44,7 @@ function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[
   return [
     step(
       sql`inserted`,
-      sql`SELECT ${common} FROM ${history} WHERE ${event.adds} AND ${event.position} > ${typed(cursor, positionType)}`,
+      sql`SELECT ${common} FROM ${history} WHERE ${event.adds} AND ${event.position} > ${typed(cursor, positionType)}${unexpired}`,
     ),
     step(
       sql`both_sides`,

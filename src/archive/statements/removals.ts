@@ -2,17 +2,9 @@ import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, same } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
+import { eventSteps } from "./events.ts";
 import { type Guarding, isHot, isOld, removingSteps } from "./guard.ts";
-import {
-  eventSteps,
-  inKeptTransaction,
-  isDelete,
-  isOffset,
-  itemPart,
-  keptSteps,
-  listed,
-  SAME_TRANSACTION_LSNS,
-} from "./kept.ts";
+import { inKeptTransaction, isDelete, isOffset, itemPart, keptSteps, listed, SAME_TRANSACTION_LSNS } from "./kept.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
 import { sealedSteps } from "./sealed.ts";
 import { OWN, type Subject } from "./subject.ts";

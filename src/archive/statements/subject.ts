@@ -68,8 +68,8 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
     inheritance,
     /** The generations whose rows have their time in a retired column. No insert takes them over. */
     timeless: [...timeless, ...unrelated(definition, starts.at(-1) ?? generation)],
-    /** The sealed ranges as text, while the log that has lost them is being mended. */
-    unloggedSeals: undefined as string | undefined,
+    /** A `rangesText` in place of the log's last: while a log that has lost it is mended, or to look at an earlier time. */
+    givenRanges: undefined as string | undefined,
     /** A name for a working column that is none of the table's own. */
     alias(name: string): Sql {
       let free = `_${name}`;

@@ -1,3 +1,4 @@
+import { hasKeeps } from "../../archive/state.ts";
 import { settingsOf } from "../../config/config.ts";
 import { restartSyncAdvice } from "../../lakets/advice.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
@@ -47,7 +48,7 @@ function riskTo(gaps: readonly Gap[], { retention }: Mirrored): string {
 async function mirrorThem(patient: Patient, gaps: readonly Gap[]): Promise<string> {
   const { project, table, state, suggest } = patient;
   const deploy = (await awaitsDeployment(patient)) ? deployFirst(patient) : [];
-  if (state?.entry.keeps === "true" && !state.definition.key && deploy.length === 0)
+  if (state && hasKeeps(state) && !state.definition.key && deploy.length === 0)
     return lines(suggest("refresh"), restartSyncAdvice(project, table, "--force"));
   const repair = [...deploy, suggest("verify", "--repair")];
   // Late rows may have been pruned, which the guard has to see before they are mirrored again.
@@ -71,7 +72,7 @@ export const lostRows: Check = async (patient) => {
     consequence: "The shadow and the archive are their only copies. Both keep them.",
     fix: lines(
       (await awaitsDeployment(patient)) ? deployFirst(patient) : [],
-      "# This prints the SQL that puts them back:",
+      "# This says how to put them back:",
       patient.suggest("verify"),
     ),
   };

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { disableSync, enableSync, reheat } from "../../../src/index.ts";
+import { disableSync, enableSync, reheat, restore } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { paste } from "../../support/advice.ts";
 import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
@@ -28,7 +28,7 @@ async function follow(world: Filled, text = "") {
     for (const example of language === "sh" ? block.trim().split("\n") : [block]) {
       if (example.startsWith("-- In Postgres")) await world.run(example);
       else if (example.startsWith("-- In Databricks")) {
-        const statement = example.replace(
+        const statement = example.replaceAll(
           "main.cold",
           qualified(world.lake.config.outputSchema).render(world.lakehouse.dialect),
         );
@@ -47,18 +47,41 @@ async function restart(world: Filled) {
   await enableSync(world.project, metrics);
 }
 
+/** By heading: what must be possible afterwards. */
+const AFTERWARDS: Record<string, (world: Filled) => Promise<void>> = {
+  async "Renaming a ChronoTable"(world) {
+    await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });
+    await restore(world.project, { ...metrics, from: "2024-03-02", to: "2024-03-03" });
+    await world.run("DELETE FROM readings WHERE value IN (24.1, 95.1) AND time >= '2024-03-02Z'");
+    await world.refresh();
+    expect([await world.count("readings"), await world.archived(), (await world.verify()).outcome]).toEqual([
+      190,
+      190,
+      "ok",
+    ]);
+  },
+  async "Importing data from before LakeTS"(world) {
+    const { chunks } = await world.verify({ to: "2024-01-01", strict: true });
+    expect(chunks.map(({ seal, archiveRows }) => [seal, archiveRows])).toEqual([["whole", 96]]);
+    await restart(world);
+    await world.deploy();
+    expect((await restore(world.project, { ...metrics, from: "2023-01-01", to: "2024-01-01" })).rows).toBe(96);
+    await world.refresh();
+    expect([await world.archived(), (await world.verify()).outcome]).toEqual([288, "ok"]);
+  },
+};
+
 /** By heading: what happens before the manual is opened, and how many rows the archive must have afterwards. */
 const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> = {
   "Changing a column": [async () => {}, 192],
-  "Erasing rows from every tier": [
-    async (world) => {
-      await restart(world);
-      await world.deploy();
-      await world.dropChunks("2024-03-04");
-      await coldtier(world, "coldtier maintain");
-      await reheat(world.project, { ...metrics, from: "2024-03-01", to: "2024-03-02" });
-    },
-    96,
+  "Renaming a ChronoTable": [async () => {}, 192],
+  "Importing data from before LakeTS": [
+    (world) =>
+      world.inLake(sql`
+        CREATE TABLE ${qualified({ ...world.lake.config.outputSchema, name: "old_metrics" })} AS
+        SELECT time, device, value FROM ${world.archive} WHERE value = 95.1
+        UNION ALL SELECT time - INTERVAL 400 DAY, device, -value FROM ${world.archive} WHERE value < 48`),
+    288,
   ],
   "After a restarted sync": [
     (world) =>
@@ -86,6 +109,20 @@ test.for([...SECTIONS.keys()])("operations: %s", async (heading) => {
   await world.feed.flush();
   await follow(world, SECTIONS.get(heading));
   expect(await world.archived()).toBe(archived);
+  await AFTERWARDS[heading]?.(world);
+});
+
+test("restoring, and undoing an update", async () => {
+  const world = await openArchived();
+  const original = await world.rows("metrics");
+  await world.dropChunks("2024-03-03");
+  const [now, past] = page("restoring").split("### As it was");
+  await follow(world, now);
+  const before = new Date().toISOString();
+  await world.run("SELECT pg_sleep(0.01); UPDATE metrics SET value = NULL");
+  await world.feed.flush();
+  await follow(world, past.replace("2024-03-05T09:00", before));
+  expect([await world.rows("metrics"), await world.rows("march")]).toEqual([original, original]);
 });
 
 test("getting started, and then monitoring and maintaining", async () => {

@@ -1,13 +1,7 @@
 import { expect, test } from "vitest";
-import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
-import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
-
-async function valuesOf({ feed, lake, inLake }: Tended, view: string) {
-  await feed.flush();
-  const name = qualified({ ...lake.config.outputSchema, name: `metrics_${view}` });
-  return (await inLake(sql`SELECT value FROM ${name} ORDER BY 1`)).map(({ value }) => Number(value));
-}
+import { days, openTended, SHADOW } from "../../support/tended.ts";
 
 test.for([{}, { key: ["time", "device"] }])(
   "_all keeps pruned rows, and follows the rest (key: $key)",
@@ -17,7 +11,7 @@ test.for([{}, { key: ["time", "device"] }])(
     await world.run("DELETE FROM metrics WHERE value = 95.2");
     // Without a key the second is a new row. With one, the sealed row wins.
     await world.late("('2024-03-01 00:30Z', 'd1', 0.05), ('2024-03-01 00:00Z', 'd1', 0.06)");
-    expect(await valuesOf(world, "all")).toEqual([0.05, ...(key ? [] : [0.06]), ...days(0, 4).slice(0, -1)]);
+    expect(await world.viewed("all")).toEqual([0.05, ...(key ? [] : [0.06]), ...days(0, 4).slice(0, -1)]);
   },
 );
 
@@ -27,7 +21,7 @@ test("the guard holds back the removal of late rows in a sealed range", async ()
   await world.late("('2024-03-01 00:30Z', 'd1', 0.05), ('2024-03-01 00:31Z', 'd1', 0.06)");
   await (await world.job())();
   await world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-02Z'`);
-  expect(await valuesOf(world, "all")).toEqual([0.05, 0.06, ...days(0, 4)]);
+  expect(await world.viewed("all")).toEqual([0.05, 0.06, ...days(0, 4)]);
 });
 
 test("under a log that has lost its seals, _all is the archive as it stands", async () => {
@@ -35,7 +29,7 @@ test("under a log that has lost its seals, _all is the archive as it stands", as
   await world.seal();
   await world.inLake(sql`UPDATE ${world.log} SET detail = NULL WHERE deployment IS NOT NULL`);
   await world.inLake(sql`DELETE FROM ${world.log} WHERE outcome = 'sealed'`);
-  expect(await valuesOf(world, "all")).toEqual(days(0, 4));
+  expect(await world.viewed("all")).toEqual(days(0, 4));
 });
 
 test("_latest keeps a series whose last reading has been pruned", async () => {
@@ -45,5 +39,5 @@ test("_latest keeps a series whose last reading has been pruned", async () => {
   );
   await world.seal();
   expect(await world.count(`${SHADOW} WHERE device = 'retired'`)).toBe(0);
-  expect(await valuesOf(world, "latest")).toEqual([-1, 95.1, 95.2]);
+  expect(await world.viewed("latest")).toEqual([-1, 95.1, 95.2]);
 });

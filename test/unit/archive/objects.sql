@@ -82,7 +82,7 @@ TBLPROPERTIES (
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
   'coldtier.written_for' = '{"rules":{"keeps":false,"seals":true},"bound":{"origin":"2026-01-01 00:00:00","position":"5000","xid":"77","time":"2026-02-01T00:00:00.000Z"}}',
-  'coldtier.revision' = 'f55be51512ec'
+  'coldtier.revision' = '11403dd9e156'
 ) AS
 WITH
 history AS (
@@ -152,46 +152,54 @@ touched_old AS (
 ),
 sealed_ranges AS (
   SELECT
-    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+    TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
+    split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
+    TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
   FROM (
     SELECT explode(split(detail, ',')) AS item
     FROM (SELECT detail FROM refresh_log WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
   ) AS items
 ),
 events AS (
-  SELECT /*+ BROADCAST(touched) */ * FROM feed
-  SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
-  WHERE `_sort_by` IS NOT NULL
-  AND `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP)
-  UNION ALL
-  SELECT /*+ BROADCAST(touched_old) */ * FROM feed
-  SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
-  WHERE `_sort_by` IS NOT NULL
-  AND (NOT `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) OR `time` IS NULL)
+  SELECT e.*
+  FROM (
+    SELECT /*+ BROADCAST(touched) */ * FROM feed
+    SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+    WHERE `_sort_by` IS NOT NULL
+    AND `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP)
+    UNION ALL
+    SELECT /*+ BROADCAST(touched_old) */ * FROM feed
+    SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
+    WHERE `_sort_by` IS NOT NULL
+    AND (NOT `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) OR `time` IS NULL)
+  ) AS e
+  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
 ),
 archived AS (
   SELECT /*+ BROADCAST(touched) */ * FROM archive
   SEMI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
-  WHERE `_coldtier_generation` IS NOT NULL
+  WHERE TRUE
   AND `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP)
   UNION ALL
   SELECT /*+ BROADCAST(touched_old) */ * FROM archive
   SEMI JOIN touched_old ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
-  WHERE `_coldtier_generation` IS NOT NULL
+  WHERE TRUE
   AND (NOT `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) OR `time` IS NULL)
 ),
 both_sides AS (
   SELECT
     `time`, `device`, `cpu`,
-    0 AS `_sign`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`
+    0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`,
+    greatest(CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END, _coldtier_restored_at) AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
   FROM archived
   LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
   UNION ALL
   SELECT
     `time`, `device`, `cpu`,
-    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE
+    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE,
+    NULL, CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `_sort_by` END
   FROM events
 ),
 -- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.
@@ -200,12 +208,17 @@ lined_up AS (
     *,
     sum(`_sign`) OVER (
       PARTITION BY `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     ) AS `_copies`,
+    max(`_removed_at`) OVER (
+      PARTITION BY `time`, `device`, `cpu`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+      ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+    ) AS `_released`,
     row_number() OVER (
       PARTITION BY `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run`, `_coldtier_row`
+      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
     ) AS `_copy`
   FROM both_sides
 ),
@@ -214,7 +227,7 @@ compared AS (
     `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
     `_sealed`,
     CASE
-      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT `_sealed` THEN 'remove'
+      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) AND NOT `_sealed` THEN 'remove'
       WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
     END AS `_action`
   FROM lined_up
@@ -266,6 +279,7 @@ transacted AS (
     xxhash64(`time`, `device`, `cpu`) AS digest,
     FALSE AS is_old
   FROM feed_to_guard AS e
+  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
   WHERE `_pg_xid` BETWEEN `_coldtier_first_xid` AND `_coldtier_last_xid`
   AND coalesce(`_pg_lsn` > `_coldtier_first_lsn` - 34359738368, TRUE)
   AND `_sort_by` <= `_sort_by`
@@ -361,7 +375,7 @@ outlook AS (
 )
 SELECT /*+ BROADCAST(touched) */ `time`, `device`, `cpu`
 FROM archive
-ANTI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END AND `_coldtier_generation` IS NOT NULL
+ANTI JOIN touched ON _coldtier_slot = coalesce(CAST(CAST(floor(unix_seconds(`time`) / 64) AS BIGINT) & 1048575 AS BIGINT), 0) + CASE WHEN `time` >= CAST('2026-02-01T00:00:00.000Z' AS TIMESTAMP) THEN 0 ELSE 1048576 END
 UNION ALL
 SELECT /*+ BROADCAST(outlook) */ `time`, `device`, `cpu`
 FROM compared CROSS JOIN outlook
@@ -495,14 +509,16 @@ TBLPROPERTIES (
   'coldtier.format' = '1',
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
-  'coldtier.revision' = '52b1bd75e19e'
+  'coldtier.revision' = '217aa6414355'
 ) AS
 WITH
 sealed_ranges AS (
   SELECT
-    CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-    CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-    CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at
+    TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
+    TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
+    TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
+    split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
+    TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
   FROM (
     SELECT explode(split(detail, ',')) AS item
     FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest

@@ -1,0 +1,210 @@
+import type { Connection } from "../lakebase/lakebase.ts";
+import { yielding } from "../lakebase/yielding.ts";
+import { registryOf } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
+import { listLeases } from "../lakets/leases.ts";
+import { withoutRowTriggers } from "../lakets/quiet.ts";
+import type { Project } from "../project.ts";
+import { copyRows } from "../reheat/load.ts";
+import type { Sql } from "../sql/fragment.ts";
+import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
+import { sameName } from "../text.ts";
+import { type ComparedColumn, postgresRowHash, postgresRowText } from "../values/checksum.ts";
+import type { ArchiveSide } from "./lakehouse.ts";
+import { conditionOn, isInStep, type Relation, relationsWhere, type Target } from "./targets.ts";
+
+export interface PostgresCounts {
+  leases: number;
+  table: number;
+  shadow: number;
+  /** The last-value cache. */
+  cache: number;
+}
+
+/** A relation, and the condition that picks its rows to erase. */
+interface Doomed {
+  relation: Pg;
+  where: Pg;
+}
+
+export interface Places {
+  leases: Doomed[];
+  /** Its rows include those of the leases. */
+  table: Doomed | undefined;
+  shadow: Doomed | undefined;
+  cache: Doomed[];
+}
+
+const HASHES_PER_BATCH = 100_000;
+
+const CACHES = pg`(own.relnamespace, own.relname) IN (
+  SELECT parent.relnamespace, cache_table_name::name FROM lakets._lvc_registry, pg_class AS parent WHERE chronotable_id = $1 AND parent.oid = $2::oid)`;
+
+/** Runs `work` on the rows to erase. Those that only the archive can tell are found by hashes, in temporary tables. */
+export async function withPlaces<T>(
+  project: Project,
+  connection: Connection,
+  target: Target,
+  archive: ArchiveSide | undefined,
+  work: (places: Places) => Promise<T>,
+): Promise<T> {
+  const { source, state } = target;
+  const temporary: Pg[] = [];
+  async function load(columns: Pg, lines: Sql): Promise<Pg> {
+    const name = pg`pg_temp.coldtier_erased_${temporary.length}`;
+    await connection.script(pg`CREATE TABLE ${name} (${columns})`);
+    temporary.push(name);
+    await copyRows(project, connection, name, { queries: [lines], batchRows: HASHES_PER_BATCH }, () => {});
+    await connection.script(pg`ANALYZE ${name}`);
+    return name;
+  }
+
+  /** The columns that a relation shares with the archive. */
+  const shared = ({ columns }: Relation) =>
+    columns.flatMap(({ name, baseType }): ComparedColumn[] => {
+      const archived = state?.definition.columns.find((column) => sameName(column.name, name));
+      return archived ? [{ ...archived, postgresName: name, postgresType: baseType }] : [];
+    });
+
+  try {
+    const own = source ?? target.shadow;
+    const hidden =
+      own &&
+      isInStep(target) &&
+      archive &&
+      (await archive.hasHidden()) &&
+      (await load(pg`_coldtier_hash int8, _coldtier_others int8`, archive.hiddenLines(shared(own))));
+
+    async function doomedIn(of: Relation, relation = of.relation): Promise<Doomed> {
+      const tests = [(await conditionOn(connection, of, target)) ?? pg`false`];
+      if (hidden && own) {
+        tests.push(pg`(tableoid, ctid) IN (
+          SELECT part, place FROM (
+            SELECT own.tableoid AS part, own.ctid AS place, _coldtier_others, row_number() OVER (PARTITION BY _coldtier_hash) AS nth
+            FROM ${relation} AS own JOIN ${hidden} ON _coldtier_hash = ${postgresRowHash(postgresRowText(shared(own)))}) AS copies
+          WHERE nth > _coldtier_others)`);
+      }
+      return { relation, where: pg`(${joinPg(tests, " OR ")})` };
+    }
+
+    const table = source && (await doomedIn(source));
+    const shadow =
+      target.shadow && target.shadow.relation !== source?.relation ? await doomedIn(target.shadow) : undefined;
+    const places: Places = { leases: [], table, shadow, cache: [] };
+    if (source?.kind !== "chronotable") return await work(places);
+
+    for (const lease of await listLeases(connection))
+      if (lease.table === target.table) places.leases.push(await doomedIn(source, lease.partition as Pg));
+    for (const cache of await relationsWhere(connection, CACHES, [source.id, source.oid])) {
+      const direct = await conditionOn(connection, cache, target);
+      const tests = direct ? [direct] : [];
+      // Without the column, an entry goes if it has the values of an erased row.
+      const columns = shared(cache);
+      if ((!direct || hidden) && archive && columns.length > 0) {
+        const erased = await load(pg`hash int8`, archive.hashLines(columns));
+        tests.push(pg`${postgresRowHash(postgresRowText(columns))} IN (TABLE ${erased})`);
+      }
+      const names = cache.columns
+        .filter(({ name }) => source.columns.some((each) => each.name === name))
+        .map(({ name }) => quoteName(name));
+      if (!direct && table)
+        tests.push(pg`ROW(${names})::text IN (SELECT ROW(${names})::text FROM ${table.relation} WHERE ${table.where})`);
+      places.cache.push({ relation: cache.relation, where: joinPg(tests, " OR ") });
+    }
+    return await work(places);
+  } finally {
+    if (temporary.length > 0) await connection.script(pg`DROP TABLE ${temporary}`).catch(() => {});
+  }
+}
+
+export async function countPlaces(connection: Connection, places: Places): Promise<PostgresCounts> {
+  async function countIn(doomed: Doomed | readonly Doomed[] = []): Promise<number> {
+    let rows = 0;
+    for (const { relation, where } of [doomed].flat())
+      rows += Number((await connection.query(pg`SELECT count(*) FROM ${relation} WHERE ${where}`))[0]?.count);
+    return rows;
+  }
+  const leases = await countIn(places.leases);
+  const table = Math.max((await countIn(places.table)) - leases, 0);
+  return { leases, table, shadow: await countIn(places.shadow), cache: await countIn(places.cache) };
+}
+
+const deletion = ({ relation, where }: Doomed) => pg`DELETE FROM ${relation} WHERE ${where} RETURNING 1`;
+
+/** A lease stays, without those rows. It has no checksum then, so an eviction compares it with the archive row by row. */
+export async function eraseLeases(project: Project, connection: Connection, { leases }: Places): Promise<void> {
+  for (const lease of leases) {
+    if ((await connection.query(pg`SELECT FROM ${lease.relation} WHERE ${lease.where} LIMIT 1`)).length === 0) continue;
+    await yielding(connection, project.signal, () =>
+      withoutRowTriggers(connection, lease.relation, () =>
+        connection.query(
+          pg`WITH gone AS (${deletion(lease)})
+            UPDATE coldtier.lease SET row_count = row_count - (SELECT count(*) FROM gone), checksum = '' WHERE relation = $1::regclass`,
+          [lease.relation],
+        ),
+      ),
+    );
+  }
+}
+
+/**
+ * Deletes from cache, table and shadow in one transaction. `announce` gets its id, in both spellings that a feed may
+ * use, and a WAL position before its deletes.
+ */
+export async function eraseLive(
+  project: Project,
+  connection: Connection,
+  { source }: Target,
+  { table, shadow, cache }: Places,
+  announce: (xids: string[], lsn: string) => Promise<void>,
+): Promise<void> {
+  const tiers = [table ?? [], shadow ?? []].flat();
+  const mirror = (isOn: boolean) =>
+    source?.synced &&
+    shadow &&
+    connection.query(pg`UPDATE ${registryOf(source.kind)} SET sync_enabled = $2 WHERE id = $1`, [source.id, isOn]);
+  await yielding(connection, project.signal, async () => {
+    const [own] = await connection.query(
+      pg`SELECT txid_current()::text AS xid, pg_current_wal_insert_lsn()::text AS lsn`,
+    );
+    const xid = BigInt(String(own?.xid));
+    await announce([...new Set([BigInt.asIntN(32, xid), BigInt.asUintN(32, xid)].map(String))], String(own?.lsn));
+
+    for (const each of cache) await connection.script(deletion(each));
+    // The mirror would scan the shadow once for each row. No other transaction sees it switched off.
+    await mirror(false);
+    await sparingColdBuckets(connection, source, async () => {
+      // One statement sees both at one moment. A row that a writer changes meanwhile is left for the next.
+      const steps = tiers.map((each, place) => pg`gone_${place} AS (${deletion(each)})`);
+      const gone = joinPg(
+        tiers.map((_, place) => pg`TABLE gone_${place}`),
+        " UNION ALL ",
+      );
+      for (let rows = tiers.length; rows > 0; )
+        rows = Number((await connection.query(pg`WITH ${steps} SELECT count(*) FROM (${gone}) AS gone`))[0]?.count);
+    });
+    await mirror(true);
+  });
+}
+
+/** A delete makes LakeTS recompute its bucket from the rows in Postgres, which would lose those of a dropped chunk. */
+async function sparingColdBuckets(
+  connection: Connection,
+  source: Target["source"],
+  work: () => Promise<void>,
+): Promise<void> {
+  if (source?.kind !== "chronotable") return work();
+  const [last] = await connection.query(
+    pg`SELECT coalesce(max(id), 0)::text AS id FROM lakets._rollup_invalidation_log`,
+  );
+  await work();
+  const cold = (await listChunks(connection, source)).filter(({ state }) => state !== "hot");
+  await connection.query(
+    pg`DELETE FROM lakets._rollup_invalidation_log AS entry USING lakets._rollup_registry AS rollup
+      WHERE entry.id > $2::int8 AND entry.xmin = pg_current_xact_id()::xid AND rollup.id = rollup_id AND source_chronotable_id = $1
+        AND EXISTS (
+          SELECT FROM unnest($3::timestamptz[], $4::timestamptz[]) AS cold (low, high)
+          WHERE tstzrange(low, high) && tstzrange(bucket_start, bucket_start + bucket_interval))`,
+    [source.id, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
+  );
+}

@@ -1,0 +1,171 @@
+import { amendState } from "../archive/amend.ts";
+import { withErasure } from "../archive/erasure.ts";
+import { readFeeder, standingOf } from "../archive/feeder.ts";
+import { renewSeals } from "../archive/seals.ts";
+import { readState } from "../archive/state.ts";
+import { erasingItem } from "../archive/statements/kept.ts";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
+import { discoverHistories } from "../history/discover.ts";
+import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { lsnValue } from "../lakets/catalog.ts";
+import { readGate } from "../lakets/gate.ts";
+import { listLeases } from "../lakets/leases.ts";
+import { isMirrored, withShadowLock } from "../lakets/mirror.ts";
+import { inPostgres } from "../lakets/session.ts";
+import { betweenPasses } from "../lifecycle/pass-lock.ts";
+import { proofOf } from "../lifecycle/proof.ts";
+import { sealChunks } from "../lifecycle/seal.ts";
+import { deployViews } from "../migrate/deploy.ts";
+import type { Project } from "../project.ts";
+import { withClaim } from "../reheat/carry.ts";
+import { evict } from "../reheat/evict.ts";
+import { findInstalled } from "../reheat/install.ts";
+import { pg } from "../sql/postgres.ts";
+import { describeRange, parseRange } from "../time.ts";
+import type { Match } from "../values/match.ts";
+import { otherFeeder } from "../verify/standing.ts";
+import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
+import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
+import { isInStep, readTarget, type Target } from "./targets.ts";
+
+/** Matching rows, by where they are. */
+export interface Counts extends PostgresCounts {
+  archive: number;
+}
+
+const NOTHING: PostgresCounts = { leases: 0, table: 0, shadow: 0, cache: 0 };
+
+export async function countMatches(project: Project, target: Target): Promise<Counts> {
+  const archive = target.state && archiveSide(project, target, target.state);
+  const inPostgresNow = project.config.lakebase
+    ? await inPostgres(project, (connection) =>
+        withPlaces(project, connection, target, archive, (places) => countPlaces(connection, places)),
+      )
+    : NOTHING;
+  return { ...inPostgresNow, archive: (await archive?.count()) ?? 0 };
+}
+
+/** Nothing is removed from an archive on the word of a database that does not feed it. */
+export async function requireOwnDatabase(project: Project, { state, source }: Target): Promise<void> {
+  if (!state || !source) return;
+  const found = await inPostgres(project, (connection) => readFeeder(project, connection, source.shadow ?? source));
+  const standing = standingOf(state.feeder, found);
+  const other = standing === "other database" && otherFeeder(project, { state, standing });
+  if (other) throw new ColdtierError({ ...other, message: `${other.message} Nothing is erased.` });
+}
+
+/**
+ * Postgres goes first, then the history's events, then the archive, which alone can tell the rows that match in a
+ * retired column. Each step finds what is left for itself, so running it again finishes it.
+ */
+export async function eraseTable(project: Project, { table, state }: Target, match: Match): Promise<Counts> {
+  const say = (message: string) => project.notify({ kind: "step", table, message });
+  async function work(): Promise<Counts> {
+    const hasHistory = state !== undefined && (await migrate(project, table));
+    const target = await readTarget(project, table, match);
+    const archive = target.state && archiveSide(project, target, target.state);
+    if (!isInStep(target) && (target.source?.synced || (await archive?.hasHidden()))) throw outOfStep(project, table);
+    const rows = (await archive?.count()) ?? 0;
+    if (rows > 0) await archive?.requireWholeSeals();
+
+    async function inLakehouse(): Promise<void> {
+      if (!archive) return;
+      say("erasing from the archive");
+      if (hasHistory) await archive.voidEvents(await readState(project, table));
+      await ((await archive.count()) > 0 ? archive.removeRows() : renewSeals(project, table, []));
+    }
+    if (!project.config.lakebase) return inLakehouse().then(() => ({ ...NOTHING, archive: rows }));
+
+    if (rows > 0 && archive) await makeWay(project, target, archive);
+    return inPostgres(project, (connection) =>
+      alone(project, connection, target, async () => {
+        say("erasing from Postgres");
+        const erased = await fromPostgres(project, connection, target, archive);
+        await inLakehouse();
+        return { ...erased, archive: rows };
+      }),
+    );
+  }
+  return project.config.lakebase ? betweenPasses(project, table, work) : work();
+}
+
+/** The column may go by another name in one tier, which would then keep its rows. */
+const outOfStep = (project: Project, table: string) =>
+  new ColdtierError({
+    code: "COLUMNS_DIFFER",
+    kind: "check",
+    table,
+    message: "Table, shadow and archive do not have the same columns. Nothing is erased from this table.",
+    hint: `Run this again once the feed has written its new snapshot. If it does not come, \`${command(project, "doctor", table)}\` says why.`,
+  });
+
+/** A history that waits to be drained or read would bring the rows back. False if the table has none any more. */
+async function migrate(project: Project, table: string): Promise<boolean> {
+  if (!(await discoverHistories(project)).has(table)) return false;
+  const { tables } = await deployViews(project, { tables: [table] });
+  await updateMigratedJobs(project, tables);
+  const problem = tables[0]?.problem;
+  if (problem?.code === "HISTORY_MISSING") return false;
+  if (problem)
+    throw new ColdtierError({ ...problem, message: `${problem.message} Nothing is erased from this table.` });
+  return true;
+}
+
+/** Sees to the clearances and leases that count the rows which are about to go. */
+async function makeWay(project: Project, { table, source }: Target, archive: ArchiveSide): Promise<void> {
+  if (source?.kind !== "chronotable") return;
+  const readClearances = async () =>
+    (await inPostgres(project, (connection) => readGate(connection, source)))?.clearances ?? [];
+  if (isMirrored(source) && (await readClearances()).length > 0)
+    await sealChunks({ project, dryRun: false, accept: false, object() {}, await() {} }, source, { clearedOnly: true });
+  const proofs = (await readClearances()).flatMap((each) => {
+    const proof = proofOf(project, table, each);
+    return proof ? { ...proof, chunk: each.chunk } : [];
+  });
+  const outdated = (await archive.withMatches(proofs)).map(({ chunk }) => chunk);
+  if (outdated.length > 0)
+    await inPostgres(project, (connection) =>
+      connection.query(pg`UPDATE coldtier.clearance SET proof = NULL WHERE chunk_id = ANY ($1::int[])`, [outdated]),
+    );
+
+  // A lease may have such a row under converted or default values, by which it cannot be told.
+  if (!(await archive.hasHidden())) return;
+  const leases = (await inPostgres(project, listLeases)).filter((lease) => lease.table === table);
+  const bounded = leases.map(({ from, to }) => parseRange({ from, to }));
+  for (const range of await archive.withMatches(bounded)) {
+    project.notify({ kind: "step", table, message: `evicting the lease of ${describeRange(range)}` });
+    const [evicted] = (await evict(project, { table, ...range })).tables;
+    const problem = evicted?.problem ?? evicted?.chunks[0]?.problem;
+    if (problem) throw new ColdtierError(problem);
+  }
+}
+
+/** No re-heat loads from an older version of the archive meanwhile, and no backfill copies a row. Staging tables go. */
+async function alone<T>(
+  project: Project,
+  connection: Connection,
+  { table, source }: Target,
+  work: () => Promise<T>,
+): Promise<T> {
+  if (!source) return work();
+  const locked = () => withShadowLock(connection, source, work);
+  const hasLeases = source.kind === "chronotable" && (await findInstalled(connection));
+  return hasLeases ? withClaim(project, connection, { table, parent: Number(source.oid) }, locked) : locked();
+}
+
+function fromPostgres(project: Project, connection: Connection, target: Target, archive: ArchiveSide | undefined) {
+  return withPlaces(project, connection, target, archive, async (places) => {
+    const counts = await countPlaces(connection, places);
+    await eraseLeases(project, connection, places);
+    if (counts.table + counts.shadow + counts.cache === 0) return counts;
+    // The log has the transaction before the history can, so its deletes never meet the guard.
+    await eraseLive(project, connection, target, places, async (xids, lsn) => {
+      if (!target.state || (places.shadow ? counts.shadow : counts.table) === 0) return;
+      const kept = xids.map((xid) => erasingItem(xid, String(lsnValue(lsn))));
+      await amendState(project, target.state.definition, (state) => withErasure(state, { lists: 1, lsn }), { kept });
+    });
+    return counts;
+  });
+}

@@ -1,0 +1,152 @@
+import { amendState } from "../archive/amend.ts";
+import { inSlices } from "../archive/claims.ts";
+import { timeColumnOf } from "../archive/definition.ts";
+import { editArchive } from "../archive/edit.ts";
+import { expireAfterOf, isExpired } from "../archive/expiry.ts";
+import { writeMarker } from "../archive/seal-marker.ts";
+import { endingsOf, readSeals, type Seal } from "../archive/seals.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
+import { subjectOf } from "../archive/statements/subject.ts";
+import { amongWriters } from "../archive/writer.ts";
+import { command } from "../command.ts";
+import { horizonOf, isConfirmed } from "../config/expiry.ts";
+import { ColdtierError } from "../errors.ts";
+import type { Source } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
+import { listDetached } from "../lakets/retention.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { Project } from "../project.ts";
+import { evict } from "../reheat/evict.ts";
+import { type Sql, sql } from "../sql/fragment.ts";
+import type { Column } from "../sql/types.ts";
+import { count } from "../text.ts";
+import { describeRange, type Range } from "../time.ts";
+import { total } from "../total.ts";
+import { inRanges } from "../values/ranges.ts";
+import { covers, inOrder, joined, overlaps } from "../values/spans.ts";
+import { type Care, describeRanges, PATIENCE_SECONDS } from "./care.ts";
+
+export interface Expired {
+  /** Chunks that left the archive for good, and their rows. */
+  expired: number;
+  expiredRows: number;
+}
+
+const NONE: Expired = { expired: 0, expiredRows: 0 };
+
+/** Applies `expire_after`, if it has been confirmed or `confirms` does so now. `source` is absent where there is no Postgres. */
+export async function expireChunks(
+  care: Care,
+  table: string,
+  source: Source | undefined,
+  confirms: boolean,
+): Promise<Expired> {
+  const { project, dryRun } = care;
+  let state = await readState(project, table);
+  const after = expireAfterOf(project, state);
+  const applies = after !== undefined && (confirms || isConfirmed(after, state.expireAfter));
+  if (!dryRun) {
+    // A longer setting takes the place of the confirmed one, so that going back asks again.
+    if (after !== state.expireAfter && (applies || after === undefined))
+      state = await amendState(project, state.definition, (now) => ({ ...now, expireAfter: after }));
+    await removeExpiring(project, state);
+  }
+  if (after === undefined) return NONE;
+
+  const horizon = horizonOf(after);
+  const ended = inOrder(await readSeals(project, state, { to: horizon })).filter(({ to }) => to <= horizon);
+  if (!applies) return askToConfirm(care, state, after, ended);
+
+  const due = source ? await withoutPartitions(care, source, state, ended) : ended;
+  const result = { expired: due.length, expiredRows: total(due, ({ rows }) => rows) };
+  if (dryRun || due.length === 0) return result;
+
+  const ranges = joined(due.map(({ from, to }) => ({ from, to })));
+  const expiring = await amendState(project, state.definition, (now) => withExpired(now, ranges), {
+    seals: endingsOf(ranges, "EXPIRED"),
+  });
+  await removeExpiring(project, expiring);
+  return result;
+}
+
+function withExpired(state: ArchiveState, ranges: readonly Range[]): ArchiveState {
+  const { sealing, definition } = state;
+  const sealed = joined(sealing?.ranges ?? []);
+  if (!sealing || !ranges.every((range) => sealed.some((each) => covers(each, range)))) {
+    const message = "A chunk that was due to expire has been restored meanwhile, so none is removed.";
+    throw new ColdtierError({ code: "TABLE_BUSY", table: definition.table, message, hint: "Run it again." });
+  }
+  const and = (earlier: readonly Range[] = []) => joined([...earlier, ...ranges]);
+  return { ...state, sealing: { ...sealing, expired: and(sealing.expired), expiring: and(sealing.expiring) } };
+}
+
+/** The log and the archive's own copy have the rule by now, so nothing brings the rows back. */
+async function removeExpiring(project: Project, state: ArchiveState): Promise<void> {
+  const { definition, sealing } = state;
+  const ranges = sealing?.expiring;
+  if (!ranges) return;
+  await amongWriters(project, definition.table, () => writeMarker(project, state));
+  const { archive } = subjectOf(project.config.lakehouse, definition);
+  const merges = inSlices(ranges).map(
+    (slice) => (stands: Sql) =>
+      sql`
+      MERGE INTO ${archive}
+      USING (SELECT 1 AS _coldtier_once WHERE ${stands}) AS once
+      ON ${inRanges(timeColumnOf(definition) as Column, slice)}
+      WHEN MATCHED THEN DELETE
+    `,
+  );
+  const span = describeRange({ from: ranges[0]?.from ?? null, to: ranges.at(-1)?.to ?? null });
+  await editArchive(project, definition, { purpose: `Sealed rows expire: ${span}.`, merges });
+  await amendState(project, state.definition, (now) => {
+    const isDone = now.sealing?.expiring?.every((range) => ranges.some((each) => covers(each, range)));
+    return now.sealing && isDone ? { ...now, sealing: { ...now.sealing, expiring: undefined } } : now;
+  });
+}
+
+/** Evicts the leases of these seals, and any that a re-heat has made of an expired range. Late rows put an expiry off. */
+async function withoutPartitions(care: Care, source: Source, state: ArchiveState, seals: readonly Seal[]) {
+  const { project, dryRun } = care;
+  if (seals.length === 0 && !state.sealing?.expired) return [];
+  const list = () =>
+    inPostgres(project, async (connection) => {
+      const chunks = await listChunks(connection, source);
+      const leases = chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease) || []);
+      return {
+        leases,
+        writable: [...chunks.filter(({ state }) => state !== "dropped"), ...(await listDetached(connection, source))],
+      };
+    });
+  const { leases, writable } = await list();
+  const cold = seals.filter((seal) => !writable.some((chunk) => overlaps(chunk, seal)));
+  if (dryRun) return cold;
+  const going = joined<Range>([...cold, ...(state.sealing?.expired ?? [])]);
+  const leased = going.filter((range) => leases.some((lease) => overlaps(lease, range)));
+  for (const { from, to } of leased)
+    await evict(project, { table: source.table, from, to, force: true, wait: `${PATIENCE_SECONDS}s` });
+  const left = leased.length > 0 ? (await list()).leases : [];
+  const held = cold.filter((seal) => left.some((lease) => overlaps(lease, seal)));
+  if (held.length > 0 || left.some((lease) => isExpired(state, lease)))
+    care.await({ key: "EXPIRY", message: "Expiry waits for a lease that could not be evicted." });
+  return cold.filter((seal) => !held.includes(seal));
+}
+
+function askToConfirm(
+  care: Care,
+  { definition: { table }, expireAfter }: ArchiveState,
+  after: string,
+  due: readonly Seal[],
+) {
+  const { project } = care;
+  const setting = `\`expire_after: ${after}\` is ${expireAfter ? `shorter than the confirmed ${expireAfter}` : "new"}, and removes nothing until it is confirmed.`;
+  const hint = `If it is meant, run \`${command(project, "maintain", table, "--allow-removals")}\`. The archive may be the only copy of what expires.`;
+  if (due.length === 0) project.notify({ kind: "warning", table, message: `${setting} ${hint}` });
+  else {
+    const message = `${setting} It would remove ${count(
+      total(due, ({ rows }) => rows),
+      "row",
+    )} for good, in ${describeRanges(due)}.`;
+    care.object({ code: "EXPIRY_UNCONFIRMED", kind: "check", table, message, hint });
+  }
+  return NONE;
+}

@@ -1,0 +1,129 @@
+import { takeCensus } from "../archive/claims.ts";
+import { ColdtierError, messageOf } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { yielding } from "../lakebase/yielding.ts";
+import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { LATE_MARK, type Partition } from "../lakets/partitions.ts";
+import { handBack } from "../lakets/retention.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { StagingTable } from "../reheat/functions.ts";
+import { joinPg, type Pg, pg } from "../sql/postgres.ts";
+import { describeRange, type Range, secondsSince } from "../time.ts";
+import { covers, isBounded, overlaps } from "../values/spans.ts";
+import { type Filled, fillPiece } from "./fill.ts";
+import type { Piece, Restoring } from "./plan.ts";
+
+/** Puts a piece's staged rows in place, and returns how many the table lacked. `sealed` is what stays sealed. */
+export function restorePiece(
+  restoring: Restoring,
+  piece: Piece,
+  stage: StagingTable,
+  sealed: readonly Range[],
+): Promise<number> {
+  const { project, source, state } = restoring;
+  return inPostgres(project, async (connection) => {
+    const locate = async () => {
+      const chunks = (await listChunks(connection, source)).filter((chunk) => chunk.state !== "dropped");
+      const partition = chunks.find((chunk) => overlaps(chunk, piece) && covers(chunk.partition, piece))?.partition;
+      return (
+        partition && {
+          partition,
+          isLate: chunks.some((chunk) => chunk.partition.oid === partition.oid && chunk.state === "late"),
+        }
+      );
+    };
+    const existing = await locate();
+    if (!existing && piece.create) await createChunk(restoring, connection, piece.create);
+    const { partition, isLate } = existing ?? (await locate()) ?? noChunk(piece, "LakeTS made none with those bounds.");
+    const isRecorded = isBounded(partition) && !partition.isDefault && partition.mirrored;
+    const [census] =
+      isRecorded && !covers(piece, partition) ? await takeCensus(project, state.definition, [partition]) : [];
+
+    const [staged] = await connection.query<{ name: Pg }>(
+      pg`SELECT relation::text AS name FROM coldtier.staging WHERE id = $1`,
+      [stage.id],
+    );
+    return yielding(connection, project.signal, async () => {
+      const filled = await fillPiece(connection, restoring, { piece, partition, staged: staged?.name as Pg });
+      if (isRecorded) {
+        const [held] = census ? await connection.query(pg`SELECT count(*) FROM ${partition.relation}`) : [];
+        const lacksRows =
+          census && (Number(held?.count) < census.rows || sealed.some((each) => overlaps(each, partition)));
+        await register(connection, source, partition, filled, Boolean(lacksRows && (isLate || !existing)));
+      }
+      await connection.query(pg`SELECT coldtier.drop_staging(own) FROM coldtier.staging AS own WHERE id = $1`, [
+        stage.id,
+      ]);
+      return filled.table;
+    });
+  });
+}
+
+/** LakeTS makes chunks of its present interval, so it is lent the chunk's own for the moment. */
+async function createChunk({ project, source }: Restoring, connection: Connection, chunk: Range): Promise<void> {
+  const setInterval = (interval: unknown) =>
+    connection.query(pg`UPDATE lakets._chronotable_registry SET chunk_interval = $2::interval WHERE id = $1`, [
+      source.id,
+      interval,
+    ]);
+  await yielding(connection, project.signal, async () => {
+    const [{ present, own } = {}] = await connection.query(
+      pg`SELECT chunk_interval::text AS present, ($3::timestamptz - $2::timestamptz)::text AS own
+        FROM lakets._chronotable_registry WHERE id = $1 AND chunk_interval <> $3::timestamptz - $2::timestamptz`,
+      [source.id, chunk.from, chunk.to],
+    );
+    // After a bare DROP TABLE the record says that the chunk is there, and LakeTS would pass over it.
+    await connection.query(
+      pg`UPDATE lakets._chunk_metadata SET status = 'dropped' WHERE chronotable_id = $1 AND range_start = $2 AND status <> 'dropped'`,
+      [source.id, chunk.from],
+    );
+    if (own) await setInterval(own);
+    await connection.query(pg`SELECT lakets._ensure_partitions($1, 0, 0, $2::timestamptz, $2::timestamptz)`, [
+      source.id,
+      chunk.from,
+    ]);
+    if (own) await setInterval(present);
+  }).catch((error) =>
+    (error as { code?: string }).code === "42P17" ? noChunk(chunk, `${messageOf(error)}.`) : Promise.reject(error),
+  );
+}
+
+function noChunk(range: Range, cause: string): never {
+  throw new ColdtierError({
+    code: "CHUNK_IN_THE_WAY",
+    kind: "check",
+    message: `No partition can be made for ${describeRange(range)}: ${cause}`,
+    hint: "Create one that covers that range as a partition of the table, and run this again.",
+  });
+}
+
+/** Has retention treat the partition as any other. One that `lacksRows` of its chunk is marked as a late one. */
+async function register(
+  connection: Connection,
+  source: Mirrored,
+  partition: Partition & Range,
+  filled: Filled,
+  lacksRows: boolean,
+) {
+  if (lacksRows && secondsSince(partition.to) < 0) return;
+  // The feed never passes a position that comes after its shadow's last write.
+  const passed = filled.shadow === 0 && feedEntryOf(await readFeedStatus(connection), source)?.committedLsn;
+  const [now] = await connection.query(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`);
+  const bounds = [source.id, partition.from, partition.to];
+  // The proof of the chunk that was dropped says nothing of this one.
+  await connection.query(
+    pg`DELETE FROM coldtier.clearance USING lakets._chunk_metadata AS chunk
+      WHERE chunk_id = chunk.id AND chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND relations[1]::oid <> $4::oid`,
+    [...bounds, partition.oid],
+  );
+  await connection.script(joinPg(handBack(source, partition, lacksRows, passed || String(now?.lsn)), "\n"));
+  if (lacksRows) return;
+  const [comment] = await connection.query(pg`SELECT obj_description($1::oid, 'pg_class') AS text`, [partition.oid]);
+  if (comment?.text === LATE_MARK) await connection.script(pg`COMMENT ON TABLE ${partition.relation} IS NULL`);
+  await connection.query(
+    pg`DELETE FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND status = 'dropped'`,
+    bounds,
+  );
+}

@@ -1,0 +1,126 @@
+import { cellsWithRows } from "../archive/cells.ts";
+import { inSlices } from "../archive/claims.ts";
+import { timeColumnOf } from "../archive/definition.ts";
+import { expiredIn } from "../archive/expiry.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import { chunkSeconds, listChunks } from "../lakets/chunks.ts";
+import type { Mirrored } from "../lakets/mirror.ts";
+import { listDetached } from "../lakets/retention.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { Project } from "../project.ts";
+import type { Call, PlannedChunk } from "../reheat/functions.ts";
+import { type Pinned, survey } from "../reheat/pairing.ts";
+import { sql } from "../sql/fragment.ts";
+import { cast } from "../sql/functions.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
+import type { Column } from "../sql/types.ts";
+import type { Range } from "../time.ts";
+import { lakehouseChecksum, lakehouseRowText, postgresChecksum, postgresRowText } from "../values/checksum.ts";
+import { inRanges, segmentNumber } from "../values/ranges.ts";
+import { covers, inOrder, inside, isBounded, joined, overlaps, without } from "../values/spans.ts";
+import { comparedColumns } from "../verify/columns.ts";
+import { type Flow, readFlows } from "../verify/flow.ts";
+import { placing } from "../verify/held.ts";
+import { sameTotal, type Totals, toTotals } from "../verify/segments.ts";
+
+/** The part of one chunk that lies in the range, and in which the archive has rows. */
+export interface Piece extends Range {
+  /** `wait` has changes that the archive has yet to get. `detached` has a partition that is not attached. */
+  verdict: "restore" | "complete" | "wait" | "detached";
+  /** The chunk that LakeTS is to create for it, if it has no partition. */
+  create: Range | undefined;
+  /** What the mover loads, with the archive's count and checksum. */
+  load: PlannedChunk;
+  rows: { archive: number; table: number; shadow: number };
+}
+
+export interface Restoring {
+  project: Project;
+  source: Mirrored;
+  /** Read before the archive was pinned, so that whatever was applied in between counts as waiting. */
+  state: ArchiveState;
+  pinned: Pinned;
+}
+
+/** Finds what each chunk lacks. It only reads. */
+export async function planRestore(restoring: Restoring, call: Call, range: Range): Promise<Piece[]> {
+  const { project, source, state, pinned } = restoring;
+  const { chunks, detached, seconds } = await inPostgres(project, async (connection) => ({
+    chunks: await listChunks(connection, source),
+    detached: await listDetached(connection, source),
+    seconds: await chunkSeconds(connection, source),
+  }));
+  const wanted = without([range], expiredIn(state, range));
+  const recorded = chunks.flatMap((chunk) => {
+    const create = chunk.state === "dropped" && isBounded(chunk) ? { from: chunk.from, to: chunk.to } : undefined;
+    return inside(wanted, [chunk]).map((part) => ({ ...part, create }));
+  });
+  const unknown = without(wanted, chunks);
+  const cells = await cellsWithRows(project, state.definition, unknown, seconds);
+  const parts = inOrder([
+    ...recorded,
+    ...cells.flatMap((create) => inside(unknown, [create]).map((part) => ({ ...part, create }))),
+  ]);
+
+  const loads: PlannedChunk[] = [];
+  for (const { from, to } of parts) {
+    const filter = await call("filter", pinned.source, [{ from, to, match: {} }]);
+    // A stage that is only compared gets no index.
+    loads.push({ from, to, filter, action: "compare", reason: "restore" });
+  }
+  const surveyed = await survey(project, pinned, loads);
+  const held = parts.flatMap((part, index) => (surveyed[index]?.rows ? { ...part, load: surveyed[index] } : []));
+  if (held.length === 0) return [];
+
+  const flows = await readFlows(project, state, held);
+  const inShadow = await totalsIn(project, source, source.shadow.relation, held);
+  const partitioned = held.filter(({ create }) => !create);
+  const inTable = await totalsIn(project, source, source.relation, partitioned);
+  const counted = held.map((piece, index) => {
+    const table = inTable.get(partitioned.indexOf(piece))?.rows ?? 0;
+    const rows = { archive: Number(piece.load.rows), table, shadow: inShadow.get(index)?.rows ?? 0 };
+    return { ...piece, rows, flow: flows[index] as Flow };
+  });
+
+  const { ranges = [], restored = [] } = state.sealing ?? {};
+  const isLive = (piece: Range) =>
+    !ranges.some((each) => overlaps(each, piece)) &&
+    (chunks.some((chunk) => chunk.state === "hot" && covers(chunk, piece)) || without([piece], restored).length === 0);
+  const full = counted.filter(
+    ({ rows, ...piece }) => rows.table === rows.archive && rows.shadow >= rows.table && isLive(piece),
+  );
+  const complete = await withEqualRows(restoring, full);
+
+  return counted.map((piece): Piece => {
+    const { flow, ...rest } = piece;
+    if (complete.includes(piece)) return { ...rest, verdict: "complete" };
+    if (detached.some((each) => overlaps(each, piece))) return { ...rest, verdict: "detached" };
+    return { ...rest, verdict: flow.unapplied === 0 && flow.net === piece.rows.shadow ? "restore" : "wait" };
+  });
+}
+
+async function totalsIn(project: Project, source: Mirrored, relation: Pg, ranges: readonly Range[], checksum = pg`''`) {
+  if (ranges.length === 0) return new Map() as Totals;
+  const { where, part } = placing(source, ranges);
+  const statement = pg`SELECT ${part} AS part, count(*) AS n, ${checksum} AS checksum FROM ${relation} WHERE ${where} GROUP BY 1`;
+  return toTotals(await inPostgres(project, (connection) => connection.query(statement)));
+}
+
+/** Those of the ranges in which the table has the archive's checksum. */
+async function withEqualRows<T extends Range>({ project, source, state, pinned }: Restoring, ranges: readonly T[]) {
+  const columns = comparedColumns(project, source, state.definition.columns);
+  const time = timeColumnOf(state.definition) as Column;
+  const equal: T[] = [];
+  for (const slice of inSlices(ranges)) {
+    const statement = sql`
+      SELECT ${cast(segmentNumber(time, slice), "INT")} AS part, count(*) AS n, ${lakehouseChecksum(lakehouseRowText(columns))} AS checksum
+      FROM ${pinned.archive}
+      WHERE ${inRanges(time, joined(slice))}
+      GROUP BY 1
+    `;
+    const archived = toTotals(await (await project.lakehouse()).query(statement, project));
+    const live = await totalsIn(project, source, source.relation, slice, postgresChecksum(postgresRowText(columns)));
+    equal.push(...slice.filter((_, index) => sameTotal(archived.get(index), live.get(index))));
+  }
+  return equal;
+}

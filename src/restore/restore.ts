@@ -1,0 +1,275 @@
+import pLimit from "p-limit";
+import pMap from "p-map";
+import { readBacklog } from "../archive/backlog.ts";
+import { describeExpired } from "../archive/expiry.ts";
+import { numberImports } from "../archive/imports.ts";
+import { refresh } from "../archive/refresh.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
+import { command } from "../command.ts";
+import { requireDuration, roughly } from "../duration.ts";
+import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
+import { listSources, pickSource } from "../lakets/catalog.ts";
+import { listLeases } from "../lakets/leases.ts";
+import { type Mirrored, refuseVirtual, requireMirror, withShadowLock } from "../lakets/mirror.ts";
+import { requirePrivileges } from "../lakets/privileges.ts";
+import { inPostgres } from "../lakets/session.ts";
+import { betweenPasses } from "../lifecycle/pass-lock.ts";
+import type { Project } from "../project.ts";
+import { withClaim } from "../reheat/carry.ts";
+import { evict } from "../reheat/evict.ts";
+import { type Call, callerOn } from "../reheat/functions.ts";
+import { ensureInstalled, trialCaller } from "../reheat/install.ts";
+import { loadChunk } from "../reheat/load.ts";
+import { pinArchive } from "../reheat/pairing.ts";
+import { count } from "../text.ts";
+import { describeRange, parseRange, type Range, secondsSince, shortTime } from "../time.ts";
+import { total } from "../total.ts";
+import { untilSettled } from "../until-settled.ts";
+import { overlaps, without } from "../values/spans.ts";
+import { comparedColumns } from "../verify/columns.ts";
+import { otherFeeder, readStanding } from "../verify/standing.ts";
+import { restorePiece } from "./chunk.ts";
+import { MOVED_ON } from "./fill.ts";
+import { liftSeals } from "./lift.ts";
+import { type Piece, planRestore, type Restoring } from "./plan.ts";
+import { recomputeRollups } from "./rollups.ts";
+
+export interface RestoreOptions {
+  table: string;
+  /** A date, an ISO time (UTC unless it has a zone) or an age such as `90d`. The range stops short of `to`. */
+  from: string;
+  to: string;
+  /** A duration for which to go on with the chunks that wait for the feed. */
+  wait?: string | undefined;
+  dryRun?: boolean | undefined;
+}
+
+export interface RestoredChunk extends Range {
+  /** `complete` lacked no row. `skip` has a `problem`. */
+  action: "restore" | "complete" | "skip";
+  /** The rows that the table lacked. A dry run only compares the counts. */
+  rows: number;
+  archiveRows: number;
+  problem?: Problem | undefined;
+}
+
+export interface RestoreResult extends Range {
+  table: string;
+  dryRun: boolean;
+  rows: number;
+  /** Those in which the archive has rows. */
+  chunks: RestoredChunk[];
+  /** The RollUps whose buckets were recomputed. */
+  rollups: string[];
+  warnings: string[];
+}
+
+/** Chunks are staged side by side, and then take turns: creating one locks the table. */
+const STAGED_AT_ONCE = 3;
+
+/** Adds to a ChronoTable the archived rows that it lacks, to stay. A chunk that is skipped has a `problem`. */
+export async function restore(project: Project, options: RestoreOptions): Promise<RestoreResult> {
+  const range = parseRange({ from: options.from, to: options.to });
+  const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
+  const { dryRun = false } = options;
+  const source = await findSource(project, options.table);
+  const { table } = source;
+  const warnings = new Set<string>();
+  const warn = (message: string) => {
+    if (!warnings.has(message)) project.notify({ kind: "warning", table, message });
+    warnings.add(message);
+  };
+
+  const round = () => restoreOnce(project, source, range, { dryRun, warn });
+  const { chunks, rollups } = await untilSettled<Outcome>(
+    async (earlier) => {
+      const later = await (dryRun ? round() : betweenPasses(project, table, round));
+      const before = ({ from }: Range) =>
+        earlier?.chunks.find((each) => each.from === from && each.action === "restore");
+      return { ...later, chunks: later.chunks.map((chunk) => before(chunk) ?? chunk) };
+    },
+    (outcome) => !dryRun && outcome.chunks.some(({ problem }) => problem?.code === "RESTORE_PENDING"),
+    { deadline, signal: project.signal },
+  );
+  warnOfRetention(source, chunks, warn);
+  return { table, ...range, dryRun, rows: total(chunks, ({ rows }) => rows), chunks, rollups, warnings: [...warnings] };
+}
+
+/** Refuses a table that is not the archive's own feeder. */
+function findSource(project: Project, name: string): Promise<Mirrored> {
+  return inPostgres(project, async (connection) => {
+    const sources = await listSources(connection);
+    const found = pickSource(sources, name);
+    const { table } = found;
+    if (found.kind !== "chronotable") {
+      const hint = `Restore its ChronoTable, which recomputes it. Or load its archive into a new table with \`${command(project, "reheat", table, "--into", `${table}_copy`)}\`.`;
+      throw new ColdtierError({
+        code: "NOT_A_CHRONOTABLE",
+        kind: "usage",
+        table,
+        message: "A RollUp has no chunks.",
+        hint,
+      });
+    }
+    const source = requireMirror(project, found, sources);
+    await refuseVirtual(connection, source);
+    await requirePrivileges(connection, source);
+    return source;
+  });
+}
+
+async function requireFeeder(project: Project, source: Mirrored, state: ArchiveState): Promise<void> {
+  const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, state));
+  if (standing === "feeder") return;
+  const other = otherFeeder(project, { state, standing });
+  throw new ColdtierError({
+    code: "OTHER_FEEDER",
+    kind: "check",
+    table: source.table,
+    message: `${other?.message ?? "The archive does not record which database feeds it."} Nothing is restored.`,
+    hint: other
+      ? `${other.hint} The feed starts a history at a table's first row, so let the application write one.`
+      : `If \`lakebase\` in the configuration names the right one, run \`${command(project, "deploy-views", source.table)}\`.`,
+  });
+}
+
+type Outcome = Pick<RestoreResult, "chunks" | "rollups">;
+
+async function restoreOnce(
+  project: Project,
+  source: Mirrored,
+  range: Range,
+  { dryRun, warn }: { dryRun: boolean; warn: (message: string) => void },
+): Promise<Outcome> {
+  const { table } = source;
+  const deployed = await readState(project, table);
+  await requireFeeder(project, source, deployed);
+  comparedColumns(project, source, deployed.definition.columns);
+  const { events, changed } = await readBacklog(project, deployed);
+  if (changed) throw new ColdtierError(changed);
+  if (dryRun && events > 0)
+    warn(`The archive is ${count(events, "event")} behind. A real run refreshes it first, so its figures may differ.`);
+  if (!dryRun && ((await numberImports(project, deployed)) || events > 0)) await refreshOrStop(project, table);
+  const expired = describeExpired(deployed, range);
+  if (expired) warn(expired);
+
+  async function plan(call: Call) {
+    const state = await readState(project, table);
+    const restoring = { project, source, state, pinned: await pinArchive(project, call, table) };
+    const pieces = await planRestore(restoring, call, range);
+    const { probes = [], warnings = [] } = restoring.pinned.source;
+    const met = probes.filter((_, place) =>
+      pieces.some(({ verdict, load }) => verdict === "restore" && load.probed?.[place]),
+    );
+    for (const message of [...warnings, ...met.flatMap(({ warning }) => warning ?? [])]) warn(message);
+    return { restoring, pieces };
+  }
+
+  return inPostgres(project, async (connection) => {
+    if (dryRun) {
+      const { pieces } = await plan(await trialCaller(project, connection));
+      return { chunks: pieces.map((piece) => outcomeOf(project, table, piece)), rollups: [] };
+    }
+    const call = callerOn(project, connection);
+    await ensureInstalled(project, connection, () => call("find_chronotable", deployed.definition));
+    await evictLeases(project, connection, table, range);
+    const target = await call("find_chronotable", deployed.definition);
+    return withClaim(project, connection, target, () =>
+      withShadowLock(connection, source, async () => {
+        const { restoring, pieces } = await plan(call);
+        const chunks = await carryOut(restoring, pieces);
+        const whole = chunks.filter(({ action }) => action !== "skip");
+        return { chunks, rollups: await recomputeRollups(restoring, whole, warn) };
+      }),
+    );
+  });
+}
+
+async function refreshOrStop(project: Project, table: string): Promise<void> {
+  project.notify({ kind: "step", table, message: "refreshing the archive" });
+  const problem = (await refresh(project, { tables: [table] })).tables[0]?.problem;
+  if (problem) throw new ColdtierError({ ...problem, message: `${problem.message} Nothing is restored.` });
+}
+
+/** Each goes only once the archive is shown to have its rows. */
+async function evictLeases(project: Project, connection: Connection, table: string, range: Range): Promise<void> {
+  const leases = (await listLeases(connection)).filter((lease) => lease.table === table && overlaps(lease, range));
+  if (leases.length === 0) return;
+  project.notify({ kind: "step", table, message: `evicting ${count(leases.length, "lease")} in the way` });
+  const [evicted] = (await evict(project, { table, from: leases[0]?.from, to: leases.at(-1)?.to })).tables;
+  const problem = evicted?.problem ?? evicted?.chunks.find((chunk) => chunk.problem)?.problem;
+  if (problem) throw new ColdtierError(problem);
+}
+
+async function carryOut(restoring: Restoring, pieces: readonly Piece[]): Promise<RestoredChunk[]> {
+  const { project, source, state, pinned } = restoring;
+  const { table } = source;
+  const due = pieces.filter(({ verdict }) => verdict === "restore");
+  await liftSeals(restoring, due);
+  const sealed = without(state.sealing?.ranges ?? [], due);
+
+  const progress = {
+    kind: "progress",
+    label: `${table}: restoring`,
+    total: total(due, ({ rows }) => rows.archive),
+    unit: "rows",
+  } as const;
+  const sent = new Map<Piece, number>();
+  const inTurn = pLimit(1);
+  async function carryOne(piece: Piece): Promise<RestoredChunk> {
+    const planned = outcomeOf(project, table, piece);
+    if (piece.verdict !== "restore") return planned;
+    try {
+      project.signal?.throwIfAborted();
+      const stage = await loadChunk(project, pinned, piece.load, (rows) =>
+        project.notify({ ...progress, done: total([...sent.set(piece, rows).values()], Number) }),
+      );
+      return { ...planned, rows: await inTurn(() => restorePiece(restoring, piece, stage, sealed)) };
+    } catch (error) {
+      if (error === MOVED_ON) return outcomeOf(project, table, { ...piece, verdict: "wait" });
+      return { ...planned, action: "skip", rows: 0, problem: toProblem(error, table) };
+    }
+  }
+  const chunks = await pMap(pieces, carryOne, {
+    concurrency: (await project.lakebase()).hasSessions ? STAGED_AT_ONCE : 1,
+  });
+  project.signal?.throwIfAborted();
+  return chunks;
+}
+
+function outcomeOf(project: Project, table: string, { from, to, verdict, rows }: Piece): RestoredChunk {
+  const chunk = { from, to, rows: 0, archiveRows: rows.archive };
+  if (verdict === "complete") return { ...chunk, action: "complete" };
+  if (verdict === "restore") return { ...chunk, action: "restore", rows: Math.max(rows.archive - rows.table, 0) };
+  const suggest = (verb: string) =>
+    `\`${command(project, verb, table, "--from", shortTime(from), "--to", shortTime(to), "--wait", "2m")}\``;
+  const problem: Omit<Problem, "kind"> =
+    verdict === "detached"
+      ? {
+          code: "CHUNK_IN_THE_WAY",
+          message: "Its partition has only been detached, and may have rows that the archive lacks.",
+          hint: "Attach it again, or drop it if it is not wanted. Then run this again.",
+        }
+      : {
+          code: "RESTORE_PENDING",
+          message: "The archive has yet to get all its changes, and restoring it now could undo one.",
+          hint: `Run ${suggest("restore")}. While it is being written to, end the range before those writes. If the feed has caught up and this stays, ${suggest("verify")} says why.`,
+        };
+  return { ...chunk, action: "skip", problem: { ...problem, kind: "check", table } };
+}
+
+function warnOfRetention(
+  { retention }: Mirrored,
+  chunks: readonly RestoredChunk[],
+  warn: (message: string) => void,
+): void {
+  if (!retention?.enabled) return;
+  const due = chunks.filter(({ action, to }) => action === "restore" && secondsSince(to) >= retention.seconds);
+  if (due.length === 0) return;
+  const range = describeRange({ from: due[0]?.from ?? null, to: due.at(-1)?.to ?? null });
+  warn(
+    `Retention keeps chunks for ${roughly(retention.seconds)}, and will drop ${range} again at its next run. ` +
+      "The archive keeps the rows. To keep them in Postgres too, lengthen the policy's drop_after.",
+  );
+}

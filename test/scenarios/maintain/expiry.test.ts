@@ -1,0 +1,100 @@
+import { expect, test } from "vitest";
+import { maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
+import { sql } from "../../../src/sql/fragment.ts";
+import { killedAfter } from "../../support/faults.ts";
+import { days, openTended, SHADOW } from "../../support/tended.ts";
+
+/** The setting under which the chunks are due that end by this day of March. */
+const until = (day: number) => `${Math.floor((Date.now() - Date.parse(`2024-03-0${day}Z`)) / 3_600_000) - 1}h`;
+
+const FIRST_DAY = { table: "metrics", from: "2024-03-01", to: "2024-03-02" };
+
+test.for([{}, { key: ["time", "device"] }])(
+  "a confirmed expiry removes sealed chunks for good (key: $key)",
+  async ({ key }) => {
+    const world = await openTended({ settings: { key, prune: false, maxRemoved: 1 } });
+    await world.deploy();
+    const job = await world.job();
+    await world.seal();
+    await reheat(world.project, FIRST_DAY);
+    world.configure({ expireAfter: until(2) });
+    const [problem] = (await world.tryPass()).problems;
+    expect(problem).toMatchObject({ code: "EXPIRY_UNCONFIRMED", message: expect.stringContaining("48 rows") });
+    expect(await world.tryPass({ allowRemovals: true, dryRun: true })).toMatchObject({ expired: 1, expiredRows: 48 });
+    expect(await world.archived()).toBe(192);
+
+    await world.paste(problem.hint);
+    expect([await world.values(), await world.count("metrics")]).toEqual([days(1, 4), 96]);
+    await refresh(world.project, { full: true });
+    await world.run(`DELETE FROM ${SHADOW} WHERE value < 3`);
+    await job();
+    await world.alter("ADD site text");
+    expect(await world.pass()).toMatchObject({ deployment: "migrated", audited: 1 });
+    expect([await world.values(), await world.viewed()]).toEqual([days(1, 4), days(1, 4)]);
+
+    const { chunks, problem: wrong } = await world.verify({ strict: true, to: "2024-03-03" });
+    expect([wrong, chunks.map(({ state, outcome }) => `${state} ${outcome}`)]).toEqual([
+      undefined,
+      ["expired ok", "dropped ok"],
+    ]);
+    expect((await reheat(world.project, FIRST_DAY)).chunks).toMatchObject([{ action: "skip", reason: "expired" }]);
+    expect(await restore(world.project, FIRST_DAY)).toMatchObject({
+      rows: 0,
+      warnings: [expect.stringContaining("has expired")],
+    });
+    expect((await world.coldtier("status")).output).toMatch(
+      /archive begins 2024-03-02, expires after \d+h\n +next to expire: 2024-03-02 to 2024-03-03, 48 rows, on \d{4}-/,
+    );
+    expect((await status(world.project)).tables[0].timeline[0].tier).toBe("expired");
+
+    world.configure({ prune: true });
+    expect((await world.pass()).pruned).toBe(90);
+  },
+);
+
+test("a shorter setting asks again, even after a longer one, and the flag passes no guard", async () => {
+  const world = await openTended({ settings: { expireAfter: until(1), maxRemoved: 1 } });
+  await world.seal();
+  const codes = async (asked = {}) => (await world.tryPass(asked)).problems.map(({ code }) => code);
+  await world.pass({ allowRemovals: true });
+  world.configure({ expireAfter: until(2) });
+  expect(await codes()).toEqual(["EXPIRY_UNCONFIRMED"]);
+  expect((await world.pass({ allowRemovals: true })).expired).toBe(1);
+
+  world.configure({ expireAfter: "100y" });
+  await world.late("('2024-03-01 00:30Z', 'd1', -1)");
+  await world.feed.flush();
+  expect((await world.tryPass()).returned).toBe(0);
+  world.configure({ expireAfter: until(2) });
+  expect((await status(world.project)).tables[0].expiry?.confirmed).toBe(false);
+  await world.tryPass({ allowRemovals: true });
+  expect((await world.pass()).returned).toBe(1);
+
+  await world.run("DELETE FROM metrics WHERE value > 95");
+  await world.feed.flush();
+  expect(await codes({ allowRemovals: true })).toEqual(["REMOVALS"]);
+  expect(await world.values()).toEqual(days(1, 4));
+});
+
+test("an expiry outlives the log", async () => {
+  const world = await openTended({ settings: { prune: false, expireAfter: until(2) } });
+  await world.pass({ allowRemovals: true });
+  await world.seal();
+  await world.inLake(sql`DROP TABLE ${world.log}`);
+  await world.deploy();
+  await refresh(world.project, { full: true });
+  expect(await world.values()).toEqual(days(1, 4));
+});
+
+test.for([2, 4, 5])("a kill after %i writes is finished by the next pass", async (allowed) => {
+  const world = await openTended({ settings: { prune: false } });
+  await world.seal();
+  const job = await world.job();
+  world.configure({ expireAfter: until(2) });
+  const dying = killedAfter(world.lake, allowed);
+  await maintain({ ...world.project, lakehouse: async () => dying.lakehouse }, { allowRemovals: true });
+  expect(dying.died()).toBe(true);
+  await job();
+  await world.pass();
+  expect([await world.values(), (await world.verify({ strict: true })).problem]).toEqual([days(1, 4), undefined]);
+});
