@@ -34,6 +34,13 @@ export async function readFeeder(
   return feederSchema.parse({ ...found, endpoint: config.lakebase && endpointOf(config.lakebase), shadow: shadow.oid });
 }
 
+/** Whether an archive has recorded another database than this one, which need not have its shadow. */
+export async function isOtherDatabase({ config }: Project, connection: Connection, recorded: Feeder | undefined) {
+  const [own] = await connection.query(pg`SELECT current_database() AS database`);
+  const here = { endpoint: config.lakebase ? endpointOf(config.lakebase) : "", database: String(own?.database) };
+  return recorded !== undefined && standingOf(recorded, { ...recorded, ...here }) === "other database";
+}
+
 /** It is stored, so it holds no credentials. */
 function endpointOf(lakebase: LakebaseConfig): string {
   if ("endpoint" in lakebase) return lakebase.endpoint;

@@ -75,8 +75,7 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
       for (const [index, target] of targets.entries()) {
         const before = (earlier ?? found)[index] as ErasedTable;
         erased.push(await eraseOne(project, target, match, hasWork(before), earlier?.[index]?.rows));
-        if (targets.length > 1)
-          project.notify({ kind: "progress", label: "erase", done: index + 1, total: targets.length, unit: "tables" });
+        project.notify({ kind: "progress", label: "erase", done: index + 1, total: targets.length, unit: "tables" });
       }
       // A table's report takes in its RollUps, so those have to be done first.
       for (const each of erased) await report(project, each, match);

@@ -1,6 +1,6 @@
 import { amendState } from "../archive/amend.ts";
 import { withErasure } from "../archive/erasure.ts";
-import { readFeeder, standingOf } from "../archive/feeder.ts";
+import { isOtherDatabase } from "../archive/feeder.ts";
 import { renewSeals } from "../archive/seals.ts";
 import { readState } from "../archive/state.ts";
 import { erasingItem } from "../archive/statements/kept.ts";
@@ -48,11 +48,10 @@ export async function countMatches(project: Project, target: Target): Promise<Co
 }
 
 /** Nothing is removed from an archive on the word of a database that does not feed it. */
-export async function requireOwnDatabase(project: Project, { state, source }: Target): Promise<void> {
-  if (!state || !source) return;
-  const found = await inPostgres(project, (connection) => readFeeder(project, connection, source.shadow ?? source));
-  const standing = standingOf(state.feeder, found);
-  const other = standing === "other database" && otherFeeder(project, { state, standing });
+export async function requireOwnDatabase(project: Project, { state }: Target): Promise<void> {
+  if (!state || !project.config.lakebase) return;
+  const isOther = await inPostgres(project, (connection) => isOtherDatabase(project, connection, state.feeder));
+  const other = isOther && otherFeeder(project, { state, standing: "other database" });
   if (other) throw new ColdtierError({ ...other, message: `${other.message} Nothing is erased.` });
 }
 

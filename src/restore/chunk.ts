@@ -109,8 +109,12 @@ async function register(
 ) {
   if (lacksRows && secondsSince(partition.to) < 0) return;
   // The feed never passes a position that comes after its shadow's last write.
-  const passed = filled.shadow === 0 && feedEntryOf(await readFeedStatus(connection), source)?.committedLsn;
-  const [now] = await connection.query(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`);
+  const passed = filled.shadow === 0 ? feedEntryOf(await readFeedStatus(connection), source)?.committedLsn : null;
+  const [stamp] = await connection.query(
+    pg`SELECT greatest(coalesce($1::pg_lsn, pg_current_wal_insert_lsn()), max(last_write_lsn))::text AS lsn
+      FROM lakets._chunk_metadata WHERE id = $2 AND status <> 'dropped'`,
+    [passed ?? null, partition.record?.id ?? null],
+  );
   const bounds = [source.id, partition.from, partition.to];
   // The proof of the chunk that was dropped says nothing of this one.
   await connection.query(
@@ -118,7 +122,7 @@ async function register(
       WHERE chunk_id = chunk.id AND chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND relations[1]::oid <> $4::oid`,
     [...bounds, partition.oid],
   );
-  await connection.script(joinPg(handBack(source, partition, lacksRows, passed || String(now?.lsn)), "\n"));
+  await connection.script(joinPg(handBack(source, partition, lacksRows, String(stamp?.lsn)), "\n"));
   if (lacksRows) return;
   const [comment] = await connection.query(pg`SELECT obj_description($1::oid, 'pg_class') AS text`, [partition.oid]);
   if (comment?.text === LATE_MARK) await connection.script(pg`COMMENT ON TABLE ${partition.relation} IS NULL`);

@@ -1,6 +1,6 @@
 import { ColdtierError } from "../../src/errors.ts";
 import type { Lakehouse, TableVersion } from "../../src/lakehouse/lakehouse.ts";
-import type { Sql } from "../../src/sql/fragment.ts";
+import { type Sql, sql } from "../../src/sql/fragment.ts";
 
 export const text = (statement: string) => ({ render: () => statement }) as unknown as Sql;
 
@@ -26,7 +26,10 @@ export async function withTimeTravel(duckdb: Lakehouse) {
   const lakehouse: Lakehouse = {
     ...duckdb,
     query: async (statement, options) => duckdb.query(travelled(statement), options),
-    stream: (statement, options) => duckdb.stream(travelled(statement), options),
+    stream: (statement, options) => {
+      const rendered = travelled(statement).render(duckdb.dialect);
+      return duckdb.stream(sql(Object.assign([rendered], { raw: [rendered] })), options);
+    },
     columns: async (table, version) =>
       duckdb.columns(version === undefined ? table : { ...table, schema: "past", name: past(table.name, version) }),
     versions: async ({ name }, limit) => (commits.get(name) ?? []).toReversed().slice(0, limit),

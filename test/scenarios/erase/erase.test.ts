@@ -9,6 +9,7 @@ import {
   refresh,
   reheat,
   reheatInto,
+  restore,
 } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { killedAfter } from "../../support/faults.ts";
@@ -271,4 +272,38 @@ test("a column that has just been renamed is waited for, and then goes by either
   expect(await world.archived()).toBe(192);
   await world.feed.flush();
   expect((await erased(world))[0].rows).toMatchObject({ table: 48, archive: 96 });
+});
+
+test("another database has no say, and without one the report says what was not looked at", async () => {
+  const world = await openTended();
+  await world.seal();
+  const on = (lakebase?: { url: string }) => ({ ...world.project, config: { ...world.project.config, lakebase } });
+  const branch = on({ url: "postgres://branch.example/db" });
+  await expect(erase(branch, D2)).rejects.toMatchObject({ code: "OTHER_FEEDER" });
+  await expect(restore(branch, { table: "metrics", from: "2024-03-01", to: "2024-03-02" })).rejects.toMatchObject({
+    code: "OTHER_FEEDER",
+  });
+  expect([await world.archived(), await world.count("metrics")]).toEqual([192, 96]);
+
+  const [own] = (await erase(on(), D2)).tables;
+  expect([own.problem?.code, placesOf(own), await world.archived()]).toEqual([
+    "COPIES_REMAIN",
+    ["history", "postgres"],
+    96,
+  ]);
+});
+
+test("a plain table is erased from, and its deletes pass the guard", async () => {
+  const world = await openTended();
+  world.project.config.tables = new Map([["users", { key: ["id"], maxRemoved: 0 }]]);
+  await world.run(`
+    CREATE TABLE lakets_cdf.users AS SELECT * FROM (VALUES (1, 'ann'), (2, 'bob')) AS each (id, name);
+    ALTER TABLE lakets_cdf.users REPLICA IDENTITY FULL`);
+  await world.deploy();
+  expect(await erased(world, { match: { name: ["ann"] } })).toMatchObject([
+    { table: "users", rows: { table: 1, archive: 1 } },
+  ]);
+  await world.refresh();
+  await reheatInto(world.project, { table: "users", into: "copy", asOf: "now" });
+  expect([await world.rows("lakets_cdf.users"), await world.rows("copy")]).toEqual([["(2,bob)"], ["(2,bob)"]]);
 });
