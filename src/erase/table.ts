@@ -10,23 +10,17 @@ import { discoverHistories } from "../history/discover.ts";
 import { updateMigratedJobs } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
-import { readGate } from "../lakets/gate.ts";
-import { listLeases } from "../lakets/leases.ts";
-import { isMirrored, withShadowLock } from "../lakets/mirror.ts";
+import { withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { betweenPasses } from "../lifecycle/pass-lock.ts";
-import { proofOf } from "../lifecycle/proof.ts";
-import { sealChunks } from "../lifecycle/seal.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
-import { evict } from "../reheat/evict.ts";
 import { findInstalled } from "../reheat/install.ts";
-import { pg } from "../sql/postgres.ts";
-import { describeRange, parseRange } from "../time.ts";
 import type { Match } from "../values/match.ts";
 import { otherFeeder } from "../verify/standing.ts";
 import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
+import { evictTelltales, withdrawProofs } from "./make-way.ts";
 import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
 import { isInStep, readTarget, type Target } from "./targets.ts";
 
@@ -77,7 +71,8 @@ export async function eraseTable(project: Project, { table, state }: Target, mat
     }
     if (!project.config.lakebase) return inLakehouse().then(() => ({ ...NOTHING, archive: rows }));
 
-    if (rows > 0 && archive) await makeWay(project, target, archive);
+    if (archive && rows > 0) await withdrawProofs(project, target, archive);
+    if (archive) await evictTelltales(project, target, archive);
     return inPostgres(project, (connection) =>
       alone(project, connection, target, async () => {
         say("erasing from Postgres");
@@ -110,35 +105,6 @@ async function migrate(project: Project, table: string): Promise<boolean> {
   if (problem)
     throw new ColdtierError({ ...problem, message: `${problem.message} Nothing is erased from this table.` });
   return true;
-}
-
-/** Sees to the clearances and leases that count the rows which are about to go. */
-async function makeWay(project: Project, { table, source }: Target, archive: ArchiveSide): Promise<void> {
-  if (source?.kind !== "chronotable") return;
-  const readClearances = async () =>
-    (await inPostgres(project, (connection) => readGate(connection, source)))?.clearances ?? [];
-  if (isMirrored(source) && (await readClearances()).length > 0)
-    await sealChunks({ project, dryRun: false, accept: false, object() {}, await() {} }, source, { clearedOnly: true });
-  const proofs = (await readClearances()).flatMap((each) => {
-    const proof = proofOf(project, table, each);
-    return proof ? { ...proof, chunk: each.chunk } : [];
-  });
-  const outdated = (await archive.withMatches(proofs)).map(({ chunk }) => chunk);
-  if (outdated.length > 0)
-    await inPostgres(project, (connection) =>
-      connection.query(pg`UPDATE coldtier.clearance SET proof = NULL WHERE chunk_id = ANY ($1::int[])`, [outdated]),
-    );
-
-  // A lease may have such a row under converted or default values, by which it cannot be told.
-  if (!(await archive.hasHidden())) return;
-  const leases = (await inPostgres(project, listLeases)).filter((lease) => lease.table === table);
-  const bounded = leases.map(({ from, to }) => parseRange({ from, to }));
-  for (const range of await archive.withMatches(bounded)) {
-    project.notify({ kind: "step", table, message: `evicting the lease of ${describeRange(range)}` });
-    const [evicted] = (await evict(project, { table, ...range })).tables;
-    const problem = evicted?.problem ?? evicted?.chunks[0]?.problem;
-    if (problem) throw new ColdtierError(problem);
-  }
 }
 
 /** No re-heat loads from an older version of the archive meanwhile, and no backfill copies a row. Staging tables go. */

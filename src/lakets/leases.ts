@@ -1,6 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { pg } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
+import { parseRange } from "../time.ts";
 
 /** A re-heated chunk. Times are ISO, in UTC. */
 export interface Lease {
@@ -46,3 +47,6 @@ export async function listLeases(connection: Connection): Promise<Lease[]> {
   await setSecurity(schema.security);
   return rows.map(({ lease }) => lease);
 }
+
+/** A lease's bounds with six decimals, in which form they compare with other ranges. */
+export const boundsOf = ({ from, to }: Lease): Range => parseRange({ from, to });

@@ -13,6 +13,7 @@ import { horizonOf, isConfirmed } from "../config/expiry.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
+import { boundsOf } from "../lakets/leases.ts";
 import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -111,7 +112,7 @@ async function withoutPartitions(care: Care, source: Source, state: ArchiveState
   const list = () =>
     inPostgres(project, async (connection) => {
       const chunks = await listChunks(connection, source);
-      const leases = chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease) || []);
+      const leases = chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease ? boundsOf(chunk.lease) : []));
       return {
         leases,
         writable: [...chunks.filter(({ state }) => state !== "dropped"), ...(await listDetached(connection, source))],

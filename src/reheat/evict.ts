@@ -3,7 +3,7 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
-import { parseRange } from "../time.ts";
+import { describeRange, parseRange, type Range } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
 import { type Call, callerOn, type PlannedChunk, type Target } from "./functions.ts";
 import { ensureInstalled, findInstalled, trialCaller } from "./install.ts";
@@ -89,6 +89,14 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
     }
   }
   return { dryRun, tables };
+}
+
+/** Evicts the leases within a range for another command, which cannot go on if one stays. */
+export async function evictOrStop(project: Project, table: string, { from, to }: Range): Promise<void> {
+  project.notify({ kind: "step", table, message: `evicting the re-heated rows of ${describeRange({ from, to })}` });
+  const [evicted] = (await evict(project, { table, from, to })).tables;
+  const problem = evicted?.problem ?? evicted?.chunks.find((chunk) => chunk.problem)?.problem;
+  if (problem) throw new ColdtierError(problem);
 }
 
 interface Asked extends Pick<EvictOptions, "all" | "from" | "to"> {

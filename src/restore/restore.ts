@@ -4,20 +4,17 @@ import { readBacklog } from "../archive/backlog.ts";
 import { describeExpired } from "../archive/expiry.ts";
 import { numberImports } from "../archive/imports.ts";
 import { refresh } from "../archive/refresh.ts";
-import { type ArchiveState, readState } from "../archive/state.ts";
+import { readState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration, roughly } from "../duration.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
-import type { Connection } from "../lakebase/lakebase.ts";
-import { listSources, pickSource } from "../lakets/catalog.ts";
-import { listLeases } from "../lakets/leases.ts";
-import { type Mirrored, refuseVirtual, requireMirror, withShadowLock } from "../lakets/mirror.ts";
-import { requirePrivileges } from "../lakets/privileges.ts";
+import { boundsOf, listLeases } from "../lakets/leases.ts";
+import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { betweenPasses } from "../lifecycle/pass-lock.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
-import { evict } from "../reheat/evict.ts";
+import { evictOrStop } from "../reheat/evict.ts";
 import { type Call, callerOn } from "../reheat/functions.ts";
 import { ensureInstalled, trialCaller } from "../reheat/install.ts";
 import { loadChunk } from "../reheat/load.ts";
@@ -26,14 +23,14 @@ import { count } from "../text.ts";
 import { describeRange, parseRange, type Range, secondsSince, shortTime } from "../time.ts";
 import { total } from "../total.ts";
 import { untilSettled } from "../until-settled.ts";
-import { overlaps, without } from "../values/spans.ts";
+import { joined, overlaps, without } from "../values/spans.ts";
 import { comparedColumns } from "../verify/columns.ts";
-import { otherFeeder, readStanding } from "../verify/standing.ts";
 import { restorePiece } from "./chunk.ts";
 import { MOVED_ON } from "./fill.ts";
 import { liftSeals } from "./lift.ts";
 import { type Piece, planRestore, type Restoring } from "./plan.ts";
 import { recomputeRollups } from "./rollups.ts";
+import { findSource, requireFeeder } from "./source.ts";
 
 export interface RestoreOptions {
   table: string;
@@ -96,44 +93,6 @@ export async function restore(project: Project, options: RestoreOptions): Promis
   return { table, ...range, dryRun, rows: total(chunks, ({ rows }) => rows), chunks, rollups, warnings: [...warnings] };
 }
 
-/** Refuses a table that is not the archive's own feeder. */
-function findSource(project: Project, name: string): Promise<Mirrored> {
-  return inPostgres(project, async (connection) => {
-    const sources = await listSources(connection);
-    const found = pickSource(sources, name);
-    const { table } = found;
-    if (found.kind !== "chronotable") {
-      const hint = `Restore its ChronoTable, which recomputes it. Or load its archive into a new table with \`${command(project, "reheat", table, "--into", `${table}_copy`)}\`.`;
-      throw new ColdtierError({
-        code: "NOT_A_CHRONOTABLE",
-        kind: "usage",
-        table,
-        message: "A RollUp has no chunks.",
-        hint,
-      });
-    }
-    const source = requireMirror(project, found, sources);
-    await refuseVirtual(connection, source);
-    await requirePrivileges(connection, source);
-    return source;
-  });
-}
-
-async function requireFeeder(project: Project, source: Mirrored, state: ArchiveState): Promise<void> {
-  const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, state));
-  if (standing === "feeder") return;
-  const other = otherFeeder(project, { state, standing });
-  throw new ColdtierError({
-    code: "OTHER_FEEDER",
-    kind: "check",
-    table: source.table,
-    message: `${other?.message ?? "The archive does not record which database feeds it."} Nothing is restored.`,
-    hint: other
-      ? `${other.hint} The feed starts a history at a table's first row, so let the application write one.`
-      : `If \`lakebase\` in the configuration names the right one, run \`${command(project, "deploy-views", source.table)}\`.`,
-  });
-}
-
 type Outcome = Pick<RestoreResult, "chunks" | "rollups">;
 
 async function restoreOnce(
@@ -173,7 +132,9 @@ async function restoreOnce(
     }
     const call = callerOn(project, connection);
     await ensureInstalled(project, connection, () => call("find_chronotable", deployed.definition));
-    await evictLeases(project, connection, table, range);
+    const leases = (await listLeases(connection)).filter((lease) => lease.table === table).map(boundsOf);
+    for (const leased of joined(leases.filter((lease) => overlaps(lease, range))))
+      await evictOrStop(project, table, leased);
     const target = await call("find_chronotable", deployed.definition);
     return withClaim(project, connection, target, () =>
       withShadowLock(connection, source, async () => {
@@ -190,16 +151,6 @@ async function refreshOrStop(project: Project, table: string): Promise<void> {
   project.notify({ kind: "step", table, message: "refreshing the archive" });
   const problem = (await refresh(project, { tables: [table] })).tables[0]?.problem;
   if (problem) throw new ColdtierError({ ...problem, message: `${problem.message} Nothing is restored.` });
-}
-
-/** Each goes only once the archive is shown to have its rows. */
-async function evictLeases(project: Project, connection: Connection, table: string, range: Range): Promise<void> {
-  const leases = (await listLeases(connection)).filter((lease) => lease.table === table && overlaps(lease, range));
-  if (leases.length === 0) return;
-  project.notify({ kind: "step", table, message: `evicting ${count(leases.length, "lease")} in the way` });
-  const [evicted] = (await evict(project, { table, from: leases[0]?.from, to: leases.at(-1)?.to })).tables;
-  const problem = evicted?.problem ?? evicted?.chunks.find((chunk) => chunk.problem)?.problem;
-  if (problem) throw new ColdtierError(problem);
 }
 
 async function carryOut(restoring: Restoring, pieces: readonly Piece[]): Promise<RestoredChunk[]> {

@@ -1,3 +1,4 @@
+import type { Connection } from "../../lakebase/lakebase.ts";
 import type { SourceColumn } from "../../lakets/catalog.ts";
 import {
   columnsInStep,
@@ -23,11 +24,30 @@ const FILLS = pg`
   FROM family JOIN pg_attribute ON attrelid = family.oid WHERE atthasmissing AND NOT attisdropped
   GROUP BY attname HAVING count(DISTINCT attmissingval::text) = 1`;
 
+const CONSTANT_DEFAULTS = pg`
+  SELECT attname AS name FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+  WHERE attrelid = $1::oid AND starts_with(adbin::text, '{CONST')`;
+
+/** By column. Once the table has been rewritten, only its rows still have the value of a constant default. */
+async function readFills(connection: Connection, { oid, relation, columns, shadow }: Mirrored) {
+  const recorded = await connection.query<{ name: string; value: string }>(FILLS, [oid]);
+  const fills = new Map(recorded.map(({ name, value }) => [name, value]));
+  const constant = await connection.query<{ name: string }>(CONSTANT_DEFAULTS, [oid]);
+  const named = (name: string) => (other: { name: string }) => other.name === name;
+  for (const { name, quoted } of columns) {
+    if (fills.has(name) || !constant.some(named(name)) || shadow.columns.some(named(name))) continue;
+    const [row] = await connection.query<{ value: string | null }>(
+      pg`SELECT ${quoted}::text AS value FROM ${relation} LIMIT 1`,
+    );
+    if (typeof row?.value === "string") fills.set(name, row.value);
+  }
+  return fills;
+}
+
 export const shadowColumns: Check = async (patient) => {
   const { mirrored, suggest, inPostgres } = patient;
   if (!mirrored || columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
-  const fills = await inPostgres((each) => each.query<{ name: string; value: string }>(FILLS, [mirrored.oid]));
-  const changes = alterations(mirrored, new Map(fills.map(({ name, value }) => [name, value])));
+  const changes = alterations(mirrored, await inPostgres((connection) => readFills(connection, mirrored)));
   const listed = (columns: readonly SourceColumn[]) =>
     columns.map((column) => `${column.name} ${column.type}`).join(", ");
   return {

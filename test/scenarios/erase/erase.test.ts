@@ -216,9 +216,16 @@ test("a chunk that was cleared and dropped is not recovered from the history, an
   const world = await openTended();
   await world.pass();
   await world.retain(3);
+  await reheat(world.project, {
+    table: "metrics",
+    from: "2024-03-02",
+    to: "2024-03-03",
+    match: { value: ["0.2", "24.1"] },
+  });
   await erased(world, { match: { value: ["0.2"] } });
   expect(await world.pass()).toMatchObject({ recovered: 0, audited: 2 });
-  expect(await world.archived()).toBe(191);
+  // The lease had the value in its record.
+  expect([await world.archived(), await world.count("coldtier.lease")]).toEqual([191, 0]);
 
   await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 0.1`);
   expect((await erased(world))[0].problem?.code).toBe("SEAL_BROKEN");

@@ -16,7 +16,7 @@ test.for([{}, { key: ["time", "device"] }])(
     await world.deploy();
     const job = await world.job();
     await world.seal();
-    await reheat(world.project, FIRST_DAY);
+    await reheat(world.project, { ...FIRST_DAY, to: "2024-03-03" });
     world.configure({ expireAfter: until(2) });
     const [problem] = (await world.tryPass()).problems;
     expect(problem).toMatchObject({ code: "EXPIRY_UNCONFIRMED", message: expect.stringContaining("48 rows") });
@@ -24,7 +24,7 @@ test.for([{}, { key: ["time", "device"] }])(
     expect(await world.archived()).toBe(192);
 
     await world.paste(problem.hint);
-    expect([await world.values(), await world.count("metrics")]).toEqual([days(1, 4), 96]);
+    expect([await world.values(), await world.count("metrics")]).toEqual([days(1, 4), 144]);
     await refresh(world.project, { full: true });
     await world.run(`DELETE FROM ${SHADOW} WHERE value < 3`);
     await job();

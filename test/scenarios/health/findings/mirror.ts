@@ -166,6 +166,13 @@ export const MIRROR_CASES: Case[] = [
   outOfStep("added", "ADD site text[] DEFAULT '{a,\"it''s\"}', ADD seen timestamptz DEFAULT now()", {
     after: (clinic) => clinic.expectMirrored(144, "value >= 24"),
   }),
+  outOfStep(
+    "added, and then rewritten",
+    "ADD site text DEFAULT 'here'; ALTER TABLE metrics ALTER value TYPE float8 USING value + 0",
+    {
+      after: async (clinic) => expect(await clinic.count(`${SHADOW} WHERE site = 'here'`)).toBe(192),
+    },
+  ),
   outOfStep("added with a volatile default", "ADD id uuid DEFAULT gen_random_uuid()", {
     async after(clinic) {
       await clinic.expectMirrored(144, "value >= 24");
