@@ -19,8 +19,9 @@ export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResu
 export { type InstallOptions, type InstallResult, install } from "./reheat/install.ts";
 export type { ReheatOptions } from "./reheat/options.ts";
 export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";
+export type { RestoredChunk } from "./restore/carry.ts";
 export { type ReheatIntoOptions, type ReheatIntoResult, reheatInto } from "./restore/into.ts";
-export { type RestoredChunk, type RestoreOptions, type RestoreResult, restore } from "./restore/restore.ts";
+export { type RestoreOptions, type RestoreResult, restore } from "./restore/restore.ts";
 export { type InitOptions, type InitResult, init } from "./setup/init.ts";
 export { type BackfillOptions, type BackfillResult, backfill } from "./sync/backfill.ts";
 export { type DisableOptions, type DisableResult, disableSync } from "./sync/disable.ts";

@@ -42,6 +42,7 @@ export interface PlannedChunk {
   filter?: Filter;
   partial?: boolean;
   rows?: number;
+  checksum?: string;
   textBytes?: number;
   /** The count for each of the probes. */
   probed?: number[] | undefined;

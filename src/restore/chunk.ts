@@ -15,28 +15,38 @@ import { covers, isBounded, overlaps } from "../values/spans.ts";
 import { type Filled, fillPiece } from "./fill.ts";
 import type { Piece, Restoring } from "./plan.ts";
 
-/** Puts a piece's staged rows in place, and returns how many the table lacked. `sealed` is what stays sealed. */
-export function restorePiece(
-  restoring: Restoring,
-  piece: Piece,
-  stage: StagingTable,
-  sealed: readonly Range[],
-): Promise<number> {
-  const { project, source, state } = restoring;
+/** The partition that takes a piece's rows. */
+export interface Home {
+  partition: Partition;
+  /** It is new or late, and so may lack rows of its chunk. */
+  isOverDropped: boolean;
+}
+
+/** Finds the piece's partition, or has LakeTS create it. That needs the table's lock, for which a fill is in the way. */
+export function homeOf(restoring: Restoring, piece: Piece): Promise<Home> {
+  const { project, source } = restoring;
   return inPostgres(project, async (connection) => {
     const locate = async () => {
       const chunks = (await listChunks(connection, source)).filter((chunk) => chunk.state !== "dropped");
       const partition = chunks.find((chunk) => overlaps(chunk, piece) && covers(chunk.partition, piece))?.partition;
-      return (
-        partition && {
-          partition,
-          isLate: chunks.some((chunk) => chunk.partition.oid === partition.oid && chunk.state === "late"),
-        }
-      );
+      const isOverDropped = chunks.some((chunk) => chunk.partition.oid === partition?.oid && chunk.state === "late");
+      return partition && { partition, isOverDropped };
     };
     const existing = await locate();
-    if (!existing && piece.create) await createChunk(restoring, connection, piece.create);
-    const { partition, isLate } = existing ?? (await locate()) ?? noChunk(piece, "LakeTS made none with those bounds.");
+    if (existing) return existing;
+    if (piece.create) await createChunk(restoring, connection, piece.create);
+    return { ...((await locate()) ?? noChunk(piece, "LakeTS made none with those bounds.")), isOverDropped: true };
+  });
+}
+
+/** Puts a piece's staged rows in place, and returns how many the table lacked. `sealed` is what stays sealed. */
+export function restorePiece(
+  restoring: Restoring,
+  { piece, stage, partition, isOverDropped }: Home & { piece: Piece; stage: StagingTable },
+  sealed: readonly Range[],
+): Promise<number> {
+  const { project, source, state } = restoring;
+  return inPostgres(project, async (connection) => {
     const isRecorded = isBounded(partition) && !partition.isDefault && partition.mirrored;
     const [census] =
       isRecorded && !covers(piece, partition) ? await takeCensus(project, state.definition, [partition]) : [];
@@ -51,7 +61,7 @@ export function restorePiece(
         const [held] = census ? await connection.query(pg`SELECT count(*) FROM ${partition.relation}`) : [];
         const lacksRows =
           census && (Number(held?.count) < census.rows || sealed.some((each) => overlaps(each, partition)));
-        await register(connection, source, partition, filled, Boolean(lacksRows && (isLate || !existing)));
+        await register(connection, source, partition, filled, Boolean(lacksRows && isOverDropped));
       }
       await connection.query(pg`SELECT coldtier.drop_staging(own) FROM coldtier.staging AS own WHERE id = $1`, [
         stage.id,

@@ -85,6 +85,12 @@ export function fillPiece(
     if (inShadow !== piece.rows.shadow) throw MOVED_ON;
     if (keyed.length > 0 && inTable > 0) await letTableWin();
 
+    if (inTable + inShadow === 0) {
+      // The staged rows have the archive's checksum, and the table's own column types.
+      const filled = { table: await copy(staged, table, 0), shadow: await copy(staged, shadow, 0) };
+      if (filled.table !== piece.rows.archive || filled.shadow !== filled.table) throw MOVED_ON;
+      return filled;
+    }
     const wanted = await totalOf(staged);
     const filled = { table: await copy(staged, table, inTable), shadow: 0 };
     if (!sameTotal(await totalOf(table), wanted)) throw MOVED_ON;

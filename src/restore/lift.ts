@@ -3,7 +3,7 @@ import { sealsBroken } from "../archive/broken-seals.ts";
 import { checkClaims } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
-import { endingsOf, readSeals, renewSeals } from "../archive/seals.ts";
+import { endingsOf, readSeals, renewSeals, type Seal } from "../archive/seals.ts";
 import { type ArchiveState, hasKeeps } from "../archive/state.ts";
 import { knownBasis } from "../archive/statements/basis.ts";
 import { inKeptTransaction, isDelete, isSpared, keptSteps } from "../archive/statements/kept.ts";
@@ -31,7 +31,18 @@ export async function liftSeals({ project, state }: Restoring, pieces: readonly 
 
   const near = await readSeals(project, state, { from: ranges[0]?.from, to: ranges.at(-1)?.to });
   const seals = near.filter((seal) => ranges.some((range) => overlaps(range, seal)));
-  const broken = (await checkClaims(project, definition, seals)).filter(({ holds }) => !holds);
+  // Where the plan has counted just a seal's rows and columns, that was its check.
+  const isShown = (seal: Seal) =>
+    lifted.some(({ load }) =>
+      (["from", "to", "rows", "checksum"] as const).every((field) => load[field] === seal[field]),
+    );
+  const broken = (
+    await checkClaims(
+      project,
+      definition,
+      seals.filter((seal) => !isShown(seal)),
+    )
+  ).filter(({ holds }) => !holds);
   if (broken.length > 0) throw await sealsBroken(project, state, broken);
 
   const { generation } = definition;

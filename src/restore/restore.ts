@@ -1,13 +1,10 @@
-import pLimit from "p-limit";
-import pMap from "p-map";
 import { readBacklog } from "../archive/backlog.ts";
 import { describeExpired } from "../archive/expiry.ts";
 import { numberImports } from "../archive/imports.ts";
 import { refresh } from "../archive/refresh.ts";
 import { readState } from "../archive/state.ts";
-import { command } from "../command.ts";
 import { requireDuration, roughly } from "../duration.ts";
-import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import { ColdtierError } from "../errors.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -17,18 +14,15 @@ import { withClaim } from "../reheat/carry.ts";
 import { evictOrStop } from "../reheat/evict.ts";
 import { type Call, callerOn } from "../reheat/functions.ts";
 import { ensureInstalled, trialCaller } from "../reheat/install.ts";
-import { loadChunk } from "../reheat/load.ts";
 import { pinArchive } from "../reheat/pairing.ts";
 import { count } from "../text.ts";
-import { describeRange, parseRange, type Range, secondsSince, shortTime } from "../time.ts";
+import { describeRange, parseRange, type Range, secondsSince } from "../time.ts";
 import { total } from "../total.ts";
 import { untilSettled } from "../until-settled.ts";
-import { joined, overlaps, without } from "../values/spans.ts";
+import { joined, overlaps } from "../values/spans.ts";
 import { comparedColumns } from "../verify/columns.ts";
-import { restorePiece } from "./chunk.ts";
-import { MOVED_ON } from "./fill.ts";
-import { liftSeals } from "./lift.ts";
-import { type Piece, planRestore, type Restoring } from "./plan.ts";
+import { carryOut, outcomeOf, type RestoredChunk } from "./carry.ts";
+import { planRestore } from "./plan.ts";
 import { recomputeRollups } from "./rollups.ts";
 import { findSource, requireFeeder } from "./source.ts";
 
@@ -42,15 +36,6 @@ export interface RestoreOptions {
   dryRun?: boolean | undefined;
 }
 
-export interface RestoredChunk extends Range {
-  /** `complete` lacked no row. `skip` has a `problem`. */
-  action: "restore" | "complete" | "skip";
-  /** The rows that the table lacked. A dry run only compares the counts. */
-  rows: number;
-  archiveRows: number;
-  problem?: Problem | undefined;
-}
-
 export interface RestoreResult extends Range {
   table: string;
   dryRun: boolean;
@@ -61,9 +46,6 @@ export interface RestoreResult extends Range {
   rollups: string[];
   warnings: string[];
 }
-
-/** Chunks are staged side by side, and then take turns: creating one locks the table. */
-const STAGED_AT_ONCE = 3;
 
 /** Adds to a ChronoTable the archived rows that it lacks, to stay. A chunk that is skipped has a `problem`. */
 export async function restore(project: Project, options: RestoreOptions): Promise<RestoreResult> {
@@ -151,63 +133,6 @@ async function refreshOrStop(project: Project, table: string): Promise<void> {
   project.notify({ kind: "step", table, message: "refreshing the archive" });
   const problem = (await refresh(project, { tables: [table] })).tables[0]?.problem;
   if (problem) throw new ColdtierError({ ...problem, message: `${problem.message} Nothing is restored.` });
-}
-
-async function carryOut(restoring: Restoring, pieces: readonly Piece[]): Promise<RestoredChunk[]> {
-  const { project, source, state, pinned } = restoring;
-  const { table } = source;
-  const due = pieces.filter(({ verdict }) => verdict === "restore");
-  await liftSeals(restoring, due);
-  const sealed = without(state.sealing?.ranges ?? [], due);
-
-  const progress = {
-    kind: "progress",
-    label: `${table}: restoring`,
-    total: total(due, ({ rows }) => rows.archive),
-    unit: "rows",
-  } as const;
-  const sent = new Map<Piece, number>();
-  const inTurn = pLimit(1);
-  async function carryOne(piece: Piece): Promise<RestoredChunk> {
-    const planned = outcomeOf(project, table, piece);
-    if (piece.verdict !== "restore") return planned;
-    try {
-      project.signal?.throwIfAborted();
-      const stage = await loadChunk(project, pinned, piece.load, (rows) =>
-        project.notify({ ...progress, done: total([...sent.set(piece, rows).values()], Number) }),
-      );
-      return { ...planned, rows: await inTurn(() => restorePiece(restoring, piece, stage, sealed)) };
-    } catch (error) {
-      if (error === MOVED_ON) return outcomeOf(project, table, { ...piece, verdict: "wait" });
-      return { ...planned, action: "skip", rows: 0, problem: toProblem(error, table) };
-    }
-  }
-  const chunks = await pMap(pieces, carryOne, {
-    concurrency: (await project.lakebase()).hasSessions ? STAGED_AT_ONCE : 1,
-  });
-  project.signal?.throwIfAborted();
-  return chunks;
-}
-
-function outcomeOf(project: Project, table: string, { from, to, verdict, rows }: Piece): RestoredChunk {
-  const chunk = { from, to, rows: 0, archiveRows: rows.archive };
-  if (verdict === "complete") return { ...chunk, action: "complete" };
-  if (verdict === "restore") return { ...chunk, action: "restore", rows: Math.max(rows.archive - rows.table, 0) };
-  const suggest = (verb: string) =>
-    `\`${command(project, verb, table, "--from", shortTime(from), "--to", shortTime(to), "--wait", "2m")}\``;
-  const problem: Omit<Problem, "kind"> =
-    verdict === "detached"
-      ? {
-          code: "CHUNK_IN_THE_WAY",
-          message: "Its partition has only been detached, and may have rows that the archive lacks.",
-          hint: "Attach it again, or drop it if it is not wanted. Then run this again.",
-        }
-      : {
-          code: "RESTORE_PENDING",
-          message: "The archive has yet to get all its changes, and restoring it now could undo one.",
-          hint: `Run ${suggest("restore")}. While it is being written to, end the range before those writes. If the feed has caught up and this stays, ${suggest("verify")} says why.`,
-        };
-  return { ...chunk, action: "skip", problem: { ...problem, kind: "check", table } };
 }
 
 function warnOfRetention(

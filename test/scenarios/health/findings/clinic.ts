@@ -129,6 +129,8 @@ export async function follow(clinic: Clinic, table: string, fix: string) {
       expect(looks ? [0, 3] : [0], `${step}\n${output}`).toContain(code);
       const [statements] = /^ *BEGIN;$[\s\S]+COMMIT;$/m.exec(step.includes("verify") ? output : "") ?? [];
       if (statements) await clinic.run(statements);
+      for (const [restoring] of step.includes("verify") ? output.matchAll(/(?<=^ *)coldtier restore .*/gm) : [])
+        await follow(clinic, table, restoring);
     } else if (step.startsWith("retention:")) {
       clinic.configure(table, { retentionSeconds: requireDuration("retention", parse(step).retention) });
     } else if (step.startsWith("prune:")) clinic.configure(table, parse(step));
