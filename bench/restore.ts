@@ -3,15 +3,24 @@ import { deployViews, evict, install, maintain, reheat, restore } from "../src/i
 import { alternate, type Benchmark, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { createColdReadings, RANGE } from "./reheat-data.ts";
 
-export const benchmark: Benchmark = async (scale) => [await against("embedded", scale), await against("real", scale)];
+export const benchmark: Benchmark = async (scale) => [
+  ...(await against("embedded", scale)),
+  ...(await against("real", scale)),
+];
+
+/** Such partitions are not replaced, just as those with rows are not. */
+const WITH_OWN_SETTINGS = `
+  SELECT lakets._ensure_partitions(1, 0, 0, '${RANGE.from}Z', '2024-02-02Z');
+  ${["0106", "0113", "0120", "0127"].map((day) => `ALTER TABLE metrics_2024${day}_000000 SET (fillfactor = 100)`).join(";")}`;
 
 /** The archive has the only copy of the rows, under seals, so a restore has the most to do. */
-async function against(lake: "embedded" | "real", scale: Scale): Promise<Result> {
+async function against(lake: "embedded" | "real", scale: Scale): Promise<Result[]> {
   const cold = await createColdReadings(lake, 2_000_000 * scale.factor);
   const { project } = cold;
   const inRange = `metrics WHERE time < '${RANGE.to}Z'`;
-  async function rate(load: () => Promise<unknown>) {
+  async function rate(load: () => Promise<unknown>, first = "") {
     await maintain(project);
+    if (first) await cold.run(first);
     await cold.admin.withConnection((connection) => connection.script("CHECKPOINT"));
     const elapsed = await seconds(load);
     await cold.check(inRange);
@@ -27,14 +36,22 @@ async function against(lake: "embedded" | "real", scale: Scale): Promise<Result>
     assert.equal((await deployViews(project)).tables[0].problem, undefined);
     const rates = await alternate(scale, {
       restore: () => rate(() => restore(project, RANGE)),
+      ...(lake === "embedded" && { inPlace: () => rate(() => restore(project, RANGE), WITH_OWN_SETTINGS) }),
       reheat: () => rate(() => reheat(project, RANGE)),
     });
     const work = `\`restore\` of ${size(cold.amount)} sealed rows in 4 chunks from ${lake === "real" ? "Spark" : "DuckDB"}, into table and shadow`;
-    return ratio(
-      { work, against: "`reheat` of them" },
-      { ours: rates.restore, theirs: rates.reheat, unit: "rows/s" },
-      { atLeast: 0.5 },
-    );
+    const compared = (what: string, ours: number) =>
+      ratio(
+        { work: what, against: "`reheat` of them" },
+        { ours, theirs: rates.reheat, unit: "rows/s" },
+        { atLeast: 0.5 },
+      );
+    return [
+      compared(work, rates.restore),
+      ...(rates.inPlace
+        ? [compared("the same, inserted into partitions that stay, under two indexes", rates.inPlace)]
+        : []),
+    ];
   } finally {
     await cold.close();
   }

@@ -1,7 +1,7 @@
 import { roughly } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
 import { retrying } from "../retry.ts";
-import { pg } from "../sql/postgres.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import type { Connection } from "./lakebase.ts";
 
 const PATIENCE_SECONDS = 300;
@@ -29,6 +29,23 @@ export async function yielding<T>(
       throw error;
     }
   }
+  return patiently(attempt, signal, patienceSeconds);
+}
+
+/** Within a transaction of `yielding`: takes a lock as that would, without undoing the work so far. */
+export function whenFree(connection: Connection, signal: AbortSignal | undefined, lock: Pg): Promise<void> {
+  async function attempt() {
+    await connection.script(pg`SAVEPOINT locking`);
+    await connection.script(lock).catch(async (error) => {
+      await connection.script(pg`ROLLBACK TO locking; RELEASE locking`);
+      throw error;
+    });
+    await connection.script(pg`RELEASE locking`);
+  }
+  return patiently(attempt, signal, PATIENCE_SECONDS);
+}
+
+function patiently<T>(attempt: () => Promise<T>, signal: AbortSignal | undefined, patienceSeconds: number): Promise<T> {
   return retrying(attempt, {
     retries: Number.POSITIVE_INFINITY,
     maxRetryTime: patienceSeconds * 1000,

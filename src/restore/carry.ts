@@ -69,8 +69,10 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
     const staged = await take(wave, atOnce, async ({ piece }) => ({
       stage: await loadChunk(project, pinned, piece.load, report(piece)),
     }));
-    const housed = await take(staged, 1, ({ piece }) => homeOf(restoring, piece));
-    const filled = await take(housed, atOnce, async (each) => ({ rows: await restorePiece(restoring, each, sealed) }));
+    // Each locks the table for a moment, for which any other that is at work would be in the way.
+    const filled = await take(staged, 1, async (each) => ({
+      rows: await restorePiece(restoring, { ...each, ...(await homeOf(restoring, each.piece)) }, sealed),
+    }));
     for (const { piece, rows } of filled) outcomes.set(piece, { ...outcomeOf(project, table, piece), rows });
   }
   return [...outcomes.values()];

@@ -14,6 +14,7 @@ import { describeRange, type Range, secondsSince } from "../time.ts";
 import { covers, isBounded, overlaps } from "../values/spans.ts";
 import { type Filled, fillPiece } from "./fill.ts";
 import type { Piece, Restoring } from "./plan.ts";
+import { canSwap } from "./swap.ts";
 
 /** The partition that takes a piece's rows. */
 export interface Home {
@@ -22,7 +23,7 @@ export interface Home {
   isOverDropped: boolean;
 }
 
-/** Finds the piece's partition, or has LakeTS create it. That needs the table's lock, for which a fill is in the way. */
+/** Finds the piece's partition, or has LakeTS create it. */
 export function homeOf(restoring: Restoring, piece: Piece): Promise<Home> {
   const { project, source } = restoring;
   return inPostgres(project, async (connection) => {
@@ -51,16 +52,22 @@ export function restorePiece(
     const [census] =
       isRecorded && !covers(piece, partition) ? await takeCensus(project, state.definition, [partition]) : [];
 
-    const [staged] = await connection.query<{ name: Pg }>(
+    const [found] = await connection.query<{ name: Pg }>(
       pg`SELECT relation::text AS name FROM coldtier.staging WHERE id = $1`,
       [stage.id],
     );
+    const staged = found?.name as Pg;
+    await connection.script(
+      pg`DROP TRIGGER IF EXISTS coldtier_read_only ON ${staged}; DROP TRIGGER IF EXISTS coldtier_no_truncate ON ${staged}`,
+    );
+    const swaps = piece.load.action === "load" && isRecorded && (await canSwap(connection, source, partition, staged));
     return yielding(connection, project.signal, async () => {
-      const filled = await fillPiece(connection, restoring, { piece, partition, staged: staged?.name as Pg });
+      const filled = await fillPiece(connection, restoring, { piece, partition, staged, swaps });
       if (isRecorded) {
-        const [held] = census ? await connection.query(pg`SELECT count(*) FROM ${partition.relation}`) : [];
-        const lacksRows =
-          census && (Number(held?.count) < census.rows || sealed.some((each) => overlaps(each, partition)));
+        const [counted] =
+          census && !swaps ? await connection.query(pg`SELECT count(*) FROM ${partition.relation}`) : [];
+        const held = Number(counted?.count ?? filled.table);
+        const lacksRows = census && (held < census.rows || sealed.some((each) => overlaps(each, partition)));
         await register(connection, source, partition, filled, Boolean(lacksRows && isOverDropped));
       }
       await connection.query(pg`SELECT coldtier.drop_staging(own) FROM coldtier.staging AS own WHERE id = $1`, [
@@ -129,12 +136,14 @@ async function register(
   // The proof of the chunk that was dropped says nothing of this one.
   await connection.query(
     pg`DELETE FROM coldtier.clearance USING lakets._chunk_metadata AS chunk
-      WHERE chunk_id = chunk.id AND chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND relations[1]::oid <> $4::oid`,
-    [...bounds, partition.oid],
+      WHERE chunk_id = chunk.id AND chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND relations[1] <> $4::regclass`,
+    [...bounds, partition.relation],
   );
   await connection.script(joinPg(handBack(source, partition, lacksRows, String(stamp?.lsn)), "\n"));
   if (lacksRows) return;
-  const [comment] = await connection.query(pg`SELECT obj_description($1::oid, 'pg_class') AS text`, [partition.oid]);
+  const [comment] = await connection.query(pg`SELECT obj_description($1::regclass, 'pg_class') AS text`, [
+    partition.relation,
+  ]);
   if (comment?.text === LATE_MARK) await connection.script(pg`COMMENT ON TABLE ${partition.relation} IS NULL`);
   await connection.query(
     pg`DELETE FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND status = 'dropped'`,

@@ -8,6 +8,7 @@ import { comparedColumns } from "../verify/columns.ts";
 import { quickChecksum, within } from "../verify/postgres-side.ts";
 import { sameTotal } from "../verify/segments.ts";
 import type { Piece, Restoring } from "./plan.ts";
+import { swapIn } from "./swap.ts";
 
 /** Postgres has a change to the piece that the staged rows do not show. */
 export const MOVED_ON = new ColdtierError({
@@ -23,12 +24,13 @@ export interface Filled {
 
 /**
  * Gives a partition and the shadow the `staged` rows that each lacks, with no row trigger firing. Call it in a
- * transaction. It throws `MOVED_ON` unless both then have just those rows.
+ * transaction. It throws `MOVED_ON` unless both then have just those rows. If it `swaps`, the staged table takes the
+ * place of the partition, which is empty.
  */
-export function fillPiece(
+export async function fillPiece(
   connection: Connection,
   { project, source, state }: Restoring,
-  { piece, partition, staged }: { piece: Piece; partition: Partition; staged: Pg },
+  { piece, partition, staged, swaps }: { piece: Piece; partition: Partition; staged: Pg; swaps: boolean },
 ): Promise<Filled> {
   const columns = comparedColumns(project, source, state.definition.columns);
   const keyed = columns.filter(({ name }) => state.definition.key?.includes(name));
@@ -80,24 +82,34 @@ export function fillPiece(
     await copy(table, staged, 0);
   }
 
-  return withoutRowTriggers(connection, table, async () => {
-    const [inTable, inShadow] = [await countOf(inPiece(table)), await countOf(inPiece(shadow))];
-    if (inShadow !== piece.rows.shadow) throw MOVED_ON;
-    if (keyed.length > 0 && inTable > 0) await letTableWin();
+  async function countShadow(): Promise<number> {
+    const rows = await countOf(inPiece(shadow));
+    if (rows !== piece.rows.shadow) throw MOVED_ON;
+    return rows;
+  }
 
-    if (inTable + inShadow === 0) {
-      // The staged rows have the archive's checksum, and the table's own column types.
-      const filled = { table: await copy(staged, table, 0), shadow: await copy(staged, shadow, 0) };
-      if (filled.table !== piece.rows.archive || filled.shadow !== filled.table) throw MOVED_ON;
-      return filled;
-    }
-    const wanted = await totalOf(staged);
-    const filled = { table: await copy(staged, table, inTable), shadow: 0 };
-    if (!sameTotal(await totalOf(table), wanted)) throw MOVED_ON;
-    if (inShadow > 0 && sameTotal(await totalOf(shadow), wanted)) return filled;
-    filled.shadow = await copy(staged, shadow, inShadow);
+  /** `wanted` is the staged rows' total, if that is known. */
+  async function fillShadow(rows: number, wanted?: Total): Promise<number> {
+    if (rows === 0) return copy(staged, shadow, 0);
+    const total = wanted ?? (await totalOf(staged));
+    if (sameTotal(await totalOf(shadow), total)) return 0;
+    const added = await copy(staged, shadow, rows);
     // Under a key that is not unique, the shadow also has the rows that lost theirs.
-    if (keyed.length === 0 && inShadow + filled.shadow !== wanted.rows) throw MOVED_ON;
-    return filled;
+    if (keyed.length === 0 && rows + added !== total.rows) throw MOVED_ON;
+    return added;
+  }
+
+  if (swaps) {
+    const added = await fillShadow(await countShadow());
+    if (!(await swapIn(project, connection, source, partition, staged))) throw MOVED_ON;
+    return { table: piece.rows.archive, shadow: added };
+  }
+  return withoutRowTriggers(connection, table, async () => {
+    const [inTable, inShadow] = [await countOf(inPiece(table)), await countShadow()];
+    if (keyed.length > 0 && inTable > 0) await letTableWin();
+    const wanted = await totalOf(staged);
+    const added = await copy(staged, table, inTable);
+    if (!sameTotal(await totalOf(table), wanted)) throw MOVED_ON;
+    return { table: added, shadow: await fillShadow(inShadow, wanted) };
   });
 }

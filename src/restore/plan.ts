@@ -65,7 +65,6 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
   const loads: PlannedChunk[] = [];
   for (const { from, to } of parts) {
     const filter = await call("filter", pinned.source, [{ from, to, match: {} }]);
-    // A stage that is only compared gets no index.
     loads.push({ from, to, filter, action: "compare", reason: "restore" });
   }
   const surveyed = await survey(project, pinned, loads);
@@ -79,7 +78,9 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
   const counted = held.map((piece, index) => {
     const table = inTable.get(partitioned.indexOf(piece))?.rows ?? 0;
     const rows = { archive: Number(piece.load.rows), table, shadow: inShadow.get(index)?.rows ?? 0 };
-    return { ...piece, rows, flow: flows[index] as Flow };
+    // Only a stage that may become the partition gets indexes.
+    const action = table === 0 ? ("load" as const) : piece.load.action;
+    return { ...piece, load: { ...piece.load, action }, rows, flow: flows[index] as Flow };
   });
 
   const { ranges = [], restored = [] } = state.sealing ?? {};

@@ -202,3 +202,19 @@ test.for(["restore", "maintain"])(
     await expectEverywhere(world, days(0, 4));
   },
 );
+
+test("an empty partition keeps what is its own, and no trigger of the user's fires", async () => {
+  const world = await openTended({ settings: { gate: false } });
+  await world.deploy();
+  await world.run(`
+    TRUNCATE metrics;
+    CREATE INDEX own ON metrics_20240301_000000 (value);
+    CREATE VIEW second AS TABLE metrics_20240302_000000;
+    CREATE FUNCTION negate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.value = -NEW.value; RETURN NEW; END';
+    CREATE TRIGGER negate BEFORE INSERT ON metrics FOR EACH ROW EXECUTE FUNCTION negate()`);
+  expect(await restored(world, { to: "2024-03-05" })).toEqual(Array(4).fill("restore 48"));
+  expect([await world.count("pg_class WHERE relname = 'own'"), await world.count("second")]).toEqual([1, 48]);
+  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'new', 2), ('2024-03-03Z', 'new', 1)");
+  await expectEverywhere(world, [-2, -1, ...days(0, 4)]);
+  expect(await world.count("pg_constraint WHERE conname LIKE 'coldtier%'")).toBe(0);
+});
