@@ -4,7 +4,8 @@ import { fileURLToPath } from "node:url";
 import { DuckDBInstance } from "@duckdb/node-api";
 import { expect, test } from "vitest";
 import { erase, reheatInto, restore } from "../../../src/index.ts";
-import { sql } from "../../../src/sql/fragment.ts";
+import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
+import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
 import { days, openTended, type Tended } from "../../support/tended.ts";
 import { text } from "../../support/time-travel.ts";
 
@@ -35,8 +36,6 @@ test("after an erasure, the steps that it prints and VACUUM, no Parquet file has
   const world = await openTended({ lake: "real", fill: FILL, settings: { gate: false, prune: false, maxRemoved: 1 } });
   await world.deploy();
   const job = await world.job();
-  await world.retain(3);
-  await world.pass();
   const asked = { match: { device: ["acme"] } };
   const others = days(0, 4).filter((_, index) => index % 2 === 0);
 
@@ -82,4 +81,16 @@ test("an import, an expiry, a restore and an earlier time, on one archive", asyn
   expect(await world.values()).toEqual(days(1, 4).slice(1));
   await reheatInto(world.project, { table: "metrics", into: "before", asOf });
   expect(await world.valuesIn("before")).toEqual([-1, ...days(1, 4)]);
+});
+
+test("a history without _sort_by is erased from, and its deletes reach an imported row", async () => {
+  const archive = await openArchive({ system: "pg" });
+  const [a, b, c] = [reading(1), reading(2, "acme"), reading(3)];
+  await archive.history.append(inserts(a, b));
+  const name = qualified(archive.output("archive"));
+  await archive.lakehouse.query(sql`INSERT INTO ${name} (time, device, cpu) VALUES (${literal(c[0])}, 'd1', 1.5)`);
+  await erase(archive.project, { match: { device: ["acme"] } });
+  await archive.history.append([...inserts(c), ...deletes(c)]);
+  await archive.refresh({ full: true });
+  await archive.expectRows([a]);
 });

@@ -92,6 +92,7 @@ test.for([{}, { key: ["time", "device"] }])(
     await change("DELETE FROM metrics WHERE value = 95.2", blanked.slice(0, -1));
     await world.refresh();
     await restore(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-02" });
+    await world.refresh();
     await change("DELETE FROM metrics WHERE value = -1", days(1, 4).slice(0, -1));
     await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'new', 100)");
     await world.feed.flush();
