@@ -86,8 +86,10 @@ test.for([{}, { key: ["time", "device"] }])(
     }
     const blanked = [...Array(47).fill(-1), -1, ...days(1, 4)];
     await change("UPDATE metrics SET value = -1 WHERE time < '2024-03-02Z'", blanked);
-    await change("UPDATE metrics SET value = -2 WHERE value = 95.2", [-2, ...blanked.slice(0, -1)]);
-    await change("UPDATE metrics SET value = 95.2 WHERE value = -2", blanked);
+    await world.refresh();
+    // No refresh falls between these two, so the row that is sealed later is the one from before them.
+    await change("UPDATE metrics SET value = -2 WHERE value = 24.1", [-2, ...blanked.filter((each) => each !== 24.1)]);
+    await change("UPDATE metrics SET value = 24.1 WHERE value = -2", blanked);
     await world.seal();
     await change("DELETE FROM metrics WHERE value = 95.2", blanked.slice(0, -1));
     await world.refresh();
