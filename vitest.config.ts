@@ -17,6 +17,7 @@ const LONGEST_FIRST = [
   /archive\/properties/,
   /real\/archive/,
   /readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
+  /simulation|maintain\/(unattended|pass|seals)|health\/findings|migration-renames|restore\/restore|erase\//,
 ];
 
 /** Vitest goes by a file's size, which would leave these to run alone at the end. */
