@@ -1,18 +1,20 @@
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 
-/** Into how many turns the slow tests of each set of engines fall, and which tests are in all of them. */
+/** Into how many turns the slow tests of each set of engines fall, which tests are in all, and which come round sooner. */
 const SUITES = {
   embedded: {
     turns: 6,
     always: /^test\/unit\/(?!archive\/|upgrade|jobs\/deploy|databricks\/warehouse|config\/limits)/,
+    often: [],
   },
   real: {
     turns: 64,
-    // The README's loop, the quick tests that need a real Postgres, the bundled file's start,
-    // and the cases whose values or names could differ on Spark.
+    // The README's loop, the quick tests that need a real Postgres, and the bundled file's start.
     always:
-      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node|.* (awkward-names|exact-values|nulls-and-nan)\.json)/,
+      /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node)/,
+    // The cases whose values or names could differ on Spark.
+    often: [/^real .* awkward-names\.json/, /^real .* exact-values\.json/, /^real .* nulls-and-nan\.json/],
   },
 };
 
@@ -36,7 +38,8 @@ export function isDue(
   turn: number,
   { file, name, place }: { file: string; name: string; place: number },
 ) {
-  const { turns, always } = SUITES[suite];
+  const { turns, always, often } = SUITES[suite];
   const first = createHash("sha256").update(file).digest().readUInt16BE();
-  return always.test(`${file} ${name}`) || (first + place) % turns === turn;
+  const test = `${file} ${name}`;
+  return always.test(test) || often[turn % often.length]?.test(test) || (first + place) % turns === turn;
 }

@@ -104,7 +104,8 @@ function checkUse(folder: string) {
   for (const flag of ["--help", "--version"]) assert.doesNotMatch(traced(flag).stderr, ENGINES);
   const demo = traced("demo");
   assert.match(demo.stderr, ENGINES);
-  assert.doesNotMatch(demo.stderr, /^(?!file:|node:|data:)./m);
+  // On a busy machine it may say that it is still working.
+  assert.deepEqual(demo.stderr.match(/^(?!file:|node:|data:|Still working).+/gm), null);
   checkDemo(folder, bin, demo.stdout);
 
   for (const file of ["coldtier.yml", "coldtier.lock.json"]) cpSync(join(ROOT, file), join(bundle, file));
