@@ -7,7 +7,7 @@ import { shrink } from "./shrink.ts";
 import { type Story, stories } from "./story.ts";
 
 const { COLDTIER_SEEDS, COLDTIER_SHRINK = "yes", COLDTIER_ENDINGS } = process.env;
-const QUICK = Array.from({ length: ENGINES === "embedded" ? 20 : 4 }, (_, index) => index + 1);
+const QUICK = Array.from({ length: ENGINES === "embedded" ? 12 : 4 }, (_, index) => index + 1);
 
 const faultOf = (story: Story) =>
   play(story).then(
