@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build, type Metafile, type Plugin } from "esbuild";
-import { GENERATED } from "../src/jobs/definitions.ts";
+import { GENERATED } from "../src/jobs/generated.ts";
 import { BUNDLED } from "../src/jobs/maintenance.ts";
 import { readPackageFile, VERSION } from "../src/package.ts";
 

@@ -1,7 +1,8 @@
 import { type ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { literal, qualified, sql } from "../sql/fragment.ts";
+import { applyRun } from "./apply.ts";
 import { outputsOf } from "./definition.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
 import { recordKeep } from "./keep.ts";
@@ -10,7 +11,6 @@ import { type ArchiveState, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
 import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./statements/log.ts";
-import { mergeStatement } from "./statements/merge.ts";
 import { LACKS } from "./statements/start.ts";
 import { beginningOf } from "./statements/subject.ts";
 import { trimRunsStatement } from "./statements/trim.ts";
@@ -18,7 +18,7 @@ import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { trimLog } from "./trim.ts";
 import { warnOf } from "./warnings.ts";
-import { amongWriters, writeArchive } from "./writer.ts";
+import { amongWriters } from "./writer.ts";
 
 export interface Totals {
   eventsRead: number;
@@ -35,9 +35,6 @@ export function addTotals(a: Totals, b: Totals): Totals {
     rowsRemoved: a.rowsRemoved + b.rowsRemoved,
   };
 }
-
-/** A run of this many events writes files that each span much of its time range, until OPTIMIZE sorts them. */
-const EVENTS_WORTH_CLUSTERING = 1_000_000;
 
 /** Applies the history's events to the archive, first finishing any run that was left unfinished. */
 export async function catchUp(project: Project, deployed: ArchiveState, options: RunOptions = {}): Promise<Totals> {
@@ -150,16 +147,8 @@ async function runOnce(project: Project, steps: Steps, state: ArchiveState, opti
     throw await removalsRefused(project, steps, survey, start, options.removals === "keep");
   if (start.outcome !== "started") throw await stopped(project, state, start);
   await warnOf(project, state, start, options);
-  const merge = (stands: Sql) => mergeStatement(subject, knownBasis(start), stands);
-  const [merged] = await writeArchive(project, { definition: subject.definition, entry: start }, { merge });
-  const rows = await finish(steps, start, merged);
-  if (!rows) return undefined;
-
-  const eventsRead = Number(start.events_read);
-  if (eventsRead >= EVENTS_WORTH_CLUSTERING && subject.axis) {
-    await steps.execute(perEngine({ databricks: sql`OPTIMIZE ${subject.archive}`, duckdb: sql`CHECKPOINT lake` }));
-  }
-  return { eventsRead, ...rows, resumed };
+  const rows = await finish(steps, start, await applyRun(project, steps, start));
+  return rows && { eventsRead: Number(start.events_read), ...rows, resumed };
 }
 
 /** Logs the run as done, and returns its counts. Undefined if another runner has finished it, or begun a later one. */

@@ -1,63 +1,78 @@
 import type { Place } from "../command.ts";
 import { type Dialect, databricks } from "../sql/dialect.ts";
-import { join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { raise } from "../sql/functions.ts";
-import { withSteps } from "../sql/query.ts";
+import { all, withSteps } from "../sql/query.ts";
 import type { Definition, Schemas } from "./definition.ts";
-import { type Basis, loggedBasis } from "./statements/basis.ts";
-import { runStands } from "./statements/continuity.ts";
+import { loggedBasis } from "./statements/basis.ts";
 import { jobDoneDraft } from "./statements/done.ts";
-import { appendStatement, byRunner } from "./statements/log.ts";
+import { HANDED_BASIS, handed } from "./statements/handover.ts";
+import { jobSurveyQuery } from "./statements/job-survey.ts";
+import { appendStatement, byRunner, CHANGES_STATE } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
 import { jobStartDraft } from "./statements/start.ts";
-import { type Guard, subjectOf } from "./statements/subject.ts";
-import { JOB, jobSurveyDraft } from "./statements/survey.ts";
+import { type Guard, type Subject, subjectOf } from "./statements/subject.ts";
+import { JOB } from "./statements/survey.ts";
 import { trimRunsStatement } from "./statements/trim.ts";
 import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
-/**
- * A refresh as a job's SQL file. The file is cut at every semicolon and its statements may share no session, so each
- * reads from the log what the one before wrote.
- */
-export function refreshScript(
+/** The SQL files of a table's two tasks. `survey` is one query, whose result is the parameter of `apply`. */
+export type RefreshScripts = Record<"survey" | "apply", string>;
+
+/** The entry that began the surveyed run. Another run of the job may have logged it, if it has the same range. */
+const IS_START = all(
+  sql`outcome = 'started' AND ${byRunner(JOB)}`,
+  ...(["run", "applied_to", "read_to", "events_seen"] as const).map((column) => sql`${id(column)} = ${handed(column)}`),
+);
+
+/** A refresh as a job's SQL. A file is cut at every semicolon, and its statements may share no session. */
+export function refreshScripts(
   schemas: Schemas,
   definition: Definition,
   guard: Guard = {},
   dialect: Dialect = databricks,
   target?: string,
-): string {
+): RefreshScripts {
   const subject = subjectOf(schemas, definition);
   const { log } = subject;
   const failure = failureOf({ config: { target } }, definition);
-  const own = loggedBasis(log, byRunner(JOB));
+  const survey = sql`
+    -- Which events are new, where they lie, and whether history and archive are still as the last run left them.
+    ${jobSurveyQuery(subject, failure)}
+  `;
+  const stands = sql`
+    NOT ${handed("idle")}
+    AND (
+      SELECT max(CASE WHEN ${IS_START} THEN run END) = max(run)
+      FROM ${log}
+      WHERE ${CHANGES_STATE} AND run >= ${handed("run")}
+    )
+  `;
   const statements = [
     sql`
-      -- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
-      -- With nothing to do, this entry is the whole run, and the other statements write nothing.
-      ${appendStatement(log, jobSurveyDraft(subject, failure))}
+      -- 1. Start: let the guard look at what the new events remove. The parameter is the result of the survey task.
+      -- If another writer has come between the two tasks, no statement writes anything.
+      ${appendStatement(log, jobStartDraft(subject, guard))}
     `,
     sql`
-      -- 2. Start: find where the new events lie, and let the guard look at what they remove.
-      ${appendStatement(log, jobStartDraft(subject, own, guard))}
+      -- 2. Fail the task if the run has stopped.
+      ${checkStatement(subject, failure)}
     `,
     sql`
-      -- 3. Fail the task if the run has stopped.
-      ${checkStatement(own, failure)}
+      -- 3. Recompute the rows that the new events touch, and apply the difference in one commit.
+      ${mergeStatement(subject, HANDED_BASIS, stands)}
     `,
     sql`
-      -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
-      ${mergeStatement(subject, own, runStands(subject, own))}
+      -- 4. Move the cursor.
+      ${appendStatement(log, jobDoneDraft(subject, loggedBasis(log, IS_START)))}
     `,
     sql`
-      -- 5. Move the cursor, if the MERGE has been through.
-      ${appendStatement(log, jobDoneDraft(subject, own))}
-    `,
-    sql`
-      -- 6. Now and then, trim old runs from the log.
-      ${trimRunsStatement(subject)}
+      -- 5. Now and then, trim old runs from the log.
+      ${trimRunsStatement(subject, handed("trims"))}
     `,
   ];
-  return `${statements.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
+  const fileOf = (parts: Sql[]) => `${parts.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
+  return { survey: fileOf([survey]), apply: fileOf(statements) };
 }
 
 /** Raises the error for the columns `reason` and `detail`. */
@@ -76,11 +91,16 @@ function failureOf(place: Place, { table }: Definition): Sql {
   return raise(message);
 }
 
-function checkStatement(basis: Basis, failure: Sql): Sql {
+function checkStatement({ log, definition }: Subject, failure: Sql): Sql {
+  const unsurveyed = `${definition.table}: This task got no survey. ${UNCHANGED} Run it together with the task that it depends on.`;
+  const last = loggedBasis(log, sql`${CHANGES_STATE} OR ${byRunner(JOB)} AND started_at = ${handed("started_at")}`);
   return withSteps(
-    [basis.step],
+    [last.step],
     sql`
-      SELECT CASE WHEN outcome = 'stopped' THEN ${failure} END AS failure
+      SELECT CASE
+        WHEN ${handed("follows")} IS NULL THEN ${raise(literal(unsurveyed))}
+        WHEN outcome = 'stopped' THEN ${failure}
+      END AS failure
       FROM basis
     `,
   );

@@ -9,7 +9,7 @@ import { isoTime } from "../time.ts";
 import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { type Feeder, feederSchema } from "./feeder.ts";
 import { isLogged, readMarker } from "./seal-marker.ts";
-import { keepsLost } from "./statements/kept.ts";
+import { keepCounts, keepsLost } from "./statements/kept.ts";
 import {
   byRunner,
   CHANGES_STATE,
@@ -121,7 +121,7 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   const lakehouse = await project.lakehouse();
   const lost = keepsLost(
     { revision: sql`revision`, keeps: sql`keeps` },
-    (count) => sql`${count} OVER (PARTITION BY generation)`,
+    keepCounts((count) => sql`${count} OVER (PARTITION BY generation)`),
   );
   const statement = sql`
     SELECT

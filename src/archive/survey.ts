@@ -4,7 +4,7 @@ import { AUDIT_TO, type Entry, partsOf, TALLY } from "./statements/log.ts";
 import { beginningOf } from "./statements/subject.ts";
 import { EVERY_TRANSACTION, type Facts } from "./statements/survey.ts";
 
-/** The range that a run of the CLI will apply, or why it stops. It is what a job's first statement would log. */
+/** The range that a run of the CLI will apply, or why it stops. A job decides the same in its first task. */
 export function planRun(
   definition: Definition,
   state: Entry,

@@ -13,7 +13,12 @@ export interface Notifications {
 export interface Task extends Notifications {
   task_key: string;
   description?: string;
-  sql_task?: { warehouse_id: string; file?: { path: string; source?: "WORKSPACE" } };
+  depends_on?: { task_key: string }[];
+  sql_task?: {
+    warehouse_id: string;
+    file?: { path: string; source?: "WORKSPACE" };
+    parameters?: Record<string, string>;
+  };
   spark_python_task?: { python_file: string; source?: "WORKSPACE"; parameters: string[] };
   environment_key?: string;
   max_retries?: number;

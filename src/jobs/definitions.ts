@@ -1,16 +1,13 @@
 import type { Definition } from "../archive/definition.ts";
 import { findColumn, laterNames } from "../archive/names.ts";
-import { refreshScript } from "../archive/script.ts";
 import { command } from "../command.ts";
 import type { Config, Schedule, TableSettings } from "../config/config.ts";
-import { settingsOf } from "../config/config.ts";
 import { HOURLY } from "../config/schedule.ts";
-import { MAX_TABLES } from "../config/schema.ts";
 import type { Task } from "../databricks/jobs.ts";
-import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { MOVER_DEPENDENCIES, moverFile } from "../reheat/job-file.ts";
-import { count, sameName } from "../text.ts";
+import { sameName } from "../text.ts";
+import { GENERATED } from "./generated.ts";
 import { slug, WATCH_TASK } from "./identity.ts";
 import {
   BUNDLED,
@@ -22,15 +19,9 @@ import {
   watchStatement,
 } from "./maintenance.ts";
 import { REHEAT_PARAMETERS } from "./parameters.ts";
+import { sqlFiles, surveyPath, TABLES_IN_A_JOB, withSurvey } from "./refresh-tasks.ts";
 import { defineJob, type JobDefinition, notificationsOf, pythonTask } from "./settings.ts";
 import { TABLES_IN_A_TRIGGER, watchedName } from "./trigger.ts";
-
-/** How the first line of a generated file ends, in the Python files and the bundled one too. No other file is overwritten or deleted. */
-export const GENERATED = "Written by coldtier: edits are overwritten.";
-
-export function isGenerated(text: string | undefined): boolean {
-  return Boolean(text?.split("\n", 1)[0]?.endsWith(GENERATED));
-}
 
 const EVERY_SIX_HOURS: Schedule = { ...HOURLY, cron: "0 30 0/6 * * ?" };
 
@@ -56,11 +47,6 @@ export function folderOf({ target }: Config, top: "jobs" | "sql"): string {
   return target ? `${top}/${target}` : top;
 }
 
-export function sqlFile(config: Config, definition: Definition): string {
-  const guard = settingsOf(config, definition);
-  return `-- ${GENERATED}\n${refreshScript(config.lakehouse, definition, guard, undefined, config.target)}`;
-}
-
 export function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): Definition[] {
   return locked.filter(({ table }) => !exclude.includes(table)).sort((a, b) => (a.table < b.table ? -1 : 1));
 }
@@ -76,15 +62,20 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
     return placement.pathOf(file);
   };
 
+  const fileOf = (key: string) => `${folderOf(config, "sql")}/${key}.sql`;
   const sqlTask = (task_key: string, text: string): Task => {
-    const path = place(`${folderOf(config, "sql")}/${task_key}.sql`, text);
+    const path = place(fileOf(task_key), text);
     return { task_key, sql_task: { warehouse_id: placement.warehouseId, file: { path, source: "WORKSPACE" } } };
   };
 
   const groups = refreshGroups(config, definitions);
   const watching = isUnattended(config) && config.jobs?.notify?.length ? steadiest(groups) : undefined;
   const jobs = groups.map((group) => {
-    const tasks = group.tables.map((definition) => sqlTask(slug(definition.table), sqlFile(config, definition)));
+    const tasks = group.tables.flatMap((definition) => {
+      const [key, { survey, apply }] = [slug(definition.table), sqlFiles(config, definition)];
+      files.set(surveyPath(fileOf(key)), survey);
+      return withSurvey(definition.table, sqlTask(key, apply));
+    });
     if (group === watching) {
       const task = sqlTask(WATCH_TASK, `-- ${GENERATED}\n${watchStatement(config, group.tables)}`);
       tasks.push({ ...task, ...notificationsOf(config), notification_settings: { alert_on_last_attempt: true } });
@@ -158,7 +149,7 @@ function refreshGroups(config: Config, definitions: readonly Definition[]): Grou
   });
   const rest = definitions.filter(({ table }) => !config.tables.get(table)?.schedule);
   const { schedule = HOURLY } = config;
-  const size = schedule.onUpdate ? TABLES_IN_A_TRIGGER : Math.max(1, rest.length);
+  const size = schedule.onUpdate ? TABLES_IN_A_TRIGGER : TABLES_IN_A_JOB;
   const shared = Array.from({ length: Math.ceil(rest.length / size) }, (_, index) => ({
     key: index === 0 ? "refresh" : `refresh-${index + 1}`,
     schedule,
@@ -168,20 +159,12 @@ function refreshGroups(config: Config, definitions: readonly Definition[]): Grou
 }
 
 function steadiest(groups: readonly Group[]): Group | undefined {
-  const running = groups.filter(({ schedule, tables }) => !schedule.paused && tables.length < MAX_TABLES);
+  const running = groups.filter(({ schedule }) => !schedule.paused);
   return running.find(({ schedule }) => !schedule.onUpdate) ?? running[0];
 }
 
 function refreshJob(config: Config, { key, schedule, tables }: Group, tasks: Task[]): JobDefinition {
-  if (tasks.length > MAX_TABLES) {
-    throw new ColdtierError({
-      code: "TOO_MANY_TABLES",
-      kind: "usage",
-      message: `A job holds at most ${count(MAX_TABLES, "table")}, and the refresh job would have ${count(tasks.length, "table")}.`,
-      hint: "Give some tables a `schedule` of their own, or `exclude` them.",
-    });
-  }
-  const description = "Brings the archives up to date with their histories, with one task for each table.";
+  const description = "Brings the archives up to date with their histories, with a survey and a task for each table.";
   const watched = tables.map((definition) => watchedName(config, definition));
   // It fails from a change of history until the next pass, and only that pass knows whether a person is needed.
   const isSilent = isUnattended(config);

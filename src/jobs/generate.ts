@@ -8,7 +8,8 @@ import { ColdtierError, messageOf, type Problem } from "../errors.ts";
 import type { Notice } from "../project.ts";
 import { count } from "../text.ts";
 import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf, targetsAtHome } from "./bundle.ts";
-import { folderOf, isGenerated, lockAdvice, unlockedSettings } from "./definitions.ts";
+import { folderOf, lockAdvice, unlockedSettings } from "./definitions.ts";
+import { isGenerated } from "./generated.ts";
 import { BUNDLED } from "./maintenance.ts";
 
 export interface GenerateOptions {

@@ -14,7 +14,8 @@ export const TAGS = {
 /** The task of a refresh job that watches the maintenance job. No table's slug has this form. */
 export const WATCH_TASK = "watch-maintenance";
 
-export const JOBS_FORMAT = 1;
+/** From format 2, a table has a survey task too. */
+export const JOBS_FORMAT = 2;
 
 export function digestOf(text: string, length: number): string {
   return createHash("sha256").update(text).digest("hex").slice(0, length);
@@ -24,6 +25,11 @@ export function digestOf(text: string, length: number): string {
 export function slug(name: string): string {
   const plain = name.replace(/[^a-z0-9_]/g, "_").slice(0, 60);
   return plain === name ? name : `${plain}-${digestOf(name, 8)}`;
+}
+
+/** The task whose result a table's own task takes. A reference to a task has only word characters. */
+export function surveyKey(table: string): string {
+  return `${slug(table).replace("-", "_")}_survey_${digestOf(table, 6)}`;
 }
 
 /** What tells one set of jobs from another in a workspace. */

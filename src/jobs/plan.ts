@@ -4,8 +4,9 @@ import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { bundleCommands } from "./advice.ts";
 import { type DeployedJob, isPaused } from "./deployed.ts";
-import { digestOf, JOBS_FORMAT, TAGS, WATCH_TASK } from "./identity.ts";
+import { digestOf, JOBS_FORMAT, TAGS } from "./identity.ts";
 import { BUNDLED, LAUNCHER } from "./maintenance.ts";
+import { tableTasks } from "./refresh-tasks.ts";
 import type { JobDefinition } from "./settings.ts";
 
 export type JobStep =
@@ -51,8 +52,8 @@ export function refuseDoubleSchedule(
   deployed: readonly DeployedJob[],
   project: Project,
 ) {
-  const tablesOf = ({ tasks = [] }: JobSettings) =>
-    tasks.filter((task) => task.sql_task && task.task_key !== WATCH_TASK).map((task) => task.task_key);
+  const tablesOf = (settings: JobSettings) =>
+    settings.tasks?.some((task) => task.sql_task) ? tableTasks(settings) : [];
   const tables = new Set(wanted.flatMap(({ settings }) => tablesOf(settings)));
   for (const job of deployed.filter(
     (each) => each.origin === "bundle" || (each.origin === "other" && !isPaused(each)),

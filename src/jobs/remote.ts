@@ -6,8 +6,9 @@ import { suggestion } from "../text.ts";
 import { bundleCommands, completeCommands, deployCommand } from "./advice.ts";
 import { warehouseOf } from "./deploy.ts";
 import { type DeployedJob, findJobs, preferred } from "./deployed.ts";
-import { slug, WATCH_TASK } from "./identity.ts";
+import { slug } from "./identity.ts";
 import { maintainParameters, type ReheatParameters, reheatParameters } from "./parameters.ts";
+import { ownTasks, surveyOf, tableTasks, withSurveys } from "./refresh-tasks.ts";
 import { type EndedTask, followRun, leftRunning, type RunRequest, type StartedRun, startRun } from "./run.ts";
 
 /** Unity Catalog's limit. */
@@ -51,8 +52,7 @@ export async function runRefreshJobs(
   { tables = [], dryRun = false }: { tables?: readonly string[] | undefined; dryRun?: boolean | undefined } = {},
 ): Promise<RemoteResult> {
   const jobs = (await jobsOf(project)).filter(({ key }) => key.startsWith("refresh"));
-  const scheduled = new Set(jobs.flatMap(({ settings }) => settings.tasks?.map((task) => task.task_key) ?? []));
-  scheduled.delete(WATCH_TASK);
+  const scheduled = new Set(jobs.flatMap(({ settings }) => tableTasks(settings)));
   if (scheduled.size === 0) throw noJob(project, "There is no refresh job.");
 
   const keys = new Map<DeployedJob, Set<string>>();
@@ -63,7 +63,7 @@ export async function runRefreshJobs(
   }
   const requests = [...keys].map(([job, only]) => ({
     job,
-    only: only.size === job.settings.tasks?.length ? undefined : [...only],
+    only: only.size === ownTasks(job.settings).length ? undefined : withSurveys(job.settings, [...only]),
   }));
   return runAll(project, requests, dryRun);
 }
@@ -113,7 +113,7 @@ function noJob(project: Project, message: string): ColdtierError {
 
 async function runAll(project: Project, requests: readonly RunRequest[], dryRun: boolean): Promise<RemoteResult> {
   const runs = requests.map(({ job, only, parameters }): RemoteRun => {
-    const keys = only ?? job.settings.tasks?.map((task) => task.task_key) ?? [];
+    const keys = ownTasks(job.settings).filter((key) => only?.includes(key) ?? true);
     return { job: job.settings.name, jobId: job.id, url: job.url, parameters, tasks: keys.map((task) => ({ task })) };
   });
   if (dryRun) return { dryRun, runs };
@@ -121,19 +121,16 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
   const going: StartedRun[] = [];
   try {
     for (const request of requests) going.push(await startRun(project, request));
-    for (const run of runs) {
+    for (const [index, run] of runs.entries()) {
       const { state, message, tasks } = await followRun(project, going[0] as StartedRun, {
         withLogs: !!run.parameters,
       });
       Object.assign(run, going.shift(), { state });
-      run.tasks = run.tasks.map(({ task }) =>
-        describeTask(
-          project,
-          run,
-          task,
-          tasks.find(({ key }) => key === task),
-        ),
-      );
+      const { settings } = (requests[index] as RunRequest).job;
+      run.tasks = run.tasks.map(({ task }) => {
+        const [survey, own] = [surveyOf(settings, task), task].map((wanted) => tasks.find(({ key }) => key === wanted));
+        return describeTask(project, run, task, survey && survey.state !== "SUCCESS" ? survey : own);
+      });
       if (state !== "SUCCESS" && !run.tasks.some(({ problem }) => problem)) run.problem = failure(run, state, message);
     }
   } catch (error) {

@@ -7,6 +7,7 @@ import { databricks } from "../sql/dialect.ts";
 import { sameName } from "../text.ts";
 import type { DeployedJob } from "./deployed.ts";
 import { slug } from "./identity.ts";
+import { withSurveys } from "./refresh-tasks.ts";
 
 /** Databricks' limit. */
 export const TABLES_IN_A_TRIGGER = 10;
@@ -25,7 +26,8 @@ export async function followTrigger(project: Project, job: DeployedJob, definiti
   if (job.settings.trigger?.table_update?.table_names.some((name) => sameName(name, wanted)) ?? true) return false;
   const workspace = await project.workspace();
   // Another of its tables may have moved since it was read.
-  const { trigger } = (await getJob(workspace, job.id)).settings;
+  const { settings } = await getJob(workspace, job.id);
+  const { trigger } = settings;
   const others = trigger?.table_update?.table_names.filter(
     (name) => !sameName(withoutNumber(name), withoutNumber(wanted)),
   );
@@ -36,7 +38,7 @@ export async function followTrigger(project: Project, job: DeployedJob, definiti
   if (trigger?.pause_status !== "PAUSED")
     await workspace.post(`${JOBS_API}/run-now`, {
       job_id,
-      only: [slug(definition.table)],
+      only: withSurveys(settings, [slug(definition.table)]),
       idempotency_token: randomUUID(),
     });
   return true;

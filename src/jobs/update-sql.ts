@@ -1,20 +1,24 @@
 import pLimit from "p-limit";
 import { type Definition, revisionOf } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
-import { revisionCheck } from "../archive/statements/survey.ts";
+import { HANDED_BASIS } from "../archive/statements/handover.ts";
+import { revisionCheck } from "../archive/statements/job-survey.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
+import { getJob, JOBS_API } from "../databricks/jobs.ts";
 import { messageOf } from "../errors.ts";
 import type { DeployedTable } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { followedMoverFile } from "../reheat/job-file.ts";
 import { databricks } from "../sql/dialect.ts";
 import { bundleCommands, deployCommand } from "./advice.ts";
-import { isGenerated, sqlFile } from "./definitions.ts";
 import { type DeployedJob, findJobs, refreshTaskOf } from "./deployed.ts";
+import { isGenerated } from "./generated.ts";
+import { JOBS_FORMAT, slug, TAGS } from "./identity.ts";
 import { filesOf, refuseNewerFormat } from "./plan.ts";
+import { sqlFiles, surveyOf, surveyPath, withSurvey } from "./refresh-tasks.ts";
 import { followTrigger } from "./trigger.ts";
 
-/** Tables share the re-heat job's file, and a job's trigger. */
+/** Tables share the re-heat job's file, and a job's trigger and tasks. */
 const inTurn = pLimit(1);
 
 /**
@@ -63,7 +67,9 @@ async function updateTable(
   for (const job of scheduling) {
     const path = refreshTaskOf(job, table)?.sql_task?.file?.path;
     const { name } = job.settings;
-    if (!path || !mayUpdate(project, job)) {
+    const hasSurvey = surveyOf(job.settings, slug(table)) !== undefined;
+    // A bundle's tasks are its own.
+    if (!path || !mayUpdate(project, job) || (!hasSurvey && job.origin === "bundle")) {
       const cure =
         job.origin === "bundle"
           ? `you run ${bundleCommands(project)}`
@@ -72,9 +78,13 @@ async function updateTable(
       continue;
     }
     refuseNewerFormat(job);
-    const [present, wanted] = [await downloadFile(workspace, path), sqlFile(project.config, definition)];
-    if (changed ? present !== wanted : !present?.includes(revisionCheck(revisionOf(definition)).render(databricks))) {
-      await uploadFile(workspace, path, wanted);
+    const [present, wanted] = [await downloadFile(workspace, path), sqlFiles(project.config, definition)];
+    const mark = revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
+    if (changed ? present !== wanted.apply : !present?.includes(mark)) {
+      // The table's own file comes last, since it needs the rest and is the one that is compared.
+      await uploadFile(workspace, surveyPath(path), wanted.survey);
+      if (!hasSurvey) await inTurn(addSurvey, project, job, table);
+      await uploadFile(workspace, path, wanted.apply);
       const then =
         job.origin === "bundle"
           ? " When convenient, commit the new lock file and bundle: docs/unattended.md says how."
@@ -84,6 +94,17 @@ async function updateTable(
     if (await inTurn(followTrigger, project, job, definition))
       say(`The job "${name}" now watches ${definition.history}.`);
   }
+}
+
+/** For a job of format 1. The SQL that it has so far ignores the parameter. */
+async function addSurvey(project: Project, job: DeployedJob, table: string): Promise<void> {
+  const workspace = await project.workspace();
+  // Another of its tables may have got one since it was read.
+  const { settings } = await getJob(workspace, job.id);
+  if (surveyOf(settings, slug(table))) return;
+  const tasks = settings.tasks?.flatMap((task) => (task.task_key === slug(table) ? withSurvey(table, task) : task));
+  const tags = { ...settings.tags, [TAGS.digest]: `${JOBS_FORMAT}-amended` };
+  await workspace.post(`${JOBS_API}/update`, { job_id: BigInt(job.id), new_settings: { tasks, tags } });
 }
 
 async function updateMover(project: Project, job: DeployedJob, definitions: readonly Definition[]): Promise<void> {

@@ -4,10 +4,11 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { maintain, withProject } from "../../src/index.ts";
 import * as endpoint from "../../src/lakebase/endpoint.ts";
 import * as warehouse from "../../src/lakehouse/warehouse.ts";
-import { displayName, type Sql } from "../../src/sql/fragment.ts";
+import { displayName } from "../../src/sql/fragment.ts";
 import { folderWith } from "../support/folder.ts";
 import { asPrinted, type Columns, METRICS, rowsOf, type Values } from "../support/history.ts";
 import { runInProcess } from "../support/in-process.ts";
+import { runSqlFile } from "../support/job.ts";
 import { openMock } from "../support/jobs.ts";
 import { setting } from "../support/lake.ts";
 import { json } from "../support/workspace/http.ts";
@@ -44,9 +45,7 @@ async function openWorkspace(world: World) {
     // The launcher has tests of its own, and could not reach the engines that this process has opened.
     if (!sql_task)
       return void expect((await withProject({}, maintain)).tables.flatMap(({ problems }) => problems)).toEqual([]);
-    for (const text of mock.files.get(sql_task.file.path).split(";").slice(0, -1)) {
-      await world.lakehouse.query({ render: () => text } as unknown as Sql);
-    }
+    return runSqlFile(world.lakehouse, mock.files.get(sql_task.file.path), sql_task.parameters);
   };
 
   const home = process.cwd();

@@ -1,9 +1,8 @@
-import { refreshScript } from "../../src/archive/script.ts";
 import { readState } from "../../src/archive/state.ts";
 import { HISTORY_SHIFTED } from "../../src/archive/statements/continuity.ts";
 import { stopIn } from "../../src/archive/stops.ts";
 import type { Project } from "../../src/project.ts";
-import { text } from "../support/time-travel.ts";
+import { jobSteps, scriptsOf } from "../support/job.ts";
 import { demand } from "./model.ts";
 
 /** What the engine says to a job that was written for other columns. */
@@ -13,13 +12,11 @@ const OTHER_COLUMNS = /Binder Error: .*(not found|does not have a column|not hav
 export async function deployJob(project: Project, log: (line: string) => void) {
   const lakehouse = await project.lakehouse();
   const deployed = async () => (await readState(project, "metrics")).definition;
-  const runs = new Map<string, string[]>();
+  const runs = new Map<string, ReturnType<typeof jobSteps>>();
   let definition = await deployed();
 
-  function script() {
-    const { lakehouse: schemas, tables, target } = project.config;
-    return refreshScript(schemas, definition, tables.get("metrics"), lakehouse.dialect, target).split(";").slice(0, -1);
-  }
+  const script = async () =>
+    jobSteps(lakehouse, await scriptsOf(project, definition, project.config.tables.get("metrics")));
 
   return {
     async redeploy() {
@@ -29,11 +26,11 @@ export async function deployJob(project: Project, log: (line: string) => void) {
 
     /** Returns the cause if the run fails. `check` follows each statement. */
     async advance(run: string, statements: number, check: () => Promise<void>) {
-      const left = runs.get(run) ?? script();
+      const left = runs.get(run) ?? (await script());
       runs.delete(run);
       for (const statement of left.slice(0, statements)) {
         try {
-          await lakehouse.query(text(statement));
+          await statement();
         } catch ({ message }) {
           const cause = stopIn(project, "metrics", message)?.code;
           const isKnown = cause || message.includes(HISTORY_SHIFTED) || OTHER_COLUMNS.test(message);

@@ -3,13 +3,14 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, vi } from "vitest";
 import { readLock } from "../../src/archive/lock.ts";
-import { refreshScript } from "../../src/archive/script.ts";
+import { refreshScripts } from "../../src/archive/script.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { id, join as joinSql, literal, qualified, type SchemaName, type Sql, sql } from "../../src/sql/fragment.ts";
 import { cast } from "../../src/sql/functions.ts";
 import { queryOn } from "./database.ts";
 import { folderWith } from "./folder.ts";
 import { asPrinted, type Columns, rowsOf, type Values } from "./history.ts";
+import { jobSteps, runSqlFile } from "./job.ts";
 import { type Lake, projectOn } from "./lake.ts";
 import { openWorld, type World, type WorldOptions } from "./world.ts";
 
@@ -87,10 +88,7 @@ export async function openFrozen({
   await loadPostgres(world, tables, read);
   await continueFeed(world, await loadLake(lake, onSpark ? "spark" : "duckdb", tables, read));
 
-  /** Runs a job's SQL file, cut at every semicolon. */
-  async function runSql(file: string) {
-    for (const text of file.split(";").filter((piece) => piece.trim())) await lake.lakehouse.query(verbatim(text));
-  }
+  const runSql = (file: string, parameters?: Record<string, string>) => runSqlFile(lake.lakehouse, file, parameters);
   return {
     ...world,
     /** It has the frozen coldtier.yml, lock file and bundle. */
@@ -100,9 +98,10 @@ export async function openFrozen({
     /** Runs the SQL file that 963af11 generated. */
     runOldJob: (table = "metrics") => runSql(read(onSpark ? `project/sql/${table}.sql` : `duckdb/${table}.job.sql`)),
     /** Runs the SQL that today's code generates from the lock file. */
-    runNewJob(table = "metrics") {
+    async runNewJob(table = "metrics") {
       const [definition] = readLock(config).filter((each) => each.table === table);
-      return runSql(refreshScript(lake.config, definition, config.tables.get(table), lake.lakehouse.dialect));
+      const scripts = refreshScripts(lake.config, definition, config.tables.get(table), lake.lakehouse.dialect);
+      for (const step of jobSteps(lake.lakehouse, scripts)) await step();
     },
     /** Runs statements in Postgres, and lets the feed deliver. */
     async write(statements: string) {

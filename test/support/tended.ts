@@ -1,10 +1,9 @@
 import { expect } from "vitest";
-import { refreshScript } from "../../src/archive/script.ts";
-import { readState } from "../../src/archive/state.ts";
 import type { TableSettings } from "../../src/config/config.ts";
 import { type MaintainOptions, maintain } from "../../src/maintain/maintain.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
 import { commandsIn, paste } from "./advice.ts";
+import { jobOf } from "./job.ts";
 import { openFilled, type SyncedOptions } from "./synced.ts";
 import { text } from "./time-travel.ts";
 import { withLiveFeed } from "./world.ts";
@@ -107,17 +106,8 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
 
     /** The SQL job as it would be deployed now. Calling the result runs it, once the feed has delivered. */
     async job() {
-      const { definition } = await readState(project, "metrics");
-      const script = refreshScript(
-        world.lake.config,
-        definition,
-        project.config.tables.get("metrics"),
-        lakehouse.dialect,
-      );
-      return async () => {
-        await feed.flush();
-        for (const statement of script.split(";").slice(0, -1)) await lakehouse.query(text(statement));
-      };
+      const run = await jobOf({ project }, project.config.tables.get("metrics"));
+      return () => feed.flush().then(() => run());
     },
 
     /** Takes what stands on its own lines in a hint, in order. Each step must succeed. */

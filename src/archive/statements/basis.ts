@@ -6,7 +6,7 @@ import { type Entry, type EntryValues, LOG_COLUMNS, type LogColumn, partsOf } fr
 
 /**
  * The entry that a statement goes on from. The CLI has read it, and writes its values as literals, by which Delta can
- * skip files. A job can carry nothing from one statement to the next, and looks them up.
+ * skip files. A job gets them as a parameter, which serves as well: see handover.ts. A view has to look them up.
  */
 export interface Basis {
   /** Defines the one-row relation `basis`, if the entry has to be looked up. */
@@ -20,6 +20,8 @@ export interface Basis {
   entry?: Partial<Entry>;
   /** Which rules there can be. */
   rules: Rules;
+  /** For each of those, a constant that says whether there is one. Where it is false, the planner drops the rule's steps. */
+  has?: Record<keyof Rules, Sql>;
 }
 
 /** A statement leaves out the steps for a rule that it cannot meet, as each costs time to plan. */
@@ -35,7 +37,7 @@ export const rulesOf = ({ keeps, revision }: Partial<Entry>): Rules => ({
 
 export const covers = (known: Rules, needed: Rules) => (known.keeps || !needed.keeps) && (known.seals || !needed.seals);
 
-const crossJoined = (relations: Sql[]) => sql`FROM ${join(relations, " CROSS JOIN ")}`;
+export const crossJoined = (relations: Sql[]) => sql`FROM ${join(relations, " CROSS JOIN ")}`;
 
 export function knownBasis(entry: Partial<Entry>): Basis {
   const value: Basis["value"] = (column, type) => typed(entry[column] ?? null, type ?? LOG_COLUMNS[column]);

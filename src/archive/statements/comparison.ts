@@ -6,6 +6,7 @@ import { eventSteps } from "./events.ts";
 import { takeoverSteps } from "./inherited.ts";
 import { countsOf, versionSteps } from "./keyed.ts";
 import { IS_SEALED, mayMeetSeals, sealedRangeOf } from "./sealed.ts";
+import type { Ids } from "./slices.ts";
 import { OWN, type Subject } from "./subject.ts";
 
 const { generation, run, row, offered, offeredIn } = OWN;
@@ -18,7 +19,7 @@ interface Sides {
   events: Sql;
   archived: Sql;
   /** Gives each row the column `number`, an id for it should it be added. No filter gets past that to the tables. */
-  numbersRows?: boolean;
+  numbersRows?: Ids;
 }
 
 /**
@@ -47,9 +48,12 @@ export function comparisonOf(subject: Subject, basis: Basis, { events, archived,
     offers: key ? sql`1` : sql`CASE WHEN ${subject.event.adds} THEN 1 ELSE 0 END`,
   };
   const offeredSoFar = sql`CASE WHEN ${offeredIn} = ${present} THEN ${offered} ELSE 0 END`;
+  const rank = alias("rank");
+  const inLine = sql`${rank} DESC, ${run} NULLS FIRST, ${row}`;
+  const ranked = sql`CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END AS ${rank}`;
   const amongEquals = sql`
     PARTITION BY ${join([numbersRows ? group : nothing, columns])}
-    ORDER BY CASE WHEN ${generation} = ${present} THEN 2 ELSE ${sign} END DESC, ${run} NULLS FIRST, ${row}
+    ORDER BY ${inLine}
   `;
   const number = numbersRows ? alias("number") : undefined;
   const sealed = mayMeetSeals(subject, basis) ? alias("sealed") : undefined;
@@ -93,10 +97,16 @@ export function comparisonOf(subject: Subject, basis: Basis, { events, archived,
       ? step(
           sql`numbered`,
           sql`
-        SELECT *, ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${columns}) AS ${alias("number")}
-        FROM (SELECT *, ${cast(sql`${hash(axis ? [axis.column] : (key ?? subject.columns))} & 1023`, "BIGINT")} AS ${group} FROM both_sides) AS grouped
-      `,
-          sql`-- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.`,
+            SELECT
+              *,
+              ${literal(numbersRows.first)} + ${group} * ${literal(numbersRows.perGroup)}
+                + row_number() OVER (PARTITION BY ${group} ORDER BY ${columns}, ${inLine}) AS ${alias("number")}
+            FROM (
+              SELECT *, ${ranked}, ${cast(sql`${hash(axis ? [axis.column] : (key ?? subject.columns))} & 1023`, "BIGINT")} AS ${group}
+              FROM both_sides
+            ) AS grouped
+          `,
+          sql`-- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle or sort of its own.`,
         )
       : nothing,
     step(
@@ -113,7 +123,7 @@ export function comparisonOf(subject: Subject, basis: Basis, { events, archived,
           row_number() OVER (
             ${amongEquals}
           ) AS ${copy}
-        FROM ${numbersRows ? sql`numbered` : sql`both_sides`}
+        FROM ${numbersRows ? sql`numbered` : sql`(SELECT *, ${ranked} FROM both_sides) AS ranked`}
       `,
       sql`-- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.`,
     ),

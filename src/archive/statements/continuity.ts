@@ -1,7 +1,7 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
 import { id, join, literal, nothing, perEngine, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, typed } from "../../sql/functions.ts";
-import { all, step, wrapped } from "../../sql/query.ts";
+import { step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { CHANGES_STATE } from "./log.ts";
 import type { Subject } from "./subject.ts";
@@ -10,15 +10,9 @@ import type { Subject } from "./subject.ts";
  * The one-row relation `history_now`: what has arrived past the cursor, and whether the events up to it are still the
  * ones that were counted. It reads Delta's statistics, the new events and the first event, whatever the history's size.
  */
-export function historyNowSteps({ history, event, positionType, definition }: Subject, basis: Basis): Sql[] {
+export function historyNowSteps(subject: Subject, basis: Basis): Sql[] {
+  const { history, event, positionType, definition } = subject;
   const { timestampType } = definition;
-  const lacksOrigin = sql`
-    (
-      SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", timestampType)} LIMIT 1
-    ) IS NULL
-  `;
-  const known = basis.entry?.origin ? lacksOrigin : sql`FALSE`;
-  const originGone = basis.entry ? known : sql`basis.origin IS NOT NULL AND ${lacksOrigin}`;
   return [
     step(
       sql`arrived`,
@@ -42,13 +36,23 @@ export function historyNowSteps({ history, event, positionType, definition }: Su
         SELECT
           arrived.*,
           (SELECT count(*) FROM ${history}) - arrived.events - ${basis.field("events_seen")} AS surplus,
-          ${originGone} AS origin_gone
+          ${isOriginGone(subject, basis)} AS origin_gone
         ${basis.from(sql`arrived`)}
       `,
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
     ),
     step(sql`history_now`, sql`SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted`),
   ];
+}
+
+/** Whether the history lacks the event that it began with. */
+export function isOriginGone({ history, event, definition }: Subject, basis: Basis): Sql {
+  if (basis.entry && !basis.entry.origin) return sql`FALSE`;
+  return sql`
+    ${basis.entry ? nothing : sql`${basis.field("origin")} IS NOT NULL AND `}(
+      SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${basis.value("origin", definition.timestampType)} LIMIT 1
+    ) IS NULL
+  `;
 }
 
 /** Whether the history's columns differ from the definition's. NULL for an empty history. */
@@ -77,13 +81,10 @@ export function columnTypesOf({ definition }: Subject): { found: Sql; expected: 
   return { found: sql`typeof(${found})`, expected: sql`typeof(${expected})` };
 }
 
-/** Whether the run has started, and no later one has. Once false, this stays false. */
+/** Of a run that has started: no later one has. Once false, this stays false. */
 export function runStands({ log }: Subject, basis: Basis): Sql {
   const run = basis.value("run");
-  return all(
-    basis.entry ? nothing : sql`${basis.value("outcome")} = 'started'`,
-    sql`${run} = (SELECT max(run) FROM ${log} WHERE ${CHANGES_STATE} AND run >= ${run})`,
-  );
+  return sql`${run} = (SELECT max(run) FROM ${log} WHERE ${CHANGES_STATE} AND run >= ${run})`;
 }
 
 /** What a MERGE fails with when its range no longer holds the events that it held at the start. */

@@ -1,9 +1,9 @@
 import { literal, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, raise } from "../../sql/functions.ts";
+import { raise } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import { type Basis, carried } from "./basis.ts";
-import { changeSteps } from "./changes.ts";
 import { tallyStep } from "./edits.ts";
+import { HANDED_BASIS, handed } from "./handover.ts";
 import { type Draft, type EntryValues, STATE_COLUMNS, TALLY } from "./log.ts";
 import { OWN, type Subject } from "./subject.ts";
 
@@ -15,18 +15,15 @@ const countSteps = (subject: Subject, basis: Basis) => [
   step(sql`own`, sql`SELECT count(*) AS added FROM ${subject.archive} WHERE ${OWN.run} = ${basis.value("run")}`),
 ];
 
-/**
- * A job's statements do not know their run, so this one may find that of another run of the job, whose MERGE is still
- * to come. It therefore wants proof: a row that the run added, or else that nothing is left to change.
- */
-export function jobDoneDraft(subject: Subject, basis: Basis): Draft {
+/** For a job, whose file gets here only if its MERGE has been through. `started` looks up the entry that began the run. */
+export function jobDoneDraft(subject: Subject, started: Basis): Draft {
   return {
-    steps: [basis.step, ...countSteps(subject, basis), ...changeSteps(subject, unlessAdded(basis))],
-    values: { ...doneValues(basis, sql`added`, sql`basis.rows_before + added - archived`), [TALLY]: sql`tally` },
+    steps: [started.step, ...countSteps(subject, HANDED_BASIS)],
+    values: { ...doneValues(started, sql`added`, sql`basis.rows_before + added - archived`), [TALLY]: sql`tally` },
     from: sql`
       FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
-      WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
-        AND (added > 0 OR (SELECT count(*) FROM changes) = 0)
+      WHERE NOT ${handed("idle")}
+        AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
     `,
   };
 }
@@ -41,18 +38,6 @@ export function doneDraft(subject: Subject, basis: Basis): Draft {
       FROM head CROSS JOIN archive_now CROSS JOIN own
       WHERE head.state_run = ${run} AND coalesce(head.done_run, 0) < ${run}
     `,
-  };
-}
-
-/** The same entry, but with no events to look at once the run has added a row. */
-function unlessAdded(basis: Basis): Basis {
-  const from = sql`CASE WHEN added > 0 THEN read_to ELSE applied_to END`;
-  return {
-    ...basis,
-    value: (column, type) =>
-      column === "applied_to" && type
-        ? sql`(SELECT ${cast(from, type)} FROM basis CROSS JOIN own LIMIT 1)`
-        : basis.value(column, type),
   };
 }
 

@@ -88,20 +88,16 @@ export function auditSteps(subject: Subject, basis: Basis): Sql[] {
   const columns = wrapped(subject.columns);
   const [sign, ours, digest] = [alias("sign"), alias("ours"), alias("hash")];
   const wanted = countsOf(subject);
-  const asked = sql`outcome = 'surveyed' AND ${id(AUDIT_TO)} <> ${literal(beginning)}`;
-  // A job has the statement whether or not it is asked. Then these bounds let it skip every row group.
-  const ifAsked = (value: Sql, otherwise: Sql) =>
-    sql`(SELECT CASE WHEN ${asked} THEN ${value} ELSE ${otherwise} END FROM basis LIMIT 1)`;
-  const upTo = basis.entry
-    ? basis.value(AUDIT_TO, positionType)
-    : ifAsked(cast(id(AUDIT_TO), positionType), typed(beginning, positionType));
-  const newer = basis.entry ? upTo : ifAsked(cast(id(AUDIT_TO), positionType), cast(sql`read_to`, positionType));
-  const runs = basis.entry
-    ? nothing
-    : sql`AND (${OWN.run} IS NULL OR ${OWN.run} >= ${ifAsked(sql`0`, sql`9223372036854775807`)})`;
+  const upTo = basis.value(AUDIT_TO, positionType);
+  // A job has these steps whether or not it is asked.
+  const ifAsked = basis.entry ? nothing : sql`AND ${basis.field(AUDIT_TO)} <> ${literal(beginning)}`;
 
   return [
-    ...eventSteps(subject, basis, sql`SELECT * FROM ${history} WHERE ${event.position} <= ${upTo}`),
+    ...eventSteps(
+      subject,
+      basis,
+      join([sql`SELECT * FROM ${history} WHERE ${event.position} <= ${upTo}`, ifAsked], "\n"),
+    ),
     ...(subject.key ? versionSteps(subject, subject.key, sql`events`) : []),
     step(
       sql`both_sides`,
@@ -112,7 +108,7 @@ export function auditSteps(subject: Subject, basis: Basis): Sql[] {
         SELECT ${columns}, 0, ${OWN.generation} IS NOT NULL
         FROM ${archive}
         WHERE coalesce(${OWN.generation} = ${literal(definition.generation)}, TRUE)
-        ${runs}
+        ${ifAsked}
       `,
     ),
     step(
@@ -123,7 +119,8 @@ export function auditSteps(subject: Subject, basis: Basis): Sql[] {
           count_if(${ours}) - greatest(sum(${sign}), 0) AS surplus
         FROM both_sides AS e
         ANTI JOIN (
-          SELECT ${hash(subject.scope)} AS ${digest} FROM ${history} WHERE ${event.position} > ${newer}
+          SELECT ${hash(subject.scope)} AS ${digest} FROM ${history} WHERE ${event.position} > ${upTo}
+          ${ifAsked}
         ) AS touched ON touched.${digest} = ${hash(subject.scope.map((column) => sql`e.${column}`))}
         ${subject.time && mayMeetSeals(subject, basis) ? sql`ANTI JOIN ${sealedRangeOf(sql`e.${subject.time.column}`)} AND _coldtier_restored_at IS NULL` : nothing}
         GROUP BY ${columns}

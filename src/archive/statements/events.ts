@@ -1,5 +1,5 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
-import { id, type Sql, sql } from "../../sql/fragment.ts";
+import { id, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { inKeptTransaction, isBeyondKeeps, isDelete, isOffset, isSpared, isVoid, isVoidedBy } from "./kept.ts";
@@ -24,6 +24,7 @@ export function eventSteps(subject: Subject, basis: Basis, given: Sql): Sql[] {
   const system = Object.values(SYSTEM_COLUMNS[subject.definition.system]).map(id);
   const columns = wrapped([...system, ...subject.columns]);
   const offset = subject.alias("offset");
+  const ifKeeps = basis.has ? sql` AND ${basis.has.keeps}` : nothing;
   return [
     step(sql`scanned`, scanned),
     step(
@@ -44,15 +45,15 @@ export function eventSteps(subject: Subject, basis: Basis, given: Sql): Sql[] {
       sql`
         SELECT ${columns}
         FROM scanned AS e
-        WHERE ${isBeyondKeeps(subject)}
+        WHERE ${isBeyondKeeps(subject, basis)}
         UNION ALL
         SELECT ${columns}
         FROM kept_events
-        WHERE ${isDelete(subject)} AND ${offset}
+        WHERE ${isDelete(subject)} AND ${offset}${ifKeeps}
         UNION ALL
         SELECT ${columns}
         FROM erased_events
-        WHERE ${offset}
+        WHERE ${offset}${ifKeeps}
       `,
     ),
   ];

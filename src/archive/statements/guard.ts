@@ -57,7 +57,7 @@ export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
             sql`${event.xid} BETWEEN ${basis.value("first_xid")} AND ${basis.value("last_xid")}`,
             sql`coalesce(${event.lsn} > ${basis.value("first_lsn")} - ${SAME_TRANSACTION_LSNS}, TRUE)`,
             sql`${event.position} <= ${basis.value("read_to", positionType)}`,
-            basis.rules.keeps ? isBeyondKeeps(subject) : nothing,
+            basis.rules.keeps ? isBeyondKeeps(subject, basis) : nothing,
           ],
           "\nAND ",
         )}

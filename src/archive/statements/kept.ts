@@ -1,5 +1,5 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
-import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, fingerprint, itemsOf } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
@@ -41,7 +41,7 @@ export function keptSteps(subject: Subject, basis: Basis): Sql[] {
       sql`
         SELECT ${itemPart(1)} AS xid, ${itemPart(2)} AS low, ${itemPart(3)} AS high, split_part(item, ':', 4) AS kind
         FROM (
-          ${listed(subject, sql`kept`, sql`kept IS NOT NULL`)}
+          ${listed(subject, sql`kept`, all(basis.has?.keeps ?? nothing, sql`kept IS NOT NULL`))}
         ) AS items
       `,
     ),
@@ -109,13 +109,20 @@ export function isVoidedBy(subject: Subject): Sql {
 export const isVoid = (subject: Subject) => sql`EXISTS (SELECT 1 FROM voided_events AS v WHERE ${isVoidedBy(subject)})`;
 
 /** No keep and no erasure sets the event `e` aside. A pre-image is half of an update, which is never kept. */
-export function isBeyondKeeps(subject: Subject): Sql {
-  return sql`
+export function isBeyondKeeps(subject: Subject, basis?: Basis): Sql {
+  const isBeyond = sql`
     (
       NOT ${inKeptTransaction(subject, sql`(e.${isDelete(subject)} OR NOT k.net AND e.${subject.event.removes})`)}
       OR ${isSpared(subject)}
     )
     AND NOT ${isVoid(subject)}
+  `;
+  if (!basis?.has) return isBeyond;
+  return sql`
+    (
+      NOT ${basis.has.keeps}
+      OR ${isBeyond}
+    )
   `;
 }
 
@@ -129,17 +136,25 @@ export function isOffset(subject: Subject): Sql {
   `;
 }
 
+/** Aggregates over the state entries of one generation, each wrapped by `over`: those with a list, and those from before any. */
+export const keepCounts = (over: (count: Sql) => Sql) => ({
+  lists: over(sql`count_if(kept IS NOT NULL)`),
+  beforeKeeps: over(sql`count_if(NOT keeps)`),
+});
+
 /**
- * Over the state entries of one generation: whether the log lacks a keep that an entry's `revision` and `keeps` tell of.
- * Format 1 does not count its keeps, so there an entry from before the first must be left.
+ * Whether the log lacks a keep that an entry's `revision` and `keeps` tell of. Format 1 does not count its keeps, so
+ * there an entry from before the first must be left.
  */
-export function keepsLost(entry: { revision: Sql; keeps: Sql }, over: (count: Sql) => Sql): Sql {
-  const found = over(sql`count_if(kept IS NOT NULL)`);
+export function keepsLost(
+  entry: { revision: Sql; keeps: Sql },
+  { lists, beforeKeeps }: ReturnType<typeof keepCounts>,
+): Sql {
   const recorded = cast(sql`nullif(split_part(${entry.revision}, '.', 2), '')`, "BIGINT");
   return sql`
     ${entry.keeps} AND coalesce(
-      ${found} < ${recorded},
-      ${found} = 0 OR ${over(sql`count_if(NOT keeps)`)} = 0
+      ${lists} < ${recorded},
+      ${lists} = 0 OR ${beforeKeeps} = 0
     )
   `;
 }

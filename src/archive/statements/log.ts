@@ -71,6 +71,8 @@ export type EntryValues = Partial<Record<LogColumn, Sql>>;
 export const TALLY = "windows" satisfies LogColumn;
 /** On a survey: the cursor up to which the archive is to be audited. */
 export const AUDIT_TO = "windows" satisfies LogColumn;
+/** On a `started` entry of a first load: the value of the axis below which the run has been applied. */
+export const LOADED_TO = "guard_from" satisfies LogColumn;
 
 const NAMES = Object.keys(LOG_COLUMNS) as LogColumn[];
 

@@ -2,23 +2,24 @@ import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, raise, same } from "../../sql/functions.ts";
 import { all, withSteps, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
-import { changeSteps, isFull } from "./changes.ts";
+import { changeSteps, isFull, reachOf } from "./changes.ts";
 import { HISTORY_SHIFTED, historyNowSteps } from "./continuity.ts";
+import { handed } from "./handover.ts";
+import type { Slice } from "./slices.ts";
 import type { Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
-import { inWindows } from "./windows.ts";
 
 const { generation, run, row, offered, offeredIn } = OWN;
 
 /** The third step of a run, and the only one that writes to the archive. It does nothing unless the run still `stands`. */
-export function mergeStatement(subject: Subject, basis: Basis, stands: Sql): Sql {
+export function mergeStatement(subject: Subject, basis: Basis, stands: Sql, slice?: Slice): Sql {
   const { archive, columns, axis, alias, definition } = subject;
   const action = alias("action");
   const present = literal(definition.generation);
   const inherits = subject.inheritance.length > 0;
 
   const source = withSteps(
-    [basis.step, ...historyNowSteps(subject, basis), ...changeSteps(subject, basis)],
+    [...historyNowSteps(subject, basis), ...changeSteps(subject, basis, slice)],
     sql`
       SELECT
         ${wrapped([...columns, inherits ? offered : nothing])},
@@ -34,11 +35,10 @@ export function mergeStatement(subject: Subject, basis: Basis, stands: Sql): Sql
         ${wrapped(Array.from({ length: columns.length + (inherits ? 3 : 2) }, () => sql`NULL`))},
         CASE WHEN overwritten OR surplus <> 0 THEN ${cast(raise(literal(HISTORY_SHIFTED)), "STRING")} END
       FROM history_now
+      ${basis.entry ? nothing : sql`WHERE NOT ${handed("idle")}`}
     `,
   );
 
-  // Delta allows no subquery here, so a job has only the join on the axis to skip files by.
-  const bounded = basis.entry && !isFull(subject, basis) ? inWindows(subject, basis, sql`archive.`) : nothing;
   const takeover = sql`
     WHEN MATCHED AND change.${action} = 'adopt' THEN UPDATE SET
       ${join([...columns.map((column) => sql`${column} = change.${column}`), sql`${generation} = ${present}`], ",\n")}
@@ -54,7 +54,7 @@ export function mergeStatement(subject: Subject, basis: Basis, stands: Sql): Sql
     ON ${all(
       sql`archive.${run} = change.${run} AND archive.${row} = change.${row}`,
       axis ? same(sql`archive.${axis.column}`, sql`change.${axis.column}`) : nothing,
-      bounded,
+      reachOf(subject, basis, slice, sql`archive.`),
     )}
     ${onlyAdds(subject, basis) ? nothing : sql`WHEN MATCHED AND change.${action} = 'remove' THEN DELETE`}
     ${inherits ? takeover : nothing}

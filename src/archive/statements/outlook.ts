@@ -5,9 +5,9 @@ import { revisionOf } from "../definition.ts";
 import type { Basis } from "./basis.ts";
 import { columnTypesOf } from "./continuity.ts";
 import { guardSteps } from "./guard.ts";
-import { keepsLost } from "./kept.ts";
+import { keepCounts, keepsLost } from "./kept.ts";
 import { CHANGES_STATE, partOf } from "./log.ts";
-import { sealsLost } from "./sealed.ts";
+import { SEAL_COUNTS, sealsLost } from "./sealed.ts";
 import { beginningOf, type Guard, OWN, type Subject } from "./subject.ts";
 import { EVERY_TRANSACTION } from "./survey.ts";
 import { type Bound, isPastBound } from "./waiting.ts";
@@ -23,9 +23,12 @@ export function outlookSteps(subject: Subject, basis: Basis, guard: Guard, bound
   const origin = bound ? typed(bound.origin, definition.timestampType) : sql`coalesce(${logged}, ${event.timestamp})`;
   const lostKeep = keepsLost(
     { revision: sql`revision`, keeps: sql`keeps` },
-    (count) =>
-      sql`(SELECT ${count} FROM ${log} WHERE ${CHANGES_STATE} AND generation = ${literal(definition.generation)})`,
+    keepCounts(
+      (count) =>
+        sql`(SELECT ${count} FROM ${log} WHERE ${CHANGES_STATE} AND generation = ${literal(definition.generation)})`,
+    ),
   );
+  const overLog = (figure: Sql) => sql`(SELECT ${figure} FROM ${log})`;
   const firstEvent = sql`
     SELECT ${types.found}
     FROM ${history}
@@ -53,7 +56,7 @@ export function outlookSteps(subject: Subject, basis: Basis, guard: Guard, bound
               `,
               basis.rules.keeps ? sql`NOT (${lostKeep})` : sql`NOT keeps`,
               basis.rules.seals
-                ? sql`NOT (${sealsLost(log, sql`revision`)})`
+                ? sql`NOT (${sealsLost(sql`revision`, { found: overLog(SEAL_COUNTS.found), listed: overLog(SEAL_COUNTS.listed) })})`
                 : sql`${partOf(sql`revision`, "seals")} = ''`,
             )},
             FALSE

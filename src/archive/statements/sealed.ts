@@ -88,6 +88,7 @@ export function sealedSteps(subject: Subject, basis: Basis): Sql[] {
         FROM (
           SELECT ${itemsOf(sql`detail`)} AS item
           FROM (${newest}) AS newest
+          ${basis.has ? sql`WHERE ${basis.has.seals}` : nothing}
         ) AS items
       `,
     ),
@@ -106,14 +107,19 @@ export function unlessExpired(subject: Subject, basis: Basis): Sql {
 /** Of an archived row, after that join. A row that was inserted by hand has no run. */
 export const IS_SEALED = sql`coalesce(coalesce(${OWN.run}, 0) <= _coldtier_sealed_at, FALSE)`;
 
+/** Aggregates over a log: how many seals it has, and how many the entry that lists their ranges tells of. */
+export const SEAL_COUNTS = {
+  found: sql`count(CASE WHEN ${IS_SEAL} THEN 1 END)`,
+  listed: partOf(sql`max_by(revision, CASE WHEN deployment IS NOT NULL THEN entry END)`, "seals"),
+};
+
 /** Whether the log lacks a seal that an entry's `revision` tells of, or the entry that lists their ranges. */
-export function sealsLost(log: Sql, revision: Sql): Sql {
+export function sealsLost(revision: Sql, { found, listed }: typeof SEAL_COUNTS): Sql {
   const recorded = partOf(revision, "seals");
-  const listing = sql`SELECT max(${partOf(sql`revision`, "seals")}) FROM (SELECT revision FROM ${log} WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest`;
   return sql`
     ${recorded} <> '' AND (
-      (SELECT count(*) FROM ${log} WHERE ${IS_SEAL}) < ${cast(sql`nullif(${recorded}, '')`, "BIGINT")}
-      OR coalesce((${listing}), '') <> ${recorded}
+      ${found} < ${cast(sql`nullif(${recorded}, '')`, "BIGINT")}
+      OR coalesce(${listed}, '') <> ${recorded}
     )
   `;
 }

@@ -1,13 +1,18 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
+import { revisionOf } from "../definition.ts";
 import { type Basis, carried, knownBasis } from "./basis.ts";
+import { isOriginGone } from "./continuity.ts";
 import { auditSteps, EDITED } from "./edits.ts";
 import { type Guarding, guardSteps } from "./guard.ts";
+import { HANDED_BASIS, handed } from "./handover.ts";
+import { revisionCheck } from "./job-survey.ts";
 import { keptSteps } from "./kept.ts";
 import { CHANGES_STATE, type Draft, type Entry, type EntryValues, STATE_COLUMNS } from "./log.ts";
 import { sealedSteps } from "./sealed.ts";
 import { beginningOf, OWN, type Subject } from "./subject.ts";
+import { JOB } from "./survey.ts";
 import { workSteps } from "./windows.ts";
 
 /** What to do with the rows that pending transactions remove. Without one, the guard decides. */
@@ -29,7 +34,6 @@ export const LACKS = `${EDITED}: it lacks `;
 /** Ends in the one-row relation `findings`. */
 function findingSteps(subject: Subject, basis: Basis, guard: Guarding): Sql[] {
   return [
-    basis.step,
     ...workSteps(subject, basis),
     ...keptSteps(subject, basis),
     ...sealedSteps(subject, basis),
@@ -54,15 +58,11 @@ function findingSteps(subject: Subject, basis: Basis, guard: Guarding): Sql[] {
   ];
 }
 
-/** The entry, from the relation `verdict`: `findings`, with the `obstacle` if there is one, and its `explanation`. */
-function verdictValues(basis: Basis): EntryValues {
-  const follows = sql`head.state_entry = ${basis.field("follows")}`;
+/** From the relation `verdict`: `findings`, with the `obstacle` if there is one, and its `explanation`. */
+function workValues(basis: Basis): EntryValues {
   return {
-    outcome: sql`CASE WHEN obstacle IS NULL AND ${follows} THEN 'started' ELSE 'stopped' END`,
     events_read: sql`coalesce(events, 0)`,
-    reason: sql`CASE WHEN ${follows} THEN obstacle ELSE 'OVERTAKEN' END`,
-    detail: sql`CASE WHEN ${follows} THEN explanation END`,
-    ...carried(basis, ["runner", "started_at", ...STATE_COLUMNS, "resumed"]),
+    ...carried(basis, ["started_at", ...STATE_COLUMNS, "resumed"]),
     appends: sql`removes = 0`,
     windows: sql`verdict.windows`,
     removing: sql`verdict.items`,
@@ -76,8 +76,15 @@ const explanation = (noticed: Sql) => sql`
   WHEN obstacle IS NULL THEN nullif(concat_ws(' ', ${join([noticed, sql`excess, oddity, objection, ignored`])}), '')
 `;
 
-export function jobStartDraft(subject: Subject, basis: Basis, guard: Guarding): Draft {
-  const isFirst = sql`archived = 0 AND basis.guard_from = ${literal(beginningOf(subject.definition))} AND NOT basis.late`;
+/**
+ * A job's survey may be stale: another writer has come between its tasks, or this task is being tried again. It then logs
+ * nothing. With nothing to apply, its entry is the whole run.
+ */
+export function jobStartDraft(subject: Subject, guard: Guarding): Draft {
+  const basis = HANDED_BASIS;
+  const [reason, detail] = [handed("reason"), handed("detail")];
+  const isFirst = sql`archived = 0 AND ${handed("guard_from")} = ${literal(beginningOf(subject.definition))} AND NOT ${handed("late")}`;
+  const zeroIfIdle = sql`CASE WHEN idle THEN 0 END`;
   return {
     steps: [
       ...findingSteps(subject, basis, guard),
@@ -85,42 +92,53 @@ export function jobStartDraft(subject: Subject, basis: Basis, guard: Guarding): 
         sql`judged`,
         sql`
           SELECT
-            findings.*,
+            *,
             CASE
-              WHEN basis.reason IS NOT NULL THEN basis.reason
-              WHEN basis.detail IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
+              WHEN ${revisionCheck(revisionOf(subject.definition), basis)} THEN 'REDEPLOYED'
+              WHEN ${reason} = 'REDEPLOYED' THEN 'REDEPLOYED'
+              WHEN ${isOriginGone(subject, basis)} THEN 'HISTORY_CHANGED'
+              WHEN ${reason} IS NOT NULL THEN ${reason}
+              WHEN ${detail} IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
               WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
               WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
               WHEN objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'
             END AS obstacle
-          FROM findings CROSS JOIN basis
+          FROM findings
         `,
       ),
       step(
         sql`verdict`,
         sql`
           SELECT
-            judged.*,
+            *,
+            obstacle IS NULL AND ${handed("idle")} AS idle,
             CASE
-              WHEN basis.reason IS NOT NULL THEN basis.detail
-              ${explanation(sql`basis.detail`)}
+              ${explanation(detail)}
             END AS explanation
-          FROM judged CROSS JOIN basis
+          FROM judged
         `,
       ),
     ],
     values: {
-      run: sql`coalesce(basis.run, head.next_run)`,
-      ...verdictValues(basis),
-      rows_before: sql`coalesce(basis.rows_before, archived)`,
+      runner: literal(JOB),
+      outcome: sql`CASE WHEN idle THEN 'done' WHEN obstacle IS NULL THEN 'started' ELSE 'stopped' END`,
+      reason: sql`obstacle`,
+      detail: sql`explanation`,
+      rows_added: zeroIfIdle,
+      rows_removed: zeroIfIdle,
+      ...carried(basis, ["run"]),
+      ...workValues(basis),
+      windows: sql`CASE WHEN idle THEN ${handed("tally")} ELSE verdict.windows END`,
+      rows_before: sql`coalesce(${handed("rows_before")}, archived)`,
     },
-    from: sql`FROM verdict CROSS JOIN head CROSS JOIN basis WHERE basis.outcome <> 'done'`,
+    from: sql`FROM verdict CROSS JOIN head WHERE head.state_entry = ${handed("follows")}`,
   };
 }
 
 /** The CLI has its survey, and so asks only about the obstacles that are still possible. */
 export function startDraft(subject: Subject, survey: Entry, guard: Guarding, options: StartOptions): Draft {
   const basis = knownBasis(survey);
+  const follows = sql`head.state_entry = ${basis.field("follows")}`;
   const guards = survey.first_xid !== null && !options.allowRemovals;
   const mayBeFirst = survey.guard_from === beginningOf(subject.definition) && survey.late === "false";
   const obstacles = [
@@ -161,7 +179,11 @@ export function startDraft(subject: Subject, survey: Entry, guard: Guarding, opt
     ],
     values: {
       run: survey.run === null ? sql`head.next_run` : basis.field("run"),
-      ...verdictValues(basis),
+      runner: basis.field("runner"),
+      outcome: sql`CASE WHEN obstacle IS NULL AND ${follows} THEN 'started' ELSE 'stopped' END`,
+      reason: sql`CASE WHEN ${follows} THEN obstacle ELSE 'OVERTAKEN' END`,
+      detail: sql`CASE WHEN ${follows} THEN explanation END`,
+      ...workValues(basis),
       rows_before: survey.rows_before === null ? sql`archived` : basis.field("rows_before"),
     },
     from: sql`FROM verdict CROSS JOIN head`,

@@ -19,6 +19,8 @@ export interface Inheritance {
 /** One table, in the terms that its statements use. */
 export type Subject = ReturnType<typeof subjectOf>;
 
+export type Axis = NonNullable<Subject["axis"]>;
+
 export type Guard = Pick<TableSettings, "maxRemoved" | "retentionSeconds">;
 
 /** `source` stands in for the history while an earlier version of it is drained. */

@@ -1,6 +1,6 @@
-import { literal, type Sql, sql } from "../../sql/fragment.ts";
+import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { itemsOf } from "../../sql/functions.ts";
-import { step, withSteps } from "../../sql/query.ts";
+import { all, step, withSteps } from "../../sql/query.ts";
 import { EDITED } from "./edits.ts";
 import { CHANGES_STATE, IS_EDIT, IS_PASS } from "./log.ts";
 import type { Subject } from "./subject.ts";
@@ -22,10 +22,10 @@ const OF_A_RUN = sql`
 export const IS_PLAIN_RECORD = sql`${OF_A_RUN} AND removing IS NULL`;
 
 /** Deletes those of the entries in the relation `spent` that are `ofKind`, if they are enough. */
-function deleteSpent(log: Sql, ofKind: Sql, steps: Sql[]): Sql {
+function deleteSpent(log: Sql, ofKind: Sql, steps: Sql[], isDue: Sql = nothing): Sql {
   const source = sql`
     SELECT spent_entry FROM (SELECT entry AS spent_entry, count(*) OVER () AS how_many FROM spent) AS counted
-    WHERE how_many >= ${literal(TRIM_STEP)}
+    WHERE ${all(sql`how_many >= ${literal(TRIM_STEP)}`, isDue)}
   `;
   return sql`
     MERGE INTO ${log}
@@ -39,33 +39,38 @@ function deleteSpent(log: Sql, ofKind: Sql, steps: Sql[]): Sql {
 }
 
 /** The removals that have passed in the present history are rules too: the guard and `--recover` look them up. */
-export function trimRunsStatement({ log, definition }: Subject): Sql {
+export function trimRunsStatement({ log, definition }: Subject, isDue?: Sql): Sql {
   const isRecord = sql`
     ${OF_A_RUN}
     AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= ${literal(definition.generation)})
   `;
-  return deleteSpent(log, isRecord, [
-    step(
-      sql`records`,
-      sql`
+  return deleteSpent(
+    log,
+    isRecord,
+    [
+      step(
+        sql`records`,
+        sql`
         SELECT entry, run, outcome, generation, row_number() OVER (ORDER BY entry DESC) AS age
         FROM ${log}
         WHERE ${isRecord}
       `,
-    ),
-    step(
-      sql`finished`,
-      sql`SELECT generation, max(run) AS last_run FROM ${log} WHERE outcome = 'done' AND NOT ${IS_EDIT} GROUP BY generation`,
-    ),
-    step(
-      sql`spent`,
-      sql`
+      ),
+      step(
+        sql`finished`,
+        sql`SELECT generation, max(run) AS last_run FROM ${log} WHERE outcome = 'done' AND NOT ${IS_EDIT} GROUP BY generation`,
+      ),
+      step(
+        sql`spent`,
+        sql`
         SELECT entry FROM records LEFT JOIN finished USING (generation)
         WHERE age > ${literal(KEPT_OF_RUNS)} AND NOT (${CHANGES_STATE} AND run >= coalesce(last_run, 0))
       `,
-      sql`-- The last finished run on each history stays however old it is, and so does any state after it.`,
-    ),
-  ]);
+        sql`-- The last finished run on each history stays however old it is, and so does any state after it.`,
+      ),
+    ],
+    isDue,
+  );
 }
 
 /** The pass that last audited a seal stays, or the audit would never get round to the newer seals. */

@@ -1,11 +1,12 @@
-import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, cast, commaList, magnitude, typed } from "../../sql/functions.ts";
-import { step } from "../../sql/query.ts";
+import { step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
-import type { Subject } from "./subject.ts";
+import { handed } from "./handover.ts";
+import type { Axis, Subject } from "./subject.ts";
 
-/** A job pays for each window with two subqueries, and the CLI only with two literals. */
-const mostWindows = (basis: Basis) => (basis.entry ? 64 : 3);
+/** A job's SQL has to spell out every window that it could be handed. */
+export const MOST_WINDOWS = { logged: 64, handed: 4 };
 
 /** An hour, or as many values of an integer key. */
 const BUCKET = sql`3600`;
@@ -18,20 +19,20 @@ export function isPending({ event, positionType }: Subject, basis: Basis): Sql {
   `;
 }
 
-/**
- * The one-row relation `work`: how many events the run has, and a few windows on the axis that hold them. The windows
- * are cut at the widest gaps, so that a year-old correction does not bring in the year between.
- */
+/** For each name, an aggregate over some events, and the function that combines its results. */
+type Figures = Record<string, [Sql, "sum" | "min" | "max"]>;
+
+const COMBINE = { sum: sql`sum`, min: sql`min`, max: sql`max` };
+
+/** The one-row relation `work`: how many events the run has, and the windows that hold them. */
 export function workSteps(subject: Subject, basis: Basis): Sql[] {
-  const { history, event, axis } = subject;
-  const tally = sql`
-    count(*) AS events,
-    count_if(${event.removes}) AS removes,
+  const { history, event } = subject;
+  const unreadable = sql`
     max(CASE
       WHEN ${event.position} IS NULL OR ${event.xid} IS NULL THEN 'no position or no transaction id'
       WHEN ${event.adds} OR ${event.removes} THEN NULL
       ELSE 'the unknown change type ' || coalesce(${event.change}, 'NULL')
-    END) AS unreadable
+    END)
   `;
   const pending = sql`
     FROM ${history}
@@ -39,6 +40,25 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
       ${isPending(subject, basis)}
     )
   `;
+  return windowSteps(subject.axis, pending, MOST_WINDOWS.logged, {
+    events: [sql`count(*)`, "sum"],
+    removes: [sql`count_if(${event.removes})`, "sum"],
+    unreadable: [unreadable, "max"],
+  });
+}
+
+export const bucketOf = ({ column, type }: Axis) => sql`floor(${magnitude(column, type)} / ${BUCKET})`;
+
+/**
+ * The one-row relation `work`: the `figures` of the events in `from`, and a few `windows` on the axis that hold them.
+ * The windows are cut at the widest gaps, so that a year-old correction does not bring in the year between.
+ */
+export function windowSteps(axis: Axis | undefined, from: Sql, most: number, figures: Figures): Sql[] {
+  const entries = Object.entries(figures);
+  const tally = join(
+    entries.map(([name, [figure]]) => sql`${figure} AS ${id(name)}`),
+    ",\n",
+  );
   if (!axis) {
     return [
       step(
@@ -47,14 +67,14 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
           SELECT
             ${tally},
             ${typed(null, "STRING")} AS windows
-          ${pending}
+          ${from}
         `,
       ),
     ];
   }
 
   const size = (value: Sql) => magnitude(value, axis.type);
-  const totals = sql`sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable`;
+  const totals = wrapped(entries.map(([name, [, by]]) => sql`${COMBINE[by]}(${id(name)}) AS ${id(name)}`));
   return [
     step(
       sql`buckets`,
@@ -63,22 +83,24 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
           min(${axis.column}) AS low,
           max(${axis.column}) AS high,
           ${tally}
-        ${pending}
-        GROUP BY floor(${size(axis.column)} / ${BUCKET})
+        ${from}
+        GROUP BY ${bucketOf(axis)}
       `,
     ),
     step(sql`gaps`, sql`SELECT *, ${size(sql`low`)} - lag(${size(sql`high`)}) OVER (ORDER BY low) AS gap FROM buckets`),
     step(
       sql`cuts`,
       sql`
-        SELECT *, gap > ${BUCKET} AND row_number() OVER (ORDER BY gap DESC NULLS LAST) < ${literal(mostWindows(basis))} AS cut
+        SELECT *, gap > ${BUCKET} AND row_number() OVER (ORDER BY gap DESC NULLS LAST) < ${literal(most)} AS cut
         FROM gaps
       `,
     ),
     step(
       sql`ranges`,
       sql`
-        SELECT min(low) AS low, max(high) AS high, ${totals}
+        SELECT
+          min(low) AS low, max(high) AS high,
+          ${totals}
         FROM (SELECT *, sum(CASE WHEN cut THEN 1 ELSE 0 END) OVER (ORDER BY low) AS part FROM cuts) AS parts
         GROUP BY part
       `,
@@ -98,13 +120,14 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
 /** Whether a row, named by `prefix`, lies in the run's windows. Empty if the table has no axis. */
 export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing): Sql {
   if (!axis) return nothing;
-  const lookUp = (window: number, end: number) => {
-    const text = sql`nullif(split_part(split_part(windows, ',', ${literal(window)}), '/', ${literal(end)}), '')`;
-    return sql`(SELECT ${cast(text, axis.type)} FROM basis WHERE outcome = 'started' LIMIT 1)`;
-  };
+  const handedEnd = (window: number, end: number) =>
+    cast(
+      sql`nullif(split_part(split_part(${handed("spans")}, ',', ${literal(window)}), '/', ${literal(end)}), '')`,
+      axis.type,
+    );
   const windows = basis.entry
     ? (basis.entry.windows?.split(",") ?? []).map((window) => window.split("/").map((end) => typed(end, axis.type)))
-    : Array.from({ length: mostWindows(basis) }, (_, index) => [lookUp(index + 1, 1), lookUp(index + 1, 2)]);
+    : Array.from({ length: MOST_WINDOWS.handed }, (_, index) => [handedEnd(index + 1, 1), handedEnd(index + 1, 2)]);
   const column = sql`${prefix}${axis.column}`;
   const tests = windows.map(
     ([low = nothing, high = nothing]) => sql`
@@ -112,9 +135,11 @@ export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing
         AND ${high}
     `,
   );
+  // A job's spans do not cover the events that have turned up behind the cursor.
+  const anywhere = basis.entry ? nothing : handed("late");
   return sql`
     (
-      ${join([sql`${column} IS NULL`, ...tests], "\nOR ")}
+      ${join([anywhere, sql`${column} IS NULL`, ...tests], "\nOR ")}
     )
   `;
 }

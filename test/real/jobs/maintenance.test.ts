@@ -3,10 +3,10 @@ import { expect, test } from "vitest";
 import { HOURLY } from "../../../src/config/schedule.ts";
 import { deployJobs, runMaintenanceJob } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { runSqlFile } from "../../support/job.ts";
 import { jobWithKey, openMock } from "../../support/jobs.ts";
 import { openCompute } from "../../support/launcher.ts";
 import { days, openTended } from "../../support/tended.ts";
-import { text } from "../../support/time-travel.ts";
 import { startWorkspaceFront } from "../../support/workspace/front.ts";
 
 const REQUESTS_A_TOKEN = 60;
@@ -40,8 +40,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
   });
   mock.runTask = async (task) => {
     if (task.spark_python_task) return compute.run(task);
-    for (const statement of String(mock.files.get(task.sql_task.file.path)).split(";").slice(0, -1))
-      await world.lakehouse.query(text(statement));
+    return runSqlFile(world.lakehouse, String(mock.files.get(task.sql_task.file.path)), task.sql_task.parameters);
   };
   async function refreshJob() {
     await feed.flush();

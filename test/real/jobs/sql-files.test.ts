@@ -3,12 +3,14 @@ import { expect, onTestFinished, test } from "vitest";
 import { readLock } from "../../../src/archive/lock.ts";
 import { deployJobs, deployViews, runRefreshJobs } from "../../../src/index.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
+import { databricks } from "../../../src/sql/dialect.ts";
 import { createHistory, rowsOf } from "../../support/history.ts";
+import { runSqlFile } from "../../support/job.ts";
 import { inWorkspace, openMock } from "../../support/jobs.ts";
 import { openLake, projectOn, setting } from "../../support/lake.ts";
 
 /** A SQL file task at its worst: cut at every semicolon, each piece in a new session with the server's own zone. */
-async function runFile(text: string, warehouseId: string) {
+async function runFile(text: string, warehouseId: string, parameters?: Record<string, string>) {
   const { hostname, port } = new URL(setting("DATABRICKS_HOST"));
   const client = await new DBSQLClient({ logger: { log() {} } }).connect({
     host: hostname,
@@ -18,14 +20,15 @@ async function runFile(text: string, warehouseId: string) {
     telemetryEnabled: false,
   });
   try {
-    for (const statement of text.split(";").filter((piece) => piece.trim())) {
+    async function query(statement) {
       const session = await client.openSession();
-      await session
-        .executeStatement(statement)
+      return session
+        .executeStatement(statement.render())
         .then((operation) => operation.fetchAll())
         .catch((error) => Promise.reject(new Error(error.response?.errorMessage ?? error.message)))
         .finally(() => session.close());
     }
+    return await runSqlFile({ query, dialect: databricks }, text, parameters);
   } finally {
     await client.close();
   }
@@ -49,7 +52,8 @@ test("the uploaded SQL files refresh, stop at a guard and at a changed history, 
   await deployViews(project);
   await deployJobs(project);
 
-  mock.runTask = ({ sql_task }) => runFile(mock.files.get(sql_task.file.path), sql_task.warehouse_id);
+  mock.runTask = ({ sql_task }) =>
+    runFile(mock.files.get(sql_task.file.path), sql_task.warehouse_id, sql_task.parameters);
   async function runJob(only?: string[]) {
     const [{ tasks }] = (await runRefreshJobs(project, { tables: only })).runs;
     return Object.fromEntries(tasks.map(({ task, state, problem }) => [task, problem ?? state]));

@@ -4,7 +4,6 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { revisionOf } from "../../../src/archive/definition.ts";
-import { refreshScript } from "../../../src/archive/script.ts";
 import { maintainOutput, pageOf } from "../../../src/cli/maintain.ts";
 import { loadConfig } from "../../../src/config/load.ts";
 import { ColdtierError } from "../../../src/errors.ts";
@@ -12,10 +11,10 @@ import { deployJobs, disableSync, enableSync, maintain } from "../../../src/inde
 import { settingsIn } from "../../../src/python-settings.ts";
 import { literal, sql } from "../../../src/sql/fragment.ts";
 import { folderWith } from "../../support/folder.ts";
+import { runSqlFile, scriptsOf } from "../../support/job.ts";
 import { jobWithKey, openMock, withBundle } from "../../support/jobs.ts";
 import { unmirrored } from "../../support/synced.ts";
 import { days, openTended } from "../../support/tended.ts";
-import { text } from "../../support/time-travel.ts";
 import { ENDPOINT, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
 
 const HOUR = 3_600_000;
@@ -44,13 +43,14 @@ targets: { prod: }`,
   await deploy();
 
   /** The uploaded file is for Databricks, so this runs DuckDB's form of the definition that it was written for. */
-  async function refreshTask(file: string) {
+  async function refreshTask({ file: { path }, parameters }) {
+    const file = String(mock.files.get(path));
     const logged = await world.inLake(sql`SELECT deployment FROM ${world.log} WHERE deployment IS NOT NULL`);
     const definition = logged
       .map((row) => JSON.parse(row.deployment).definition)
       .find((each) => file.includes(`'${revisionOf(each)}'`));
-    const script = refreshScript(project.config.lakehouse, definition, project.config.defaults, lakehouse.dialect);
-    for (const statement of script.split(";").slice(0, -1)) await lakehouse.query(text(statement));
+    const { survey, apply } = await scriptsOf(project, definition, project.config.defaults);
+    return runSqlFile(lakehouse, parameters ? apply : survey, parameters);
   }
   async function maintenanceTask() {
     const inJob = { ...project, config: { ...project.config, path: join(folderWith(), "coldtier.yml") } };
@@ -59,7 +59,7 @@ targets: { prod: }`,
   }
   mock.runTask = async ({ task_key, sql_task }) => {
     if (task_key === "maintain") await maintenanceTask();
-    if (task_key === "metrics") await refreshTask(String(mock.files.get(sql_task.file.path)));
+    return task_key.startsWith("metrics") ? refreshTask(sql_task) : undefined;
   };
 
   async function run(key: string) {

@@ -16,8 +16,10 @@ const task = object({
   notification_settings: object({ alert_on_last_attempt: boolean() }).optional(),
   task_key: string().regex(/^[\w-]{1,100}$/),
   description: string().max(1000).optional(),
+  depends_on: array(object({ task_key: string() })).optional(),
   sql_task: object({
     warehouse_id: string(),
+    parameters: z.record(string(), string()).optional(),
     file: object({ path: absolutePath, source: z.literal("WORKSPACE") }),
   }).optional(),
   spark_python_task: object({

@@ -6,8 +6,8 @@ import { jobAccess, jobSettings } from "./job-schema.ts";
 const API = "*/api/2.2/jobs";
 const id = z.bigint();
 
-/** Runs one task, with `{{job.parameters.x}}` filled in. It returns the task's output, or throws its error. */
-export type TaskRunner = (task, job) => Promise<string | undefined>;
+/** Runs one task, with its references filled in. It returns the task's output or, for SQL, its rows, or throws its error. */
+export type TaskRunner = (task, job) => Promise<string | object[] | undefined>;
 
 export function mockJobs(owner: string) {
   // Past 2^53, where neighbours round to the same number.
@@ -44,13 +44,25 @@ export function mockJobs(owner: string) {
       };
       const fill = (text: string) => text.replace(/\{\{job\.parameters\.(\w+)\}\}/g, (_, name) => values[name]);
 
+      // As in Databricks, a reference that leads nowhere stays as it is.
+      const fillOutput = (text: string) =>
+        text.replace(
+          /\{\{tasks\.(\w+)\.output\.first_row\.(\w+)\}\}/g,
+          (whole, key, column) => run.tasks.find((each) => each.task_key === key)?.rows?.[0]?.[column] ?? whole,
+        );
+      const hasFailed = ({ task_key }) =>
+        run.tasks.some((each) => each.task_key === task_key && each.result === "FAILED");
+
       async function execute() {
         for (const task of structuredClone(job.settings.tasks)) {
           const entry = { run_id: ++lastId, task_key: task.task_key, attempt_number: 0, result: "EXCLUDED" };
           if (task.spark_python_task) task.spark_python_task.parameters = task.spark_python_task.parameters.map(fill);
-          if (!only || only.includes(task.task_key)) {
+          const parameters = task.sql_task?.parameters ?? {};
+          for (const name of Object.keys(parameters)) parameters[name] = fillOutput(parameters[name]);
+          if (task.depends_on?.some(hasFailed)) entry.result = "UPSTREAM_FAILED";
+          else if (!only || only.includes(task.task_key)) {
             const outcome = await state.runTask(task, job).then(
-              (logs) => ({ result: "SUCCESS", logs }),
+              (output) => ({ result: "SUCCESS", [Array.isArray(output) ? "rows" : "logs"]: output }),
               (error) => ({ result: "FAILED", error: error.message, logs: error.logs }),
             );
             Object.assign(entry, outcome);

@@ -82,7 +82,7 @@ TBLPROPERTIES (
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
   'coldtier.written_for' = '{"rules":{"keeps":false,"seals":true},"bound":{"origin":"2026-01-01 00:00:00","position":"5000","xid":"77","time":"2026-02-01T00:00:00.000Z"}}',
-  'coldtier.revision' = '11403dd9e156'
+  'coldtier.revision' = '28434482fd8c'
 ) AS
 WITH
 history AS (
@@ -208,19 +208,19 @@ lined_up AS (
     *,
     sum(`_sign`) OVER (
       PARTITION BY `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+      ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     ) AS `_copies`,
     max(`_removed_at`) OVER (
       PARTITION BY `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+      ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     ) AS `_released`,
     row_number() OVER (
       PARTITION BY `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+      ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
     ) AS `_copy`
-  FROM both_sides
+  FROM (SELECT *, CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END AS `_rank` FROM both_sides) AS ranked
 ),
 compared AS (
   SELECT
@@ -366,8 +366,8 @@ outlook AS (
       ))
       AND NOT keeps
       AND NOT (split_part(split_part(revision, '.', 1), '+', 2) <> '' AND (
-        (SELECT count(*) FROM refresh_log WHERE outcome = 'sealed') < CAST(nullif(split_part(split_part(revision, '.', 1), '+', 2), '') AS BIGINT)
-        OR coalesce((SELECT max(split_part(split_part(revision, '.', 1), '+', 2)) FROM (SELECT revision FROM refresh_log WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest), '') <> split_part(split_part(revision, '.', 1), '+', 2)
+        (SELECT count(CASE WHEN outcome = 'sealed' THEN 1 END) FROM refresh_log) < CAST(nullif(split_part(split_part(revision, '.', 1), '+', 2), '') AS BIGINT)
+        OR coalesce((SELECT split_part(split_part(max_by(revision, CASE WHEN deployment IS NOT NULL THEN entry END), '.', 1), '+', 2) FROM refresh_log), '') <> split_part(split_part(revision, '.', 1), '+', 2)
       )),
       FALSE
     ) AS _coldtier_goes

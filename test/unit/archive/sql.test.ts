@@ -5,7 +5,7 @@ import { viewsOf, wordingOf } from "../../../src/archive/catalog.ts";
 import { firstLabels } from "../../../src/archive/comments.ts";
 import { type Definition, outputsOf } from "../../../src/archive/definition.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
-import { refreshScript } from "../../../src/archive/script.ts";
+import { refreshScripts } from "../../../src/archive/script.ts";
 import { allQuery } from "../../../src/archive/statements/all.ts";
 import { createArchive, createLog } from "../../../src/archive/statements/objects.ts";
 import { subjectOf } from "../../../src/archive/statements/subject.ts";
@@ -62,8 +62,8 @@ test("the Databricks SQL of the tables and views is as reviewed", async () => {
 });
 
 test("no comment in a job's SQL has a quote, which would hide the next semicolon from whatever cuts the file", () => {
-  const scripts = [undefined, ["time", "device"]].map((key) =>
-    refreshScript(schemas, { ...metrics, generation: 2, key }),
+  const scripts = [undefined, ["time", "device"]].flatMap((key) =>
+    Object.values(refreshScripts(schemas, { ...metrics, generation: 2, key })),
   );
   const comments = scripts.flatMap((script) => script.match(/^ *--.*/gm));
   expect(comments.length).toBeGreaterThan(20);
@@ -125,7 +125,7 @@ test.for(["a;b", "a${b}", "{{b}}", "line\nbreak", "\u001b[31m"])("the column %j 
 test("columns may be named like anything in the generated SQL", async () => {
   const definition = { ...metrics, generation: 2, key: ["time"] };
   const view = allQuery(subjectOf(schemas, definition), {}, { keeps: true, seals: true });
-  const generated = refreshScript(schemas, definition) + view.render(databricks);
+  const generated = Object.values(refreshScripts(schemas, definition)).join("") + view.render(databricks);
   const words = new Set(generated.replace(/--.*|'[^']*'/g, "").match(/\b[a-z_][a-z_0-9]*\b/g));
   const names = [...words, "_hash", "_sign", "_copies", "_copy", "_age", "r", "e", "ranked", "counted", "contested"];
   const usable = [...new Set(names)].filter((name) => !/^(_coldtier_|_pg_|_timestamp$|_sort_by$)/.test(name));

@@ -1,0 +1,65 @@
+import type { Row } from "../lakehouse/lakehouse.ts";
+import type { Project } from "../project.ts";
+import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { all } from "../sql/query.ts";
+import { total } from "../total.ts";
+import { knownBasis } from "./statements/basis.ts";
+import { isFull, reachOf } from "./statements/changes.ts";
+import { type Entry, LOADED_TO } from "./statements/log.ts";
+import { mergeStatement } from "./statements/merge.ts";
+import { cutsQuery, progressDraft, progressQuery, type Slice } from "./statements/slices.ts";
+import { OWN, type Subject } from "./statements/subject.ts";
+import type { Steps } from "./steps.ts";
+import { stopError } from "./stops.ts";
+import { writeArchive } from "./writer.ts";
+
+/** A slice has about a fiftieth of a first load's events, within these limits. Each costs a few seconds of its own. */
+export const SLICES = { wanted: 50, fewestEvents: 1_000_000, mostEvents: 50_000_000 };
+
+/** Applies the range of a run that has started. Where one MERGE does that, it returns what the engine reports of it. */
+export async function applyRun(project: Project, steps: Steps, start: Entry): Promise<Row | undefined> {
+  const { subject, execute } = steps;
+  const events = Number(start.events_read);
+  const size = Math.min(Math.max(Math.ceil(events / SLICES.wanted), SLICES.fewestEvents), SLICES.mostEvents);
+  const { axis, definition } = subject;
+  if (!axis || !isFull(subject, knownBasis(start)) || events <= size) return merge(project, steps, start);
+  // A job of the first release can take an added row for proof that the whole run is through. No history is new to one.
+  const [progress] = await execute(progressQuery(subject, start));
+  if (progress?.loads !== "0") return merge(project, steps, start);
+
+  let from = progress.loaded_to ?? undefined;
+  const cuts = await execute(cutsQuery(subject, axis, from, size));
+  let entry = String(start.entry);
+  for (let index = 1; ; index++) {
+    const to = cuts[index]?.cut ?? undefined;
+    await merge(project, steps, start, { from, to, entry });
+    const left = total(cuts.slice(index), (cut) => Number(cut.size));
+    const done = Math.max(events - left, 0);
+    project.notify({ kind: "progress", label: definition.table, done, total: events, unit: "events" });
+    if (to === undefined) return undefined;
+    const logged = await steps.append(progressDraft(start, to));
+    if (logged[LOADED_TO] !== to) throw stopError(project, definition.table, { reason: "OVERTAKEN", detail: null });
+    [from, entry] = [to, String(logged.entry)];
+  }
+}
+
+async function merge(project: Project, steps: Steps, start: Entry, slice?: Slice): Promise<Row | undefined> {
+  const subject = await withInheritanceInReach(steps, start, slice);
+  const statement = (stands: Sql) => mergeStatement(subject, knownBasis(start), stands, slice);
+  return (await writeArchive(project, { definition: subject.definition, entry: start }, { merge: statement }))[0];
+}
+
+/** Each earlier set of columns adds steps to the MERGE, which do nothing unless it meets a row that had them. */
+async function withInheritanceInReach({ subject, execute }: Steps, start: Entry, slice?: Slice): Promise<Subject> {
+  if (subject.inheritance.length === 0) return subject;
+  const found = await execute(sql`
+    SELECT DISTINCT ${OWN.generation} AS generation
+    FROM ${subject.archive}
+    WHERE ${all(sql`${OWN.generation} < ${literal(subject.definition.generation)}`, reachOf(subject, knownBasis(start), slice))}
+  `);
+  const generations = found.map(({ generation }) => Number(generation));
+  const inheritance = subject.inheritance.filter(({ from, to }) =>
+    generations.some((each) => each >= from && each <= to),
+  );
+  return { ...subject, inheritance };
+}
