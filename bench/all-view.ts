@@ -1,128 +1,113 @@
 import assert from "node:assert/strict";
-import { deployViews } from "../src/migrate/deploy.ts";
 import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
-import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
+import type { Lake } from "../test/support/lake.ts";
 import { filesOpened } from "./files.ts";
-import { alternate, type Benchmark, isTiny, ratio, seconds, size } from "./harness.ts";
-import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
+import { alternate, type Benchmark, once, ratio, seconds, size } from "./harness.ts";
+import { type Archived, largeTables } from "./large.ts";
+import { rankedQuery } from "./readings.ts";
 
 const [BY_DAY, BY_DEVICE] = [sql`device, date_trunc('DAY', time)`, sql`device`];
 
 export const benchmark: Benchmark = async (scale) => {
-  const lake = await openLake("real");
-  try {
-    const days = isTiny(scale) ? 50 : 500;
-    const blocksADay = Math.max(10, (BLOCKS_A_DAY * scale.factor * 500) / days);
-    const big = await withADayWaiting(lake, "big", days, blocksADay);
-    const small = await withADayWaiting(lake, "small", days / 10, blocksADay);
-    const [all, archive] = [big.all, qualified(big.archive)];
+  const { lake, blocksADay, ...tables } = await largeTables(scale);
+  const { days } = tables.big;
+  const big = await withADayWaiting(lake, tables.big, blocksADay);
+  const small = await withADayWaiting(lake, tables.small, blocksADay);
+  const [all, archive] = [big.all, qualified(big.archive)];
 
-    // The least that any view over both tiers could cost: one more day, with nothing worked out.
-    const glued = sql`(
+  // The least that any view over both tiers could cost: one more day, with nothing worked out.
+  const glued = sql`(
       SELECT time, device, cpu FROM ${archive}
       UNION ALL
       SELECT time, device, cpu FROM ${qualified(big.history)} WHERE time >= ${big.startOf(days)} AND _pg_change_type = 'none'
     )`;
-    const times = await alternate(
-      scale,
-      {
-        daily: () => big.aggregate(all, BY_DAY),
-        dailyBare: () => big.aggregate(archive, BY_DAY, big.archived),
-        devices: () => big.aggregate(all, BY_DEVICE),
-        devicesBare: () => big.aggregate(archive, BY_DEVICE, big.archived),
-        devicesGlued: () => big.aggregate(glued, BY_DEVICE, big.archived),
-        newest: () => big.oneDay(all, days),
-        newestSmall: () => small.oneDay(small.all, days / 10),
-      },
-      { warmUps: 4 },
-    );
-    const ranked = (groups: Sql) => () => big.aggregate(sql`(${rankedQuery(qualified(big.history))})`, groups);
-    const once = await alternate(
-      { ...scale, rounds: 1 },
-      { daily: ranked(BY_DAY), devices: ranked(BY_DEVICE) },
-      { warmUps: 0 },
-    );
+  const times = await alternate(
+    scale,
+    {
+      daily: () => big.aggregate(all, BY_DAY),
+      dailyBare: () => big.aggregate(archive, BY_DAY, big.archived),
+      devices: () => big.aggregate(all, BY_DEVICE),
+      devicesBare: () => big.aggregate(archive, BY_DEVICE, big.archived),
+      devicesGlued: () => big.aggregate(glued, BY_DEVICE, big.archived),
+      newest: () => big.oneDay(all, days),
+      newestSmall: () => small.oneDay(small.all, days / 10),
+    },
+    { warmUps: 1 },
+  );
+  const ranked = (groups: Sql) => () => big.aggregate(sql`(${rankedQuery(qualified(big.history))})`, groups);
+  const byRank = await once(scale, { daily: ranked(BY_DAY), devices: ranked(BY_DEVICE) });
 
-    const tables = [big.archive, big.history];
-    const [bare] = await filesOpened(lake, tables, () => big.oneDay(archive, days / 2));
-    const [ofArchive, ofHistory] = await filesOpened(lake, tables, () => big.oneDay(all, days / 2));
-    assert.ok(bare.opened > 0, "This file system does not record when a file was read.");
-    const [, ofWhole] = await filesOpened(lake, tables, () => big.aggregate(all, BY_DEVICE));
+  const both = [big.archive, big.history];
+  const [bare] = await filesOpened(lake, both, () => big.oneDay(archive, days / 2));
+  const [ofArchive, ofHistory] = await filesOpened(lake, both, () => big.oneDay(all, days / 2));
+  assert.ok(bare.opened > 0, "This file system does not record when a file was read.");
+  const [, ofWhole] = await filesOpened(lake, both, () => big.aggregate(all, BY_DEVICE));
 
-    await big.correctOldReading();
-    const { corrected } = await alternate(scale, { corrected: () => big.aggregate(all, BY_DAY) }, { warmUps: 0 });
+  await big.correctOldReading();
+  const { corrected } = await once(scale, { corrected: () => big.aggregate(all, BY_DAY) });
 
-    const waiting = `${size(big.archived.rows)} rows archived and ${size(blocksADay * 102)} events waiting`;
-    const bareArchive = "the same on `_archive`";
-    const files = (ours: number, theirs: number) => ({ ours, theirs, unit: "files" });
-    return [
-      ratio(
-        { work: `totals by device and day over \`_all\`, ${waiting}`, against: bareArchive },
-        { ours: times.daily, theirs: times.dailyBare },
-        { atMost: 2 },
-      ),
-      ratio(
-        { work: "the same", against: "ROW_NUMBER on (time, device)" },
-        { ours: times.daily, theirs: once.daily },
-        { atMost: 0.3 },
-      ),
-      ratio(
-        { work: "the same, with a year-old correction waiting too", against: "without it" },
-        { ours: corrected, theirs: times.daily },
-      ),
-      ratio(
-        { work: "totals by device over `_all`", against: bareArchive },
-        { ours: times.devices, theirs: times.devicesBare },
-        { atMost: 2 },
-      ),
-      ratio(
-        { work: "the same", against: "ROW_NUMBER on (time, device)" },
-        { ours: times.devices, theirs: once.devices },
-        { atMost: 0.3 },
-      ),
-      ratio(
-        { work: "the same over a bare UNION ALL of `_archive` and no row", against: bareArchive },
-        { ours: times.devicesGlued, theirs: times.devicesBare },
-      ),
-      ratio(
-        { work: "one old day of `_all`: the archive's files", against: bareArchive },
-        files(ofArchive.opened, bare.opened),
-        { atMost: 1 },
-      ),
-      ratio({ work: "the same: the history's files", against: "all of them" }, files(ofHistory.opened, ofHistory.of), {
-        atMost: 0.05,
-      }),
-      ratio(
-        { work: "every day of `_all`: the history's files", against: "all of them" },
-        files(ofWhole.opened, ofWhole.of),
-        { atMost: 0.05 },
-      ),
-      ratio(
-        { work: "the waiting day of `_all`", against: "on a tenth of the history" },
-        { ours: times.newest, theirs: times.newestSmall },
-        { atMost: 1.5 },
-      ),
-    ];
-  } finally {
-    await lake.close();
-  }
+  const waiting = `${size(big.archived.rows)} rows archived and ${size(blocksADay * 102)} events waiting`;
+  const bareArchive = "the same on `_archive`";
+  const files = (ours: number, theirs: number) => ({ ours, theirs, unit: "files" });
+  return [
+    ratio(
+      { work: `totals by device and day over \`_all\`, ${waiting}`, against: bareArchive },
+      { ours: times.daily, theirs: times.dailyBare },
+      { atMost: 2 },
+    ),
+    ratio(
+      { work: "the same", against: "ROW_NUMBER on (time, device)" },
+      { ours: times.daily, theirs: byRank.daily },
+      { atMost: 0.3 },
+    ),
+    ratio(
+      { work: "the same, with a year-old correction waiting too", against: "without it" },
+      { ours: corrected, theirs: times.daily },
+    ),
+    ratio(
+      { work: "totals by device over `_all`", against: bareArchive },
+      { ours: times.devices, theirs: times.devicesBare },
+      { atMost: 2 },
+    ),
+    ratio(
+      { work: "the same", against: "ROW_NUMBER on (time, device)" },
+      { ours: times.devices, theirs: byRank.devices },
+      { atMost: 0.3 },
+    ),
+    ratio(
+      { work: "the same over a bare UNION ALL of `_archive` and no row", against: bareArchive },
+      { ours: times.devicesGlued, theirs: times.devicesBare },
+    ),
+    ratio(
+      { work: "one old day of `_all`: the archive's files", against: bareArchive },
+      files(ofArchive.opened, bare.opened),
+      { atMost: 1 },
+    ),
+    ratio({ work: "the same: the history's files", against: "all of them" }, files(ofHistory.opened, ofHistory.of), {
+      atMost: 0.05,
+    }),
+    ratio(
+      { work: "every day of `_all`: the history's files", against: "all of them" },
+      files(ofWhole.opened, ofWhole.of),
+      { atMost: 0.05 },
+    ),
+    ratio(
+      { work: "the waiting day of `_all`", against: "on a tenth of the history" },
+      { ours: times.newest, theirs: times.newestSmall },
+      { atMost: 1.5 },
+    ),
+  ];
 };
 
-async function withADayWaiting(lake: Lake, table: string, days: number, blocksADay: number) {
-  const readings = await createReadings(lake, table, blocksADay);
-  await readings.addDays(days);
-  assert.equal((await deployViews(projectOn(lake), { tables: [table] })).tables[0].problem, undefined);
+async function withADayWaiting(lake: Lake, readings: Archived, blocksADay: number) {
   const archived = readings.totals();
   await readings.addDays(1);
 
-  const output = (suffix: string) => ({ ...lake.config.outputSchema, name: `${table}_${suffix}` });
   const startOf = (day: number) => sql`timestamp_seconds(${literal(readings.dayOf(day))})`;
   return {
     ...readings,
     archived,
     startOf,
-    all: qualified(output("all")),
-    archive: output("archive"),
     aggregate: (relation: Sql, groups: Sql, expected = readings.totals()) =>
       seconds(async () => {
         const [found] = await lake.lakehouse.query(sql`

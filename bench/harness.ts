@@ -69,6 +69,10 @@ export async function alternate<Name extends string>(
   return Object.fromEntries(names.map((name) => [name, median(samples.get(name) ?? [])])) as Record<Name, number>;
 }
 
+/** For work that takes so long that one run is steady enough, and that three would not fit the hour. */
+export const once = <Name extends string>(scale: Scale, contenders: Record<Name, () => Promise<number>>) =>
+  alternate({ ...scale, rounds: 1 }, contenders, { warmUps: 0 });
+
 /** At such a size fixed costs are all there is, and a variant in file size or row count would only repeat a run. */
 export const isTiny = ({ factor }: Scale) => factor < 0.1;
 

@@ -2,8 +2,10 @@
 import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import type { Benchmark } from "./harness.ts";
+import { closeLargeTables } from "./large.ts";
 
-const NAMES = ["all-view", "view", "refresh", "reheat", "restore", "verify", "deploy", "maintain", "pruned"];
+// `all-view` needs the large tables as they were first loaded, and `refresh` changes them.
+const NAMES = ["all-view", "refresh", "columns", "view", "reheat", "restore", "verify", "deploy", "maintain", "pruned"];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -18,7 +20,7 @@ const scale = {
 };
 
 const lines = [];
-for (const name of positionals.length > 0 ? positionals : NAMES) {
+for (const name of NAMES.filter((each) => positionals.length === 0 || positionals.includes(each))) {
   console.error(`${name}, after ${Math.round(process.uptime())} s`);
   const { benchmark }: { benchmark: Benchmark } = await import(`./${name}.ts`);
   for (const { work, against, ours, theirs, ratio, target, met } of await benchmark(scale)) {
@@ -27,9 +29,10 @@ for (const name of positionals.length > 0 ? positionals : NAMES) {
     console.error(lines.at(-1));
   }
 }
+await closeLargeTables();
 
 console.log(
-  `\n${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`,
+  `\n${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}, ${Math.round(process.uptime() / 60)} min`,
 );
 console.log(
   `Medians of ${scale.rounds}.${scale.factor === 1 ? "" : " The targets are set for the full sizes, not these."}\n`,

@@ -7,7 +7,7 @@ import { maintain } from "../src/maintain/maintain.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
 import { matchShadow } from "../src/verify/held.ts";
 import { createWorld, type World } from "../test/support/world.ts";
-import { alternate, type Benchmark, isTiny, median, ratio, type Scale, seconds, size } from "./harness.ts";
+import { alternate, type Benchmark, isTiny, median, once, ratio, type Scale, seconds, size } from "./harness.ts";
 
 const SHADOW = "lakets_cdf._shadow_metrics";
 const START = Date.parse("2015-01-01T00:00Z") / 1000;
@@ -109,7 +109,7 @@ async function pruning(scale: Scale) {
     const check = () => matchShadow(world.project, source, state, state.sealing?.ranges ?? [], { sealedOnly: true });
     const remove = (matched: Awaited<ReturnType<typeof check>>) =>
       world.lakebase.withConnection((connection) => deleteMatched(world.project, connection, source, matched));
-    const rates = await alternate(scale, {
+    const rates = await once(scale, {
       batches: () => rate(() => check().then((matched) => seconds(() => remove(matched)))),
       checked: () => rate(() => seconds(() => check().then(remove))),
       bare: () => rate(() => seconds(() => world.run(`DELETE FROM ${SHADOW} WHERE time < '2020-01-01Z'`))),

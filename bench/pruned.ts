@@ -10,6 +10,8 @@ import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 
 const [DAYS, PRUNED_DAYS] = [55, 45];
+/** The days of a refresh that are pruned, and those that are new. Nine sealed days are left for it. */
+const HALF = 3;
 
 /** The view and the refresh on a history that is nearly half a prune's deletes. */
 export const benchmark: Benchmark = async (scale) => {
@@ -48,17 +50,21 @@ export const benchmark: Benchmark = async (scale) => {
         recent: () =>
           seconds(async () => assert.equal(Number((await lake.lakehouse.query(recent))[0].n), blocksADay * 100)),
       },
-      { warmUps: 2 },
+      { warmUps: 1 },
     );
 
     let next = PRUNED_DAYS;
     const refreshes = await alternate(
-      scale,
+      { ...scale, rounds: Math.min(scale.rounds, 3) },
       {
-        deletes: () => readings.prune(next++, 1).then(() => seconds(refreshed)),
-        inserts: () => readings.addDays(1).then(() => seconds(refreshed)),
+        async halved() {
+          await readings.prune(next, HALF);
+          next += HALF;
+          return readings.addDays(HALF).then(() => seconds(refreshed));
+        },
+        inserts: () => readings.addDays(2 * HALF).then(() => seconds(refreshed)),
       },
-      { warmUps: 2 },
+      { warmUps: 0 },
     );
     await readings.check(output("archive"));
 
@@ -75,9 +81,12 @@ export const benchmark: Benchmark = async (scale) => {
         { atMost: 0.5 },
       ),
       ratio(
-        { work: "refresh of a day's prune on that history", against: "of a day's new readings" },
-        { ours: refreshes.deletes, theirs: refreshes.inserts },
-        { atMost: 1.5 },
+        {
+          work: `the CLI's refresh of ${size(2 * HALF * blocksADay * 101)} events, half of them a prune's deletes`,
+          against: "of as many new readings",
+        },
+        { ours: refreshes.halved, theirs: refreshes.inserts },
+        { atMost: 1 },
       ),
     ];
   } finally {

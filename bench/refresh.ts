@@ -1,120 +1,95 @@
 import assert from "node:assert/strict";
 import { refresh } from "../src/archive/refresh.ts";
-import { deployViews } from "../src/migrate/deploy.ts";
-import { literal, qualified, type Sql, sql, type TableName } from "../src/sql/fragment.ts";
-import { type Lake, openLake, projectOn } from "../test/support/lake.ts";
-import { alternate, type Benchmark, figure, isTiny, type Result, ratio, seconds, size } from "./harness.ts";
-import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
+import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
+import { jobOf } from "../test/support/job.ts";
+import type { Lake } from "../test/support/lake.ts";
+import { alternate, type Benchmark, once, ratio, seconds, size } from "./harness.ts";
+import { type Archived, largeTables } from "./large.ts";
+import { rankedQuery } from "./readings.ts";
 
-const SMALL_FILE_MB = 16;
+const MANY_DAYS = 20;
 
 export const benchmark: Benchmark = async (scale) => {
-  const lake = await openLake("real");
-  try {
-    const tiny = isTiny(scale);
-    const days = tiny ? 50 : 500;
-    const blocksADay = Math.max(10, (BLOCKS_A_DAY * scale.factor * 500) / days);
-    const big = await archivedReadings(lake, "big", days, blocksADay);
-    const small = await archivedReadings(lake, "small", days / 10, blocksADay);
-    const byHand = await handWrittenMerge(lake, big.history);
-    const rebuilt = qualified({ ...lake.config.outputSchema, name: "rebuilt" });
-    const [bigSize, smallSize] = [size(big.events()), size(small.events())];
+  const { lake, blocksADay, ...tables } = await largeTables(scale);
+  const [big, small] = [await refreshesOf(lake, tables.big), await refreshesOf(lake, tables.small)];
+  const [bigSize, smallSize] = [size(big.events()), size(small.events())];
+  const rebuilt = qualified({ ...lake.config.outputSchema, name: "rebuilt" });
+  const { rebuild } = await once(scale, {
+    rebuild: () => seconds(() => lake.lakehouse.query(sql`CREATE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`)),
+  });
+  await big.check(rebuilt);
+  const byHand = await handWrittenMerge(lake, big, rebuilt);
 
-    const times = await alternate(
-      scale,
-      {
-        big: big.refreshDay,
-        byHand: byHand.timedMerge,
-        small: small.refreshDay,
-        idleBig: big.refreshNothing,
-        idleSmall: small.refreshNothing,
-      },
-      { warmUps: 4 },
-    );
-    await big.check(byHand.table);
+  // The hand-written MERGE takes what has arrived since its last turn, so it follows each refresh of that history.
+  const day = await alternate(
+    scale,
+    {
+      job: () => big.byJob(1).finally(byHand),
+      cli: () => big.byCli(1),
+      hand: byHand,
+      jobSmall: () => small.byJob(1),
+      cliSmall: () => small.byCli(1),
+      idle: big.idle,
+      idleSmall: small.idle,
+    },
+    { warmUps: 2 },
+  );
+  const many = await alternate(
+    scale,
+    { job: () => big.byJob(MANY_DAYS).finally(byHand), cli: () => big.byCli(MANY_DAYS), hand: byHand },
+    { warmUps: 0 },
+  );
+  await big.check(rebuilt);
+  const old = await alternate(scale, {
+    plain: () => big.byCli(1),
+    corrected: () => big.byCli(1, big.correctOldReading),
+  });
+  for (const each of [big, small]) await each.check(qualified(each.archive));
 
-    const corrections = { plain: big.refreshDay, corrected: big.refreshDayAndCorrection };
-    const asBuilt = tiny
-      ? { plain: times.big, ...(await alternate(scale, { corrected: corrections.corrected })) }
-      : await alternate(scale, corrections);
-    const inSmallFiles: Result[] = [];
-    if (!tiny) {
-      await recluster(lake, big.archive, SMALL_FILE_MB);
-      const { corrected, plain } = await alternate(scale, corrections);
-      const names = { work: `the same correction, in files of ${SMALL_FILE_MB} MB`, against: "without it" };
-      inSmallFiles.push(ratio(names, { ours: corrected, theirs: plain }, { atMost: 1.5 }));
-    }
-
-    const rebuild = () =>
-      seconds(() => lake.lakehouse.query(sql`CREATE OR REPLACE TABLE ${rebuilt} AS SELECT * FROM ${big.view}`));
-    const once = await alternate({ ...scale, rounds: 1 }, { rebuild }, { warmUps: 0 });
-    for (const table of [big.archive, rebuilt]) await big.check(table);
-    await small.check(small.archive);
-
-    const work = `refresh of ${size(blocksADay * 102)} new events, on ${bigSize}`;
-    return [
-      ratio(
-        { work, against: "rebuilding the table from the view" },
-        { ours: times.big, theirs: once.rebuild },
-        { atMost: 0.1 },
-      ),
-      ratio(
-        { work: "the same", against: `on ${smallSize}` },
-        { ours: times.big, theirs: times.small },
-        { atMost: 1.3 },
-      ),
-      ratio(
-        { work: "the same", against: "a keyed MERGE from a cursor" },
-        { ours: times.big, theirs: times.byHand },
-        { atMost: 2 },
-      ),
-      ratio(
-        { work: "the same, plus a year-old correction", against: "without it" },
-        { ours: asBuilt.corrected, theirs: asBuilt.plain },
-        { atMost: 1.5 },
-      ),
-      ...inSmallFiles,
-      ratio(
-        { work: `refresh with nothing new, on ${bigSize}; no commit to the archive`, against: `on ${smallSize}` },
-        { ours: times.idleBig, theirs: times.idleSmall },
-        { atMost: 1.2 },
-      ),
-    ];
-  } finally {
-    await lake.close();
-  }
+  const events = (days: number) => `${size(days * blocksADay * 102)} events on ${bigSize}`;
+  const merge = "a keyed MERGE from a cursor";
+  const line = (work: string, against: string, ours: number, theirs: number, atMost?: number) =>
+    ratio({ work, against }, { ours, theirs }, atMost ? { atMost } : undefined);
+  return [
+    line(`the job's SQL, ${events(1)}`, "the CLI's refresh", day.job, day.cli, 1.5),
+    line("the same", `itself on ${smallSize}`, day.job, day.jobSmall, 1.3),
+    line(`the CLI's refresh, ${events(1)}`, "rebuilding the table from the view", day.cli, rebuild, 0.1),
+    line("the same", `itself on ${smallSize}`, day.cli, day.cliSmall, 1.3),
+    line("the same", merge, day.cli, day.hand, 2),
+    line("the same, plus a year-old correction", "without it", old.corrected, old.plain, 1.3),
+    line(`the CLI's refresh, ${events(MANY_DAYS)}`, merge, many.cli, many.hand, 1.2),
+    line("the job's SQL, the same", merge, many.job, many.hand, 1.2),
+    line(`the CLI's refresh with nothing new, on ${bigSize}`, `on ${smallSize}`, day.idle, day.idleSmall, 1.2),
+    line(
+      `the first load of ${size(big.firstLoad.events)} events`,
+      "rebuilding the table from the view",
+      big.firstLoad.seconds,
+      rebuild,
+    ),
+  ];
 };
 
-async function archivedReadings(lake: Lake, table: string, days: number, blocksADay: number) {
-  const project = projectOn(lake);
-  const readings = await createReadings(lake, table, blocksADay);
-  await readings.addDays(days);
-  const run = async (command: typeof refresh | typeof deployViews) =>
-    assert.equal((await command(project, { tables: [table] })).tables[0].problem, undefined);
-  console.error(
-    `  first fill of ${size(readings.events())} events: ${figure(await seconds(() => run(deployViews)))} s`,
-  );
-  const archive = { ...lake.config.outputSchema, name: `${table}_archive` };
-  async function timedRefresh() {
-    await settle(lake, qualified(readings.history), qualified(archive));
-    return seconds(() => run(refresh));
-  }
+async function refreshesOf(lake: Lake, readings: Archived) {
+  const { project, table, history, archive } = readings;
+  const cli = async () => assert.equal((await refresh(project, { tables: [table] })).tables[0].problem, undefined);
+  const job = await jobOf({ project }, {}, table);
+  await cli();
+  const after = (run: () => Promise<void>) => async (days: number, more?: () => Promise<void>) => {
+    if (days > 0) await readings.addDays(days);
+    await more?.();
+    await settle(lake, qualified(history), qualified(archive));
+    const time = await seconds(run);
+    const [{ rows }] = await lake.lakehouse.query(sql`SELECT count(*) AS rows FROM ${qualified(archive)}`);
+    assert.equal(Number(rows), readings.totals().rows);
+    return time;
+  };
   return {
     ...readings,
-    archive: qualified(archive),
-    view: qualified({ ...lake.config.outputSchema, name: `${table}_current` }),
-    async refreshDay() {
-      await readings.addDays(1);
-      return timedRefresh();
-    },
-    async refreshDayAndCorrection() {
-      await readings.addDays(1);
-      await readings.correctOldReading();
-      return timedRefresh();
-    },
-    async refreshNothing() {
+    byCli: after(cli),
+    byJob: after(job),
+    async idle() {
       const before = await lake.lakehouse.versions(archive, 1);
-      const time = await timedRefresh();
+      const time = await after(cli)(0);
       assert.deepEqual(await lake.lakehouse.versions(archive, 1), before);
       return time;
     },
@@ -126,20 +101,11 @@ async function settle({ lakehouse }: Lake, ...tables: Sql[]) {
   for (const table of tables) await lakehouse.query(sql`SELECT count(*) FROM ${table}`);
 }
 
-/** Open-source Delta has no `delta.targetFileSize`. It takes the size from the session, which the next call reuses. */
-async function recluster({ lakehouse }: Lake, table: Sql, megabytes: number) {
-  await lakehouse.query(sql`SET spark.databricks.delta.optimize.maxFileSize = ${literal(megabytes * 2 ** 20)}`);
-  await lakehouse.query(sql`OPTIMIZE ${table} FULL`);
-}
-
 /** What one would write by hand: the last event of each key past a cursor, merged within its time bounds. */
-async function handWrittenMerge(lake: Lake, historyTable: TableName) {
+async function handWrittenMerge(lake: Lake, readings: Archived, table: Sql) {
   const { lakehouse, config } = lake;
-  const history = qualified(historyTable);
-  const [table, cursor] = ["by_hand", "by_hand_cursor"].map((name) => qualified({ ...config.outputSchema, name }));
-  await lakehouse.query(
-    sql`CREATE TABLE ${table} AS SELECT /*+ REPARTITION_BY_RANGE(32, time) */ * FROM (${rankedQuery(history)})`,
-  );
+  const history = qualified(readings.history);
+  const cursor = qualified({ ...config.outputSchema, name: "by_hand_cursor" });
   await lakehouse.query(sql`CREATE TABLE ${cursor} AS SELECT max(_sort_by) AS position FROM ${history}`);
 
   async function apply() {
@@ -160,11 +126,8 @@ async function handWrittenMerge(lake: Lake, historyTable: TableName) {
     `);
     await lakehouse.query(sql`INSERT INTO ${cursor} VALUES (${position})`);
   }
-  return {
-    table,
-    async timedMerge() {
-      await settle(lake, history, table);
-      return seconds(apply);
-    },
+  return async () => {
+    await settle(lake, history, table);
+    return seconds(apply);
   };
 }

@@ -7,14 +7,34 @@ import { createWorld } from "../test/support/world.ts";
 const DAYS = 28;
 const START = Date.UTC(2024, 0, 6) / 1000;
 export const RANGE = { table: "metrics", from: "2024-01-06", to: "2024-02-03" };
-export const COLUMNS = "time timestamptz NOT NULL, device text, cpu float8, memory int";
+
+const SIMPLE = {
+  columns: "time timestamptz NOT NULL, device text, cpu float8, memory int",
+  values: sql`CAST(id * 104729 % 65536 AS INT) AS memory`,
+};
+
+/** For DuckDB. Its JSON has no spaces between tokens, as the feed's has none. */
+const RICH = {
+  columns: `time timestamptz NOT NULL, device text, cpu float8, counter bigint, price numeric(38,18), doc jsonb, ref uuid,
+    tags text[], payload bytea`,
+  values: sql`
+    id * 2654435761 AS counter,
+    CAST((id % 99991) || '.' || (id * 2654435761) AS DECIMAL(38,18)) AS price,
+    '{"fw":"1.' || id % 40 || '","seq":' || id || ',"note":"door open, fan: ' || id % 7 || '","volts":[' || id % 240 || ',3.3]}' AS doc,
+    unhex(md5(CAST(id AS STRING))) AS ref,
+    '{site-' || id % 50 || ',"rack ' || id % 12 || '"}' AS tags,
+    unhex(md5(CAST(-id AS STRING))) AS payload
+  `,
+};
+
+export const SHAPES = { simple: SIMPLE, rich: RICH };
 
 export type ColdReadings = Awaited<ReturnType<typeof createColdReadings>>;
 
 /** An archive of readings from 1,000 devices, and their ChronoTable with two indexes and every chunk dropped. */
-export async function createColdReadings(lake: "embedded" | "real", rows: number) {
+export async function createColdReadings(lake: "embedded" | "real", rows: number, { columns, values } = SIMPLE) {
   const world = await createWorld({ lake, postgres: "real" });
-  await world.createTable({ columns: COLUMNS, interval: "7 days", from: RANGE.from, to: RANGE.to });
+  await world.createTable({ columns, interval: "7 days", from: RANGE.from, to: RANGE.to });
   await world.run("CREATE INDEX ON metrics (device, time DESC)");
   await world.dropChunks(RANGE.to);
 
@@ -36,7 +56,7 @@ export async function createColdReadings(lake: "embedded" | "real", rows: number
       ${time} AS time,
       concat('device-', id % 1000) AS device,
       CAST(id * 7919 % 10007 AS DOUBLE) / 4 AS cpu,
-      CAST(id * 104729 % 65536 AS INT) AS memory
+      ${values}
     FROM ${ids}
   `);
   assert.equal((await deployViews(world.project)).tables[0].problem, undefined);
@@ -44,6 +64,7 @@ export async function createColdReadings(lake: "embedded" | "real", rows: number
   return {
     ...world,
     amount: rows,
+    columns,
     archive: qualified({ ...outputSchema, name: "metrics_archive" }),
 
     /** Checks a table's rows against totals that are worked out here, outside SQL. */

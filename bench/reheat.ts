@@ -7,14 +7,25 @@ import { readLock } from "../src/archive/lock.ts";
 import { evict, install, reheat } from "../src/index.ts";
 import { moverFile } from "../src/reheat/job-file.ts";
 import { databricks } from "../src/sql/dialect.ts";
-import { id, join as list, literal, sql } from "../src/sql/fragment.ts";
+import { id, join as list, sql } from "../src/sql/fragment.ts";
 import { lakehouseChecksum, lakehouseRowText, postgresChecksum, postgresRowText } from "../src/values/checksum.ts";
 import { valueText } from "../src/values/text.ts";
 import { folderWith } from "../test/support/folder.ts";
 import { setting } from "../test/support/lake.ts";
 import { runServerless } from "../test/support/serverless.ts";
-import { alternate, type Benchmark, figure, isTiny, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
-import { COLUMNS, type ColdReadings, createColdReadings, RANGE } from "./reheat-data.ts";
+import {
+  alternate,
+  type Benchmark,
+  figure,
+  isTiny,
+  once,
+  type Result,
+  ratio,
+  type Scale,
+  seconds,
+  size,
+} from "./harness.ts";
+import { type ColdReadings, createColdReadings, RANGE, SHAPES } from "./reheat-data.ts";
 
 const INDEXES = "CREATE INDEX ON plain (time DESC); CREATE INDEX ON plain (device, time DESC)";
 const MEMORY_LIMIT_MB = 400;
@@ -24,7 +35,15 @@ const beside = (name: string) => fileURLToPath(new URL(name, import.meta.url));
 
 export const benchmark: Benchmark = async (scale) => {
   const rows = 2_000_000 * scale.factor;
-  const results = await using("embedded", rows, (cold) => fromDuckDb(cold, scale));
+  const results = [
+    await using("embedded", rows, (cold) => fromDuckDb(cold, scale, "simple columns", 0.85)),
+    await using(
+      "embedded",
+      rows,
+      (cold) => fromDuckDb(cold, scale, "with numeric, jsonb, uuid, text[] and bytea", 0.7),
+      SHAPES.rich,
+    ),
+  ];
   // The peak is that of the built package, without a compiler in the process.
   await run("npm", ["run", "build"], { cwd: beside("..") });
   const [job, small] = await using(
@@ -33,7 +52,7 @@ export const benchmark: Benchmark = async (scale) => {
     async (cold) => [await asJob(cold, scale), await peakMb(cold)] as const,
   );
   const peaks = [{ rows, mb: small }];
-  if (!isTiny(scale)) peaks.push({ rows: rows * 10, mb: await using("real", rows * 10, peakMb) });
+  if (!isTiny(scale)) peaks.push({ rows: rows * 5, mb: await using("real", rows * 5, peakMb) });
   const memory = {
     work: `peak memory of \`reheat\` from Spark, ${peaks.map((peak) => size(peak.rows)).join(" and ")} rows`,
     ...{ against: "", theirs: "", ratio: "" },
@@ -44,8 +63,13 @@ export const benchmark: Benchmark = async (scale) => {
   return [...results, memory, job];
 };
 
-async function using<T>(lake: "embedded" | "real", rows: number, work: (cold: ColdReadings) => Promise<T>) {
-  const cold = await createColdReadings(lake, rows);
+async function using<T>(
+  lake: "embedded" | "real",
+  rows: number,
+  work: (cold: ColdReadings) => Promise<T>,
+  shape = SHAPES.simple,
+) {
+  const cold = await createColdReadings(lake, rows, shape);
   try {
     await install(cold.project);
     return await work(cold);
@@ -56,7 +80,7 @@ async function using<T>(lake: "embedded" | "real", rows: number, work: (cold: Co
 
 /** Rows a second of `load`, which fills the ChronoTable through a lease, or the table `plain`. */
 async function rate(cold: ColdReadings, table: "metrics" | "plain", load: () => Promise<unknown>) {
-  await cold.run(`CREATE TABLE plain (${COLUMNS})`);
+  await cold.run(`CREATE TABLE plain (${cold.columns})`);
   await cold.admin.withConnection((connection) => connection.script("CHECKPOINT"));
   const elapsed = await seconds(load);
   await cold.check(table);
@@ -65,50 +89,33 @@ async function rate(cold: ColdReadings, table: "metrics" | "plain", load: () => 
   return cold.amount / elapsed;
 }
 
-async function fromDuckDb(cold: ColdReadings, scale: Scale): Promise<Result[]> {
+async function fromDuckDb(cold: ColdReadings, scale: Scale, shape: string, atLeast: number): Promise<Result> {
   const psql = (...commands: string[]) =>
     run(join(setting("COLDTIER_TEST_POSTGRES_BIN"), "psql"), [
       ...[String(cold.url), "--no-psqlrc", "--set=ON_ERROR_STOP=1"],
       ...commands.map((command) => `--command=${command}`),
     ]);
-  async function fileOf(rows: number) {
-    const file = join(folderWith(), "readings.tsv");
-    const select = sql`SELECT time, device, cpu, memory FROM ${cold.archive} ORDER BY time LIMIT ${literal(rows)}`;
-    await cold.lakehouse.query(sql`COPY (${select}) TO ${literal(file)} (DELIMITER ${literal("\t")}, HEADER false)`);
-    return file;
-  }
-  const sample = Math.ceil(cold.amount / 50);
-  const [whole, part] = [await fileOf(cold.amount), await fileOf(sample)];
-  await cold.run(`
-    SELECT lakets.enable_lvc('metrics', '{device}', '{cpu}');
-    SELECT lakets.add_tiering_policy('metrics', '1 day');
-    SELECT lakets.create_rollup('hourly', $$
-      SELECT date_trunc('hour', time) AS bucket, device, avg(cpu) FROM metrics GROUP BY 1, 2 $$, '1 hour', 'metrics');
-    SELECT lakets.enable_rollup_invalidation('hourly')`);
+  const file = join(folderWith(), "readings.tsv");
+  await reheat(cold.project, RANGE);
+  await psql(`\\copy (SELECT * FROM metrics ORDER BY time) TO '${file}'`);
+  await evict(cold.project, { all: true, force: true });
 
-  const rates = await alternate(scale, {
-    reheat: () => rate(cold, "metrics", () => reheat(cold.project, RANGE)),
-    psql: () => rate(cold, "plain", () => psql(`\\copy plain FROM '${whole}'`, INDEXES)),
-    async parent() {
-      await cold.run("SELECT lakets._ensure_partitions(1, 0, 0, '2024-01-06Z', '2024-01-06Z')");
-      const elapsed = await seconds(() => psql(`\\copy metrics FROM '${part}'`));
-      await cold.check("metrics", sample);
-      await cold.run("DROP TABLE metrics_20240106_000000; TRUNCATE lakets_cdf._shadow_metrics, _lvc_metrics");
-      return sample / elapsed;
+  const rates = await alternate(
+    scale,
+    {
+      reheat: () => rate(cold, "metrics", () => reheat(cold.project, RANGE)),
+      psql: () => rate(cold, "plain", () => psql(`\\copy plain FROM '${file}'`, INDEXES)),
     },
-  });
-  const work = `\`reheat\` of ${size(cold.amount)} rows in 4 chunks from DuckDB, checks included`;
-  const against = (theirs: number) => ({ ours: rates.reheat, theirs, unit: "rows/s" });
-  return [
-    ratio({ work, against: "`psql \\copy` from a ready file, plus the same indexes" }, against(rates.psql), {
-      atLeast: 0.7,
-    }),
-    ratio(
-      { work: "the same", against: `copying ${size(sample)} rows through the parent, triggers on` },
-      against(rates.parent),
-      { atLeast: 30 },
-    ),
-  ];
+    { warmUps: 0 },
+  );
+  return ratio(
+    {
+      work: `\`reheat\` of ${size(cold.amount)} rows in 4 chunks from DuckDB, checks included, ${shape}`,
+      against: "`psql \\copy` from a ready file, plus the same indexes",
+    },
+    { ours: rates.reheat, theirs: rates.psql, unit: "rows/s" },
+    { atLeast },
+  );
 }
 
 const configOf = (cold: ColdReadings) => ({ ...cold.project.config, lakebase: { url: String(cold.url) } });
@@ -132,7 +139,7 @@ async function asJob(cold: ColdReadings, scale: Scale): Promise<Result> {
     indexes: INDEXES,
   });
 
-  const rates = await alternate(scale, {
+  const rates = await once(scale, {
     job: () => rate(cold, "metrics", () => runServerless(file, ["reheat", ...flags], { PGPASSWORD: password })),
     plain: () => rate(cold, "plain", () => runServerless(beside("reheat-plain.py"), [plain], {})),
   });

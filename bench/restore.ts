@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { deployViews, evict, install, maintain, reheat, restore } from "../src/index.ts";
-import { alternate, type Benchmark, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
+import { type Benchmark, once, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { createColdReadings, RANGE } from "./reheat-data.ts";
 
 export const benchmark: Benchmark = async (scale) => [
@@ -34,10 +34,10 @@ async function against(lake: "embedded" | "real", scale: Scale): Promise<Result[
     await cold.run("INSERT INTO metrics VALUES (now(), 'new', 0, 0)");
     await cold.feed.flush();
     assert.equal((await deployViews(project)).tables[0].problem, undefined);
-    const rates = await alternate(scale, {
+    const rates = await once(scale, {
+      reheat: () => rate(() => reheat(project, RANGE)),
       restore: () => rate(() => restore(project, RANGE)),
       ...(lake === "embedded" && { inPlace: () => rate(() => restore(project, RANGE), WITH_OWN_SETTINGS) }),
-      reheat: () => rate(() => reheat(project, RANGE)),
     });
     const work = `\`restore\` of ${size(cold.amount)} sealed rows in 4 chunks from ${lake === "real" ? "Spark" : "DuckDB"}, into table and shadow`;
     const compared = (what: string, ours: number) =>

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { deployViews, verify } from "../src/index.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
 import { createWorld, type World } from "../test/support/world.ts";
-import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
+import { type Benchmark, once, ratio, seconds, size } from "./harness.ts";
 
 const DEVICES = 1000;
 const DAYS = 10;
@@ -15,7 +15,7 @@ export const benchmark: Benchmark = async (scale) => {
     const rows = DAYS * stepsADay * DEVICES;
     await fill(world, rows, Math.floor(86_400 / stepsADay), stepsADay);
 
-    const times = await alternate(scale, {
+    const times = await once(scale, {
       verify: () =>
         seconds(async () => {
           const [{ outcome, chunks }] = (await verify(world.project)).tables;

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import cache, partial, reduce
+from itertools import pairwise
 from threading import Lock
 from typing import Any
 
@@ -173,7 +174,9 @@ def pin(spark: SparkSession, postgres: pg.Connection, table: str) -> tuple[DataF
 
 def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
     """Adds the archive's count, checksum and answers to the probes to each chunk that has a filter."""
-    row_text = f.concat_ws(",", *(render("field", column) for column in source["carried"])).alias("?")
+    loose = {each["name"]: SETTINGS["looseJson"].replace("`?`", quote(each["name"])) for each in source["carried"] if each["jsonb"]}
+    fields = (render("field", column, loose.get(column["name"], "")) for column in source["carried"])
+    row_text = f.concat_ws(",", *fields).alias("?")
     probes = {
         f"probe_{index}": f.expr(quote(probe["column"])).isNotNull()
         & (condition(probe["filter"]) if "filter" in probe else f.lit(True))
@@ -193,16 +196,29 @@ def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
     return chunks
 
 
+def parts(rows: DataFrame, source: Json, chunk: Json) -> list[DataFrame]:
+    """A chunk's rows, cut by time so that each part has about `stagedBytes`. The cuts only balance them."""
+    count, origin = -(-chunk["textBytes"] // SETTINGS["stagedBytes"]), source["time"]["origins"][0]
+    if count <= 1:
+        return [rows]
+    column = f.expr(quote(origin["name"]))
+    quantiles = f.percentile_approx(column, [index / count for index in range(1, count)]).cast("array<string>")
+    cuts = [f.lit(cut).cast(origin["type"]) for cut in dict.fromkeys(rows.select(quantiles).collect()[0][0] or [])]
+    below = [(column < cut) | column.isNull() for cut in cuts]
+    return [rows.where(~start & end) for start, end in pairwise([f.lit(False), *below, f.lit(True)])]
+
+
 def load(archive: DataFrame, source: Json, chunk: Json) -> Any:
     with connect() as postgres:
         stage = call(postgres, "stage", source, chunk, True)
         generation = {"name": source["generationColumn"], "type": "BIGINT"}
         texts = [render("text", column) for column in [generation, *source["carried"]]]
-        rows = archive.where(condition(chunk["filter"])).select(*texts).toDF(*stage["columns"])
-        # Serverless compute refuses sslmode, and uses TLS by itself.
-        options = {name: value for name, value in login().items() if name != "sslmode"}
-        options.update(dbtable=stage["table"], batchsize=10_000, numPartitions=SETTINGS["writersPerChunk"])
-        rows.write.format("postgresql").options(**options).save(mode="append")
+        for index, rows in enumerate(parts(archive.where(condition(chunk["filter"])), source, chunk)):
+            stage = call(postgres, "absorb", source, stage) if index else stage
+            # Serverless compute refuses sslmode, and uses TLS by itself.
+            options = {name: value for name, value in login().items() if name != "sslmode"}
+            options.update(dbtable=stage["table"], batchsize=10_000, numPartitions=SETTINGS["writersPerChunk"])
+            rows.select(*texts).toDF(*stage["columns"]).write.format("postgresql").options(**options).save(mode="append")
         return call(postgres, "check_stage", source, chunk, stage)
 
 
@@ -324,16 +340,18 @@ SETTINGS_JSON = r"""
   },
   "format": 4,
   "schemaVersion": 1,
-  "schemaRevision": 5,
+  "schemaRevision": 6,
   "place": "",
   "workspaceId": null,
   "jobs": 4,
   "writersPerChunk": 4,
+  "stagedBytes": 256000000,
   "waitSeconds": 60,
   "chunksPerSurvey": 50,
   "session": "SET statement_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0; SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
   "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(CAST(sum(shiftright(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT), 30)) AS DECIMAL(20,0)) * 1073741824 + sum(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT) & 1073741823), 0) AS STRING)",
+  "looseJson": "replace(replace(`?`, ', ', ','), ': ', ':')",
   "types": {
     "BOOLEAN": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
     "TINYINT": {"text":"CAST(`?` AS STRING)","field":"coalesce(CAST(`?` AS STRING), '')"},
@@ -352,10 +370,11 @@ SETTINGS_JSON = r"""
   "archiveForm": {
     "fields": {"BOOLEAN":{"twin":"bool","field":"%1$s::text"},"TINYINT":{"twin":"int2","field":"%1$s::text"},"SMALLINT":{"twin":"int2","field":"%1$s::text"},"INT":{"twin":"int4","field":"%1$s::text"},"BIGINT":{"twin":"int8","field":"%1$s::text"},"FLOAT":{"twin":"float4","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DOUBLE":{"twin":"float8","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DECIMAL":{"twin":"numeric","field":"trim_scale(nullif(%1$s, 'NaN'))::text"},"STRING":{"twin":"text","field":"octet_length(%1$s)::text || ':' || %1$s"},"BINARY":{"twin":"bytea","field":"'x' || encode(%1$s, 'hex')"},"DATE":{"twin":"date","field":"encode(date_send(%1$s), 'hex')"},"TIMESTAMP":{"twin":"timestamptz","field":"encode(timestamptz_send(%1$s), 'hex')"},"TIMESTAMP_NTZ":{"twin":"timestamp","field":"encode(timestamp_send(%1$s), 'hex')"}},
     "generationColumn": "_coldtier_generation",
-    "nul": "<NUL\uffff>"
+    "nul": "<NUL\uffff>",
+    "parses": true
   },
   "backlogs": {
-    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,\n    basis.origin IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
+    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,\n    basis.`origin` IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
   }
 }
 """

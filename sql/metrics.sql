@@ -1,206 +1,29 @@
 -- Written by coldtier: edits are overwritten.
--- 1. Survey: which events are new, and whether history and archive are still as the last run left them.
--- With nothing to do, this entry is the whole run, and the other statements write nothing.
+-- 1. Start: let the guard look at what the new events remove. The parameter is the result of the survey task.
+-- If another writer has come between the two tasks, no statement writes anything.
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
-  `entry`, `logged_at`, `run`, `runner`, `outcome`, `started_at`,
-  `events_read`, `rows_added`, `rows_removed`, `reason`, `detail`, `windows`,
-  `format`, `revision`, `generation`, `keeps`, `origin`, `applied_to`,
-  `read_to`, `events_seen`, `newest_at`, `follows`, `guard_from`, `first_xid`,
-  `last_xid`, `first_lsn`, `late`, `resumed`, `rows_before`
+  `entry`, `logged_at`, `runner`, `outcome`, `reason`, `detail`,
+  `rows_added`, `rows_removed`, `run`, `events_read`, `started_at`, `format`,
+  `revision`, `generation`, `origin`, `applied_to`, `read_to`, `events_seen`,
+  `newest_at`, `keeps`, `resumed`, `appends`, `windows`, `removing`,
+  `rows_before`
 )
 WITH
-basis AS (
-  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1
-),
-arrived AS (
-  SELECT
-    count(*) AS events,
-    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
-    CAST(max(`_sort_by`) AS STRING) AS read_to,
-    CAST(min(`_timestamp`) AS STRING) AS oldest_at,
-    CAST(max(`_timestamp`) AS STRING) AS newest_at,
-    min(`_pg_xid`) AS first_xid,
-    max(`_pg_xid`) AS last_xid,
-    min(`_pg_lsn`) AS first_lsn
-  FROM `main`.`cdf`.`lb__shadow_metrics_history`
-  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-),
--- surplus: how many more events lie up to the cursor than did when it was set.
-counted AS (
-  SELECT
-    arrived.*,
-    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
-    basis.origin IS NOT NULL AND (
-      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
-    ) IS NULL AS origin_gone
-  FROM arrived CROSS JOIN basis
-),
-history_now AS (
-  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted
-),
-archive_now AS (
-  SELECT *, concat_ws('/', archived, by_hand, newest) AS tally
-  FROM (SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`metrics_archive`) AS totals
-  CROSS JOIN (SELECT count(*) AS by_hand FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unowned
-),
-archive_columns AS (
-  SELECT 'The archive was changed outside coldtier: its column ' || name || CASE WHEN lacking > 1 THEN ', and ' || CAST(lacking - 1 AS STRING) || ' more,' ELSE '' END || ' is gone or has another type.' AS fault
-  FROM (
-    SELECT min(name) AS name, count(*) AS lacking
-    FROM (
-      VALUES
-        ('time', typeof(named_struct('time', CAST(NULL AS TIMESTAMP)))),
-        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
-        ('cpu', typeof(named_struct('cpu', CAST(NULL AS DOUBLE))))
-    ) AS wanted (name, type)
-    CROSS JOIN (
-      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
-      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cold`.`metrics_archive` LIMIT 0) AS empty ON TRUE
-    ) AS found
-    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
-  ) AS wrong
-),
-state_entries AS (
-  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1
-),
-found AS (
-  SELECT
-    history_now.*,
-    surplus > 0 AS late,
-    basis.outcome = 'started' AND surplus = 0 AND (basis.runner <> 'job' OR basis.resumed) AS resumes,
-    CASE WHEN basis.outcome <> 'started' AND basis.`windows` <> tally THEN
-      'The archive was changed outside coldtier: it has ' || CAST(archived AS STRING) || ' row(s), and the last refresh left ' || split_part(basis.`windows`, '/', 1) || '.'
-    END AS edit,
-    basis.outcome = 'started' AND basis.rows_before <> archived AS in_doubt,
-    basis.outcome <> 'started' AND basis.applied_to = basis.read_to AND events = 0 AND surplus = 0 AS is_level,
-    tally,
-    fault,
-    CASE
-      WHEN basis.outcome = 'migrating' THEN 'REDEPLOYED'
-      WHEN split_part(split_part(basis.revision, '.', 1), '+', 1) <> '897f3f65dcbc' THEN 'REDEPLOYED'
-      WHEN overwritten THEN 'HISTORY_CHANGED'
-      WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 1) <> typeof(named_struct(
-        'time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE)
-      )) THEN 'HISTORY_CHANGED'
-      WHEN basis.keeps AND coalesce(
-        (SELECT count_if(kept IS NOT NULL) FROM state_entries) < CAST(nullif(split_part(basis.revision, '.', 2), '') AS BIGINT),
-        (SELECT count_if(kept IS NOT NULL) FROM state_entries) = 0 OR (SELECT count_if(NOT keeps) FROM state_entries) = 0
-      ) THEN 'LOG_DAMAGED'
-      WHEN split_part(split_part(basis.revision, '.', 1), '+', 2) <> '' AND (
-        (SELECT count(*) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome = 'sealed') < CAST(nullif(split_part(split_part(basis.revision, '.', 1), '+', 2), '') AS BIGINT)
-        OR coalesce((SELECT max(split_part(split_part(revision, '.', 1), '+', 2)) FROM (SELECT revision FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest), '') <> split_part(split_part(basis.revision, '.', 1), '+', 2)
-      ) THEN 'LOG_DAMAGED'
-      WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
-    END AS obstacle
-  FROM history_now CROSS JOIN archive_now CROSS JOIN archive_columns CROSS JOIN basis
-),
-survey AS (
-  SELECT
-    *,
-    CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS detail,
-    is_level AND obstacle IS NULL AND edit IS NULL AS idle
-  FROM found
-),
-failed AS (
-  SELECT CASE WHEN lacking > 0 OR fault IS NOT NULL THEN raise_error('metrics: ' || CASE reason
-    WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
-      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
-    WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
-      || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
-    WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot metrics`. (UNREADABLE_EVENT)'
-    WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
-      || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
-    WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
-      || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh metrics --full`. (ARCHIVE_CHANGED)'
-    WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
-      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
-    WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
-      || ' The archive is unchanged. Run it again. (OVERTAKEN)'
-  END) END AS failure
-  FROM (SELECT coalesce(obstacle, 'HISTORY_CHANGED') AS reason, detail, fault FROM survey) AS stop
-  CROSS JOIN (
-    SELECT min(name) AS name, count(*) AS lacking
-    FROM (
-      VALUES
-        ('time', typeof(named_struct('time', CAST(NULL AS TIMESTAMP)))),
-        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
-        ('cpu', typeof(named_struct('cpu', CAST(NULL AS DOUBLE))))
-    ) AS wanted (name, type)
-    CROSS JOIN (
-      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
-      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 0) AS empty ON TRUE
-    ) AS found
-    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
-  ) AS history_columns
-),
-head AS (
-  SELECT
-    coalesce(max(entry), 0) + 1 AS next_entry,
-    coalesce(max(run), 0) + 1 AS next_run,
-    max(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') THEN entry END) AS state_entry,
-    max(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') THEN run END) AS state_run,
-    max(CASE WHEN outcome = 'done' THEN run END) AS done_run
-  FROM `main`.`cold`.`metrics_refresh_log`
-)
-SELECT
-  head.next_entry AS `entry`,
-  now() AS `logged_at`,
-  CASE WHEN idle THEN head.next_run WHEN resumes THEN basis.run END AS `run`,
-  'job' AS `runner`,
-  CASE WHEN idle THEN 'done' ELSE 'surveyed' END AS `outcome`,
-  now() AS `started_at`,
-  CASE WHEN idle THEN 0 END AS `events_read`,
-  CASE WHEN idle THEN 0 END AS `rows_added`,
-  CASE WHEN idle THEN 0 END AS `rows_removed`,
-  coalesce((SELECT max(failure) FROM failed), obstacle) AS `reason`,
-  survey.detail AS `detail`,
-  CASE WHEN idle THEN tally WHEN (edit IS NOT NULL OR in_doubt) AND NOT survey.late THEN basis.applied_to ELSE '-9223372036854775807' END AS `windows`,
-  basis.`format` AS `format`,
-  basis.`revision` AS `revision`,
-  basis.`generation` AS `generation`,
-  basis.`keeps` AS `keeps`,
-  coalesce(basis.origin, oldest_at) AS `origin`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.applied_to END AS `applied_to`,
-  CASE WHEN resumes THEN basis.read_to ELSE coalesce(survey.read_to, basis.read_to) END AS `read_to`,
-  basis.events_seen + CASE WHEN resumes THEN 0 ELSE events + surplus END AS `events_seen`,
-  CASE WHEN resumes THEN basis.newest_at ELSE coalesce(survey.newest_at, basis.newest_at) END AS `newest_at`,
-  basis.entry AS `follows`,
-  CASE WHEN survey.late THEN '-9223372036854775807' ELSE basis.read_to END AS `guard_from`,
-  CASE WHEN survey.late THEN -4294967296 WHEN removes > 0 THEN survey.first_xid END AS `first_xid`,
-  CASE WHEN survey.late THEN 9223372036854775807 ELSE survey.last_xid END AS `last_xid`,
-  CASE WHEN survey.late THEN 0 ELSE survey.first_lsn END AS `first_lsn`,
-  survey.late AS `late`,
-  resumes AS `resumed`,
-  CASE WHEN resumes THEN basis.rows_before END AS `rows_before`
-FROM survey CROSS JOIN head CROSS JOIN basis;
-
--- 2. Start: find where the new events lie, and let the guard look at what they remove.
-INSERT INTO `main`.`cold`.`metrics_refresh_log` (
-  `entry`, `logged_at`, `run`, `outcome`, `events_read`, `reason`,
-  `detail`, `runner`, `started_at`, `format`, `revision`, `generation`,
-  `origin`, `applied_to`, `read_to`, `events_seen`, `newest_at`, `keeps`,
-  `resumed`, `appends`, `windows`, `removing`, `rows_before`
-)
-WITH
-basis AS (
-  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
-),
 buckets AS (
   SELECT
     min(`time`) AS low,
     max(`time`) AS high,
-    count(*) AS events,
-    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,
+    count(*) AS `events`,
+    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS `removes`,
     max(CASE
       WHEN `_sort_by` IS NULL OR `_pg_xid` IS NULL THEN 'no position or no transaction id'
       WHEN `_pg_change_type` IN ('insert', 'update_postimage') OR `_pg_change_type` IN ('delete', 'update_preimage') THEN NULL
       ELSE 'the unknown change type ' || coalesce(`_pg_change_type`, 'NULL')
-    END) AS unreadable
+    END) AS `unreadable`
   FROM `main`.`cdf`.`lb__shadow_metrics_history`
   WHERE `_sort_by` IS NULL OR (
-    `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)
-    AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+    `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
+    AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   )
   GROUP BY floor(unix_seconds(`time`) / 3600)
 ),
@@ -212,13 +35,15 @@ cuts AS (
   FROM gaps
 ),
 ranges AS (
-  SELECT min(low) AS low, max(high) AS high, sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable
+  SELECT
+    min(low) AS low, max(high) AS high,
+    sum(`events`) AS `events`, sum(`removes`) AS `removes`, max(`unreadable`) AS `unreadable`
   FROM (SELECT *, sum(CASE WHEN cut THEN 1 ELSE 0 END) OVER (ORDER BY low) AS part FROM cuts) AS parts
   GROUP BY part
 ),
 work AS (
   SELECT
-    sum(events) AS events, sum(removes) AS removes, max(unreadable) AS unreadable,
+    sum(`events`) AS `events`, sum(`removes`) AS `removes`, max(`unreadable`) AS `unreadable`,
     nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
   FROM ranges
 ),
@@ -227,7 +52,8 @@ kept_items AS (
   FROM (
     SELECT explode(split(kept, ',')) AS item, read_to
     FROM `main`.`cold`.`metrics_refresh_log`
-    WHERE kept IS NOT NULL
+    WHERE CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
+    AND kept IS NOT NULL
     AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1
   ) AS items
 ),
@@ -257,6 +83,7 @@ sealed_ranges AS (
   FROM (
     SELECT explode(split(detail, ',')) AS item
     FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
+    WHERE CAST(str_to_map(:survey)['seals'] AS BOOLEAN)
   ) AS items
 ),
 -- A transaction counts whole, with the part of it that an earlier run applied.
@@ -264,25 +91,28 @@ transacted AS (
   SELECT
     `_pg_xid` AS xid,
     coalesce(`_pg_lsn`, 0) AS lsn,
-    `_sort_by` > (SELECT CAST(`guard_from` AS BIGINT) FROM basis LIMIT 1) AS is_new,
+    `_sort_by` > CAST(str_to_map(:survey)['guard_from'] AS BIGINT) AS is_new,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN 1 ELSE -1 END AS removal,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `time` END AS removed_at,
     xxhash64(`time`, `device`, `cpu`) AS digest,
     `time` < timestamp_seconds(unix_seconds(now()) - 2592000) AS is_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
   ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
-  WHERE `_pg_xid` BETWEEN (SELECT `first_xid` FROM basis LIMIT 1) AND (SELECT `last_xid` FROM basis LIMIT 1)
-  AND coalesce(`_pg_lsn` > (SELECT `first_lsn` FROM basis LIMIT 1) - 34359738368, TRUE)
-  AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+  WHERE `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT)
+  AND coalesce(`_pg_lsn` > CAST(str_to_map(:survey)['first_lsn'] AS BIGINT) - 34359738368, TRUE)
+  AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   AND (
-    NOT EXISTS (
-      SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+    NOT CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
+    OR (
+      NOT EXISTS (
+        SELECT 1 FROM kept_transactions AS k
+        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+          AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+      )
+      OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
     )
-    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
   )
-  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
 ),
 sealed_span AS (
   SELECT min(removed_at) AS low, max(removed_at) AS high FROM transacted JOIN sealed_ranges ON removed_at >= _coldtier_from AND removed_at < _coldtier_to
@@ -320,7 +150,7 @@ removing AS (
     SELECT 1 FROM (
       SELECT explode(split(removing, ',')) AS item, read_to
       FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE (SELECT `late` FROM basis LIMIT 1)
+      WHERE CAST(str_to_map(:survey)['late'] AS BOOLEAN)
       AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1
     ) AS passed
     WHERE passed.item = t.item
@@ -353,7 +183,8 @@ guard AS (
 scanned AS (
   SELECT e.*
   FROM (
-    SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` <= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST('-9223372036854775807' AS BIGINT) END FROM basis LIMIT 1)
+    SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` <= CAST(str_to_map(:survey)['windows'] AS BIGINT)
+    AND str_to_map(:survey)['windows'] <> '-9223372036854775807'
   ) AS e
   ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
 ),
@@ -395,24 +226,27 @@ events AS (
   `device`, `cpu`
   FROM scanned AS e
   WHERE (
-    NOT EXISTS (
-      SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+    NOT CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
+    OR (
+      NOT EXISTS (
+        SELECT 1 FROM kept_transactions AS k
+        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+          AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+      )
+      OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
     )
-    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
   )
-  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
   `device`, `cpu`
   FROM kept_events
-  WHERE `_pg_change_type` = 'delete' AND `_offset`
+  WHERE `_pg_change_type` = 'delete' AND `_offset` AND CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
   UNION ALL
   SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
   `device`, `cpu`
   FROM erased_events
-  WHERE `_offset`
+  WHERE `_offset` AND CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
 ),
 both_sides AS (
   SELECT `time`, `device`, `cpu`, CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS `_sign`, CAST(NULL AS BOOLEAN) AS `_ours`
@@ -421,7 +255,7 @@ both_sides AS (
   SELECT `time`, `device`, `cpu`, 0, `_coldtier_generation` IS NOT NULL
   FROM `main`.`cold`.`metrics_archive`
   WHERE coalesce(`_coldtier_generation` = 1, TRUE)
-  AND (`_coldtier_run` IS NULL OR `_coldtier_run` >= (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN 0 ELSE 9223372036854775807 END FROM basis LIMIT 1))
+  AND str_to_map(:survey)['windows'] <> '-9223372036854775807'
 ),
 audited AS (
   SELECT
@@ -429,7 +263,8 @@ audited AS (
     count_if(`_ours`) - greatest(sum(`_sign`), 0) AS surplus
   FROM both_sides AS e
   ANTI JOIN (
-    SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash` FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` > (SELECT CASE WHEN outcome = 'surveyed' AND `windows` <> '-9223372036854775807' THEN CAST(`windows` AS BIGINT) ELSE CAST(read_to AS BIGINT) END FROM basis LIMIT 1)
+    SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash` FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_sort_by` > CAST(str_to_map(:survey)['windows'] AS BIGINT)
+    AND str_to_map(:survey)['windows'] <> '-9223372036854775807'
   ) AS touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
   ANTI JOIN sealed_ranges ON e.`time` >= _coldtier_from AND e.`time` < _coldtier_to AND _coldtier_restored_at IS NULL
   GROUP BY `time`, `device`, `cpu`
@@ -454,27 +289,32 @@ findings AS (
 ),
 judged AS (
   SELECT
-    findings.*,
+    *,
     CASE
-      WHEN basis.reason IS NOT NULL THEN basis.reason
-      WHEN basis.detail IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
+      WHEN split_part(split_part(str_to_map(:survey)['revision'], '.', 1), '+', 1) <> '897f3f65dcbc' THEN 'REDEPLOYED'
+      WHEN str_to_map(:survey)['reason'] = 'REDEPLOYED' THEN 'REDEPLOYED'
+      WHEN str_to_map(:survey)['origin'] IS NOT NULL AND (
+        SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = CAST(str_to_map(:survey)['origin'] AS TIMESTAMP_NTZ) LIMIT 1
+      ) IS NULL THEN 'HISTORY_CHANGED'
+      WHEN str_to_map(:survey)['reason'] IS NOT NULL THEN str_to_map(:survey)['reason']
+      WHEN str_to_map(:survey)['rows_left'] IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
       WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-      WHEN objection IS NOT NULL AND NOT (archived = 0 AND basis.guard_from = '-9223372036854775807' AND NOT basis.late) THEN 'REMOVALS'
+      WHEN objection IS NOT NULL AND NOT (archived = 0 AND str_to_map(:survey)['guard_from'] = '-9223372036854775807' AND NOT CAST(str_to_map(:survey)['late'] AS BOOLEAN)) THEN 'REMOVALS'
     END AS obstacle
-  FROM findings CROSS JOIN basis
+  FROM findings
 ),
 verdict AS (
   SELECT
-    judged.*,
+    *,
+    obstacle IS NULL AND CAST(str_to_map(:survey)['idle'] AS BOOLEAN) AS idle,
     CASE
-      WHEN basis.reason IS NOT NULL THEN basis.detail
       WHEN obstacle = 'ARCHIVE_CHANGED' THEN lack
       WHEN obstacle = 'UNREADABLE_EVENT' THEN oddity
       WHEN obstacle = 'REMOVALS' THEN objection
-      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', basis.detail, excess, oddity, objection, ignored), '')
+      WHEN obstacle IS NULL THEN nullif(concat_ws(' ', 'The archive was changed outside coldtier: it has ' || str_to_map(:survey)['rows_found'] || ' row(s), and the last refresh left ' || str_to_map(:survey)['rows_left'] || '.', excess, oddity, objection, ignored), '')
     END AS explanation
-  FROM judged CROSS JOIN basis
+  FROM judged
 ),
 head AS (
   SELECT
@@ -488,59 +328,61 @@ head AS (
 SELECT
   head.next_entry AS `entry`,
   now() AS `logged_at`,
-  coalesce(basis.run, head.next_run) AS `run`,
-  CASE WHEN obstacle IS NULL AND head.state_entry = basis.`follows` THEN 'started' ELSE 'stopped' END AS `outcome`,
+  'job' AS `runner`,
+  CASE WHEN idle THEN 'done' WHEN obstacle IS NULL THEN 'started' ELSE 'stopped' END AS `outcome`,
+  obstacle AS `reason`,
+  explanation AS `detail`,
+  CASE WHEN idle THEN 0 END AS `rows_added`,
+  CASE WHEN idle THEN 0 END AS `rows_removed`,
+  CAST(str_to_map(:survey)['run'] AS BIGINT) AS `run`,
   coalesce(events, 0) AS `events_read`,
-  CASE WHEN head.state_entry = basis.`follows` THEN obstacle ELSE 'OVERTAKEN' END AS `reason`,
-  CASE WHEN head.state_entry = basis.`follows` THEN explanation END AS `detail`,
-  basis.`runner` AS `runner`,
-  basis.`started_at` AS `started_at`,
-  basis.`format` AS `format`,
-  basis.`revision` AS `revision`,
-  basis.`generation` AS `generation`,
-  basis.`origin` AS `origin`,
-  basis.`applied_to` AS `applied_to`,
-  basis.`read_to` AS `read_to`,
-  basis.`events_seen` AS `events_seen`,
-  basis.`newest_at` AS `newest_at`,
-  basis.`keeps` AS `keeps`,
-  basis.`resumed` AS `resumed`,
+  CAST(str_to_map(:survey)['started_at'] AS TIMESTAMP) AS `started_at`,
+  CAST(str_to_map(:survey)['format'] AS INT) AS `format`,
+  str_to_map(:survey)['revision'] AS `revision`,
+  CAST(str_to_map(:survey)['generation'] AS INT) AS `generation`,
+  str_to_map(:survey)['origin'] AS `origin`,
+  str_to_map(:survey)['applied_to'] AS `applied_to`,
+  str_to_map(:survey)['read_to'] AS `read_to`,
+  CAST(str_to_map(:survey)['events_seen'] AS BIGINT) AS `events_seen`,
+  str_to_map(:survey)['newest_at'] AS `newest_at`,
+  CAST(str_to_map(:survey)['keeps'] AS BOOLEAN) AS `keeps`,
+  CAST(str_to_map(:survey)['resumed'] AS BOOLEAN) AS `resumed`,
   removes = 0 AS `appends`,
-  verdict.windows AS `windows`,
+  CASE WHEN idle THEN str_to_map(:survey)['tally'] ELSE verdict.windows END AS `windows`,
   verdict.items AS `removing`,
-  coalesce(basis.rows_before, archived) AS `rows_before`
-FROM verdict CROSS JOIN head CROSS JOIN basis WHERE basis.outcome <> 'done';
+  coalesce(CAST(str_to_map(:survey)['rows_before'] AS BIGINT), archived) AS `rows_before`
+FROM verdict CROSS JOIN head WHERE head.state_entry = CAST(str_to_map(:survey)['follows'] AS BIGINT);
 
--- 3. Fail the task if the run has stopped.
+-- 2. Fail the task if the run has stopped.
 WITH
 basis AS (
-  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
+  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') OR runner = 'job' AND started_at = CAST(str_to_map(:survey)['started_at'] AS TIMESTAMP) ORDER BY entry DESC LIMIT 1
 )
-SELECT CASE WHEN outcome = 'stopped' THEN raise_error('metrics: ' || CASE reason
-  WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
-    || ' The archive is unchanged. Run `coldtier deploy-views metrics` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
-  WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
-    || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
-  WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot metrics`. (UNREADABLE_EVENT)'
-  WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
-    || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
-  WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
-    || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh metrics --full`. (ARCHIVE_CHANGED)'
-  WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
-    || ' The archive is unchanged. Run `coldtier deploy-views metrics` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
-  WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
-    || ' The archive is unchanged. Run it again. (OVERTAKEN)'
-END) END AS failure
+SELECT CASE
+  WHEN CAST(str_to_map(:survey)['follows'] AS BIGINT) IS NULL THEN raise_error('metrics: This task got no survey. The archive is unchanged. Run it together with the task that it depends on.')
+  WHEN outcome = 'stopped' THEN raise_error('metrics: ' || CASE reason
+    WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
+    WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
+    WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
+      || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot metrics`. (UNREADABLE_EVENT)'
+    WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
+      || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh metrics --keep-removed`. If they should go for good, run `coldtier refresh metrics --allow-removals`. (REMOVALS)'
+    WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
+      || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh metrics --full`. (ARCHIVE_CHANGED)'
+    WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
+      || ' The archive is unchanged. Run `coldtier deploy-views metrics` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
+    WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
+      || ' The archive is unchanged. Run it again. (OVERTAKEN)'
+  END)
+END AS failure
 FROM basis;
 
--- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
+-- 3. Recompute the rows that the new events touch, and apply the difference in one commit.
 MERGE INTO `main`.`cold`.`metrics_archive` AS archive
 USING (
   WITH
-  basis AS (
-    SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
-  ),
   arrived AS (
     SELECT
       count(*) AS events,
@@ -552,17 +394,17 @@ USING (
       max(`_pg_xid`) AS last_xid,
       min(`_pg_lsn`) AS first_lsn
     FROM `main`.`cdf`.`lb__shadow_metrics_history`
-    WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+    WHERE `_sort_by` > CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   ),
   -- surplus: how many more events lie up to the cursor than did when it was set.
   counted AS (
     SELECT
       arrived.*,
-      (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,
-      basis.origin IS NOT NULL AND (
-        SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1
+      (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - CAST(str_to_map(:survey)['events_seen'] AS BIGINT) AS surplus,
+      str_to_map(:survey)['origin'] IS NOT NULL AND (
+        SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = CAST(str_to_map(:survey)['origin'] AS TIMESTAMP_NTZ) LIMIT 1
       ) IS NULL AS origin_gone
-    FROM arrived CROSS JOIN basis
+    FROM arrived
   ),
   history_now AS (
     SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted
@@ -571,15 +413,16 @@ USING (
   touched AS (
     SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash`
     FROM `main`.`cdf`.`lb__shadow_metrics_history`
-    WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)
-    AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+    WHERE `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
+    AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   ),
   kept_items AS (
     SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
     FROM (
       SELECT explode(split(kept, ',')) AS item, read_to
       FROM `main`.`cold`.`metrics_refresh_log`
-      WHERE kept IS NOT NULL
+      WHERE CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
+      AND kept IS NOT NULL
       AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1
     ) AS items
   ),
@@ -609,23 +452,29 @@ USING (
     FROM (
       SELECT explode(split(detail, ',')) AS item
       FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
+      WHERE CAST(str_to_map(:survey)['seals'] AS BOOLEAN)
     ) AS items
   ),
   scanned AS (
     SELECT e.*
     FROM (
+      SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history`
+      WHERE `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
+      AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
+      UNION ALL
       SELECT e.*
       FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
       SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-      WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
+      WHERE `_sort_by` <= CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
       AND (
-        `time` IS NULL
-        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-          AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+        CAST(str_to_map(:survey)['late'] AS BOOLEAN)
+        OR `time` IS NULL
+        OR `time` BETWEEN CAST(str_to_map(:survey)['from_1'] AS TIMESTAMP)
+          AND CAST(str_to_map(:survey)['to_1'] AS TIMESTAMP)
+        OR `time` BETWEEN CAST(str_to_map(:survey)['from_2'] AS TIMESTAMP)
+          AND CAST(str_to_map(:survey)['to_2'] AS TIMESTAMP)
+        OR `time` BETWEEN CAST(str_to_map(:survey)['from_3'] AS TIMESTAMP)
+          AND CAST(str_to_map(:survey)['to_3'] AS TIMESTAMP)
       )
     ) AS e
     ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
@@ -668,24 +517,27 @@ USING (
     `device`, `cpu`
     FROM scanned AS e
     WHERE (
-      NOT EXISTS (
-        SELECT 1 FROM kept_transactions AS k
-        WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-          AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+      NOT CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
+      OR (
+        NOT EXISTS (
+          SELECT 1 FROM kept_transactions AS k
+          WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
+            AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
+        )
+        OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
       )
-      OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
+      AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
     )
-    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
     UNION ALL
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
     `device`, `cpu`
     FROM kept_events
-    WHERE `_pg_change_type` = 'delete' AND `_offset`
+    WHERE `_pg_change_type` = 'delete' AND `_offset` AND CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
     UNION ALL
     SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
     `device`, `cpu`
     FROM erased_events
-    WHERE `_offset`
+    WHERE `_offset` AND CAST(str_to_map(:survey)['keeps'] AS BOOLEAN)
   ),
   archived AS (
     SELECT e.*
@@ -693,13 +545,14 @@ USING (
     SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
     WHERE TRUE
     AND (
-      `time` IS NULL
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
+      CAST(str_to_map(:survey)['late'] AS BOOLEAN)
+      OR `time` IS NULL
+      OR `time` BETWEEN CAST(str_to_map(:survey)['from_1'] AS TIMESTAMP)
+        AND CAST(str_to_map(:survey)['to_1'] AS TIMESTAMP)
+      OR `time` BETWEEN CAST(str_to_map(:survey)['from_2'] AS TIMESTAMP)
+        AND CAST(str_to_map(:survey)['to_2'] AS TIMESTAMP)
+      OR `time` BETWEEN CAST(str_to_map(:survey)['from_3'] AS TIMESTAMP)
+        AND CAST(str_to_map(:survey)['to_3'] AS TIMESTAMP)
     )
   ),
   both_sides AS (
@@ -716,10 +569,16 @@ USING (
       NULL, CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `_sort_by` END
     FROM events
   ),
-  -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
+  -- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle or sort of its own.
   numbered AS (
-    SELECT *, `_group` * 1000000000000 + row_number() OVER (PARTITION BY `_group` ORDER BY `time`, `device`, `cpu`) AS `_number`
-    FROM (SELECT *, CAST(xxhash64(`time`) & 1023 AS BIGINT) AS `_group` FROM both_sides) AS grouped
+    SELECT
+      *,
+      0 + `_group` * 1000000000000
+        + row_number() OVER (PARTITION BY `_group` ORDER BY `time`, `device`, `cpu`, `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`) AS `_number`
+    FROM (
+      SELECT *, CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END AS `_rank`, CAST(xxhash64(`time`) & 1023 AS BIGINT) AS `_group`
+      FROM both_sides
+    ) AS grouped
   ),
   -- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.
   lined_up AS (
@@ -727,17 +586,17 @@ USING (
       *,
       sum(`_sign`) OVER (
         PARTITION BY `_group`, `time`, `device`, `cpu`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+        ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
       ) AS `_copies`,
       max(`_removed_at`) OVER (
         PARTITION BY `_group`, `time`, `device`, `cpu`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+        ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
       ) AS `_released`,
       row_number() OVER (
         PARTITION BY `_group`, `time`, `device`, `cpu`
-        ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
+        ORDER BY `_rank` DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
       ) AS `_copy`
     FROM numbered
   ),
@@ -756,22 +615,41 @@ USING (
   )
   SELECT
     `time`, `device`, `cpu`,
-    coalesce(`_coldtier_run`, (SELECT `run` FROM basis LIMIT 1)) AS `_coldtier_run`,
+    coalesce(`_coldtier_run`, CAST(str_to_map(:survey)['run'] AS BIGINT)) AS `_coldtier_run`,
     coalesce(`_coldtier_row`, `_number`) AS `_coldtier_row`,
     `_action`
   FROM changes
   -- A slow run must not bring back what a later one removed.
-  WHERE (SELECT `outcome` FROM basis LIMIT 1) = 'started'
-  AND (SELECT `run` FROM basis LIMIT 1) = (SELECT max(run) FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= (SELECT `run` FROM basis LIMIT 1))
+  WHERE NOT CAST(str_to_map(:survey)['idle'] AS BOOLEAN)
+  AND (
+    SELECT max(CASE WHEN outcome = 'started' AND runner = 'job'
+    AND `run` = CAST(str_to_map(:survey)['run'] AS BIGINT)
+    AND `applied_to` = str_to_map(:survey)['applied_to']
+    AND `read_to` = str_to_map(:survey)['read_to']
+    AND `events_seen` = CAST(str_to_map(:survey)['events_seen'] AS BIGINT) THEN run END) = max(run)
+    FROM `main`.`cold`.`metrics_refresh_log`
+    WHERE outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= CAST(str_to_map(:survey)['run'] AS BIGINT)
+  )
   UNION ALL
   -- This row matches none and adds none. To learn that, the MERGE has to check the history.
   SELECT
     NULL, NULL, NULL, NULL, NULL,
     CASE WHEN overwritten OR surplus <> 0 THEN CAST(raise_error('The history changed during the refresh, which wrote nothing. Run it again.') AS STRING) END
   FROM history_now
+  WHERE NOT CAST(str_to_map(:survey)['idle'] AS BOOLEAN)
 ) AS change
 ON archive.`_coldtier_run` = change.`_coldtier_run` AND archive.`_coldtier_row` = change.`_coldtier_row`
 AND archive.`time` <=> change.`time`
+AND (
+  CAST(str_to_map(:survey)['late'] AS BOOLEAN)
+  OR archive.`time` IS NULL
+  OR archive.`time` BETWEEN CAST(str_to_map(:survey)['from_1'] AS TIMESTAMP)
+    AND CAST(str_to_map(:survey)['to_1'] AS TIMESTAMP)
+  OR archive.`time` BETWEEN CAST(str_to_map(:survey)['from_2'] AS TIMESTAMP)
+    AND CAST(str_to_map(:survey)['to_2'] AS TIMESTAMP)
+  OR archive.`time` BETWEEN CAST(str_to_map(:survey)['from_3'] AS TIMESTAMP)
+    AND CAST(str_to_map(:survey)['to_3'] AS TIMESTAMP)
+)
 WHEN MATCHED AND change.`_action` = 'remove' THEN DELETE
 WHEN NOT MATCHED AND change.`_action` = 'add' THEN INSERT (
   `time`, `device`, `cpu`, `_coldtier_run`, `_coldtier_row`, `_coldtier_generation`
@@ -779,7 +657,7 @@ WHEN NOT MATCHED AND change.`_action` = 'add' THEN INSERT (
   change.`time`, change.`device`, change.`cpu`, change.`_coldtier_run`, change.`_coldtier_row`, 1
 );
 
--- 5. Move the cursor, if the MERGE has been through.
+-- 4. Move the cursor.
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
   `entry`, `logged_at`, `run`, `runner`, `started_at`, `events_read`,
   `detail`, `format`, `revision`, `generation`, `origin`, `applied_to`,
@@ -788,7 +666,11 @@ INSERT INTO `main`.`cold`.`metrics_refresh_log` (
 )
 WITH
 basis AS (
-  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE runner = 'job' ORDER BY entry DESC LIMIT 1
+  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome = 'started' AND runner = 'job'
+  AND `run` = CAST(str_to_map(:survey)['run'] AS BIGINT)
+  AND `applied_to` = str_to_map(:survey)['applied_to']
+  AND `read_to` = str_to_map(:survey)['read_to']
+  AND `events_seen` = CAST(str_to_map(:survey)['events_seen'] AS BIGINT) ORDER BY entry DESC LIMIT 1
 ),
 archive_now AS (
   SELECT *, concat_ws('/', archived, by_hand, newest) AS tally
@@ -796,194 +678,7 @@ archive_now AS (
   CROSS JOIN (SELECT count(*) AS by_hand FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unowned
 ),
 own AS (
-  SELECT count(*) AS added FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` = (SELECT `run` FROM basis LIMIT 1)
-),
--- The hash only narrows the search. Rows are compared by their values.
-touched AS (
-  SELECT xxhash64(`time`, `device`, `cpu`) AS `_hash`
-  FROM `main`.`cdf`.`lb__shadow_metrics_history`
-  WHERE `_sort_by` > (SELECT CAST(CASE WHEN added > 0 THEN read_to ELSE applied_to END AS BIGINT) FROM basis CROSS JOIN own LIMIT 1)
-  AND `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-),
-kept_items AS (
-  SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
-  FROM (
-    SELECT explode(split(kept, ',')) AS item, read_to
-    FROM `main`.`cold`.`metrics_refresh_log`
-    WHERE kept IS NOT NULL
-    AND outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1
-  ) AS items
-),
-kept_transactions AS (
-  SELECT
-    xid,
-    low - 34359738368 AS low,
-    CASE WHEN kind = 'net' THEN high ELSE low END + 34359738368 AS high,
-    kind = 'net' AS net,
-    kind = 'erasing' AS erases
-  FROM kept_items
-  WHERE kind NOT IN ('spared', 'void')
-),
-spared_deletes AS (
-  SELECT xid, low AS place FROM kept_items WHERE kind = 'spared'
-),
-voided_events AS (
-  SELECT low AS place, high AS print FROM kept_items WHERE kind = 'void'
-),
-sealed_ranges AS (
-  SELECT
-    TRY_CAST(split_part(item, '/', 1) AS TIMESTAMP) AS _coldtier_from,
-    TRY_CAST(split_part(item, '/', 2) AS TIMESTAMP) AS _coldtier_to,
-    TRY_CAST(split_part(item, '/', 3) AS BIGINT) AS _coldtier_sealed_at,
-    split_part(item, '/', 3) = 'expired' AS _coldtier_expired,
-    TRY_CAST(split_part(item, '/', 4) AS BIGINT) AS _coldtier_restored_at
-  FROM (
-    SELECT explode(split(detail, ',')) AS item
-    FROM (SELECT detail FROM `main`.`cold`.`metrics_refresh_log` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1) AS newest
-  ) AS items
-),
-scanned AS (
-  SELECT e.*
-  FROM (
-    SELECT e.*
-    FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
-    SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-    WHERE `_sort_by` <= (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)
-    AND (
-      `time` IS NULL
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-        AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    )
-  ) AS e
-  ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
-),
-kept_events AS (
-  SELECT
-    *,
-    row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`, `_pg_change_type` ORDER BY `_sort_by`)
-      <= sum(CASE WHEN `_pg_change_type` = 'delete' THEN 0 ELSE CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END END) OVER (PARTITION BY `time`, `device`, `cpu`, `_pg_xid`) AS `_offset`
-  FROM scanned AS e
-  WHERE EXISTS (
-    SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-      AND k.net
-  )
-    AND NOT EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
-    AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
-),
--- An erasing delete counts only if it has no voided insert. Then that insert was on its way, and it cancels that.
-erased_events AS (
-  SELECT
-    *,
-    NOT `_void`
-      AND row_number() OVER (PARTITION BY `time`, `device`, `cpu`, `_void` ORDER BY `_sort_by`)
-        > sum(CASE WHEN `_void` THEN CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END ELSE 0 END) OVER (PARTITION BY `time`, `device`, `cpu`) AS `_offset`
-  FROM (
-    SELECT e.*, v.print IS NOT NULL AS `_void`
-    FROM scanned AS e
-    SEMI JOIN (SELECT xid FROM kept_items WHERE kind IN ('void', 'erasing')) AS t ON t.xid = e.`_pg_xid`
-    LEFT JOIN (SELECT DISTINCT place, print FROM voided_events) AS v ON v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`))
-  ) AS e
-  WHERE `_void` OR e.`_pg_change_type` IN ('delete', 'update_preimage') AND EXISTS (
-    SELECT 1 FROM kept_transactions AS k
-    WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-      AND k.erases
-  )
-),
-events AS (
-  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
-  `device`, `cpu`
-  FROM scanned AS e
-  WHERE (
-    NOT EXISTS (
-      SELECT 1 FROM kept_transactions AS k
-      WHERE k.xid = e.`_pg_xid` AND coalesce(e.`_pg_lsn`, 0) >= k.low AND coalesce(e.`_pg_lsn`, 0) <= k.high
-        AND (e.`_pg_change_type` = 'delete' OR NOT k.net AND e.`_pg_change_type` IN ('delete', 'update_preimage'))
-    )
-    OR EXISTS (SELECT 1 FROM spared_deletes AS s WHERE s.xid = e.`_pg_xid` AND s.place = e.`_sort_by` AND e.`_pg_change_type` = 'delete')
-  )
-  AND NOT EXISTS (SELECT 1 FROM voided_events AS v WHERE v.place = coalesce(e.`_sort_by`, 0) AND v.print = xxhash64(e.`_pg_change_type`, isnull(e.`_pg_change_type`), e.`_pg_lsn`, isnull(e.`_pg_lsn`), e.`_pg_xid`, isnull(e.`_pg_xid`), e.`_timestamp`, isnull(e.`_timestamp`), e.`_sort_by`, isnull(e.`_sort_by`), e.`time`, isnull(e.`time`), e.`device`, isnull(e.`device`), e.`cpu`, isnull(e.`cpu`)))
-  UNION ALL
-  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
-  `device`, `cpu`
-  FROM kept_events
-  WHERE `_pg_change_type` = 'delete' AND `_offset`
-  UNION ALL
-  SELECT `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`, `time`,
-  `device`, `cpu`
-  FROM erased_events
-  WHERE `_offset`
-),
-archived AS (
-  SELECT e.*
-  FROM `main`.`cold`.`metrics_archive` AS e
-  SEMI JOIN touched ON touched.`_hash` = xxhash64(e.`time`, e.`device`, e.`cpu`)
-  WHERE TRUE
-  AND (
-    `time` IS NULL
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 1), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 2), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-    OR `time` BETWEEN (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 1), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-      AND (SELECT CAST(nullif(split_part(split_part(windows, ',', 3), '/', 2), '') AS TIMESTAMP) FROM basis WHERE outcome = 'started' LIMIT 1)
-  )
-),
-both_sides AS (
-  SELECT
-    `time`, `device`, `cpu`,
-    0 AS `_sign`, coalesce(`_coldtier_generation`, 1) AS `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`, coalesce(coalesce(`_coldtier_run`, 0) <= _coldtier_sealed_at, FALSE) AS `_sealed`,
-    greatest(CASE WHEN `_coldtier_generation` IS NULL THEN coalesce(`_coldtier_offered`, 9223372036854775807) END, _coldtier_restored_at) AS `_until`, CAST(NULL AS BIGINT) AS `_removed_at`
-  FROM archived
-  LEFT JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to
-  UNION ALL
-  SELECT
-    `time`, `device`, `cpu`,
-    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END, CAST(NULL AS INT), NULL, NULL, FALSE,
-    NULL, CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `_sort_by` END
-  FROM events
-),
--- Ids for new rows. Equal rows share one of 1,024 groups, so the next step needs no shuffle of its own.
-numbered AS (
-  SELECT *, `_group` * 1000000000000 + row_number() OVER (PARTITION BY `_group` ORDER BY `time`, `device`, `cpu`) AS `_number`
-  FROM (SELECT *, CAST(xxhash64(`time`) & 1023 AS BIGINT) AS `_group` FROM both_sides) AS grouped
-),
--- Among equal rows the archived ones come first, then the inserts. As many stay as the history has copies.
-lined_up AS (
-  SELECT
-    *,
-    sum(`_sign`) OVER (
-      PARTITION BY `_group`, `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
-      ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
-    ) AS `_copies`,
-    max(`_removed_at`) OVER (
-      PARTITION BY `_group`, `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
-      ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
-    ) AS `_released`,
-    row_number() OVER (
-      PARTITION BY `_group`, `time`, `device`, `cpu`
-      ORDER BY CASE WHEN `_coldtier_generation` = 1 THEN 2 ELSE `_sign` END DESC, `_coldtier_run` NULLS FIRST, `_coldtier_row`
-    ) AS `_copy`
-  FROM numbered
-),
-compared AS (
-  SELECT
-    `time`, `device`, `cpu`, `_coldtier_generation`, `_coldtier_run`, `_coldtier_row`,
-    `_number`, `_sealed`,
-    CASE
-      WHEN `_coldtier_generation` = 1 AND `_copy` > `_copies` AND NOT coalesce(coalesce(`_released`, `_until`) <= `_until`, FALSE) AND NOT `_sealed` THEN 'remove'
-      WHEN `_sign` = 1 AND `_copy` <= `_copies` THEN 'add'
-    END AS `_action`
-  FROM lined_up
-),
-changes AS (
-  SELECT * FROM compared WHERE `_action` IS NOT NULL
+  SELECT count(*) AS added FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` = CAST(str_to_map(:survey)['run'] AS BIGINT)
 ),
 head AS (
   SELECT
@@ -1016,10 +711,10 @@ SELECT
   basis.rows_before + added - archived AS `rows_removed`,
   tally AS `windows`
 FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
-WHERE basis.outcome = 'started' AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run
-  AND (added > 0 OR (SELECT count(*) FROM changes) = 0);
+WHERE NOT CAST(str_to_map(:survey)['idle'] AS BOOLEAN)
+  AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run;
 
--- 6. Now and then, trim old runs from the log.
+-- 5. Now and then, trim old runs from the log.
 MERGE INTO `main`.`cold`.`metrics_refresh_log`
 USING (
   WITH
@@ -1040,6 +735,7 @@ USING (
   )
   SELECT spent_entry FROM (SELECT entry AS spent_entry, count(*) OVER () AS how_many FROM spent) AS counted
   WHERE how_many >= 200
+  AND CAST(str_to_map(:survey)['trims'] AS BOOLEAN)
 ) AS trimmed
 ON entry = spent_entry
 AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL

@@ -105,7 +105,7 @@ BEGIN
   IF chunk -> 'rows' = '0' THEN RETURN NULL; END IF;
   SELECT * INTO late FROM coldtier.partitions(parent) WHERE bounds && coldtier.range_of(chunk);
   BEGIN
-    EXECUTE coldtier.checksum_query(source, parent, false) || within INTO held, checksum;
+    EXECUTE coldtier.checksum_query(source -> 'columns', parent::text || within, 'stored') INTO held, checksum;
   EXCEPTION WHEN data_exception OR cannot_coerce THEN
     EXECUTE format('SELECT count(*) FROM %s', parent) || within INTO held;
   END;

@@ -37,20 +37,17 @@ BEGIN
   RETURN valued;
 END $$;
 
--- The NOT NULL columns that are newer than every row in a table of text. Those rows take the default, which may differ
+DROP FUNCTION IF EXISTS coldtier.defaulted_columns(jsonb, regclass), coldtier.unarchived(int8, int8),
+  coldtier.require_archived(jsonb, jsonb, regclass), coldtier.require_archived(jsonb, jsonb, regclass, regclass);
+
+-- The NOT NULL columns that came after the `newest` generation of some rows. Those rows take the default, which may differ
 -- from one load to the next. A column that may be a renamed one is not among them: a lease may have its real values.
-CREATE OR REPLACE FUNCTION coldtier.defaulted_columns(source jsonb, texts regclass) RETURNS jsonb LANGUAGE plpgsql STRICT AS $$
-DECLARE
-  newest int;
-BEGIN
-  EXECUTE format('SELECT max(coalesce(generation::int, 2147483647)) FROM %s', texts) INTO newest;
-  RETURN to_jsonb(ARRAY(
+CREATE OR REPLACE FUNCTION coldtier.defaulted_columns(source jsonb, newest int) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT to_jsonb(ARRAY(
     SELECT own -> 'name' FROM jsonb_array_elements(source -> 'columns') AS own
     WHERE own -> 'required' = 'true' AND (own -> 'origins' -> -1 ->> 'since')::int > newest AND NOT EXISTS (
-      SELECT FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'until' = own -> 'origins' -> -1 -> 'since')));
-END $$;
-
-DROP FUNCTION IF EXISTS coldtier.require_archived(jsonb, jsonb, regclass), coldtier.unarchived(int8, int8);
+      SELECT FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'until' = own -> 'origins' -> -1 -> 'since')))
+$$;
 
 -- A chunk that has `asked` is a re-heat's, and any other an eviction's.
 CREATE OR REPLACE FUNCTION coldtier.unarchived(held coldtier.lease, chunk jsonb, missing int8) RETURNS jsonb
@@ -72,7 +69,7 @@ LANGUAGE sql STABLE AS $$
   FROM pg_class WHERE oid = held.relation
 $$;
 
-CREATE OR REPLACE FUNCTION coldtier.require_archived(source jsonb, chunk jsonb, staged regclass, texts regclass) RETURNS void
+CREATE OR REPLACE FUNCTION coldtier.require_archived(source jsonb, chunk jsonb, staged regclass, newest int) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   held coldtier.lease := (SELECT l FROM coldtier.live_leases() AS l WHERE id = chunk ->> 'lease');
@@ -80,7 +77,7 @@ DECLARE
   missing int8;
 BEGIN
   IF held.id IS NULL THEN RETURN; END IF;
-  defaulted := coalesce(coldtier.defaulted_columns(source, texts), '[]');
+  defaulted := coldtier.defaulted_columns(source, newest);
   missing := coldtier.missing_rows(held.relation, staged, ARRAY(
     SELECT name FROM unnest(coldtier.valued_columns(source, held)) AS name WHERE NOT defaulted ? name));
   IF missing > 0 THEN PERFORM coldtier.fail_with(coldtier.unarchived(held, chunk, missing)); END IF;

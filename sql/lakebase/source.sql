@@ -84,19 +84,20 @@ LANGUAGE sql STABLE AS $$
   SELECT CASE origin ->> 'twin'
     WHEN 'text' THEN base IN ('text'::regtype, 'varchar'::regtype) OR (SELECT typtype = 'e' FROM pg_type WHERE oid = base)
     WHEN 'bytea' THEN base IN ('bytea'::regtype, 'uuid'::regtype)
-    WHEN 'numeric' THEN lower(origin ->> 'type') = replace(format_type(base, modifier), 'numeric', 'decimal')
+    WHEN 'numeric' THEN replace(format_type(base, modifier), 'numeric', 'decimal') IN ('decimal', lower(origin ->> 'type'))
     WHEN 'timestamp' THEN base = 'timestamp'::regtype AND modifier IN (-1, 6)
     WHEN 'timestamptz' THEN base = 'timestamptz'::regtype AND modifier IN (-1, 6)
     ELSE base = (origin ->> 'twin')::regtype
   END
 $$;
 
--- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields}, the first three read in that order.
+-- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields, parses}, the first three read in that order.
 -- `fields` has the Postgres half of the checksum for each Delta type, so both halves come from one release.
+-- A mover that `parses` can have text copied into a column of any type, and starts again if it comes out respelled.
 -- The result is the `source` that later steps take:
 --   columns  the ChronoTable's columns that the archive fills, each with its origins and every name that it has had
 --   carried  the archive's columns that the mover sends, in order
---   direct   whether they can be copied as they are. If not, they go into a table of text and are converted from there.
+--   direct   whether all are `plain`, and can be copied as they are. If not, they go into a table of text and are converted from there.
 CREATE OR REPLACE FUNCTION coldtier.describe(archive jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   source jsonb := coldtier.find_chronotable(archive -> 'definition');
@@ -105,7 +106,7 @@ DECLARE
   columns jsonb := '[]';
   carried jsonb := '[]';
   warnings jsonb := '[]';
-  direct boolean := true;
+  is_plain boolean;
   -- The first column that the archive lacks, and that may be a renamed one.
   suspect text;
   displaced text;
@@ -133,7 +134,9 @@ BEGIN
     ORDER BY attnum
   LOOP
     SELECT jsonb_agg(origin || jsonb_build_object(
-      'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype) ORDER BY place)
+      'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype,
+      'parsed', archive ? 'parses' AND origin ->> 'twin' = 'text' AND NOT coldtier.takes_unchanged(own.base, own.modifier, origin),
+      'jsonb', archive ? 'parses' AND origin ->> 'twin' = 'text' AND own.base = 'jsonb'::regtype) ORDER BY place)
     INTO origins
     FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.archived, archive -> 'fields'))
       WITH ORDINALITY AS each (origin, place);
@@ -149,12 +152,12 @@ BEGIN
     -- Postgres adds a column at the end. One that comes before an archived column has given its name to another.
     IF suspect IS NOT NULL THEN displaced := own.archived; END IF;
 
-    direct := direct AND jsonb_array_length(origins) = 1 AND coldtier.takes_unchanged(own.base, own.modifier, origins -> 0)
-      AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1);
+    is_plain := jsonb_array_length(origins) = 1 AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1)
+      AND (origins -> 0 -> 'parsed' = 'true' OR coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
     carried := carried || origins;
     columns := columns || jsonb_build_object(
       'name', own.attname, 'type', own.type, 'base', format_type(own.base, -1), 'required', own.is_required,
-      'default', own.fallback, 'origins', origins,
+      'default', own.fallback, 'origins', origins, 'plain', is_plain,
       'names', jsonb_build_array(own.attname, own.archived) || coalesce(origins -> 0 -> 'formerly', '[]'),
       'retyped', own.is_retyped OR origins -> 0 ->> 'twin' <> 'text' AND own.base <> (origins -> 0 ->> 'twin')::regtype
         AND NOT coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
@@ -171,7 +174,7 @@ BEGIN
   END IF;
 
   source := source || (archive - '{definition, fields, columnNames, feeder}'::text[])
-    || jsonb_build_object('columns', columns, 'carried', carried, 'direct', direct, 'warnings', warnings)
+    || jsonb_build_object('columns', columns, 'carried', carried, 'direct', NOT columns @> '[{"plain": false}]', 'warnings', warnings)
     || jsonb_build_object('keyed', jsonb_typeof(archive #> '{definition,key}') = 'array');
   source := source || jsonb_build_object('leftBehind', coldtier.left_behind(source, archive -> 'definition'));
 

@@ -46,21 +46,6 @@ BEGIN
     'table', coldtier.name_of(coalesce(texts.relation, staged.relation)));
 END $$;
 
--- The checksum of what arrived: of the staged columns themselves, or of the text read as the archive's types.
-CREATE OR REPLACE FUNCTION coldtier.checksum_query(source jsonb, relation regclass, is_text boolean) RETURNS text
-LANGUAGE sql STABLE AS $$
-  SELECT format(
-    $sum$SELECT count(*), coalesce(sum(('0x' || md5(%s))::varchar(17)::int8), 0)::text FROM %s$sum$,
-    string_agg(format($field$coalesce(%s, '')$field$, format(origin ->> 'field', CASE
-      WHEN is_text THEN format('%I::%s', origin ->> 'slot', origin ->> 'twin')
-      WHEN origin ->> 'twin' = 'bytea' AND origin -> 'uuid' = 'true' THEN format('uuid_send(%I)', own ->> 'name')
-      ELSE format('%I::%s', own ->> 'name', origin ->> 'twin')
-    END)), $comma$ || ',' || $comma$ ORDER BY own_place, place),
-    relation)
-  FROM jsonb_array_elements(source -> 'columns') WITH ORDINALITY AS columns (own, own_place),
-    jsonb_array_elements(own -> 'origins') WITH ORDINALITY AS origins (origin, place)
-$$;
-
 -- The statements that give a staging table the parent's indexes. Reading their definitions locks the parent only briefly.
 CREATE OR REPLACE FUNCTION coldtier.index_statements(parent regclass, staged regclass) RETURNS text[] LANGUAGE sql AS $$
   SELECT ARRAY(
@@ -80,26 +65,16 @@ $$;
 CREATE OR REPLACE FUNCTION coldtier.check_stage(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   staged regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'id');
-  texts regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'textsId');
   parent regclass := (source ->> 'parent')::oid;
   leased regclass := (SELECT relation FROM coldtier.live_leases(parent) WHERE id = chunk ->> 'lease');
   place text := coalesce(current_setting('coldtier.place', true), '');
-  arrived int8;
-  checksum text;
   statement text;
   detail text;
 BEGIN
-  IF texts IS NOT NULL THEN PERFORM coldtier.convert(source, texts, staged); END IF;
-  EXECUTE coldtier.checksum_query(source, coalesce(texts, staged), texts IS NOT NULL) INTO arrived, checksum;
-  IF (arrived, checksum) IS DISTINCT FROM ((chunk ->> 'rows')::int8, chunk ->> 'checksum') THEN
-    IF texts IS NOT NULL THEN PERFORM coldtier.explain_nul(source, texts); END IF;
-    PERFORM coldtier.fail('check', 'CHECKSUM_MISMATCH',
-      CASE WHEN arrived = (chunk ->> 'rows')::int8 THEN 'The rows that reached Postgres do not have the archive''s checksum.'
-        ELSE format('%s rows reached Postgres, and the archive has %s.', arrived, chunk ->> 'rows') END,
-      'Nothing of this chunk was attached. Run it again.');
+  stage := coldtier.check_arrival(source, chunk, stage, staged);
+  IF chunk -> 'force' IS DISTINCT FROM 'true' THEN
+    PERFORM coldtier.require_archived(source, chunk, staged, (stage ->> 'newest')::int);
   END IF;
-
-  IF chunk -> 'force' IS DISTINCT FROM 'true' THEN PERFORM coldtier.require_archived(source, chunk, staged, texts); END IF;
   IF chunk ->> 'action' <> 'compare' THEN
     IF coldtier.is_attached(leased) AND EXISTS (SELECT FROM coldtier.keys_into(parent)) THEN
       stage := stage || jsonb_build_object('addsRows', coldtier.missing_rows(leased, staged, coldtier.written_columns(parent)) = 0);

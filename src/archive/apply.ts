@@ -13,8 +13,8 @@ import type { Steps } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { writeArchive } from "./writer.ts";
 
-/** A slice has about a fiftieth of a first load's events, within these limits. Each costs a few seconds of its own. */
-export const SLICES = { wanted: 50, fewestEvents: 1_000_000, mostEvents: 50_000_000 };
+/** A slice has about a twenty-fifth of a first load's events, within these limits. Each costs a few seconds of its own. */
+export const SLICES = { wanted: 25, fewestEvents: 1_000_000, mostEvents: 50_000_000 };
 
 /** Applies the range of a run that has started. Where one MERGE does that, it returns what the engine reports of it. */
 export async function applyRun(project: Project, steps: Steps, start: Entry): Promise<Row | undefined> {

@@ -15,7 +15,8 @@ export interface Target {
 
 export interface Pairing extends Target {
   version: number | null;
-  carried: (Column & { uuid: boolean })[];
+  /** `parsed` text goes into a column of another type. That and `jsonb` are absent before revision 6. */
+  carried: (Column & { uuid: boolean; parsed?: boolean; jsonb?: boolean })[];
   direct: boolean;
   time: { origins: Column[] };
   /** Absent before revision 2 of the schema. */
@@ -83,6 +84,7 @@ interface Results {
   sweep: string[];
   leftovers: string[];
   stage: StagingTable;
+  absorb: StagingTable;
   check_stage: StagingTable;
   /** The name of `check_stage` before revision 3. */
   seal: StagingTable;

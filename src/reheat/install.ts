@@ -12,12 +12,12 @@ import { type Call, callerOn } from "./functions.ts";
 export const SCHEMA_VERSION = 1;
 
 /** Raise it with every change under sql/lakebase. A mover works with its own revision, and with any later one. */
-export const SCHEMA_REVISION = 5;
+export const SCHEMA_REVISION = 6;
 
 /** A function in SQL may only call those before it. */
 const FILES = [
   ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "warnings", "plan"],
-  ...["constraints", "convert", "stage", "attach", "evict", "gate"],
+  ...["constraints", "convert", "arrival", "stage", "attach", "evict", "gate"],
 ];
 
 export interface InstallOptions {

@@ -14,7 +14,7 @@ import { timeBounds } from "./freshen.ts";
 import { placeFlags } from "./functions.ts";
 import { SCHEMA_REVISION, SCHEMA_VERSION } from "./install.ts";
 import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./pairing.ts";
-import { withoutNul } from "./queries.ts";
+import { looseJson, withoutNul } from "./queries.ts";
 
 /**
  * pg8000 is pure Python; psycopg is reported to abort the process on serverless compute. Databricks' SDK is there
@@ -24,6 +24,9 @@ export const MOVER_DEPENDENCIES = ["pg8000>=1.31,<2"];
 
 /** Spark would open a connection for each of its partitions, and the smallest Lakebase takes about 100. */
 const WRITERS_PER_CHUNK = 4;
+
+/** About how much of a chunk lies in its table of text at once. Each part is a Spark job, so they are larger than the CLI's. */
+const STAGED_BYTES = 256_000_000;
 
 const text = (fragment: Sql) => fragment.render(databricks);
 
@@ -64,11 +67,13 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     workspaceId: config.workspace?.workspaceId ?? null,
     jobs: DEFAULT_JOBS,
     writersPerChunk: WRITERS_PER_CHUNK,
+    stagedBytes: STAGED_BYTES,
     waitSeconds: DEFAULT_WAIT_SECONDS,
     chunksPerSurvey: CHUNKS_PER_SURVEY,
     session: SESSION_SETTINGS.replace(/\s+/g, " ").trim(),
     deployment: text(deploymentQuery(value)),
     checksum: text(lakehouseChecksum(value)),
+    looseJson: text(looseJson(value)),
     types: Object.fromEntries(types),
     archiveForm: ARCHIVE_FORM,
     backlogs: backlogsOf(config, definitions),

@@ -29,17 +29,15 @@ export async function loadChunk(
   async function load(connection: Connection, asText: boolean): Promise<StagingTable> {
     const call = callerOn(project, connection);
     await call("prepare_session");
-    const stage = await call("stage", source, chunk, asText);
-    const queries = slices.map((slice) => exportQuery(archive, source, slice, { asText }));
-    await copyRows(
-      project,
-      connection,
-      pg`${stage.table} (${stage.columns})`,
-      { queries, batchRows: batchRowsFor(chunk) },
-      report,
-    );
     // An eviction also runs on a schema that its role may not upgrade.
     const { revision = 0 } = (await findInstalled(connection)) ?? {};
+    let stage = await call("stage", source, chunk, asText);
+    const queries = slices.map((slice) => exportQuery(archive, source, slice, { asText }));
+    async function between() {
+      if (asText && revision >= 6) stage = await call("absorb", source, stage);
+    }
+    const target = pg`${stage.table} (${stage.columns})`;
+    await copyRows(project, connection, target, { queries, batchRows: batchRowsFor(chunk), between }, report);
     return call(revision < 3 ? "seal" : "check_stage", source, chunk, stage);
   }
 
@@ -49,7 +47,9 @@ export async function loadChunk(
   } catch (error) {
     // COPY knows a refused row only by its line. From a table of text, Postgres can name the row and the column.
     const isCopyRefusal = hasCode(error, "VALUE_REFUSED") && (error.cause as { code?: string }).code !== "CT000";
-    if (!source.direct || !isCopyRefusal) throw error;
+    // Postgres may print a value otherwise than the archive spells it. A table of text has the archive's spelling.
+    const mayBeRespelled = hasCode(error, "CHECKSUM_MISMATCH") && source.carried.some(({ parsed }) => parsed);
+    if (!source.direct || !(isCopyRefusal || mayBeRespelled)) throw error;
     return lakebase.withConnection((connection) => load(connection, true));
   }
 }
@@ -62,12 +62,13 @@ export async function copyRows(
   project: Project,
   connection: Connection,
   target: Pg,
-  { queries, batchRows }: { queries: readonly Sql[]; batchRows: number },
+  { queries, batchRows, between }: { queries: readonly Sql[]; batchRows: number; between?: () => Promise<void> },
   report: (rows: number) => void,
 ): Promise<void> {
   const lakehouse = await project.lakehouse();
   let sent = 0;
-  for (const query of queries) {
+  for (const [index, query] of queries.entries()) {
+    if (index > 0) await between?.();
     const batches = watched(lakehouse, query, batchRows, project.signal);
     // The first batch comes once the slice has been downloaded, so no COPY waits on the lakehouse.
     const first = await batches.next();

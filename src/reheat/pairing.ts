@@ -14,7 +14,12 @@ export interface Pinned {
 }
 
 /** What `coldtier.describe` needs to know of any archive. */
-export const ARCHIVE_FORM = { fields: POSTGRES_FIELDS, generationColumn: BOOKKEEPING.generation, nul: NUL_MARKER };
+export const ARCHIVE_FORM = {
+  fields: POSTGRES_FIELDS,
+  generationColumn: BOOKKEEPING.generation,
+  nul: NUL_MARKER,
+  parses: true,
+};
 
 export const CHUNKS_PER_SURVEY = 50;
 

@@ -1,5 +1,5 @@
 import { BOOKKEEPING } from "../archive/definition.ts";
-import { id, join, literal, nothing, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, nothing, perEngine, type Sql, sql } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
 import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
@@ -39,6 +39,9 @@ export function extentQuery(archive: Sql, source: Pairing, filter: Filter): Sql 
   `;
 }
 
+/** JSON as a re-heat's checksum takes it, on both sides: see sql/lakebase/arrival.sql. */
+export const looseJson = (text: Sql) => sql`replace(replace(${text}, ', ', ','), ': ', ':')`;
+
 /** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
 export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
@@ -52,8 +55,11 @@ export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Fil
     sql`${cast(sql`sum(length(row_text))`, "STRING")} AS text_bytes`,
     ...probes.map(({ name }) => sql`${cast(sql`count_if(${name})`, "STRING")} AS ${name}`),
   ];
+  const carried = source.carried.map((column) =>
+    column.jsonb ? { ...column, value: looseJson(id(column.name)) } : column,
+  );
   const values = [
-    sql`${lakehouseRowText(source.carried)} AS row_text`,
+    sql`${lakehouseRowText(carried)} AS row_text`,
     ...probes.map(({ name, test }) => sql`${test} AS ${name}`),
   ];
   return sql`
@@ -78,8 +84,12 @@ export function withoutNul(value: Sql, type: ColumnType): Sql {
   return type === "STRING" ? sql`replace(${value}, chr(0), ${literal(NUL_MARKER)})` : value;
 }
 
+/** Rows in the order of time are quicker to index and to query. Spark sorts each task's, which needs no shuffle. */
+const SORTED_BY = perEngine({ databricks: sql`SORT BY`, duckdb: sql`ORDER BY` });
+
 /** The rows that meet `where`, as COPY lines: for the staging table itself, or for a table of text. */
 export function exportQuery(archive: Sql, source: Pairing, where: Sql, { asText }: { asText: boolean }): Sql {
+  const [time] = source.time.origins;
   const fields = asText
     ? [
         { value: id(BOOKKEEPING.generation), type: "BIGINT" as const },
@@ -91,5 +101,6 @@ export function exportQuery(archive: Sql, source: Pairing, where: Sql, { asText 
       ${copyLine(fields)} AS line
     FROM ${archive}
     WHERE ${where}
+    ${time ? sql`${SORTED_BY} ${id(time.name)}` : nothing}
   `;
 }

@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { SLICES } from "../../src/archive/apply.ts";
 import { padLog } from "../support/archive.ts";
 import { Killed } from "../support/faults.ts";
 import { createWorld } from "../support/world.ts";
@@ -16,6 +17,8 @@ const IN_POSTGRES = ["insert", "correct", "delete", "alter", "truncate", "a day 
 export async function play({ setting, steps }: Story): Promise<string> {
   const world = await createWorld({ lake: "embedded" });
   const told: string[] = [];
+  const { fewestEvents } = SLICES;
+  if (setting.sliced) SLICES.fewestEvents = 3;
   try {
     const site = await setUp(world, setting, (line) => told.push(`    ${line}`));
     told.length = 0;
@@ -31,6 +34,7 @@ export async function play({ setting, steps }: Story): Promise<string> {
     error.message = [error.message, "", JSON.stringify(setting), ...told].join("\n");
     throw error;
   } finally {
+    SLICES.fewestEvents = fewestEvents;
     await world.close();
   }
 }

@@ -99,6 +99,8 @@ const setting = fc.record(
     maintained: fc.boolean(),
     /** The days that have passed, with their chunks archived and dropped, before the first step. */
     age: oneOf(0, 1, 2),
+    /** Whether a history of more than three events is loaded in slices. */
+    sliced: oneOf(false, false, true),
   },
   { noNullPrototype: true },
 );

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { deployViews, type ReheatOptions, type ReheatResult, reheat } from "../../src/index.ts";
+import { deployViews, install, type ReheatOptions, type ReheatResult, reheat } from "../../src/index.ts";
 import { openWorld, READINGS, type World, type WorldOptions } from "./world.ts";
 
 type TableOptions = NonNullable<Parameters<World["createTable"]>[0]>;
@@ -70,6 +70,20 @@ export async function openCold({ table = {}, fill = READINGS, coldUntil = ALL_DA
       world.count(`
         pg_class WHERE relkind = 'r' AND NOT relispartition
           AND oid IN (SELECT conrelid FROM pg_constraint WHERE conname ~ '^coldtier_')`),
+
+    /** From now on, notes how many rows each table of text has when it is converted. The result reads those numbers. */
+    async countStaged() {
+      await install(world.project);
+      await world.run(`
+        CREATE TABLE staged (n int8);
+        ALTER FUNCTION coldtier.convert RENAME TO plain_convert;
+        CREATE FUNCTION coldtier.convert(source jsonb, texts regclass, staged regclass) RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+          EXECUTE format('INSERT INTO public.staged SELECT count(*) FROM %s', texts);
+          PERFORM coldtier.plain_convert(source, texts, staged);
+        END $$`);
+      return async () => (await world.query("SELECT n::int FROM staged")).map(({ n }) => n as number);
+    },
 
     endLeases: (where = "true") => world.run(`UPDATE coldtier.lease SET expires_at = now() WHERE ${where}`),
   };

@@ -24,7 +24,7 @@ export function intercepted(
   return { ...lake, lakehouse: { ...lakehouse, query } };
 }
 
-export const writes = (text: string) => /^(INSERT|MERGE|CREATE|ALTER|DROP|BEGIN|OPTIMIZE)\b/.test(text);
+export const writes = (text: string) => /^(INSERT|MERGE|CREATE|ALTER|DROP|BEGIN)\b/.test(text);
 
 /** A lake on which the process dies once so many writing statements have run, before the last one's reply arrives. */
 export function killedAfter(lake: Lake, allowed: number) {

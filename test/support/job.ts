@@ -12,7 +12,7 @@ const statementsOf = (file: string) => file.split(";").filter((piece) => piece.t
 /** Under open-source Delta's parser a marker stays unbound, so its value is written in. */
 function send(engine: Engine, statement: string, parameters: Record<string, string>) {
   const text = Object.entries(parameters).reduce(
-    (bound, [name, value]) => bound.replaceAll(`(:${name},`, () => `(${engine.dialect.string(value)},`),
+    (bound, [name, value]) => bound.replaceAll(`(:${name})`, () => `(${engine.dialect.string(value)})`),
     statement,
   );
   return engine.query({ render: () => text } as never);

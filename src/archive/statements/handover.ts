@@ -1,10 +1,10 @@
-import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { join, literal, nothing, perEngine, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, cast } from "../../sql/functions.ts";
 import type { ColumnType } from "../../sql/types.ts";
 import { type Basis, crossJoined } from "./basis.ts";
 import { LOG_COLUMNS, type LogColumn } from "./log.ts";
 
-// A job refreshes a table in two tasks. The first gives one text, `survey|name=value|…`, which is the second's parameter.
+// A job refreshes a table in two tasks. The first gives one text, `name:value,…`, which is the second's parameter.
 // To the planner a parameter is a constant, so Delta skips files by it, as it does not by a subquery.
 
 /** The name of the first task's column, and of the second's parameter. */
@@ -12,8 +12,9 @@ export const HANDOVER = "survey";
 
 /** What it has beside the columns of an entry. */
 const EXTRAS = {
-  /** Like `windows`, but fewer. */
-  spans: "STRING",
+  /** The archive's rows, and how many the last run left, if its tally is off. */
+  rows_found: "STRING",
+  rows_left: "STRING",
   /** There is nothing to apply. Then `tally` is the archive's. */
   idle: "BOOLEAN",
   tally: "STRING",
@@ -21,27 +22,36 @@ const EXTRAS = {
   trims: "BOOLEAN",
 } as const;
 
-type Field = LogColumn | keyof typeof EXTRAS;
+/** An end of one of the run's windows. */
+type End = `${"from" | "to"}_${number}`;
 
-const TYPES: Record<Field, ColumnType> = { ...LOG_COLUMNS, ...EXTRAS };
+type Field = LogColumn | keyof typeof EXTRAS | End;
+
+const TYPES: Partial<Record<Field, ColumnType>> = { ...LOG_COLUMNS, ...EXTRAS };
+
+const typeOf = (field: Field) => TYPES[field] ?? "STRING";
 
 export type Handed = Partial<Record<Field, Sql>>;
 
-/** A value that is NULL is left out. */
+/** A value that is NULL is left out. None may hold a comma. */
 export function handoverText(values: Handed): Sql {
-  const items = Object.entries(values).map(
-    ([name, value]) => sql`${literal(`${name}=`)} || ${asText(value, TYPES[name as Field])}`,
-  );
+  const items = (Object.entries(values) as [Field, Sql][]).map(([name, value]) => {
+    const type = typeOf(name);
+    return sql`${literal(`${name}:`)} || ${type === "STRING" ? value : asText(value, type)}`;
+  });
   return sql`
     concat_ws(
-      '|',
-      ${join([literal(HANDOVER), ...items], ",\n")}
+      ',',
+      ${join(items, ",\n")}
     )
   `;
 }
 
-export function handed(field: Field, type = TYPES[field]): Sql {
-  const text = sql`nullif(regexp_extract(:survey, ${literal(`[|]${field}=([^|]*)`)}, 1), '')`;
+export function handed(field: Field, type = typeOf(field)): Sql {
+  const text = perEngine({
+    databricks: sql`str_to_map(:survey)[${literal(field)}]`,
+    duckdb: sql`nullif(regexp_extract((:survey), ${literal(`(^|,)${field}:([^,]*)`)}, 2), '')`,
+  });
   return type === "STRING" ? text : cast(text, type);
 }
 

@@ -4,7 +4,7 @@ import { step, withSteps } from "../../sql/query.ts";
 import { revisionOf } from "../definition.ts";
 import { type Basis, carried, loggedBasis } from "./basis.ts";
 import { columnsDiffer } from "./continuity.ts";
-import { archiveColumnsStep, EDIT_WORDS, lackingColumns, tallyStep } from "./edits.ts";
+import { archiveColumnsStep, lackingColumns, tallyStep } from "./edits.ts";
 import { type Handed, handoverText } from "./handover.ts";
 import { keepsLost } from "./kept.ts";
 import { AUDIT_TO, CHANGES_STATE, partOf, TALLY } from "./log.ts";
@@ -12,7 +12,7 @@ import { SEAL_COUNTS, sealsLost } from "./sealed.ts";
 import { beginningOf, type Subject } from "./subject.ts";
 import { EVERY_TRANSACTION } from "./survey.ts";
 import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./trim.ts";
-import { MOST_WINDOWS, windowSteps } from "./windows.ts";
+import { JOB_WINDOWS, windowSteps } from "./windows.ts";
 
 // A job's first task. It decides what `planRun` does for the CLI, and writes nothing.
 
@@ -26,7 +26,7 @@ export function jobSurveyQuery(subject: Subject, failure: Sql): Sql {
   const surveyed = sql`
     SELECT
       max(coalesce(obstacle, 'HISTORY_CHANGED')) AS cause,
-      max(remark) AS detail,
+      max(CASE WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END) AS detail,
       bool_and(lacking = 0 AND fault IS NULL) AS fits,
       max(
         ${handoverText(handedValues(subject, basis))}
@@ -78,7 +78,7 @@ function arrivalSteps({ history, event, axis, positionType, definition }: Subjec
     sql`${by === "min" ? sql`min` : sql`max`}(CASE WHEN ${isNew} THEN ${value} END)`,
     by,
   ];
-  return windowSteps(axis && { ...axis, column: sql`_coldtier_place` }, from, MOST_WINDOWS.handed, {
+  return windowSteps(axis && { ...axis, column: sql`_coldtier_place` }, from, JOB_WINDOWS.length, {
     arrived: [sql`count_if(${isNew})`, "sum"],
     removes: [sql`count_if(${isNew} AND ${event.removes})`, "sum"],
     last_position: ofNew(event.position, "max"),
@@ -111,7 +111,6 @@ function ledgerStep({ log, definition }: Subject): Sql {
 /** Ends in the one-row relation `judged`, which has the state's columns too. */
 function judgingSteps(subject: Subject, basis: Basis): Sql[] {
   const { history, definition } = subject;
-  const [has, left, end] = EDIT_WORDS.map(literal) as [Sql, Sql, Sql];
   const leftTally = basis.field(TALLY);
   const revision = basis.field("revision");
   return [
@@ -128,14 +127,13 @@ function judgingSteps(subject: Subject, basis: Basis): Sql[] {
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
     ),
     step(
-      sql`found`,
+      sql`judged`,
       sql`
         SELECT
           *,
           outcome = 'started' AND surplus = 0 AND (runner <> 'job' OR resumed) AS resumes,
-          CASE WHEN outcome <> 'started' AND ${leftTally} <> tally THEN
-            ${has} || ${cast(sql`archived`, "STRING")} || ${left} || split_part(${leftTally}, '/', 1) || ${end}
-          END AS edit,
+          CASE WHEN outcome <> 'started' AND ${leftTally} <> tally THEN split_part(${leftTally}, '/', 1) END AS rows_left,
+          surplus > 0 AS is_late,
           outcome = 'started' AND rows_before <> archived AS in_doubt,
           outcome <> 'started' AND applied_to = read_to AND last_position IS NULL AND surplus = 0 AS is_level,
           CASE
@@ -150,16 +148,6 @@ function judgingSteps(subject: Subject, basis: Basis): Sql[] {
         FROM counted AS basis CROSS JOIN ledger CROSS JOIN archive_now CROSS JOIN archive_columns
       `,
     ),
-    step(
-      sql`judged`,
-      sql`
-        SELECT
-          *,
-          surplus > 0 AS is_late,
-          CASE WHEN obstacle IS NULL THEN edit WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END AS remark
-        FROM found
-      `,
-    ),
   ];
 }
 
@@ -170,19 +158,22 @@ function handedValues({ definition, positionType }: Subject, logged: Basis): Han
     sql`CASE WHEN is_late THEN ${literal(BigInt(EVERY_TRANSACTION[bound]))} ELSE ${value} END`;
   const unlessResumed = (column: Sql, value: Sql) =>
     sql`CASE WHEN resumes THEN ${column} ELSE coalesce(${value}, ${column}) END`;
+  const endOf = (window: number, end: number) =>
+    sql`nullif(split_part(split_part(spans, ',', ${literal(window)}), '/', ${literal(end)}), '')`;
   return {
     follows: sql`entry`,
     run: unlessResumed(sql`run`, sql`next_run`),
     started_at: sql`now()`,
     reason: sql`obstacle`,
-    detail: sql`remark`,
+    rows_found: cast(sql`archived`, "STRING"),
+    rows_left: sql`rows_left`,
     ...carried({ ...logged, field: id }, ["format", "revision", "generation", "keeps"]),
     origin: sql`coalesce(origin, ${arrival(sql`first_at`)})`,
     applied_to: sql`CASE WHEN is_late THEN ${beginning} ELSE applied_to END`,
     read_to: unlessResumed(sql`read_to`, asText(sql`last_position`, positionType)),
     events_seen: unlessResumed(sql`events_seen`, sql`events_seen + coalesce(arrived, 0) + surplus`),
     newest_at: unlessResumed(sql`newest_at`, arrival(sql`last_at`)),
-    [AUDIT_TO]: sql`CASE WHEN (edit IS NOT NULL OR in_doubt) AND NOT is_late THEN applied_to ELSE ${beginning} END`,
+    [AUDIT_TO]: sql`CASE WHEN (rows_left IS NOT NULL OR in_doubt) AND NOT is_late THEN applied_to ELSE ${beginning} END`,
     guard_from: sql`CASE WHEN is_late THEN ${beginning} ELSE read_to END`,
     // Without a delete among the new events there is nothing for the guard to read.
     first_xid: unlessLate("first_xid", sql`CASE WHEN removes > 0 THEN low_xid END`),
@@ -191,8 +182,13 @@ function handedValues({ definition, positionType }: Subject, logged: Basis): Han
     late: sql`is_late`,
     resumed: sql`coalesce(resumes, FALSE)`,
     rows_before: sql`CASE WHEN resumes THEN rows_before END`,
-    spans: sql`spans`,
-    idle: sql`(is_level AND obstacle IS NULL AND edit IS NULL)`,
+    ...Object.fromEntries(
+      JOB_WINDOWS.flatMap((window) => [
+        [`from_${window}`, endOf(window, 1)],
+        [`to_${window}`, endOf(window, 2)],
+      ]),
+    ),
+    idle: sql`(is_level AND obstacle IS NULL AND rows_left IS NULL)`,
     tally: sql`tally`,
     seals: sql`(${partOf(sql`revision`, "seals")} <> '')`,
     trims: sql`(records >= ${literal(KEPT_OF_RUNS + TRIM_STEP)})`,

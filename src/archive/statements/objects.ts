@@ -43,10 +43,11 @@ export const CONFLICT_PROPERTIES: Properties = {
   "delta.enableDeletionVectors": "false",
 };
 
-const DELTA_PROPERTIES: Properties = { ...CONFLICT_PROPERTIES, "delta.autoOptimize.autoCompact": "true" };
+const LOG_PROPERTIES: Properties = { ...CONFLICT_PROPERTIES, "delta.autoOptimize.autoCompact": "true" };
 
+// Databricks compacts after every MERGE by itself. Asked to, open-source Delta would rewrite all of a clustered table.
 const ARCHIVE_PROPERTIES: Properties = {
-  ...DELTA_PROPERTIES,
+  ...CONFLICT_PROPERTIES,
   "delta.columnMapping.mode": "name",
   "delta.enableTypeWidening": "true",
 };
@@ -85,7 +86,7 @@ export function createArchive(archive: TableName, definition: Definition, labels
 
 export function createLog(log: TableName, table: string, labels: Labels): Sql {
   const columns = Object.entries(LOG_COLUMNS).map(([name, type]) => ({ name, type }));
-  return createTable(log, columns, { table, labels, settings: DELTA_PROPERTIES });
+  return createTable(log, columns, { table, labels, settings: LOG_PROPERTIES });
 }
 
 function createTable(

@@ -4,7 +4,7 @@ import { step } from "../../sql/query.ts";
 import { revisionOf } from "../definition.ts";
 import { type Basis, carried, knownBasis } from "./basis.ts";
 import { isOriginGone } from "./continuity.ts";
-import { auditSteps, EDITED } from "./edits.ts";
+import { auditSteps, EDIT_WORDS, EDITED } from "./edits.ts";
 import { type Guarding, guardSteps } from "./guard.ts";
 import { HANDED_BASIS, handed } from "./handover.ts";
 import { revisionCheck } from "./job-survey.ts";
@@ -82,7 +82,9 @@ const explanation = (noticed: Sql) => sql`
  */
 export function jobStartDraft(subject: Subject, guard: Guarding): Draft {
   const basis = HANDED_BASIS;
-  const [reason, detail] = [handed("reason"), handed("detail")];
+  const reason = handed("reason");
+  const [has, left, end] = EDIT_WORDS.map(literal) as [Sql, Sql, Sql];
+  const edit = sql`${has} || ${handed("rows_found")} || ${left} || ${handed("rows_left")} || ${end}`;
   const isFirst = sql`archived = 0 AND ${handed("guard_from")} = ${literal(beginningOf(subject.definition))} AND NOT ${handed("late")}`;
   const zeroIfIdle = sql`CASE WHEN idle THEN 0 END`;
   return {
@@ -98,7 +100,7 @@ export function jobStartDraft(subject: Subject, guard: Guarding): Draft {
               WHEN ${reason} = 'REDEPLOYED' THEN 'REDEPLOYED'
               WHEN ${isOriginGone(subject, basis)} THEN 'HISTORY_CHANGED'
               WHEN ${reason} IS NOT NULL THEN ${reason}
-              WHEN ${detail} IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
+              WHEN ${handed("rows_left")} IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
               WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
               WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
               WHEN objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'
@@ -113,7 +115,7 @@ export function jobStartDraft(subject: Subject, guard: Guarding): Draft {
             *,
             obstacle IS NULL AND ${handed("idle")} AS idle,
             CASE
-              ${explanation(detail)}
+              ${explanation(edit)}
             END AS explanation
           FROM judged
         `,

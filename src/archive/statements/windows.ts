@@ -1,12 +1,14 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { asText, cast, commaList, magnitude, typed } from "../../sql/functions.ts";
+import { asText, commaList, magnitude, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { handed } from "./handover.ts";
 import type { Axis, Subject } from "./subject.ts";
 
-/** A job's SQL has to spell out every window that it could be handed. */
-export const MOST_WINDOWS = { logged: 64, handed: 4 };
+const MOST_WINDOWS = 64;
+
+/** A job's SQL spells out every window. One of the first release reads three from any job's entry. */
+export const JOB_WINDOWS = [1, 2, 3];
 
 /** An hour, or as many values of an integer key. */
 const BUCKET = sql`3600`;
@@ -40,7 +42,7 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
       ${isPending(subject, basis)}
     )
   `;
-  return windowSteps(subject.axis, pending, MOST_WINDOWS.logged, {
+  return windowSteps(subject.axis, pending, basis.entry ? MOST_WINDOWS : JOB_WINDOWS.length, {
     events: [sql`count(*)`, "sum"],
     removes: [sql`count_if(${event.removes})`, "sum"],
     unreadable: [unreadable, "max"],
@@ -120,14 +122,9 @@ export function windowSteps(axis: Axis | undefined, from: Sql, most: number, fig
 /** Whether a row, named by `prefix`, lies in the run's windows. Empty if the table has no axis. */
 export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing): Sql {
   if (!axis) return nothing;
-  const handedEnd = (window: number, end: number) =>
-    cast(
-      sql`nullif(split_part(split_part(${handed("spans")}, ',', ${literal(window)}), '/', ${literal(end)}), '')`,
-      axis.type,
-    );
   const windows = basis.entry
     ? (basis.entry.windows?.split(",") ?? []).map((window) => window.split("/").map((end) => typed(end, axis.type)))
-    : Array.from({ length: MOST_WINDOWS.handed }, (_, index) => [handedEnd(index + 1, 1), handedEnd(index + 1, 2)]);
+    : JOB_WINDOWS.map((number) => [handed(`from_${number}`, axis.type), handed(`to_${number}`, axis.type)]);
   const column = sql`${prefix}${axis.column}`;
   const tests = windows.map(
     ([low = nothing, high = nothing]) => sql`
@@ -135,7 +132,7 @@ export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing
         AND ${high}
     `,
   );
-  // A job's spans do not cover the events that have turned up behind the cursor.
+  // A job's windows do not cover the events that have turned up behind the cursor.
   const anywhere = basis.entry ? nothing : handed("late");
   return sql`
     (

@@ -106,14 +106,15 @@ test("_all has each row once while MERGEs commit", async () => {
   expect(new Set(seen).size).toBeGreaterThan(1);
 });
 
-test("the archive is clustered by time, and it and the log compact their small files", async () => {
+test("the archive is clustered by time, and a refresh compacts the log and rewrites no other rows", async () => {
   const { lake, lakehouse, history, output, refresh, expectRows } = await openArchive({ events: inserts(reading(1)) });
   expect((await detail(lake, output("archive"))).clusteringColumns).toBe('["time"]');
   // Delta compacts at 50 small files. Two, set on the session that the refresh will use, spare 48 refreshes.
   await history.append(inserts(reading(2)));
   await Promise.all([1, 2].map(() => lakehouse.query(sql`SET spark.databricks.delta.autoCompact.minNumFiles = 2`)));
   await refresh();
-  for (const suffix of ["archive", "refresh_log"]) expect((await detail(lake, output(suffix))).numFiles).toBe("1");
+  expect((await detail(lake, output("refresh_log"))).numFiles).toBe("1");
+  expect((await lakehouse.versions(output("archive"))).map(({ operation }) => operation)).not.toContain("OPTIMIZE");
   await expectRows([reading(1), reading(2)]);
 });
 

@@ -29,17 +29,19 @@ test("after a DELETE, and a RESTORE across a widening, CLI and job stop, and the
   }
 });
 
-test("a job's last statement does not finish another run, and a dropped log does not forget a keep", async () => {
+test("a job's stale run does not finish another, and a dropped log does not forget a keep", async () => {
   const settings = { key: ["time", "device"] };
   const archive = await openArchive({ settings, events: inserts(reading(1), reading(2), reading(3)) });
   const { lakehouse, history, project } = archive;
   await history.append(deletes(reading(1)));
   await archive.refresh({ removals: "keep" });
 
-  const job = await jobOf(archive);
+  const [stale, job] = [await jobOf(archive), await jobOf(archive)];
+  await stale(0, 1);
   await history.append(deletes(reading(2)));
   await job(0, 2);
-  await job(4);
+  await stale(1);
+  await archive.expectRows([reading(1), reading(2), reading(3)]);
   await job(2);
   await archive.expectRows([reading(1), reading(3)]);
 

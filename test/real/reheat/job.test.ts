@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { http } from "msw";
 import { expect, test } from "vitest";
 import { deployJobs } from "../../../src/jobs/deploy.ts";
+import { settingsIn, withSettings } from "../../../src/python-settings.ts";
 import { moverFile } from "../../../src/reheat/job-file.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { actions, openCold } from "../../support/cold.ts";
@@ -118,4 +119,21 @@ test("a job says what to run on a schema that is behind it, and then warns, keep
 
   await frozen.run("CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT 2'");
   expect((await run(file)).error).toContain("too new for this job");
+});
+
+test("the job stages a large chunk in parts", async () => {
+  const cold = await openCold({ lake: "real" });
+  const staged = await cold.countStaged();
+  const url = new URL(String(cold.url));
+  const whole = moverFile({ ...cold.project.config, lakebase: { url: url.href } }, []);
+  const file = join(
+    folderWith({ "task.py": withSettings(whole, { ...settingsIn(whole), stagedBytes: 600 }) }),
+    "task.py",
+  );
+  await runServerless(file, ["reheat", "--table=metrics", "--from=2024-03-01", "--to=2024-03-02"], {
+    PGPASSWORD: url.password,
+  });
+  await cold.expectRows(48, "time < '2024-03-02Z'");
+  // A row's text has about 40 bytes.
+  expect(Math.max(...(await staged()))).toBeLessThanOrEqual(18);
 });

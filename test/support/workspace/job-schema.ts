@@ -16,6 +16,7 @@ const task = object({
   notification_settings: object({ alert_on_last_attempt: boolean() }).optional(),
   task_key: string().regex(/^[\w-]{1,100}$/),
   description: string().max(1000).optional(),
+  run_if: z.literal("ALL_SUCCESS").optional(),
   depends_on: array(object({ task_key: string() })).optional(),
   sql_task: object({
     warehouse_id: string(),

@@ -5,7 +5,7 @@ import { deployViews } from "../../../src/migrate/deploy.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
-import { jobOf } from "../../support/job.ts";
+import { jobOf, runSqlFile, scriptsOf } from "../../support/job.ts";
 import { projectOn } from "../../support/lake.ts";
 
 test("after a kill at any write of a first deployment or a migration, the next run ends exact", async () => {
@@ -115,8 +115,7 @@ test.for([1, 2, 3, 4])("a job overtaken by the CLI after statement %i does no ha
   await job(0, last);
   await archive.history.append(deletes(reading(2)));
   await archive.refresh();
-  if (last === 1) await expect(job(last)).rejects.toThrow("Another refresh started");
-  else await job(last);
+  await job(last);
   await archive.expectRows([reading(1), reading(3)]);
   expect(await archive.refresh()).toMatchObject({ eventsRead: 0 });
 });
@@ -171,14 +170,52 @@ test.for([
   { a: 3, b: 5, end: 5, adds: false },
 ])("two runs of the job that overlap skip no event: %o", async ({ a, b, end, adds }) => {
   const archive = await openArchive({ events: inserts(reading(1)) });
-  const job = await jobOf(archive);
-  const mayGiveWay = (run: Promise<void>) => run.catch((error) => expect(error.message).toContain("(OVERTAKEN)"));
+  const [first, second] = [await jobOf(archive), await jobOf(archive)];
   await archive.history.append(inserts(reading(2)));
-  await job(0, a);
+  await first(0, a);
   await archive.history.append(adds ? inserts(reading(9)) : deletes(reading(1)));
-  await job(0, b);
-  await mayGiveWay(job(a));
-  await mayGiveWay(job(b, end));
-  if (end < 5) await job();
+  await second(0, b);
+  await first(a);
+  await second(b, end);
+  // With a stale survey, a run leaves its events to the next.
+  if (end < 5 || b === 1) await second();
   await archive.expectRows(adds ? [reading(1), reading(2), reading(9)] : [reading(2)]);
+});
+
+test("a job's second task, tried again with its old survey, finishes its own run and starts no other", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  await archive.history.append(inserts(reading(2), reading(3)));
+  await job(0, 2);
+  await archive.history.append(deletes(reading(2)));
+  await job(1);
+  await archive.expectRows([reading(1), reading(2), reading(3)]);
+
+  await archive.refresh();
+  const log = await archive.log();
+  await job(1);
+  await archive.expectRows([reading(1), reading(3)]);
+  expect(await archive.log()).toEqual(log);
+});
+
+test("an event that turns up behind a job's survey, outside its windows, is left to the next run", async () => {
+  const archive = await openArchive({ system: "pg", events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  await archive.history.append(inserts(reading(20)));
+  await job(0, 1);
+  await archive.history.append(deletes(reading(1)), archive.history.firstFlush());
+  await expect(job(1)).rejects.toThrow("The history changed during the refresh");
+  await archive.expectRows([reading(1)]);
+  await job();
+  await archive.expectRows([reading(20)]);
+});
+
+test("a job's second task fails, and logs nothing, where the reference to its survey has stayed text", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const { apply } = await scriptsOf(archive.project, (await readState(archive.project, "metrics")).definition);
+  await archive.history.append(inserts(reading(2)));
+  const log = await archive.log();
+  const survey = "{{tasks.metrics_survey.output.first_row.survey}}";
+  await expect(runSqlFile(archive.lakehouse, apply, { survey })).rejects.toThrow("This task got no survey");
+  expect(await archive.log()).toEqual(log);
 });

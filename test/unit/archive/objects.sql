@@ -65,7 +65,6 @@ TBLPROPERTIES (
   'coldtier.described' = '5c2f5a56.a05af444',
   'delta.isolationLevel' = 'Serializable',
   'delta.enableDeletionVectors' = 'false',
-  'delta.autoOptimize.autoCompact' = 'true',
   'delta.columnMapping.mode' = 'name',
   'delta.enableTypeWidening' = 'true'
 );

@@ -14,6 +14,7 @@ import { databricks } from "../../../src/sql/dialect.ts";
 import { id, literal, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";
+import { METRICS } from "../../support/history.ts";
 import { projectOn } from "../../support/lake.ts";
 
 const schemas = {
@@ -148,4 +149,26 @@ test("columns may be named like anything in the generated SQL", async () => {
     await archive.expectRows([row(1), row(3)]);
     for (const view of ["current", "latest"]) await archive.expectRows([row(3)], columns, view);
   }
+});
+
+test("the CLI's MERGE has steps only for the earlier columns of rows that it can meet", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const columns = { ...METRICS };
+  for (const day of [2, 3, 4]) {
+    columns[`added_${day}`] = "INT";
+    await archive.history.overwrite(inserts([...reading(day), ...Array(day - 1).fill(null)]), { ...columns });
+    await archive.deploy();
+  }
+  const levels: string[][] = [];
+  const lake = intercepted(archive.lake, ({ text, run }) => {
+    if (text.startsWith("MERGE")) levels.push(text.match(/(?<=")settled_\d+(?=" AS)/g) ?? []);
+    return run();
+  });
+  const wide = (day: number) => [...reading(day), null, null, null];
+  for (const day of [9, 2]) {
+    await archive.history.append(inserts(wide(day)));
+    await refresh(projectOn(lake));
+  }
+  expect(levels).toEqual([[], ["settled_2"]]);
+  await archive.expectRows([1, 2, 3, 4, 9].map(wide), columns);
 });

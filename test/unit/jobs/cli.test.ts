@@ -22,7 +22,7 @@ test("generate --check exits with 3 until the bundle is written", async () => {
   );
   expect(await coldtier(path, {}, "generate --check")).toMatchObject({
     status: 0,
-    stdout: "The bundle is current (4 files).\n",
+    stdout: "The bundle is current (6 files).\n",
   });
 });
 
@@ -54,7 +54,7 @@ test("deploy-jobs shows its plan, follows --target and --profile, and then has n
     coldtier(path, { DATABRICKS_CONFIG_FILE: join(folder, "profiles") }, `deploy-jobs ${flags}`);
 
   expect((await run("--dry-run")).stdout).toMatch(
-    /create +job +coldtier refresh main.cold \(dev\).*Would make 2 changes/s,
+    /create +job +coldtier refresh main.cold \(dev\).*Would make 3 changes/s,
   );
   expect(await run("--profile prod")).toMatchObject({
     status: 2,

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { writeLock } from "../../../src/archive/lock.ts";
 import { deployJobs } from "../../../src/index.ts";
+import { defineDeployment } from "../../../src/jobs/definitions.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
 import { ALL_SETTINGS, definitionOf, jobWithKey, LAKEHOUSE, lockedProject, openMock } from "../../support/jobs.ts";
@@ -21,7 +22,7 @@ async function deployed(text = "") {
   return { mock, job: jobWithKey(mock, "refresh") };
 }
 
-test("by default one hourly job has an independent task for each table, and never runs twice at once", async () => {
+test("by default one hourly job has two independent tasks for each table, and never runs twice at once", async () => {
   const { mock, job } = await deployed();
   expect(mock.jobs.size).toBe(1);
   expect(job.settings).toMatchObject({
@@ -31,14 +32,24 @@ test("by default one hourly job has an independent task for each table, and neve
     queue: { enabled: false },
     timeout_seconds: 7200,
   });
+  const retries = { max_retries: 2, min_retry_interval_millis: 30_000 };
+  const running = (file) => ({
+    warehouse_id: WAREHOUSE_ID,
+    file: { path: `${FOLDER}/sql/${file}`, source: "WORKSPACE" },
+  });
   expect(job.settings.tasks).toEqual(
-    ["metrics", "orders"].map((table) => ({
-      task_key: table,
-      sql_task: { warehouse_id: WAREHOUSE_ID, file: { path: `${FOLDER}/sql/${table}.sql`, source: "WORKSPACE" } },
-      max_retries: 2,
-      min_retry_interval_millis: 30_000,
-    })),
+    Object.entries({ metrics: "metrics_survey_177a7e", orders: "orders_survey_1c168a" }).flatMap(([table, survey]) => [
+      { task_key: survey, sql_task: running(`${table}.survey.sql`), ...retries },
+      {
+        task_key: table,
+        depends_on: [{ task_key: survey }],
+        sql_task: { ...running(`${table}.sql`), parameters: { survey: `{{tasks.${survey}.output.first_row.survey}}` } },
+        ...retries,
+      },
+    ]),
   );
+  // It is not documented which statement of a file gives a task's output.
+  expect(mock.files.get(`${FOLDER}/sql/orders.survey.sql`).match(/;/g)).toHaveLength(1);
   expect(mock.files.get(`${FOLDER}/sql/orders.sql`)).toContain("MERGE INTO `main`.`cold`.`orders_archive`");
 });
 
@@ -54,7 +65,7 @@ test("all settings reach all jobs, the Postgres schema is installed, and --remov
 
   const robot = { service_principal_name: "00000000-0000-4000-8000-000000000001" };
   const jobs = [...mock.jobs.values()];
-  expect(jobs.map(({ settings }) => [settings.name, settings.tasks[0].task_key, settings.schedule])).toEqual([
+  expect(jobs.map(({ settings }) => [settings.name, settings.tasks.at(-1).task_key, settings.schedule])).toEqual([
     ["iot refresh main.cold", "metrics", { quartz_cron_expression: "0 30 2 * * ?", timezone_id: "Europe/Berlin" }],
     [
       "iot refresh_orders main.cold",
@@ -67,7 +78,7 @@ test("all settings reach all jobs, the Postgres schema is installed, and --remov
   for (const { settings, access } of jobs) {
     expect(settings).toMatchObject({
       timeout_seconds: 5400,
-      tasks: [{ max_retries: 1 }],
+      tasks: [{ max_retries: 1 }, { max_retries: 1 }],
       tags: { cost_center: "0042" },
       run_as: robot,
       email_notifications: { on_failure: ["oncall@example.com"] },
@@ -97,12 +108,24 @@ test("an update keeps the job's id and runs, and changes only what differs", asy
   const { mock, job } = await deployed();
   await mock.startRun(`${job.job_id}`).ended;
   const guarded = lockedProject(mock, "tables: { metrics: { max_removed: 77 } }");
-  expect(actions(await deployJobs(guarded))).toEqual(["keep refresh", "update metrics.sql", "keep orders.sql"]);
+  expect(actions(await deployJobs(guarded))).toEqual([
+    "keep refresh",
+    "keep metrics.survey.sql",
+    "update metrics.sql",
+    "keep orders.survey.sql",
+    "keep orders.sql",
+  ]);
   expect(mock.files.get(`${FOLDER}/sql/metrics.sql`)).toContain("77");
 
   const fewer = lockedProject(mock, "exclude: orders\nschedule: { every: 15m }");
   const result = await deployJobs(fewer);
-  expect(actions(result)).toEqual(["update refresh", "update metrics.sql", "delete orders.sql"]);
+  expect(actions(result)).toEqual([
+    "update refresh",
+    "keep metrics.survey.sql",
+    "update metrics.sql",
+    "delete orders.survey.sql",
+    "delete orders.sql",
+  ]);
   expect(result.jobs[0].jobId).toBe("8800000000000000001");
   expect([...(await tableJobs(fewer, ["metrics", "orders"]))]).toMatchObject([
     ["metrics", { jobId: "8800000000000000001", schedule: "0 0/15 * * * ? UTC", lastRun: { succeeded: true } }],
@@ -115,7 +138,9 @@ test("a deleted file comes back, and --force undoes an edit", async () => {
   job.settings.max_concurrent_runs = 9;
   expect(actions(await deployJobs(lockedProject(mock), { force: true }))).toEqual([
     "update refresh",
+    "keep metrics.survey.sql",
     "keep metrics.sql",
+    "keep orders.survey.sql",
     "create orders.sql",
   ]);
   expect(job.settings.max_concurrent_runs).toBe(1);
@@ -174,11 +199,14 @@ describe("faults", () => {
     expect([mock.jobs.size, mock.files.size]).toEqual([300, 0]);
   });
 
-  test("more tables than a job holds are refused", async () => {
-    const project = lockedProject(await openMock(), "", {
-      tables: Array.from({ length: 1001 }, (_, index) => `t${index}`),
-    });
-    await expect(deployJobs(project)).rejects.toMatchObject({ code: "TOO_MANY_TABLES" });
+  test("tables past a job's 1,000 tasks go into another job", async () => {
+    const { config } = lockedProject(await openMock());
+    const tables = Array.from({ length: 500 }, (_, index) => definitionOf(`t${index}`));
+    const { jobs } = defineDeployment({ config }, tables, { warehouseId: "w", pathOf: String, fullPathOf: String });
+    expect(jobs.map(({ key, settings }) => [key, settings.tasks.length])).toEqual([
+      ["refresh", 998],
+      ["refresh-2", 2],
+    ]);
   });
 });
 
@@ -207,7 +235,7 @@ describe("ownership", () => {
 
   test("a newer release's jobs are refused", async () => {
     const { mock, job } = await deployed();
-    job.settings.tags.coldtier_digest = "2-abc";
+    job.settings.tags.coldtier_digest = "3-abc";
     await expect(deployJobs(lockedProject(mock))).rejects.toMatchObject({ code: "NEWER_FORMAT" });
   });
 });
@@ -220,8 +248,28 @@ describe("after a migration", () => {
     const project = lockedProject(mock);
     await updateDeployedSql(project, migrated);
     expect(mock.files.get(`${FOLDER}/sql/metrics.sql`)).toContain("`memory`");
-    expect(mock.writes()).toEqual(["POST /api/2.0/workspace/import"]);
+    expect(mock.writes()).toEqual(Array(2).fill("POST /api/2.0/workspace/import"));
     expect(project.warnings()).toEqual(["No job refreshes it yet. Run `coldtier deploy-jobs`."]);
+  });
+
+  test("a job of format 1 gets the survey that the new SQL needs, and runs at every moment of that", async () => {
+    const { mock, job } = await deployed();
+    const wanted = structuredClone(job.settings.tasks);
+    const own = wanted.filter(({ depends_on }) => depends_on);
+    job.settings.tasks = own.map(({ depends_on, sql_task: { parameters, ...sql_task }, ...task }) => ({
+      ...task,
+      sql_task,
+    }));
+    job.settings.tags.coldtier_digest = "1-abc";
+    await updateDeployedSql(lockedProject(mock), [definitionOf("metrics", "memory"), definitionOf("orders", "memory")]);
+    expect(job.settings).toMatchObject({ tasks: wanted, tags: { coldtier_digest: expect.stringMatching(/^2-/) } });
+    expect(
+      mock
+        .writes()
+        .slice(0, 3)
+        .map((write) => write.split("/").at(-1)),
+    ).toEqual(["import", "update", "import"]);
+    expect(mock.files.get(`${FOLDER}/sql/orders.survey.sql`)).toContain("'memory'");
   });
 
   test("the re-heat job follows the new history, and is otherwise left alone", async () => {

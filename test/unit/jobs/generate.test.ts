@@ -55,7 +55,9 @@ test("each target has its own jobs and SQL", () => {
     "jobs/prod/reheat.job.yml",
     "jobs/prod/reheat.py",
     "sql/dev/metrics.sql",
+    "sql/dev/metrics.survey.sql",
     "sql/prod/metrics.sql",
+    "sql/prod/metrics.survey.sql",
   ]);
   expect(parse(files["databricks.yml"])).toEqual({
     bundle: { name: "coldtier" },
@@ -70,8 +72,8 @@ test("each target has its own jobs and SQL", () => {
     },
   });
   expect(
-    parse(files["jobs/dev/refresh.job.yml"]).targets.dev.resources.jobs.coldtier_refresh.tasks[0].sql_task,
-  ).toEqual({
+    parse(files["jobs/dev/refresh.job.yml"]).targets.dev.resources.jobs.coldtier_refresh.tasks[1].sql_task,
+  ).toMatchObject({
     warehouse_id: "0123",
     file: { path: "../../sql/dev/metrics.sql", source: "WORKSPACE" },
   });
@@ -92,7 +94,7 @@ test("the bundle uploads just the files that its jobs run, and lists the jobs' i
   const jobs = ["evict", "refresh"].map((key) => parse(contents(folder)[`jobs/prod/${key}.job.yml`]).targets.prod);
   expect(jobs.map(({ sync }) => sync)).toEqual([
     { include: ["reheat.py"] },
-    { include: ["../../sql/prod/metrics.sql"] },
+    { include: ["../../sql/prod/metrics.survey.sql", "../../sql/prod/metrics.sql"] },
   ]);
   const { permissions, environments } = jobs[0].resources.jobs.coldtier_evict;
   expect(permissions).toEqual([{ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" }]);
@@ -190,12 +192,20 @@ test("--check finds missing, edited and leftover files, and writes nothing", () 
   expect(changes(result)).toEqual([
     "update jobs/refresh.job.yml",
     "create sql/fresh.sql",
+    "create sql/fresh.survey.sql",
     "update sql/metrics.sql",
     "delete sql/orders.sql",
+    "delete sql/orders.survey.sql",
   ]);
   expect([result.problem.kind, contents(folder)]).toEqual(["check", before]);
   generate({ config: path });
-  expect(readdirSync(join(folder, "sql"))).toEqual(["fresh.sql", "metrics.sql", "mine.sql"]);
+  expect(readdirSync(join(folder, "sql"))).toEqual([
+    "fresh.sql",
+    "fresh.survey.sql",
+    "metrics.sql",
+    "metrics.survey.sql",
+    "mine.sql",
+  ]);
 });
 
 test("files that coldtier did not write are not overwritten", () => {
@@ -232,7 +242,7 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
 
   const root = "/Workspace/Platform/iot/default/main.cold";
   for (const [path, text] of mock.files) expect(text).toBe(files[path.replace(`${root}/`, "")]);
-  expect([mock.files.size, mock.jobs.size]).toEqual([3, 4]);
+  expect([mock.files.size, mock.jobs.size]).toEqual([5, 4]);
   for (const job of mock.jobs.values()) {
     const key = job.settings.tags.coldtier_job;
     const resolved = files[`jobs/${key}.job.yml`]

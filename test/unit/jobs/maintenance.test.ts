@@ -99,12 +99,11 @@ describe("the maintenance job", () => {
     const { email_notifications, tasks } = settingsOf("refresh");
     expect([email_notifications, ...tasks.map((task) => [task.task_key, task.email_notifications])]).toEqual([
       undefined,
-      ["metrics", undefined],
-      ["orders", undefined],
+      ...["metrics_survey_177a7e", "metrics", "orders_survey_1c168a", "orders"].map((key) => [key, undefined]),
       ["watch-maintenance", { on_failure: ["oncall@example.com"] }],
     ]);
     await runRefreshJobs(project);
-    expect(mock.runs[0].tasks.map(({ result }) => result)).toEqual(["SUCCESS", "SUCCESS", "EXCLUDED"]);
+    expect(mock.runs[0].tasks.map(({ result }) => result)).toEqual([...Array(4).fill("SUCCESS"), "EXCLUDED"]);
 
     const paused = (await deployed(MAINTAINED.replace("every: 30m", "paused: true"))).settingsOf("refresh");
     expect([paused.email_notifications, paused.tasks.length]).toEqual([{ on_failure: ["oncall@example.com"] }, 2]);
@@ -194,9 +193,9 @@ test("on_update makes table triggers, with a job for every ten tables", async ()
   const { settingsOf, mock } = await deployed(text, { tables: [...tables, "a b"] });
   const shared = ["refresh", "refresh-2", "refresh-3"].map(settingsOf);
   expect(shared.map(({ schedule, tasks }) => [schedule, tasks.length])).toEqual([
-    [undefined, 10],
-    [undefined, 10],
-    [undefined, 2],
+    [undefined, 20],
+    [undefined, 20],
+    [undefined, 4],
   ]);
   expect(shared[2].trigger).toEqual({
     table_update: {

@@ -28,7 +28,7 @@ test("a refresh starts every job, or just the named tables' tasks", async () => 
 
   expect((await runRefreshJobs(project)).runs.map(({ state }) => state)).toEqual(["SUCCESS", "SUCCESS"]);
   const { runs } = await runRefreshJobs(project, { tables: ["B"] });
-  expect(ran).toEqual(["a", "b", "c", "b"]);
+  expect(ran.join(" ").replace(/_survey_\w+/g, "?")).toBe("a? a b? b c? c b? b");
   const url = `${mock.host}/jobs/8800000000000000001/runs/${mock.runs[2].run_id}`;
   expect(runs).toMatchObject([{ url, tasks: [{ task: "b", state: "SUCCESS" }] }]);
   expect(project.notices.at(-1).message).toContain(url);
@@ -53,7 +53,8 @@ test.each([
   const { mock, project } = await deployed("targets: { dev: }", { tables: ["my: café", "other"], target: "dev" });
   const cause = "The history removes 9 row(s). The archive is unchanged.";
   mock.runTask = async ({ task_key }) => {
-    if (task_key !== "other") throw new Error(`[USER_RAISED_EXCEPTION] my: café: ${cause} ${advice} SQLSTATE: P0001`);
+    if (!task_key.startsWith("other"))
+      throw new Error(`[USER_RAISED_EXCEPTION] my: café: ${cause} ${advice} SQLSTATE: P0001`);
   };
   const problems = (await runRefreshJobs(project)).runs[0].tasks.flatMap(({ problem }) => problem ?? []);
   expect(problems).toMatchObject([{ code: "REMOVALS", kind: "check", table: "my: café", message: cause }]);
