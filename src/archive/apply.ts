@@ -1,14 +1,13 @@
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { literal, type Sql, sql } from "../sql/fragment.ts";
-import { all } from "../sql/query.ts";
+import type { Sql } from "../sql/fragment.ts";
 import { total } from "../total.ts";
+import { narrowInheritance } from "./inheritance.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { isFull, reachOf } from "./statements/changes.ts";
 import { type Entry, LOADED_TO } from "./statements/log.ts";
 import { mergeStatement } from "./statements/merge.ts";
 import { cutsQuery, progressDraft, progressQuery, type Slice } from "./statements/slices.ts";
-import { OWN, type Subject } from "./statements/subject.ts";
 import type { Steps } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { writeArchive } from "./writer.ts";
@@ -44,22 +43,7 @@ export async function applyRun(project: Project, steps: Steps, start: Entry): Pr
 }
 
 async function merge(project: Project, steps: Steps, start: Entry, slice?: Slice): Promise<Row | undefined> {
-  const subject = await withInheritanceInReach(steps, start, slice);
+  const subject = await narrowInheritance(project, steps.subject, reachOf(steps.subject, knownBasis(start), slice));
   const statement = (stands: Sql) => mergeStatement(subject, knownBasis(start), stands, slice);
   return (await writeArchive(project, { definition: subject.definition, entry: start }, { merge: statement }))[0];
-}
-
-/** Each earlier set of columns adds steps to the MERGE, which do nothing unless it meets a row that had them. */
-async function withInheritanceInReach({ subject, execute }: Steps, start: Entry, slice?: Slice): Promise<Subject> {
-  if (subject.inheritance.length === 0) return subject;
-  const found = await execute(sql`
-    SELECT DISTINCT ${OWN.generation} AS generation
-    FROM ${subject.archive}
-    WHERE ${all(sql`${OWN.generation} < ${literal(subject.definition.generation)}`, reachOf(subject, knownBasis(start), slice))}
-  `);
-  const generations = found.map(({ generation }) => Number(generation));
-  const inheritance = subject.inheritance.filter(({ from, to }) =>
-    generations.some((each) => each >= from && each <= to),
-  );
-  return { ...subject, inheritance };
 }

@@ -7,8 +7,9 @@ import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { type Definition, historyOf } from "./definition.ts";
 import { checkArchive } from "./edited.ts";
+import { narrowInheritance } from "./inheritance.ts";
 import type { ArchiveState } from "./state.ts";
-import { agreementQuery, type Overlap, overlapQuery } from "./statements/overlap.ts";
+import { agreementQuery, amongInserts, type Overlap, overlapQuery } from "./statements/overlap.ts";
 import { beginningOf, OWN, type Subject, subjectOf } from "./statements/subject.ts";
 
 /** Fewer clashes than this, or than there are matches, are taken for rows that changed while no history saw it. */
@@ -33,13 +34,13 @@ export async function checkLateClashes(project: Project, state: ArchiveState): P
   const { definition, entry } = state;
   const subject = subjectOf(project.config.lakehouse, definition);
   const cursor = entry.read_to ?? beginningOf(definition);
-  const found = await findClashes(project, { subject, cursor, expired: state.sealing?.expired, archived: id }).catch(
-    async (error) => {
+  const found = await narrowInheritance(project, subject, amongInserts(subject, cursor))
+    .then((met) => findClashes(project, { subject: met, cursor, expired: state.sealing?.expired, archived: id }))
+    .catch(async (error) => {
       // An archive that is gone or lacks a column stops the refresh, which says how to mend it.
       const fault = await checkArchive(project, state).catch((cause) => cause);
       if (!hasCode(fault, "ARCHIVE_CHANGED", "ARCHIVE_MISSING")) throw error;
-    },
-  );
+    });
   if (!found?.columns.length || !found.alike || !isWholesale(found.clashes, found.matched)) return;
   const present = literal(definition.generation);
   const takenOver = sql`${OWN.generation} = ${present} AND ${OWN.run} < (SELECT min(run) FROM ${subject.log} WHERE generation = ${present})`;

@@ -72,6 +72,17 @@ function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overl
   ];
 }
 
+/** Of an archived row: it lies in the time of the inserts past `cursor`. Empty unless every level has the time. */
+export function amongInserts(
+  { history, event, positionType, time, inheritance, definition }: Subject,
+  cursor: string,
+): Sql {
+  if (!time || !inheritance.every(({ names }) => names.includes(String(definition.time)))) return nothing;
+  const end = (of: Sql) =>
+    sql`(SELECT ${of}(${time.column}) FROM ${history} WHERE ${event.adds} AND ${event.position} > ${typed(cursor, positionType)})`;
+  return sql`${time.column} BETWEEN ${end(sql`min`)} AND ${end(sql`max`)}`;
+}
+
 const total = (value: Sql) => cast(sql`coalesce(sum(${value}), 0)`, "STRING");
 
 /** One row: `matched`, `spare` and `clashes`. */
