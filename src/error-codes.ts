@@ -19,7 +19,7 @@ export const ERRORS = {
     LAKEBASE_NOT_CONFIGURED: "The command needs Postgres, and the configuration has no `lakebase`.",
     UNKNOWN_TABLE: "There is no such table, or it is excluded.",
     AMBIGUOUS_TABLE: "Several tables have that name.",
-    TOO_MANY_TABLES: "There are more tables than one configuration or one job takes.",
+    TOO_MANY_TABLES: "There are more tables than one configuration takes.",
     UNKNOWN_COLUMN: "A setting or a flag names a column that the history does not have.",
     NO_TIME_COLUMN: "The table's time column is not known.",
     KEY_WITHOUT_TIME: "A shadow's `key` lacks its time column.",

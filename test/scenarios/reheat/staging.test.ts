@@ -39,7 +39,8 @@ function watching(cold: Cold, { beforeCheck = undefined, isLarge = false } = {})
 
 const archiveOf = (cold: Cold) => qualified({ ...cold.lake.config.outputSchema, name: "metrics_archive" });
 
-const spell = (cold: Cold, doc: ReturnType<typeof sql>) => cold.inLake(sql`UPDATE ${archiveOf(cold)} SET doc = ${doc}`);
+const spell = (cold: Cold, doc: ReturnType<typeof sql>) =>
+  cold.lakehouse.query(sql`UPDATE ${archiveOf(cold)} SET doc = ${doc}`);
 
 test("values that Postgres parses are copied straight into their columns, with or without jsonb's spaces", async () => {
   const cold = await openCold(RICH);
@@ -86,7 +87,7 @@ test("a large chunk passes through its table of text a slice at a time, and a NU
   expect(await staged()).toEqual([1, 1, 1]);
   await cold.expectRows(3);
 
-  await cold.inLake(sql`UPDATE ${archiveOf(cold)} SET tags = '{a' || chr(0) || '}' WHERE hour(time) = 1`);
+  await cold.lakehouse.query(sql`UPDATE ${archiveOf(cold)} SET tags = '{a' || chr(0) || '}' WHERE hour(time) = 1`);
   const [{ problem }] = (await cold.reheat(DAY, project)).chunks;
   expect(problem?.message).toMatch(/the column tags of the row \(time=2024-03-01 01:.*NUL character/);
 });

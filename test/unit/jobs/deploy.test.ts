@@ -78,7 +78,7 @@ test("all settings reach all jobs, the Postgres schema is installed, and --remov
   for (const { settings, access } of jobs) {
     expect(settings).toMatchObject({
       timeout_seconds: 5400,
-      tasks: [{ max_retries: 1 }, { max_retries: 1 }],
+      tasks: settings.tasks.map(() => ({ max_retries: 1 })),
       tags: { cost_center: "0042" },
       run_as: robot,
       email_notifications: { on_failure: ["oncall@example.com"] },

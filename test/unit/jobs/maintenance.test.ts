@@ -106,7 +106,7 @@ describe("the maintenance job", () => {
     expect(mock.runs[0].tasks.map(({ result }) => result)).toEqual([...Array(4).fill("SUCCESS"), "EXCLUDED"]);
 
     const paused = (await deployed(MAINTAINED.replace("every: 30m", "paused: true"))).settingsOf("refresh");
-    expect([paused.email_notifications, paused.tasks.length]).toEqual([{ on_failure: ["oncall@example.com"] }, 2]);
+    expect([paused.email_notifications, paused.tasks.length]).toEqual([{ on_failure: ["oncall@example.com"] }, 4]);
   });
 
   test("may manage the other jobs and their files when it runs as someone else", async () => {
