@@ -192,10 +192,10 @@ test("a job's second task, tried again with its old survey, finishes its own run
   await archive.expectRows([reading(1), reading(2), reading(3)]);
 
   await archive.refresh();
-  const log = await archive.log();
+  const state = await readState(archive.project, "metrics");
   await job(1);
   await archive.expectRows([reading(1), reading(3)]);
-  expect(await archive.log()).toEqual(log);
+  expect(await readState(archive.project, "metrics")).toEqual(state);
 });
 
 test("an event that turns up behind a job's survey, outside its windows, is left to the next run", async () => {
