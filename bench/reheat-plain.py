@@ -13,7 +13,7 @@ postgres = pg.Connection(**login)
 
 postgres.run("CREATE UNLOGGED TABLE texts (time text, device text, cpu text, memory text)")
 writer = spark.sql(task["texts"]).write.format("postgresql")
-writer.options(**login, dbtable="texts", batchsize=10_000).save(mode="append")
+writer.options(**login, dbtable="texts", batchsize=10_000, numPartitions=8).save(mode="append")
 postgres.run("INSERT INTO plain SELECT time::timestamptz, device, cpu::float8, memory::int FROM texts")
 postgres.run("DROP TABLE texts")
 assert postgres.run(task["postgresChecksum"])[0][0] == spark.sql(task["lakehouseChecksum"]).collect()[0][0]

@@ -1,4 +1,7 @@
 import assert from "node:assert/strict";
+import events from "node:events";
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
 import { deployViews, verify } from "../src/index.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
 import { createWorld, type World } from "../test/support/world.ts";
@@ -89,11 +92,13 @@ async function fetchAndCompare({ lake, lakehouse, query }: World) {
     };
     const fromArchive = async () => {
       const day = sql`time >= timestamp_seconds(${literal(from)}) AND time < timestamp_seconds(${literal(from + 86_400)})`;
-      for await (const lines of lakehouse.stream(
+      const lines = lakehouse.stream(
         sql`SELECT concat_ws(',', unix_micros(time), device, value) FROM ${archive} WHERE ${day}`,
-      )) {
-        for (const line of Buffer.from(lines).toString().split("\n").slice(0, -1)) add(line, -1);
-      }
+      );
+      await events.once(
+        createInterface(Readable.from(lines)).on("line", (line) => add(line, -1)),
+        "close",
+      );
     };
     await Promise.all([fromPostgres(), fromArchive()]);
     result.differing += balance.size;

@@ -1,9 +1,5 @@
 import assert from "node:assert/strict";
-import { viewsOf } from "../src/archive/catalog.ts";
-import { executeAll } from "../src/archive/objects.ts";
-import { createStatement } from "../src/archive/view-writer.ts";
-import { readShape } from "../src/history/inspect.ts";
-import { NO_LINEAGE, nextGeneration } from "../src/migrate/evolve.ts";
+import { deployViews } from "../src/migrate/deploy.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
 import { openLake, projectOn } from "../test/support/lake.ts";
 import { filesOpened } from "./files.ts";
@@ -17,15 +13,7 @@ export const benchmark: Benchmark = async (scale) => {
     const readings = await createReadings(lake, "metrics", blocksADay);
     await readings.addDays(100);
 
-    // The view as deploy-views makes it, without the wait for an archive.
-    const shape = await readShape(lake.lakehouse, { table: readings.history });
-    const identity = { table: "metrics", kind: "chronotable", history: readings.history.name, time: "time" } as const;
-    const definition = { ...identity, ...shape, ...nextGeneration(NO_LINEAGE, shape) };
-    const project = projectOn(lake);
-    await executeAll(project, [
-      sql`CREATE SCHEMA ${qualified(lake.config.outputSchema)}`,
-      createStatement(viewsOf(project, definition, { own: {} }).current),
-    ]);
+    assert.equal((await deployViews(projectOn(lake))).tables[0].problem, undefined);
     const view = qualified({ ...lake.config.outputSchema, name: "metrics_current" });
 
     const times = await alternate(
@@ -34,7 +22,7 @@ export const benchmark: Benchmark = async (scale) => {
         view: () => seconds(() => readings.check(view)),
         ranked: () => seconds(() => readings.check(sql`(${rankedQuery(qualified(readings.history))})`)),
       },
-      { warmUps: 4 },
+      { warmUps: 2 },
     );
 
     const [from, to] = [50, 51].map((day) => sql`timestamp_seconds(${literal(readings.dayOf(day))})`);

@@ -275,7 +275,11 @@ export function createModel(hasKey: boolean) {
           isExact(account) && !excused && !late ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
         return [isExact(account) ? alive : exposed ? 0 : Math.min(owed, alive), most];
       });
-      expectCopies("shadow", tiers.shadow, (it) => (isExact(it) ? [it.alive, it.alive] : [0, it.written]));
+      // In a late chunk, a row whose delete the mirror missed looks like a cold one.
+      expectCopies("shadow", tiers.shadow, (it) => [
+        isExact(it) ? it.alive : 0,
+        isExact(it) && !it.late ? it.alive : it.written,
+      ]);
     },
   };
 }
