@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
+import { filesOpened } from "../test/support/files-opened.ts";
 import type { Lake } from "../test/support/lake.ts";
-import { filesOpened } from "./files.ts";
 import { alternate, type Benchmark, once, ratio, seconds, size } from "./harness.ts";
 import { type Archived, largeTables } from "./large.ts";
 import { rankedQuery } from "./readings.ts";

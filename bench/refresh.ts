@@ -77,7 +77,7 @@ async function refreshesOf(lake: Lake, readings: Archived) {
   const after = (run: () => Promise<void>) => async (days: number, more?: () => Promise<void>) => {
     if (days > 0) await readings.addDays(days);
     await more?.();
-    await settle(lake, qualified(history), qualified(archive));
+    await settle(lake, qualified(history), qualified(archive), qualified({ ...archive, name: `${table}_refresh_log` }));
     const time = await seconds(run);
     const [{ rows }] = await lake.lakehouse.query(sql`SELECT count(*) AS rows FROM ${qualified(archive)}`);
     assert.equal(Number(rows), readings.totals().rows);
@@ -96,7 +96,7 @@ async function refreshesOf(lake: Lake, readings: Archived) {
   };
 }
 
-/** The first reader after a commit rebuilds Delta's list of files. Neither contender pays that for its data. */
+/** The first reader after a commit rebuilds Delta's list of files. No contender pays that for another's commit. */
 async function settle({ lakehouse }: Lake, ...tables: Sql[]) {
   for (const table of tables) await lakehouse.query(sql`SELECT count(*) FROM ${table}`);
 }
@@ -127,7 +127,7 @@ async function handWrittenMerge(lake: Lake, readings: Archived, table: Sql) {
     await lakehouse.query(sql`INSERT INTO ${cursor} VALUES (${position})`);
   }
   return async () => {
-    await settle(lake, history, table);
+    await settle(lake, history, table, cursor);
     return seconds(apply);
   };
 }

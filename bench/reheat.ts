@@ -13,18 +13,7 @@ import { valueText } from "../src/values/text.ts";
 import { folderWith } from "../test/support/folder.ts";
 import { setting } from "../test/support/lake.ts";
 import { runServerless } from "../test/support/serverless.ts";
-import {
-  alternate,
-  type Benchmark,
-  figure,
-  isTiny,
-  once,
-  type Result,
-  ratio,
-  type Scale,
-  seconds,
-  size,
-} from "./harness.ts";
+import { alternate, type Benchmark, figure, isTiny, type Result, ratio, type Scale, seconds, size } from "./harness.ts";
 import { type ColdReadings, createColdReadings, RANGE, SHAPES } from "./reheat-data.ts";
 
 const INDEXES = "CREATE INDEX ON plain (time DESC); CREATE INDEX ON plain (device, time DESC)";
@@ -139,10 +128,13 @@ async function asJob(cold: ColdReadings, scale: Scale): Promise<Result> {
     indexes: INDEXES,
   });
 
-  const rates = await once(scale, {
-    job: () => rate(cold, "metrics", () => runServerless(file, ["reheat", ...flags], { PGPASSWORD: password })),
-    plain: () => rate(cold, "plain", () => runServerless(beside("reheat-plain.py"), [plain], {})),
-  });
+  const rates = await alternate(
+    { ...scale, rounds: 1 },
+    {
+      job: () => rate(cold, "metrics", () => runServerless(file, ["reheat", ...flags], { PGPASSWORD: password })),
+      plain: () => rate(cold, "plain", () => runServerless(beside("reheat-plain.py"), [plain], {})),
+    },
+  );
   return ratio(
     {
       work: `the Spark re-heat job, ${size(cold.amount)} rows in 4 chunks`,

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { deployViews } from "../src/migrate/deploy.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
+import { filesOpened } from "../test/support/files-opened.ts";
 import { openLake, projectOn } from "../test/support/lake.ts";
-import { filesOpened } from "./files.ts";
 import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";
 import { BLOCKS_A_DAY, createReadings, rankedQuery } from "./readings.ts";
 

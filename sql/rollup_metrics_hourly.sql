@@ -1,6 +1,35 @@
 -- Written by coldtier: edits are overwritten.
--- 1. Start: let the guard look at what the new events remove. The parameter is the result of the survey task.
--- If another writer has come between the two tasks, no statement writes anything.
+-- 1. Now and then, trim old runs from the log. The parameter is the result of the survey task.
+MERGE INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log`
+USING (
+  WITH
+  records AS (
+    SELECT entry, run, outcome, generation, row_number() OVER (ORDER BY entry DESC) AS age
+    FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
+    WHERE outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
+    AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
+  ),
+  finished AS (
+    SELECT generation, max(run) AS last_run FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done' AND NOT runner LIKE 'edit-%' GROUP BY generation
+  ),
+  -- The last finished run on each history stays however old it is, and so does any state after it.
+  spent AS (
+    SELECT entry FROM records LEFT JOIN finished USING (generation)
+    WHERE age > 2000 AND NOT (outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= coalesce(last_run, 0))
+  )
+  SELECT spent_entry FROM (SELECT entry AS spent_entry, count(*) OVER () AS how_many FROM spent) AS counted
+  WHERE how_many >= 200
+  AND CAST(str_to_map(:survey)['trims'] AS BOOLEAN)
+) AS trimmed
+ON entry = spent_entry
+AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
+AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
+WHEN MATCHED THEN DELETE;
+
+-- 2. Start: let the guard look at what the new events remove.
+-- If another writer has come between the two tasks, this and the later statements write nothing.
 INSERT INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log` (
   `entry`, `logged_at`, `runner`, `outcome`, `reason`, `detail`,
   `rows_added`, `rows_removed`, `run`, `events_read`, `started_at`, `format`,
@@ -9,43 +38,21 @@ INSERT INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log` (
   `rows_before`
 )
 WITH
-buckets AS (
+work AS (
   SELECT
-    min(`bucket`) AS low,
-    max(`bucket`) AS high,
     count(*) AS `events`,
     count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS `removes`,
     max(CASE
       WHEN `_sort_by` IS NULL OR `_pg_xid` IS NULL THEN 'no position or no transaction id'
       WHEN `_pg_change_type` IN ('insert', 'update_postimage') OR `_pg_change_type` IN ('delete', 'update_preimage') THEN NULL
       ELSE 'the unknown change type ' || coalesce(`_pg_change_type`, 'NULL')
-    END) AS `unreadable`
+    END) AS `unreadable`,
+    CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(min(`bucket`)) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(max(`bucket`)) AS STRING) || 'Z' AS windows
   FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`
   WHERE `_sort_by` IS NULL OR (
     `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
     AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   )
-  GROUP BY floor(unix_seconds(`bucket`) / 3600)
-),
-gaps AS (
-  SELECT *, unix_seconds(low) - lag(unix_seconds(high)) OVER (ORDER BY low) AS gap FROM buckets
-),
-cuts AS (
-  SELECT *, gap > 3600 AND row_number() OVER (ORDER BY gap DESC NULLS LAST) < 3 AS cut
-  FROM gaps
-),
-ranges AS (
-  SELECT
-    min(low) AS low, max(high) AS high,
-    sum(`events`) AS `events`, sum(`removes`) AS `removes`, max(`unreadable`) AS `unreadable`
-  FROM (SELECT *, sum(CASE WHEN cut THEN 1 ELSE 0 END) OVER (ORDER BY low) AS part FROM cuts) AS parts
-  GROUP BY part
-),
-work AS (
-  SELECT
-    sum(`events`) AS `events`, sum(`removes`) AS `removes`, max(`unreadable`) AS `unreadable`,
-    nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
-  FROM ranges
 ),
 kept_items AS (
   SELECT CAST(split_part(item, ':', 1) AS BIGINT) AS xid, CAST(split_part(item, ':', 2) AS BIGINT) AS low, CAST(split_part(item, ':', 3) AS BIGINT) AS high, split_part(item, ':', 4) AS kind
@@ -354,7 +361,7 @@ SELECT
   coalesce(CAST(str_to_map(:survey)['rows_before'] AS BIGINT), archived) AS `rows_before`
 FROM verdict CROSS JOIN head WHERE head.state_entry = CAST(str_to_map(:survey)['follows'] AS BIGINT);
 
--- 2. Fail the task if the run has stopped.
+-- 3. Fail the task if the run has stopped.
 WITH
 basis AS (
   SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') OR runner = 'job' AND started_at = CAST(str_to_map(:survey)['started_at'] AS TIMESTAMP) ORDER BY entry DESC LIMIT 1
@@ -380,7 +387,7 @@ SELECT CASE
 END AS failure
 FROM basis;
 
--- 3. Recompute the rows that the new events touch, and apply the difference in one commit.
+-- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
 MERGE INTO `main`.`cold`.`rollup_metrics_hourly_archive` AS archive
 USING (
   WITH
@@ -683,7 +690,7 @@ WHEN NOT MATCHED AND change.`_action` = 'add' THEN INSERT (
   1
 );
 
--- 4. Move the cursor.
+-- 5. Move the cursor.
 INSERT INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log` (
   `entry`, `logged_at`, `run`, `runner`, `started_at`, `events_read`,
   `detail`, `format`, `revision`, `generation`, `origin`, `applied_to`,
@@ -739,32 +746,3 @@ SELECT
 FROM head CROSS JOIN archive_now CROSS JOIN own CROSS JOIN basis
 WHERE NOT CAST(str_to_map(:survey)['idle'] AS BOOLEAN)
   AND head.state_run = basis.run AND coalesce(head.done_run, 0) < basis.run;
-
--- 5. Now and then, trim old runs from the log.
-MERGE INTO `main`.`cold`.`rollup_metrics_hourly_refresh_log`
-USING (
-  WITH
-  records AS (
-    SELECT entry, run, outcome, generation, row_number() OVER (ORDER BY entry DESC) AS age
-    FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
-    WHERE outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
-    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
-    AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
-  ),
-  finished AS (
-    SELECT generation, max(run) AS last_run FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done' AND NOT runner LIKE 'edit-%' GROUP BY generation
-  ),
-  -- The last finished run on each history stays however old it is, and so does any state after it.
-  spent AS (
-    SELECT entry FROM records LEFT JOIN finished USING (generation)
-    WHERE age > 2000 AND NOT (outcome IN ('migrating', 'deployed', 'started', 'done') AND run >= coalesce(last_run, 0))
-  )
-  SELECT spent_entry FROM (SELECT entry AS spent_entry, count(*) OVER () AS how_many FROM spent) AS counted
-  WHERE how_many >= 200
-  AND CAST(str_to_map(:survey)['trims'] AS BOOLEAN)
-) AS trimmed
-ON entry = spent_entry
-AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
-AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
-AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
-WHEN MATCHED THEN DELETE;

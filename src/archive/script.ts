@@ -50,25 +50,25 @@ export function refreshScripts(
   `;
   const statements = [
     sql`
-      -- 1. Start: let the guard look at what the new events remove. The parameter is the result of the survey task.
-      -- If another writer has come between the two tasks, no statement writes anything.
+      -- 1. Now and then, trim old runs from the log. The parameter is the result of the survey task.
+      ${trimRunsStatement(subject, handed("trims"))}
+    `,
+    sql`
+      -- 2. Start: let the guard look at what the new events remove.
+      -- If another writer has come between the two tasks, this and the later statements write nothing.
       ${appendStatement(log, jobStartDraft(subject, guard))}
     `,
     sql`
-      -- 2. Fail the task if the run has stopped.
+      -- 3. Fail the task if the run has stopped.
       ${checkStatement(subject, failure)}
     `,
     sql`
-      -- 3. Recompute the rows that the new events touch, and apply the difference in one commit.
+      -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
       ${mergeStatement(subject, HANDED_BASIS, stands)}
     `,
     sql`
-      -- 4. Move the cursor.
+      -- 5. Move the cursor.
       ${appendStatement(log, jobDoneDraft(subject, loggedBasis(log, IS_START)))}
-    `,
-    sql`
-      -- 5. Now and then, trim old runs from the log.
-      ${trimRunsStatement(subject, handed("trims"))}
     `,
   ];
   const fileOf = (parts: Sql[]) => `${parts.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;

@@ -129,7 +129,7 @@ function fieldOrNull(value: Sql, type: ColumnType): Sql {
     case "DECIMAL":
       return perEngine({
         databricks: sql`format_number(${value}, ${literal(`0.${"#".repeat(38)}`)})`,
-        duckdb: sql`regexp_replace(regexp_replace(${cast(value, "STRING")}, '^(-?)[.]', ${literal("\\10.")}), '[.]0*$|([.][0-9]*[1-9])0*$', ${literal("\\1")})`,
+        duckdb: trimmedDecimal(cast(value, "STRING"), type),
       });
     case "STRING":
       return sql`${perEngine({ databricks: sql`octet_length`, duckdb: sql`strlen` })}(${value}) || ':' || ${value}`;
@@ -153,6 +153,14 @@ function fieldOrNull(value: Sql, type: ColumnType): Sql {
     default:
       return cast(value, "STRING");
   }
+}
+
+/** In DuckDB, which prints every digit of the scale, and no zero before the point where the type has no room for one. */
+function trimmedDecimal(text: Sql, type: ColumnType): Sql {
+  const { whole = 1, scale = 0 } = decimalDigits(type) ?? {};
+  if (scale === 0) return text;
+  const padded = whole > 0 ? text : sql`replace(${text}, '.', '0.')`;
+  return sql`rtrim(rtrim(${padded}, '0'), '.')`;
 }
 
 function hex64(integer: Sql): Sql {

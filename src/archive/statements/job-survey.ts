@@ -158,8 +158,9 @@ function handedValues({ definition, positionType }: Subject, logged: Basis): Han
     sql`CASE WHEN is_late THEN ${literal(BigInt(EVERY_TRANSACTION[bound]))} ELSE ${value} END`;
   const unlessResumed = (column: Sql, value: Sql) =>
     sql`CASE WHEN resumes THEN ${column} ELSE coalesce(${value}, ${column}) END`;
+  // Delta skips no file by a MERGE's condition that has a NULL bound, so windows repeat where there are too few.
   const endOf = (window: number, end: number) =>
-    sql`nullif(split_part(split_part(spans, ',', ${literal(window)}), '/', ${literal(end)}), '')`;
+    sql`split_part(split_part(repeat(spans || ',', ${literal(window)}), ',', ${literal(window)}), '/', ${literal(end)})`;
   return {
     follows: sql`entry`,
     run: unlessResumed(sql`run`, sql`next_run`),

@@ -7,7 +7,7 @@ import type { Axis, Subject } from "./subject.ts";
 
 const MOST_WINDOWS = 64;
 
-/** A job's SQL spells out every window. One of the first release reads three from any job's entry. */
+/** A job's SQL spells out every window that its survey could hand it. */
 export const JOB_WINDOWS = [1, 2, 3];
 
 /** An hour, or as many values of an integer key. */
@@ -42,7 +42,8 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
       ${isPending(subject, basis)}
     )
   `;
-  return windowSteps(subject.axis, pending, basis.entry ? MOST_WINDOWS : JOB_WINDOWS.length, {
+  // A job has its survey's windows. It logs one all the same: a job of the first release goes by any job's last entry.
+  return windowSteps(subject.axis, pending, basis.entry ? MOST_WINDOWS : 1, {
     events: [sql`count(*)`, "sum"],
     removes: [sql`count_if(${event.removes})`, "sum"],
     unreadable: [unreadable, "max"],
@@ -61,14 +62,16 @@ export function windowSteps(axis: Axis | undefined, from: Sql, most: number, fig
     entries.map(([name, [figure]]) => sql`${figure} AS ${id(name)}`),
     ",\n",
   );
-  if (!axis) {
+  const spanOf = (low: Sql, high: Sql, { type }: Axis) => sql`${asText(low, type)} || '/' || ${asText(high, type)}`;
+  if (!axis || most === 1) {
+    const whole = axis ? spanOf(sql`min(${axis.column})`, sql`max(${axis.column})`, axis) : typed(null, "STRING");
     return [
       step(
         sql`work`,
         sql`
           SELECT
             ${tally},
-            ${typed(null, "STRING")} AS windows
+            ${whole} AS windows
           ${from}
         `,
       ),
@@ -112,7 +115,7 @@ export function windowSteps(axis: Axis | undefined, from: Sql, most: number, fig
       sql`
         SELECT
           ${totals},
-          ${commaList(sql`${asText(sql`low`, axis.type)} || '/' || ${asText(sql`high`, axis.type)}`)} AS windows
+          ${commaList(spanOf(sql`low`, sql`high`, axis))} AS windows
         FROM ranges
       `,
     ),

@@ -5,7 +5,9 @@ import { refresh } from "../../../src/archive/refresh.ts";
 import { qualified, type Sql, sql, type TableName } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";
+import { filesOpened } from "../../support/files-opened.ts";
 import { asPrinted, rowsOf } from "../../support/history.ts";
+import { jobOf } from "../../support/job.ts";
 import { type Lake, projectOn } from "../../support/lake.ts";
 
 const detail = async ({ lakehouse }: Lake, table: TableName) =>
@@ -201,4 +203,18 @@ test("of two refreshes whose MERGEs run at once, Delta lets one through", async 
   expect(failures).toContain("LAKEHOUSE_CONFLICT");
   expect(results.map(({ tables }) => tables[0].outcome)).toEqual(["done", "done"]);
   await expectRows([reading(1), reading(2)]);
+});
+
+test("a job's MERGE opens none of the archive's files outside its windows", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const { lake, history, output } = archive;
+  await history.append(inserts(reading(10)));
+  await archive.refresh();
+  await history.append(deletes(reading(10)));
+  await history.append(inserts(reading(11)));
+  const job = await jobOf(archive);
+  await job(0, 4);
+  const [ofArchive] = await filesOpened(lake, [output("archive")], () => job(4, 5));
+  expect(ofArchive).toEqual({ opened: 1, of: 2 });
+  await archive.expectRows([reading(1), reading(11)]);
 });

@@ -39,10 +39,10 @@ test("a job's stale run does not finish another, and a dropped log does not forg
   const [stale, job] = [await jobOf(archive), await jobOf(archive)];
   await stale(0, 1);
   await history.append(deletes(reading(2)));
-  await job(0, 2);
+  await job(0, 3);
   await stale(1);
   await archive.expectRows([reading(1), reading(2), reading(3)]);
-  await job(2);
+  await job(3);
   await archive.expectRows([reading(1), reading(3)]);
 
   await history.append(transaction([reading(3)], [reading(4)]));

@@ -90,7 +90,7 @@ test("an overwrite that leaves a run nothing to write does not move the cursor p
   expect((await readState(project, "metrics")).entry.applied_to).toBe(before.entry.applied_to);
 });
 
-test.for([1, 2, 3, 4])(
+test.for([1, 3, 4, 5])(
   "a job killed after statement %i ends exact on its next run, and so does the CLI",
   async (last) => {
     const archive = await openArchive({ events: inserts(reading(1)) });
@@ -108,7 +108,7 @@ test.for([1, 2, 3, 4])(
   },
 );
 
-test.for([1, 2, 3, 4])("a job overtaken by the CLI after statement %i does no harm", async (last) => {
+test.for([1, 3, 4, 5])("a job overtaken by the CLI after statement %i does no harm", async (last) => {
   const archive = await openArchive({ events: inserts(reading(1)) });
   const job = await jobOf(archive);
   await archive.history.append(inserts(reading(2), reading(3)));
@@ -161,13 +161,13 @@ test("a job applies scattered and late events, and stops at the guard, a changed
 
 // A runs to its statement `a`, events arrive, B runs to `b`, A ends, and B goes on to `end`.
 test.for([
-  { a: 4, b: 2, end: 5, adds: true },
-  { a: 4, b: 2, end: 5, adds: false },
-  { a: 4, b: 2, end: 2, adds: false },
-  { a: 3, b: 2, end: 2, adds: true },
-  { a: 2, b: 1, end: 5, adds: true },
-  { a: 1, b: 4, end: 5, adds: false },
-  { a: 3, b: 5, end: 5, adds: false },
+  { a: 5, b: 3, end: 6, adds: true },
+  { a: 5, b: 3, end: 6, adds: false },
+  { a: 5, b: 3, end: 3, adds: false },
+  { a: 4, b: 3, end: 3, adds: true },
+  { a: 3, b: 1, end: 6, adds: true },
+  { a: 1, b: 5, end: 6, adds: false },
+  { a: 4, b: 6, end: 6, adds: false },
 ])("two runs of the job that overlap skip no event: %o", async ({ a, b, end, adds }) => {
   const archive = await openArchive({ events: inserts(reading(1)) });
   const [first, second] = [await jobOf(archive), await jobOf(archive)];
@@ -178,7 +178,7 @@ test.for([
   await first(a);
   await second(b, end);
   // With a stale survey, a run leaves its events to the next.
-  if (end < 5 || b === 1) await second();
+  if (end < 6 || b === 1) await second();
   await archive.expectRows(adds ? [reading(1), reading(2), reading(9)] : [reading(2)]);
 });
 
@@ -186,7 +186,7 @@ test("a job's second task, tried again with its old survey, finishes its own run
   const archive = await openArchive({ events: inserts(reading(1)) });
   const job = await jobOf(archive);
   await archive.history.append(inserts(reading(2), reading(3)));
-  await job(0, 2);
+  await job(0, 3);
   await archive.history.append(deletes(reading(2)));
   await job(1);
   await archive.expectRows([reading(1), reading(2), reading(3)]);

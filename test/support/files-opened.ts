@@ -1,8 +1,8 @@
 import { readdirSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { qualified, sql, type TableName } from "../src/sql/fragment.ts";
-import type { Lake } from "../test/support/lake.ts";
+import { qualified, sql, type TableName } from "../../src/sql/fragment.ts";
+import type { Lake } from "./lake.ts";
 
 /**
  * How many of each table's data files `work` opens, by their access times. A plan does not tell: Spark drops a scan
