@@ -174,7 +174,11 @@ def pin(spark: SparkSession, postgres: pg.Connection, table: str) -> tuple[DataF
 
 def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
     """Adds the archive's count, checksum and answers to the probes to each chunk that has a filter."""
-    loose = {each["name"]: SETTINGS["looseJson"].replace("`?`", quote(each["name"])) for each in source["carried"] if each["jsonb"]}
+    loose = {
+        each["name"]: SETTINGS["looseJson"].replace("`?`", quote(each["name"]))
+        for each in source["carried"]
+        if each["jsonb"]
+    }
     fields = (render("field", column, loose.get(column["name"], "")) for column in source["carried"])
     row_text = f.concat_ws(",", *fields).alias("?")
     probes = {
@@ -218,7 +222,9 @@ def load(archive: DataFrame, source: Json, chunk: Json) -> Any:
             # Serverless compute refuses sslmode, and uses TLS by itself.
             options = {name: value for name, value in login().items() if name != "sslmode"}
             options.update(dbtable=stage["table"], batchsize=10_000, numPartitions=SETTINGS["writersPerChunk"])
-            rows.select(*texts).toDF(*stage["columns"]).write.format("postgresql").options(**options).save(mode="append")
+            rows.select(*texts).toDF(*stage["columns"]).write.format("postgresql").options(**options).save(
+                mode="append"
+            )
         return call(postgres, "check_stage", source, chunk, stage)
 
 
