@@ -54,7 +54,7 @@ ledger AS (
     count(CASE WHEN outcome = 'sealed' THEN 1 END) AS seals_found,
     split_part(split_part(max_by(revision, CASE WHEN deployment IS NOT NULL THEN entry END), '.', 1), '+', 2) AS seals_listed,
     count(CASE WHEN outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
-    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0) AND removing IS NULL THEN 1 END) AS records
+    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0) AND removing IS NULL THEN 1 END) >= 2200 AS is_long
   FROM `main`.`cold`.`metrics_refresh_log`
 ),
 archive_now AS (
@@ -155,7 +155,7 @@ surveyed AS (
         'idle:' || CAST((is_level AND obstacle IS NULL AND rows_left IS NULL) AS STRING),
         'tally:' || tally,
         'seals:' || CAST((split_part(split_part(revision, '.', 1), '+', 2) <> '') AS STRING),
-        'trims:' || CAST((records >= 2200) AS STRING)
+        'trims:' || CAST(is_long AS STRING)
       )
     ) AS text
   FROM judged CROSS JOIN (

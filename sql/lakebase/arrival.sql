@@ -37,6 +37,7 @@ $$;
 
 -- Moves what a table of text has so far into its staging table, and adds it to the stage's totals. A mover calls it
 -- between the parts of a large chunk: Lakebase keeps unlogged tables on the compute's own disk, which is small.
+-- At the last part the stage has the checksum that is `due`.
 CREATE OR REPLACE FUNCTION coldtier.absorb(source jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   texts regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'textsId');
@@ -57,10 +58,11 @@ BEGIN
   ELSE
     EXECUTE coldtier.checksum_query(coldtier.plain_columns(source), texts::text, 'converted') INTO arrived, converted;
   END IF;
+  sent := sent + coalesce((stage ->> 'sent')::numeric, 0);
   EXECUTE format('SELECT max(coalesce(generation::int, 2147483647)) FROM %s', texts) INTO newest;
   -- Only the checksum tells the marker for a NUL from a text that looks like it, so this is kept until then.
   BEGIN
-    IF nul IS NULL THEN PERFORM coldtier.explain_nul(source, texts); END IF;
+    IF nul IS NULL AND sent IS DISTINCT FROM (stage ->> 'due')::numeric THEN PERFORM coldtier.explain_nul(source, texts); END IF;
   EXCEPTION WHEN SQLSTATE 'CT000' THEN
     GET STACKED DIAGNOSTICS message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
     nul := jsonb_build_object('kind', 'failed', 'code', 'VALUE_REFUSED', 'message', message, 'hint', hint);
@@ -68,7 +70,7 @@ BEGIN
   EXECUTE format('TRUNCATE %s', texts);
   RETURN stage || jsonb_build_object(
     'rows', coalesce((stage ->> 'rows')::int8, 0) + arrived,
-    'sent', (coalesce((stage ->> 'sent')::numeric, 0) + sent)::text,
+    'sent', sent::text,
     'converted', (coalesce((stage ->> 'converted')::numeric, 0) + converted)::text,
     'newest', greatest((stage ->> 'newest')::int, newest), 'nul', nul);
 END $$;
@@ -92,7 +94,7 @@ DECLARE
   stored text;
 BEGIN
   IF stage ->> 'textsId' IS NOT NULL THEN
-    stage := coldtier.absorb(source, stage);
+    stage := coldtier.absorb(source, stage || jsonb_build_object('due', expected));
     IF stage ->> 'sent' <> expected AND stage -> 'nul' <> 'null' THEN PERFORM coldtier.fail_with(stage -> 'nul'); END IF;
     PERFORM coldtier.require_checksum(chunk, (stage ->> 'rows')::int8, stage ->> 'sent' = expected);
     expected := stage ->> 'converted';

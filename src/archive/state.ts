@@ -21,9 +21,9 @@ import {
   toEntry,
 } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
-import { IS_SEAL } from "./statements/sealed.ts";
+import { SEAL_COUNTS } from "./statements/sealed.ts";
 import { JOB } from "./statements/survey.ts";
-import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./statements/trim.ts";
+import { IS_LONG } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
 
 const rangeSchema = z.object({ from: z.string(), to: z.string() });
@@ -121,13 +121,13 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   const lakehouse = await project.lakehouse();
   const lost = keepsLost(
     { revision: sql`revision`, keeps: sql`keeps` },
-    keepCounts((count) => sql`${count} OVER (PARTITION BY generation)`),
+    keepCounts((which) => sql`count_if(${which}) OVER (PARTITION BY generation)`),
   );
   const statement = sql`
     SELECT
       ${ENTRY_AS_TEXT},
       ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost,
-      (SELECT concat_ws('/', count(CASE WHEN ${IS_SEAL} THEN 1 END), count(CASE WHEN ${IS_PLAIN_RECORD} THEN 1 END)) FROM ${qualified(log)}) AS counts
+      (SELECT concat_ws('/', ${SEAL_COUNTS.found}, ${cast(IS_LONG, "STRING")}) FROM ${qualified(log)}) AS counts
     FROM (
       SELECT
         *,
@@ -157,15 +157,15 @@ export async function readLog(project: Project, table: string): Promise<LogRemai
   const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
   if (!last) return { isWhole: false };
   const { keeps_lost, counts, ...entry } = last;
-  const [seals = 0, records = 0] = counts.split("/").map(Number);
+  const [seals, isLong] = counts.split("/");
   checkFormat(log, entry.format);
   const { deployment: text, revision } = entries.find((each) => each.deployment) ?? {};
   const found = text ? deploymentSchema.parse(JSON.parse(text)) : undefined;
   const deployment = found && isRevisionOf(entry, found.definition) ? found : undefined;
   const recorded = partsOf(entry.revision).seals;
-  const hasSeals = recorded === partsOf(revision).seals && seals >= Number(recorded ?? 0);
+  const hasSeals = recorded === partsOf(revision).seals && Number(seals) >= Number(recorded ?? 0);
   const isWhole = deployment !== undefined && keeps_lost !== "true" && hasSeals;
-  return { entry, deployment, isWhole, isLong: records >= KEPT_OF_RUNS + TRIM_STEP };
+  return { entry, deployment, isWhole, isLong: isLong === "true" };
 }
 
 /** Whether the archive has been told to keep rows that the present history removes. An erasure's lists keep none. */

@@ -22,6 +22,8 @@ export interface Basis {
   rules: Rules;
   /** For each of those, a constant that says whether there is one. Where it is false, the planner drops the rule's steps. */
   has?: Record<keyof Rules, Sql>;
+  /** What a job's survey has found beside the entry: that there is nothing to apply, and the ends of each window. */
+  surveyed?: { isIdle: Sql; windows(type: ColumnType): Sql[][] };
 }
 
 /** A statement leaves out the steps for a rule that it cannot meet, as each costs time to plan. */

@@ -9,6 +9,10 @@ import { LOG_COLUMNS, type LogColumn } from "./log.ts";
 
 /** The name of the first task's column, and of the second's parameter. */
 export const HANDOVER = "survey";
+const MARKER = sql`:survey`;
+
+/** A job's SQL spells out every window that its survey could hand it. */
+export const JOB_WINDOWS = [1, 2, 3];
 
 /** What it has beside the columns of an entry. */
 const EXTRAS = {
@@ -49,8 +53,8 @@ export function handoverText(values: Handed): Sql {
 
 export function handed(field: Field, type = typeOf(field)): Sql {
   const text = perEngine({
-    databricks: sql`str_to_map(:survey)[${literal(field)}]`,
-    duckdb: sql`nullif(regexp_extract((:survey), ${literal(`(^|,)${field}:([^,]*)`)}, 2), '')`,
+    databricks: sql`str_to_map(${MARKER})[${literal(field)}]`,
+    duckdb: sql`nullif(regexp_extract((${MARKER}), ${literal(`(^|,)${field}:([^,]*)`)}, 2), '')`,
   });
   return type === "STRING" ? text : cast(text, type);
 }
@@ -58,6 +62,10 @@ export function handed(field: Field, type = typeOf(field)): Sql {
 export const HANDED_BASIS: Basis = {
   rules: { keeps: true, seals: true },
   has: { keeps: handed("keeps"), seals: handed("seals") },
+  surveyed: {
+    isIdle: handed("idle"),
+    windows: (type) => JOB_WINDOWS.map((number) => [handed(`from_${number}`, type), handed(`to_${number}`, type)]),
+  },
   step: nothing,
   from: (...relations) => crossJoined(relations),
   field: (column) => handed(column),

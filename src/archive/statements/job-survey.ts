@@ -5,14 +5,14 @@ import { revisionOf } from "../definition.ts";
 import { type Basis, carried, loggedBasis } from "./basis.ts";
 import { columnsDiffer } from "./continuity.ts";
 import { archiveColumnsStep, lackingColumns, tallyStep } from "./edits.ts";
-import { type Handed, handoverText } from "./handover.ts";
-import { keepsLost } from "./kept.ts";
-import { AUDIT_TO, CHANGES_STATE, partOf, TALLY } from "./log.ts";
+import { type Handed, handoverText, JOB_WINDOWS } from "./handover.ts";
+import { keepCounts, keepsLost } from "./kept.ts";
+import { AUDIT_TO, CHANGES_STATE, NEXT_RUN, partOf, TALLY } from "./log.ts";
 import { SEAL_COUNTS, sealsLost } from "./sealed.ts";
 import { beginningOf, type Subject } from "./subject.ts";
 import { EVERY_TRANSACTION } from "./survey.ts";
-import { IS_PLAIN_RECORD, KEPT_OF_RUNS, TRIM_STEP } from "./trim.ts";
-import { JOB_WINDOWS, windowSteps } from "./windows.ts";
+import { IS_LONG } from "./trim.ts";
+import { COMBINE, windowSteps } from "./windows.ts";
 
 // A job's first task. It decides what `planRun` does for the CLI, and writes nothing.
 
@@ -75,7 +75,7 @@ function arrivalSteps({ history, event, axis, positionType, definition }: Subjec
   `;
   const isNew = sql`${event.position} > _coldtier_cursor`;
   const ofNew = (value: Sql, by: "min" | "max"): [Sql, typeof by] => [
-    sql`${by === "min" ? sql`min` : sql`max`}(CASE WHEN ${isNew} THEN ${value} END)`,
+    sql`${COMBINE[by]}(CASE WHEN ${isNew} THEN ${value} END)`,
     by,
   ];
   return windowSteps(axis && { ...axis, column: sql`_coldtier_place` }, from, JOB_WINDOWS.length, {
@@ -93,16 +93,17 @@ function arrivalSteps({ history, event, axis, positionType, definition }: Subjec
 /** The one-row relation `ledger`, from one reading of the log. */
 function ledgerStep({ log, definition }: Subject): Sql {
   const isOwn = sql`${CHANGES_STATE} AND generation = ${literal(definition.generation)}`;
+  const keeps = keepCounts((which) => sql`count(CASE WHEN ${isOwn} AND ${which} THEN 1 END)`);
   return step(
     sql`ledger`,
     sql`
       SELECT
-        coalesce(max(run), 0) + 1 AS next_run,
-        count(CASE WHEN ${isOwn} AND kept IS NOT NULL THEN 1 END) AS lists,
-        count(CASE WHEN ${isOwn} AND NOT keeps THEN 1 END) AS before_keeps,
+        ${NEXT_RUN} AS next_run,
+        ${keeps.lists} AS lists,
+        ${keeps.beforeKeeps} AS before_keeps,
         ${SEAL_COUNTS.found} AS seals_found,
         ${SEAL_COUNTS.listed} AS seals_listed,
-        count(CASE WHEN ${IS_PLAIN_RECORD} THEN 1 END) AS records
+        ${IS_LONG} AS is_long
       FROM ${log}
     `,
   );
@@ -192,6 +193,6 @@ function handedValues({ definition, positionType }: Subject, logged: Basis): Han
     idle: sql`(is_level AND obstacle IS NULL AND rows_left IS NULL)`,
     tally: sql`tally`,
     seals: sql`(${partOf(sql`revision`, "seals")} <> '')`,
-    trims: sql`(records >= ${literal(KEPT_OF_RUNS + TRIM_STEP)})`,
+    trims: sql`is_long`,
   };
 }

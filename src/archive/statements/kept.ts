@@ -136,10 +136,10 @@ export function isOffset(subject: Subject): Sql {
   `;
 }
 
-/** Aggregates over the state entries of one generation, each wrapped by `over`: those with a list, and those from before any. */
-export const keepCounts = (over: (count: Sql) => Sql) => ({
-  lists: over(sql`count_if(kept IS NOT NULL)`),
-  beforeKeeps: over(sql`count_if(NOT keeps)`),
+/** How many of one generation's state entries have a list, and how many are from before any. */
+export const keepCounts = (count: (which: Sql) => Sql) => ({
+  lists: count(sql`kept IS NOT NULL`),
+  beforeKeeps: count(sql`NOT keeps`),
 });
 
 /**

@@ -105,6 +105,8 @@ export const STATE_COLUMNS = [
   "keeps",
 ] as const satisfies LogColumn[];
 
+export const NEXT_RUN = sql`coalesce(max(run), 0) + 1`;
+
 /**
  * The one-row relation `head`, by which an append numbers its entry and checks that the log has not moved. It also
  * makes the append read the log, so that Delta fails one of two that race.
@@ -115,7 +117,7 @@ export function headStep(log: Sql): Sql {
     sql`
       SELECT
         coalesce(max(entry), 0) + 1 AS next_entry,
-        coalesce(max(run), 0) + 1 AS next_run,
+        ${NEXT_RUN} AS next_run,
         max(CASE WHEN ${CHANGES_STATE} THEN entry END) AS state_entry,
         max(CASE WHEN ${CHANGES_STATE} THEN run END) AS state_run,
         max(CASE WHEN outcome = 'done' THEN run END) AS done_run

@@ -4,7 +4,6 @@ import { all, withSteps, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
 import { changeSteps, isFull, reachOf } from "./changes.ts";
 import { HISTORY_SHIFTED, historyNowSteps } from "./continuity.ts";
-import { handed } from "./handover.ts";
 import type { Slice } from "./slices.ts";
 import type { Subject } from "./subject.ts";
 import { OWN } from "./subject.ts";
@@ -35,7 +34,7 @@ export function mergeStatement(subject: Subject, basis: Basis, stands: Sql, slic
         ${wrapped(Array.from({ length: columns.length + (inherits ? 3 : 2) }, () => sql`NULL`))},
         CASE WHEN overwritten OR surplus <> 0 THEN ${cast(raise(literal(HISTORY_SHIFTED)), "STRING")} END
       FROM history_now
-      ${basis.entry ? nothing : sql`WHERE NOT ${handed("idle")}`}
+      ${basis.surveyed ? sql`WHERE NOT ${basis.surveyed.isIdle}` : nothing}
     `,
   );
 

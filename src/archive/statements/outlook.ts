@@ -24,8 +24,8 @@ export function outlookSteps(subject: Subject, basis: Basis, guard: Guard, bound
   const lostKeep = keepsLost(
     { revision: sql`revision`, keeps: sql`keeps` },
     keepCounts(
-      (count) =>
-        sql`(SELECT ${count} FROM ${log} WHERE ${CHANGES_STATE} AND generation = ${literal(definition.generation)})`,
+      (which) =>
+        sql`(SELECT count_if(${which}) FROM ${log} WHERE ${CHANGES_STATE} AND generation = ${literal(definition.generation)})`,
     ),
   );
   const overLog = (figure: Sql) => sql`(SELECT ${figure} FROM ${log})`;

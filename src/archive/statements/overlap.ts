@@ -20,15 +20,20 @@ export interface Overlap {
   anchor: readonly string[];
 }
 
+const isInsertPast = ({ event, positionType }: Subject, cursor: string) =>
+  sql`${event.adds} AND ${event.position} > ${typed(cursor, positionType)}`;
+
+const inSpanOf = (value: Sql, column: Sql, rows: Sql) =>
+  sql`${value} BETWEEN (SELECT min(${column}) FROM ${rows}) AND (SELECT max(${column}) FROM ${rows})`;
+
 /** The relation `tallies`: for each distinct row, its `matched` pairs, `spare` inserts and `left` inherited rows. */
 function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overlap): Sql[] {
-  const { history, archive, event, alias, definition, positionType } = subject;
+  const { history, archive, alias, definition } = subject;
   const common = wrapped(level.common);
   const [added, held, own] = [alias("added"), alias("held"), alias("own")];
   const clock = timeColumnOf(definition);
   const unexpired = clock && expired ? sql` AND NOT coalesce(${inRanges(clock, expired)}, FALSE)` : nothing;
   const time = anchor.find((name) => name === definition.time);
-  const bound = (end: Sql, name: string) => sql`(SELECT ${end}(${id(name)}) FROM inserted)`;
   const ofKey = (column: Sql) => sql`sum(sum(${column})) OVER (PARTITION BY ${wrapped(level.key ?? [])})`;
   const counts = level.key
     ? sql`
@@ -42,10 +47,7 @@ function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overl
       least(sum(${own}), greatest(sum(${held} - ${added}), 0)) AS ${alias("left")}
     `;
   return [
-    step(
-      sql`inserted`,
-      sql`SELECT ${common} FROM ${history} WHERE ${event.adds} AND ${event.position} > ${typed(cursor, positionType)}${unexpired}`,
-    ),
+    step(sql`inserted`, sql`SELECT ${common} FROM ${history} WHERE ${isInsertPast(subject, cursor)}${unexpired}`),
     step(
       sql`both_sides`,
       sql`
@@ -55,7 +57,7 @@ function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overl
         FROM ${archive}
         WHERE ${all(
           sql`${OWN.generation} BETWEEN ${literal(level.from)} AND ${literal(definition.generation - 1)}`,
-          time ? sql`${archived(time)} BETWEEN ${bound(sql`min`, time)} AND ${bound(sql`max`, time)}` : nothing,
+          time ? inSpanOf(archived(time), id(time), sql`inserted`) : nothing,
         )}
       `,
     ),
@@ -73,14 +75,10 @@ function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overl
 }
 
 /** Of an archived row: it lies in the time of the inserts past `cursor`. Empty unless every level has the time. */
-export function amongInserts(
-  { history, event, positionType, time, inheritance, definition }: Subject,
-  cursor: string,
-): Sql {
+export function amongInserts(subject: Subject, cursor: string): Sql {
+  const { history, time, inheritance, definition } = subject;
   if (!time || !inheritance.every(({ names }) => names.includes(String(definition.time)))) return nothing;
-  const end = (of: Sql) =>
-    sql`(SELECT ${of}(${time.column}) FROM ${history} WHERE ${event.adds} AND ${event.position} > ${typed(cursor, positionType)})`;
-  return sql`${time.column} BETWEEN ${end(sql`min`)} AND ${end(sql`max`)}`;
+  return inSpanOf(time.column, time.column, sql`${history} WHERE ${isInsertPast(subject, cursor)}`);
 }
 
 const total = (value: Sql) => cast(sql`coalesce(sum(${value}), 0)`, "STRING");

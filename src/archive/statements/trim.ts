@@ -18,8 +18,8 @@ const OF_A_RUN = sql`
   AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), ${literal(EDITED)}) > 0)
 `;
 
-/** The entries by whose number a log is due for a trim. */
-export const IS_PLAIN_RECORD = sql`${OF_A_RUN} AND removing IS NULL`;
+/** An aggregate over a log: whether it is due for a trim. */
+export const IS_LONG = sql`count(CASE WHEN ${OF_A_RUN} AND removing IS NULL THEN 1 END) >= ${literal(KEPT_OF_RUNS + TRIM_STEP)}`;
 
 /** Deletes those of the entries in the relation `spent` that are `ofKind`, if they are enough. */
 function deleteSpent(log: Sql, ofKind: Sql, steps: Sql[], isDue: Sql = nothing): Sql {

@@ -2,13 +2,9 @@ import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts
 import { asText, commaList, magnitude, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Basis } from "./basis.ts";
-import { handed } from "./handover.ts";
 import type { Axis, Subject } from "./subject.ts";
 
 const MOST_WINDOWS = 64;
-
-/** A job's SQL spells out every window that its survey could hand it. */
-export const JOB_WINDOWS = [1, 2, 3];
 
 /** An hour, or as many values of an integer key. */
 const BUCKET = sql`3600`;
@@ -24,7 +20,7 @@ export function isPending({ event, positionType }: Subject, basis: Basis): Sql {
 /** For each name, an aggregate over some events, and the function that combines its results. */
 type Figures = Record<string, [Sql, "sum" | "min" | "max"]>;
 
-const COMBINE = { sum: sql`sum`, min: sql`min`, max: sql`max` };
+export const COMBINE = { sum: sql`sum`, min: sql`min`, max: sql`max` };
 
 /** The one-row relation `work`: how many events the run has, and the windows that hold them. */
 export function workSteps(subject: Subject, basis: Basis): Sql[] {
@@ -43,7 +39,7 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
     )
   `;
   // A job has its survey's windows. It logs one all the same: a job of the first release goes by any job's last entry.
-  return windowSteps(subject.axis, pending, basis.entry ? MOST_WINDOWS : 1, {
+  return windowSteps(subject.axis, pending, basis.surveyed ? 1 : MOST_WINDOWS, {
     events: [sql`count(*)`, "sum"],
     removes: [sql`count_if(${event.removes})`, "sum"],
     unreadable: [unreadable, "max"],
@@ -125,9 +121,9 @@ export function windowSteps(axis: Axis | undefined, from: Sql, most: number, fig
 /** Whether a row, named by `prefix`, lies in the run's windows. Empty if the table has no axis. */
 export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing): Sql {
   if (!axis) return nothing;
-  const windows = basis.entry
-    ? (basis.entry.windows?.split(",") ?? []).map((window) => window.split("/").map((end) => typed(end, axis.type)))
-    : JOB_WINDOWS.map((number) => [handed(`from_${number}`, axis.type), handed(`to_${number}`, axis.type)]);
+  const windows =
+    basis.surveyed?.windows(axis.type) ??
+    (basis.entry?.windows?.split(",") ?? []).map((window) => window.split("/").map((end) => typed(end, axis.type)));
   const column = sql`${prefix}${axis.column}`;
   const tests = windows.map(
     ([low = nothing, high = nothing]) => sql`
@@ -136,7 +132,7 @@ export function inWindows({ axis }: Subject, basis: Basis, prefix: Sql = nothing
     `,
   );
   // A job's windows do not cover the events that have turned up behind the cursor.
-  const anywhere = basis.entry ? nothing : handed("late");
+  const anywhere = basis.surveyed ? basis.field("late") : nothing;
   return sql`
     (
       ${join([anywhere, sql`${column} IS NULL`, ...tests], "\nOR ")}
