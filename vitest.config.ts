@@ -12,6 +12,7 @@ const suites = {
 const suite = suites[(process.env.COLDTIER_TEST_ENGINES ?? "embedded") as keyof typeof suites];
 
 const LONGEST_FIRST = [
+  /walk/,
   /maintain\/soak/,
   /archive\/cases/,
   /archive\/properties/,

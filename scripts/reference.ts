@@ -37,15 +37,18 @@ export function afterHelp(command: Command): string {
   return text.trim();
 }
 
+const shownIn = (parent: Command) =>
+  parent.commands.filter((each) => parent.createHelp().visibleCommands(parent).includes(each));
+
 export const commandsOf = (parent: Command): Command[] =>
-  parent.commands.flatMap((each) => [each, ...commandsOf(each)]);
+  shownIn(parent).flatMap((each) => [each, ...commandsOf(each)]);
 
 const pathOf = (command: Command): string =>
   command.parent?.parent ? `${pathOf(command.parent)} ${command.name()}` : command.name();
 
 export function commandsPage() {
   const program = createProgram();
-  const overview = program.commands.map((each) => [`[\`${each.name()}\`](#${each.name()})`, each.description()]);
+  const overview = shownIn(program).map((each) => [`[\`${each.name()}\`](#${each.name()})`, each.description()]);
   return page(
     "# Commands",
     NOTICE,

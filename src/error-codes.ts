@@ -4,8 +4,7 @@ import type { FindingCode } from "./finding-codes.ts";
 export const ERRORS = {
   "Usage and configuration": {
     USAGE: "The arguments are wrong, or do not go together.",
-    BAD_FLAG: "A flag needs exactly one table.",
-    BAD_OPTION: "An option of `deploy-views` is malformed, or needs exactly one table.",
+    BAD_FLAG: "A flag's value is malformed, or the flag needs exactly one table.",
     BAD_TIME: "A time cannot be read, or is ambiguous.",
     BAD_DURATION: "A duration cannot be read, or is out of range.",
     BAD_RANGE: "A range is empty, or ends before it begins.",
@@ -25,6 +24,7 @@ export const ERRORS = {
     KEY_WITHOUT_TIME: "A shadow's `key` lacks its time column.",
     SETTINGS_CHANGED: "`key` or `time` is not the deployed one.",
     UNSAFE_NAME: "A name cannot be quoted safely in Databricks SQL.",
+    ENGINE_MISSING: "DuckDB or PGlite is needed, and was left out of the installation.",
     NEWER_FORMAT: "A newer coldtier wrote the archive, the lock file, the Postgres schema or a job.",
     INTERRUPTED: "Ctrl-C ended the command.",
     UNEXPECTED: "A failure that coldtier has no name for.",
@@ -109,7 +109,8 @@ export const ERRORS = {
     LOG_DAMAGED: "The refresh log has lost entries.",
     FOREIGN_OBJECT: "Something else has a name that coldtier needs.",
     DRAIN_TOO_LATE: "Time travel refuses a version that may hold unapplied events.",
-    SNAPSHOT_PENDING: "The feed has yet to finish a snapshot whose rows may differ from the archived ones.",
+    SNAPSHOT_PENDING:
+      "The feed has yet to finish a snapshot that was waited for, or whose rows may differ from the archived ones.",
     SNAPSHOT_DIFFERS: "A new history differs from archived rows, and would double them.",
     TIME_COLUMN_LOST: "A new history lacks the time column.",
     RENAME_DIFFERS: "The two columns of a declared rename have different values.",

@@ -76,6 +76,10 @@ export function parseRange(range: Partial<Record<keyof Range, string | undefined
   return { ...(from && { from }), ...(to && { to }) };
 }
 
+/** An ISO time in UTC with six decimals, in which form it compares with others as text. */
+export const fullTime = (iso: string) =>
+  iso.replace(/(?:\.(\d+))?Z$/, (_, decimals = "") => `.${decimals.padEnd(6, "0")}Z`);
+
 /** An ISO time in UTC without the parts that are zero. */
 export function shortTime(iso: string): string {
   return iso

@@ -1,7 +1,7 @@
 import type { Project } from "../project.ts";
 import { id, literal, qualified, sql } from "../sql/fragment.ts";
 import { cast, magnitude } from "../sql/functions.ts";
-import type { Range } from "../time.ts";
+import { fullTime, type Range } from "../time.ts";
 import { inRanges } from "../values/ranges.ts";
 import { inOrder } from "../values/spans.ts";
 import { inSlices } from "./claims.ts";
@@ -10,7 +10,7 @@ import { type Definition, outputsOf, timeColumnOf } from "./definition.ts";
 /** LakeTS counts its chunks from the start of 2000. */
 const ORIGIN = 946_684_800;
 
-const isoAt = (seconds: number) => new Date(seconds * 1000).toISOString().replace("Z", "000Z");
+const isoAt = (seconds: number) => fullTime(new Date(seconds * 1000).toISOString());
 
 /** The chunks of so many seconds that LakeTS would make for the archive's rows in these ranges, whole and oldest first. */
 export async function cellsWithRows(

@@ -3,7 +3,7 @@ import { sameName } from "../text.ts";
 /** `renamed` in the configuration: new names by old. */
 export type Declared = Readonly<Record<string, string>>;
 
-export const newNameOf = (declared: Declared, name: string) =>
+const newNameOf = (declared: Declared, name: string) =>
   Object.entries(declared).find(([from]) => sameName(from, name))?.[1];
 
 /** The names that `from` is declared to take, one after the other. */

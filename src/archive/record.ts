@@ -1,12 +1,18 @@
 import type { Project } from "../project.ts";
-import type { Sql } from "../sql/fragment.ts";
-import { literal, qualified, sql } from "../sql/fragment.ts";
+import { literal, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { prepareAllView } from "./all-view.ts";
 import { formatOf, outputsOf, revisionOf } from "./definition.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { carried, covers, knownBasis, rulesOf } from "./statements/basis.ts";
-import type { EntryValues } from "./statements/log.ts";
-import { appendStatement, CHANGES_STATE, newRunner, partsOf, STATE_COLUMNS, TALLY } from "./statements/log.ts";
+import {
+  appendStatement,
+  CHANGES_STATE,
+  type EntryValues,
+  newRunner,
+  partsOf,
+  STATE_COLUMNS,
+  TALLY,
+} from "./statements/log.ts";
 import { IS_SEAL, rangesText } from "./statements/sealed.ts";
 import { stopError } from "./stops.ts";
 

@@ -4,8 +4,7 @@ import { inside, without } from "../values/spans.ts";
 import { outputsOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
 import { setProperties } from "./statements/labels.ts";
-import type { RuledRanges, SealedRange } from "./statements/sealed.ts";
-import { parseRanges, rangesText } from "./statements/sealed.ts";
+import { parseRanges, type RuledRanges, rangesText, type SealedRange } from "./statements/sealed.ts";
 
 // The archive carries a copy of its sealed ranges, so that a log which has lost them cannot pass for one without any.
 

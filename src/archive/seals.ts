@@ -3,22 +3,20 @@ import type { Project } from "../project.ts";
 import { id, join, literal, nothing, qualified, sql } from "../sql/fragment.ts";
 import { asText, cast, itemsOf, magnitude } from "../sql/functions.ts";
 import { all, step, withSteps } from "../sql/query.ts";
-import type { Range } from "../time.ts";
-import { isoTime } from "../time.ts";
+import { fullTime, isoTime, type Range } from "../time.ts";
 import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
 import { cutAt, inOrder, joined, overlaps, without } from "../values/spans.ts";
 import { claimSchema, inSlices, takeCensus, takeClaims } from "./claims.ts";
 import { restoreConflicts } from "./conflicts.ts";
-import type { Definition } from "./definition.ts";
-import { outputsOf, timeColumnOf } from "./definition.ts";
+import { type Definition, outputsOf, timeColumnOf } from "./definition.ts";
+import type { Sealing } from "./deployment.ts";
 import { settledState } from "./edit.ts";
 import { record } from "./record.ts";
 import { writeMarker } from "./seal-marker.ts";
-import { type ArchiveState, readState, type Sealing } from "./state.ts";
+import { type ArchiveState, readState } from "./state.ts";
 import { EDITED } from "./statements/edits.ts";
 import { IS_PASS } from "./statements/log.ts";
-import type { SealedRange } from "./statements/sealed.ts";
-import { IS_SEAL } from "./statements/sealed.ts";
+import { IS_SEAL, type SealedRange } from "./statements/sealed.ts";
 import { OWN } from "./statements/subject.ts";
 import { amongWriters } from "./writer.ts";
 
@@ -125,7 +123,7 @@ export async function findUnsealedRows(project: Project, { definition, sealing }
     `;
     for (const { first_at, last_at } of await (await project.lakehouse()).query(statement, project)) {
       const iso = (time: unknown, milliseconds = 0) =>
-        new Date(Date.parse(isoTime(String(time))) + milliseconds).toISOString().replace("Z", "000Z");
+        fullTime(new Date(Date.parse(isoTime(String(time))) + milliseconds).toISOString());
       found.push({ from: iso(first_at), to: iso(last_at, 1) });
     }
   }
@@ -133,7 +131,7 @@ export async function findUnsealedRows(project: Project, { definition, sealing }
 }
 
 /** The ranges once `seals` are added. A range moves up to `run` where that seals no further row, and so joins its neighbours. */
-export function rangesWith(
+function rangesWith(
   ranges: readonly SealedRange[],
   seals: readonly SealedRange[],
   run: number,

@@ -1,69 +1,19 @@
-import { z } from "zod";
 import { command, type Place } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
-import { isoTime } from "../time.ts";
-import { BOOKKEEPING, type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
-import { type Feeder, feederSchema } from "./feeder.ts";
+import { BOOKKEEPING, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { deploymentSchema, type Erasure, type Sealing } from "./deployment.ts";
+import type { Feeder } from "./feeder.ts";
 import { isLogged, readMarker } from "./seal-marker.ts";
 import { keepCounts, keepsLost } from "./statements/kept.ts";
-import {
-  byRunner,
-  CHANGES_STATE,
-  ENTRY_AS_TEXT,
-  type Entry,
-  IS_EDIT,
-  lastEntryQuery,
-  partsOf,
-  toEntry,
-} from "./statements/log.ts";
+import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, partsOf } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
 import { SEAL_COUNTS } from "./statements/sealed.ts";
-import { JOB } from "./statements/survey.ts";
 import { IS_LONG } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
-
-const rangeSchema = z.object({ from: z.string(), to: z.string() });
-
-const sealingSchema = z.object({
-  /** Oldest first, and without overlap. */
-  ranges: z.array(rangeSchema.extend({ run: z.int() })),
-  /** The `sealed` entries up to this one no longer count. */
-  voidUntil: z.int().optional(),
-  /** Some of that time has no seal with a count and a checksum. */
-  hasGaps: z.boolean().optional(),
-  /** The part of `ranges` that has left the archive for good, and the part of that whose rows may have yet to go. */
-  expired: z.array(rangeSchema).optional(),
-  expiring: z.array(rangeSchema).optional(),
-  /** Outside `ranges`, until they are sealed again. */
-  restored: z.array(rangeSchema.extend({ cursor: z.string(), generation: z.int() })).optional(),
-});
-
-export type Sealing = z.infer<typeof sealingSchema>;
-
-const erasureSchema = z.object({
-  /** When the last erasure changed the table, in ISO 8601. */
-  at: z.string(),
-  /** The generation that it did so in, and how many of its lists are those of erasures. */
-  generation: z.int(),
-  lists: z.int(),
-  /** A WAL position just before its last deletes from the shadow. */
-  lsn: z.string().optional(),
-});
-
-export type Erasure = z.infer<typeof erasureSchema>;
-
-export const deploymentSchema = z.object({
-  definition: definitionSchema,
-  history: z.object({ catalog: z.string(), schema: z.string(), name: z.string() }),
-  feeder: feederSchema.optional(),
-  sealing: sealingSchema.optional(),
-  erasure: erasureSchema.optional(),
-  expireAfter: z.string().optional(),
-});
 
 /** Where an archive stands. */
 export interface ArchiveState {
@@ -232,49 +182,4 @@ export function checkFormat(object: TableName, format: string | null | undefined
     message: `${displayName(object)} has format ${format}, and this release of coldtier reads up to format ${FORMAT}.`,
     hint: "Upgrade coldtier.",
   });
-}
-
-/** One refresh, as the log has it. */
-export interface Run {
-  run: number;
-  /** `started` is a run that is under way, or that was cut short. */
-  outcome: "started" | "done" | "stopped" | "failed";
-  runner: "cli" | "job";
-  /** ISO 8601, in UTC. */
-  startedAt: string;
-  loggedAt: string;
-  eventsRead: number;
-  rowsAdded: number;
-  rowsRemoved: number;
-  reason?: string | undefined;
-  detail?: string | undefined;
-}
-
-export async function hasRunAsJob(project: Project, table: string): Promise<boolean> {
-  const log = qualified(outputsOf(project.config.lakehouse, table).log);
-  const statement = sql`SELECT 1 FROM ${log} WHERE ${byRunner(JOB)} LIMIT 1`;
-  return (await (await project.lakehouse()).query(statement, project)).length > 0;
-}
-
-/** The latest refresh, or the latest with a given outcome. */
-export async function lastRun(project: Project, table: string, outcome?: "done"): Promise<Run | undefined> {
-  const log = qualified(outputsOf(project.config.lakehouse, table.toLowerCase()).log);
-  const which = outcome ? sql`outcome = 'done'` : sql`outcome IN ('started', 'done', 'stopped', 'failed')`;
-  const entry = toEntry(
-    (await (await project.lakehouse()).query(lastEntryQuery(log, sql`${which} AND NOT ${IS_EDIT}`), project))[0],
-  );
-  return (
-    entry && {
-      run: Number(entry.run),
-      outcome: entry.outcome as Run["outcome"],
-      runner: entry.runner === "job" ? "job" : "cli",
-      startedAt: isoTime(entry.started_at ?? ""),
-      loggedAt: isoTime(entry.logged_at ?? ""),
-      eventsRead: Number(entry.events_read),
-      rowsAdded: Number(entry.rows_added),
-      rowsRemoved: Number(entry.rows_removed),
-      reason: entry.reason ?? undefined,
-      detail: entry.detail ?? undefined,
-    }
-  );
 }

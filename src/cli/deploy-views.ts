@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import { LOCK_FILE } from "../archive/lock.ts";
 import { ColdtierError } from "../errors.ts";
 import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import { warnOfAwaited } from "../migrate/awaited.ts";
 import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../migrate/deploy.ts";
 import type { PlanOptions } from "../migrate/plan.ts";
 import { runTable } from "./refresh.ts";
@@ -12,6 +13,7 @@ interface Flags extends RemovalFlags, Omit<PlanOptions, "renamed"> {
   dryRun?: boolean;
   lockOnly?: boolean;
   skipDrain?: boolean;
+  wait?: string;
   renamed?: string[];
 }
 
@@ -19,7 +21,7 @@ const repeated = (value: string, earlier: string[] = []) => [...earlier, value];
 
 function optionsOf(tables: string[], flags: Flags): DeployViewsOptions {
   const refuse = (message: string, hint: string) =>
-    new ColdtierError({ code: "BAD_OPTION", kind: "usage", message, hint });
+    new ColdtierError({ code: "BAD_FLAG", kind: "usage", message, hint });
   // These are someone's word on one table's columns, and would be wrong for the next.
   if (tables.length !== 1 && (flags.renamed || flags.respelled || flags.keepBoth || flags.skipDrain)) {
     throw refuse("--renamed, --respelled, --keep-both and --skip-drain apply to one table.", "Name it, and no other.");
@@ -51,12 +53,18 @@ export function addDeployViews(program: Command): void {
     .option("--keep-both", "apply a history that differs from archived rows, and keep those too")
     .option("--skip-drain", "migrate without the old history's last events, where time travel refuses them")
     .option("--adopt", "record `lakebase` as the database that feeds the history, after a change of address")
+    .option(
+      "--wait <duration>",
+      "first wait for the feed's snapshot of a new or altered shadow; exit 3 if it does not come",
+    )
     .addOption(new Option("--lock-only", `write ${LOCK_FILE} and nothing else, with read access alone`))
     .option("--dry-run", "show the plan without writing")
-    .addHelpText("after", examples("deploy-views --dry-run", "deploy-views metrics"))
+    .addHelpText("after", examples("deploy-views --dry-run", "deploy-views metrics --wait 10m"))
     .action((tables: string[], flags: Flags) =>
       runInProject(command, async (project) => {
-        const result = await deployViews(project, optionsOf(tables, flags));
+        const options = optionsOf(tables, flags);
+        if (flags.wait === undefined) await warnOfAwaited(project, tables);
+        const result = await deployViews(project, options);
         if (!result.dryRun) await updateMigratedJobs(project, result.tables);
         const lines = result.dryRun ? planLines(result, flags) : runTable(result);
         return { result, lines, problems: result.tables.map(({ problem }) => problem) };

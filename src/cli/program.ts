@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { VERSION } from "../package.ts";
+import { addCompletion } from "./completion.ts";
 import { addDemo } from "./demo.ts";
 import { addDeployJobs } from "./deploy-jobs.ts";
 import { addDeployViews } from "./deploy-views.ts";
@@ -36,6 +37,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addStatus,
   addDoctor,
   addVerify,
+  addCompletion,
 ];
 
 export function createProgram(): Command {

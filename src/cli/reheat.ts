@@ -1,5 +1,4 @@
-import type { Command } from "commander";
-import { Option } from "commander";
+import { type Command, Option } from "commander";
 import { ColdtierError, type Problem } from "../errors.ts";
 import { parseOptions, type ReheatOptions } from "../reheat/options.ts";
 import { type ReheatResult, reheat } from "../reheat/reheat.ts";

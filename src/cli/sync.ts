@@ -1,13 +1,12 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { command as suggested } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
+import { deployOnceFed, FEED_WAIT } from "../history/feed-advice.ts";
 import type { Project } from "../project.ts";
 import { type BackfillOptions, type BackfillResult, backfill } from "../sync/backfill.ts";
-import { DEFAULT_WAIT, type DisableOptions, type DisableResult, disableSync } from "../sync/disable.ts";
+import { type DisableOptions, type DisableResult, disableSync } from "../sync/disable.ts";
 import { type EnableResult, enableSync } from "../sync/enable.ts";
 import { type EnableAllOptions, enableSyncAll } from "../sync/enable-all.ts";
-import type { ResnapshotOptions } from "../sync/resnapshot.ts";
-import { resnapshot } from "../sync/resnapshot.ts";
+import { type ResnapshotOptions, resnapshot } from "../sync/resnapshot.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { nextSteps } from "./init.ts";
@@ -64,7 +63,7 @@ export function addSync(program: Command): void {
     .command("disable")
     .description("wait until the archive has everything, then switch sync off and drop the shadow")
     .argument("<table>", TABLE)
-    .option("--wait <duration>", `how long to wait for the feed (default: ${DEFAULT_WAIT})`)
+    .option("--wait <duration>", `how long to wait for the feed (default: ${FEED_WAIT})`)
     .option("--force", "do not look at the archive; rows that only the shadow has are lost")
     .option("--dry-run", "compare the shadow with the archive, without waiting or writing")
     .addHelpText("after", examples("sync disable metrics"))
@@ -79,7 +78,7 @@ export function addSync(program: Command): void {
     .command("resnapshot")
     .description("have the feed write a new snapshot of the history, and migrate to it")
     .argument("<table>", TABLE)
-    .option("--wait <duration>", `how long to wait for the feed (default: ${DEFAULT_WAIT})`)
+    .option("--wait <duration>", `how long to wait for the feed (default: ${FEED_WAIT})`)
     .option("--dry-run", "check that it can be done, without writing")
     .addHelpText("after", examples("sync resnapshot metrics"))
     .action((table: string, flags: Omit<ResnapshotOptions, "table">, command: Command) =>
@@ -99,7 +98,7 @@ async function enableSeveral(project: Project, options: EnableAllOptions): Promi
   const enabled = result.tables.flatMap((each) => (each.problem ? [] : [each]));
   // Each table's last step is to deploy it.
   const next = new Set(enabled.flatMap((each) => each.next.slice(0, -1)));
-  next.add(`Once the feed has written their histories, run \`${suggested(project, "deploy-views", undefined)}\`.`);
+  next.add(`Run \`${deployOnceFed(project, undefined)}\`.`);
   const lines = enabled.flatMap((each) => [
     ...enableLines(each),
     ...(result.dryRun ? [`${each.table}: ${each.cost}`] : []),

@@ -1,4 +1,5 @@
 import { formatDuration, parseDuration } from "../duration.ts";
+import { fullTime } from "../time.ts";
 
 // `expire_after`: a duration, or calendar years.
 
@@ -19,7 +20,7 @@ function moved(time: Date, expireAfter: string, direction: 1 | -1): string {
   const result = new Date(time.getTime() + direction * (years ? 0 : Number(parseDuration(expireAfter))) * 1000);
   result.setUTCFullYear(result.getUTCFullYear() + direction * years);
   if (years && direction < 0 && result.getUTCDate() !== time.getUTCDate()) result.setUTCDate(0);
-  return result.toISOString().replace("Z", "000Z");
+  return fullTime(result.toISOString());
 }
 
 /** A range that ended by this time is due. */

@@ -7,6 +7,7 @@ import { erasingItem } from "../archive/statements/kept.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import { updateMigratedJobs } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
@@ -92,7 +93,7 @@ const outOfStep = (project: Project, table: string) =>
     kind: "check",
     table,
     message: "Table, shadow and archive do not have the same columns. Nothing is erased from this table.",
-    hint: `Run this again once the feed has written its new snapshot. If it does not come, \`${command(project, "doctor", table)}\` says why.`,
+    hint: `Run \`${deployOnceFed(project, table)}\`, and then this again. If the snapshot does not come, \`${command(project, "doctor", table)}\` says why.`,
   });
 
 /** A history that waits to be drained or read would bring the rows back. False if the table has none any more. */

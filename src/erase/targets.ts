@@ -60,7 +60,7 @@ export const inPresent = (term: Term) => term.present;
 export const inAny = (term: Term) => [...term.present, ...term.retired];
 
 /** The one of these columns that goes by one of a term's names, the present name first. */
-export const columnFor = <T extends { name: string }>(columns: readonly T[], { names }: Pick<Term, "names">) =>
+const columnFor = <T extends { name: string }>(columns: readonly T[], { names }: Pick<Term, "names">) =>
   names.flatMap((wanted) => columns.find(({ name }) => sameName(name, wanted)) ?? [])[0];
 
 /** In Postgres: the row matches. Undefined if the relation lacks one of the columns. */

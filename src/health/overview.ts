@@ -1,5 +1,6 @@
 import { type Backlog, readBacklog } from "../archive/backlog.ts";
-import { type ArchiveState, deployedTables, findState, lastRun, type Run } from "../archive/state.ts";
+import { lastRun, type Run } from "../archive/last-run.ts";
+import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { findOutsideChange } from "../archive/tally.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
@@ -8,8 +9,7 @@ import { type TableJob, tableJobs } from "../jobs/deployed.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks } from "../lakets/chunks.ts";
-import type { Gate } from "../lakets/gate.ts";
-import { readGate } from "../lakets/gate.ts";
+import { type Gate, readGate } from "../lakets/gate.ts";
 import { type Lease, listLeases } from "../lakets/leases.ts";
 import { findRenamed, type Renamed } from "../lakets/renamed.ts";
 import { inPostgres } from "../lakets/session.ts";

@@ -1,5 +1,5 @@
 import { type Expiry, readExpiry } from "../archive/expiry.ts";
-import type { Run } from "../archive/state.ts";
+import type { Run } from "../archive/last-run.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
@@ -9,16 +9,14 @@ import { endedPartitions, isCleared } from "../lakets/gate.ts";
 import type { Lease } from "../lakets/leases.ts";
 import { isManaged } from "../lakets/retention.ts";
 import type { Project } from "../project.ts";
-import type { Range } from "../time.ts";
-import { secondsSince } from "../time.ts";
+import { type Range, secondsSince } from "../time.ts";
 import { joined, without } from "../values/spans.ts";
 import { alarmOf, nothingToWatch } from "./alarm.ts";
 import { concernOf } from "./concern.ts";
 import { WATCH_SECONDS } from "./delivery.ts";
 import { patientOf } from "./doctor/patient.ts";
 import { type Overview, readOverview, type TableOverview } from "./overview.ts";
-import type { ShadowSize } from "./shadow-size.ts";
-import { readShadowSize } from "./shadow-size.ts";
+import { readShadowSize, type ShadowSize } from "./shadow-size.ts";
 import { countLate, readArchived, type TimelineRange, timelineOf } from "./timeline.ts";
 
 export interface StatusOptions {

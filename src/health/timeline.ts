@@ -1,15 +1,15 @@
 import { outputsOf } from "../archive/definition.ts";
+import { boundsOf } from "../lakets/leases.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { id, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
-import { isoTime, ORDINARY_TIMES } from "../time.ts";
+import { fullTime, isoTime, ORDINARY_TIMES } from "../time.ts";
 import { inRange, segmentNumber } from "../values/ranges.ts";
 import { cutAt, joined, overlaps } from "../values/spans.ts";
 import { cutInto } from "../verify/postgres-side.ts";
-
 import { segmentsOf } from "../verify/segments.ts";
 import type { TableOverview } from "./overview.ts";
 
@@ -44,7 +44,7 @@ export async function readArchived(project: Project, { table, state, chunks }: T
     GROUP BY 1
   `;
   const rows = await (await project.lakehouse()).query(statement, project);
-  const iso = (value: unknown) => isoTime(String(value)).replace("Z", "000Z");
+  const iso = (value: unknown) => fullTime(isoTime(String(value)));
   return new Map(rows.map((row) => [Number(row.part), { from: iso(row.first_at), to: iso(row.last_at) }]));
 }
 
@@ -78,9 +78,9 @@ export function timelineOf(
   archived: Archived | undefined,
   lateRows?: ReadonlyMap<number, number>,
 ): TimelineRange[] {
-  const now = new Date().toISOString().replace("Z", "000Z");
+  const now = fullTime(new Date().toISOString());
   // A lease's partition spans a whole chunk, of which it may hold only some days.
-  const leased = joined(leases.flatMap(({ attached, ranges }) => (attached ? ranges : [])));
+  const leased = joined(leases.flatMap(({ attached, ranges }) => (attached ? ranges.map(boundsOf) : [])));
   const expired = state?.sealing?.expired ?? [];
   const ranges: TimelineRange[] = [];
   for (const [index, { from, to, partition, late, isChunk }] of segmentsOf(chunks, {}).entries()) {

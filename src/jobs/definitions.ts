@@ -47,7 +47,7 @@ export function folderOf({ target }: Config, top: "jobs" | "sql"): string {
   return target ? `${top}/${target}` : top;
 }
 
-export function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): Definition[] {
+function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): Definition[] {
   return locked.filter(({ table }) => !exclude.includes(table)).sort((a, b) => (a.table < b.table ? -1 : 1));
 }
 

@@ -1,9 +1,10 @@
+import { explainAbsence } from "../optional-engine.ts";
 import type { Connection, Lakebase } from "./lakebase.ts";
 import { SESSION_SETTINGS, TEXT_TYPES } from "./session.ts";
 
 /** Opens PGlite on a folder, or in memory from a dump of one. */
 export async function openPglite(data: string | Blob, trace?: (statement: string) => void): Promise<Lakebase> {
-  const { PGlite } = await import("@electric-sql/pglite");
+  const { PGlite } = await import("@electric-sql/pglite").catch(explainAbsence("PGlite"));
   const parsers = Object.fromEntries(TEXT_TYPES.map((oid) => [oid, String]));
   const database = await PGlite.create({
     ...(typeof data === "string" ? { dataDir: data } : { loadDataDir: data }),

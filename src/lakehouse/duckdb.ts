@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { DuckDBConnection } from "@duckdb/node-api";
 import pLimit from "p-limit";
 import { ColdtierError, messageOf } from "../errors.ts";
+import { explainAbsence } from "../optional-engine.ts";
 import { DUCKDB_TYPES, duckdb } from "../sql/dialect.ts";
 import { literal, qualified, type SchemaName, type Sql, sql } from "../sql/fragment.ts";
 import { lakehouseFailure } from "./failure.ts";
@@ -13,7 +14,7 @@ const DATABRICKS_TYPES = new Map(Object.entries(DUCKDB_TYPES).map(([theirs, ours
 
 /** Opens a DuckDB file, or `:memory:`, as the catalog `lake`. */
 export async function openDuckDb(path: string, trace?: Trace): Promise<Lakehouse> {
-  const { DuckDBInstance } = await import("@duckdb/node-api");
+  const { DuckDBInstance } = await import("@duckdb/node-api").catch(explainAbsence("DuckDB"));
   const instance = await DuckDBInstance.create(":memory:", { autoinstall_known_extensions: "false" });
   const shared = await instance.connect();
   try {

@@ -4,8 +4,6 @@ import type { Source } from "./catalog.ts";
 import type { Lease } from "./leases.ts";
 import { asSpanEnd, type Child, END, isoOf, listChildren, type Partition, type Span, START } from "./partitions.ts";
 
-export { asIsoText, type Partition } from "./partitions.ts";
-
 /**
  * A range of a ChronoTable's time.
  * - `hot`: its partition is the truth about its rows.

@@ -1,12 +1,10 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { pg } from "../sql/postgres.ts";
-import type { Range } from "../time.ts";
-import { secondsSince } from "../time.ts";
+import { type Range, secondsSince } from "../time.ts";
 import { isBounded } from "../values/spans.ts";
 import type { Source } from "./catalog.ts";
 import type { Chunk } from "./chunks.ts";
-import type { Partition } from "./partitions.ts";
-import { asIsoText } from "./partitions.ts";
+import { asIsoText, type Partition } from "./partitions.ts";
 
 /** Why a chunk is not cleared. One that `differs` stays so until someone mends it; any other may clear by itself. */
 export interface Obstacle {

@@ -2,7 +2,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
-import type { Partition } from "./chunks.ts";
+import type { Partition } from "./partitions.ts";
 import { HOLDS } from "./partitions.ts";
 
 // A hold is a view on a partition. Postgres will not drop the partition under it, so it stops even forced retention, and

@@ -1,7 +1,6 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { pg } from "../sql/postgres.ts";
-import type { Range } from "../time.ts";
-import { parseRange } from "../time.ts";
+import { fullTime, type Range } from "../time.ts";
 
 /** A re-heated chunk. Times are ISO, in UTC. */
 export interface Lease {
@@ -48,5 +47,5 @@ export async function listLeases(connection: Connection): Promise<Lease[]> {
   return rows.map(({ lease }) => lease);
 }
 
-/** A lease's bounds with six decimals, in which form they compare with other ranges. */
-export const boundsOf = ({ from, to }: Lease): Range => parseRange({ from, to });
+/** A lease's bounds, or one of its ranges, in the form that compares with other ranges. */
+export const boundsOf = ({ from, to }: Range): Range => ({ from: fullTime(from), to: fullTime(to) });

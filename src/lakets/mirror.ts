@@ -21,6 +21,10 @@ export function isMirrored(source: Source | undefined): source is Mirrored {
   return Boolean(source?.synced && source.shadow);
 }
 
+export async function hasRow(connection: Connection, { relation }: { relation: Pg }): Promise<boolean> {
+  return (await connection.query(pg`SELECT FROM ${relation} LIMIT 1`)).length > 0;
+}
+
 /** Refuses a source whose shadow is missing, shared or of another shape. */
 export function requireMirror(place: Place, source: Source, sources: readonly Source[]): Mirrored {
   const { table, shadow } = source;

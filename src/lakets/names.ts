@@ -3,8 +3,7 @@ import { isSystemColumn } from "../history/system-columns.ts";
 import { isSafeName } from "../sql/dialect.ts";
 import { pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
-import type { Source, SourceColumn } from "./catalog.ts";
-import { registryOf } from "./catalog.ts";
+import { registryOf, type Source, type SourceColumn } from "./catalog.ts";
 
 // Names that Postgres takes and LakeTS, the feed or the archive does not, and the names to suggest in their place.
 

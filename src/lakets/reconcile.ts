@@ -2,8 +2,9 @@ import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
-import { type Partition, readableRelation } from "./chunks.ts";
+import { readableRelation } from "./chunks.ts";
 import { incomparableColumns, type Mirrored } from "./mirror.ts";
+import type { Partition } from "./partitions.ts";
 
 const BATCH_ROWS = 10_000;
 

@@ -1,10 +1,8 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import type { Pg } from "../sql/postgres.ts";
-import { pg, quoteText } from "../sql/postgres.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
-import type { Partition } from "./partitions.ts";
-import { asSpanEnd, LATE_MARK } from "./partitions.ts";
+import { asSpanEnd, LATE_MARK, type Partition } from "./partitions.ts";
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 export const isManaged = ({ record, mirrored }: Partition) =>

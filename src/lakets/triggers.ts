@@ -1,8 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { count } from "../text.ts";
-import type { Source } from "./catalog.ts";
-import { registryOf } from "./catalog.ts";
+import { registryOf, type Source } from "./catalog.ts";
 import { listLeases } from "./leases.ts";
 import { FAMILY } from "./partitions.ts";
 

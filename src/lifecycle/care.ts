@@ -1,8 +1,7 @@
 import type { Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
-import type { Range } from "../time.ts";
-import { describeRange } from "../time.ts";
+import { describeRange, type Range } from "../time.ts";
 
 /** What each step of a chunk's life works on, and how it reports. A step reads the archive's state for itself. */
 export interface Care {

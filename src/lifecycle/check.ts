@@ -1,9 +1,7 @@
-import type { Claim } from "../archive/claims.ts";
-import { takeClaims } from "../archive/claims.ts";
+import { type Claim, takeClaims } from "../archive/claims.ts";
 import { isPastExpiry } from "../archive/expiry.ts";
 import { lastWholeRun } from "../archive/seals.ts";
-import type { ArchiveState } from "../archive/state.ts";
-import { readState } from "../archive/state.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
 import type { Obstacle } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Project } from "../project.ts";
@@ -11,12 +9,10 @@ import { count } from "../text.ts";
 import type { Range } from "../time.ts";
 import { total } from "../total.ts";
 import { covers, inside, isBounded, joined, overlaps } from "../values/spans.ts";
-import type { ComparedSegment } from "../verify/compare.ts";
-import { compareTiers } from "../verify/compare.ts";
+import { type ComparedSegment, compareTiers } from "../verify/compare.ts";
 import { readFlows } from "../verify/flow.ts";
 import { matchShadow } from "../verify/held.ts";
-import type { Fault, Verdict } from "../verify/judge.ts";
-import { FAULTS } from "../verify/judge.ts";
+import { FAULTS, type Fault, type Verdict } from "../verify/judge.ts";
 import type { Care } from "./care.ts";
 
 /** The archive holds a partition's rows. `absorbed` are late ones that sealed rows stand for. */

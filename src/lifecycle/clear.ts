@@ -3,11 +3,9 @@ import { settingsOf } from "../config/config.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
-import type { Source } from "../lakets/catalog.ts";
-import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import { feedEntryOf, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
-import type { Ended, Obstacle } from "../lakets/gate.ts";
-import { endedPartitions, isCleared, readGate } from "../lakets/gate.ts";
+import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
 import { handBack, isManaged } from "../lakets/retention.ts";
 import { listDirtyBuckets } from "../lakets/rollups.ts";
@@ -17,11 +15,9 @@ import { joinPg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { inOrder, overlaps } from "../values/spans.ts";
-import type { Care } from "./care.ts";
-import { describeRanges, PATIENCE_SECONDS } from "./care.ts";
+import { type Care, describeRanges, PATIENCE_SECONDS } from "./care.ts";
 import { checkEnded } from "./check.ts";
-import type { Proof } from "./proof.ts";
-import { archiveName } from "./proof.ts";
+import { archiveName, type Proof } from "./proof.ts";
 import { stillCleared, withEarlierRows } from "./standing.ts";
 
 export interface Clearing {

@@ -8,10 +8,8 @@ import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { ensureInstalled } from "../reheat/install.ts";
-import type { Pg } from "../sql/postgres.ts";
-import { pg } from "../sql/postgres.ts";
-import type { Care } from "./care.ts";
-import { PATIENCE_SECONDS } from "./care.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
+import { type Care, PATIENCE_SECONDS } from "./care.ts";
 
 export type GateChange = "installed" | "kept" | "removed" | "none";
 

@@ -1,20 +1,17 @@
 import { z } from "zod";
-import type { Checked } from "../archive/claims.ts";
-import { claimSchema } from "../archive/claims.ts";
+import { type Checked, claimSchema } from "../archive/claims.ts";
 import { outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import type { Problem } from "../errors.ts";
-import type { Source } from "../lakets/catalog.ts";
-import { lsnValue } from "../lakets/catalog.ts";
+import { lsnValue, type Source } from "../lakets/catalog.ts";
 import type { Clearance } from "../lakets/gate.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { count, sameName } from "../text.ts";
 import { total } from "../total.ts";
 import { inOrder } from "../values/spans.ts";
-import type { Dropped } from "../verify/flow.ts";
-import { recoverCommands } from "../verify/flow.ts";
+import { type Dropped, recoverCommands } from "../verify/flow.ts";
 import { describeRanges } from "./care.ts";
 
 const proofSchema = claimSchema.extend({

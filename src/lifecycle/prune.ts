@@ -6,8 +6,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
-import type { Mirrored } from "../lakets/mirror.ts";
-import { withShadowLock } from "../lakets/mirror.ts";
+import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -19,13 +18,11 @@ import type { Range } from "../time.ts";
 import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { cutAt, joined, without } from "../values/spans.ts";
-import type { Batch, Held } from "../verify/held.ts";
-import { matchShadow, PAGES_PER_BATCH, placing, ROW_VERSION } from "../verify/held.ts";
-import type { Care } from "./care.ts";
-import { PATIENCE_SECONDS } from "./care.ts";
+import { type Batch, type Held, matchShadow, PAGES_PER_BATCH, placing, ROW_VERSION } from "../verify/held.ts";
+import { type Care, PATIENCE_SECONDS } from "./care.ts";
 
 /** The feed is behind once a delete has waited this long for it, or this many are waiting. */
-export const FEED_ALLOWANCE = { seconds: 60, rows: 5_000_000 };
+const FEED_ALLOWANCE = { seconds: 60, rows: 5_000_000 };
 
 /** Deletes from the shadow the rows that it finds sealed, and returns how many. What is left is for the next pass. */
 export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED_ALLOWANCE): Promise<number> {

@@ -1,10 +1,8 @@
-import type { Checked } from "../archive/claims.ts";
-import { checkClaims, takeCensus } from "../archive/claims.ts";
+import { type Checked, checkClaims, takeCensus } from "../archive/claims.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
 import type { Source } from "../lakets/catalog.ts";
-import type { Ended, Gate } from "../lakets/gate.ts";
-import { clearanceOf, isCleared } from "../lakets/gate.ts";
+import { clearanceOf, type Ended, type Gate, isCleared } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";

@@ -8,15 +8,11 @@ import { asIsoText } from "../lakets/partitions.ts";
 import { writtenChunks } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { pg } from "../sql/postgres.ts";
-import type { Range } from "../time.ts";
-import { shortTime } from "../time.ts";
+import { type Range, shortTime } from "../time.ts";
 import { overlaps } from "../values/spans.ts";
-import type { Flow } from "../verify/flow.ts";
-import { readFlows, withDrops } from "../verify/flow.ts";
-import type { Held } from "../verify/held.ts";
-import { matchShadow } from "../verify/held.ts";
-import type { Care } from "./care.ts";
-import { describeRanges } from "./care.ts";
+import { type Flow, readFlows, withDrops } from "../verify/flow.ts";
+import { type Held, matchShadow } from "../verify/held.ts";
+import { type Care, describeRanges } from "./care.ts";
 import { lossHint } from "./proof.ts";
 
 /** A dropped chunk whose rows stay on their way for longer is stuck. */

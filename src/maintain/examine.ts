@@ -8,8 +8,7 @@ import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { secondsSince } from "../time.ts";
-import type { Round } from "./round.ts";
-import { locate } from "./round.ts";
+import { locate, type Round } from "./round.ts";
 import { PASSING_SECONDS } from "./triage.ts";
 
 /** What a dry run would have mended. */

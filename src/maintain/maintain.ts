@@ -4,17 +4,14 @@ import { command } from "../command.ts";
 import { rememberingJobs } from "../databricks/remembering.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { requireDuration } from "../duration.ts";
-import type { Problem } from "../errors.ts";
-import { ColdtierError } from "../errors.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import { maxLagOf } from "../health/alarm.ts";
-import type { Overview, TableOverview } from "../health/overview.ts";
-import { readOverview } from "../health/overview.ts";
+import { type Overview, readOverview, type TableOverview } from "../health/overview.ts";
 import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { untilSettled } from "../until-settled.ts";
-import type { MaintainedTable } from "./report.ts";
-import { afterAnother } from "./report.ts";
+import { afterAnother, type MaintainedTable } from "./report.ts";
 import { maintainTable } from "./table.ts";
 
 export interface MaintainOptions {

@@ -1,11 +1,8 @@
 import { readFeeder, standingOf } from "../archive/feeder.ts";
-import type { ArchiveState } from "../archive/state.ts";
-import { findState, readLog } from "../archive/state.ts";
+import { type ArchiveState, findState, readLog } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
-import type { Source } from "../lakets/catalog.ts";
-import { listSources, namesakesOf } from "../lakets/catalog.ts";
-import type { Mirrored } from "../lakets/mirror.ts";
-import { columnsInStep, isMirrored } from "../lakets/mirror.ts";
+import { listSources, namesakesOf, type Source } from "../lakets/catalog.ts";
+import { columnsInStep, isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Care } from "../lifecycle/care.ts";
 import type { Standing } from "../verify/standing.ts";

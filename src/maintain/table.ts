@@ -6,10 +6,8 @@ import { toProblem } from "../errors.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { inPostgres } from "../lakets/session.ts";
-import type { Audit } from "../lifecycle/audit.ts";
-import { auditSeals } from "../lifecycle/audit.ts";
-import type { Care } from "../lifecycle/care.ts";
-import { PATIENCE_SECONDS } from "../lifecycle/care.ts";
+import { type Audit, auditSeals } from "../lifecycle/audit.ts";
+import { type Care, PATIENCE_SECONDS } from "../lifecycle/care.ts";
 import { clearChunks } from "../lifecycle/clear.ts";
 import { expireChunks } from "../lifecycle/expire.ts";
 import { withPassLock } from "../lifecycle/pass-lock.ts";
@@ -20,10 +18,8 @@ import { evict } from "../reheat/evict.ts";
 import { haveSameNames, sameName } from "../text.ts";
 import { examine } from "./examine.ts";
 import { follow } from "./follow.ts";
-import type { MaintainedTable } from "./report.ts";
-import { blankReport } from "./report.ts";
-import type { Located, Round } from "./round.ts";
-import { locate } from "./round.ts";
+import { blankReport, type MaintainedTable } from "./report.ts";
+import { type Located, locate, type Round } from "./round.ts";
 import { createTriage } from "./triage.ts";
 
 interface PassOptions {

@@ -8,13 +8,16 @@ import { sameKey } from "../archive/settings.ts";
 import { findState } from "../archive/state.ts";
 import type { Removals } from "../archive/statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "../archive/tables.ts";
+import { requireDuration } from "../duration.ts";
 import { hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
+import { awaitSnapshots } from "./awaited.ts";
+import { describePlan } from "./describe.ts";
 import { planMending } from "./mend-log.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
-import { describePlan, type PlanOptions, planTable, type TablePlan } from "./plan.ts";
+import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
 
 export interface DeployViewsOptions extends PlanOptions {
   /** Default: every table that the configuration covers. */
@@ -25,6 +28,8 @@ export interface DeployViewsOptions extends PlanOptions {
   /** Migrate although a longer time travel might still reach events that the archive lacks. */
   skipDrain?: boolean | undefined;
   removals?: Removals | undefined;
+  /** A duration for which to wait until the feed has written each shadow as it is now. One that it has not is stopped. */
+  wait?: string | undefined;
 }
 
 export interface DeployedTable extends Totals, Partial<Pick<Unfinished, "problem">> {
@@ -48,14 +53,18 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
   // A damaged lock file is refused before anything is written.
   readLock(project.config, { optional: true });
   const locked = new Map<string, Definition>();
+  const seconds = requireDuration("--wait", options.wait);
+  const awaited = seconds === undefined ? undefined : await awaitSnapshots(project, options.tables, seconds);
   const histories = await discoverHistories(project);
-  const names = selectTables(project, [...histories.keys()], options.tables);
+  const known = new Set([...histories.keys(), ...(awaited?.keys() ?? [])]);
+  const names = selectTables(project, [...known].sort(), options.tables);
   const present = await (await project.lakehouse()).list(outputSchema);
   if (!present && writes && names.length > 0) {
     await executeAll(project, [sql`CREATE SCHEMA IF NOT EXISTS ${qualified(outputSchema)}`]);
   }
 
   const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
+    if (awaited?.has(table)) return { ...unfinished(table, awaited.get(table)), steps: [] };
     let plan: TablePlan | undefined;
     let steps: string[] = [];
     const own = histories.get(table) as Histories;

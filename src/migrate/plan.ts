@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
-import { type CatalogSettings, catalogChanges } from "../archive/catalog.ts";
+import type { CatalogSettings } from "../archive/catalog.ts";
 import { presentHistory } from "../archive/changed.ts";
-import { BOOKKEEPING, type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
+import { BOOKKEEPING, type Definition, outputsOf } from "../archive/definition.ts";
 import type { Feeder } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
 import { readLock } from "../archive/lock.ts";
 import { findColumn } from "../archive/names.ts";
 import { inspectObjects } from "../archive/objects.ts";
-import { resolveColumnSettings, sameKey } from "../archive/settings.ts";
+import { resolveColumnSettings } from "../archive/settings.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
@@ -223,36 +223,4 @@ function archiveMissing(project: Project, table: string): ColdtierError {
 /** The deployed definition once the stages are through. */
 export function stagedDefinition({ amendments, stages, state, definition }: TablePlan): Definition {
   return [...amendments, ...stages].at(-1)?.definition ?? state?.definition ?? definition;
-}
-
-function describeSource({ table, version }: TableAt): string {
-  return version === undefined ? displayName(table) : `${displayName(table)} at version ${version}`;
-}
-
-/** The plan in words, a step to a line. Empty if there is nothing to do but refresh. */
-export function describePlan(project: Project, plan: TablePlan): string[] {
-  const { state, own, stages, definition } = plan;
-  const outputs = outputsOf(project.config.lakehouse, plan.table);
-  const steps: string[] = [];
-  if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
-  if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
-  if (state?.entry.outcome === "migrating") steps.push("finish the migration that was cut short");
-  steps.push(...plan.amendments.flatMap((amendment) => amendment.steps));
-  if (plan.drain) steps.push(`drain ${describeSource(plan.drain)}`);
-
-  let previous = state?.definition;
-  for (const stage of stages) {
-    const inherits = previous || plan.lastRun ? ", keeping every archived row" : "";
-    steps.push(`${previous ? "switch to" : "read"} ${describeSource(stage.source)}${inherits}`);
-    if (previous) steps.push(...stage.steps);
-    previous = stage.definition;
-  }
-
-  const staged = stagedDefinition(plan);
-  const keyText = ({ key }: Definition) => (key ? `[${key.join(", ")}]` : "none");
-  if (!sameKey(staged, definition))
-    steps.push(`change the key from ${keyText(staged)} to ${keyText(definition)}, and recompute`);
-  else if (revisionOf(staged) !== revisionOf(definition))
-    steps.push(`change the time column to ${definition.time ?? "none"}`);
-  return [...steps, ...catalogChanges(project, definition, plan).map(({ description }) => description)];
 }

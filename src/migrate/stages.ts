@@ -1,5 +1,4 @@
-import type { Definition } from "../archive/definition.ts";
-import { hasShape } from "../archive/definition.ts";
+import { type Definition, hasShape } from "../archive/definition.ts";
 import { type Feeder, standingOf } from "../archive/feeder.ts";
 import { sameTable } from "../archive/lineage.ts";
 import type { Declared } from "../archive/names.ts";

@@ -12,6 +12,7 @@ import type { ArchiveState } from "../archive/state.ts";
 import { beginningOf, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import type { Project } from "../project.ts";
 import { displayName, id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
@@ -132,6 +133,6 @@ function snapshotPending(project: Project, table: string, source: TableAt, cause
     kind: "check",
     table,
     message: `${cause} The feed has yet to finish its snapshot in ${displayName(source.table)}, and until then the rows cannot be compared with the archived ones.`,
-    hint: `Run \`${command(project, "deploy-views", table)}\` once it has.`,
+    hint: `Run \`${deployOnceFed(project, table)}\`.`,
   });
 }

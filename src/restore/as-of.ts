@@ -1,6 +1,7 @@
 import { outputsOf } from "../archive/definition.ts";
+import { deploymentSchema } from "../archive/deployment.ts";
 import { hasLostErasures } from "../archive/erasure.ts";
-import { type ArchiveState, deploymentSchema } from "../archive/state.ts";
+import type { ArchiveState } from "../archive/state.ts";
 import { asOfQuery } from "../archive/statements/as-of.ts";
 import { knownBasis } from "../archive/statements/basis.ts";
 import { CHANGES_STATE } from "../archive/statements/log.ts";

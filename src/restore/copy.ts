@@ -7,7 +7,7 @@ import { id, type Sql, sql } from "../sql/fragment.ts";
 import { cast, magnitude, typed } from "../sql/functions.ts";
 import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
-import { ORDINARY_TIMES } from "../time.ts";
+import { fullTime, ORDINARY_TIMES } from "../time.ts";
 import { total } from "../total.ts";
 import {
   lakehouseChecksum,
@@ -71,7 +71,7 @@ export async function surveyCopy(
   let filled = 0;
   for (const { hour, bytes } of hours) {
     if (hour !== null && filled > 0 && filled + Number(bytes) > SLICE_BYTES) {
-      cuts.push({ from: new Date(Number(hour) * 3_600_000).toISOString().replace("Z", "000Z"), to: null });
+      cuts.push({ from: fullTime(new Date(Number(hour) * 3_600_000).toISOString()), to: null });
       filled = 0;
     }
     filled += Number(bytes);

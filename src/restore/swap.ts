@@ -1,6 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { whenFree } from "../lakebase/yielding.ts";
 import type { Source } from "../lakets/catalog.ts";
+import { hasRow } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
@@ -25,9 +26,6 @@ const IS_BARE = pg`
       SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = own.oid
         AND classid = ANY ('{pg_rewrite, pg_publication_rel, pg_policy, pg_proc}'::regclass[]))`;
 
-const isEmpty = async (connection: Connection, { relation }: Partition) =>
-  (await connection.query(pg`SELECT FROM ${relation} LIMIT 1`)).length === 0;
-
 export async function canSwap(
   connection: Connection,
   source: Source,
@@ -35,7 +33,8 @@ export async function canSwap(
   staged: Pg,
 ): Promise<boolean> {
   return (
-    (await connection.query(IS_BARE, [partition.oid, staged, source.oid])).length > 0 && isEmpty(connection, partition)
+    (await connection.query(IS_BARE, [partition.oid, staged, source.oid])).length > 0 &&
+    !(await hasRow(connection, partition))
   );
 }
 
@@ -48,7 +47,7 @@ export async function swapIn(
   staged: Pg,
 ) {
   await whenFree(connection, project.signal, pg`LOCK TABLE ONLY ${source.relation}, ${partition.relation}`);
-  if (!(await isEmpty(connection, partition))) return false;
+  if (await hasRow(connection, partition)) return false;
   const [own] = await connection.query<{ bounds: Pg; mark: Pg }>(
     pg`WITH gone AS (DELETE FROM coldtier.staging WHERE relation = $2::regclass RETURNING id)
       SELECT pg_get_expr(relpartbound, oid) AS bounds, quote_ident('coldtier_' || id) AS mark FROM pg_class, gone WHERE oid = $1::oid`,

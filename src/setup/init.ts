@@ -9,7 +9,7 @@ import type { Workspace } from "../databricks/workspace.ts";
 import type { ErrorCode } from "../error-codes.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { groupHistories } from "../history/discover.ts";
-import { startTheFeed } from "../history/feed-advice.ts";
+import { deployOnceFed, startTheFeed } from "../history/feed-advice.ts";
 import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
 import { type OpenOptions, withProject, workspaceFor } from "../open.ts";
 import type { Project } from "../project.ts";
@@ -90,11 +90,13 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
     }
     // The file has no targets, and holds the profile.
     const place = { config: {}, opened: { config: options.path } };
-    const deploy = `\`${command(place, "deploy-views", undefined)}\`.`;
+    const isFed = histories.length > 0 && tables.every(({ synced }) => synced);
+    const deploy =
+      isFed || !written.lakebase ? command(place, "deploy-views", undefined) : deployOnceFed(place, undefined);
     const next = [
       ...tables.filter((each) => !each.synced).map(({ table }) => `Run \`${command(place, "sync enable", table)}\`.`),
       ...(histories.length > 0 || survey?.hasFeed ? [] : [startTheFeed(written)]),
-      histories.length > 0 ? `Run ${deploy}` : `Once the feed has written a history, run ${deploy}`,
+      `${histories.length > 0 || written.lakebase ? "Run" : "Once the feed has written a history, run"} \`${deploy}\`.`,
     ];
     return { path, dryRun, text, tables, next };
   });

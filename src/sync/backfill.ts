@@ -2,12 +2,14 @@ import { readBacklog } from "../archive/backlog.ts";
 import { findState, hasKeeps } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource } from "../lakets/catalog.ts";
-import { listPartitions, type Partition } from "../lakets/chunks.ts";
+import { listPartitions } from "../lakets/chunks.ts";
 import { holdAll, release } from "../lakets/holds.ts";
 import { type Mirrored, refuseVirtual, requireMirror, withShadowLock } from "../lakets/mirror.ts";
+import type { Partition } from "../lakets/partitions.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { hasOldVersions, isLoss, reconcile } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -96,7 +98,6 @@ async function refuseDoubling(project: Project, connection: Connection, source: 
 
   const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));
   if (outdated.length === 0) return;
-  const deploy = ["# Once the feed has written the history:", command(project, "deploy-views", table)];
   // A repair would leave such a chunk alone, and verify says how to go on.
   const mend = command(project, "verify", table, ...(outdated.some(isLoss) ? [] : ["--repair"]));
   throw new ColdtierError({
@@ -106,7 +107,11 @@ async function refuseDoubling(project: Project, connection: Connection, source: 
     message:
       `The shadow lacks ${count(missing, "row")}, and has ${total(outdated, (gap) => gap.surplus).toLocaleString("en-US")} ` +
       "that the table does not. These may be their earlier versions, so a backfill could double them. None is added.",
-    hint: ["A repair replaces them:", ...(!archive || archive.movesOn ? deploy : []), mend].join("\n"),
+    hint: [
+      "A repair replaces them:",
+      ...(!archive || archive.movesOn ? [deployOnceFed(project, table)] : []),
+      mend,
+    ].join("\n"),
   });
 }
 

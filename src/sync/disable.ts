@@ -3,12 +3,13 @@ import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
+import { FEED_WAIT } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { readGate } from "../lakets/gate.ts";
-import { type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../lakets/mirror.ts";
+import { hasRow, type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../lakets/mirror.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -19,8 +20,6 @@ import { compareTiers } from "../verify/compare.ts";
 import { mismatch } from "../verify/mismatch.ts";
 import { tableReport } from "../verify/report.ts";
 import { otherFeeder, readStanding } from "../verify/standing.ts";
-
-export const DEFAULT_WAIT = "10m";
 
 export interface DisableOptions {
   table: string;
@@ -42,7 +41,7 @@ export interface DisableResult {
 /** Switches LakeTS' sync off, which drops the shadow, once the archive has all that the shadow had. */
 export async function disableSync(project: Project, options: DisableOptions): Promise<DisableResult> {
   const { dryRun = false, force } = options;
-  const waitSeconds = requireDuration("--wait", options.wait ?? DEFAULT_WAIT);
+  const waitSeconds = requireDuration("--wait", options.wait ?? FEED_WAIT);
   return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = pickSource(sources, options.table);
@@ -83,11 +82,11 @@ async function drain(project: Project, connection: Connection, source: Mirrored,
   const state = await findState(project, table);
   if (!state) {
     const hint = `Run \`${command(project, "deploy-views", table)}\` first.`;
-    if (await hasRow(connection, source)) stayOn({ code: "NOT_DEPLOYED", message: "It has no archive yet.", hint });
+    if (await hasAnyRow(connection, source)) stayOn({ code: "NOT_DEPLOYED", message: "It has no archive yet.", hint });
     return 0;
   }
   const other = otherFeeder(project, { state, standing: await readStanding(project, connection, source, state) });
-  if (other && !(await hasRow(connection, source))) return 0;
+  if (other && !(await hasAnyRow(connection, source))) return 0;
   stayOn(other);
 
   const compare = async (options: { waitSeconds?: number | undefined }) => {
@@ -106,9 +105,9 @@ async function drain(project: Project, connection: Connection, source: Mirrored,
 }
 
 /** It opens one partition at a time, as there may be thousands. */
-async function hasRow(connection: Connection, source: Mirrored): Promise<boolean> {
-  for (const { relation } of [source.shadow, ...(await listPartitions(connection, source))]) {
-    if ((await connection.query(pg`SELECT FROM ${relation} LIMIT 1`)).length > 0) return true;
+async function hasAnyRow(connection: Connection, source: Mirrored): Promise<boolean> {
+  for (const each of [source.shadow, ...(await listPartitions(connection, source))]) {
+    if (await hasRow(connection, each)) return true;
   }
   return false;
 }

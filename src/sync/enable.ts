@@ -1,6 +1,6 @@
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
-import { startTheFeed } from "../history/feed-advice.ts";
+import { deployOnceFed, startTheFeed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakets/catalog.ts";
@@ -60,10 +60,7 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
 
     const cost = mirroringCost(await estimateRows(connection, source));
     const feedIsOff = (await readFeedStatus(connection)) === "absent";
-    const next = [
-      ...(feedIsOff ? [startTheFeed(project.config)] : []),
-      `Once the feed has written the table's history, run \`${command(project, "deploy-views", table)}\`.`,
-    ];
+    const next = [...(feedIsOff ? [startTheFeed(project.config)] : []), `Run \`${deployOnceFed(project, table)}\`.`];
     const asMirrored = () => requireMirror(project, { ...source, synced: true }, sources);
     const mended = wasSynced ? await planMending(connection, asMirrored()) : [];
     if (options.dryRun) {

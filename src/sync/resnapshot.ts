@@ -1,12 +1,11 @@
-import { setTimeout } from "node:timers/promises";
 import { refresh } from "../archive/refresh.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
-import type { Problem } from "../errors.ts";
-import { ColdtierError } from "../errors.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import { chooseHistory } from "../history/choose.ts";
 import { discoverHistories } from "../history/discover.ts";
+import { FEED_WAIT } from "../history/feed-advice.ts";
 import { updateMigratedJobs } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
@@ -17,14 +16,11 @@ import { inPostgres } from "../lakets/session.ts";
 import { MARKER_COLUMN } from "../marker-column.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
-import type { TableName } from "../sql/fragment.ts";
-import { qualified, sql } from "../sql/fragment.ts";
-import type { Pg } from "../sql/postgres.ts";
-import { joinPg, pg, quoteName } from "../sql/postgres.ts";
-import type { Chosen } from "../verify/choose.ts";
-import { chooseTables } from "../verify/choose.ts";
+import { qualified, sql, type TableName } from "../sql/fragment.ts";
+import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
+import { untilSettled } from "../until-settled.ts";
+import { type Chosen, chooseTables } from "../verify/choose.ts";
 import { otherFeeder, readStanding } from "../verify/standing.ts";
-import { DEFAULT_WAIT } from "./disable.ts";
 
 export interface ResnapshotOptions {
   table: string;
@@ -57,7 +53,7 @@ interface Marks {
  */
 export async function resnapshot(project: Project, options: ResnapshotOptions): Promise<ResnapshotResult> {
   const { dryRun = false } = options;
-  const deadline = Date.now() + requireDuration("--wait", options.wait ?? DEFAULT_WAIT) * 1000;
+  const deadline = Date.now() + requireDuration("--wait", options.wait ?? FEED_WAIT) * 1000;
   const source = await ((await chooseTables(project, [options.table]))[0] as Chosen).find();
   const { table } = source;
   const state = await findState(project, table);
@@ -76,12 +72,10 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
 
   async function until(isThere: (now: Marks) => boolean, which: string) {
     project.notify({ kind: "step", table, message: `Waiting for the feed's snapshot, the ${which} of two.` });
-    for (let pause = 100; ; pause = Math.min(2 * pause, 5000)) {
-      marks = await readMarks(project, source);
-      if (marks.isStreaming && isThere(marks)) return;
-      if (Date.now() >= deadline) throw stillPending(project, source, marks);
-      await setTimeout(Math.min(pause, deadline - Date.now()), undefined, { signal: project.signal });
-    }
+    const isWaiting = (now: Marks) => !now.isStreaming || !isThere(now);
+    const patience = { deadline, signal: project.signal, isCheap: true };
+    marks = await untilSettled(() => readMarks(project, source), isWaiting, patience);
+    if (isWaiting(marks)) throw stillPending(project, source, marks);
   }
   if (!resumed) await alterBoth(project, source, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
   if (!resumed || marks.inPostgres) {

@@ -1,5 +1,5 @@
-import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Project } from "../project.ts";
 import type { Column } from "../sql/types.ts";
@@ -15,7 +15,7 @@ export function comparedColumns(project: Project, source: Mirrored, archived: re
       kind: "check",
       table: source.table,
       message: `The table has the columns ${names(source.columns).join(", ")}, and its history has ${names(archived).join(", ")}.`,
-      hint: `Once the feed has written its new snapshot, run \`${command(project, "deploy-views", source.table)}\`.`,
+      hint: `Run \`${deployOnceFed(project, source.table)}\`.`,
     });
   }
   return source.columns.map(({ name, baseType }) => ({

@@ -1,5 +1,5 @@
-import type { Partition } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
+import type { Partition } from "../lakets/partitions.ts";
 import { countDifferences, type Differences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";

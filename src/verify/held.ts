@@ -5,15 +5,14 @@ import { OWN } from "../archive/statements/subject.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import type { Sql } from "../sql/fragment.ts";
-import { join, literal, nothing, qualified, sql } from "../sql/fragment.ts";
+import { join, literal, nothing, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { all } from "../sql/query.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
-import type { ComparedColumn } from "../values/checksum.ts";
 import {
+  type ComparedColumn,
   lakehouseChecksum,
   lakehouseRowHash,
   lakehouseRowText,

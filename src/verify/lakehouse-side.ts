@@ -140,6 +140,11 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
       return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
     },
 
+    async hasImports(segment: Segment): Promise<boolean> {
+      const isImported = sql`${id(BOOKKEEPING.generation)} IS NULL`;
+      return (await query(sql`SELECT 1 FROM ${archive} WHERE ${within(segment)} AND ${isImported} LIMIT 1`)).length > 0;
+    },
+
     /** Every event in the history that removes a row. */
     async removals(): Promise<number> {
       return Number((await query(sql`SELECT count(*) AS n FROM ${history} WHERE ${event.removes}`))[0]?.n);

@@ -28,7 +28,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
   const other = otherFeeder(project, compared);
   if (other) return { ...problem, message: `${differ} ${other.message}`, hint: other.hint };
   const lost = segments.filter((segment) => segment.lost);
-  if (lost.length === 0) return { ...problem, hint: remedies(project, compared, rowsWith).join("\n") };
+  if (lost.length === 0) return { ...problem, hint: (await remedies(project, compared, rowsWith)).join("\n") };
 
   const range = describeRange({ from: lost[0]?.segment.from ?? null, to: lost.at(-1)?.segment.to ?? null });
   const preview = repairCommands(project, compared, (segment) => segment.lost, "--allow-removals", "--dry-run");
@@ -38,7 +38,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
     message: `${differ} Postgres has lost ${count(total(lost, removalsOf), "row")} in ${count(lost.length, "chunk")} (${range}). They stay where they are.`,
     hint: [
       await puttingBack(project, compared, lost),
-      ...remedies(project, compared, rowsWith),
+      ...(await remedies(project, compared, rowsWith)),
       repairing
         ? `If the lost rows were deleted on purpose, this shows the plan that removes their last copies:\n${preview}`
         : 'If the lost rows were deleted on purpose, see "A loss in Postgres" in docs/verifying.md.',
@@ -46,7 +46,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
   };
 }
 
-function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): string[] {
+async function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): Promise<string[]> {
   const { segments, source, state } = compared;
   const run = (verb: string, ...flags: string[]) => `\`${command(project, verb, source.table, ...flags)}\``;
   const underKey = total(segments, (segment) => segment.underKey);
@@ -63,8 +63,10 @@ function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault)
         `Remove \`key\` from this table's settings, and then run ${run("deploy-views")}.`,
     );
   }
-  if (rowsWith("archive-differs") > underKey)
+  if (rowsWith("archive-differs") > underKey) {
     advice.push(`A repair cannot mend an archive that differs from its history. Run ${run("refresh", "--full")}.`);
+    advice.push(...(await ofImports(project, compared)));
+  }
   if (rowsWith("not-delivered") + rowsWith("surplus-in-history") > 0) {
     advice.push(
       `A repair cannot mend a history. If ${run("doctor")} finds the feed well, have it write a new snapshot with ${run("sync resnapshot")}.`,
@@ -76,6 +78,22 @@ function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault)
   return advice;
 }
 
+const restoring = (project: Project, { source }: Compared, { from, to }: Range) =>
+  command(project, "restore", source.table, "--from", shortTime(from), "--to", shortTime(to));
+
+/** No refresh and no repair removes an imported row that the history lacks: the archive may be its only copy. */
+async function ofImports(project: Project, compared: Compared): Promise<string[]> {
+  const ranges: Range[] = [];
+  for (const { segment, counts } of compared.source.kind === "chronotable" ? compared.segments : [])
+    if (counts["archive-differs"] && isBounded(segment) && (await compared.lakehouse.hasImports(segment)))
+      ranges.push(segment);
+  if (ranges.length === 0) return [];
+  const commands = joined(ranges).map((range) => `\`${restoring(project, compared, range)}\``);
+  return [
+    `That leaves imported rows which the table lacks. If they belong in the table, run ${commands.join(" and ")}. If not, delete them from the archive.`,
+  ];
+}
+
 const TABLE_PARTS = pg`
   SELECT ARRAY(SELECT quote_ident(attname) FROM pg_attribute
       WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum) AS columns,
@@ -85,7 +103,8 @@ const TABLE_PARTS = pg`
 const RESTORABLE = ["not-in-table", "stale-inherited", "unapplied", "undelivered", "unchecked"];
 
 /** The way on that loses nothing. */
-async function puttingBack(project: Project, { source, segments, standing }: Compared, lost: ComparedSegment[]) {
+async function puttingBack(project: Project, compared: Compared, lost: ComparedSegment[]) {
+  const { source, segments, standing } = compared;
   const inShadow = ({ lost, counts }: ComparedSegment) => lost && counts["not-in-table"];
   // A restore takes a ChronoTable's bounded chunks, and only where the shadow has all that the table does.
   const ranges = lost.map(({ segment }) => segment).filter(isBounded);
@@ -95,9 +114,8 @@ async function puttingBack(project: Project, { source, segments, standing }: Com
     ranges.length === lost.length &&
     lost.every(({ counts }) => Object.keys(counts).every((verdict) => RESTORABLE.includes(verdict)));
   if (isRestorable && source.time === source.registeredTime) {
-    const restoring = ({ from, to }: Range) =>
-      command(project, "restore", source.table, "--from", shortTime(from), "--to", shortTime(to));
-    return ["This puts them back from the archive, beside any new rows:", ...joined(ranges).map(restoring)].join("\n");
+    const commands = joined(ranges).map((range) => restoring(project, compared, range));
+    return ["This puts them back from the archive, beside any new rows:", ...commands].join("\n");
   }
   if (!lost.some(inShadow)) {
     return (

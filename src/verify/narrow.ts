@@ -1,6 +1,5 @@
 import { setTimeout } from "node:timers/promises";
-import type { ArchiveState } from "../archive/state.ts";
-import { hasKeeps } from "../archive/state.ts";
+import { type ArchiveState, hasKeeps } from "../archive/state.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
 import type { PostgresSide, Values } from "./postgres-side.ts";

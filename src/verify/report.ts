@@ -6,8 +6,7 @@ import { inOrder, overlaps } from "../values/spans.ts";
 import type { ComparedSegment } from "./compare.ts";
 import type { Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
-import type { Difference } from "./narrow.ts";
-import { noFindings } from "./narrow.ts";
+import { type Difference, noFindings } from "./narrow.ts";
 
 export type VerifyOutcome = "ok" | "pending" | "unchecked" | "wrong";
 

@@ -1,9 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import { sealsBroken } from "../archive/broken-seals.ts";
-import type { Checked } from "../archive/claims.ts";
-import { checkClaims } from "../archive/claims.ts";
-import type { Seal } from "../archive/seals.ts";
-import { readSeals } from "../archive/seals.ts";
+import { type Checked, checkClaims } from "../archive/claims.ts";
+import { readSeals, type Seal } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import type { Problem } from "../errors.ts";
 import type { Mirrored } from "../lakets/mirror.ts";

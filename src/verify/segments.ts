@@ -1,8 +1,9 @@
 import type { RuledRanges } from "../archive/statements/sealed.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakets/catalog.ts";
-import { type Chunk, listChunks, listPartitions, type Partition } from "../lakets/chunks.ts";
-import type { Range } from "../time.ts";
+import { type Chunk, listChunks, listPartitions } from "../lakets/chunks.ts";
+import type { Partition } from "../lakets/partitions.ts";
+import { fullTime, type Range } from "../time.ts";
 import type { Total } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { cutAt, joined, overlaps } from "../values/spans.ts";
@@ -100,9 +101,7 @@ export function around(grid: Grid, buckets: readonly number[]): Grid {
   const { from, to, slices, spread } = grid;
   if (!from || !to || !slices) return grid;
   const edge = (bucket = 0, offset = 0) =>
-    new Date((slices.start + (Math.floor(bucket / spread) + offset) * slices.seconds) * 1000)
-      .toISOString()
-      .replace("Z", "000Z");
+    fullTime(new Date((slices.start + (Math.floor(bucket / spread) + offset) * slices.seconds) * 1000).toISOString());
   const [, low = from, high = to] = [from, edge(buckets[0]), edge(buckets.at(-1), 1), to].sort();
   return { ...grid, from: low, to: high };
 }

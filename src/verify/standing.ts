@@ -2,6 +2,7 @@ import { readFeeder, standingOf } from "../archive/feeder.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import type { Problem } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Project } from "../project.ts";
@@ -19,7 +20,7 @@ export function otherFeeder(
 ): Problem | undefined {
   const { feeder, definition } = state;
   const { table } = definition;
-  const move = `once the feed has started a new history, run \`${command(project, "deploy-views", table)}\`.`;
+  const move = `run \`${deployOnceFed(project, table)}\`.`;
   const problem = { code: "OTHER_FEEDER", kind: "check", table } as const;
   if (standing === "other database") {
     return {

@@ -1,12 +1,13 @@
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 
-/** Into how many turns the slow tests of each set of engines fall, which tests are in all, and which come round sooner. */
+/** Into how many turns the slow tests of each set of engines fall, which tests are in all, which come round sooner, and which run only on request. */
 const SUITES = {
   embedded: {
     turns: 6,
     always: /^test\/unit\/(?!archive\/|upgrade|jobs\/deploy|databricks\/warehouse|config\/limits)/,
     often: [],
+    never: undefined,
   },
   real: {
     turns: 64,
@@ -15,6 +16,8 @@ const SUITES = {
       /^real test\/(real\/(readme|health\/|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node)/,
     // The cases whose values or names could differ on Spark.
     often: [/^real .* awkward-names\.json/, /^real .* exact-values\.json/, /^real .* nulls-and-nan\.json/],
+    // It takes longer than all the rest of a turn.
+    never: /^real test\/real\/walk/,
   },
 };
 
@@ -38,8 +41,9 @@ export function isDue(
   turn: number,
   { file, name, place }: { file: string; name: string; place: number },
 ) {
-  const { turns, always, often } = SUITES[suite];
+  const { turns, always, often, never } = SUITES[suite];
   const first = createHash("sha256").update(file).digest().readUInt16BE();
   const test = `${file} ${name}`;
+  if (never?.test(test)) return false;
   return always.test(test) || often[turn % often.length]?.test(test) || (first + place) % turns === turn;
 }

@@ -1,12 +1,12 @@
 // Installs the package as users do, from a tarball and from a Git URL, and uses it. Run it as `npm run test:package`.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { pathToFileURL } from "node:url";
+import { install, pack, ROOT, run } from "./install.ts";
 
-const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 const ENGINES = /node_modules\/(pg|@databricks|@duckdb|@electric-sql)[/-]/;
 
 const TYPED_USE = `
@@ -22,43 +22,6 @@ console.log(JSON.stringify([stale, tables.some(({ table }) => table === "metrics
 /** Prints every module that a process imports. */
 const HOOK = `import { writeSync } from "node:fs";
 export function load(url, context, next) { writeSync(2, url + "\\n"); return next(url, context); }`;
-
-function run(cwd: string, command: string, ...args: string[]) {
-  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8", maxBuffer: 1 << 28 });
-  assert.equal(status, 0, `${command} ${args.join(" ")} failed in ${cwd}\n${error ?? ""}${stdout}${stderr}`);
-  return { stdout, stderr };
-}
-
-/** A repository with the working tree's files, so that changes not yet committed are checked too. */
-function snapshot(folder: string) {
-  const files = run(ROOT, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").stdout.split("\0");
-  for (const file of files) if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(folder, file));
-  run(folder, "git", "init", "--quiet");
-  run(folder, "git", "add", ".");
-  run(
-    folder,
-    "git",
-    "-c",
-    "user.name=test",
-    "-c",
-    "user.email=test@example.com",
-    "commit",
-    "--no-gpg-sign",
-    "-qm",
-    "Snapshot",
-  );
-}
-
-/** Returns the folder of the installed package. */
-function install(folder: string, source: string) {
-  mkdirSync(folder);
-  writeFileSync(join(folder, "package.json"), '{ "private": true, "type": "module" }');
-  run(folder, "npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--prefer-offline", source);
-  assert(!existsSync(join(folder, "node_modules/typescript")), "A development dependency was installed.");
-  assert(existsSync(join(folder, "node_modules/coldtier/coldtier.schema.json")), "The JSON Schema is missing.");
-  run(folder, join(folder, "node_modules/.bin/coldtier"), "--version");
-  return join(folder, "node_modules/coldtier");
-}
 
 /** The demo has run the loop, and left a folder in which the commands that it suggests work. */
 function checkDemo(folder: string, bin: string, printed: string) {
@@ -123,16 +86,36 @@ function checkUse(folder: string) {
   assert.deepEqual(JSON.parse(run(bundle, process.execPath, "use.js").stdout), [null, true, "ColdtierError"]);
 }
 
+function checkLean(folder: string) {
+  const bin = join(folder, "node_modules/.bin/coldtier");
+  for (const file of ["coldtier.yml", "coldtier.lock.json"]) cpSync(join(ROOT, file), join(folder, file));
+  run(folder, bin, "generate");
+  writeFileSync(
+    join(folder, "embedded.yml"),
+    "lakehouse: { duckdb: lake.duckdb, history_schema: lake.cdf, output_schema: lake.cold }\nlakebase: { pglite: postgres }",
+  );
+  const needs = [
+    [["demo"], /DuckDB|PGlite/],
+    [["-c", "embedded.yml", "refresh"], /DuckDB/],
+    [["-c", "embedded.yml", "install"], /PGlite/],
+  ] as const;
+  for (const [args, engine] of needs) {
+    const { status, stderr } = spawnSync(bin, args, { cwd: folder, encoding: "utf8" });
+    assert.equal(status, 2, stderr);
+    assert.match(stderr, new RegExp(`needs (${engine.source}).*\\n.*--include=optional`));
+  }
+}
+
 const scratch = mkdtempSync(join(tmpdir(), "coldtier-package-"));
 try {
-  const repository = join(scratch, "repository");
-  snapshot(repository);
-  // Packing builds, which needs the compiler.
-  symlinkSync(join(ROOT, "node_modules"), join(repository, "node_modules"));
-  const tarball = run(repository, "npm", "pack", "--silent").stdout.trim().split("\n").at(-1);
-  const packed = install(join(scratch, "tarball"), join(repository, tarball));
+  const { repository, tarball } = pack(scratch);
+  const packed = install(join(scratch, "tarball"), tarball);
+  run(scratch, "diff", "--recursive", join(ROOT, "docs"), join(packed, "docs"));
   checkUse(join(scratch, "tarball"));
   console.log("From the tarball, --help loads no engine, and demo, generate and a typed import work.");
+  install(join(scratch, "lean"), tarball, "--omit=optional");
+  checkLean(join(scratch, "lean"));
+  console.log("Without the optional dependencies generate works, and what needs an engine says how to get it.");
   run(scratch, "diff", "--recursive", packed, install(join(scratch, "git"), `git+${pathToFileURL(repository)}`));
   console.log("The Git URL installs the same files.");
 } finally {

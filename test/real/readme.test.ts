@@ -1,4 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { setTimeout } from "node:timers/promises";
 import { http } from "msw";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { maintain, withProject } from "../../src/index.ts";
@@ -86,11 +87,13 @@ test("the README's loop runs twice over, for both tables of the example configur
   /** Runs the lines after `init`. Retention drops the chunks up to `coldUntil` before the re-heat. */
   async function loop(coldUntil: string) {
     const output: Record<string, string> = {};
+    let delivery: Promise<unknown> | undefined;
     for (const line of LOOP.slice(1)) {
       if (line.startsWith("reheat")) expect(await world.dropChunks(coldUntil)).toBe(1);
       output[line.split(" ")[0]] = await coldtier(line);
-      if (line.startsWith("sync")) await world.feed.flush();
+      if (line.startsWith("sync")) delivery = setTimeout(3000).then(() => world.feed.flush());
     }
+    await delivery;
     return output;
   }
 

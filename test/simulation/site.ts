@@ -56,7 +56,9 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if (line.includes("--keep-removed")) model.keepRemovals();
     if (line.includes("--recover")) model.recover();
     const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
-    const hasty = line.replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s");
+    const hasty = line
+      .replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s")
+      .replace(/--wait \w+/g, "--wait 0s");
     const { licence } = model;
     const [restores, [, erases] = []] = [
       Number(line.startsWith("coldtier restore")),

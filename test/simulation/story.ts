@@ -35,7 +35,8 @@ const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(6, 6, 6, 
 /** Each new command joins this list. DAY stands for a day's range, and ROW for a match on one time of that day. */
 const line = weighted<string>(
   [5, fc.constant("refresh metrics")],
-  [4, fc.constant("deploy-views metrics")],
+  [3, fc.constant("deploy-views metrics")],
+  [1, fc.constant("deploy-views metrics --wait 0s")],
   [8, fc.constant("maintain metrics")],
   [1, fc.constant("sync resnapshot metrics")],
   [2, fc.constant("verify metrics --repair")],

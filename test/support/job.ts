@@ -1,6 +1,7 @@
 import type { Definition } from "../../src/archive/definition.ts";
+import { lastRun } from "../../src/archive/last-run.ts";
 import { type RefreshScripts, refreshScripts } from "../../src/archive/script.ts";
-import { lastRun, readState } from "../../src/archive/state.ts";
+import { readState } from "../../src/archive/state.ts";
 import { stopIn } from "../../src/archive/stops.ts";
 import type { Lakehouse, Row } from "../../src/lakehouse/lakehouse.ts";
 import type { Project } from "../../src/project.ts";

@@ -125,7 +125,7 @@ export const refreshRollup = (name: string) => `
   UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag WHERE name = '${name}';
   SELECT lakets.refresh_rollup('${name}')`;
 
-/** The same project, on which the feed delivers whenever `sync resnapshot` begins to wait for it. */
+/** The same project, on which the feed delivers whenever a command begins to wait for a snapshot. */
 export const withLiveFeed = <T extends Project>(project: T, feed: Pick<World["feed"], "flush">): T => ({
   ...project,
   notify(notice) {

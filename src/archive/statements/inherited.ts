@@ -1,7 +1,6 @@
 import { id, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
-import type { Inheritance, Subject } from "./subject.ts";
-import { OWN } from "./subject.ts";
+import { type Inheritance, OWN, type Subject } from "./subject.ts";
 
 const { generation, run, row, offered } = OWN;
 

@@ -111,7 +111,7 @@ export const NEXT_RUN = sql`coalesce(max(run), 0) + 1`;
  * The one-row relation `head`, by which an append numbers its entry and checks that the log has not moved. It also
  * makes the append read the log, so that Delta fails one of two that race.
  */
-export function headStep(log: Sql): Sql {
+function headStep(log: Sql): Sql {
   return step(
     sql`head`,
     sql`

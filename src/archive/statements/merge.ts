@@ -5,8 +5,7 @@ import type { Basis } from "./basis.ts";
 import { changeSteps, isFull, reachOf } from "./changes.ts";
 import { HISTORY_SHIFTED, historyNowSteps } from "./continuity.ts";
 import type { Slice } from "./slices.ts";
-import type { Subject } from "./subject.ts";
-import { OWN } from "./subject.ts";
+import { OWN, type Subject } from "./subject.ts";
 
 const { generation, run, row, offered, offeredIn } = OWN;
 

@@ -1,13 +1,11 @@
-import type { Sql } from "../../sql/fragment.ts";
-import { literal, nothing, sql } from "../../sql/fragment.ts";
+import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { cast, itemsOf, ordinal, tryCast, zonelessBound } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import type { Range } from "../../time.ts";
 import { without } from "../../values/spans.ts";
 import type { Basis } from "./basis.ts";
 import { partOf } from "./log.ts";
-import type { Subject } from "./subject.ts";
-import { OWN } from "./subject.ts";
+import { OWN, type Subject } from "./subject.ts";
 
 // Each `sealed` entry of the log is one chunk's seal, or ends the seals of a range, and no refresh reads those. Every
 // entry with a deployment lists the ranges that have a rule in its `detail`, neighbours joined and without overlap:

@@ -8,9 +8,9 @@ import type { Subject } from "./subject.ts";
 // The log holds rules, which stay for ever, and a record of runs and passes, of which the newest stay.
 
 export const KEPT_OF_RUNS = 2000;
-export const KEPT_OF_PASSES = 500;
+const KEPT_OF_PASSES = 500;
 /** A trim rewrites files, and fails an append that races it. So it waits until this many entries can go. */
-export const TRIM_STEP = 200;
+const TRIM_STEP = 200;
 
 /** The audit goes by the runs that noticed a change from outside. */
 const OF_A_RUN = sql`

@@ -1,23 +1,19 @@
 import { command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
-import { startTheFeed } from "../../history/feed-advice.ts";
-import { eventColumns } from "../../history/system-columns.ts";
+import { deployOnceFed, startTheFeed } from "../../history/feed-advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
-import { asIsoText } from "../../lakets/chunks.ts";
-import type { Mirrored } from "../../lakets/mirror.ts";
+import { hasRow } from "../../lakets/mirror.ts";
 import { currentRole } from "../../lakets/privileges.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
-import { displayName, id, literal, qualified, sql } from "../../sql/fragment.ts";
-import { hash } from "../../sql/functions.ts";
-import { pg, quoteName } from "../../sql/postgres.ts";
-import { count, sameName } from "../../text.ts";
+import { displayName } from "../../sql/fragment.ts";
+import { pg } from "../../sql/postgres.ts";
 import { secondsSince } from "../../time.ts";
-import { compareTime } from "../../values/ranges.ts";
 import { findPlain } from "../../verify/plain.ts";
 import { otherFeeder } from "../../verify/standing.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Overview } from "../overview.ts";
+import { outlivedShadow } from "./carried-on.ts";
 import type { Check, Found, Patient } from "./check.ts";
 import { afterSnapshot, comment, lines, newSnapshot } from "./steps.ts";
 
@@ -94,17 +90,13 @@ export const noHistory: Check = async ({
   if (!mirrored || histories || state || !overview.read.includes("lakehouse") || entry?.status === "SKIPPED")
     return undefined;
   const schema = displayName(project.config.lakehouse.historySchema);
-  const isEmpty =
-    (await inPostgres((connection) => connection.query(pg`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`))).length ===
-    0;
-  const deploy = suggest("deploy-views");
-  if (isEmpty) {
+  if (!(await inPostgres((connection) => hasRow(connection, mirrored.shadow)))) {
     return {
       code: "NO_HISTORY_YET",
       severity: "warning",
       message: "The shadow is empty, and the feed creates no history until its first row.",
       consequence: "There are no views and no archive to deploy or to schedule yet.",
-      fix: `# After the table's first row:\n${deploy}`,
+      fix: `# After the table's first row:\n${suggest("deploy-views")}`,
     };
   }
   const elsewhere = entry?.status === "STREAMING";
@@ -114,38 +106,30 @@ export const noHistory: Check = async ({
     message: `The shadow has rows, and ${schema} has no history of it. The feed's state is ${entry?.status ?? "unknown"}.`,
     consequence: `Nothing is archived${elsewhere ? ", yet retention's gate is open" : ""}.`,
     fix: lines(
-      comment(
-        entry
-          ? "Check that lakehouse.history_schema is where the feed writes, and let its snapshot finish."
-          : startTheFeed(project.config),
-      ),
-      deploy,
+      comment(entry ? "Check that lakehouse.history_schema is where the feed writes." : startTheFeed(project.config)),
+      deployOnceFed(project, mirrored.table),
     ),
   };
 };
 
 /** A feed that has been started, and lists neither this shadow nor any state in which it delivers. */
-export const notCarried: Check = async ({ project, overview, mirrored, entry, state, suggest, ...patient }) => {
+export const notCarried: Check = async ({ project, overview, mirrored, entry, state, ...patient }) => {
   if (!mirrored || !state || typeof overview.feed !== "object") return undefined;
   if (["STREAMING", "SNAPSHOTTING", "SKIPPED"].includes(entry?.status ?? "")) return undefined;
   // The feed lists a shadow from its first row on.
-  const anyRow = pg`SELECT FROM ${mirrored.shadow.relation} LIMIT 1`;
-  if (!entry && (await patient.inPostgres((connection) => connection.query(anyRow))).length === 0) return undefined;
+  if (!entry && !(await patient.inPostgres((connection) => hasRow(connection, mirrored.shadow)))) return undefined;
   return {
     code: "FEED_NOT_STARTED",
     severity: "error",
     message: `The feed does not carry ${mirrored.shadow.relation}${entry ? `: its state is ${entry.status}` : ""}.`,
     consequence: "No write reaches the lakehouse, and retention's gate stays shut.",
-    fix: lines(
-      comment(`${startTheFeed(project.config)} If it is running, give it a minute. Then:`),
-      suggest("deploy-views"),
-    ),
+    fix: lines(comment(`${startTheFeed(project.config)} Once it is running:`), deployOnceFed(project, mirrored.table)),
   };
 };
 
 /** Whether the archive's history is that of this shadow, and of no other. */
 export const ownHistory: Check = async (patient) => {
-  const { project, mirrored, state, backlog, suggest } = patient;
+  const { project, mirrored, state, backlog } = patient;
   if (!mirrored || !state) return undefined;
   const standing = await patient.standing();
   const isHere = standing !== "other database";
@@ -161,8 +145,7 @@ export const ownHistory: Check = async (patient) => {
     consequence: "This table's writes do not reach the archive, and nothing is removed from the archive on its word.",
     fix: lines(
       isHere ? [] : "# Check `lakebase` in the configuration. Go on only if this database has taken that one's place.",
-      "# Once the feed has started a new history:",
-      suggest("deploy-views"),
+      deployOnceFed(project, patient.table),
     ),
   };
 };
@@ -195,58 +178,3 @@ export const feedKeepsUp: Check = async (patient) => {
     ].join("\n"),
   };
 };
-
-/** A history with more rows than its shadow is behind with deletes, or is the history of an earlier shadow too. */
-async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Found | undefined> {
-  const { state } = patient;
-  const { shadowRows, historyRows = 0 } = await patient.delivery();
-  if (!state || historyRows <= shadowRows) return undefined;
-  if (!(await spansRestart(patient, source, historyRows - shadowRows))) return undefined;
-  return {
-    code: "HISTORY_CARRIED_ON",
-    severity: "error",
-    message:
-      `The shadow was created again, and the feed carried on in the old history, ${displayName(state.history)}, ` +
-      `which holds ${count(historyRows, "row")} to the shadow's ${shadowRows.toLocaleString("en-US")}.`,
-    consequence:
-      "Every backfilled row counts twice in the view and the archive, and a delete removes only one of the two.",
-    fix: newSnapshot(patient),
-  };
-}
-
-/** Whether the history has events from before this shadow was created, and from after. Any of three signs will do. */
-async function spansRestart({ project, state, inPostgres }: Patient, source: Mirrored, surplus: number) {
-  const time = state?.definition.columns.find(({ name }) => sameName(name, source.time ?? ""));
-  if (!state || !time) return false;
-  const column = quoteName(String(source.time));
-  // The dependency of a table on its schema is written when the table is created, and never again.
-  const [shadow] = await inPostgres((connection) =>
-    connection.query<{ born: string; now: string; oldest: string | null; rows: number }>(
-      pg`SELECT pg_depend.xmin::text AS born, (pg_snapshot_xmax(pg_current_snapshot())::text::int8 % 4294967296)::text AS now,
-         ${asIsoText(pg`oldest.time`)} AS oldest, oldest.rows
-       FROM pg_depend LEFT JOIN (
-         SELECT ${column} AS time, count(*)::int AS rows FROM ${source.shadow.relation} GROUP BY 1 ORDER BY 1 LIMIT 1
-       ) AS oldest ON true
-       WHERE classid = 'pg_class'::regclass AND objid = $1::oid AND refclassid = 'pg_namespace'::regclass`,
-      [source.shadow.oid],
-    ),
-  );
-  if (!shadow?.oldest) return false;
-  const event = eventColumns(state.definition.system);
-  const isOldest = compareTime(time, sql`=`, shadow.oldest);
-  const row = hash(state.definition.columns.map(({ name }) => id(name)));
-  const sign = sql`CASE WHEN ${event.adds} THEN 1 ELSE -1 END`;
-  const statement = sql`
-    SELECT
-      max(CASE WHEN ${event.xid} = 0 THEN ${event.position} END) > min(CASE WHEN ${event.xid} <> 0 THEN ${event.position} END)
-        AS late_snapshot,
-      sum(CASE WHEN ${isOldest} THEN ${sign} ELSE 0 END) >= ${literal(2 * shadow.rows)}
-        AND count(DISTINCT CASE WHEN ${isOldest} THEN ${row} END) <= ${literal(shadow.rows)} AS doubled,
-      bool_or(${event.xid} BETWEEN 1 AND ${literal(Number(shadow.born) - 1)}) AS older,
-      bool_or(${event.xid} BETWEEN ${literal(Number(shadow.born))} AND ${literal(Number(shadow.now))}) AS newer
-    FROM ${qualified(state.history)}
-  `;
-  const [seen] = await (await project.lakehouse()).query(statement, project);
-  const is = (flag: string) => seen?.[flag] === "true";
-  return is("late_snapshot") || (is("doubled") && surplus > shadow.rows) || (is("older") && is("newer"));
-}

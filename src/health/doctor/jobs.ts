@@ -1,5 +1,5 @@
+import { hasRunAsJob } from "../../archive/last-run.ts";
 import { lastPass } from "../../archive/passes.ts";
-import { hasRunAsJob } from "../../archive/state.ts";
 import { argument, command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
 import { findJobs, ON_UPDATE, type TableJob } from "../../jobs/deployed.ts";

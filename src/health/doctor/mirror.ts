@@ -1,4 +1,5 @@
 import { command } from "../../command.ts";
+import { deployOnceFed } from "../../history/feed-advice.ts";
 import { namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
 import { currentRole } from "../../lakets/privileges.ts";
@@ -7,7 +8,7 @@ import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
 import { count, suggestion } from "../../text.ts";
 import type { Check, Patient } from "./check.ts";
-import { catchUp, comment, deployFirst, inTransaction, lines, retire } from "./steps.ts";
+import { afterSnapshot, catchUp, comment, inTransaction, lines, retire } from "./steps.ts";
 
 // Whether the table's writes reach its shadow.
 
@@ -65,7 +66,7 @@ export const renamedTime: Check = ({ source }) => {
 const resume = (patient: Patient) =>
   lines(
     patient.suggest("sync enable"),
-    deployFirst(patient),
+    afterSnapshot(patient),
     patient.state ? patient.suggest("verify", "--repair") : [],
   );
 
@@ -126,8 +127,7 @@ export const sharedName: Check = ({ project, mirrored, state, overview, suggest 
         renamed.flatMap((each) => each.statements),
       ),
       [`${keeper.schema}.${keeper.name}`, ...names].map((name) => command(project, "sync enable", name)),
-      "# Once the feed has written their histories:",
-      [keeper.table, ...names].map((name) => command(project, "deploy-views", name.toLowerCase())),
+      [keeper.table, ...names].map((name) => deployOnceFed(project, name.toLowerCase())),
     ),
   };
 };

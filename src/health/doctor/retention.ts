@@ -1,8 +1,9 @@
 import { settingsOf } from "../../config/config.ts";
 import { formatDuration, roughly } from "../../duration.ts";
 import { lsnValue, type Source } from "../../lakets/catalog.ts";
-import { listPartitions, type Partition } from "../../lakets/chunks.ts";
+import { listPartitions } from "../../lakets/chunks.ts";
 import { clearanceOf, isCleared } from "../../lakets/gate.ts";
+import type { Partition } from "../../lakets/partitions.ts";
 import { handBack, isManaged } from "../../lakets/retention.ts";
 import { type Pg, pg, quoteName, quoteText } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";

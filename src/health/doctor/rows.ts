@@ -11,7 +11,7 @@ import type { Gap } from "../../verify/gaps.ts";
 import { cutInto } from "../../verify/postgres-side.ts";
 import { segmentsOf } from "../../verify/segments.ts";
 import type { Check, Patient } from "./check.ts";
-import { awaitsDeployment, comment, deployFirst, lines } from "./steps.ts";
+import { afterSnapshot, awaitsDeployment, comment, lines } from "./steps.ts";
 
 // Whether the shadow has the table's rows.
 
@@ -47,7 +47,7 @@ function riskTo(gaps: readonly Gap[], { retention }: Mirrored): string {
 /** A backfill only adds, so it would double a row that the archive has in another form, or has kept. */
 async function mirrorThem(patient: Patient, gaps: readonly Gap[]): Promise<string> {
   const { project, table, state, suggest } = patient;
-  const deploy = (await awaitsDeployment(patient)) ? deployFirst(patient) : [];
+  const deploy = (await awaitsDeployment(patient)) ? afterSnapshot(patient) : [];
   if (state && hasKeeps(state) && !state.definition.key && deploy.length === 0)
     return lines(suggest("refresh"), restartSyncAdvice(project, table, "--force"));
   const repair = [...deploy, suggest("verify", "--repair")];
@@ -71,7 +71,7 @@ export const lostRows: Check = async (patient) => {
       `(the oldest: ${describeRange(oldest)}). It was truncated, or created again over the old shadow.`,
     consequence: "The shadow and the archive are their only copies. Both keep them.",
     fix: lines(
-      (await awaitsDeployment(patient)) ? deployFirst(patient) : [],
+      (await awaitsDeployment(patient)) ? afterSnapshot(patient) : [],
       "# This says how to put them back:",
       patient.suggest("verify"),
     ),

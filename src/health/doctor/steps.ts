@@ -1,3 +1,4 @@
+import { deployOnceFed } from "../../history/feed-advice.ts";
 import { haveSameNames } from "../../text.ts";
 import type { Patient } from "./check.ts";
 
@@ -17,11 +18,8 @@ export function fromHint(hint = ""): string {
   return lines(comment(hint), quoted ?? line ?? []);
 }
 
-/** After a change to the shadow's columns. */
-export const afterSnapshot = ({ suggest }: Patient) => [
-  "# Once the feed has written its new snapshot:",
-  suggest("deploy-views"),
-];
+/** After a change to the shadow's columns, or for a new shadow. */
+export const afterSnapshot = ({ project, table }: Patient) => [deployOnceFed(project, table)];
 
 /** Whether the archive has yet to be deployed on the history of the shadow as it is now. */
 export async function awaitsDeployment({ mirrored, state, backlog, standing }: Patient): Promise<boolean> {
@@ -30,16 +28,11 @@ export async function awaitsDeployment({ mirrored, state, backlog, standing }: P
   return (await standing()) === "other shadow";
 }
 
-export const deployFirst = ({ suggest }: Patient) => [
-  "# Once the feed has written the history:",
-  suggest("deploy-views"),
-];
-
 /** Mirrors the inserts, updates and deletes that the trigger has missed. */
 export async function catchUp(patient: Patient): Promise<string[]> {
   const { suggest, state, histories } = patient;
   if (!state && !histories) return [suggest("sync backfill")];
-  return [...((await awaitsDeployment(patient)) ? deployFirst(patient) : []), suggest("verify", "--repair")];
+  return [...((await awaitsDeployment(patient)) ? afterSnapshot(patient) : []), suggest("verify", "--repair")];
 }
 
 /** Has the feed overwrite the history, and takes out of the hot chunks what the old one had too much. */

@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { editArchive } from "../../../src/archive/edit.ts";
+import { lastRun } from "../../../src/archive/last-run.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
-import { lastRun, readState } from "../../../src/archive/state.ts";
+import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/index.ts";
 import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";

@@ -1,46 +1,14 @@
-import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { disableSync, enableSync, reheat, restore } from "../../../src/index.ts";
-import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { paste } from "../../support/advice.ts";
-import { type Filled, openArchived, openFilled, unmirrored } from "../../support/synced.ts";
+import { createOldMetrics, follow, manual } from "../../support/manual.ts";
+import { type Filled, openArchived, unmirrored } from "../../support/synced.ts";
 import { withLiveFeed } from "../../support/world.ts";
 
-/** These need a workspace, and have tests of their own. */
-const ELSEWHERE = /^coldtier (init|deploy-jobs|maintain --remote)$/;
-
-const page = (name: string) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), "utf8");
-const SECTIONS = new Map(
-  page("operations")
-    .split(/^## /m)
-    .slice(1)
-    .map((text) => [text.split("\n")[0], text]),
-);
+const HEADINGS = [...manual("operations").matchAll(/^## (.*)/gm)].map(([, heading]) => heading);
 const metrics = { table: "metrics" };
 
 const coldtier = (world: Filled, line: string) => paste(withLiveFeed(world.project, world.feed), line);
-
-/** Runs each example in turn, with the feed delivering after each. Every command must succeed. */
-async function follow(world: Filled, text = "") {
-  const blocks = [...text.matchAll(/^```(sh|sql)\n(.*?)^```/gms)];
-  expect(blocks).not.toEqual([]);
-  for (const [, language, block] of blocks) {
-    for (const example of language === "sh" ? block.trim().split("\n") : [block]) {
-      if (example.startsWith("-- In Postgres")) await world.run(example);
-      else if (example.startsWith("-- In Databricks")) {
-        const statement = example.replaceAll(
-          "main.cold",
-          qualified(world.lake.config.outputSchema).render(world.lakehouse.dialect),
-        );
-        await world.inLake(sql(Object.assign([statement], { raw: [statement] })));
-      } else if (!ELSEWHERE.test(example)) {
-        const { code, output } = await coldtier(world, example);
-        expect(code, `${example}\n${output}`).toBe(0);
-      }
-      await world.feed.flush();
-    }
-  }
-}
 
 async function restart(world: Filled) {
   await disableSync(world.project, metrics);
@@ -75,14 +43,7 @@ const AFTERWARDS: Record<string, (world: Filled) => Promise<void>> = {
 const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> = {
   "Changing a column": [async () => {}, 192],
   "Renaming a ChronoTable": [async () => {}, 192],
-  "Importing data from before LakeTS": [
-    (world) =>
-      world.inLake(sql`
-        CREATE TABLE ${qualified({ ...world.lake.config.outputSchema, name: "old_metrics" })} AS
-        SELECT time, device, value FROM ${world.archive} WHERE value = 95.1
-        UNION ALL SELECT time - INTERVAL 400 DAY, device, -value FROM ${world.archive} WHERE value < 48`),
-    288,
-  ],
+  "Importing data from before LakeTS": [createOldMetrics, 288],
   "After a restarted sync": [
     (world) =>
       world.run(
@@ -90,7 +51,10 @@ const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> 
       ),
     191,
   ],
-  "After a stalled feed": [(world) => world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'late', 1)"), 193],
+  "After a stalled feed": [
+    (world) => world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'late', 1)").then(() => world.feed.flush()),
+    193,
+  ],
   "A wrong history": [
     async (world) => {
       await restart(world);
@@ -101,36 +65,14 @@ const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> 
   ],
 };
 
-test.for([...SECTIONS.keys()])("operations: %s", async (heading) => {
+test.for(HEADINGS)("operations: %s", async (heading) => {
   const [before, archived] = OPERATIONS[heading];
   const world = await openArchived({ tables: { metrics: { maxRemoved: 10 } } });
   await world.dropChunks("2024-03-03");
   await before(world);
-  await world.feed.flush();
-  await follow(world, SECTIONS.get(heading));
+  await follow(world, (line) => coldtier(world, line), manual("operations", heading));
   expect(await world.archived()).toBe(archived);
   await AFTERWARDS[heading]?.(world);
-});
-
-test("restoring, and undoing an update", async () => {
-  const world = await openArchived();
-  const original = await world.rows("metrics");
-  await world.dropChunks("2024-03-03");
-  const [now, past] = page("restoring").split("### As it was");
-  await follow(world, now);
-  const before = new Date().toISOString();
-  await world.run("SELECT pg_sleep(0.01); UPDATE metrics SET value = NULL");
-  await world.feed.flush();
-  await follow(world, past.replace("2024-03-05T09:00", before));
-  expect([await world.rows("metrics"), await world.rows("march")]).toEqual([original, original]);
-});
-
-test("getting started, and then monitoring and maintaining", async () => {
-  const world = await openFilled({ table: { sync: false } });
-  await follow(world, page("getting-started"));
-  expect(await world.archived()).toBe(192);
-  await follow(world, page("monitoring"));
-  await follow(world, page("maintaining"));
 });
 
 test("the checks exit 3 on what they find, and print it", async () => {

@@ -4,6 +4,7 @@ import { listSources } from "../../../src/lakets/catalog.ts";
 import type { Mirrored } from "../../../src/lakets/mirror.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { compareTiers } from "../../../src/verify/compare.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";
@@ -134,4 +135,19 @@ test("a late row whose update the mirror missed is not blamed on the key alone",
   expect(
     await world.inLake(sql`SELECT CAST(value AS INT) AS value FROM ${world.archive} WHERE device = 'late'`),
   ).toEqual([{ value: "-2" }]);
+});
+
+test("an imported row that a hot chunk lacks outlasts a full refresh, and the advice puts it into the table", async () => {
+  const world = await openArchived();
+  await world.inLake(
+    sql`INSERT INTO ${world.archive} (time, device, value) VALUES ('2024-03-02 00:30:00Z', 'old', -1)`,
+  );
+  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "--full");
+  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "restore");
+  await world.refresh();
+  expect([await world.count("metrics"), await world.archived(), (await world.verify()).outcome]).toEqual([
+    193,
+    193,
+    "ok",
+  ]);
 });

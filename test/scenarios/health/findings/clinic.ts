@@ -122,7 +122,8 @@ export async function follow(clinic: Clinic, table: string, fix: string) {
     if (step.startsWith("coldtier ")) {
       expect(step).toMatch(/ --target prod$/);
       if (!step.startsWith("coldtier deploy-jobs")) expect(step).toContain(table);
-      await clinic.feed.flush();
+      // It has to see for itself that the feed is behind.
+      if (!/deploy-views .*--wait/.test(step)) await clinic.feed.flush();
       const { code, output } = await paste(withLiveFeed(project, clinic.feed), step);
       // These only look, and object as long as there is something to object to.
       const looks = /^coldtier (doctor|verify(?!.* --repair))/.test(step);
