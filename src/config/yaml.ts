@@ -39,7 +39,10 @@ function withoutStacks<T>(work: () => T): T {
 /** Every scalar stays the text that was written, since YAML would read the id `1234e56789012345` as infinity. */
 export function readYaml(text: string): YamlFile {
   const excess = findExcess(text);
-  if (excess) return { data: undefined, mistakes: [excess], keysOf: () => [], has: () => false, lineOf: () => 1 };
+  if (excess) {
+    const mistakes = [excess, ...unseenCauses(text).slice(0, 1)];
+    return { data: undefined, mistakes, keysOf: () => [], has: () => false, lineOf: () => 1 };
+  }
   const lineCounter = new LineCounter();
   // Pretty errors quote the source, which may hold a password. Repeated keys are found below, in any letter case.
   const document = withoutStacks(() => parseDocument(text, { lineCounter, prettyErrors: false, uniqueKeys: false }));

@@ -125,6 +125,7 @@ tables:
     [LAKEHOUSE.replace(": 1a", ":\u00a01a"), "2: This line has a no-break space."],
     [`\`\`\`yaml\n${LAKEHOUSE}\`\`\``, "1: This is a Markdown fence."],
     [LAKEHOUSE.replaceAll("\n", "\r"), "1: The lines end in CR alone."],
+    [LAKEHOUSE.repeat(8).replaceAll("\n", "\r"), "1: The lines end in CR alone."],
     [`${LAKEHOUSE}exclude: \`scratch`, "5: exclude: Expected a table's name"],
     [`${LAKEHOUSE}tables: [metrics]`, "5: tables: Expected `key: value` lines"],
     [`${LAKEHOUSE}exclude: *scratch`, "5: This alias has no anchor"],
