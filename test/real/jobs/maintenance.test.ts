@@ -42,6 +42,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
     if (task.spark_python_task) return compute.run(task);
     return runSqlFile(world.lakehouse, String(mock.files.get(task.sql_task.file.path)), task.sql_task.parameters);
   };
+  /** How the survey, the refresh and the watch on maintenance end. */
   async function refreshJob() {
     await feed.flush();
     const run = mock.startRun(String(jobWithKey(mock, "refresh")?.job_id));
@@ -52,7 +53,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
 
   await world.alter("ADD site text");
   expect(await world.retain(3, true)).toBe(2);
-  expect(await refreshJob()).toEqual(["FAILED", "SUCCESS"]);
+  expect(await refreshJob()).toEqual(["SUCCESS", "FAILED", "SUCCESS"]);
   const first = await pass();
   expect(first, first.output).toMatchObject({
     state: "SUCCESS",
@@ -63,7 +64,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
 
   await world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'new', 100, 'north')");
   expect([await refreshJob(), await world.values(), mock.pages]).toEqual([
-    ["SUCCESS", "SUCCESS"],
+    ["SUCCESS", "SUCCESS", "SUCCESS"],
     [...days(0, 4), 100],
     [],
   ]);

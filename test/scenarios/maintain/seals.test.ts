@@ -7,6 +7,7 @@ import { deployViews } from "../../../src/migrate/deploy.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { padLog } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";
+import { openMock } from "../../support/jobs.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
 
@@ -21,6 +22,9 @@ test.for(KEYS.map((key) => ({ key })))(
       lake: ENGINES,
       settings: { maxRemoved: 1, retentionSeconds: 86_400, ...(key && { key }) },
     });
+    // On a warehouse, a pass looks for deployed jobs.
+    const mock = await openMock();
+    world.project.workspace = async () => mock.open();
     await world.deploy();
     // It was deployed before the first seal.
     const job = await world.job();
