@@ -207,7 +207,8 @@ test.for([
     [{ problem }] = (await deployViews(world.project)).tables;
   }
   expect([problem?.code, await world.archived()]).toEqual([code, 192]);
-  await paste(world.project, commandsIn(problem?.hint)[0]);
+  // This feed never finishes its snapshot.
+  await paste(world.project, commandsIn(problem?.hint)[0].replace("--wait 10m", "--wait 1s"));
   expect(await world.archived()).toBe(192);
 });
 
