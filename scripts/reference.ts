@@ -139,7 +139,7 @@ tables:
         ["One map or list", count(YAML_LIMITS.entries, "entry", "entries")],
         ["A key", count(YAML_LIMITS.keyLength, "character")],
         ["With aliases expanded", `${count(YAML_LIMITS.values, "value")}, ${count(YAML_LIMITS.depth, "level")} deep`],
-        ["Under `tables`, and in one refresh job", count(MAX_TABLES, "table")],
+        ["Under `tables`", count(MAX_TABLES, "table")],
         ["A list", count(MAX_LIST, "value")],
         ["A name in SQL", "no `;`, `${`, `{{` or control character"],
         ["Text in a job's settings", "no `${`, `{{` or control character"],

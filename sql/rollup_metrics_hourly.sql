@@ -6,7 +6,7 @@ USING (
   records AS (
     SELECT entry, run, outcome, generation, row_number() OVER (ORDER BY entry DESC) AS age
     FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
-    WHERE outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+    WHERE outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL AND NOT runner LIKE 'edit-%'
     AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
     AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
   ),
@@ -23,7 +23,7 @@ USING (
   AND CAST(str_to_map(:survey)['trims'] AS BOOLEAN)
 ) AS trimmed
 ON entry = spent_entry
-AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+AND outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL AND NOT runner LIKE 'edit-%'
 AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0)
 AND NOT (outcome = 'started' AND removing IS NOT NULL AND generation >= 1)
 WHEN MATCHED THEN DELETE;

@@ -53,7 +53,7 @@ ledger AS (
     count(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1 AND NOT keeps THEN 1 END) AS before_keeps,
     count(CASE WHEN outcome = 'sealed' THEN 1 END) AS seals_found,
     split_part(split_part(max_by(revision, CASE WHEN deployment IS NOT NULL THEN entry END), '.', 1), '+', 2) AS seals_listed,
-    count(CASE WHEN outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+    count(CASE WHEN outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL AND NOT runner LIKE 'edit-%'
     AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0) AND removing IS NULL THEN 1 END) >= 2200 AS is_long
   FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
 ),

@@ -10,7 +10,7 @@ const FIRST_CHEAP_PAUSE_MS = 100;
 export async function untilSettled<T>(
   work: (earlier: T | undefined) => Promise<T>,
   isWaiting: (result: T) => boolean,
-  { deadline, signal, isCheap }: { deadline: number; signal: AbortSignal | undefined; isCheap?: boolean },
+  { deadline = Infinity, signal, isCheap }: { deadline?: number; signal: AbortSignal | undefined; isCheap?: boolean },
 ): Promise<T> {
   let result = await work(undefined);
   for (let pause = isCheap ? FIRST_CHEAP_PAUSE_MS : PAUSE_MS; isWaiting(result) && Date.now() < deadline; pause *= 2) {

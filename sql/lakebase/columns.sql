@@ -62,7 +62,8 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
 $$;
 
 -- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
--- A retired column that left as its successor came was retyped. One that was dropped and later added again stays out.
+-- A retired column that left as its successor came was retyped, or moved by a drop and an add. One that was dropped, and
+-- added again in a later migration, stays out.
 CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -137,8 +138,8 @@ BEGIN
       'column', origin -> 'name',
       'filter', CASE WHEN origin ->> 'until' IS NOT NULL THEN coldtier.within_origin(source, origin, '{}') END,
       'warning', format(
-        'Values of %I come from the archive''s column %I, as they were before its type changed. They are cast to %s, '
-        'and a USING expression is not repeated.', own ->> 'name', origin ->> 'name', own ->> 'type')))
+        'Values of %I come from the archive''s column %I, as they were before it was retyped or added again. '
+        'They are cast to %s, and a USING expression is not repeated.', own ->> 'name', origin ->> 'name', own ->> 'type')))
     FROM jsonb_array_elements(source -> 'columns') AS own, LATERAL (
       SELECT jsonb_array_elements(own -> 'origins')
       UNION ALL SELECT coldtier.former_times(source, definition) WHERE own = source -> 'time') AS each (origin)

@@ -6,6 +6,7 @@ import { withSteps } from "../sql/query.ts";
 import { isColumnType, widens } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
+import { anyRow } from "./any-row.ts";
 import { outputsOf } from "./definition.ts";
 import { record } from "./record.ts";
 import type { ArchiveState } from "./state.ts";
@@ -19,16 +20,21 @@ const archiveOf = ({ config }: Project, { definition }: ArchiveState) =>
 
 const VERSIONS_SEARCHED = 1000;
 
-/** A sentence with the statement that puts the archive back as the last refresh left it. Empty without time travel. */
-export async function undoAdvice(project: Project, state: ArchiveState): Promise<string> {
+/** The statement that puts the archive back as the last refresh left it. Undefined without time travel. */
+async function findUndo(project: Project, state: ArchiveState): Promise<Sql | undefined> {
   const lakehouse = await project.lakehouse();
   const archive = archiveOf(project, state);
   const loggedAt = new Date(isoTime(state.entry.logged_at ?? ""));
   const versions = await lakehouse.versions(archive, VERSIONS_SEARCHED);
   const left = versions.find(({ committedAt }) => committedAt <= loggedAt);
-  if (!left || left === versions[0]) return "";
-  const restore = sql`RESTORE TABLE ${qualified(archive)} TO VERSION AS OF ${literal(left.version)}`;
-  return `To undo the change, which also brings back what only the archive had, run:\n${restore.render(lakehouse.dialect)};\n`;
+  if (!left || left === versions[0]) return undefined;
+  return sql`RESTORE TABLE ${qualified(archive)} TO VERSION AS OF ${literal(left.version)}`;
+}
+
+/** A sentence with that statement, or nothing. */
+export async function undoAdvice(project: Project, state: ArchiveState): Promise<string> {
+  const undo = (await findUndo(project, state))?.render((await project.lakehouse()).dialect);
+  return undo ? `To undo the change, which also brings back what only the archive had, run:\n${undo};\n` : "";
 }
 
 /** The statements that give the archive its columns back, and whether the history can then fill them without loss. */
@@ -55,12 +61,8 @@ async function planColumns(project: Project, state: ArchiveState): Promise<{ sta
     lackedSince = Math.min(lackedSince, since);
   }
   if (!lossless || lackedSince === Infinity) return { statements, lossless };
-  const onlyHere = sql`
-    SELECT 1 FROM ${qualified(archive)}
-    WHERE coalesce(${OWN.generation} BETWEEN ${literal(lackedSince)} AND ${literal(generation - 1)}, TRUE)
-    LIMIT 1
-  `;
-  return { statements, lossless: (await lakehouse.query(onlyHere, project)).length === 0 };
+  const isOnlyHere = sql`coalesce(${OWN.generation} BETWEEN ${literal(lackedSince)} AND ${literal(generation - 1)}, TRUE)`;
+  return { statements, lossless: !(await anyRow(project, qualified(archive), isOnlyHere)) };
 }
 
 /** The error for an archive that lacks rows or columns. */
@@ -78,6 +80,17 @@ export async function archiveChanged(project: Project, state: ArchiveState, caus
       ].join("\n");
   const hint = `${await undoAdvice(project, state)}${refill}`;
   return new ColdtierError({ code: "ARCHIVE_CHANGED", kind: "check", table, message: `${cause} ${UNCHANGED}`, hint });
+}
+
+/** The one way back that loses least: statements to run, and then a refresh, which may have to be `full`. */
+export async function planWayBack(
+  project: Project,
+  state: ArchiveState,
+): Promise<{ statements: Sql[]; full: boolean }> {
+  const undo = await findUndo(project, state);
+  if (undo) return { statements: [undo], full: false };
+  const { statements, lossless } = await planColumns(project, state);
+  return { statements: lossless ? [] : statements, full: true };
 }
 
 /** Gives the archive its columns back, if that loses nothing. The log goes first, so that the next run fills them. */
@@ -103,7 +116,7 @@ export async function orArchiveGone(project: Project, state: ArchiveState, error
     kind: "check",
     table,
     message: `${displayName(archive)} is gone.`,
-    hint: `Bring it back with UNDROP TABLE. Failing that, \`${command(project, "deploy-views", table)}\` fills it again, if the history holds all that it did.`,
+    hint: `Bring it back with UNDROP TABLE. Failing that, \`${command(project, "deploy-views", table)}\` fills it again, if it was never migrated or sealed.`,
   });
 }
 

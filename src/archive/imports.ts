@@ -1,6 +1,7 @@
 import type { Project } from "../project.ts";
 import { literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
-import { cast, ordinal, typed } from "../sql/functions.ts";
+import { cast, inSpanOf, ordinal, typed } from "../sql/functions.ts";
+import { anyRow } from "./any-row.ts";
 import { editArchive } from "./edit.ts";
 import { type ArchiveState, readState } from "./state.ts";
 import { OWN, type Subject, subjectOf } from "./statements/subject.ts";
@@ -15,15 +16,9 @@ const IS_UNNUMBERED = sql`${run} IS NULL AND ${generation} IS NULL`;
 
 const RANDOM_ID = perEngine({ databricks: sql`xxhash64(uuid())`, duckdb: cast(sql`hash(uuid()) >> 1`, "BIGINT") });
 
-const hasRow = async (project: Project, relation: Sql, condition: Sql) =>
-  (await (await project.lakehouse()).query(sql`SELECT 1 FROM ${relation} WHERE ${condition} LIMIT 1`, project)).length >
-  0;
-
 /** Whether the history has events in the time of the rows that have no id. */
 function meetsHistory(project: Project, { archive, history, time }: Subject): Promise<boolean> {
-  const end = (of: Sql, column: Sql) => sql`(SELECT ${of}(${column}) FROM ${archive} WHERE ${IS_UNNUMBERED})`;
-  const within = time && sql`${time.column} BETWEEN ${end(sql`min`, time.column)} AND ${end(sql`max`, time.column)}`;
-  return hasRow(project, history, within ?? sql`TRUE`);
+  return anyRow(project, history, time && inSpanOf(time.column, time.column, sql`${archive} WHERE ${IS_UNNUMBERED}`));
 }
 
 /**
@@ -36,7 +31,7 @@ export async function numberImports(project: Project, deployed: ArchiveState, { 
   const { archive, positionType } = subject;
   // A run that was cut short on a history that is gone can never be finished.
   if (leavesHistory && deployed.entry.outcome === "started") return false;
-  if (!(await hasRow(project, archive, IS_UNNUMBERED))) return false;
+  if (!(await anyRow(project, archive, IS_UNNUMBERED))) return false;
 
   const recomputes = !leavesHistory && (await meetsHistory(project, subject));
   const cursor = typed((await readState(project, definition.table)).entry.read_to, positionType);
@@ -58,7 +53,7 @@ export async function numberImports(project: Project, deployed: ArchiveState, { 
 export async function inheritImports(project: Project, state: ArchiveState): Promise<void> {
   const { archive } = subjectOf(project.config.lakehouse, state.definition);
   const isEarlier = sql`${generation} IS NULL AND ${offeredIn} < ${literal(state.definition.generation)}`;
-  if (!(await hasRow(project, archive, isEarlier))) return;
+  if (!(await anyRow(project, archive, isEarlier))) return;
   const alter = sql`UPDATE ${archive} SET ${generation} = ${offeredIn} WHERE ${isEarlier}`;
   await writeArchive(project, state, { alter });
 }

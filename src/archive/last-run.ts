@@ -1,6 +1,7 @@
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { isoTime } from "../time.ts";
+import { anyRow } from "./any-row.ts";
 import { outputsOf } from "./definition.ts";
 import { byRunner, IS_EDIT, lastEntryQuery, toEntry } from "./statements/log.ts";
 import { JOB } from "./statements/survey.ts";
@@ -21,10 +22,8 @@ export interface Run {
   detail?: string | undefined;
 }
 
-export async function hasRunAsJob(project: Project, table: string): Promise<boolean> {
-  const log = qualified(outputsOf(project.config.lakehouse, table).log);
-  const statement = sql`SELECT 1 FROM ${log} WHERE ${byRunner(JOB)} LIMIT 1`;
-  return (await (await project.lakehouse()).query(statement, project)).length > 0;
+export function hasRunAsJob(project: Project, table: string): Promise<boolean> {
+  return anyRow(project, qualified(outputsOf(project.config.lakehouse, table).log), byRunner(JOB));
 }
 
 /** The latest refresh, or the latest with a given outcome. */

@@ -4,6 +4,7 @@ import type { Project } from "../project.ts";
 import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
+import { anyRow } from "./any-row.ts";
 import { BOOKKEEPING, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { deploymentSchema, type Erasure, type Sealing } from "./deployment.ts";
 import type { Feeder } from "./feeder.ts";
@@ -151,7 +152,7 @@ async function hasArchivedRows(project: Project, table: string): Promise<boolean
   const { archive } = outputsOf(project.config.lakehouse, table.toLowerCase());
   try {
     const isOurs = (await lakehouse.columns(archive)).some(({ name }) => name === BOOKKEEPING.run);
-    return isOurs && (await lakehouse.query(sql`SELECT 1 FROM ${qualified(archive)} LIMIT 1`, project)).length > 0;
+    return isOurs && (await anyRow(project, qualified(archive)));
   } catch (error) {
     if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return false;
     throw error;

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { LOCK_FILE } from "../archive/lock.ts";
 import { ColdtierError } from "../errors.ts";
-import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import { updateJobsAfter } from "../jobs/update-sql.ts";
 import { warnOfAwaited } from "../migrate/awaited.ts";
 import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../migrate/deploy.ts";
 import type { PlanOptions } from "../migrate/plan.ts";
@@ -65,7 +65,7 @@ export function addDeployViews(program: Command): void {
         const options = optionsOf(tables, flags);
         if (flags.wait === undefined) await warnOfAwaited(project, tables);
         const result = await deployViews(project, options);
-        if (!result.dryRun) await updateMigratedJobs(project, result.tables);
+        if (!result.dryRun) await updateJobsAfter(project, result.tables);
         const lines = result.dryRun ? planLines(result, flags) : runTable(result);
         return { result, lines, problems: result.tables.map(({ problem }) => problem) };
       }),

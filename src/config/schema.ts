@@ -5,7 +5,6 @@ import * as value from "./values.ts";
 
 const { list, matching, named, section } = value;
 
-/** A job holds 1,000 tasks, and a refresh job has one for each table. */
 export const MAX_TABLES = 1000;
 export const CONFIG_VERSION = 1;
 /** A job takes 25 tags, and coldtier needs some of them. */
@@ -23,7 +22,7 @@ const lakehouse = section({
   warehouse_id: setting(value.warehouseId, "The id or the HTTP path of a SQL warehouse, serverless or pro."),
   cloud_fetch: setting(
     value.flag,
-    "`false` has the warehouse send a re-heat's rows itself, where its cloud storage is out of reach. Default: `true`.",
+    "`false` has the warehouse send large results itself, where its cloud storage is out of reach. Default: `true`.",
   ),
   duckdb: setting(value.text, "In place of a warehouse: a DuckDB file, whose catalog is `lake`."),
   history_schema: setting(value.schemaName, "The `catalog.schema` that holds the `lb_*_history` tables. Required."),

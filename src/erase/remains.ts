@@ -5,9 +5,8 @@ import { knownBasis } from "../archive/statements/basis.ts";
 import { isVoid, keptSteps } from "../archive/statements/kept.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
-import { hasCode } from "../errors.ts";
 import { chooseHistory } from "../history/choose.ts";
-import { discoverHistories } from "../history/discover.ts";
+import { findHistories } from "../history/discover.ts";
 import { MOST_VERSIONS, reachableUntil } from "../history/versions.ts";
 import { feedEntryOf, listSources, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
 import { rollupsOf } from "../lakets/rollups.ts";
@@ -78,10 +77,7 @@ export async function findRemainders(
 
 /** `isFed` is the one that a new snapshot would overwrite. */
 async function listHistories(project: Project, { table, source }: Target) {
-  const found = await discoverHistories(project).catch((error) =>
-    hasCode(error, "HISTORY_SCHEMA_NOT_FOUND") ? undefined : Promise.reject(error),
-  );
-  const histories = found?.get(table);
+  const histories = (await findHistories(project))?.get(table);
   if (!histories) return [];
   const present = (source?.synced || !project.config.lakebase) && (await chooseHistory(project, histories)).history;
   return histories.candidates.map((name) => ({

@@ -8,7 +8,7 @@ import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
-import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import { updateJobsAfter } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
@@ -93,14 +93,14 @@ const outOfStep = (project: Project, table: string) =>
     kind: "check",
     table,
     message: "Table, shadow and archive do not have the same columns. Nothing is erased from this table.",
-    hint: `Run \`${deployOnceFed(project, table)}\`, and then this again. If the snapshot does not come, \`${command(project, "doctor", table)}\` says why.`,
+    hint: `Run \`${deployOnceFed(project, table)}\`, and then this again. If they still differ, \`${command(project, "doctor", table)}\` says why.`,
   });
 
 /** A history that waits to be drained or read would bring the rows back. False if the table has none any more. */
 async function migrate(project: Project, table: string): Promise<boolean> {
   if (!(await discoverHistories(project)).has(table)) return false;
   const { tables } = await deployViews(project, { tables: [table] });
-  await updateMigratedJobs(project, tables);
+  await updateJobsAfter(project, tables);
   const problem = tables[0]?.problem;
   if (problem?.code === "HISTORY_MISSING") return false;
   if (problem)

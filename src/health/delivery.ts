@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import { eventColumns } from "../history/system-columns.ts";
 import { type FeedEntry, feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
@@ -8,6 +7,7 @@ import { qualified, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
 import { isoTime, secondsSince } from "../time.ts";
+import { untilSettled } from "../until-settled.ts";
 import type { TableOverview } from "./overview.ts";
 
 /** The feed delivers about every 15 seconds, so a working one moves within this time. */
@@ -85,10 +85,10 @@ export async function findStall(
   }
 
   project.notify({ kind: "step", table: source.table, message: `Watching the feed for up to ${watchSeconds} s.` });
-  for (let waited = 0; waited <= watchSeconds; waited += 2) {
-    if (waited > 0) await setTimeout(2000, undefined, { signal: project.signal });
-    const now = feedEntryOf(await inPostgres(project, readFeedStatus), source);
-    if (now?.committedLsn !== entry.committedLsn) return undefined;
-  }
-  return { since: since && new Date(since).toISOString() };
+  const isStill = await untilSettled(
+    async () => feedEntryOf(await inPostgres(project, readFeedStatus), source)?.committedLsn === entry.committedLsn,
+    Boolean,
+    { deadline: Date.now() + watchSeconds * 1000, signal: project.signal, isCheap: true },
+  );
+  return isStill ? { since: since && new Date(since).toISOString() } : undefined;
 }

@@ -26,15 +26,20 @@ function parseHistoryName(name: string): { table: string; kind: TableKind; suffi
 
 const shadowKind = (table: string): TableKind => (table.startsWith("rollup_") ? "rollup" : "chronotable");
 
-/** The tables that the configuration covers and that have a history, by name. */
+/** The tables that the configuration covers and that have a history, by name. Undefined before the feed has made its schema. */
+export async function findHistories(project: Project): Promise<Map<string, Histories> | undefined> {
+  const names = await (await project.lakehouse()).list(project.config.lakehouse.historySchema);
+  return names && groupHistories(names, project.config);
+}
+
+/** The same, for work that needs that schema. */
 export async function discoverHistories(project: Project): Promise<Map<string, Histories>> {
-  const { historySchema } = project.config.lakehouse;
-  const names = await (await project.lakehouse()).list(historySchema);
-  if (names) return groupHistories(names, project.config);
+  const histories = await findHistories(project);
+  if (histories) return histories;
   throw new ColdtierError({
     code: "HISTORY_SCHEMA_NOT_FOUND",
     kind: "usage",
-    message: `There is no schema ${displayName(historySchema)}, or these credentials cannot see it.`,
+    message: `There is no schema ${displayName(project.config.lakehouse.historySchema)}, or these credentials cannot see it.`,
     hint: `Set lakehouse.history_schema to the schema that the change feed writes to. If there is no feed yet: ${startTheFeed(project.config)}`,
   });
 }

@@ -14,3 +14,6 @@ export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
   const destination = displayName(lakehouse.historySchema);
   return `Start the feed: on the Lakebase branch, start Lakebase CDF from the Postgres schema lakets_cdf to ${destination}.`;
 }
+
+/** For a feed that does not get on. */
+export const RESTART_THE_FEED = "If this lasts, delete the feed and create it again, keeping its Delta tables.";

@@ -22,19 +22,20 @@ import { followTrigger } from "./trigger.ts";
 const inTurn = pLimit(1);
 
 /**
- * Brings the deployed jobs up to these definitions, or says which command will. Where the tables have not just
- * `changed`, it mends only what could not run as it is, as after a deployment from a stale lock file.
+ * Brings the deployed jobs up to these definitions, or says which command will. For the `unchanged` tables it mends
+ * only what could not run as it is, as after a kill, or a deployment from a stale lock file.
  * It never throws: the migration stands, and a job with the old SQL stops before it writes.
  */
 export async function updateDeployedSql(
   project: Project,
   definitions: readonly Definition[],
-  { changed = true } = {},
+  unchanged: readonly string[] = [],
 ): Promise<void> {
   if (definitions.length === 0 || !("warehouseId" in project.config.lakehouse)) return;
   try {
     const jobs = await findJobs(await project.workspace(), project.config);
-    if (jobs.length > 0) for (const definition of definitions) await updateTable(project, definition, jobs, changed);
+    for (const definition of jobs.length > 0 ? definitions : [])
+      await updateTable(project, definition, jobs, !unchanged.includes(definition.table));
     for (const job of jobs)
       if (job.key === "reheat" && mayUpdate(project, job)) await inTurn(updateMover, project, job, definitions);
   } catch (error) {
@@ -74,6 +75,8 @@ async function updateTable(
         job.origin === "bundle"
           ? `you run ${bundleCommands(project)}`
           : "its owner deploys it again, from the configuration that it came from";
+      const present = path && changed ? await downloadFile(workspace, path).catch(() => undefined) : undefined;
+      if (present?.includes(revisionOf(definition))) continue;
       warn(`The job "${name}" has the old SQL, and fails for this table until ${cure}.`);
       continue;
     }
@@ -117,15 +120,14 @@ async function updateMover(project: Project, job: DeployedJob, definitions: read
   if (followed !== present) await uploadFile(workspace, path, followed);
 }
 
-/** The same for the tables that a deployment has changed. */
-export async function updateMigratedJobs(
+/** The same for the tables of a deployment. Of one that stopped before any step, the lock file may be stale. */
+export async function updateJobsAfter(
   project: Project,
-  tables: readonly Pick<DeployedTable, "table" | "steps">[],
+  tables: readonly Pick<DeployedTable, "table" | "steps" | "problem">[],
 ): Promise<void> {
-  const changed = tables.filter(({ steps }) => steps.length > 0).map(({ table }) => table);
-  if (changed.length === 0) return;
-  await updateDeployedSql(
-    project,
-    readLock(project.config).filter(({ table }) => changed.includes(table)),
-  );
+  const known = tables.filter(({ steps, problem }) => steps.length > 0 || !problem);
+  if (known.length === 0) return;
+  const definitions = readLock(project.config).filter(({ table }) => known.some((each) => each.table === table));
+  const unchanged = known.filter(({ steps }) => steps.length === 0).map(({ table }) => table);
+  await updateDeployedSql(project, definitions, unchanged);
 }

@@ -1,6 +1,6 @@
-import { setTimeout } from "node:timers/promises";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
+import { untilSettled } from "../until-settled.ts";
 
 const BUSY = Symbol();
 
@@ -22,15 +22,11 @@ export async function withPassLock<T>(
 
 /** The same, but it waits for its turn. */
 export async function betweenPasses<T>(project: Project, table: string, work: () => Promise<T>): Promise<T> {
-  for (let tries = 0; ; tries++) {
-    const result = await withPassLock<T | typeof BUSY>(project, table, work, async () => BUSY);
-    if (result !== BUSY) return result;
-    if (tries === 0)
-      project.notify({
-        kind: "step",
-        table,
-        message: "waiting for a pass of maintain, a restore or an erasure to end",
-      });
-    await setTimeout(1000, undefined, { signal: project.signal });
-  }
+  const attempt = (earlier: unknown) =>
+    withPassLock<T | typeof BUSY>(project, table, work, async () => {
+      const message = "waiting for a pass of maintain, a restore or an erasure to end";
+      if (!earlier) project.notify({ kind: "step", table, message });
+      return BUSY;
+    });
+  return (await untilSettled(attempt, (result) => result === BUSY, { signal: project.signal, isCheap: true })) as T;
 }

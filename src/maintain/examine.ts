@@ -36,7 +36,8 @@ export async function examine(round: Round): Promise<void> {
   for (const problem of problems) if (problem.table) sort(problem);
   for (const finding of findings) {
     if (SETTLED_BY_RUNNING.includes(finding.code) || (dryRun && MENDED_BY_A_PASS.includes(finding.code))) continue;
-    if (finding.severity === "warning") report.warnings.push(finding);
+    // Only a pass can tell for how long a snapshot has been due.
+    if (finding.severity === "warning" && finding.code !== "SNAPSHOT_PENDING") report.warnings.push(finding);
     else if (finding.code === "JOB_FAILING") awaitNextRun(round, own, finding);
     else sort(asProblem(finding), await mayPass(round, own, finding));
   }
@@ -69,6 +70,6 @@ async function mayPass(round: Round, { job }: TableOverview, { code }: Finding):
   if (round.report.pruned + round.report.backfilled > 0) return true;
   const { source } = await locate(round);
   const { lastWriteAt } = (source && feedEntryOf(await inPostgres(round.project, readFeedStatus), source)) ?? {};
-  // Stalls of hours have ended by themselves, and lose nothing.
-  return Boolean(lastWriteAt) && secondsSince(String(lastWriteAt)) < round.maxLagSeconds;
+  // Stalls of hours have ended by themselves, and lose nothing. Where the feed gives no time, the passes time it.
+  return !lastWriteAt || secondsSince(lastWriteAt) < round.maxLagSeconds;
 }

@@ -1,8 +1,10 @@
 import { refresh } from "../archive/refresh.ts";
 import { readLog } from "../archive/state.ts";
+import { command } from "../command.ts";
 import { settingsOf } from "../config/config.ts";
-import { hasCode, type Problem, toProblem } from "../errors.ts";
-import { discoverHistories } from "../history/discover.ts";
+import { type Problem, toProblem } from "../errors.ts";
+import { findHistories } from "../history/discover.ts";
+import { RESTART_THE_FEED } from "../history/feed-advice.ts";
 import { updateDeployedSql } from "../jobs/update-sql.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
@@ -50,7 +52,8 @@ export async function follow(
   await sealCleared();
 
   // Without Postgres' word, a migration would miss a rename, and forget which database feeds the archive.
-  const mayMigrate = isOwnDatabase && (round.hasPostgres || !project.config.lakebase) && (await hasHistory(round));
+  const hasWord = isOwnDatabase && (round.hasPostgres || !project.config.lakebase);
+  const mayMigrate = hasWord && Boolean((await findHistories(project))?.has(report.table));
   const followIt = () => followHistory(round, mayMigrate).catch((error) => toProblem(error, report.table));
   let stop = mayMigrate || state ? await followIt() : undefined;
   // A chunk may have been dropped and pruned a moment ago.
@@ -60,19 +63,13 @@ export async function follow(
 
   // The guard has to see a prune before its rows are mirrored again.
   if (stop?.code !== "REMOVALS") await attempt(() => followTable(round, mirrored));
-  if (!dryRun && (await attempt(() => finishResnapshot(project, mirrored))))
-    round.await({
-      key: "RESNAPSHOT",
-      message: "The feed has yet to finish the snapshots that sync resnapshot asked for.",
-    });
+  if (!dryRun && (await attempt(() => finishResnapshot(project, mirrored)))) {
+    const { table } = report;
+    const message = "The feed has yet to finish the snapshots that sync resnapshot asked for.";
+    const hint = `${RESTART_THE_FEED} Then run \`${command(project, "sync resnapshot", table)}\`.`;
+    round.sort({ code: "SNAPSHOT_PENDING", kind: "check", table, message, hint });
+  }
   return stop;
-}
-
-async function hasHistory({ project, report }: Round): Promise<boolean> {
-  const histories = await discoverHistories(project).catch((error) =>
-    hasCode(error, "HISTORY_SCHEMA_NOT_FOUND") ? undefined : Promise.reject(error),
-  );
-  return histories?.has(report.table) ?? false;
 }
 
 /** Deploys, migrates and refreshes, or if not `mayMigrate` only refreshes. */
@@ -87,7 +84,7 @@ async function followHistory({ project, dryRun, report }: Round, mayMigrate: boo
   if (!dryRun && "warehouseId" in project.config.lakehouse) {
     // On every pass, since a deployment from a stale lock file may have put the old SQL back.
     const { definition } = (await readLog(project, report.table)).deployment ?? {};
-    await updateDeployedSql(project, definition ? [definition] : [], { changed: deployed.steps.length > 0 });
+    await updateDeployedSql(project, definition ? [definition] : [], deployed.steps.length > 0 ? [] : tables);
   }
   report.eventsRead += deployed.eventsRead;
   if (deployed.outcome !== "stopped" && deployed.outcome !== "failed") report.deployment = deployed.outcome;

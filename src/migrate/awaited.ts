@@ -3,9 +3,9 @@ import { type Feeder, readFeeder, standingOf } from "../archive/feeder.ts";
 import { findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { command } from "../command.ts";
-import { ColdtierError, hasCode } from "../errors.ts";
+import { ColdtierError } from "../errors.ts";
 import { chooseHistory } from "../history/choose.ts";
-import { discoverHistories, type Histories } from "../history/discover.ts";
+import { findHistories, type Histories } from "../history/discover.ts";
 import { deployOnceFed, startTheFeed } from "../history/feed-advice.ts";
 import { readShape } from "../history/inspect.ts";
 import { type FeedStatus, feedEntryOf, listSources, readFeedStatus } from "../lakets/catalog.ts";
@@ -60,9 +60,7 @@ export async function warnOfAwaited(project: Project, named: readonly string[]):
 
 async function findAwaited(project: Project, named: readonly string[] = []): Promise<Awaited> {
   const shadows = await readShadows(project, named);
-  const histories = await discoverHistories(project).catch((error) =>
-    hasCode(error, "HISTORY_SCHEMA_NOT_FOUND") ? undefined : Promise.reject(error),
-  );
+  const histories = await findHistories(project);
   const awaited: Awaited = new Map();
   await forEachTable([...shadows.keys()], async (table) => {
     const shadow = shadows.get(table) as Shadow;

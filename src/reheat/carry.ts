@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import pMap from "p-map";
 import { requireDuration } from "../duration.ts";
@@ -7,6 +6,7 @@ import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
+import { untilSettled } from "../until-settled.ts";
 import { callerOn, type PlannedChunk, type StagingTable, type Step, type Target } from "./functions.ts";
 import { loadChunk } from "./load.ts";
 import type { Pinned } from "./pairing.ts";
@@ -27,11 +27,13 @@ export async function withClaim<T>(
 ): Promise<T> {
   const call = callerOn(project, connection);
   await call("prepare_session");
-  for (let tries = 0; !(await call("claim", target)); tries++) {
+  const claim = async (earlier: boolean | undefined) => {
+    const isOurs = await call("claim", target);
     const message = "waiting for another re-heat or eviction of this table to end";
-    if (tries === 0) project.notify({ kind: "step", table: target.table, message });
-    await setTimeout(250, undefined, { signal: project.signal });
-  }
+    if (!isOurs && earlier === undefined) project.notify({ kind: "step", table: target.table, message });
+    return isOurs;
+  };
+  await untilSettled(claim, (isOurs) => !isOurs, { signal: project.signal, isCheap: true });
   try {
     return await work(await call("sweep", target));
   } finally {

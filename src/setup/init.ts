@@ -90,13 +90,16 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
     }
     // The file has no targets, and holds the profile.
     const place = { config: {}, opened: { config: options.path } };
-    const isFed = histories.length > 0 && tables.every(({ synced }) => synced);
-    const deploy =
-      isFed || !written.lakebase ? command(place, "deploy-views", undefined) : deployOnceFed(place, undefined);
+    const isFed = histories.length > 0;
+    const deploy = command(place, "deploy-views", undefined);
+    let last = isFed ? `Run \`${deploy}\`.` : `Once the feed has written a history, run \`${deploy}\`.`;
+    // It is Postgres that shows what there is to wait for.
+    if (lakebase && !(isFed && tables.every(({ synced }) => synced)))
+      last = `Run \`${deployOnceFed(place, undefined)}\`.`;
     const next = [
       ...tables.filter((each) => !each.synced).map(({ table }) => `Run \`${command(place, "sync enable", table)}\`.`),
-      ...(histories.length > 0 || survey?.hasFeed ? [] : [startTheFeed(written)]),
-      `${histories.length > 0 || written.lakebase ? "Run" : "Once the feed has written a history, run"} \`${deploy}\`.`,
+      ...(isFed || survey?.hasFeed ? [] : [startTheFeed(written)]),
+      last,
     ];
     return { path, dryRun, text, tables, next };
   });

@@ -43,6 +43,11 @@ export function same(a: Sql, b: Sql): Sql {
   return perEngine({ databricks: sql`${a} <=> ${b}`, duckdb: sql`${a} IS NOT DISTINCT FROM ${b}` });
 }
 
+/** Whether a value lies between the least and the greatest of a column of `rows`. */
+export function inSpanOf(value: Sql, column: Sql, rows: Sql): Sql {
+  return sql`${value} BETWEEN (SELECT min(${column}) FROM ${rows}) AND (SELECT max(${column}) FROM ${rows})`;
+}
+
 /** Equal values hash alike within one statement. It may narrow a search, and never decides that two rows are equal. */
 export function hash(values: readonly Sql[]): Sql {
   return perEngine({ databricks: sql`xxhash64(${join(values)})`, duckdb: sql`hash(${join(values)})` });

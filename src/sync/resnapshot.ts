@@ -6,7 +6,7 @@ import { ColdtierError, type Problem } from "../errors.ts";
 import { chooseHistory } from "../history/choose.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { FEED_WAIT } from "../history/feed-advice.ts";
-import { updateMigratedJobs } from "../jobs/update-sql.ts";
+import { updateJobsAfter } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
@@ -85,7 +85,7 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
   await until(({ inHistory }) => !inHistory, "second");
 
   const [deployed] = (await deployViews(project, { tables: [table] })).tables;
-  await updateMigratedJobs(project, deployed ? [deployed] : []);
+  await updateJobsAfter(project, deployed ? [deployed] : []);
   if (deployed?.problem) throw new ColdtierError(deployed.problem);
   return { ...result, eventsAfter: await countEvents(project, marks) };
 }

@@ -1,3 +1,4 @@
+import { anyRow } from "../archive/any-row.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { eventColumns } from "../history/system-columns.ts";
@@ -140,10 +141,8 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
       return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
     },
 
-    async hasImports(segment: Segment): Promise<boolean> {
-      const isImported = sql`${id(BOOKKEEPING.generation)} IS NULL`;
-      return (await query(sql`SELECT 1 FROM ${archive} WHERE ${within(segment)} AND ${isImported} LIMIT 1`)).length > 0;
-    },
+    hasImports: (segment: Segment) =>
+      anyRow(project, archive, sql`${within(segment)} AND ${id(BOOKKEEPING.generation)} IS NULL`),
 
     /** Every event in the history that removes a row. */
     async removals(): Promise<number> {

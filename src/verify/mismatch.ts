@@ -89,9 +89,16 @@ async function ofImports(project: Project, compared: Compared): Promise<string[]
       ranges.push(segment);
   if (ranges.length === 0) return [];
   const commands = joined(ranges).map((range) => `\`${restoring(project, compared, range)}\``);
+  const putIn = registryFirst(project, compared) ?? `If they belong in the table, run ${commands.join(" and ")}.`;
   return [
-    `That leaves imported rows which the table lacks. If they belong in the table, run ${commands.join(" and ")}. If not, delete them from the archive.`,
+    `That leaves any imported rows which the table lacks. If they are unwanted, delete them from the archive. ${putIn}`,
   ];
+}
+
+/** No row can be put back while writes fail. */
+function registryFirst(project: Project, { source }: Compared): string | undefined {
+  if (source.time === source.registeredTime) return undefined;
+  return `LakeTS' registry has the time column's old name, which fails writes. Take the advice of \`${command(project, "doctor", source.table)}\`, and run this again for the way to put the rows back.`;
 }
 
 const TABLE_PARTS = pg`
@@ -113,7 +120,8 @@ async function puttingBack(project: Project, compared: Compared, lost: ComparedS
     standing === "feeder" &&
     ranges.length === lost.length &&
     lost.every(({ counts }) => Object.keys(counts).every((verdict) => RESTORABLE.includes(verdict)));
-  if (isRestorable && source.time === source.registeredTime) {
+  const first = registryFirst(project, compared);
+  if (isRestorable && !first) {
     const commands = joined(ranges).map((range) => restoring(project, compared, range));
     return ["This puts them back from the archive, beside any new rows:", ...commands].join("\n");
   }
@@ -123,9 +131,7 @@ async function puttingBack(project: Project, compared: Compared, lost: ComparedS
       "a backup: each insert takes over its archived copy."
     );
   }
-  if (source.time !== source.registeredTime) {
-    return `LakeTS' registry has the time column's old name, which fails writes. Take the advice of \`${command(project, "doctor", source.table)}\`, and run this again for the way to put the rows back.`;
-  }
+  if (first) return first;
   const [parts] = await inPostgres(project, (connection) =>
     connection.query<{ columns: Pg[]; triggers: Pg[] }>(TABLE_PARTS, [source.oid]),
   );

@@ -1,25 +1,20 @@
-import { setTimeout } from "node:timers/promises";
 import { type ArchiveState, hasKeeps } from "../archive/state.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
+import { type Patience, whenDelivered } from "./patience.ts";
 import type { PostgresSide, Values } from "./postgres-side.ts";
 import { around, type Grid, gridOf, type Segment, sameTotal, type Totals } from "./segments.ts";
-import type { Snapshot } from "./snapshot.ts";
 
 /** One round brings about this many rows' hashes into memory, from each side. */
 const ROWS_PER_ROUND = 20_000;
-const POLL_MS = 2000;
 
-export interface Comparison {
+export interface Comparison extends Patience {
   postgres: PostgresSide;
   lakehouse: LakehouseSide;
-  snapshot: Snapshot;
   state: ArchiveState;
   /** List the stale rows, for a repair. */
   listsStale?: boolean | undefined;
   rowsPerRound?: number | undefined;
-  waitSeconds: number | undefined;
-  signal: AbortSignal | undefined;
 }
 
 /** A row that is wrong, and how often each tier has it. */
@@ -175,40 +170,32 @@ interface Judged {
   rows: number;
 }
 
+const isUndelivered = ({ verdict }: Judged) => verdict === "undelivered";
+
 async function judgeBuckets(comparison: Comparison, { segment, grid, buckets }: Round): Promise<Judged[]> {
-  const { postgres, lakehouse, snapshot, waitSeconds, signal } = comparison;
+  const { postgres, lakehouse, snapshot, waitSeconds } = comparison;
   const keeps = hasKeeps(comparison.state);
   const inPostgres = await postgres.copies(segment, grid, buckets);
-  const deadline = snapshot.takenAt + (waitSeconds ?? Infinity) * 1000;
-  for (;;) {
-    // The feed is asked first, so that the history is read after whatever it has vouched for.
-    const everything = Date.now() >= deadline || (await snapshot.feedHasPassed());
+  async function look(everything: boolean, deletes = false): Promise<Judged[]> {
     const inLakehouse = await lakehouse.copies(grid, buckets);
-    const judgeAll = (deletes: boolean) =>
-      [...new Set([...inPostgres.keys(), ...inLakehouse.keys()])].flatMap((hash) => {
-        const { bucket, table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
-        const { archive, inherited, history, removes, unapplied, replays, olderIn } =
-          inLakehouse.get(hash) ?? NO_COPIES;
-        // A late partition speaks for the rows that it has, and not for those that it lacks.
-        const inTable = segment.partition || table > shadow ? table : undefined;
-        const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays, olderIn };
-        const judgement = judge(copies, { everything, deletes, keeps });
-        return judgement ? [{ hash, bucket, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
-      });
-
-    const judged = judgeAll(false);
-    const undelivered = judged.filter((each) => each.verdict === "undelivered");
-    if (undelivered.length === 0) return judged;
-    if (waitSeconds === undefined) {
-      // A row that was delivered twice looks like one of two equal rows whose delete is on its way.
-      const doubled = undelivered.some(({ copies }) => copies.shadow > 0 && copies.history > copies.shadow);
-      const removals = doubled ? await lakehouse.removals() : undefined;
-      if (removals === undefined || !(await snapshot.countsDeletes(removals))) return judged;
-      for (const [hash, copies] of await lakehouse.copies(grid, buckets)) inLakehouse.set(hash, copies);
-      return judgeAll(true);
-    }
-    await setTimeout(Math.max(0, Math.min(POLL_MS, deadline - Date.now())), undefined, { signal });
+    return [...new Set([...inPostgres.keys(), ...inLakehouse.keys()])].flatMap((hash) => {
+      const { bucket, table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
+      const { archive, inherited, history, removes, unapplied, replays, olderIn } = inLakehouse.get(hash) ?? NO_COPIES;
+      // A late partition speaks for the rows that it has, and not for those that it lacks.
+      const inTable = segment.partition || table > shadow ? table : undefined;
+      const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays, olderIn };
+      const judgement = judge(copies, { everything, deletes, keeps });
+      return judgement ? [{ hash, bucket, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
+    });
   }
+
+  const judged = await whenDelivered(comparison, look, (found) => found.some(isUndelivered));
+  if (waitSeconds !== undefined) return judged;
+  // A row that was delivered twice looks like one of two equal rows whose delete is on its way.
+  const doubled = judged
+    .filter(isUndelivered)
+    .some(({ copies }) => copies.shadow > 0 && copies.history > copies.shadow);
+  return doubled && (await snapshot.countsDeletes(await lakehouse.removals())) ? look(false, true) : judged;
 }
 
 async function describe({ postgres, lakehouse }: Comparison, segment: Segment, grid: Grid, wrong: Judged[]) {

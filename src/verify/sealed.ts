@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import { sealsBroken } from "../archive/broken-seals.ts";
 import { type Checked, checkClaims } from "../archive/claims.ts";
 import { readSeals, type Seal } from "../archive/seals.ts";
@@ -10,9 +9,9 @@ import type { Range } from "../time.ts";
 import { inOrder } from "../values/spans.ts";
 import { readFlows } from "./flow.ts";
 import { matchShadow } from "./held.ts";
+import type { Verdict } from "./judge.ts";
 import type { Comparison, Findings } from "./narrow.ts";
-
-const POLL_MS = 2000;
+import { whenDelivered } from "./patience.ts";
 
 /**
  * What is wrong or pending in a sealed segment, its seal aside: the late rows that the archive lacks. `shadowRows` are
@@ -25,18 +24,16 @@ export async function judgeSealed(
   range: Range,
   shadowRows: number,
 ): Promise<Findings["counts"]> {
-  const { state, snapshot, waitSeconds, signal } = comparison;
+  const { state } = comparison;
   const [held] = await matchShadow(project, source, state, [range]);
   if (!held?.unheld) return {};
-  const deadline = snapshot.takenAt + (waitSeconds ?? Infinity) * 1000;
-  for (;;) {
-    const isDelivered = held.rows === shadowRows && (Date.now() >= deadline || (await snapshot.feedHasPassed()));
+  const look = async (everything: boolean): Promise<Verdict> => {
     const [flow] = await readFlows(project, state, [range]);
-    if (flow?.unapplied) return { unapplied: held.unheld };
-    if (isDelivered) return { [flow?.net === held.rows ? "archive-differs" : "not-delivered"]: held.unheld };
-    if (waitSeconds === undefined || Date.now() >= deadline) return { undelivered: held.unheld };
-    await setTimeout(Math.min(POLL_MS, deadline - Date.now()), undefined, { signal });
-  }
+    if (flow?.unapplied) return "unapplied";
+    if (!everything || held.rows !== shadowRows) return "undelivered";
+    return flow?.net === held.rows ? "archive-differs" : "not-delivered";
+  };
+  return { [await whenDelivered(comparison, look, (verdict) => verdict === "undelivered")]: held.unheld };
 }
 
 export interface SealReport {

@@ -1,5 +1,5 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, hash, typed } from "../../sql/functions.ts";
+import { cast, hash, inSpanOf, typed } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
 import type { Range } from "../../time.ts";
 import { inRanges } from "../../values/ranges.ts";
@@ -22,9 +22,6 @@ export interface Overlap {
 
 const isInsertPast = ({ event, positionType }: Subject, cursor: string) =>
   sql`${event.adds} AND ${event.position} > ${typed(cursor, positionType)}`;
-
-const inSpanOf = (value: Sql, column: Sql, rows: Sql) =>
-  sql`${value} BETWEEN (SELECT min(${column}) FROM ${rows}) AND (SELECT max(${column}) FROM ${rows})`;
 
 /** The relation `tallies`: for each distinct row, its `matched` pairs, `spare` inserts and `left` inherited rows. */
 function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overlap): Sql[] {

@@ -12,9 +12,9 @@ const KEPT_OF_PASSES = 500;
 /** A trim rewrites files, and fails an append that races it. So it waits until this many entries can go. */
 const TRIM_STEP = 200;
 
-/** The audit goes by the runs that noticed a change from outside. */
+/** The audit goes by the runs that noticed a change from outside. An edit's run is the one record of what was erased or expired. */
 const OF_A_RUN = sql`
-  outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL
+  outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL AND NOT ${IS_EDIT}
   AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), ${literal(EDITED)}) > 0)
 `;
 

@@ -1,5 +1,7 @@
 import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
+import { planWayBack } from "../../archive/edited.ts";
+import type { ArchiveState } from "../../archive/state.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
@@ -23,13 +25,13 @@ export const notDeployed: Check = ({ histories, state, backlog, problem, suggest
 };
 
 export const changedHistory: Check = async (patient) => {
-  const { project, backlog, histories, suggest } = patient;
+  const { project, state, backlog, histories, suggest } = patient;
   const changed = backlog?.changed;
   if (changed) {
     const { code, message, hint } = changed;
     let fix = fromHint(hint);
     if (code === "HISTORY_MISSING") fix = newHistory(patient);
-    else if (code === "ARCHIVE_CHANGED") fix = undoChange(patient, hint);
+    else if (code === "ARCHIVE_CHANGED" && state) fix = lines(comment(String(hint)), await wayBack(patient, state));
     else if (code === "HISTORY_CHANGED") fix = lines(comment(String(hint)), suggest("deploy-views"));
     else if (code === "HISTORY_AMBIGUOUS" || code === "HISTORY_NOT_FOUND")
       fix = lines(comment(`${hint} Then:`), suggest("deploy-views"));
@@ -53,14 +55,13 @@ export const changedHistory: Check = async (patient) => {
   };
 };
 
-/** A RESTORE, where there is one, brings back more than the history can. */
-function undoChange({ suggest }: Patient, hint = ""): string {
-  const statements = hint.match(/^(RESTORE|ALTER) TABLE .*;$/gm) ?? [];
-  const [first = ""] = statements;
-  const steps = first.startsWith("RESTORE")
-    ? [first, suggest("refresh")]
-    : [...statements, suggest("refresh", "--full")];
-  return lines(comment(hint), steps);
+async function wayBack({ project, suggest }: Patient, state: ArchiveState): Promise<string[]> {
+  const { dialect } = await project.lakehouse();
+  const { statements, full } = await planWayBack(project, state);
+  return [
+    ...statements.map((each) => `${each.render(dialect)};`),
+    full ? suggest("refresh", "--full") : suggest("refresh"),
+  ];
 }
 
 function newHistory(patient: Patient): string {

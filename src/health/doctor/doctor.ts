@@ -43,6 +43,7 @@ const CHECKS: readonly Check[] = [
   feed.notCarried,
   feed.noHistory,
   feed.ownHistory,
+  feed.owedSnapshot,
   feed.feedKeepsUp,
   archive.lakehousePrivileges,
   archive.notDeployed,

@@ -1,6 +1,6 @@
 import { command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
-import { deployOnceFed, startTheFeed } from "../../history/feed-advice.ts";
+import { deployOnceFed, RESTART_THE_FEED, startTheFeed } from "../../history/feed-advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
 import { hasRow } from "../../lakets/mirror.ts";
 import { currentRole } from "../../lakets/privileges.ts";
@@ -8,6 +8,7 @@ import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
 import { displayName } from "../../sql/fragment.ts";
 import { pg } from "../../sql/postgres.ts";
+import { haveSameNames } from "../../text.ts";
 import { secondsSince } from "../../time.ts";
 import { findPlain } from "../../verify/plain.ts";
 import { otherFeeder } from "../../verify/standing.ts";
@@ -127,6 +128,21 @@ export const notCarried: Check = async ({ project, overview, mirrored, entry, st
   };
 };
 
+/** Once the history shows the snapshot's start, or where the shadow is a new one, other findings speak. */
+export const owedSnapshot: Check = async (patient) => {
+  const { mirrored, state, entry, backlog } = patient;
+  if (!mirrored || !state || backlog?.changed || (await patient.standing()).startsWith("other")) return undefined;
+  const isAltered = entry?.status === "STREAMING" && !haveSameNames(mirrored.shadow.columns, state.definition.columns);
+  if (!isAltered && entry?.status !== "SNAPSHOTTING") return undefined;
+  return {
+    code: "SNAPSHOT_PENDING",
+    severity: "warning",
+    message: `The feed has yet to write a whole snapshot of ${mirrored.shadow.relation}, as it is now.`,
+    consequence: "Until it has, new writes do not reach the archive.",
+    fix: lines(comment(`A large snapshot takes a while. ${RESTART_THE_FEED}`), afterSnapshot(patient)),
+  };
+};
+
 /** Whether the archive's history is that of this shadow, and of no other. */
 export const ownHistory: Check = async (patient) => {
   const { project, mirrored, state, backlog } = patient;
@@ -172,7 +188,7 @@ export const feedKeepsUp: Check = async (patient) => {
     consequence:
       "The archive falls behind, retention stalls, and WAL piles up in Postgres. The shadow loses nothing meanwhile.",
     fix: [
-      "# Stalls have ended by themselves. If this one lasts, stop the feed and start it again, keeping its tables. Then:",
+      comment(`Stalls have ended by themselves. ${RESTART_THE_FEED} Then:`),
       suggest("deploy-views"),
       suggest("verify", "--wait", "2m"),
     ].join("\n"),

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { doctor } from "../../../src/index.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
@@ -24,7 +25,12 @@ test("after a DELETE, and a RESTORE across a widening, CLI and job stop, and the
     await expect(job()).rejects.toThrow(new RegExp(`\\[USER_RAISED_EXCEPTION\\] metrics: .*${cause}`));
     const { problem } = await refresh();
     expect(problem?.message).toContain(cause);
-    await lakehouse.query({ render: () => String(/^RESTORE [^;]*/m.exec(String(problem?.hint))) } as never);
+    const undo = String(/^RESTORE [^;]*/m.exec(String(problem?.hint)));
+    const { findings } = await doctor(archive.project);
+    expect(findings.find(({ code }) => code === "ARCHIVE_CHANGED")?.fix.replace(/^#.*\n/gm, "")).toBe(
+      `${undo};\ncoldtier refresh metrics`,
+    );
+    await lakehouse.query({ render: () => undo } as never);
     await archive.expectRows([reading(1), precise], METRICS);
   }
 });

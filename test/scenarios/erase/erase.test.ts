@@ -12,11 +12,13 @@ import {
   restore,
 } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { takeAdvice } from "../../support/advice.ts";
+import { padLog } from "../../support/archive.ts";
 import { killedAfter } from "../../support/faults.ts";
 import { DAILY_ROLLUP, unmirrored } from "../../support/synced.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
 import { text } from "../../support/time-travel.ts";
-import { refreshRollup } from "../../support/world.ts";
+import { refreshRollup, withLiveFeed } from "../../support/world.ts";
 
 const ACME = "ac'me \\ ${x}; --";
 const FILL = `
@@ -257,6 +259,20 @@ test("after a kill at any write, the job and a pass need nobody, and running it 
   expect(await world.verify({ strict: true })).toMatchObject({ outcome: "ok", problem: undefined });
 });
 
+test("the record of an erasure outlasts the trimming of the log", async () => {
+  const world = await openTended();
+  await world.deploy();
+  await erased(world);
+  await world.refresh();
+  await padLog(world.lake, 2300);
+  await world.refresh();
+  const runs = await world.inLake(
+    sql`SELECT detail, rows_removed FROM ${world.log} WHERE outcome IN ('done', 'failed')`,
+  );
+  expect(runs.length).toBeLessThan(2010);
+  expect(runs).toContainEqual({ detail: expect.stringMatching(/^An erasure .*device/), rows_removed: "96" });
+});
+
 test("once the log has lost an erasure, no earlier time is shown", async () => {
   const world = await openTended();
   await world.deploy();
@@ -275,9 +291,9 @@ test("a column that has just been renamed is waited for, and then goes by either
   const world = await openTended();
   await world.seal();
   await world.alter("RENAME device TO sensor");
-  expect((await erased(world))[0].problem?.code).toBe("COLUMNS_DIFFER");
-  expect(await world.archived()).toBe(192);
-  await world.feed.flush();
+  const [{ problem }] = await erased(world);
+  expect([problem?.code, await world.archived()]).toEqual(["COLUMNS_DIFFER", 192]);
+  await takeAdvice(withLiveFeed(world.project, world.feed), problem?.hint, "metrics");
   expect((await erased(world))[0].rows).toMatchObject({ table: 48, archive: 96 });
 });
 

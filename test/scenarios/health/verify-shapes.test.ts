@@ -4,7 +4,7 @@ import { listSources } from "../../../src/lakets/catalog.ts";
 import type { Mirrored } from "../../../src/lakets/mirror.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { compareTiers } from "../../../src/verify/compare.ts";
-import { takeAdvice } from "../../support/advice.ts";
+import { commandsIn, takeAdvice } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";
@@ -138,7 +138,7 @@ test("a late row whose update the mirror missed is not blamed on the key alone",
 });
 
 test("an imported row that a hot chunk lacks outlasts a full refresh, and the advice puts it into the table", async () => {
-  const world = await openArchived();
+  const world = await openArchived({ lake: ENGINES });
   await world.inLake(
     sql`INSERT INTO ${world.archive} (time, device, value) VALUES ('2024-03-02 00:30:00Z', 'old', -1)`,
   );
@@ -150,4 +150,19 @@ test("an imported row that a hot chunk lacks outlasts a full refresh, and the ad
     193,
     "ok",
   ]);
+});
+
+test("that advice begins with doctor's while LakeTS knows the time column by an old name", async () => {
+  const world = await openArchived();
+  await world.run("ALTER TABLE metrics RENAME time TO ts; ALTER TABLE lakets_cdf._shadow_metrics RENAME time TO ts");
+  await world.deploy();
+  await world.inLake(sql`INSERT INTO ${world.archive} (ts, device, value) VALUES ('2024-03-02 00:30:00Z', 'old', -1)`);
+  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "--full");
+  expect(commandsIn((await world.verify()).problem?.hint)).toEqual([
+    "coldtier refresh metrics --full",
+    "coldtier doctor metrics",
+  ]);
+  await world.run(String((await world.findings()).find(({ code }) => code === "TIME_RENAMED")?.fix));
+  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "restore");
+  expect(await world.count("metrics")).toBe(193);
 });

@@ -7,7 +7,7 @@ import { revisionOf } from "../../../src/archive/definition.ts";
 import { maintainOutput, pageOf } from "../../../src/cli/maintain.ts";
 import { loadConfig } from "../../../src/config/load.ts";
 import { ColdtierError } from "../../../src/errors.ts";
-import { deployJobs, disableSync, enableSync, maintain } from "../../../src/index.ts";
+import { deployJobs, disableSync, enableSync, maintain, resnapshot } from "../../../src/index.ts";
 import { settingsIn } from "../../../src/python-settings.ts";
 import { literal, sql } from "../../../src/sql/fragment.ts";
 import { folderWith } from "../../support/folder.ts";
@@ -195,6 +195,42 @@ test("a stalled feed pages once it is past max_lag", async () => {
   await lastWriteWas(world, 6);
   await world.run("maintain");
   expect(world.mock.pages).toEqual([expect.stringContaining("metrics (FEED_STUCK)")]);
+});
+
+const NEW_COLUMN = "ALTER TABLE metrics ADD site text; ALTER TABLE lakets_cdf._shadow_metrics ADD site text";
+const asAdmin = ({ admin }: Unattended, statement: string) => admin.withConnection((each) => each.script(statement));
+
+test.for<(typeof PAGES)[number]>([
+  ["SNAPSHOT_PENDING", "a snapshot that does not begin", (world) => world.sql(NEW_COLUMN)],
+  [
+    "SNAPSHOT_PENDING",
+    "one that does not end",
+    (world) => asAdmin(world, "UPDATE wal2delta.tables SET status = 'SNAPSHOTTING'"),
+  ],
+  [
+    "SNAPSHOT_PENDING",
+    "one that sync resnapshot gave up on",
+    (world) => expect(resnapshot(world.project, { table: "metrics", wait: "0s" })).rejects.toThrow("yet to write"),
+  ],
+  [
+    "FEED_STUCK",
+    "a stall of a feed that gives no time",
+    async (world) => {
+      await asAdmin(world, "ALTER TABLE wal2delta.tables DROP last_write_time");
+      await world.inLake(sql`UPDATE ${world.history} SET _timestamp = _timestamp - INTERVAL 10 MINUTE`);
+      await world.write(100);
+    },
+  ],
+])("%s: it pages for %s, once passes have seen it for max_lag", async ([code, , cause]) => {
+  const world = await openUnattended({ maxLag: "5h" });
+  await cause(world);
+  expect(await world.run("maintain")).toBe("SUCCESS");
+  const since = JSON.stringify({ [code]: new Date(Date.now() - 6 * HOUR).toISOString() });
+  await world.inLake(sql`UPDATE ${world.log} SET detail = ${literal(since)} WHERE outcome = 'maintained'`);
+  await world.run("maintain");
+  expect(world.mock.pages).toEqual([
+    expect.stringMatching(new RegExp(`metrics \\(${code}\\).*coldtier .* --target prod`, "s")),
+  ]);
 });
 
 test("lag that a pass cannot make up pages once it is past max_lag", async () => {

@@ -3,7 +3,7 @@ import { writeLock } from "../../../src/archive/lock.ts";
 import { deployJobs } from "../../../src/index.ts";
 import { defineDeployment } from "../../../src/jobs/definitions.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
-import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
+import { updateDeployedSql, updateJobsAfter } from "../../../src/jobs/update-sql.ts";
 import { ALL_SETTINGS, definitionOf, jobWithKey, LAKEHOUSE, lockedProject, openMock } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited, USER, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
@@ -284,6 +284,17 @@ describe("after a migration", () => {
     await updateDeployedSql(project, [moved]);
     const { files } = await deployJobs(project, { dryRun: true });
     expect([project.warnings(), files.filter(({ action }) => action !== "keep")]).toEqual([[], []]);
+  });
+
+  test("a deployment with nothing left to change replaces what a killed one did not, unless it stopped", async () => {
+    const { mock } = await deployed();
+    const project = lockedProject(mock);
+    writeLock(project.config, migrated);
+    const problem = { code: "NEWER_FORMAT", kind: "failed", message: "" } as const;
+    await updateJobsAfter(project, [{ table: "metrics", steps: [], problem }]);
+    expect(mock.writes()).toEqual([]);
+    await updateJobsAfter(project, [{ table: "metrics", steps: [] }]);
+    expect(mock.files.get(`${FOLDER}/sql/metrics.sql`)).toContain("`memory`");
   });
 
   test("a failed upload says which command will do it", async () => {

@@ -257,6 +257,9 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
   mock.calls.length = 0;
   await expect(deployJobs(project)).rejects.toThrow(/A bundle's job.*already schedules metrics/);
   expect((await deployJobs(project, { remove: true })).jobs).toEqual([]);
+  project.notices.length = 0;
+  await updateDeployedSql(project, [definitionOf("metrics")]);
+  expect(project.warnings()).toEqual([]);
   await updateDeployedSql(project, [definitionOf("metrics", "memory")]);
   expect(project.warnings().at(-1)).toContain("until you run `coldtier generate` and `databricks bundle deploy`");
   expect(mock.writes()).toEqual([]);

@@ -133,6 +133,7 @@ export const ARCHIVE_CASES: Case[] = [
     },
     says: /for 60m/,
   },
+  { code: "SNAPSHOT_PENDING", name: "after a new column", cause: inBoth("ADD site text") },
   { code: "HISTORY_CHANGED", name: "overwritten", cause: flushed(inBoth("ADD site text")), monitor: 3 },
   {
     code: "HISTORY_CHANGED",

@@ -155,6 +155,7 @@ export const MIRROR_CASES: Case[] = [
     code: "UNMIRRORED_ROWS",
     name: "a volatile default in both tables",
     cause: inBoth("ADD id uuid DEFAULT gen_random_uuid()"),
+    also: ["SNAPSHOT_PENDING"],
   },
   {
     code: "UNMIRRORED_ROWS",
@@ -192,6 +193,7 @@ export const MIRROR_CASES: Case[] = [
     name: "on Postgres 18",
     postgres: "embedded",
     cause: `ALTER TABLE metrics ADD twice float8 GENERATED ALWAYS AS (value * 2) VIRTUAL; ALTER TABLE ${SHADOW} ADD twice float8`,
+    also: ["SNAPSHOT_PENDING"],
     monitor: 3,
     after: mirrorsAgain,
   },
@@ -207,6 +209,7 @@ export const MIRROR_CASES: Case[] = [
     code,
     name: column,
     cause: inBoth(`ADD ${column}, ADD fine varchar[]`),
+    also: ["SNAPSHOT_PENDING"],
     after: mirrorsAgain,
   })),
   {
