@@ -15,5 +15,5 @@ export function startTheFeed({ lakehouse }: Pick<Config, "lakehouse">): string {
   return `Start the feed: on the Lakebase branch, start Lakebase CDF from the Postgres schema lakets_cdf to ${destination}.`;
 }
 
-/** For a feed that does not get on. */
-export const RESTART_THE_FEED = "If this lasts, delete the feed and create it again, keeping its Delta tables.";
+export const RESTART_THE_FEED =
+  "If the history gets no event for hours, delete the feed and create it again, keeping its Delta tables.";

@@ -131,7 +131,8 @@ export const notCarried: Check = async ({ project, overview, mirrored, entry, st
 /** Once the history shows the snapshot's start, or where the shadow is a new one, other findings speak. */
 export const owedSnapshot: Check = async (patient) => {
   const { mirrored, state, entry, backlog } = patient;
-  if (!mirrored || !state || backlog?.changed || (await patient.standing()).startsWith("other")) return undefined;
+  if (!mirrored || !state || backlog?.changed) return undefined;
+  if (!["feeder", "unrecorded"].includes(await patient.standing())) return undefined;
   const isAltered = entry?.status === "STREAMING" && !haveSameNames(mirrored.shadow.columns, state.definition.columns);
   if (!isAltered && entry?.status !== "SNAPSHOTTING") return undefined;
   return {
