@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { evict } from "../../../src/index.ts";
 import type { Project } from "../../../src/project.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { actions, type Cold, openCold } from "../../support/cold.ts";
@@ -51,6 +52,26 @@ test("values that Postgres parses are copied straight into their columns, with o
   expect(actions(await cold.reheat(DAY, project))).toEqual(["renew 3"]);
   expect(copies).toEqual(["direct"]);
   await cold.expectRows(3);
+});
+
+test("a lease whose checksum counted jsonb's spaces, as 0.1.0's did, is loaded again, or compared before it goes", async () => {
+  const cold = await openCold(RICH);
+  // A stored checksum is only ever tested for equality, so any other number stands for that release's.
+  const takeOtherwise = () => cold.run("UPDATE coldtier.lease SET checksum = (checksum::numeric + 1)::text");
+  await cold.reheat(DAY);
+  await takeOtherwise();
+  expect(actions(await cold.reheat(DAY))).toEqual(["reload 3"]);
+  expect(actions(await cold.reheat(DAY))).toEqual(["renew 3"]);
+  await cold.expectRows(3);
+
+  await takeOtherwise();
+  await cold.endLeases();
+  await spell(cold, sql`replace(doc, 'x, y', 'x, q')`);
+  expect(actions((await evict(cold.project)).tables[0])).toEqual(["ARCHIVE_LACKS_ROWS"]);
+  await cold.expectRows(3);
+  await spell(cold, sql`replace(doc, 'x, q', 'x, y')`);
+  expect(actions((await evict(cold.project)).tables[0])).toEqual(["evict 3"]);
+  await cold.expectRows(0, "false");
 });
 
 test("a value that Postgres prints otherwise goes through a table of text", async () => {
