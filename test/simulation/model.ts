@@ -68,6 +68,8 @@ export function createModel(hasKey: boolean) {
   /** What the commands that are running may do, and whether someone has confirmed the first day's expiry. */
   const licence = { restores: 0, erases: [] as string[], expires: false };
 
+  const isPastExpiry = (account: Account) => licence.expires && dayOf(account) === 0;
+
   function giveUp(account: Account) {
     Object.assign(account, { removed: account.removed ?? "may", exposed: true, excused: true, pruned: 0, floor: 0 });
   }
@@ -76,8 +78,7 @@ export function createModel(hasKey: boolean) {
   function license() {
     for (const account of all()) {
       account.erasing ||= licence.erases.includes(account.time);
-      if (account.erasing || (licence.expires && dayOf(account) === 0 && (account.place === "dropped" || account.late)))
-        giveUp(account);
+      if (account.erasing || (isPastExpiry(account) && (account.place === "dropped" || account.late))) giveUp(account);
     }
   }
 
@@ -259,9 +260,12 @@ export function createModel(hasKey: boolean) {
     /** How many histories have begun. */
     histories: () => histories,
 
-    /** Advice may have retention drop only rows that the archive has. */
+    /** Advice may have retention drop only rows that the archive has, and late ones that are past a confirmed expiry. */
     checkArchived(dropped: readonly Account[], rows: readonly Held[]) {
-      expectCopies("archive", rows, (it) => [dropped.includes(it) ? it.alive : 0, mostOf(it)]);
+      expectCopies("archive", rows, (it) => [
+        dropped.includes(it) && !(it.late && isPastExpiry(it)) ? it.alive : 0,
+        mostOf(it),
+      ]);
     },
 
     /** What holds once nothing is on its way. `agreed` says that `verify` found every hot chunk right. */

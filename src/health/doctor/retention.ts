@@ -106,8 +106,7 @@ export const neverDropped: Check = async (patient) => {
       code: "NEVER_DROPPED" as const,
       severity: "warning" as const,
       message: `Retention will never drop ${first.relation}${others.length > 0 ? ` and ${count(others.length, "other partition")}` : ""}: ${cause}.`,
-      consequence:
-        "Its rows are archived, and also stay in Postgres, where they keep their range from being re-heated.",
+      consequence: "Its rows stay in Postgres, where they keep their range from being re-heated.",
       fix,
     };
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
+import { doctor, maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { killedAfter } from "../../support/faults.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
@@ -74,6 +74,31 @@ test("a shorter setting asks again, even after a longer one, and the flag passes
   await world.feed.flush();
   expect(await codes({ allowRemovals: true })).toEqual(["REMOVALS"]);
   expect(await world.values()).toEqual(days(1, 4));
+});
+
+test("doctor lets late rows of an expired range be dropped only under a setting that gives them up, and says so", async () => {
+  const world = await openTended({ settings: { gate: false, prune: false, expireAfter: until(2) } });
+  await world.pass({ allowRemovals: true });
+  await world.dropChunks("2024-03-02Z");
+  expect((await world.pass()).expired).toBe(1);
+  await world.late("('2024-03-01 00:30Z', 'd1', -1)");
+  await world.makeDue(2);
+  await world.feed.flush();
+  await refresh(world.project);
+  const advice = async () =>
+    (await doctor(world.project, { wait: "0s" })).findings.find(({ code }) => code === "NEVER_DROPPED").fix;
+
+  for (const expireAfter of ["100y", undefined]) {
+    world.configure({ expireAfter });
+    expect(await advice()).toMatch(
+      /^# The archive takes no row in an expired range, so it lacks 1 late row .*(\n#.*)*\ncoldtier doctor .*$/,
+    );
+  }
+  world.configure({ expireAfter: until(2) });
+  const fix = await advice();
+  expect(fix).toMatch(/^-- The archive .* holds all but 1 late row past expire_after, which this gives up for good/);
+  await world.run(fix);
+  expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), days(1, 4)]);
 });
 
 test("an expiry outlives the log", async () => {
