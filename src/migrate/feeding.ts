@@ -1,6 +1,7 @@
 import { type Feeder, readFeeder, standingOf } from "../archive/feeder.ts";
 import { messageOf } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import { readFeedStatus } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
@@ -35,7 +36,12 @@ export async function findFeeder(
       const feeder = await readFeeder(project, connection, shadow);
       // A database without a feed may be told from a recorded feeder, and never becomes the first.
       const isUnfed = feed === "absent" ? !recorded : feed !== "denied" && !entry;
-      if (isUnfed && standingOf(recorded, feeder) !== "feeder") return undefined;
+      const standing = standingOf(recorded, feeder);
+      if (isUnfed && standing === "other shadow" && !shadow.filled) {
+        const message = `The new shadow is empty, and the feed begins its history at its first row. After that, run \`${deployOnceFed(project, table)}\`.`;
+        project.notify({ kind: "warning", table, message });
+      }
+      if (isUnfed && standing !== "feeder") return undefined;
       return { feeder, snapshotting: entry?.status === "SNAPSHOTTING", filled: shadow.filled };
     });
   } catch (error) {

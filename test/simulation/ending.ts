@@ -3,7 +3,7 @@ import { demand } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import type { Site } from "./site.ts";
 import { DAYS } from "./story.ts";
-import { readArchive, readShadow } from "./tiers.ts";
+import { exists, readArchive, readShadow, SHADOW } from "./tiers.ts";
 
 const ROUNDS = 5;
 
@@ -14,6 +14,9 @@ export async function settle(site: Site): Promise<string> {
   await feed.act({ does: "resume" });
   const rounds: string[] = [];
   do {
+    // The feed takes up a new shadow at its first row, which no advice can supply.
+    if (model.hot().length === 0 && (await exists(world, SHADOW)) && (await world.count(SHADOW)) === 0)
+      await application.write({ kind: "insert", day: DAYS - 1, readings: 1, twins: false });
     const causes = [];
     for (const verb of ["refresh", "doctor", "verify", "maintain"] as const) {
       await feed.deliver();

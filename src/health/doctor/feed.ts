@@ -2,7 +2,7 @@ import { command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
 import { deployOnceFed, RESTART_THE_FEED, startTheFeed } from "../../history/feed-advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
-import { hasRow } from "../../lakets/mirror.ts";
+import { hasRow, type Mirrored } from "../../lakets/mirror.ts";
 import { currentRole } from "../../lakets/privileges.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
@@ -78,6 +78,14 @@ export const skipped: Check = async (patient) => {
   };
 };
 
+const awaitsFirstRow = (consequence: string, deploy: string): Found => ({
+  code: "NO_HISTORY_YET",
+  severity: "warning",
+  message: "The shadow is empty, and the feed creates no history until its first row.",
+  consequence,
+  fix: `# After the table's first row:\n${deploy}`,
+});
+
 export const noHistory: Check = async ({
   project,
   overview,
@@ -91,15 +99,8 @@ export const noHistory: Check = async ({
   if (!mirrored || histories || state || !overview.read.includes("lakehouse") || entry?.status === "SKIPPED")
     return undefined;
   const schema = displayName(project.config.lakehouse.historySchema);
-  if (!(await inPostgres((connection) => hasRow(connection, mirrored.shadow)))) {
-    return {
-      code: "NO_HISTORY_YET",
-      severity: "warning",
-      message: "The shadow is empty, and the feed creates no history until its first row.",
-      consequence: "There are no views and no archive to deploy or to schedule yet.",
-      fix: `# After the table's first row:\n${suggest("deploy-views")}`,
-    };
-  }
+  if (!(await inPostgres((connection) => hasRow(connection, mirrored.shadow))))
+    return awaitsFirstRow("There are no views and no archive to deploy or to schedule yet.", suggest("deploy-views"));
   const elsewhere = entry?.status === "STREAMING";
   return {
     code: "NO_HISTORY",
@@ -144,6 +145,12 @@ export const owedSnapshot: Check = async (patient) => {
   };
 };
 
+/** The feed does not list the shadow, and neither that nor the table has a row for it to carry. */
+async function isUnwritten({ entry, gaps, inPostgres }: Patient, { shadow }: Mirrored): Promise<boolean> {
+  if (entry || (await inPostgres((connection) => hasRow(connection, shadow)))) return false;
+  return (await gaps())?.some((gap) => gap.missing > 0) === false;
+}
+
 /** Whether the archive's history is that of this shadow, and of no other. */
 export const ownHistory: Check = async (patient) => {
   const { project, mirrored, state, backlog } = patient;
@@ -155,6 +162,10 @@ export const ownHistory: Check = async (patient) => {
   const other = otherFeeder(project, { state, standing });
   // The new shadow's history has its own finding.
   if (!other || (isHere && backlog?.changed)) return undefined;
+  if (isHere && (await isUnwritten(patient, mirrored))) {
+    const consequence = "Until then the archive stays on the earlier shadow's history, and keeps its rows.";
+    return awaitsFirstRow(consequence, deployOnceFed(project, patient.table));
+  }
   return {
     code: "OTHER_FEEDER",
     severity: "error",

@@ -78,6 +78,23 @@ export const ARCHIVE_CASES: Case[] = [
     byHand: (clinic) => clinic.run(READINGS),
   },
   {
+    code: "NO_HISTORY_YET",
+    name: "a new shadow of an empty table",
+    async cause(clinic) {
+      await clinic.dropChunks("2024-03-05");
+      await restart(clinic);
+      await clinic.feed.flush();
+    },
+    says: /stays on the earlier shadow's history/,
+    monitor: 3,
+    async byHand(clinic) {
+      await clinic.deploy("metrics");
+      expect(clinic.project.warnings().at(-1)).toContain("begins its history at its first row");
+      await clinic.run("INSERT INTO metrics VALUES (now(), 'd1', 100)");
+    },
+    values: [...hours(0, 96), 100],
+  },
+  {
     code: "NO_HISTORY",
     name: "rows that have not arrived",
     fresh: true,
