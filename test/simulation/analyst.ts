@@ -22,6 +22,16 @@ async function moveClock({ lakehouse }: World, seconds: number) {
   );
 }
 
+/** The newest history has the column of a resnapshot that has not finished, and so the view shows only the archive. */
+async function isMarked({ lakehouse }: World) {
+  const [newest] = await lakehouse.query(
+    text(`SELECT bool_or(column_name = '_coldtier_resnapshot') AS marked FROM duckdb_columns()
+      WHERE schema_name = 'cdf' AND regexp_full_match(table_name, 'lb__shadow_metrics_history(_[0-9])?')
+      GROUP BY table_name ORDER BY table_name DESC LIMIT 1`),
+  );
+  return newest?.marked === "true";
+}
+
 /** Someone who queries `metrics_all` at any moment. */
 export function createAnalyst(
   world: World,
@@ -70,7 +80,7 @@ export function createAnalyst(
     const outcome = await run();
     const cause = String(outcome.problems.map(({ code }) => code));
     if (deploys && !disturbed && !cause && line.includes("deploy-views"))
-      [followed, migrating] = [model.histories(), false];
+      [followed, migrating] = [(await isMarked(world)) ? undefined : model.histories(), false];
     if (shown && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause);
     return outcome;
   }
