@@ -3,7 +3,7 @@ import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
 import { dayOf, demand, type Model, nameOf } from "./model.ts";
-import { readArchive, readLake } from "./tiers.ts";
+import { isMarked, readArchive, readLake } from "./tiers.ts";
 
 type Rows = Awaited<ReturnType<typeof readLake>>;
 
@@ -20,16 +20,6 @@ async function moveClock({ lakehouse }: World, seconds: number) {
   await lakehouse.query(
     text(`${create} COMMENT ON VIEW lake.cold.metrics_all IS ${duckdb.string(String(view.comment))}`),
   );
-}
-
-/** The newest history has the column of a resnapshot that has not finished, and so the view shows only the archive. */
-async function isMarked({ lakehouse }: World) {
-  const [newest] = await lakehouse.query(
-    text(`SELECT bool_or(column_name = '_coldtier_resnapshot') AS marked FROM duckdb_columns()
-      WHERE schema_name = 'cdf' AND regexp_full_match(table_name, 'lb__shadow_metrics_history(_[0-9])?')
-      GROUP BY table_name ORDER BY table_name DESC LIMIT 1`),
-  );
-  return newest?.marked === "true";
 }
 
 /** Someone who queries `metrics_all` at any moment. */

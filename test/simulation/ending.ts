@@ -3,7 +3,7 @@ import { demand } from "./model.ts";
 import { createOperator } from "./operator.ts";
 import type { Site } from "./site.ts";
 import { DAYS } from "./story.ts";
-import { exists, readArchive, readShadow, SHADOW } from "./tiers.ts";
+import { exists, isMarked, readArchive, readShadow, SHADOW } from "./tiers.ts";
 
 const ROUNDS = 5;
 
@@ -23,7 +23,12 @@ export async function settle(site: Site): Promise<string> {
       causes.push(...(await attend(verb)));
     }
     rounds.unshift([...new Set(causes)].sort().join(", "));
-  } while (rounds[0] && rounds.length < ROUNDS && !(rounds[0] === rounds[1] && rounds[0] === rounds[2]));
+    // Finishing a resnapshot takes `maintain` two passes, and it objects to nothing in between.
+  } while (
+    (rounds[0] || (await isMarked(world))) &&
+    rounds.length < ROUNDS &&
+    !(rounds[0] === rounds[1] && rounds[0] === rounds[2])
+  );
 
   const [causes] = rounds;
   const checkSettled = async () => {

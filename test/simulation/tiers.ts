@@ -48,3 +48,13 @@ export async function checkPostgres(world: World, model: Model) {
   model.checkTable(await world.query<Held>(readingsOf("metrics")), await writableDays(world));
   model.checkShadow(await readShadow(world));
 }
+
+/** The newest history has the column of a resnapshot that has not finished. */
+export async function isMarked({ lakehouse }: World) {
+  const [newest] = await lakehouse.query(
+    text(`SELECT bool_or(column_name = '_coldtier_resnapshot') AS marked FROM duckdb_columns()
+      WHERE schema_name = 'cdf' AND regexp_full_match(table_name, 'lb__shadow_metrics_history(_[0-9])?')
+      GROUP BY table_name ORDER BY table_name DESC LIMIT 1`),
+  );
+  return newest?.marked === "true";
+}
