@@ -10,7 +10,7 @@ import { isBounded } from "../../values/spans.ts";
 import type { VerifiedChunk } from "../../verify/report.ts";
 import { verify } from "../../verify/verify.ts";
 import type { Patient } from "./check.ts";
-import { awaitsDeployment, lines } from "./steps.ts";
+import { awaitsDeployment, isAllMirrored, lines } from "./steps.ts";
 
 // What has to hold before retention drops a chunk.
 
@@ -67,13 +67,12 @@ export async function onceArchived(
   { from, to }: Bounds,
   release: (committed: string, empty: string[]) => string,
 ) {
-  const { project, table, state, entry, gaps, suggest } = patient;
+  const { project, table, state, entry, suggest } = patient;
   const range = { from: from ?? undefined, to: to ?? undefined };
   const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
   const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()) !== "other database";
-  const isMirrored = async () => (await gaps())?.some((gap) => gap.missing > 0) === false;
   const isRolledUp = async () => (await dirtyRollups(patient)).every(({ buckets, lost }) => buckets === lost.length);
-  if (!committed || !isFeeder || !(await isMirrored()) || !(await isRolledUp()))
+  if (!committed || !isFeeder || !(await isAllMirrored(patient)) || !(await isRolledUp()))
     return lines(
       "# Mend the table's other findings first. This then gives the SQL that lets retention go on:",
       suggest("doctor"),

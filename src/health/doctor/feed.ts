@@ -16,7 +16,7 @@ import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Overview } from "../overview.ts";
 import { outlivedShadow } from "./carried-on.ts";
 import type { Check, Found, Patient } from "./check.ts";
-import { afterSnapshot, comment, lines, newSnapshot } from "./steps.ts";
+import { afterSnapshot, comment, isAllMirrored, lines, newSnapshot } from "./steps.ts";
 
 /** What is wrong with the feed for the whole database. */
 export async function feedFault(project: Project, { feed, sources, tables }: Overview): Promise<Found | undefined> {
@@ -114,12 +114,16 @@ export const noHistory: Check = async ({
   };
 };
 
+/** The feed lists a shadow from its first row on. */
+const isTooEarlyToList = async ({ entry, inPostgres }: Patient, { shadow }: Mirrored) =>
+  !entry && !(await inPostgres((connection) => hasRow(connection, shadow)));
+
 /** A feed that has been started, and lists neither this shadow nor any state in which it delivers. */
-export const notCarried: Check = async ({ project, overview, mirrored, entry, state, ...patient }) => {
+export const notCarried: Check = async (patient) => {
+  const { project, overview, mirrored, entry, state } = patient;
   if (!mirrored || !state || typeof overview.feed !== "object") return undefined;
   if (["STREAMING", "SNAPSHOTTING", "SKIPPED"].includes(entry?.status ?? "")) return undefined;
-  // The feed lists a shadow from its first row on.
-  if (!entry && !(await patient.inPostgres((connection) => hasRow(connection, mirrored.shadow)))) return undefined;
+  if (await isTooEarlyToList(patient, mirrored)) return undefined;
   return {
     code: "FEED_NOT_STARTED",
     severity: "error",
@@ -145,12 +149,6 @@ export const owedSnapshot: Check = async (patient) => {
   };
 };
 
-/** The feed does not list the shadow, and neither that nor the table has a row for it to carry. */
-async function isUnwritten({ entry, gaps, inPostgres }: Patient, { shadow }: Mirrored): Promise<boolean> {
-  if (entry || (await inPostgres((connection) => hasRow(connection, shadow)))) return false;
-  return (await gaps())?.some((gap) => gap.missing > 0) === false;
-}
-
 /** Whether the archive's history is that of this shadow, and of no other. */
 export const ownHistory: Check = async (patient) => {
   const { project, mirrored, state, backlog } = patient;
@@ -162,7 +160,7 @@ export const ownHistory: Check = async (patient) => {
   const other = otherFeeder(project, { state, standing });
   // The new shadow's history has its own finding.
   if (!other || (isHere && backlog?.changed)) return undefined;
-  if (isHere && (await isUnwritten(patient, mirrored))) {
+  if (isHere && (await isTooEarlyToList(patient, mirrored)) && (await isAllMirrored(patient))) {
     const consequence = "Until then the archive stays on the earlier shadow's history, and keeps its rows.";
     return awaitsFirstRow(consequence, deployOnceFed(project, patient.table));
   }

@@ -28,6 +28,9 @@ export async function awaitsDeployment({ mirrored, state, backlog, standing }: P
   return (await standing()) === "other shadow";
 }
 
+/** Whether the shadow is known to have every row of the table. */
+export const isAllMirrored = async ({ gaps }: Patient) => (await gaps())?.some((gap) => gap.missing > 0) === false;
+
 /** Mirrors the inserts, updates and deletes that the trigger has missed. */
 export async function catchUp(patient: Patient): Promise<string[]> {
   const { suggest, state, histories } = patient;
