@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { doctor, maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { commandsIn, paste } from "../../support/advice.ts";
 import { killedAfter } from "../../support/faults.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
 
@@ -98,6 +99,19 @@ test("doctor lets late rows of an expired range be dropped only under a setting 
   const fix = await advice();
   expect(fix).toMatch(/^-- The archive .* holds all but 1 late row past expire_after, which this gives up for good/);
   await world.run(fix);
+  expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), days(1, 4)]);
+
+  // Without such a setting, the way on is to delete them and ask again.
+  world.configure({ expireAfter: "100y" });
+  await world.late("('2024-03-01 00:40Z', 'd1', -2)");
+  await world.feed.flush();
+  await refresh(world.project);
+  const [again] = commandsIn(await advice());
+  await world.run("DELETE FROM metrics WHERE value = -2");
+  await world.feed.flush();
+  const { output } = await paste(world.project, again);
+  await world.run(/holds them all\.$([\s\S]+?execute_retention.*)/m.exec(output)[1]);
+  expect(await world.count("pg_class WHERE relname = 'metrics_20240301_000000'")).toBe(0);
   expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), days(1, 4)]);
 });
 
