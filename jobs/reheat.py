@@ -346,7 +346,7 @@ SETTINGS_JSON = r"""
   },
   "format": 4,
   "schemaVersion": 1,
-  "schemaRevision": 6,
+  "schemaRevision": 7,
   "place": "",
   "workspaceId": null,
   "jobs": 4,

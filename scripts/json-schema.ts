@@ -8,6 +8,12 @@ export function configJsonSchema() {
     target: "draft-7",
     override({ jsonSchema: node }) {
       if (node.type === "object") Object.assign(node, { type: ["object", "null"] });
+      if (node.switchable)
+        Object.assign(node, node.anyOf?.[0], {
+          type: ["object", "boolean", "null"],
+          anyOf: undefined,
+          switchable: undefined,
+        });
       if (node.type === "array") Object.assign(node, { type: ["array", "string"] });
     },
   });

@@ -129,7 +129,7 @@ tables:
 - A single value may stand for a list.
 - An id stays as written, even where YAML would read it as a number.
 - \`workspace.host\` may be any address within the workspace. Its \`?o=\` sets the workspace id.
-- A duration is a whole number with \`s\`, \`m\`, \`h\`, \`d\` or \`w\`. Months have no fixed length and are refused.
+- A duration is a whole number with \`s\`, \`m\`, \`h\`, \`d\` or \`w\`. Months have no fixed length, and only \`expire_after\` takes them.
 - Paths start at the file's folder.`,
     "## Limits",
     table(

@@ -102,7 +102,7 @@ transacted AS (
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN 1 ELSE -1 END AS removal,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `time` END AS removed_at,
     xxhash64(`time`, `device`, `cpu`) AS digest,
-    `time` < timestamp_seconds(unix_seconds(now()) - 2592000) AS is_old
+    unix_seconds(`time`) < (unix_date(CAST(`_timestamp` AS DATE)) * 86400L + hour(`_timestamp`) * 3600 + minute(`_timestamp`) * 60 + second(`_timestamp`)) - 2592000 AS is_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
   ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
   WHERE `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT)
@@ -177,6 +177,7 @@ removed AS (
 guard AS (
   SELECT
     items,
+    coalesce(old_removals, 0) > 0 AS removes_old,
     (
       SELECT 'The seals ignore ' || CAST(nullif(count(*), 0) AS STRING) || ' delete(s).'
       FROM marked_events WHERE is_sealed AND is_new AND removal = 1
@@ -307,7 +308,7 @@ judged AS (
       WHEN str_to_map(:survey)['rows_left'] IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
       WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-      WHEN objection IS NOT NULL AND NOT (archived = 0 AND str_to_map(:survey)['guard_from'] = '-9223372036854775807' AND NOT CAST(str_to_map(:survey)['late'] AS BOOLEAN)) THEN 'REMOVALS'
+      WHEN removes_old OR objection IS NOT NULL AND NOT (archived = 0 AND str_to_map(:survey)['guard_from'] = '-9223372036854775807' AND NOT CAST(str_to_map(:survey)['late'] AS BOOLEAN)) THEN 'REMOVALS'
     END AS obstacle
   FROM findings
 ),

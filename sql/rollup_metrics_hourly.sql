@@ -145,6 +145,7 @@ removed AS (
 guard AS (
   SELECT
     items,
+    coalesce(old_removals, 0) > 0 AS removes_old,
     CAST(NULL AS STRING) AS ignored,
     CASE
       WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
@@ -308,7 +309,7 @@ judged AS (
       WHEN str_to_map(:survey)['rows_left'] IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
       WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
       WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-      WHEN objection IS NOT NULL AND NOT (archived = 0 AND str_to_map(:survey)['guard_from'] = '-9223372036854775807' AND NOT CAST(str_to_map(:survey)['late'] AS BOOLEAN)) THEN 'REMOVALS'
+      WHEN removes_old OR objection IS NOT NULL AND NOT (archived = 0 AND str_to_map(:survey)['guard_from'] = '-9223372036854775807' AND NOT CAST(str_to_map(:survey)['late'] AS BOOLEAN)) THEN 'REMOVALS'
     END AS obstacle
   FROM findings
 ),

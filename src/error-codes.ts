@@ -79,7 +79,10 @@ export const ERRORS = {
     VIRTUAL_COLUMN: "The mirror trigger sees NULL in a virtual column.",
     WRITERS_DENIED: "A writer lacks what the mirror trigger needs, and this role may not grant it.",
     WOULD_DOUBLE: "The shadow has earlier versions of rows that a backfill would add.",
-    OTHER_FEEDER: "Another database, or an earlier shadow, feeds the archive.",
+    OTHER_FEEDER:
+      "Another database or an earlier shadow feeds the archive, or a new history may be another database's.",
+    OTHER_ARCHIVE: "Postgres clears and prunes the table's rows for another archive.",
+    ROLLED_BACK: "Postgres or the archive is from before a seal, an erasure or an expiry that the other knows of.",
     COLUMNS_DIFFER: "The table's columns are not its history's.",
     TIERS_DIFFER: "Table, shadow and archive do not agree.",
     NOT_ARCHIVED: "The archive lacks rows of a dropped chunk.",
@@ -121,6 +124,7 @@ export const ERRORS = {
     CLEARANCE_DIFFERS: "The archive no longer has the rows with which a dropped chunk was cleared.",
     NOT_SEALED: "A dropped chunk cannot be sealed, as the archive differs from the shadow or is still behind it.",
     EXPIRY_UNCONFIRMED: "A new or shortened `expire_after` would remove rows, and has not been confirmed.",
+    EXPIRY_REFUSED: "`expire_after` is under the table's retention, or may have been meant for another table.",
     GATE_DENIED: "The role may not put the gate's triggers on LakeTS' catalog or on a chunk.",
   },
   "`reheat` and `evict`": {
@@ -157,6 +161,7 @@ export const ERRORS = {
     FILE_NOT_OURS: "A file that coldtier did not write is in the way.",
     WRITE_FAILED: "A file could not be written.",
     ALREADY_SCHEDULED: "Another job already refreshes the table.",
+    NOBODY_TO_NOTIFY: "A service principal deploys the jobs, and `jobs.notify` is not set.",
     JOB_NOT_DEPLOYED: "There is no such job.",
     JOB_PARAMETER: "A value cannot be passed to a job.",
     JOB_FAILED: "The job's run failed.",

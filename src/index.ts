@@ -10,13 +10,13 @@ export { type StatusOptions, type StatusResult, status, type TableStatus } from 
 export { type DeployJobsOptions, type DeployJobsResult, deployJobs } from "./jobs/deploy.ts";
 export { type GenerateOptions, type GenerateResult, generate } from "./jobs/generate.ts";
 export { type RemoteResult, runMaintenanceJob, runRefreshJobs, runReheatJob } from "./jobs/remote.ts";
+export { type InstallOptions, type InstallResult, install } from "./lakebase/install.ts";
 export { type MaintainOptions, type MaintainResult, maintain } from "./maintain/maintain.ts";
 export type { MaintainedTable } from "./maintain/report.ts";
 export { type DeployedTable, type DeployViewsOptions, type DeployViewsResult, deployViews } from "./migrate/deploy.ts";
 export { type OpenOptions, withProject } from "./open.ts";
 export type { Notice, Project } from "./project.ts";
 export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResult, evict } from "./reheat/evict.ts";
-export { type InstallOptions, type InstallResult, install } from "./reheat/install.ts";
 export type { ReheatOptions } from "./reheat/options.ts";
 export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";
 export type { RestoredChunk } from "./restore/carry.ts";

@@ -1,5 +1,6 @@
 import { DURATION, MONTHS, parseDuration, UNIT_SECONDS } from "./duration.ts";
 import { ColdtierError } from "./errors.ts";
+import { count } from "./text.ts";
 
 const ISO_TIME =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::([0-5]\d)(?:\.(\d{1,6}))?)? ?(?:Z|UTC|([+-](?:0\d|1[0-5]))(?::?([0-5]\d))?)?)?$/i;
@@ -99,5 +100,9 @@ export function describeRange({ from, to }: { from: string | null; to: string | 
   if (to) return `before ${shortTime(to)}`;
   return from ? `from ${shortTime(from)}` : "all rows";
 }
+
+/** From the first range's start to the last one's end. */
+export const describeRanges = (ranges: readonly Range[]) =>
+  `${count(ranges.length, "chunk")} (${describeRange({ from: ranges[0]?.from ?? null, to: ranges.at(-1)?.to ?? null })})`;
 
 export const secondsSince = (time: string) => (Date.now() - Date.parse(time)) / 1000;

@@ -42,27 +42,21 @@ CREATE TABLE IF NOT EXISTS coldtier.prune (
   lsn pg_lsn NOT NULL
 );
 
-DO $$
-DECLARE
-  ledger regclass;
+-- The functions that the application's writes set off run as the schema's owner, so that no writer needs a grant.
+CREATE OR REPLACE FUNCTION coldtier.is_noted(written oid) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  FOR ledger IN
-    SELECT oid FROM pg_class WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune}'::regclass[])
-      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write')
-  LOOP
-    EXECUTE format('CREATE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s
-      FOR EACH ROW EXECUTE FUNCTION coldtier.owners_write()', ledger);
-    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
-    EXECUTE format('ALTER TABLE %s OWNER TO %s', ledger, (SELECT relowner::regrole FROM pg_class WHERE oid = 'coldtier.lease'::regclass));
-  END LOOP;
+  INSERT INTO coldtier.write VALUES (written, pg_current_xact_id(), coalesce(pg_partition_root(written), written))
+  ON CONFLICT DO NOTHING;
+  RETURN true;
 END $$;
 
--- The functions that the application's writes set off run as the schema's owner, so that no writer needs a grant.
+GRANT EXECUTE ON FUNCTION coldtier.is_noted(oid) TO PUBLIC;
+
 CREATE OR REPLACE FUNCTION coldtier.note_write() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  INSERT INTO coldtier.write VALUES (TG_RELID, pg_current_xact_id(), coalesce(pg_partition_root(TG_RELID), TG_RELID))
-  ON CONFLICT DO NOTHING;
+  PERFORM coldtier.is_noted(TG_RELID);
   RETURN NULL;
 END $$;
 
@@ -73,8 +67,10 @@ $$;
 
 -- Changes when a partition gains a part, or its watch is switched off, however briefly.
 CREATE OR REPLACE FUNCTION coldtier.storage_version(relation regclass) RETURNS text LANGUAGE sql STABLE AS $$
-  SELECT md5(string_agg(concat_ws(':', relid::oid, watch.oid, watch.xmin), ',' ORDER BY relid::oid, watch.oid))
-  FROM pg_partition_tree(relation) LEFT JOIN pg_trigger AS watch ON tgrelid = relid AND tgfoid = 'coldtier.note_write'::regproc
+  SELECT md5(string_agg(concat_ws(':', relid::oid, watch.oid, watch.xmin, coalesce(noting.oid, 0)), ',' ORDER BY relid::oid, watch.oid))
+  FROM pg_partition_tree(relation)
+  LEFT JOIN pg_trigger AS watch ON tgrelid = relid AND tgfoid = 'coldtier.note_write'::regproc
+  LEFT JOIN pg_constraint AS noting ON conrelid = relid AND conname = 'coldtier_watch'
 $$;
 
 CREATE OR REPLACE FUNCTION coldtier.is_unwritten(own coldtier.clearance) RETURNS boolean LANGUAGE sql STABLE AS $$
@@ -97,6 +93,12 @@ DECLARE
   own coldtier.clearance := (SELECT c FROM coldtier.clearance AS c WHERE chunk_id = OLD.id);
 BEGIN
   IF gate.parent IS NULL THEN RETURN NULL; END IF;
+  -- Until the chunk is sealed, only its record tells a late partition there from the whole chunk.
+  IF OLD.status = 'dropped' THEN
+    IF own.proof IS NULL THEN RETURN NULL; END IF;
+    RAISE 'coldtier''s gate holds the record of the dropped chunk % until it is sealed', OLD.chunk_name
+    USING HINT = 'Run coldtier maintain, and then this again.';
+  END IF;
   -- An older snapshot would miss the latest writes.
   IF current_setting('transaction_isolation') NOT LIKE 'read %committed' THEN
     RAISE 'coldtier''s gate lets chunks of % go only at READ COMMITTED', gate.table_name;
@@ -138,7 +140,7 @@ BEGIN
     CREATE OR REPLACE TRIGGER coldtier_gate AFTER UPDATE OF status ON lakets._chunk_metadata FOR EACH ROW
     WHEN (NEW.status = 'dropped' AND OLD.status <> 'dropped') EXECUTE FUNCTION coldtier.hold_chunk();
     CREATE OR REPLACE TRIGGER coldtier_gate_delete AFTER DELETE ON lakets._chunk_metadata FOR EACH ROW
-    WHEN (OLD.status <> 'dropped') EXECUTE FUNCTION coldtier.hold_chunk();
+    EXECUTE FUNCTION coldtier.hold_chunk();
     CREATE OR REPLACE TRIGGER coldtier_gate_stamp BEFORE UPDATE OF last_write_lsn ON lakets._chunk_metadata FOR EACH ROW
     WHEN (NEW.range_end <= now() AND NEW.last_write_lsn IS NOT NULL AND NEW.status <> 'dropped') EXECUTE FUNCTION coldtier.hide_stamp();
   END IF;
@@ -147,6 +149,15 @@ BEGIN
   DELETE FROM coldtier.clearance
   WHERE (parent = of_parent) <> (chunk_id IN (SELECT id FROM lakets._chunk_metadata WHERE chronotable_id = of_chronotable));
   INSERT INTO coldtier.gate VALUES (of_chronotable, of_parent, called);
+END $$;
+
+-- Before revision 7, that trigger passed over dropped chunks.
+DO $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_trigger WHERE tgname = 'coldtier_gate_delete' AND tgqual IS NOT NULL AND has_table_privilege(tgrelid, 'TRIGGER')) THEN
+    CREATE OR REPLACE TRIGGER coldtier_gate_delete AFTER DELETE ON lakets._chunk_metadata FOR EACH ROW
+    EXECUTE FUNCTION coldtier.hold_chunk();
+  END IF;
 END $$;
 
 -- Takes a chunk's clearance back, and with it the stamp. LakeTS' record is locked first, as it is by a writer.
@@ -162,7 +173,15 @@ BEGIN
   UPDATE lakets._chunk_metadata SET last_write_lsn = NULL WHERE id = chunk AND stamped IS NOT NULL;
 END $$;
 
--- Creating a trigger waits for the partition's writers. The notes that this deletes are of committed writes, which
+-- The same for every partition that was not cleared for that archive. A dropped chunk keeps its proof.
+CREATE OR REPLACE FUNCTION coldtier.shut_chunks(of_parent regclass, spared_archive text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM coldtier.shut_chunk(chunk_id, parent, NULL) FROM coldtier.clearance
+  WHERE parent = of_parent AND proof IS NOT NULL AND proof ->> 'archive' IS DISTINCT FROM spared_archive
+    AND EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relations[1]);
+END $$;
+
+-- Setting the watch waits for the partition's users. The notes that this deletes are of committed writes, which
 -- a check that begins afterwards sees. It returns what `clear_chunk` asks for, so that a check cannot outlive its watch.
 CREATE OR REPLACE FUNCTION coldtier.watch_chunk(chunk int, of_parent regclass, partition regclass) RETURNS uuid
 LANGUAGE plpgsql AS $$
@@ -174,7 +193,10 @@ DECLARE
 BEGIN
   IF own.storage IS DISTINCT FROM coldtier.storage_version(partition) THEN
     FOR leaf IN SELECT relid FROM pg_partition_tree(partition) WHERE isleaf LOOP
-      EXECUTE format('CREATE OR REPLACE TRIGGER coldtier_watch AFTER INSERT OR UPDATE OR DELETE ON %1$s
+      -- A loader may disable triggers, and cannot disable a constraint. NOT VALID spares the scan.
+      EXECUTE format('ALTER TABLE %1$s DROP CONSTRAINT IF EXISTS coldtier_watch,
+          ADD CONSTRAINT coldtier_watch CHECK (coldtier.is_noted(tableoid)) NOT VALID;
+        CREATE OR REPLACE TRIGGER coldtier_watch AFTER DELETE ON %1$s
           FOR EACH ROW EXECUTE FUNCTION coldtier.note_write();
         CREATE OR REPLACE TRIGGER coldtier_watch_truncate AFTER TRUNCATE ON %1$s EXECUTE FUNCTION coldtier.note_write();
         ALTER TABLE %1$s ENABLE ALWAYS TRIGGER coldtier_watch, ENABLE ALWAYS TRIGGER coldtier_watch_truncate', leaf);
@@ -218,6 +240,9 @@ BEGIN
       AND NOT EXISTS (SELECT FROM coldtier.gate)
   LOOP
     EXECUTE format('DROP TRIGGER %I ON %s', watch.tgname, watch.relation);
+    IF watch.tgname = 'coldtier_watch' THEN
+      EXECUTE format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS coldtier_watch', watch.relation);
+    END IF;
   END LOOP;
   WITH gone AS (DELETE FROM coldtier.clearance WHERE parent = of_parent RETURNING chunk_id, stamp)
   UPDATE lakets._chunk_metadata SET last_write_lsn = stamp FROM gone WHERE id = chunk_id AND status <> 'dropped';

@@ -1,3 +1,20 @@
+-- Anyone may read the schema's tables. Only the owners of a row's `parent` may write that row.
+DO $$
+DECLARE
+  ledger regclass;
+BEGIN
+  FOR ledger IN
+    SELECT oid FROM pg_class
+    WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune, coldtier.pairing, coldtier.shortfall}'::regclass[])
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write')
+  LOOP
+    EXECUTE format('CREATE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s
+      FOR EACH ROW EXECUTE FUNCTION coldtier.owners_write()', ledger);
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', ledger, (SELECT relowner::regrole FROM pg_class WHERE oid = 'coldtier.lease'::regclass));
+  END LOOP;
+END $$;
+
 -- Whichever member of the schema's owner upgrades it, the owner itself must be able to do so next time.
 DO $$
 DECLARE

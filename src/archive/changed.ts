@@ -1,6 +1,6 @@
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
-import { type Choice, chooseHistory } from "../history/choose.ts";
+import { type Candidate, type Choice, chooseHistory, examineCandidates } from "../history/choose.ts";
 import type { Histories } from "../history/discover.ts";
 import { readShape, readSpan } from "../history/inspect.ts";
 import type { Project } from "../project.ts";
@@ -10,6 +10,7 @@ import { isoTime } from "../time.ts";
 import { checkLateClashes } from "./clashes.ts";
 import { hasShape } from "./definition.ts";
 import { lastSeen, sameTable } from "./lineage.ts";
+import { type Origin, traceOrigins } from "./origin.ts";
 import { describeReach } from "./reach.ts";
 import type { ArchiveState } from "./state.ts";
 
@@ -48,16 +49,50 @@ function isYoung({ entry: { origin, newest_at, outcome } }: ArchiveState): boole
   return !origin || !newest_at || Date.parse(isoTime(newest_at)) - Date.parse(isoTime(origin)) < 86_400_000;
 }
 
-/** The history to read, which is never one that the archive has left, unless `history:` names it. */
-export async function presentHistory(project: Project, histories: Histories, state?: ArchiveState): Promise<Choice> {
-  const deployed = state?.history.name;
-  const choice = await chooseHistory(project, histories, deployed);
-  const isGone = state && !histories.candidates.some((name) => sameName(name, deployed ?? ""));
-  if (!isGone || project.config.tables.get(histories.table)?.history) return choice;
-  const table = { ...project.config.lakehouse.historySchema, name: choice.history };
+export interface Present extends Choice {
+  /** Of the histories that the archive has not read, where that had to be asked. */
+  origins: ReadonlyMap<string, Origin>;
+}
+
+/** The history to read. Unless `history:` names it, that is never one that the archive has left, or another database's. */
+export async function presentHistory(
+  project: Project,
+  histories: Histories,
+  state?: ArchiveState,
+  { adopts = false } = {},
+): Promise<Present> {
+  const { table } = histories;
+  const examined = await examineCandidates(project, histories);
+  const deployed = examined.find(({ name }) => sameName(name, state?.history.name ?? ""));
+  const isPinned = project.config.tables.get(table)?.history !== undefined;
+  const others = examined.filter((each) => each !== deployed);
+  const since = deployed?.span?.first ?? (state && others.length > 0 ? await lastSeen(project, state) : undefined);
+  // A lone candidate has not been looked at.
+  const isRival = ({ span }: Candidate) =>
+    span ? !since || isoTime(span.last) > isoTime(since) : state && examined.length === 1;
+  const origins = await traceOrigins(project, isPinned ? [] : others.filter(isRival), {
+    table,
+    state,
+    deployed,
+    adopts,
+  });
+
+  const foreign = examined.filter(({ name }) => origins.get(name) === "foreign");
+  const left = examined.filter((each) => !foreign.includes(each));
+  if (left.length === 0 && state) throw historyMissing(project, state);
+  const choice = chooseHistory(project, table, left.length > 0 ? left : examined, state?.history.name);
+  for (const { name } of left.length > 0 ? foreign : [])
+    choice.warnings.push(
+      `${name} is not from this database's feed, and is left alone. Give each branch's feed a schema of its own. If it is this database's after all, name it in \`history:\`.`,
+    );
+  if (state && !deployed && !isPinned) await refuseLeftHistory(project, state, choice);
+  return { ...choice, origins };
+}
+
+async function refuseLeftHistory(project: Project, state: ArchiveState, { history }: Choice): Promise<void> {
+  const table = { ...project.config.lakehouse.historySchema, name: history };
   const [span, seen] = [await readSpan(await project.lakehouse(), { table }), await lastSeen(project, state)];
   if (span && seen && isoTime(span.last) <= isoTime(seen)) throw historyMissing(project, state);
-  return choice;
 }
 
 function historyMissing(project: Project, { history, definition: { table } }: ArchiveState): ColdtierError {

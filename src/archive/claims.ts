@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import { id, literal, sql, typeName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
@@ -7,8 +6,7 @@ import { relationOf, type TableAt, wrapped } from "../sql/query.ts";
 import type { Column, ColumnType } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import type { Range } from "../time.ts";
-import { total } from "../total.ts";
-import { lakehouseChecksum, lakehouseRowText, type Total } from "../values/checksum.ts";
+import { lakehouseChecksum, lakehouseRowText, sumOf, type Total } from "../values/checksum.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
 import { columnType, type Definition, outputsOf, timeColumnOf } from "./definition.ts";
@@ -90,13 +88,9 @@ async function countClaimed(
     GROUP BY 1, 2
   `;
   const rows = await (await project.lakehouse()).query(statement, project);
-  const sum = (parts: readonly Row[]): Total => ({
-    rows: total(parts, ({ n }) => Number(n)),
-    checksum: String(parts.reduce((sofar, { checksum }) => sofar + BigInt(checksum ?? 0), 0n)),
-  });
   return ranges.map((_, place): Counted => {
     const own = rows.filter(({ part }) => Number(part) === place);
-    return { claimed: sum(own.filter((row) => row.is_claimed === "true")), all: sum(own) };
+    return { claimed: sumOf(own.filter((row) => row.is_claimed === "true")), all: sumOf(own) };
   });
 }
 

@@ -53,7 +53,10 @@ export const definitionSchema = z.object({
   key: z.array(z.string()).optional(),
 });
 
-export type Definition = z.infer<typeof definitionSchema>;
+/** With LakeTS' retention policy, which the guard falls back on. It is no part of the revision, and the log lacks it. */
+export const lockedSchema = definitionSchema.extend({ policySeconds: z.int().positive().optional() });
+
+export type Definition = z.infer<typeof lockedSchema>;
 
 export function formatOf({ columns }: Definition): number {
   return columns.some(({ formerly }) => formerly) ? 2 : 1;

@@ -1,10 +1,11 @@
 import { settingsOf } from "../config/config.ts";
-import { dueAt, horizonOf, isConfirmed } from "../config/expiry.ts";
+import { dueAt, horizonOf, isConfirmed, isUnderRetention, NEVER } from "../config/expiry.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
 import { describeRange, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { inOrder, inside, overlaps, without } from "../values/spans.ts";
+import { readClock } from "./clock.ts";
 import { readSeals } from "./seals.ts";
 import type { ArchiveState } from "./state.ts";
 
@@ -23,18 +24,29 @@ export function describeExpired(state: ArchiveState, range: OpenRange): string |
 }
 
 /** Only a ChronoTable has seals, and so an expiry. */
-export const expireAfterOf = ({ config }: Project, { definition }: ArchiveState) =>
-  definition.kind === "chronotable" ? settingsOf(config, definition).expireAfter : undefined;
+export function expireAfterOf({ config }: Project, { definition }: ArchiveState): string | undefined {
+  const { expireAfter } = settingsOf(config, definition);
+  return definition.kind === "chronotable" && expireAfter !== NEVER ? expireAfter : undefined;
+}
+
+/** The table's retention in seconds, if the setting is under it. Both the configuration's and LakeTS' count. */
+export function undercutRetention({ config }: Project, { definition }: ArchiveState, after: string, now: Date) {
+  const seconds = Math.max(settingsOf(config, definition).retentionSeconds ?? 0, definition.policySeconds ?? 0);
+  return isUnderRetention(after, seconds, now) ? seconds : undefined;
+}
+
+const isInForce = (project: Project, state: ArchiveState, after: string, now: Date) =>
+  isConfirmed(after, state.expireAfter, now) && !undercutRetention(project, state, after, now);
 
 /** Whether the setting of today, as confirmed, gives up any row of this range. It may have been lengthened since it expired. */
-export function isPastExpiry(project: Project, state: ArchiveState, { to }: Range): boolean {
+export function isPastExpiry(project: Project, state: ArchiveState, { to }: Range, now: Date): boolean {
   const after = expireAfterOf(project, state);
-  return after !== undefined && isConfirmed(after, state.expireAfter) && to <= horizonOf(after);
+  return after !== undefined && isInForce(project, state, after, now) && to <= horizonOf(after, now);
 }
 
 export interface Expiry {
   after: string;
-  /** False until `maintain --allow-removals` has been run with it. */
+  /** False until `maintain --allow-removals` has been run with it, and while it is under the table's retention. */
   confirmed: boolean;
   /** The oldest sealed chunk, and when it is due. */
   next: (Range & { rows: number; dueAt: string }) | null;
@@ -48,7 +60,7 @@ export async function readExpiry(project: Project, state: ArchiveState): Promise
   const [seal] = oldest ? inOrder(await readSeals(project, state, { to: `${oldest.from}~` })) : [];
   return {
     after,
-    confirmed: isConfirmed(after, state.expireAfter),
+    confirmed: isInForce(project, state, after, await readClock(project, false)),
     next: seal ? { from: seal.from, to: seal.to, rows: seal.rows, dueAt: dueAt(after, seal.to) } : null,
   };
 }

@@ -34,12 +34,17 @@ export async function readFeeder(
   return feederSchema.parse({ ...found, endpoint: config.lakebase && endpointOf(config.lakebase), shadow: shadow.oid });
 }
 
-/** Whether an archive has recorded another database than this one, which need not have its shadow. */
-export async function isOtherDatabase({ config }: Project, connection: Connection, recorded: Feeder | undefined) {
+/** A database, and the way to it. */
+export type Address = Pick<Feeder, "endpoint" | "database">;
+
+export const describeAddress = ({ database, endpoint }: Address) => `the database ${database} at ${endpoint}`;
+
+export async function readAddress({ config }: Project, connection: Connection): Promise<Address> {
   const [own] = await connection.query(pg`SELECT current_database() AS database`);
-  const here = { endpoint: config.lakebase ? endpointOf(config.lakebase) : "", database: String(own?.database) };
-  return recorded !== undefined && standingOf(recorded, { ...recorded, ...here }) === "other database";
+  return { endpoint: config.lakebase ? endpointOf(config.lakebase) : "", database: String(own?.database) };
 }
+
+export const isSameAddress = (a: Address, b: Address) => a.endpoint === b.endpoint && a.database === b.database;
 
 /** It is stored, so it holds no credentials. */
 function endpointOf(lakebase: LakebaseConfig): string {
@@ -56,6 +61,6 @@ export function standingOf(
   found: Feeder,
 ): "unrecorded" | "other database" | "other shadow" | "feeder" {
   if (!recorded) return "unrecorded";
-  if (recorded.endpoint !== found.endpoint || recorded.database !== found.database) return "other database";
+  if (!isSameAddress(recorded, found)) return "other database";
   return recorded.shadow === found.shadow ? "feeder" : "other shadow";
 }

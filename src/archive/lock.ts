@@ -5,11 +5,11 @@ import { command } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
-import { type Definition, definitionSchema, FORMAT, formatOf } from "./definition.ts";
+import { type Definition, FORMAT, formatOf, lockedSchema } from "./definition.ts";
 
 const lockSchema = z.object({
   format: z.int().min(1).max(FORMAT),
-  targets: z.record(z.string(), z.array(definitionSchema)),
+  targets: z.record(z.string(), z.array(lockedSchema)),
 });
 
 type Place = Pick<Config, "path" | "target">;

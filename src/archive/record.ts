@@ -71,7 +71,16 @@ export async function record(
       ...carried(basis, isTallied ? [...STATE_COLUMNS, TALLY] : STATE_COLUMNS),
       ...(kept?.length && { kept: literal(kept.join(",")) }),
       ...(sealing && { detail: literal(rangesText(sealing, generation)) }),
-      deployment: literal(JSON.stringify({ definition, history, feeder, sealing, erasure, expireAfter })),
+      deployment: literal(
+        JSON.stringify({
+          definition: { ...definition, policySeconds: undefined },
+          history,
+          feeder,
+          sealing,
+          erasure,
+          expireAfter,
+        }),
+      ),
     },
     from: sql`FROM head WHERE coalesce(head.state_entry, 0) = coalesce(${basis.field("entry")}, 0)`,
   };

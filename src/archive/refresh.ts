@@ -1,11 +1,13 @@
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import { numberImports } from "./imports.ts";
 import { sameTable } from "./lineage.ts";
+import { findEstrangement } from "./pairing.ts";
 import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
 import { resolveColumnSettings, sameKey } from "./settings.ts";
 import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
@@ -86,6 +88,7 @@ async function refreshTable(
 ) {
   const { definition } = state;
   const { table } = definition;
+  await refuseRolledBack(project, state);
   for (const message of await checkHistory(project, state, histories))
     project.notify({ kind: "warning", table, message });
   const settings = await resolveColumnSettings(project, definition, definition.columns, definition.time);
@@ -111,4 +114,14 @@ async function refreshTable(
   } catch (error) {
     throw hasCode(error, "HISTORY_CHANGED") ? await historyChanged(project, state) : error;
   }
+}
+
+/** Where sealed chunks are hot again, an update would double its row. A refresh goes on without Postgres, as the job's does. */
+async function refuseRolledBack(project: Project, state: ArchiveState): Promise<void> {
+  if (!project.config.lakebase || !state.sealing) return;
+  const { table } = state.definition;
+  const problem = await inPostgres(project, (connection) => findEstrangement(project, connection, table, state)).catch(
+    () => undefined,
+  );
+  if (problem?.code === "ROLLED_BACK") throw new ColdtierError(problem);
 }

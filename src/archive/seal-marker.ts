@@ -1,27 +1,17 @@
-import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { inside, without } from "../values/spans.ts";
-import { outputsOf } from "./definition.ts";
+import { readProperties, writeProperties } from "./properties.ts";
 import type { ArchiveState } from "./state.ts";
-import { setProperties } from "./statements/labels.ts";
+import type { Properties } from "./statements/labels.ts";
 import { parseRanges, type RuledRanges, rangesText, type SealedRange } from "./statements/sealed.ts";
 
 // The archive carries a copy of its sealed ranges, so that a log which has lost them cannot pass for one without any.
 
 const PROPERTY = "coldtier.sealed";
 
-const archiveOf = (project: Project, table: string) => outputsOf(project.config.lakehouse, table.toLowerCase()).archive;
+export const markerIn = (properties: Properties) => parseRanges(properties[PROPERTY]);
 
-async function readProperties(project: Project, table: string): Promise<Record<string, string>> {
-  return (await project.lakehouse()).properties(archiveOf(project, table)).catch((error) => {
-    // An archive that is gone has an error of its own.
-    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return {};
-    throw error;
-  });
-}
-
-export const readMarker = async (project: Project, table: string) =>
-  parseRanges((await readProperties(project, table))[PROPERTY]);
+export const readMarker = async (project: Project, table: string) => markerIn(await readProperties(project, table));
 
 const lessSealed = (ranges: readonly SealedRange[], others: readonly SealedRange[]) =>
   ranges.flatMap((range) =>
@@ -47,13 +37,9 @@ export function isLogged(marked: RuledRanges, logged: RuledRanges | undefined): 
 /** Call it once the log has the ranges. */
 export async function writeMarker(project: Project, { definition: { table }, sealing }: ArchiveState): Promise<void> {
   if (!sealing) return;
-  const present = await readProperties(project, table);
-  const marked = parseRanges(present[PROPERTY]);
+  const marked = await readMarker(project, table);
   const text = rangesText(sealing);
   // Another pass may have sealed more since.
   if (isLogged(parseRanges(text), marked) && inside(marked.ranges, sealing.restored ?? []).length === 0) return;
-  await (await project.lakehouse()).query(
-    setProperties(archiveOf(project, table), present, { [PROPERTY]: text }),
-    project,
-  );
+  await writeProperties(project, table, { [PROPERTY]: text });
 }

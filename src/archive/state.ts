@@ -8,11 +8,12 @@ import { anyRow } from "./any-row.ts";
 import { BOOKKEEPING, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { deploymentSchema, type Erasure, type Sealing } from "./deployment.ts";
 import type { Feeder } from "./feeder.ts";
-import { isLogged, readMarker } from "./seal-marker.ts";
+import { policyIn, readProperties } from "./properties.ts";
+import { isLogged, markerIn } from "./seal-marker.ts";
 import { keepCounts, keepsLost } from "./statements/kept.ts";
 import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, partsOf } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
-import { SEAL_COUNTS } from "./statements/sealed.ts";
+import { type RuledRanges, SEAL_COUNTS } from "./statements/sealed.ts";
 import { IS_LONG } from "./statements/trim.ts";
 import { stopError } from "./stops.ts";
 
@@ -133,16 +134,22 @@ export async function findState(project: Project, table: string): Promise<Archiv
   const { entry, deployment, isWhole, isLong } = await readLog(project, table);
   let detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
   if (entry && deployment && isWhole) {
-    if (await hasAllSeals(project, deployment)) return { ...deployment, entry, isLong };
+    const carried = deployment.definition.kind === "chronotable" ? await readProperties(project, table) : {};
+    const policySeconds = policyIn(carried);
+    const definition = { ...deployment.definition, ...(policySeconds && { policySeconds }) };
+    if (await hasAllSeals(project, deployment, markerIn(carried))) return { ...deployment, definition, entry, isLong };
     detail = "The archive has seals that its refresh log has lost.";
   }
   if (!entry && !(await hasArchivedRows(project, table))) return undefined;
   throw stopError(project, table.toLowerCase(), { reason: "LOG_DAMAGED", detail });
 }
 
-async function hasAllSeals(project: Project, { definition: { table, kind }, sealing }: Omit<ArchiveState, "entry">) {
-  const marked = kind === "chronotable" ? await readMarker(project, table) : undefined;
-  if (!marked || isLogged(marked, sealing)) return true;
+async function hasAllSeals(
+  project: Project,
+  { definition: { table }, sealing }: Omit<ArchiveState, "entry">,
+  marked: RuledRanges,
+) {
+  if (isLogged(marked, sealing)) return true;
   // A seal may have come in between the two readings.
   return isLogged(marked, (await readLog(project, table)).deployment?.sealing);
 }

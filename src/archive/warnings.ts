@@ -28,7 +28,7 @@ export async function warnOf(project: Project, state: ArchiveState, { detail, ru
       const outcome =
         options.removals === "allow"
           ? "They leave the archive, as --allow-removals asks."
-          : "This is the archive's first refresh, which the guard does not stop: only the history has those rows.";
+          : "This is the archive's first refresh, which max_removed does not stop: only the history has those rows.";
       const back =
         run &&
         !options.source &&

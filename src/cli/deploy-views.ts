@@ -1,10 +1,13 @@
 import { type Command, Option } from "commander";
-import { LOCK_FILE } from "../archive/lock.ts";
+import { LOCK_FILE, readLock } from "../archive/lock.ts";
+import { wantsGate } from "../config/config.ts";
 import { ColdtierError } from "../errors.ts";
+import { unscheduledWarning } from "../jobs/maintenance.ts";
 import { updateJobsAfter } from "../jobs/update-sql.ts";
 import { warnOfAwaited } from "../migrate/awaited.ts";
 import { type DeployViewsOptions, type DeployViewsResult, deployViews } from "../migrate/deploy.ts";
 import type { PlanOptions } from "../migrate/plan.ts";
+import type { Project } from "../project.ts";
 import { runTable } from "./refresh.ts";
 import { addRemovalFlags, type RemovalFlags, removalsOf } from "./removals.ts";
 import { examples, runInProject } from "./run.ts";
@@ -12,7 +15,6 @@ import { examples, runInProject } from "./run.ts";
 interface Flags extends RemovalFlags, Omit<PlanOptions, "renamed"> {
   dryRun?: boolean;
   lockOnly?: boolean;
-  skipDrain?: boolean;
   wait?: string;
   renamed?: string[];
 }
@@ -51,8 +53,14 @@ export function addDeployViews(program: Command): void {
       repeated,
     )
     .option("--keep-both", "apply a history that differs from archived rows, and keep those too")
-    .option("--skip-drain", "migrate without the old history's last events, where time travel refuses them")
-    .option("--adopt", "record `lakebase` as the database that feeds the history, after a change of address")
+    .option(
+      "--skip-drain",
+      "migrate without the events of a history that time travel refuses, or that may be a branch's",
+    )
+    .option(
+      "--adopt",
+      "say that this database, history and archive go together, after one was moved, lost or rolled back",
+    )
     .option(
       "--wait <duration>",
       "first wait for the feed's snapshot of a new or altered shadow; exit 3 if it does not come",
@@ -66,10 +74,26 @@ export function addDeployViews(program: Command): void {
         if (flags.wait === undefined) await warnOfAwaited(project, tables);
         const result = await deployViews(project, options);
         if (!result.dryRun) await updateJobsAfter(project, result.tables);
+        if (!flags.lockOnly) warnOfUnprotected(project, result);
         const lines = result.dryRun ? planLines(result, flags) : runTable(result);
         return { result, lines, problems: result.tables.map(({ problem }) => problem) };
       }),
     );
+}
+
+/** It goes by the lock file, which a dry run may not have written yet. */
+function warnOfUnprotected(project: Project, { tables }: DeployViewsResult): void {
+  const { config, notify } = project;
+  const gated = readLock(config, { optional: true }).filter(
+    (each) => wantsGate(config, each) && tables.some(({ table }) => table === each.table),
+  );
+  if (gated.length === 0) return;
+  if (!config.lakebase) {
+    const message =
+      "Without `lakebase` there is no gate, so retention may drop rows that the archive lacks. Add it to the configuration and run this again, or write `gate: false` under `defaults`.";
+    notify({ kind: "warning", message });
+  } else if ("warehouseId" in config.lakehouse && !config.maintain && !config.maintainsItself)
+    notify({ kind: "warning", message: unscheduledWarning(project) });
 }
 
 function planLines({ tables }: DeployViewsResult, { dryRun }: Flags): string[] {

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { install } from "../reheat/install.ts";
+import { install } from "../lakebase/install.ts";
 import { examples, runInProject } from "./run.ts";
 
 export function addInstall(program: Command): void {

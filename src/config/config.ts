@@ -17,8 +17,10 @@ export interface Config {
   workspace?: WorkspaceConfig | undefined;
   /** When the refresh job runs. Hourly if absent. */
   schedule?: Schedule | undefined;
-  /** Adds the maintenance job. */
+  /** The maintenance job, if there is to be one. */
   maintain?: Maintenance | undefined;
+  /** `maintain: false`: the user schedules the passes. */
+  maintainsItself?: boolean | undefined;
   jobs?: JobsConfig | undefined;
   /** A user's e-mail address, or a service principal's application id. */
   runAs?: string | undefined;
@@ -43,10 +45,10 @@ export interface TableSettings {
   latestBy?: string[] | undefined;
   maxRemoved?: number | undefined;
   retentionSeconds?: number | undefined;
-  /** Absent, a gate stays as it is. */
+  /** On unless it is false. */
   gate?: boolean | undefined;
   prune?: boolean | undefined;
-  /** Calendar years or a duration: `7y`, `90d`. */
+  /** `7y`, `18mo`, `90d` or `never`. */
   expireAfter?: string | undefined;
   history?: string | undefined;
   /** New column names by old. */
@@ -88,10 +90,18 @@ export interface JobsConfig {
   node?: string | undefined;
 }
 
-/** A table's own settings over the defaults. Only a ChronoTable has chunks, and so a default retention. */
+/**
+ * A table's own settings over the defaults, and those over LakeTS' retention policy. Only a ChronoTable has chunks, and
+ * so a default retention.
+ */
 export function settingsOf(
   { tables, defaults }: Pick<Config, "tables" | "defaults">,
-  { table, kind }: { table: string; kind: string },
+  { table, kind, policySeconds }: { table: string; kind: string; policySeconds?: number | undefined },
 ): TableSettings {
-  return { ...(kind === "chronotable" ? defaults : { maxRemoved: defaults?.maxRemoved }), ...tables.get(table) };
+  const inherited = kind === "chronotable" ? defaults : { maxRemoved: defaults?.maxRemoved };
+  const settings = { ...inherited, ...tables.get(table) };
+  return { ...settings, retentionSeconds: settings.retentionSeconds ?? policySeconds };
 }
+
+export const wantsGate = (config: Config, table: { table: string; kind: string }) =>
+  table.kind === "chronotable" && settingsOf(config, table).gate !== false;

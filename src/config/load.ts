@@ -5,7 +5,7 @@ import { ColdtierError, messageOf } from "../errors.ts";
 import { count, sameName, suggestion } from "../text.ts";
 import type { Config } from "./config.ts";
 import { type ConfigFile, fileSchema } from "./schema.ts";
-import { applyTarget, checkKeys } from "./targets.ts";
+import { applyTarget, checkExpiries, checkKeys } from "./targets.ts";
 import { type Path, readYaml } from "./yaml.ts";
 
 export const CONFIG_FILE = "coldtier.yml";
@@ -70,6 +70,8 @@ function check(text: string, path: string): ConfigFile {
   for (const name of result?.data ? defaultTargets(result.data).slice(1) : []) {
     report(["targets", name, "default"], "Only one target can be the default.");
   }
+  for (const { path, message } of result?.data && mistakes.length === 0 ? checkExpiries(result.data) : [])
+    report(path, message);
   if (result?.data && mistakes.length === 0) return result.data;
 
   const sorted = mistakes.sort((a, b) => a.line - b.line);

@@ -45,20 +45,26 @@ const common = {
     value.wholeNumber(),
     "A refresh stops rather than remove more rows. Default: 10,000 for a shadow, no limit for a plain table.",
   ),
-  retention: setting(value.duration, "A refresh stops rather than remove a row older than this, such as `30d`."),
+  retention: setting(
+    value.duration,
+    "A refresh stops rather than remove a row that was older than this, such as `30d`, when it was deleted. Default: LakeTS' policy, as of the last deployment or pass.",
+  ),
   gate: setting(
     value.flag,
-    "`true` lets retention drop only chunks that `maintain` has found in the archive. `false` takes that gate away.",
+    "Lets retention drop only chunks that `maintain` has found in the archive. `false` takes that gate away. Default: `true`.",
   ),
   prune: setting(value.flag, "`true` has `maintain` delete sealed rows from the shadow. Default: `false`."),
   expire_after: setting(
-    value.parsed(parseExpiry, "years or a duration, such as 7y or 400d"),
-    "`maintain` removes sealed chunks that ended longer ago from the archive, for good. A duration, or calendar years: `7y`.",
+    value.parsed(parseExpiry, "years, months, weeks or days, such as 7y, 18mo or 400d, or never"),
+    "`maintain` removes sealed chunks that ended longer ago from the archive, for good. Calendar years or months (`7y`, `18mo`), weeks or days, and no less than the table's retention. Default: `never`.",
   ),
 };
 
 const table = section({
-  time: setting(value.name, "The time column. Default: LakeTS' registry, else the only timestamp or date column."),
+  time: setting(
+    value.name,
+    "The time column. For a ChronoTable it must be the one that it is partitioned by. Default: LakeTS' registry, else the only timestamp or date column.",
+  ),
   key: setting(columns, "Columns that are unique together. A shadow's key must include its time column."),
   latest_by: setting(columns, "Adds the view `<table>_latest`, with the newest row for each value of these columns."),
   ...common,
@@ -105,7 +111,7 @@ const jobs = section({
       (all) => all.filter((each) => UUID.test(each)).length <= 3,
       "A job takes at most 3 notification destinations.",
     ),
-    "Who hears of a failed run: e-mail addresses, and the ids of up to 3 notification destinations.",
+    "Who hears of a failed run: e-mail addresses, and the ids of up to 3 notification destinations. Default: the deployer. A service principal must name someone, or `[]`.",
   ),
   tags: setting(
     named(tagKey, value.jobText.meta({ type: ["string", "number", "boolean"] }), MAX_TAGS),
@@ -147,8 +153,8 @@ const settings = {
   workspace: setting(workspace, "The Databricks workspace. Default: the one in the environment or the profile."),
   schedule: setting(schedule, "When the refresh job runs. Default: hourly."),
   maintain: setting(
-    maintenance,
-    "Adds the job that runs `maintain`, hourly by default. It pages in the refresh job's place.",
+    value.switchable(maintenance),
+    "The job that runs `maintain`, and pages in the refresh job's place. Default: hourly, wherever there is a `lakebase.endpoint`. `false` is for those who schedule it themselves.",
   ),
   jobs: setting(jobs, "Settings for all jobs."),
   run_as: setting(

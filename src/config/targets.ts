@@ -1,6 +1,8 @@
 import { dirname, resolve } from "node:path";
+import { formatDuration } from "../duration.ts";
 import { sameName } from "../text.ts";
 import type { Config, LakebaseConfig, LakehouseConfig, TableSettings } from "./config.ts";
+import { isUnderRetention, NEVER } from "./expiry.ts";
 import { HOURLY } from "./schedule.ts";
 import type { ConfigFile, Settings } from "./schema.ts";
 import type { Path, YamlFile } from "./yaml.ts";
@@ -23,6 +25,14 @@ export function checkKeys({ has, keysOf }: YamlFile): { path: Path; message: str
     }
     if (has([...layer, "lakebase", "database"]) && given("lakebase").some((key) => key !== "endpoint")) {
       report([...layer, "lakebase", "database"], "This goes with `endpoint`. A `url` names its own database.");
+    }
+    // Left empty, it would fall back to another table's setting, which may be shorter.
+    for (const path of [
+      [...layer, "defaults"],
+      ...keysOf([...layer, "tables"]).map((key) => [...layer, "tables", key]),
+    ]) {
+      if (keysOf(path).some((key) => sameName(key, "expire_after")) && !has([...path, "expire_after"]))
+        report([...path, "expire_after"], "Expected a value. To keep rows for good, write `never`.");
     }
     const tables = new Set<string>();
     for (const key of keysOf([...layer, "tables"])) {
@@ -49,11 +59,39 @@ export function checkKeys({ has, keysOf }: YamlFile): { path: Path; message: str
   return found;
 }
 
+/** Each `expire_after` that is under the `retention` which goes with it. A pass also holds it against LakeTS' policy. */
+export function checkExpiries(file: ConfigFile): { path: Path; message: string }[] {
+  const layers = Object.entries(file.targets ?? {}).map(([name, own]) => ({ at: ["targets", name], own }));
+  return (layers.length > 0 ? layers : [{ at: [], own: file }]).flatMap(({ at, own }) =>
+    [undefined, ...Object.keys({ ...file.tables, ...own?.tables })].flatMap((table) => {
+      const given = [
+        { path: ["defaults"], settings: file.defaults },
+        { path: [...at, "defaults"], settings: own?.defaults },
+        ...(table
+          ? [
+              { path: ["tables", table], settings: file.tables?.[table] },
+              { path: [...at, "tables", table], settings: own?.tables?.[table] },
+            ]
+          : []),
+      ];
+      const { retention }: { retention?: number | undefined } = Object.assign(
+        {},
+        ...given.map(({ settings }) => settings),
+      );
+      const { path = [], settings: { expire_after = NEVER } = {} } =
+        given.findLast(({ settings }) => settings?.expire_after) ?? {};
+      if (!retention || expire_after === NEVER || !isUnderRetention(expire_after, retention, new Date())) return [];
+      const message = `This is under the retention${table ? ` of ${table}` : ""}, ${formatDuration(retention)}. Lengthen it.`;
+      return [{ path: [...path, "expire_after"], message }];
+    }),
+  );
+}
+
 /** Lays a target over the top level. Sections merge by key; `lakebase`, `workspace`, schedules and lists are replaced. */
 export function applyTarget(file: ConfigFile, path: string, target: string | undefined): Config {
   const own: Settings = (target && file.targets?.[target]) || {};
   // At the top level a bare `maintain:` has nothing to unset, and asks for the job.
-  const top = { ...file, maintain: "maintain" in file ? (file.maintain ?? HOURLY) : undefined };
+  const top = "maintain" in file && file.maintain === undefined ? { ...file, maintain: HOURLY } : file;
   const { lakebase, workspace, exclude, schedule, maintain, run_as } = { ...top, ...own };
   const local = (name: string) => resolve(dirname(path), name);
 
@@ -89,7 +127,8 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
     defaults: (file.defaults || own.defaults) && tableSettings({ ...file.defaults, ...own.defaults }),
     workspace: workspace && defined({ ...workspace.host, profile: workspace.profile }),
     schedule,
-    maintain,
+    maintain: maintain === undefined && lakebase?.endpoint ? HOURLY : (maintain ?? undefined),
+    maintainsItself: maintain === null || undefined,
     jobs: (file.jobs || own.jobs) && defined({ ...jobs, tags, timeoutSeconds: timeout }),
     runAs: run_as,
   });

@@ -77,10 +77,16 @@ export function wholeNumber(most = Number.MAX_SAFE_INTEGER) {
 
 const FLAGS = new Map(Object.entries({ true: true, yes: true, on: true, false: false, no: false, off: false }));
 
-export const flag = z.preprocess(
-  (value) => FLAGS.get(String(value).toLowerCase()) ?? value,
-  z.boolean({ error: "Expected true or false." }),
-);
+const flagOf = (value: unknown) => (typeof value === "string" ? FLAGS.get(value.toLowerCase()) : undefined);
+
+/** A section that may also be `true`, for its defaults, or `false`, which gives null. */
+export function switchable<Section extends z.ZodType>(schema: Section) {
+  return z
+    .preprocess((value) => (flagOf(value) === undefined ? value : flagOf(value) ? {} : null), schema.nullable())
+    .meta({ switchable: true });
+}
+
+export const flag = z.preprocess((value) => flagOf(value) ?? value, z.boolean({ error: "Expected true or false." }));
 
 export const duration = parsed((value) => parseDuration(value) || undefined, "a duration, such as 90m, 12h or 30d");
 

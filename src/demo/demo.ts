@@ -133,9 +133,7 @@ async function play(
     const { tables, problems } = await maintain(project);
     return succeeded(tables.map((each) => ({ ...each, problem: problems[0] ?? each.problems[0] })));
   };
-  tell(
-    `maintain installed the gate, and cleared ${count((await pass()).cleared, "chunk")} that the archive is proved to hold.`,
-  );
+  tell(`maintain cleared ${count((await pass()).cleared, "chunk")} that the archive is proved to hold.`);
 
   const [from, to] = [daysAgo(today, 8), daysAgo(today, 6)];
   const late = await write(READINGS, 6, 0, today);

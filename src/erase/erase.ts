@@ -1,3 +1,4 @@
+import { requirePair } from "../archive/pairing.ts";
 import { renewSeals } from "../archive/seals.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
@@ -8,7 +9,7 @@ import { count, sameName } from "../text.ts";
 import { untilSettled } from "../until-settled.ts";
 import { badMatch, checkMatch, type Match } from "../values/match.ts";
 import { findRemainders, matchFlags, type Remainder } from "./remains.ts";
-import { type Counts, countMatches, eraseTable, requireOwnDatabase } from "./table.ts";
+import { type Counts, countMatches, eraseTable } from "./table.ts";
 import { chooseTargets, type Target } from "./targets.ts";
 
 export interface EraseOptions {
@@ -50,7 +51,7 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
 
   const found: ErasedTable[] = [];
   for (const target of targets) {
-    await requireOwnDatabase(project, target);
+    if (project.config.lakebase) await requirePair(project, target.table);
     const remaining = await findRemainders(project, target.table, match, { tiers: false });
     const isErasedToo = ({ place, name }: Remainder) =>
       place === "rollup" && targets.some(({ table }) => table === name);

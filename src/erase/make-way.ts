@@ -1,3 +1,4 @@
+import { readClock } from "../archive/clock.ts";
 import { readGate } from "../lakets/gate.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { isMirrored } from "../lakets/mirror.ts";
@@ -17,8 +18,10 @@ export async function withdrawProofs(project: Project, { table, source }: Target
   if (source?.kind !== "chronotable") return;
   const readClearances = async () =>
     (await inPostgres(project, (connection) => readGate(connection, source)))?.clearances ?? [];
-  if (isMirrored(source) && (await readClearances()).length > 0)
-    await sealChunks({ project, dryRun: false, accept: false, object() {}, await() {} }, source, { clearedOnly: true });
+  if (isMirrored(source) && (await readClearances()).length > 0) {
+    const care = { project, dryRun: false, accept: false, now: await readClock(project), object() {}, await() {} };
+    await sealChunks(care, source, { clearedOnly: true });
+  }
   const proofs = (await readClearances()).flatMap((each) => {
     const proof = proofOf(project, table, each);
     return proof ? { ...proof, chunk: each.chunk } : [];

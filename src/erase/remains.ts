@@ -1,11 +1,11 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { presentHistory } from "../archive/changed.ts";
 import { outputsOf } from "../archive/definition.ts";
 import { sameTable } from "../archive/lineage.ts";
 import { knownBasis } from "../archive/statements/basis.ts";
 import { isVoid, keptSteps } from "../archive/statements/kept.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
-import { chooseHistory } from "../history/choose.ts";
 import { findHistories } from "../history/discover.ts";
 import { MOST_VERSIONS, reachableUntil } from "../history/versions.ts";
 import { feedEntryOf, listSources, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
@@ -76,10 +76,11 @@ export async function findRemainders(
 }
 
 /** `isFed` is the one that a new snapshot would overwrite. */
-async function listHistories(project: Project, { table, source }: Target) {
+async function listHistories(project: Project, { table, source, state }: Target) {
   const histories = (await findHistories(project))?.get(table);
   if (!histories) return [];
-  const present = (source?.synced || !project.config.lakebase) && (await chooseHistory(project, histories)).history;
+  const present =
+    (source?.synced || !project.config.lakebase) && (await presentHistory(project, histories, state)).history;
   return histories.candidates.map((name) => ({
     history: { ...project.config.lakehouse.historySchema, name },
     isFed: name === present,

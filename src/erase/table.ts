@@ -1,6 +1,6 @@
 import { amendState } from "../archive/amend.ts";
 import { withErasure } from "../archive/erasure.ts";
-import { isOtherDatabase } from "../archive/feeder.ts";
+import { betweenPasses } from "../archive/pass-lock.ts";
 import { renewSeals } from "../archive/seals.ts";
 import { readState } from "../archive/state.ts";
 import { erasingItem } from "../archive/statements/kept.ts";
@@ -9,17 +9,15 @@ import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
 import { updateJobsAfter } from "../jobs/update-sql.ts";
+import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { betweenPasses } from "../lifecycle/pass-lock.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
-import { findInstalled } from "../reheat/install.ts";
 import type { Match } from "../values/match.ts";
-import { otherFeeder } from "../verify/standing.ts";
 import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
 import { evictTelltales, withdrawProofs } from "./make-way.ts";
 import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
@@ -42,21 +40,13 @@ export async function countMatches(project: Project, target: Target): Promise<Co
   return { ...inPostgresNow, archive: (await archive?.count()) ?? 0 };
 }
 
-/** Nothing is removed from an archive on the word of a database that does not feed it. */
-export async function requireOwnDatabase(project: Project, { state }: Target): Promise<void> {
-  if (!state || !project.config.lakebase) return;
-  const isOther = await inPostgres(project, (connection) => isOtherDatabase(project, connection, state.feeder));
-  const other = isOther && otherFeeder(project, { state, standing: "other database" });
-  if (other) throw new ColdtierError({ ...other, message: `${other.message} Nothing is erased.` });
-}
-
 /**
  * Postgres goes first, then the history's events, then the archive, which alone can tell the rows that match in a
  * retired column. Each step finds what is left for itself, so running it again finishes it.
  */
-export async function eraseTable(project: Project, { table, state }: Target, match: Match): Promise<Counts> {
-  const say = (message: string) => project.notify({ kind: "step", table, message });
-  async function work(): Promise<Counts> {
+export async function eraseTable(given: Project, { table, state }: Target, match: Match): Promise<Counts> {
+  const say = (message: string) => given.notify({ kind: "step", table, message });
+  async function work(project: Project): Promise<Counts> {
     const hasHistory = state !== undefined && (await migrate(project, table));
     const target = await readTarget(project, table, match);
     const archive = target.state && archiveSide(project, target, target.state);
@@ -83,7 +73,7 @@ export async function eraseTable(project: Project, { table, state }: Target, mat
       }),
     );
   }
-  return project.config.lakebase ? betweenPasses(project, table, work) : work();
+  return given.config.lakebase ? betweenPasses(given, table, work) : work(given);
 }
 
 /** The column may go by another name in one tier, which would then keep its rows. */

@@ -15,6 +15,7 @@ import type { Overview } from "./overview.ts";
 
 /** The doctor's checks of whatever keeps writes from the archive, causes first. None compares rows. */
 const STOPPAGES: readonly Check[] = [
+  archive.estranged,
   mirror.unknownToLakets,
   mirror.renamedTable,
   mirror.syncIsOff,

@@ -7,7 +7,7 @@ import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { type TableJob, tableJobs } from "../jobs/deployed.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { type FeedStatus, listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
+import { type FeedStatus, listSources, readFeedStatus, type Source, sourceAmong } from "../lakets/catalog.ts";
 import { type Chunk, listChunks } from "../lakets/chunks.ts";
 import { type Gate, readGate } from "../lakets/gate.ts";
 import { type Lease, listLeases } from "../lakets/leases.ts";
@@ -92,8 +92,7 @@ export async function readOverview(
       : undefined;
 
   const tables = await forEachTable(names, async (table): Promise<TableOverview> => {
-    const namesakes = sources.filter((each) => each.table === table);
-    const source = namesakes.find((each) => each.synced) ?? namesakes[0];
+    const source = sourceAmong(sources, table);
     return {
       table,
       source,

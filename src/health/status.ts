@@ -109,7 +109,7 @@ export function behindOf({ backlog, lastRun }: TableOverview): TableStatus["behi
 
 function summarise({ feed, read }: Overview, own: TableOverview): TableStatus {
   const { table, source, state, backlog, leases, gate, problem } = own;
-  const ended = endedPartitions(own.chunks).filter(isManaged);
+  const ended = endedPartitions(own.chunks, new Date()).filter(isManaged);
   const cleared = ended.filter((partition) => isCleared(gate, partition)).length;
   const expired = state?.sealing?.expired ?? [];
   let feedState = "unknown";

@@ -20,15 +20,7 @@ export interface Choice {
   warnings: string[];
 }
 
-/**
- * The history that feeds a table now: the one that `history:` names, else the one that the feed last wrote to.
- * `deployed` is the one that the archive reads.
- */
-export async function chooseHistory(
-  project: Project,
-  { table, candidates }: Histories,
-  deployed?: string,
-): Promise<Choice> {
+export async function examineCandidates(project: Project, { candidates }: Histories): Promise<Candidate[]> {
   const lakehouse = await project.lakehouse();
   const { historySchema } = project.config.lakehouse;
   const examined: Candidate[] = [];
@@ -36,6 +28,16 @@ export async function chooseHistory(
     const span = candidates.length > 1 ? await readSpan(lakehouse, { table: { ...historySchema, name } }) : undefined;
     examined.push({ name, span });
   }
+  return examined;
+}
+
+/** The one that `history:` names, else the one that was last written to. `deployed` is the one that the archive reads. */
+export function chooseHistory(
+  project: Project,
+  table: string,
+  examined: readonly Candidate[],
+  deployed?: string,
+): Choice {
   const pinned = project.config.tables.get(table)?.history;
   // An empty snapshot has no event to show that it is newer than the histories that the archive has left.
   const emptied = examined.findIndex(({ name, span }) => !span && sameName(name, deployed ?? ""));

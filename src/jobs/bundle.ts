@@ -75,9 +75,12 @@ export function bundleFiles(
   const warehouseId = "warehouseId" in config.lakehouse ? config.lakehouse.warehouseId : undefined;
   const { jobs, files, warnings } = defineDeployment(opened, definitions, {
     warehouseId: warehouseId ?? "${var.warehouse_id}",
+    deployer: "${workspace.current_user.userName}",
     pathOf: (file) => posix.relative(folder, file),
     fullPathOf: (file) => `\${workspace.file_path}/${file}`,
   });
+  if (!config.jobs?.notify)
+    warnings.push("Failures go to whoever deploys the bundle. If a service principal does, set `jobs.notify`.");
   const variables = warehouseId
     ? undefined
     : { warehouse_id: { description: "The SQL warehouse that runs the refresh." } };

@@ -16,6 +16,7 @@ import {
   LAUNCHER,
   launcherFile,
   maintenanceJob,
+  unscheduledWarning,
   watchStatement,
 } from "./maintenance.ts";
 import { REHEAT_PARAMETERS } from "./parameters.ts";
@@ -28,6 +29,8 @@ const EVERY_SIX_HOURS: Schedule = { ...HOURLY, cron: "0 30 0/6 * * ?" };
 /** Where a deployment runs its SQL, and the path by which a task reaches one of its files. */
 export interface Placement {
   warehouseId: string;
+  /** Who hears of a failure, unless `jobs.notify` says. */
+  deployer: string;
   pathOf(file: string): string;
   /** The same for a task's argument, where a bundle translates no path. */
   fullPathOf(file: string): string;
@@ -53,7 +56,8 @@ function withoutExcluded({ exclude }: Config, locked: readonly Definition[]): De
 
 /** The jobs of one target and the files that they run. Both ways to deploy start from this. */
 export function defineDeployment(opened: Opened, locked: readonly Definition[], placement: Placement): Deployment {
-  const { config } = opened;
+  const { jobs: given } = opened.config;
+  const config = { ...opened.config, jobs: { ...given, notify: given?.notify ?? [placement.deployer] } };
   const definitions = withoutExcluded(config, locked);
   const files = new Map<string, string>();
   const warnings = unlockedSettings(config, definitions).map((table) => lockAdvice(opened, table));
@@ -69,7 +73,7 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
   };
 
   const groups = refreshGroups(config, definitions);
-  const watching = isUnattended(config) && config.jobs?.notify?.length ? steadiest(groups) : undefined;
+  const watching = isUnattended(config) && config.jobs.notify.length > 0 ? steadiest(groups) : undefined;
   const jobs = groups.map((group) => {
     const tasks = group.tables.flatMap((definition) => {
       const [key, { survey, apply }] = [slug(definition.table), sqlFiles(config, definition)];
@@ -86,11 +90,11 @@ export function defineDeployment(opened: Opened, locked: readonly Definition[], 
   if (config.maintain) {
     const folder = folderOf(config, "jobs");
     place(`${folder}/${BUNDLED}`, bundledFile());
-    const launcher = place(`${folder}/${LAUNCHER}`, launcherFile(config));
+    const launcher = place(`${folder}/${LAUNCHER}`, launcherFile(opened.config));
     const paths = { launcher, bundled: placement.fullPathOf(`${folder}/${BUNDLED}`) };
     jobs.push(maintenanceJob(config, config.maintain, { ...paths, warehouseId: placement.warehouseId }));
-    if (!config.jobs?.notify?.length)
-      warnings.push("Nobody hears when the maintenance job needs a person. Set `jobs.notify`.");
+  } else if (!config.maintainsItself && definitions.some(({ kind }) => kind === "chronotable")) {
+    warnings.push(unscheduledWarning(opened));
   }
 
   if (config.lakebase && !("pglite" in config.lakebase)) {

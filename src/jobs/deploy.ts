@@ -1,13 +1,20 @@
 import { posix } from "node:path";
 import pMap from "p-map";
+import type { Definition } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
-import type { Config } from "../config/config.ts";
+import { command } from "../command.ts";
+import { type Config, wantsGate } from "../config/config.ts";
+import { EMAIL } from "../config/schema.ts";
 import { deleteFile, downloadFile, makeFoldersFor, shareFolder, uploadFile } from "../databricks/files.ts";
 import { jobUrl } from "../databricks/jobs.ts";
 import type { Workspace } from "../databricks/workspace.ts";
-import { ColdtierError } from "../errors.ts";
+import { ColdtierError, messageOf } from "../errors.ts";
+import { type InstallResult, install } from "../lakebase/install.ts";
+import { listSources } from "../lakets/catalog.ts";
+import { readGate } from "../lakets/gate.ts";
+import { UNGATED } from "../lakets/gating.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { type InstallResult, install } from "../reheat/install.ts";
 import { sameName } from "../text.ts";
 import { applyStep, letManage } from "./apply.ts";
 import { type Deployment, defineDeployment } from "./definitions.ts";
@@ -56,9 +63,16 @@ export async function deployJobs(project: Project, options: DeployJobsOptions = 
   const folder = await folderFor(workspace, config);
   const pathOf = (file: string) => posix.join(folder, file);
   const wanted = definitions
-    ? defineDeployment(project, definitions, { warehouseId, pathOf, fullPathOf: pathOf })
+    ? defineDeployment(project, definitions, {
+        warehouseId,
+        deployer: await deployerOf(workspace, config),
+        pathOf,
+        fullPathOf: pathOf,
+      })
     : NOTHING;
   for (const message of wanted.warnings) project.notify({ kind: "warning", message });
+
+  if (definitions) await warnOfUngated(project, definitions);
 
   const deployed = await findJobs(workspace, config);
   refuseDoubleSchedule(wanted.jobs, deployed, project);
@@ -110,6 +124,34 @@ export function warehouseOf({ lakehouse }: Config): string {
     kind: "usage",
     message: "Jobs run on Databricks, and this lakehouse is a DuckDB file.",
     hint: "Set `lakehouse.warehouse_id`, or choose a target that has one.",
+  });
+}
+
+async function warnOfUngated(project: Project, definitions: readonly Definition[]): Promise<void> {
+  const { config } = project;
+  const wanted = definitions.filter((each) => wantsGate(config, each) && !config.exclude.includes(each.table));
+  if (!config.lakebase || wanted.length === 0) return;
+  await inPostgres(project, async (connection) => {
+    for (const source of await listSources(connection)) {
+      const { table } = source;
+      if (!wanted.some((each) => each.table === table) || (await readGate(connection, source))?.works) continue;
+      const message = `${UNGATED} Run \`${command(project, "deploy-views", table)}\` as the table's owner.`;
+      project.notify({ kind: "warning", table, message });
+    }
+  }).catch((error) =>
+    project.notify({ kind: "warning", message: `Cannot tell which tables have a gate. ${messageOf(error)}` }),
+  );
+}
+
+/** A service principal has no mailbox. */
+async function deployerOf(workspace: Workspace, { jobs }: Config): Promise<string> {
+  const deployer = await workspace.userName();
+  if (jobs?.notify || EMAIL.test(deployer)) return deployer;
+  throw new ColdtierError({
+    code: "NOBODY_TO_NOTIFY",
+    kind: "usage",
+    message: `Failures go to the deployer, and ${deployer} has no mailbox. Nothing is deployed.`,
+    hint: "Under `jobs`, write `notify:` with an e-mail address or a notification destination, or `notify: []` for nobody.",
   });
 }
 

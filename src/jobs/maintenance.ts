@@ -1,6 +1,6 @@
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { IS_PASS } from "../archive/statements/log.ts";
-import { command } from "../command.ts";
+import { command, type Place } from "../command.ts";
 import type { Config, LakehouseConfig, Maintenance, TableSettings } from "../config/config.ts";
 import { longestGap } from "../config/schedule.ts";
 import { withoutPassword } from "../config/url.ts";
@@ -81,6 +81,12 @@ export function maintenanceJob(
 
 /** Whether a maintenance job runs by itself, and so follows changes and does the paging. */
 export const isUnattended = ({ maintain }: Config) => maintain !== undefined && !maintain.paused;
+
+/** For a configuration that has no maintenance job, and does not say that it needs none. */
+export const unscheduledWarning = (place: Place) =>
+  "No job runs `maintain`, as a job reaches Postgres only through `lakebase.endpoint`. Without passes nothing is sealed or checked, " +
+  "and a gate holds every chunk. Set that endpoint, or schedule " +
+  `\`${command(place, "maintain", undefined)}\` yourself and write \`maintain: false\`.`;
 
 /** After so long without a pass, the job has stopped: it has missed a turn, and no pass can still be under way. */
 export function secondsUntilMissed({ maintain, jobs }: Config): number {

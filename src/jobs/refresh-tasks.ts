@@ -3,15 +3,16 @@ import { type RefreshScripts, refreshScripts } from "../archive/script.ts";
 import { HANDOVER } from "../archive/statements/handover.ts";
 import { type Config, settingsOf } from "../config/config.ts";
 import type { JobSettings, Task } from "../databricks/jobs.ts";
+import type { Dialect } from "../sql/dialect.ts";
 import { GENERATED } from "./generated.ts";
 import { surveyKey, WATCH_TASK } from "./identity.ts";
 
 /** Databricks allows 1,000 tasks. Each table has two, and one may watch the maintenance job. */
 export const TABLES_IN_A_JOB = 499;
 
-export function sqlFiles(config: Config, definition: Definition): RefreshScripts {
+export function sqlFiles(config: Config, definition: Definition, dialect?: Dialect): RefreshScripts {
   const guard = settingsOf(config, definition);
-  const { survey, apply } = refreshScripts(config.lakehouse, definition, guard, undefined, config.target);
+  const { survey, apply } = refreshScripts(config.lakehouse, definition, guard, dialect, config.target);
   return { survey: `-- ${GENERATED}\n${survey}`, apply: `-- ${GENERATED}\n${apply}` };
 }
 

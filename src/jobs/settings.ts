@@ -101,7 +101,7 @@ export function pythonTask({ key, file, environment, dependencies, words, parame
 }
 
 export function notificationsOf({ jobs: { notify = [] } = {} }: Config): Notifications {
-  const emails = notify.filter((each) => EMAIL.test(each));
+  const emails = notify.filter((each) => !UUID.test(each));
   const destinations = notify.filter((each) => UUID.test(each)).map((id) => ({ id }));
   return {
     ...(emails.length > 0 && { email_notifications: { on_failure: emails } }),

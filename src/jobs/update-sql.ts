@@ -1,8 +1,10 @@
 import pLimit from "p-limit";
 import { type Definition, revisionOf } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
+import { olderThan } from "../archive/statements/guard.ts";
 import { HANDED_BASIS } from "../archive/statements/handover.ts";
 import { revisionCheck } from "../archive/statements/job-survey.ts";
+import { settingsOf } from "../config/config.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { getJob, JOBS_API } from "../databricks/jobs.ts";
 import { messageOf } from "../errors.ts";
@@ -82,8 +84,7 @@ async function updateTable(
     }
     refuseNewerFormat(job);
     const [present, wanted] = [await downloadFile(workspace, path), sqlFiles(project.config, definition)];
-    const mark = revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
-    if (changed ? present !== wanted.apply : !present?.includes(mark)) {
+    if (changed ? present !== wanted.apply : !marksOf(project, definition).every((mark) => present?.includes(mark))) {
       // The table's own file comes last, since it needs the rest and is the one that is compared.
       await uploadFile(workspace, surveyPath(path), wanted.survey);
       if (!hasSurvey) await inTurn(addSurvey, project, job, table);
@@ -97,6 +98,14 @@ async function updateTable(
     if (await inTurn(followTrigger, project, job, definition))
       say(`The job "${name}" now watches ${definition.history}.`);
   }
+}
+
+/** What SQL from a stale lock file would lack: the revision, and the guard that follows LakeTS' policy. */
+function marksOf({ config }: Project, definition: Definition): string[] {
+  const { policySeconds } = definition;
+  const followsPolicy = policySeconds && settingsOf(config, definition).retentionSeconds === policySeconds;
+  const revision = revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
+  return followsPolicy ? [revision, olderThan(policySeconds)] : [revision];
 }
 
 /** For a job of format 1. The SQL that it has so far ignores the parameter. */

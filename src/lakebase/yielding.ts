@@ -1,5 +1,6 @@
 import { roughly } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
+import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import type { Connection } from "./lakebase.ts";
@@ -31,6 +32,17 @@ export async function yielding<T>(
   }
   return patiently(attempt, signal, patienceSeconds);
 }
+
+/** Maintenance gives way to a busy table after so long, and comes back at the next pass. */
+export const BRIEF_SECONDS = 10;
+
+/** One statement, as `yielding` with that patience. */
+export const briefly = (
+  { signal }: Pick<Project, "signal">,
+  connection: Connection,
+  statement: Pg,
+  values: unknown[],
+) => yielding(connection, signal, () => connection.query(statement, values), BRIEF_SECONDS);
 
 /** Within a transaction of `yielding`: takes a lock as that would, without undoing the work so far. */
 export function whenFree(connection: Connection, signal: AbortSignal | undefined, lock: Pg): Promise<void> {

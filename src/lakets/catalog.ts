@@ -154,6 +154,15 @@ export function pickSource(sources: readonly Source[], wanted: string): Source {
   });
 }
 
+/** The source that has coldtier's name `table`. Of several, the synced one. */
+export function sourceAmong(sources: readonly Source[], table: string): Source | undefined {
+  const namesakes = sources.filter((each) => each.table === table);
+  return namesakes.find((each) => each.synced) ?? namesakes[0];
+}
+
+export const findSource = async (connection: Connection, table: string) =>
+  sourceAmong(await listSources(connection), table);
+
 /** The other synced tables that would write to this one's shadow or history: LakeTS leaves the schema out of the name. */
 export function namesakesOf(source: Source, sources: readonly Source[]): Source[] {
   return sources.filter((other) => other.synced && other.table === source.table && other.oid !== source.oid);

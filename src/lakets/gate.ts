@@ -1,6 +1,6 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { pg } from "../sql/postgres.ts";
-import { type Range, secondsSince } from "../time.ts";
+import type { Range } from "../time.ts";
 import { isBounded } from "../values/spans.ts";
 import type { Source } from "./catalog.ts";
 import type { Chunk } from "./chunks.ts";
@@ -60,9 +60,9 @@ export function isCleared(gate: Gate | undefined, partition: Partition): boolean
 export type Ended = Partition & Range;
 
 /** The partitions that hold these chunks' rows and have ended, oldest first. */
-export function endedPartitions(chunks: readonly Chunk[]): Ended[] {
+export function endedPartitions(chunks: readonly Chunk[], now: Date): Ended[] {
   const partitions = new Map(
     chunks.flatMap((chunk) => (chunk.state === "dropped" ? [] : [[chunk.partition.oid, chunk.partition] as const])),
   );
-  return [...partitions.values()].filter(isBounded).filter(({ to, isDefault }) => !isDefault && secondsSince(to) >= 0);
+  return [...partitions.values()].filter(isBounded).filter(({ to, isDefault }) => !isDefault && Date.parse(to) <= +now);
 }

@@ -33,13 +33,24 @@ export function missingPrivileges(
 
 export async function requirePrivileges(connection: Connection, source: Source): Promise<void> {
   const missing = await missingPrivileges(connection, source);
-  if (missing.length === 0) return;
-  throw new ColdtierError({
+  if (missing.length > 0) throw denied(source.table, missing);
+}
+
+const denied = (table: string, missing: readonly MissingPrivilege[]) =>
+  new ColdtierError({
     code: "LAKEBASE_DENIED",
-    table: source.table,
+    table,
     message: `This role ${missing.map((each) => each.lack).join(", and ")}.`,
     hint: `Connect as the table's owner, or have an administrator run:\n${missing.map((each) => each.grant).join("\n")}`,
   });
+
+/** A role that does not own the table must not come to own the schema coldtier, and could not write its rows there. */
+export async function requireOwner(connection: Connection, { table, oid, relation }: Source): Promise<void> {
+  const statement = pg`
+    SELECT format('GRANT %s TO %I;', relowner::regrole, current_user) AS grant
+    FROM pg_class WHERE oid = $1::oid AND NOT pg_has_role(relowner, 'USAGE')`;
+  const [missing] = await connection.query<{ grant: string }>(statement, [oid]);
+  if (missing) throw denied(table, [{ ...missing, lack: `does not own ${relation}` }]);
 }
 
 export async function currentRole(connection: Connection): Promise<Pg> {

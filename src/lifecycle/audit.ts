@@ -2,10 +2,11 @@ import { sealsBroken } from "../archive/broken-seals.ts";
 import { checkClaims } from "../archive/claims.ts";
 import { gapsIn, nameOfSeal, readSeals, type Seal, sealAsTheyStand, versionOf } from "../archive/seals.ts";
 import { readState } from "../archive/state.ts";
+import { describeRanges } from "../time.ts";
 import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { inOrder, inside } from "../values/spans.ts";
-import { type Care, describeRanges } from "./care.ts";
+import type { Care } from "./care.ts";
 
 /** What one pass audits: so many seals, or fewer once they have so many rows. */
 export const AUDIT_BUDGET = { seals: 10, rows: 10_000_000 };

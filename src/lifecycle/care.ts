@@ -1,12 +1,12 @@
 import type { Problem } from "../errors.ts";
 import type { Project } from "../project.ts";
-import { count } from "../text.ts";
-import { describeRange, type Range } from "../time.ts";
 
 /** What each step of a chunk's life works on, and how it reports. A step reads the archive's state for itself. */
 export interface Care {
   project: Project;
   dryRun: boolean;
+  /** The servers' time when the work began. */
+  now: Date;
   /** Take the archive as it is, wherever it holds every row that Postgres has. */
   accept: boolean;
   /** Something that only a person can settle. */
@@ -23,9 +23,14 @@ export interface Delay {
   overdue?: { seconds: number; problem: Problem } | undefined;
 }
 
-/** Maintenance gives way to a busy table, and comes back at the next pass. */
-export const PATIENCE_SECONDS = 10;
-
-/** From the first range's start to the last one's end. */
-export const describeRanges = (ranges: readonly Range[]) =>
-  `${count(ranges.length, "chunk")} (${describeRange({ from: ranges[0]?.from ?? null, to: ranges.at(-1)?.to ?? null })})`;
+/** Objects to a loss, or under `--accept` says what is given up. */
+export function isAccepted({ project, accept, object }: Care, loss: Problem): boolean {
+  if (!accept) object(loss);
+  else
+    project.notify({
+      kind: "warning",
+      table: loss.table,
+      message: `${loss.message} That is accepted, as --accept asks.`,
+    });
+  return accept;
+}

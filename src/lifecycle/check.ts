@@ -10,12 +10,13 @@ import type { Range } from "../time.ts";
 import { total } from "../total.ts";
 import { covers, inside, isBounded, joined, overlaps } from "../values/spans.ts";
 import { type ComparedSegment, compareTiers } from "../verify/compare.ts";
-import { readFlows } from "../verify/flow.ts";
 import { matchShadow } from "../verify/held.ts";
 import { FAULTS, type Fault, type Verdict } from "../verify/judge.ts";
+import { readLevels } from "../verify/level.ts";
+import { mismatch, outrankedIn } from "../verify/mismatch.ts";
 import type { Care } from "./care.ts";
 
-/** The archive holds a partition's rows. `absorbed` are late ones that sealed rows stand for. */
+/** The archive holds a partition's rows. `absorbed` are late ones that equal sealed rows. */
 export interface Agreement {
   claim: Claim;
   absorbed: number;
@@ -35,44 +36,48 @@ const EXCESS: readonly Fault[] = ["not-in-table", "stale-inherited", "surplus-in
 
 /** Compares table, shadow and archive for partitions that have ended, which are in order. */
 export async function checkEnded(
-  { project, accept }: Care,
+  { project, accept, now, object }: Care,
   source: Mirrored,
   partitions: readonly Range[],
 ): Promise<(Agreement | Obstacle)[]> {
   const verdicts: (Agreement | Obstacle)[] = [];
   for (const stretch of joined(partitions)) {
     const own = partitions.filter((each) => covers(stretch, each));
-    const { segments, state, standing } = await compareTiers(project, source, stretch);
+    const compared = await compareTiers(project, source, stretch);
+    const { segments, state, standing } = compared;
+    // Nothing but a person can say which of two rows with one key is right.
+    const outranked = outrankedIn(compared).length > 0 && (await mismatch(project, compared));
+    if (outranked) object(outranked);
     const run = lastWholeRun(await readState(project, source.table));
     const claims = await takeClaims(
       project,
       state.definition,
       own.map(({ from, to }) => ({ from, to, run })),
     );
-    const late = segments.filter(({ segment }) => segment.late);
-    const flows = await readFlows(project, state, late.map(({ segment }) => segment).filter(isBounded));
+    const late = segments.flatMap(({ segment }) => (segment.late && isBounded(segment) ? segment : []));
+    const levels = await readLevels(project, source, state, late);
     // The table is no witness to a late chunk's deletes, so they must all have been applied.
-    const unsettled = late.filter(({ rows }, index) => flows[index]?.unapplied || flows[index]?.net !== rows.shadow);
+    const unsettled = late.filter((_, index) => !levels[index]?.isLevel);
 
     for (const claim of claims) {
       const parts = segments.filter(({ segment }) => overlaps(segment, claim));
       const rowsWith = (verdict: Verdict) => total(parts, ({ counts }) => counts[verdict]);
       const faults = (Object.keys(FAULTS) as Fault[]).filter((fault) => rowsWith(fault) > 0);
       const isPending =
-        rowsWith("unapplied") + rowsWith("undelivered") > 0 || parts.some((each) => unsettled.includes(each));
+        rowsWith("unapplied") + rowsWith("undelivered") > 0 || unsettled.some((each) => overlaps(each, claim));
       const expiredRows = total(parts, ({ segment, rows }) => (segment.isExpired ? rows.table : 0));
       const isAccepted =
         accept &&
+        faults.length > 0 &&
         faults.every((fault) => EXCESS.includes(fault)) &&
         (await matchShadow(project, source, state, [claim]))[0]?.unheld === 0;
 
-      if (standing !== "feeder") verdicts.push({ differs: false, reason: "This shadow does not feed the archive." });
-      else if (expiredRows > 0 && !isPastExpiry(project, state, claim)) verdicts.push(HAS_EXPIRED);
+      if (standing.is !== "feeder") verdicts.push({ differs: false, reason: "This shadow does not feed the archive." });
+      else if (expiredRows > 0 && !isPastExpiry(project, state, claim, now)) verdicts.push(HAS_EXPIRED);
       else if (faults.length > 0 && !isAccepted) {
         const found = faults.map((fault) => `${count(rowsWith(fault), "row")} ${FAULTS[fault]}`);
         verdicts.push({ differs: true, reason: `The tiers differ: ${found.join("; ")}.` });
-      } else if ((isPending && !isAccepted) || claim.rows !== total(parts, ({ rows }) => rows.archive))
-        verdicts.push(ON_THEIR_WAY);
+      } else if (isPending || claim.rows !== total(parts, ({ rows }) => rows.archive)) verdicts.push(ON_THEIR_WAY);
       else verdicts.push({ claim, expiredRows, absorbed: await countAbsorbed(project, state, parts) });
     }
     project.notify({

@@ -1,8 +1,9 @@
+import { archiveName } from "../archive/properties.ts";
 import { findState } from "../archive/state.ts";
-import { settingsOf } from "../config/config.ts";
+import { wantsGate } from "../config/config.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { yielding } from "../lakebase/yielding.ts";
+import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
@@ -13,11 +14,11 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { joinPg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
-import { describeRange } from "../time.ts";
+import { describeRange, describeRanges } from "../time.ts";
 import { inOrder, overlaps } from "../values/spans.ts";
-import { type Care, describeRanges, PATIENCE_SECONDS } from "./care.ts";
+import type { Care } from "./care.ts";
 import { checkEnded } from "./check.ts";
-import { archiveName, type Proof } from "./proof.ts";
+import type { Proof } from "./proof.ts";
 import { stillCleared, withEarlierRows } from "./standing.ts";
 
 export interface Clearing {
@@ -37,9 +38,9 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
     gate: await readGate(connection, source),
     dirty: await listDirtyBuckets(connection, source),
   }));
-  const isGated = dryRun ? (settingsOf(project.config, source).gate ?? Boolean(gate)) : Boolean(gate);
+  const isGated = dryRun ? wantsGate(project.config, source) : Boolean(gate);
   const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
-  const ended = endedPartitions(chunks).filter((each) =>
+  const ended = endedPartitions(chunks, care.now).filter((each) =>
     isManaged(each) ? isGated : each.mirrored && late.has(each.oid),
   );
   const done = { cleared: 0, returned: 0 };
@@ -57,7 +58,7 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
   const shut = (partition: Ended, reason: string) => obstacles.set(partition, { differs: false, reason });
   const change = <T>(work: (connection: Connection) => Promise<T>) =>
     inPostgres(project, (connection) =>
-      yielding(connection, project.signal, () => work(connection), PATIENCE_SECONDS),
+      yielding(connection, project.signal, () => work(connection), BRIEF_SECONDS),
     ).catch((error) => (hasCode(error, "TABLE_BUSY") ? undefined : Promise.reject(error)));
 
   const watches = new Map<Ended, string>();
@@ -100,7 +101,7 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
         project.notify({ kind: "warning", table: source.table, message });
       }
       if (verdict.absorbed > 0) {
-        const message = `${count(verdict.absorbed, "late row")} of ${describeRange(partition)} equal sealed rows, or have their keys. The archive keeps the sealed ones, and counts these as held.`;
+        const message = `${count(verdict.absorbed, "late row")} of ${describeRange(partition)} equal sealed rows, and are taken for those.`;
         project.notify({ kind: "warning", table: source.table, message });
       }
     }

@@ -4,28 +4,29 @@ import { timeColumnOf } from "../archive/definition.ts";
 import { editArchive } from "../archive/edit.ts";
 import { expireAfterOf, isExpired } from "../archive/expiry.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
-import { endingsOf, readSeals, type Seal } from "../archive/seals.ts";
+import { endingsOf } from "../archive/seals.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { amongWriters } from "../archive/writer.ts";
 import { command } from "../command.ts";
-import { horizonOf, isConfirmed } from "../config/expiry.ts";
+import { isConfirmed } from "../config/expiry.ts";
 import { ColdtierError } from "../errors.ts";
+import { BRIEF_SECONDS } from "../lakebase/yielding.ts";
 import type { Source } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { readColdness } from "../lakets/cold.ts";
 import { boundsOf } from "../lakets/leases.ts";
-import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { evict } from "../reheat/evict.ts";
 import { type Sql, sql } from "../sql/fragment.ts";
 import type { Column } from "../sql/types.ts";
 import { count } from "../text.ts";
-import { describeRange, type Range } from "../time.ts";
+import { describeRange, describeRanges, type Range } from "../time.ts";
 import { total } from "../total.ts";
 import { inRanges } from "../values/ranges.ts";
-import { covers, inOrder, joined, overlaps } from "../values/spans.ts";
-import { type Care, describeRanges, PATIENCE_SECONDS } from "./care.ts";
+import { covers, joined, overlaps, without } from "../values/spans.ts";
+import type { Care } from "./care.ts";
+import { counted, type Due, endedSeals, refuseSlips } from "./due.ts";
 
 export interface Expired {
   /** Chunks that left the archive for good, and their rows. */
@@ -33,37 +34,50 @@ export interface Expired {
   expiredRows: number;
 }
 
-const NONE: Expired = { expired: 0, expiredRows: 0 };
+const totalsOf = (due: readonly Due[]): Expired => ({
+  expired: due.length,
+  expiredRows: total(due, ({ rows }) => rows),
+});
 
-/** Applies `expire_after`, if it has been confirmed or `confirms` does so now. `source` is absent where there is no Postgres. */
+const NONE = totalsOf([]);
+
+/**
+ * Applies `expire_after` to what was `planned`, if it has been confirmed or `confirms` does so now. `source` is absent
+ * where there is no Postgres.
+ */
 export async function expireChunks(
   care: Care,
   table: string,
   source: Source | undefined,
-  confirms: boolean,
+  { planned, confirms }: { planned: readonly Due[]; confirms: boolean },
 ): Promise<Expired> {
-  const { project, dryRun } = care;
+  const { project, dryRun, now } = care;
   let state = await readState(project, table);
   const after = expireAfterOf(project, state);
-  const applies = after !== undefined && (confirms || isConfirmed(after, state.expireAfter));
+  if (after !== undefined) await refuseSlips(care, state, after);
+  const applies = after !== undefined && (confirms || isConfirmed(after, state.expireAfter, now));
   if (!dryRun) {
     // A longer setting takes the place of the confirmed one, so that going back asks again.
     if (after !== state.expireAfter && (applies || after === undefined))
-      state = await amendState(project, state.definition, (now) => ({ ...now, expireAfter: after }));
+      state = await amendState(project, state.definition, (current) => ({ ...current, expireAfter: after }));
     await removeExpiring(project, state);
   }
   if (after === undefined) return NONE;
+  if (!applies) return askToConfirm(care, state, after, planned);
+  if (dryRun) return totalsOf(planned);
 
-  const horizon = horizonOf(after);
-  const ended = inOrder(await readSeals(project, state, { to: horizon })).filter(({ to }) => to <= horizon);
-  if (!applies) return askToConfirm(care, state, after, ended);
-
-  const due = source ? await withoutPartitions(care, source, state, ended) : ended;
-  const result = { expired: due.length, expiredRows: total(due, ({ rows }) => rows) };
-  if (dryRun || due.length === 0) return result;
+  // A chunk that has gained rows since the plan is left for the next pass, whose dry run shows them.
+  const sealed = await counted(project, state, await endedSeals(care, state, after));
+  const shown = sealed.filter((seal) => {
+    const parts = planned.filter((each) => overlaps(each, seal));
+    return without([seal], parts).length === 0 && seal.rows <= total(parts, ({ rows }) => rows);
+  });
+  const due = source ? await withoutPartitions(care, source, state, shown) : shown;
+  const result = totalsOf(due);
+  if (due.length === 0) return result;
 
   const ranges = joined(due.map(({ from, to }) => ({ from, to })));
-  const expiring = await amendState(project, state.definition, (now) => withExpired(now, ranges), {
+  const expiring = await amendState(project, state.definition, (current) => withExpired(current, ranges), {
     seals: endingsOf(ranges, "EXPIRED"),
   });
   await removeExpiring(project, expiring);
@@ -106,25 +120,21 @@ async function removeExpiring(project: Project, state: ArchiveState): Promise<vo
 }
 
 /** Evicts the leases of these seals, and any that a re-heat has made of an expired range. Late rows put an expiry off. */
-async function withoutPartitions(care: Care, source: Source, state: ArchiveState, seals: readonly Seal[]) {
-  const { project, dryRun } = care;
+async function withoutPartitions(care: Care, source: Source, state: ArchiveState, seals: readonly Due[]) {
+  const { project } = care;
   if (seals.length === 0 && !state.sealing?.expired) return [];
   const list = () =>
     inPostgres(project, async (connection) => {
-      const chunks = await listChunks(connection, source);
+      const { chunks, writable } = await readColdness(connection, source);
       const leases = chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease ? boundsOf(chunk.lease) : []));
-      return {
-        leases,
-        writable: [...chunks.filter(({ state }) => state !== "dropped"), ...(await listDetached(connection, source))],
-      };
+      return { leases, writable };
     });
   const { leases, writable } = await list();
   const cold = seals.filter((seal) => !writable.some((chunk) => overlaps(chunk, seal)));
-  if (dryRun) return cold;
   const going = joined<Range>([...cold, ...(state.sealing?.expired ?? [])]);
   const leased = going.filter((range) => leases.some((lease) => overlaps(lease, range)));
   for (const { from, to } of leased)
-    await evict(project, { table: source.table, from, to, force: true, wait: `${PATIENCE_SECONDS}s` });
+    await evict(project, { table: source.table, from, to, force: true, wait: `${BRIEF_SECONDS}s` });
   const left = leased.length > 0 ? (await list()).leases : [];
   const held = cold.filter((seal) => left.some((lease) => overlaps(lease, seal)));
   if (held.length > 0 || left.some((lease) => isExpired(state, lease)))
@@ -136,7 +146,7 @@ function askToConfirm(
   care: Care,
   { definition: { table }, expireAfter }: ArchiveState,
   after: string,
-  due: readonly Seal[],
+  due: readonly Due[],
 ) {
   const { project } = care;
   const setting = `\`expire_after: ${after}\` is ${expireAfter ? `shorter than the confirmed ${expireAfter}` : "new"}, and removes nothing until it is confirmed.`;

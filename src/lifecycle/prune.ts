@@ -2,16 +2,16 @@ import { isPastExpiry } from "../archive/expiry.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
 import { readState } from "../archive/state.ts";
 import { amongWriters } from "../archive/writer.ts";
+import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { yielding } from "../lakebase/yielding.ts";
+import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { readColdness } from "../lakets/cold.ts";
 import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { ensureInstalled } from "../reheat/install.ts";
 import { pg, quoteName } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import type { Range } from "../time.ts";
@@ -19,7 +19,7 @@ import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { cutAt, joined, without } from "../values/spans.ts";
 import { type Batch, type Held, matchShadow, PAGES_PER_BATCH, placing, ROW_VERSION } from "../verify/held.ts";
-import { type Care, PATIENCE_SECONDS } from "./care.ts";
+import type { Care } from "./care.ts";
 
 /** The feed is behind once a delete has waited this long for it, or this many are waiting. */
 const FEED_ALLOWANCE = { seconds: 60, rows: 5_000_000 };
@@ -42,7 +42,7 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
   }
 
   const isGivenUp = (range: Range) =>
-    without([range], sealing.expired ?? []).length === 0 && isPastExpiry(project, state, range);
+    without([range], sealing.expired ?? []).length === 0 && isPastExpiry(project, state, range, care.now);
   const matched = (await matchShadow(project, source, state, ranges, { sealedOnly: true })).filter(
     ({ range, rows, unheld }) => rows > 0 && (unheld === 0 || isGivenUp(range)),
   );
@@ -52,7 +52,7 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
 
   return inPostgres(project, async (connection) => {
     await requirePrivileges(connection, source);
-    await ensureInstalled(project, connection, async () => {});
+    await ensureInstalled(project, connection);
     const { pruned, isBehind } = await withShadowLock(connection, source, () =>
       deleteMatched(project, connection, source, matched, allowance),
     );
@@ -71,11 +71,8 @@ async function findPrunable(
   sealed: readonly Range[],
   expired: readonly Range[] = [],
 ): Promise<Range[]> {
-  const chunks = await listChunks(connection, source);
-  const cold = without(
-    joined(sealed),
-    chunks.filter((chunk) => chunk.state !== "dropped"),
-  );
+  const { chunks, writable } = await readColdness(connection, source);
+  const cold = without(joined(sealed), writable);
   if (cold.length === 0) return [];
   const time = quoteName(String(source.time));
   const [span] = await connection.query<{ first: string | null; last: string }>(pg`
@@ -156,7 +153,7 @@ export async function deleteMatched(
     }
     try {
       undelivered.push({
-        lsn: await yielding(connection, project.signal, () => remove(batch), PATIENCE_SECONDS),
+        lsn: await yielding(connection, project.signal, () => remove(batch), BRIEF_SECONDS),
         rows: batch.rows,
         at: Date.now(),
       });

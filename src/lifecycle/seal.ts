@@ -1,21 +1,19 @@
-import { cellsWithRows } from "../archive/cells.ts";
 import { checkClaims, takeClaims } from "../archive/claims.ts";
 import { commitSeals, findUnsealedRows, lastWholeRun, readSeals, type Seal, versionOf } from "../archive/seals.ts";
+import { forgetShortfalls } from "../archive/shortfalls.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
-import { chunkSeconds, listChunks } from "../lakets/chunks.ts";
-import { type Clearance, readGate } from "../lakets/gate.ts";
+import type { Clearance } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
-import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
-import { ORDINARY_TIMES, parseTime, type Range } from "../time.ts";
-import type { OpenRange } from "../values/ranges.ts";
-import { covers, inOrder, isBounded, overlaps, without } from "../values/spans.ts";
-import { type Care, describeRanges } from "./care.ts";
+import { describeRanges } from "../time.ts";
+import { covers, inOrder, overlaps, without } from "../values/spans.ts";
+import { type Care, isAccepted } from "./care.ts";
 import { clearanceDiffers, proofOf } from "./proof.ts";
 import { recoverPurged } from "./recover.ts";
 import { agreedWithShadow } from "./uncleared.ts";
+import { findUnsealed } from "./unsealed.ts";
 
 export interface Sealed {
   sealed: number;
@@ -30,28 +28,11 @@ export interface Sealed {
  * alone, which needs no history: done before a refresh, that keeps someone else's prune from reaching the guard.
  */
 export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = false } = {}): Promise<Sealed> {
-  const { project, dryRun, accept } = care;
+  const { project, dryRun } = care;
   const state = await readState(project, source.table);
   const { definition } = state;
-  const { chunks, detached, gate } = await inPostgres(project, async (connection) => ({
-    chunks: await listChunks(connection, source),
-    detached: await listDetached(connection, source),
-    gate: await readGate(connection, source),
-  }));
-  const writable = [...chunks.filter((chunk) => chunk.state !== "dropped"), ...detached];
-  const isCold = (range: Range) => !writable.some((chunk) => overlaps(chunk, range));
-  const proofs = inOrder(
-    (gate?.clearances ?? []).flatMap((each) => proofOf(project, source.table, each) ?? []).filter(isCold),
-  );
+  const { fresh, proofs, isCold, gate } = await findUnsealed(care, source, state, { clearedOnly });
   if (clearedOnly && proofs.length === 0) return { sealed: 0, recovered: 0, doubted: [] };
-
-  const dropped = chunks.filter((chunk) => chunk.state === "dropped").filter(isBounded);
-  const settled = [...(state.sealing?.ranges ?? []), ...detached];
-  const unchunked = clearedOnly ? [] : await outsideChunks(project, source, state, [...chunks, ...settled]);
-  const fresh = without(
-    inOrder([...dropped, ...unchunked]).map(({ from, to }) => ({ from, to })),
-    settled,
-  );
   const earlier = await checkClaims(project, definition, (await sealsWithLateRows(project, state)).filter(isCold));
   const doubted = earlier.flatMap(({ claim, holds }) => (holds ? [] : claim));
   const renewed = earlier.flatMap(({ claim, holds, isAll, isOutdated }) =>
@@ -73,7 +54,7 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
     definition,
     proofs.filter((proof) => pieces.some((piece) => overlaps(proof, piece))),
   );
-  const lacking = accept ? [] : checked.filter(({ holds }) => !holds);
+  let lacking = checked.filter(({ holds }) => !holds);
   if (lacking.length > 0 && !clearedOnly) {
     const recovered = await recoverPurged(
       care,
@@ -81,7 +62,7 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
       lacking.map(({ claim }) => claim),
     );
     if (recovered > 0 && !dryRun) return { ...(await sealChunks(care, source)), recovered };
-    if (recovered === 0) care.object(await clearanceDiffers(project, source, state, lacking));
+    if (recovered === 0 && isAccepted(care, await clearanceDiffers(project, source, state, lacking))) lacking = [];
   }
 
   const vouched = claims.filter((claim) => checked.some(({ claim: proof, isAll }) => isAll && covers(proof, claim)));
@@ -114,18 +95,8 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
     return proof && isCold(proof) && !without(open, committed).some((piece) => overlaps(piece, proof));
   });
   if (spent.length > 0) await forget(project, spent);
+  if (committed.length > 0) await forgetShortfalls(project, source, committed);
   return { sealed: committed.length, recovered: 0, doubted };
-}
-
-/** The archive's rows of which LakeTS knows no chunk, as after an import, cut as it would have cut them. */
-async function outsideChunks(project: Project, source: Mirrored, state: ArchiveState, known: readonly OpenRange[]) {
-  const past = { from: ORDINARY_TIMES.from, to: parseTime("now", "") };
-  const seconds = await inPostgres(project, (connection) => chunkSeconds(connection, source));
-  const cells = await cellsWithRows(project, state.definition, without([past], known), seconds);
-  return without(
-    cells.filter((cell) => covers(past, cell)),
-    known,
-  );
 }
 
 async function sealsWithLateRows(project: Project, state: ArchiveState): Promise<Seal[]> {

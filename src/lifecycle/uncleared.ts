@@ -1,5 +1,7 @@
 import type { Claim } from "../archive/claims.ts";
+import { type Flow, readFlows } from "../archive/flow.ts";
 import type { Seal } from "../archive/seals.ts";
+import { findShortfalls, notSealed, readShortfalls, recordShortfalls } from "../archive/shortfalls.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import type { Problem } from "../errors.ts";
@@ -8,12 +10,11 @@ import { asIsoText } from "../lakets/partitions.ts";
 import { writtenChunks } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { pg } from "../sql/postgres.ts";
-import { type Range, shortTime } from "../time.ts";
+import { describeRanges, type Range, shortTime } from "../time.ts";
 import { overlaps } from "../values/spans.ts";
-import { type Flow, readFlows, withDrops } from "../verify/flow.ts";
 import { type Held, matchShadow } from "../verify/held.ts";
-import { type Care, describeRanges } from "./care.ts";
-import { lossHint } from "./proof.ts";
+import { readLevels } from "../verify/level.ts";
+import { type Care, isAccepted } from "./care.ts";
 
 /** A dropped chunk whose rows stay on their way for longer is stuck. */
 const OVERDUE_SECONDS = 86_400;
@@ -25,12 +26,17 @@ export async function agreedWithShadow(
   state: ArchiveState,
   claims: readonly Claim[],
 ): Promise<Seal[]> {
-  const { project, accept } = care;
+  const { project, accept, dryRun } = care;
   const { table } = source;
   if (claims.length === 0) return [];
   const held = await matchShadow(project, source, state, claims);
-  const drops = await withDrops(project, source, claims);
-  const flows = await readFlows(project, state, drops);
+  const levels = await readLevels(project, source, state, claims);
+  const flows = await readFlows(project, state, claims);
+  const unsealed = claims.filter((claim) => !state.sealing?.ranges.some((range) => overlaps(range, claim)));
+  const shown = await findShortfalls(project, source, state, unsealed);
+  if (!dryRun) await recordShortfalls(project, source, shown);
+  const known = [...shown, ...(await readShortfalls(project, source))];
+  const shortfallOf = (claim: Claim) => known.find((each) => overlaps(each, claim) && each.rows > claim.rows);
   const middle = asIsoText(pg`range_start + (range_end - range_start) / 2`);
   const written = await inPostgres(project, (connection) =>
     connection.query<{ part: string }>(writtenChunks(middle), [source.id]),
@@ -38,18 +44,15 @@ export async function agreedWithShadow(
 
   const verdicts = claims.map((claim, index) => {
     const [{ rows, unheld }, flow] = [held[index] as Held, flows[index] as Flow];
-    const isSettled = flow.unapplied === 0 && flow.net === rows;
-    if (unheld > 0) return "pending";
-    if (accept) return "agreed";
-    if (claim.rows > rows && !isSettled) return "pending";
-    if (state.sealing?.ranges.some((range) => overlaps(range, claim))) return "agreed";
-    if (claim.rows < flow.net + flow.purged && flow.purged > 0) return "purged";
-    if (claim.rows > 0 || flow.erased > 0) return "agreed";
-    if (flow.deletes > 0) return "emptied";
+    const isSettled = flow.unapplied === 0 && levels[index]?.isLevel;
+    if (unheld > 0 || (claim.rows > rows && !isSettled)) return "pending";
+    if (!unsealed.includes(claim)) return "agreed";
+    if (shortfallOf(claim)) return "short";
+    if (claim.rows > 0 || flow.erased > 0 || accept) return "agreed";
     // `doctor` reports a chunk that had rows of which nothing is left.
     return written.some(({ part }) => claim.from <= part && part < claim.to) ? "missing" : "agreed";
   });
-  const those = (verdict: (typeof verdicts)[number]) => drops.filter((_, index) => verdicts[index] === verdict);
+  const those = (verdict: (typeof verdicts)[number]) => claims.filter((_, index) => verdicts[index] === verdict);
   const problem = (message: string, hint: string): Problem => ({
     code: "NOT_SEALED",
     kind: "check",
@@ -82,17 +85,14 @@ export async function agreedWithShadow(
       overdue: { seconds: OVERDUE_SECONDS, problem: overdue },
     });
   }
-  for (const verdict of ["purged", "emptied"] as const) {
-    const ranges = those(verdict);
-    if (ranges.length === 0) continue;
-    const message =
-      verdict === "purged"
-        ? `Rows were deleted from the shadow of ${describeRanges(ranges)} after retention dropped them, and the archive has followed.`
-        : `Every row of ${describeRanges(ranges)} that retention has dropped was deleted from the shadow, and the archive has followed.`;
-    care.object(problem(message, await lossHint(project, state, ranges, verdict === "purged" ? "their drops" : 0n)));
-  }
+  const short = those("short").map((claim) => ({
+    from: claim.from,
+    to: claim.to,
+    rows: Number(shortfallOf(claim)?.rows),
+  }));
+  const givesUp = short.length > 0 && isAccepted(care, await notSealed(project, source, state, short));
   return claims.flatMap((claim, index) =>
-    verdicts[index] === "agreed"
+    verdicts[index] === "agreed" || (givesUp && verdicts[index] === "short")
       ? { ...claim, basis: claim.rows === held[index]?.rows ? "shadow" : "as they stood" }
       : [],
   );

@@ -8,7 +8,7 @@ import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { secondsSince } from "../time.ts";
-import { locate, type Round } from "./round.ts";
+import { locate, type Reporting } from "./round.ts";
 import { PASSING_SECONDS } from "./triage.ts";
 
 /** What a dry run would have mended. */
@@ -26,7 +26,7 @@ const MENDED_BY_A_PASS = [
 const SETTLED_BY_RUNNING = ["NOT_SCHEDULED", "NOT_MAINTAINED"];
 
 /** The last step of a pass: `doctor`'s checks. */
-export async function examine(round: Round): Promise<void> {
+export async function examine(round: Reporting): Promise<void> {
   const { project, dryRun, report, sort } = round;
   // The pass has given doctor's own warnings already.
   const quiet: Project = { ...project, notify: (notice) => notice.kind !== "warning" && project.notify(notice) };
@@ -52,17 +52,17 @@ export async function examine(round: Round): Promise<void> {
  * The job fails from a change of history until a pass has replaced its SQL, and its next run may be a day away. So it
  * counts as failing once a run has failed that began after a pass first saw that.
  */
-function awaitNextRun(round: Round, { job }: TableOverview, finding: Finding): void {
+function awaitNextRun(round: Reporting, { job }: TableOverview, finding: Finding): void {
   const seconds = Math.max(PASSING_SECONDS, secondsSince(String(job?.lastRun?.startedAt)));
   round.await({ key: finding.code, message: finding.message, overdue: { seconds, problem: asProblem(finding) } });
 }
 
 /** Undefined where the code alone decides. */
-async function mayPass(round: Round, { job }: TableOverview, { code }: Finding): Promise<boolean | undefined> {
+async function mayPass(round: Reporting, { job }: TableOverview, { code }: Finding): Promise<boolean | undefined> {
   // The feed may have written a first history during the pass.
   if (code === "NOT_DEPLOYED") return true;
   if (code === "NO_HISTORY") return round.report.backfilled > 0;
-  if (code === "OTHER_FEEDER") return (await locate(round)).standing !== "other database";
+  if (code === "OTHER_FEEDER") return (await locate(round)).standing?.is !== "estranged";
   // A trigger takes a minute to notice that a quiet table has woken.
   if (code === "JOB_STOPPED") return job?.schedule === ON_UPDATE && !job.paused;
   if (code !== "FEED_STUCK") return undefined;

@@ -1,19 +1,22 @@
+import { isSetBack } from "../archive/estranged.ts";
 import { refresh } from "../archive/refresh.ts";
-import { readLog } from "../archive/state.ts";
+import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
-import { settingsOf } from "../config/config.ts";
+import { wantsGate } from "../config/config.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import { findHistories } from "../history/discover.ts";
 import { RESTART_THE_FEED } from "../history/feed-advice.ts";
 import { updateDeployedSql } from "../jobs/update-sql.ts";
+import type { Source } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
+import { type GateChange, installGate, removeGate, shutGate } from "../lakets/gating.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { setGate } from "../lifecycle/gate.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import { type DeployedTable, deployViews } from "../migrate/deploy.ts";
 import { backfill } from "../sync/backfill.ts";
 import { finishResnapshot } from "../sync/resnapshot.ts";
+import { sameName } from "../text.ts";
 import { findGaps } from "../verify/gaps.ts";
 import type { Located, Round } from "./round.ts";
 
@@ -26,19 +29,18 @@ export async function follow(
   { source, mirrored, state, standing }: Located,
 ): Promise<Problem | undefined> {
   const { project, dryRun, report, attempt } = round;
-  const isOwnDatabase = standing !== "other database";
-  if (
-    source?.kind === "chronotable" &&
-    (source.synced || state) &&
-    (isOwnDatabase || settingsOf(project.config, source).gate === false)
-  )
-    report.gate = (await attempt(() => setGate(round, source))) ?? "none";
+  const isOwnDatabase = standing?.is !== "estranged";
+  if (!isOwnDatabase && standing?.problem) round.object(standing.problem);
+  if (source?.kind === "chronotable" && (source.synced || state))
+    report.gate =
+      (await attempt(() => followGate(round, source, isOwnDatabase ? undefined : standing?.problem))) ?? "none";
 
   /** Before the refresh, so that someone else's prune of a cleared chunk meets a seal. */
   async function sealCleared(): Promise<number> {
     if (
       mirrored?.kind !== "chronotable" ||
       !state?.feeder ||
+      !sameName(String(state.definition.time), String(mirrored.time)) ||
       state.entry.outcome === "migrating" ||
       !isOwnDatabase ||
       dryRun
@@ -72,6 +74,23 @@ export async function follow(
   return stop;
 }
 
+/** Brings the gate in line with the configuration. It is left to the archive that this database is paired with. */
+function followGate(
+  { project, dryRun }: Round,
+  source: Source,
+  estrangement: Problem | undefined,
+): Promise<GateChange> {
+  return inPostgres(project, async (connection) => {
+    const isWanted = wantsGate(project.config, source);
+    if (isSetBack(estrangement)) {
+      if (!dryRun) await shutGate(project, connection, source);
+      return isWanted ? installGate(project, connection, source, dryRun) : "none";
+    }
+    if (estrangement && (isWanted || estrangement.code === "OTHER_ARCHIVE")) return "none";
+    return (isWanted ? installGate : removeGate)(project, connection, source, dryRun);
+  });
+}
+
 /** Deploys, migrates and refreshes, or if not `mayMigrate` only refreshes. */
 async function followHistory({ project, dryRun, report }: Round, mayMigrate: boolean): Promise<Problem | undefined> {
   const tables = [report.table];
@@ -83,7 +102,7 @@ async function followHistory({ project, dryRun, report }: Round, mayMigrate: boo
   const deployed = (await deployViews(project, { tables, dryRun })).tables[0] as DeployedTable;
   if (!dryRun && "warehouseId" in project.config.lakehouse) {
     // On every pass, since a deployment from a stale lock file may have put the old SQL back.
-    const { definition } = (await readLog(project, report.table)).deployment ?? {};
+    const { definition } = (await findState(project, report.table).catch(() => undefined)) ?? {};
     await updateDeployedSql(project, definition ? [definition] : [], deployed.steps.length > 0 ? [] : tables);
   }
   report.eventsRead += deployed.eventsRead;

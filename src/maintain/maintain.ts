@@ -1,6 +1,7 @@
 import pMap from "p-map";
 import { selectTables } from "../archive/tables.ts";
 import { command } from "../command.ts";
+import { NEVER } from "../config/expiry.ts";
 import { rememberingJobs } from "../databricks/remembering.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { requireDuration } from "../duration.ts";
@@ -99,7 +100,7 @@ function warnOfSettings({ config, notify }: Project, { tables }: Overview): void
     const kind = (source ?? histories)?.kind;
     if ((gate || prune) && kind && kind !== "chronotable")
       warn("Only a ChronoTable has chunks, so `gate` and `prune` do nothing.", table);
-    if (expireAfter && kind && kind !== "chronotable")
+    if (expireAfter && expireAfter !== NEVER && kind && kind !== "chronotable")
       warn("Only a ChronoTable has seals, so `expire_after` does nothing.", table);
   }
 }

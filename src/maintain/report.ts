@@ -1,6 +1,6 @@
 import type { Problem } from "../errors.ts";
 import type { Finding } from "../health/doctor/check.ts";
-import type { GateChange } from "../lifecycle/gate.ts";
+import type { GateChange } from "../lakets/gating.ts";
 
 const COUNTS = [
   "eventsRead",

@@ -1,11 +1,10 @@
-import { readFeeder, standingOf } from "../archive/feeder.ts";
+import { readStanding, type Standing } from "../archive/standing.ts";
 import { type ArchiveState, findState, readLog } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
-import { listSources, namesakesOf, type Source } from "../lakets/catalog.ts";
+import { listSources, namesakesOf, type Source, sourceAmong } from "../lakets/catalog.ts";
 import { columnsInStep, isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Care } from "../lifecycle/care.ts";
-import type { Standing } from "../verify/standing.ts";
 import type { MaintainedTable } from "./report.ts";
 import type { Triage } from "./triage.ts";
 
@@ -21,6 +20,9 @@ export interface Round extends Care, Pick<Triage, "sort" | "isStopped"> {
   attempt<T>(work: () => Promise<T>): Promise<T | undefined>;
 }
 
+/** The same outside the table's lock, where nothing goes by the time. */
+export type Reporting = Omit<Round, "now">;
+
 /** How a table stands at one moment. */
 export interface Located {
   source?: Source | undefined;
@@ -31,20 +33,19 @@ export interface Located {
   standing?: Standing | undefined;
 }
 
-export async function locate({ project, hasPostgres, report: { table } }: Round): Promise<Located> {
+export async function locate({ project, hasPostgres, report: { table } }: Reporting): Promise<Located> {
   const state = await findState(project, table).catch((error) =>
     hasCode(error, "LOG_DAMAGED") ? undefined : Promise.reject(error),
   );
   const sources = hasPostgres ? await inPostgres(project, listSources) : [];
-  const namesakes = sources.filter((each) => each.table === table);
-  const source = namesakes.find((each) => each.synced) ?? namesakes[0];
+  const source = sourceAmong(sources, table);
   if (!source) return { state };
 
-  const recorded = (state ?? (await readLog(project, table)).deployment)?.feeder;
-  const found = await inPostgres(project, (connection) => readFeeder(project, connection, source.shadow ?? source));
+  const recorded = state ?? (await readLog(project, table)).deployment;
+  const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, recorded));
   const isFit =
     isMirrored(source) &&
     columnsInStep(source.columns, source.shadow.columns) &&
     namesakesOf(source, sources).length === 0;
-  return { source, mirrored: isFit ? source : undefined, state, standing: standingOf(recorded, found) };
+  return { source, mirrored: isFit ? source : undefined, state, standing };
 }

@@ -1,16 +1,19 @@
+import { readClock } from "../archive/clock.ts";
 import { expireAfterOf } from "../archive/expiry.ts";
+import { witness } from "../archive/pairing.ts";
+import { withPassLock } from "../archive/pass-lock.ts";
 import { lastPass, logPass } from "../archive/passes.ts";
 import type { Seal } from "../archive/seals.ts";
 import { settingsOf } from "../config/config.ts";
 import { toProblem } from "../errors.ts";
+import { BRIEF_SECONDS } from "../lakebase/yielding.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { type Audit, auditSeals } from "../lifecycle/audit.ts";
-import { type Care, PATIENCE_SECONDS } from "../lifecycle/care.ts";
 import { clearChunks } from "../lifecycle/clear.ts";
+import { findDue } from "../lifecycle/due.ts";
 import { expireChunks } from "../lifecycle/expire.ts";
-import { withPassLock } from "../lifecycle/pass-lock.ts";
 import { pruneShadow } from "../lifecycle/prune.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import type { Project } from "../project.ts";
@@ -41,10 +44,16 @@ export async function maintainTable(project: Project, table: string, options: Pa
       triage.sort(toProblem(error, table));
       return undefined;
     });
-  const round: Round = { project, ...options, ...triage, report, attempt, startedAt: new Date().toISOString() };
+  const round = { project, ...options, ...triage, report, attempt, startedAt: new Date().toISOString() };
 
-  const steps = () => takeSteps(round);
-  const audit = await attempt(() => (options.hasPostgres && !options.dryRun ? alone(round, table, steps) : steps()));
+  const steps = async (held: Project) =>
+    takeSteps({ ...round, project: held, now: await readClock(held, options.hasPostgres) });
+  async function busy() {
+    triage.await({ key: "BUSY", message: "Another pass, or another command, is at work on it." });
+    return undefined;
+  }
+  const isLocked = options.hasPostgres && !options.dryRun;
+  const audit = await attempt(() => (isLocked ? withPassLock(project, table, steps, busy) : steps(project)));
   await attempt(() => examine(round));
 
   const earlier = audit && (await attempt(() => lastPass(project, table)));
@@ -59,35 +68,30 @@ export async function maintainTable(project: Project, table: string, options: Pa
   };
 }
 
-/** Each step is safe beside another pass's. This only spares the second pass the work. */
-async function alone<T>(
-  { project, await: delay }: Care,
-  table: string,
-  work: () => Promise<T>,
-): Promise<T | undefined> {
-  return withPassLock<T | undefined>(project, table, work, async () => {
-    delay({ key: "BUSY", message: "Another pass, a restore or an erasure is at work on it." });
-    return undefined;
-  });
-}
-
 /** Returns what was audited, or undefined if the table has no log to tell of the pass. */
 async function takeSteps(round: Round): Promise<Audit | undefined> {
   const { project, report, attempt } = round;
-  const stop = await follow(round, await locate(round));
-  const now = await locate(round);
-  const { source, mirrored, state, standing } = now;
+  const before = await locate(round);
+  // Whatever keeps this from being counted is met again below, and until then nothing expires.
+  const planned = before.state ? await findDue(round, before.source, before.state).catch(() => []) : [];
+  const stop = await follow(round, before);
+  const located = await locate(round);
+  const { source, mirrored, state, standing } = located;
+  const isEstranged = standing?.is === "estranged";
+  /** Postgres must know of a seal before it gives up its own copy. */
+  const record = async () =>
+    round.dryRun || (round.hasPostgres && (await attempt(() => witness(project, report.table))));
 
   let doubted: Seal[] = [];
   if (source?.kind === "chronotable") {
-    const unfit = whyUnfit(now, stop !== undefined || (round.dryRun && report.deployment === "migrated"));
-    if (standing !== "other database") Object.assign(report, await attempt(() => clearChunks(round, source, unfit)));
+    const unfit = whyUnfit(located, stop !== undefined || (round.dryRun && report.deployment === "migrated"));
+    if (!isEstranged) Object.assign(report, await attempt(() => clearChunks(round, source, unfit)));
     if (mirrored && !unfit) {
       const sealed = await attempt(() => sealChunks(round, mirrored));
       report.sealed += sealed?.sealed ?? 0;
       report.recovered = sealed?.recovered ?? 0;
       doubted = sealed?.doubted ?? [];
-      if (settingsOf(project.config, source).prune)
+      if ((await record()) && settingsOf(project.config, source).prune)
         report.pruned = (await attempt(() => pruneShadow(round, mirrored))) ?? 0;
     }
     report.evicted = (await attempt(() => evictEnded(round))) ?? 0;
@@ -95,12 +99,15 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
   if (!state) return undefined;
 
   // Its leases go first, so Postgres has to answer if there is one.
-  const mayExpire = !stop && (round.hasPostgres ? standing !== "other database" : !project.config.lakebase);
-  if (mayExpire && (expireAfterOf(project, state) || state.expireAfter || state.sealing?.expired))
-    Object.assign(report, await attempt(() => expireChunks(round, report.table, source, round.allowRemovals)));
+  const mayExpire = !stop && (round.hasPostgres ? !isEstranged : !project.config.lakebase);
+  if (mayExpire && (expireAfterOf(project, state) || state.expireAfter || state.sealing?.expired)) {
+    const confirms = round.allowRemovals;
+    Object.assign(report, await attempt(() => expireChunks(round, report.table, source, { planned, confirms })));
+    if (report.expired > 0) await record();
+  }
 
   const chunks = async () => (source ? inPostgres(project, (connection) => listChunks(connection, source)) : []);
-  const isReadable = stop?.code !== "ARCHIVE_CHANGED" && stop?.code !== "ARCHIVE_MISSING";
+  const isReadable = !isEstranged && stop?.code !== "ARCHIVE_CHANGED" && stop?.code !== "ARCHIVE_MISSING";
   const audit = isReadable ? await attempt(() => auditSeals(round, report.table, chunks, doubted)) : undefined;
   report.audited = audit?.whole.length ?? 0;
   return audit ?? { whole: [], version: undefined };
@@ -111,7 +118,7 @@ function whyUnfit({ mirrored, state, standing }: Located, isBehind: boolean): st
   if (!mirrored) return "The table has no shadow of its own columns.";
   if (!state) return "The table has no archive yet.";
   if (isBehind) return "The archive is not refreshed.";
-  if (standing !== "feeder") return "The archive is not known to be fed by this shadow.";
+  if (standing?.is !== "feeder") return "The archive is not known to be fed by this shadow.";
   return haveSameNames(mirrored.columns, state.definition.columns)
     ? undefined
     : "The feed has yet to write a snapshot with the table's columns.";
@@ -120,7 +127,7 @@ function whyUnfit({ mirrored, state, standing }: Located, isBehind: boolean): st
 async function evictEnded({ project, dryRun, report: { table }, sort }: Round): Promise<number> {
   const leases = await inPostgres(project, listLeases);
   if (!leases.some((lease) => lease.ended && sameName(lease.table, table))) return 0;
-  const [evicted] = (await evict(project, { table, dryRun, wait: `${PATIENCE_SECONDS}s` })).tables;
+  const [evicted] = (await evict(project, { table, dryRun, wait: `${BRIEF_SECONDS}s` })).tables;
   for (const { problem } of evicted ? [evicted, ...evicted.chunks] : []) if (problem) sort(problem);
   return evicted?.chunks.filter(({ action, problem }) => action === "evict" && !problem).length ?? 0;
 }

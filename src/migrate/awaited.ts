@@ -1,10 +1,10 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { presentHistory } from "../archive/changed.ts";
 import { type Feeder, readFeeder, standingOf } from "../archive/feeder.ts";
 import { findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
-import { chooseHistory } from "../history/choose.ts";
 import { findHistories, type Histories } from "../history/discover.ts";
 import { deployOnceFed, startTheFeed } from "../history/feed-advice.ts";
 import { readShape } from "../history/inspect.ts";
@@ -102,7 +102,8 @@ async function whatIsOwed(project: Project, { source, feed, now, isFilled }: Sha
 
   const ofColumns = "The feed has yet to write a snapshot with the shadow's present columns.";
   const state = await findState(project, source.table).catch(unlessObjection);
-  const { history: name } = await chooseHistory(project, histories, state?.history.name);
+  const { history: name, origins } = await presentHistory(project, histories, state);
+  if (state && origins.get(name) === "awaited") return `${name} has yet to show that it is this database's history.`;
   const table = { ...project.config.lakehouse.historySchema, name };
   const { columns } = await readShape(await project.lakehouse(), { table });
   const isAtItsPlace = ({ name }: { name: string }, place: number) => sameName(name, columns[place]?.name ?? "");

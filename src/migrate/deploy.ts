@@ -18,6 +18,7 @@ import { describePlan } from "./describe.ts";
 import { planMending } from "./mend-log.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
+import { gateTables, requireSides } from "./sides.ts";
 
 export interface DeployViewsOptions extends PlanOptions {
   /** Default: every table that the configuration covers. */
@@ -25,8 +26,6 @@ export interface DeployViewsOptions extends PlanOptions {
   dryRun?: boolean | undefined;
   /** Write the lock file as a deployment would leave it, and nothing to the lakehouse. */
   lockOnly?: boolean | undefined;
-  /** Migrate although a longer time travel might still reach events that the archive lacks. */
-  skipDrain?: boolean | undefined;
   removals?: Removals | undefined;
   /** A duration for which to wait until the feed has written each shadow as it is now. One that it has not is stopped. */
   wait?: string | undefined;
@@ -54,17 +53,23 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
   readLock(project.config, { optional: true });
   const locked = new Map<string, Definition>();
   const seconds = requireDuration("--wait", options.wait);
+  if (!options.lockOnly) await gateTables(project, options.tables ?? [], !writes);
   const awaited = seconds === undefined ? undefined : await awaitSnapshots(project, options.tables, seconds);
   const histories = await discoverHistories(project);
   const known = new Set([...histories.keys(), ...(awaited?.keys() ?? [])]);
   const names = selectTables(project, [...known].sort(), options.tables);
   const present = await (await project.lakehouse()).list(outputSchema);
-  if (!present && writes && names.length > 0) {
+  const stops = new Map<string, unknown>(awaited);
+  if (!options.adopt && !options.lockOnly)
+    await forEachTable(names, (table) =>
+      requireSides(project, table, present).catch((error) => stops.set(table, error)),
+    );
+  if (!present && writes && names.some((table) => !stops.has(table))) {
     await executeAll(project, [sql`CREATE SCHEMA IF NOT EXISTS ${qualified(outputSchema)}`]);
   }
 
   const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
-    if (awaited?.has(table)) return { ...unfinished(table, awaited.get(table)), steps: [] };
+    if (stops.has(table)) return { ...unfinished(table, stops.get(table)), steps: [] };
     let plan: TablePlan | undefined;
     let steps: string[] = [];
     const own = histories.get(table) as Histories;
@@ -127,7 +132,13 @@ async function preview(project: Project, plan: TablePlan, { removals, lockOnly }
   }
   if (stages.length === 0 && !sameKey(state.definition, definition))
     await checkKeyChange(project, state, definition, removals);
-  return previewCatchUp(project, state, { removals, source: drain, skipUnreadable: drain !== undefined, quiet: true });
+  const guarded = { ...state, definition: { ...state.definition, policySeconds: definition.policySeconds } };
+  return previewCatchUp(project, guarded, {
+    removals,
+    source: drain,
+    skipUnreadable: drain !== undefined,
+    quiet: true,
+  });
 }
 
 /** A table may have been migrated before it stopped, and the lock file must say what is deployed. */

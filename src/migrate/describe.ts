@@ -1,6 +1,7 @@
 import { catalogChanges } from "../archive/catalog.ts";
 import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
 import { sameKey } from "../archive/settings.ts";
+import { formatDuration } from "../duration.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
@@ -35,5 +36,8 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
     steps.push(`change the key from ${keyText(staged)} to ${keyText(definition)}, and recompute`);
   else if (revisionOf(staged) !== revisionOf(definition))
     steps.push(`change the time column to ${definition.time ?? "none"}`);
+  const { policySeconds } = definition;
+  if (state && policySeconds !== state.definition.policySeconds)
+    steps.push(`record LakeTS' retention: ${policySeconds ? formatDuration(policySeconds) : "none"}`);
   return [...steps, ...catalogChanges(project, definition, plan).map(({ description }) => description)];
 }

@@ -1,9 +1,12 @@
-import { type Feeder, readFeeder, standingOf } from "../archive/feeder.ts";
-import { messageOf } from "../errors.ts";
+import { describeAddress, type Feeder, readFeeder, standingOf } from "../archive/feeder.ts";
+import { isFedElsewhere, readPairings } from "../archive/pairing.ts";
+import { hasCode, messageOf } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
-import { readFeedStatus } from "../lakets/catalog.ts";
+import { findSource, readFeedStatus } from "../lakets/catalog.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { displayName, type TableName } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
 import { hasNames, numberAfresh, numberBetween } from "./numbering.ts";
 
@@ -20,17 +23,23 @@ export interface Found {
   filled: boolean;
 }
 
-/** Undefined where Postgres cannot be asked, has no such shadow, or has a new one that the feed has yet to take up. */
+/**
+ * Undefined where Postgres cannot be asked, has no such shadow, has a new one that the feed has yet to take up, or knows
+ * `history` to be fed from elsewhere.
+ */
 export async function findFeeder(
   project: Project,
   { table, kind }: Histories,
-  recorded?: Feeder,
+  recorded: Feeder | undefined,
+  history: TableName | undefined,
 ): Promise<Found | undefined> {
   if (!project.config.lakebase || kind === "plain") return undefined;
   try {
     return await (await project.lakebase()).withConnection(async (connection) => {
       const [shadow, namesake] = await connection.query<{ oid: string; filled: boolean }>(SHADOW, [table]);
       if (!shadow || namesake) return undefined;
+      const records = history && !recorded ? await readPairings(project, connection, table) : [];
+      if (history && isFedElsewhere(records, displayName(history))) return undefined;
       const feed = await readFeedStatus(connection);
       const entry = typeof feed === "string" ? undefined : feed.get(shadow.oid);
       const feeder = await readFeeder(project, connection, shadow);
@@ -50,6 +59,15 @@ export async function findFeeder(
     project.notify({ kind: "warning", table, message });
     return undefined;
   }
+}
+
+/** What LakeTS says of the ChronoTable whose shadow was `found`. Undefined if this role may not ask. */
+export async function askLakets(project: Project, { table, kind }: Histories, found: Found | undefined) {
+  if (!found || kind !== "chronotable") return undefined;
+  const source = await inPostgres(project, (connection) => findSource(connection, table)).catch((error) =>
+    hasCode(error, "LAKETS_DENIED", "LAKEBASE_DENIED") ? undefined : Promise.reject(error),
+  );
+  return source && { time: source.time, policySeconds: source.retention?.seconds || undefined };
 }
 
 /** The feeder of a history with these columns, which goes on. Another database or shadow does not take its place. */
@@ -73,8 +91,6 @@ export function resnapshotFeeder(recorded: Feeder | undefined, found: Feeder | u
   return { ...recorded, columns: [] };
 }
 
-const placeOf = ({ database, endpoint }: Feeder) => `the database ${database} at ${endpoint}`;
-
 /** What to say when Postgres is not the recorded feeder. `next` is the one that will be recorded. */
 export function feederWarning(recorded: Feeder | undefined, found: Feeder | undefined, next: Feeder | undefined) {
   if (!recorded || !found) return [];
@@ -82,17 +98,12 @@ export function feederWarning(recorded: Feeder | undefined, found: Feeder | unde
   if (standing === "feeder") return [];
   if (standingOf(next, found) === "feeder") {
     return standing === "other shadow"
-      ? [`From here on a new shadow in ${placeOf(found)} feeds the archive. Every archived row is kept.`]
+      ? [`From here on a new shadow in ${describeAddress(found)} feeds the archive. Every archived row is kept.`]
       : [
-          `From here on ${placeOf(found)} feeds the archive, in place of ${placeOf(recorded)}. Every archived row is kept.`,
+          `From here on ${describeAddress(found)} feeds the archive, in place of ${describeAddress(recorded)}. Every archived row is kept.`,
         ];
   }
-  return standing === "other shadow"
-    ? [
-        "The shadow in Postgres is not the one that feeds this history. Nothing is removed on its word until it has a history of its own.",
-      ]
-    : [
-        `The archive is fed by ${placeOf(recorded)}, and \`lakebase\` names ${placeOf(found)}, such as a branch of it. ` +
-          'Nothing is removed on its word. If the database only has a new address, see "Whose word counts" in docs/migrations.md.',
-      ];
+  return [
+    "The shadow in Postgres is not the one that feeds this history. Nothing is removed on its word until it has a history of its own.",
+  ];
 }

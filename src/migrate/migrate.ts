@@ -7,9 +7,12 @@ import { firstLabels } from "../archive/comments.ts";
 import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
 import { numberImports } from "../archive/imports.ts";
 import { executeAll, inspectObjects } from "../archive/objects.ts";
+import { witnessOrWarn } from "../archive/pairing.ts";
+import { POLICY, writeProperties } from "../archive/properties.ts";
 import { record } from "../archive/record.ts";
 import { addTotals, catchUp, NO_TOTALS, type Totals } from "../archive/run.ts";
 import { sameKey } from "../archive/settings.ts";
+import { findAllShortfalls, recordShortfalls } from "../archive/shortfalls.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { knownBasis } from "../archive/statements/basis.ts";
 import { changeSteps } from "../archive/statements/changes.ts";
@@ -19,9 +22,12 @@ import type { Removals } from "../archive/statements/start.ts";
 import { beginningOf, subjectOf } from "../archive/statements/subject.ts";
 import type { RunOptions } from "../archive/steps.ts";
 import { stopError } from "../archive/stops.ts";
+import { amongWriters } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { unlessGone } from "../history/versions.ts";
+import { findSource } from "../lakets/catalog.ts";
+import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { displayName, literal, qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
@@ -32,6 +38,7 @@ import { joined } from "../values/spans.ts";
 import { alterArchive, checkReshape } from "./alter.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { isEmpty, logReshape, NO_RESHAPE, type Reshape, readReshape } from "./reshape.ts";
+import { adopt } from "./sides.ts";
 import type { Stage } from "./stages.ts";
 import { checkRejoin, checkSnapshot } from "./takeover.ts";
 
@@ -39,7 +46,7 @@ import { checkRejoin, checkSnapshot } from "./takeover.ts";
 export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
   const { table, stages, definition } = plan;
   const checks = !plan.options.keepBoth;
-  let state = await prepare(project, plan);
+  let state = await recordPolicy(project, await prepare(project, plan), definition);
   for (const amendment of plan.amendments) {
     await checkRejoin(project, amendment);
     if (amendment.reshape.rejoin) await requireWholeSeals(project, state);
@@ -64,6 +71,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
       project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
     await numberImports(project, await readState(project, table), { leavesHistory: true });
     state = await readState(project, table);
+    if (drained) await noteShortfalls(project, state, source);
   };
 
   // The first stage of a new archive is deployed already.
@@ -81,6 +89,9 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     source = stage.source;
   }
 
+  await (plan.options.adopt ? adopt(project, state) : witnessOrWarn(project, table));
+  if (plan.options.adopt) state = await readState(project, table);
+
   let { own } = plan;
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
     if (stages.length > 0) {
@@ -93,8 +104,12 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (state.entry.outcome === "started") throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
     const rekeys = !sameKey(state.definition, definition);
     if (rekeys) await checkKeyChange(project, state, definition, removals);
-    const entry = rekeys ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
-    state = await redefine(project, state, { definition, entry });
+    // The seals' ranges are those of dropped chunks, and so hold for the column that the table is partitioned by.
+    const reseals = state.sealing && state.definition.time !== definition.time ? state.sealing : undefined;
+    if (reseals) await requireWholeSeals(project, state);
+    const sealing = reseals ? { ...reseals, voidUntil: Number(state.entry.entry), hasGaps: true } : state.sealing;
+    const entry = rekeys || reseals ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
+    state = await redefine(project, state, { definition, entry, sealing });
   }
   await applyCatalog(project, { ...plan, own }, state);
   if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
@@ -123,6 +138,21 @@ export async function previewPlan(project: Project, { state, amendments, stages,
 async function recordFeeder(project: Project, state: ArchiveState, { feeder }: TablePlan): Promise<ArchiveState> {
   if (isDeepStrictEqual(state.feeder, feeder) || state.entry.outcome === "started") return state;
   return record(project, "deployed", { ...state, feeder });
+}
+
+async function recordPolicy(project: Project, state: ArchiveState, { table, policySeconds }: Definition) {
+  if (state.definition.policySeconds === policySeconds) return state;
+  await amongWriters(project, table, () => writeProperties(project, table, { [POLICY]: String(policySeconds ?? 0) }));
+  return readState(project, table);
+}
+
+/** The last chance to learn from a history that a chunk was pruned before its seal. */
+async function noteShortfalls(project: Project, state: ArchiveState, drained: TableAt | undefined): Promise<void> {
+  const { table } = state.definition;
+  const source =
+    project.config.lakebase &&
+    (await inPostgres(project, (connection) => findSource(connection, table)).catch(() => undefined));
+  if (source) await recordShortfalls(project, source, await findAllShortfalls(project, source, state, drained));
 }
 
 /** Creates what is missing, and returns a state whose archive has its definition's columns. */

@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { CatalogSettings } from "../archive/catalog.ts";
 import { presentHistory } from "../archive/changed.ts";
+import { notThePartitionKey } from "../archive/compared.ts";
 import { BOOKKEEPING, type Definition, outputsOf } from "../archive/definition.ts";
+import { adopting } from "../archive/estranged.ts";
 import type { Feeder } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
 import { readLock } from "../archive/lock.ts";
@@ -17,18 +19,20 @@ import { databricks } from "../sql/dialect.ts";
 import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
-import { type Column, isColumnType } from "../sql/types.ts";
+import { type Column, isColumnType, isTemporal } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
 import { type Evolved, type Lineage, NO_LINEAGE } from "./evolve.ts";
-import { continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
+import { askLakets, continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
+import { hasNames } from "./numbering.ts";
 import { unfitRenames } from "./rejoin.ts";
+import { provenRoute } from "./route.ts";
 import { readSourceComments } from "./source-comments.ts";
 import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
 import { findSkippedStretches, readStretch } from "./stretches.ts";
 
 export interface PlanOptions {
-  /** The configured Postgres is the one that feeds the history, though the archive has recorded another. */
+  /** This database, this history and this archive are meant to go together, whatever either side has on record. */
   adopt?: boolean | undefined;
   /** New names by old, besides those under `renamed` in the configuration. */
   renamed?: Record<string, string> | undefined;
@@ -36,6 +40,8 @@ export interface PlanOptions {
   respelled?: readonly string[] | undefined;
   /** Apply a history even if it fails to take over archived rows that look like its own. */
   keepBoth?: boolean | undefined;
+  /** Migrate without the events of a history that time travel refuses, or that may be another database's. */
+  skipDrain?: boolean | undefined;
 }
 
 export interface TablePlan extends CatalogSettings {
@@ -71,24 +77,39 @@ export async function planTable(
   const { all } = outputsOf(project.config.lakehouse, table);
   const lacksAll = !own.all && present.some((name) => sameName(name, all.name));
   const state = own.log && (await findState(project, table));
-  const choice = await presentHistory(project, histories, state);
+  const choice = await presentHistory(project, histories, state, { adopts: Boolean(options.adopt) });
+  const earlier = state ? provenRoute(project, state, choice, options) : choice.earlier;
   const stretch = await readStretch(project, { table: inSchema(choice.history) });
   const { source, shape } = stretch;
-  const found = choice.isStale ? undefined : await findFeeder(project, histories, state?.feeder);
+  const found = choice.isStale
+    ? undefined
+    : await findFeeder(project, histories, state?.feeder, options.adopt ? undefined : source.table);
+  const lakets = await askLakets(project, histories, found);
   const clues = { found, present: stretch, declared, respelled };
 
   /** Completes the plan with the configuration's settings, which may name a column as it is or as it was. */
   async function settle(staged: Definition, feeder: Feeder | undefined, stages: Stage[], amendments: Evolved[] = []) {
+    const isAsInPostgres =
+      found &&
+      hasNames(
+        found.feeder.columns,
+        staged.columns.map(({ name }) => name),
+      );
+    const partitionKey = isAsInPostgres
+      ? staged.columns.find(({ name, type }) => name === lakets?.time && isTemporal(type))?.name
+      : undefined;
     const { time, key, latestBy } = await resolveColumnSettings(
       project,
       histories,
       staged.columns,
-      staged.time,
+      partitionKey ?? staged.time,
       declared,
     );
-    const definition = { ...staged, time, key };
+    if (partitionKey && time !== partitionKey) throw notThePartitionKey(project, table, String(time), partitionKey);
+    const { policySeconds } = lakets ?? state?.definition ?? {};
+    const definition = { ...staged, time, key, policySeconds };
     checkNamed(definition, respelled, renamed);
-    if (state?.sealing && staged.time && time !== staged.time) throw timeIsSealed(table, staged.time);
+    if (state?.sealing && staged.time && time !== staged.time && !partitionKey) throw timeIsSealed(table, staged.time);
     const warnings = [
       ...choice.warnings,
       ...(lacksAll ? [allTakenWarning(project, table)] : []),
@@ -143,7 +164,7 @@ export async function planTable(
   }
 
   const drain = await findDrainSource(project, state);
-  const route = [state.history, ...choice.earlier.map(inSchema)].filter(
+  const route = [state.history, ...earlier.map(inSchema)].filter(
     (each, index, all) => all.findIndex((other) => sameTable(other, each)) === index && !sameTable(each, source.table),
   );
   const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
@@ -214,9 +235,10 @@ function archiveMissing(project: Project, table: string): ColdtierError {
   const { archive, log } = outputsOf(project.config.lakehouse, table);
   return new ColdtierError({
     code: "ARCHIVE_MISSING",
+    kind: "check",
     table,
     message: `${displayName(archive)} is gone, and it may have held rows that the present history does not.`,
-    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(log)} another name first: that starts a new archive from the present history.`,
+    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(log)} another name, and run ${adopting(project, table)}: that starts a new archive from the present history.`,
   });
 }
 

@@ -9,7 +9,7 @@ import { count } from "../text.ts";
 import { untilSettled } from "../until-settled.ts";
 import { callerOn, type PlannedChunk, type StagingTable, type Step, type Target } from "./functions.ts";
 import { loadChunk } from "./load.ts";
-import type { Pinned } from "./pairing.ts";
+import type { Pinned } from "./pinned.ts";
 
 export const DEFAULT_JOBS = 4;
 export const DEFAULT_WAIT_SECONDS = 60;

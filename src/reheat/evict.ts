@@ -1,14 +1,14 @@
 import { deployedTables, notDeployed } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
+import { ensureInstalled, findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { describeRange, parseRange, type Range } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
-import { type Call, callerOn, type PlannedChunk, type Target } from "./functions.ts";
-import { ensureInstalled, findInstalled, trialCaller } from "./install.ts";
+import { type Call, callerOn, type PlannedChunk, type Target, trialCaller } from "./functions.ts";
 import { keepAltered, withFullAdvice } from "./old-schema.ts";
-import { type Pinned, pinArchive, survey } from "./pairing.ts";
+import { type Pinned, pinArchive, survey } from "./pinned.ts";
 
 export interface EvictOptions {
   /** Default: every table. */
@@ -60,7 +60,7 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
     if (!(await findInstalled(connection))) return { targets: [], isOld: false };
     const list = (call: Call) => call("leased_tables", asked);
     try {
-      if (!dryRun) await ensureInstalled(project, connection, async () => {});
+      if (!dryRun) await ensureInstalled(project, connection);
       return { targets: await list(await trialCaller(project, connection)), isOld: false };
     } catch (error) {
       // Leases must end whether or not this role can upgrade the schema.

@@ -1,7 +1,9 @@
 import { command, type Place } from "../command.ts";
 import type { Problem } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
+import { asIfInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import type { Project } from "../project.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import type { Column, ColumnType } from "../sql/types.ts";
 
@@ -112,4 +114,10 @@ export function callerOn(place: Place, connection: Connection): Call {
     const [row] = await connection.query(statement, texts).catch(throwPostgresFailure);
     return row?.result as never;
   };
+}
+
+/** The same for a dry run, which installs nothing. */
+export async function trialCaller(project: Project, connection: Connection): Promise<Call> {
+  const [call, withoutTrace] = [callerOn(project, connection), await asIfInstalled(project, connection)];
+  return (name, ...values) => withoutTrace(() => call(name, ...values));
 }

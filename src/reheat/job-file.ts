@@ -2,6 +2,7 @@ import { backlogQuery, deploymentQuery } from "../archive/backlog.ts";
 import { type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
 import type { Config, LakebaseConfig } from "../config/config.ts";
 import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
+import { SCHEMA_REVISION, SCHEMA_VERSION } from "../lakebase/install.ts";
 import { SESSION_SETTINGS } from "../lakebase/session.ts";
 import { readPackageFile } from "../package.ts";
 import { settingsIn, withSettings } from "../python-settings.ts";
@@ -12,8 +13,7 @@ import { valueText } from "../values/text.ts";
 import { DEFAULT_JOBS, DEFAULT_WAIT_SECONDS } from "./carry.ts";
 import { timeBounds } from "./freshen.ts";
 import { placeFlags } from "./functions.ts";
-import { SCHEMA_REVISION, SCHEMA_VERSION } from "./install.ts";
-import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./pairing.ts";
+import { ARCHIVE_FORM, CHUNKS_PER_SURVEY } from "./pinned.ts";
 import { looseJson, withoutNul } from "./queries.ts";
 
 /**

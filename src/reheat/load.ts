@@ -1,13 +1,13 @@
 import { ColdtierError, hasCode } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
+import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
-import { findInstalled } from "./install.ts";
-import type { Pinned } from "./pairing.ts";
+import type { Pinned } from "./pinned.ts";
 import { exportQuery } from "./queries.ts";
 import { slicesOf } from "./slices.ts";
 

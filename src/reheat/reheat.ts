@@ -1,17 +1,17 @@
 import { describeExpired, isExpired } from "../archive/expiry.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { ColdtierError, hasCode, type Problem } from "../errors.ts";
+import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
 import { total } from "../total.ts";
 import { carry, withClaim } from "./carry.ts";
 import { freshen } from "./freshen.ts";
-import { type Call, callerOn, type PlannedChunk } from "./functions.ts";
-import { ensureInstalled, trialCaller } from "./install.ts";
+import { type Call, callerOn, type PlannedChunk, trialCaller } from "./functions.ts";
 import { severalValues } from "./match-advice.ts";
 import { type Asked, parseOptions, type ReheatOptions, refuseMoreRows } from "./options.ts";
-import { pinArchive, survey } from "./pairing.ts";
+import { pinArchive, survey } from "./pinned.ts";
 import { extentQuery } from "./queries.ts";
 
 export interface ReheatedChunk {

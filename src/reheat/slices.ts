@@ -4,7 +4,7 @@ import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast, magnitude } from "../sql/functions.ts";
 import { compareTime } from "../values/ranges.ts";
 import type { Filter, PlannedChunk } from "./functions.ts";
-import type { Pinned } from "./pairing.ts";
+import type { Pinned } from "./pinned.ts";
 import { condition } from "./queries.ts";
 
 /** About how much of a chunk is fetched at once. It bounds the temporary file, and the time that a link must last. */

@@ -1,5 +1,8 @@
 import pMap from "p-map";
 import { inSlices } from "../archive/claims.ts";
+import { liftSeals } from "../archive/lift.ts";
+import type { Seal } from "../archive/seals.ts";
+import { hasKeeps } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
@@ -7,10 +10,9 @@ import { DEFAULT_JOBS } from "../reheat/carry.ts";
 import { loadChunk } from "../reheat/load.ts";
 import { type Range, shortTime } from "../time.ts";
 import { total } from "../total.ts";
-import { without } from "../values/spans.ts";
+import { joined, overlaps, without } from "../values/spans.ts";
 import { homeOf, restorePiece } from "./chunk.ts";
 import { MOVED_ON } from "./fill.ts";
-import { liftSeals } from "./lift.ts";
 import type { Piece, Restoring } from "./plan.ts";
 
 export interface RestoredChunk extends Range {
@@ -27,7 +29,7 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
   const { project, source, state, pinned } = restoring;
   const { table } = source;
   const due = pieces.filter(({ verdict }) => verdict === "restore");
-  await liftSeals(restoring, due);
+  await makeWay(restoring, due);
   const sealed = without(state.sealing?.ranges ?? [], due);
   const outcomes = new Map(pieces.map((piece) => [piece, outcomeOf(project, table, piece)]));
 
@@ -78,6 +80,20 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
   return [...outcomes.values()];
 }
 
+/** A dropped chunk is lifted even if it has no seal yet. The log's entry shuts out one that is on its way. */
+function makeWay({ project, state }: Restoring, pieces: readonly Piece[]): Promise<void> {
+  const isSealed = (piece: Range) => state.sealing?.ranges.some((range) => overlaps(range, piece));
+  const lifted = pieces.filter((piece) => piece.create || isSealed(piece) || hasKeeps(state));
+  const isShown = (seal: Seal) =>
+    lifted.some(({ load }) =>
+      (["from", "to", "rows", "checksum"] as const).every((field) => load[field] === seal[field]),
+    );
+  // A late row that lost its key to a sealed one now wins it, and has no new event to say so.
+  const recomputes =
+    state.definition.key !== undefined && lifted.some((piece) => isSealed(piece) && piece.rows.table > 0);
+  return liftSeals(project, state, joined(lifted.map(({ from, to }) => ({ from, to }))), { isShown, recomputes });
+}
+
 /** What the plan has in store for a piece. */
 export function outcomeOf(project: Project, table: string, { from, to, verdict, rows }: Piece): RestoredChunk {
   const chunk = { from, to, rows: 0, archiveRows: rows.archive };
@@ -85,17 +101,23 @@ export function outcomeOf(project: Project, table: string, { from, to, verdict, 
   if (verdict === "restore") return { ...chunk, action: "restore", rows: Math.max(rows.archive - rows.table, 0) };
   const suggest = (verb: string) =>
     `\`${command(project, verb, table, "--from", shortTime(from), "--to", shortTime(to), "--wait", "2m")}\``;
-  const problem: Omit<Problem, "kind"> =
-    verdict === "detached"
-      ? {
-          code: "CHUNK_IN_THE_WAY",
-          message: "Its partition has only been detached, and may have rows that the archive lacks.",
-          hint: "Attach it again, or drop it if it is not wanted. Then run this again.",
-        }
-      : {
-          code: "RESTORE_PENDING",
-          message: "The archive has yet to get all its changes, and restoring it now could undo one.",
-          hint: `Run ${suggest("restore")}. While it is being written to, end the range before those writes. If the feed has caught up and this stays, ${suggest("verify")} says why.`,
-        };
-  return { ...chunk, action: "skip", problem: { ...problem, kind: "check", table } };
+  const problems = {
+    detached: {
+      code: "CHUNK_IN_THE_WAY",
+      message: "Its partition has only been detached, and may have rows that the archive lacks.",
+      hint: "Attach it again, or drop it if it is not wanted. Then run this again.",
+    },
+    "shared keys": {
+      code: "KEY_REMOVES_ROWS",
+      message:
+        "It was sealed before the table had its key, and has rows that share one. Restored, all but one of each would leave the archive.",
+      hint: `Remove \`key\` from this table's settings, and run \`${command(project, "deploy-views", table)}\`. Then run this again.`,
+    },
+    wait: {
+      code: "RESTORE_PENDING",
+      message: "The archive has yet to get all its changes, and restoring it now could undo one.",
+      hint: `Run ${suggest("restore")}. While it is being written to, end the range before those writes. If the feed has caught up and this stays, ${suggest("verify")} says why.`,
+    },
+  } as const;
+  return { ...chunk, action: "skip", problem: { ...problems[verdict], kind: "check", table } };
 }

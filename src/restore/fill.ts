@@ -1,12 +1,12 @@
+import { comparedColumns } from "../archive/compared.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
-import { postgresRowText, type Total } from "../values/checksum.ts";
-import { comparedColumns } from "../verify/columns.ts";
+import { postgresRowText, sameTotal, type Total } from "../values/checksum.ts";
+import { ROW_VERSION } from "../verify/held.ts";
 import { quickChecksum, within } from "../verify/postgres-side.ts";
-import { sameTotal } from "../verify/segments.ts";
 import type { Piece, Restoring } from "./plan.ts";
 import { swapIn } from "./swap.ts";
 
@@ -32,7 +32,7 @@ export async function fillPiece(
   { project, source, state }: Restoring,
   { piece, partition, staged, swaps }: { piece: Piece; partition: Partition; staged: Pg; swaps: boolean },
 ): Promise<Filled> {
-  const columns = comparedColumns(project, source, state.definition.columns);
+  const columns = comparedColumns(project, source, state.definition);
   const keyed = columns.filter(({ name }) => state.definition.key?.includes(name));
   const line = postgresRowText(columns);
   const names = source.columns.map(({ quoted }) => quoted);
@@ -83,9 +83,11 @@ export async function fillPiece(
   }
 
   async function countShadow(): Promise<number> {
-    const rows = await countOf(inPiece(shadow));
-    if (rows !== piece.rows.shadow) throw MOVED_ON;
-    return rows;
+    const [now] = await connection.query(
+      pg`SELECT count(*) AS n, coalesce(sum(${ROW_VERSION}), 0)::text AS versions FROM ${inPiece(shadow)}`,
+    );
+    if (Number(now?.n) !== piece.rows.shadow || now?.versions !== piece.versions) throw MOVED_ON;
+    return piece.rows.shadow;
   }
 
   /** `wanted` is the staged rows' total, if that is known. */

@@ -1,7 +1,9 @@
 import { cellsWithRows } from "../archive/cells.ts";
 import { inSlices } from "../archive/claims.ts";
+import { comparedColumns } from "../archive/compared.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import { expiredIn } from "../archive/expiry.ts";
+import { readFlows } from "../archive/flow.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { chunkSeconds, listChunks } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
@@ -9,29 +11,36 @@ import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import type { Call, PlannedChunk } from "../reheat/functions.ts";
-import { type Pinned, survey } from "../reheat/pairing.ts";
-import { sql } from "../sql/fragment.ts";
+import { type Pinned, survey } from "../reheat/pinned.ts";
+import { id, join, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
-import { type Pg, pg } from "../sql/postgres.ts";
+import { pg } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
-import { lakehouseChecksum, lakehouseRowText, postgresChecksum, postgresRowText } from "../values/checksum.ts";
+import {
+  lakehouseChecksum,
+  lakehouseRowText,
+  postgresChecksum,
+  postgresRowText,
+  sameTotal,
+} from "../values/checksum.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { covers, inOrder, inside, isBounded, joined, overlaps, without } from "../values/spans.ts";
-import { comparedColumns } from "../verify/columns.ts";
-import { type Flow, readFlows } from "../verify/flow.ts";
 import { placing } from "../verify/held.ts";
-import { sameTotal, type Totals, toTotals } from "../verify/segments.ts";
+import { type Level, readLevels } from "../verify/level.ts";
+import { type Totals, toTotals } from "../verify/segments.ts";
 
 /** The part of one chunk that lies in the range, and in which the archive has rows. */
 export interface Piece extends Range {
   /** `wait` has changes that the archive has yet to get. `detached` has a partition that is not attached. */
-  verdict: "restore" | "complete" | "wait" | "detached";
+  verdict: "restore" | "complete" | "wait" | "detached" | "shared keys";
   /** The chunk that LakeTS is to create for it, if it has no partition. */
   create: Range | undefined;
   /** What the mover loads, with the archive's count and checksum. */
   load: PlannedChunk;
   rows: { archive: number; table: number; shadow: number };
+  /** Of the shadow's rows, as they were when the archive was found level with them. */
+  versions: string;
 }
 
 export interface Restoring {
@@ -72,15 +81,19 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
   if (held.length === 0) return [];
 
   const flows = await readFlows(project, state, held);
-  const inShadow = await totalsIn(project, source, source.shadow.relation, held);
+  const levels = await readLevels(project, source, state, held);
+  const sharingKeys = await withSharedKeys(restoring, held);
   const partitioned = held.filter(({ create }) => !create);
-  const inTable = await totalsIn(project, source, source.relation, partitioned);
+  const inTable = await totalsIn(project, source, partitioned);
   const counted = held.map((piece, index) => {
     const table = inTable.get(partitioned.indexOf(piece))?.rows ?? 0;
-    const rows = { archive: Number(piece.load.rows), table, shadow: inShadow.get(index)?.rows ?? 0 };
+    const { rows: shadow, versions, isLevel } = levels[index] as Level;
+    const rows = { archive: Number(piece.load.rows), table, shadow };
     // Only a stage that may become the partition gets indexes.
     const action = table === 0 ? ("load" as const) : piece.load.action;
-    return { ...piece, load: { ...piece.load, action }, rows, flow: flows[index] as Flow };
+    const isSettled = isLevel && flows[index]?.unapplied === 0;
+    const verdict = sharingKeys.includes(piece) ? "shared keys" : isSettled ? "restore" : "wait";
+    return { ...piece, load: { ...piece.load, action }, rows, versions, verdict } as const;
   });
 
   const { ranges = [], restored = [] } = state.sealing ?? {};
@@ -93,23 +106,41 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
   const complete = await withEqualRows(restoring, full);
 
   return counted.map((piece): Piece => {
-    const { flow, ...rest } = piece;
-    if (complete.includes(piece)) return { ...rest, verdict: "complete" };
-    if (detached.some((each) => overlaps(each, piece))) return { ...rest, verdict: "detached" };
-    return { ...rest, verdict: flow.unapplied === 0 && flow.net === piece.rows.shadow ? "restore" : "wait" };
+    if (complete.includes(piece)) return { ...piece, verdict: "complete" };
+    return detached.some((each) => overlaps(each, piece)) ? { ...piece, verdict: "detached" } : piece;
   });
 }
 
-async function totalsIn(project: Project, source: Mirrored, relation: Pg, ranges: readonly Range[], checksum = pg`''`) {
+/** Those of the ranges in which archived rows have the same key. Only a seal keeps them all. */
+async function withSharedKeys<T extends Range>({ project, state, pinned }: Restoring, ranges: readonly T[]) {
+  const { key } = state.definition;
+  const time = timeColumnOf(state.definition) as Column;
+  const sealed = ranges.filter((range) => key && state.sealing?.ranges.some((each) => overlaps(each, range)));
+  const sharing: T[] = [];
+  for (const slice of inSlices(sealed)) {
+    const statement = sql`
+      SELECT DISTINCT ${cast(segmentNumber(time, slice), "INT")} AS part
+      FROM ${pinned.archive}
+      WHERE ${inRanges(time, joined(slice))}
+      GROUP BY ${join((key ?? []).map(id))}
+      HAVING count(*) > 1
+    `;
+    const found = await (await project.lakehouse()).query(statement, project);
+    sharing.push(...found.map(({ part }) => slice[Number(part)] as T));
+  }
+  return sharing;
+}
+
+async function totalsIn(project: Project, source: Mirrored, ranges: readonly Range[], checksum = pg`''`) {
   if (ranges.length === 0) return new Map() as Totals;
   const { where, part } = placing(source, ranges);
-  const statement = pg`SELECT ${part} AS part, count(*) AS n, ${checksum} AS checksum FROM ${relation} WHERE ${where} GROUP BY 1`;
+  const statement = pg`SELECT ${part} AS part, count(*) AS n, ${checksum} AS checksum FROM ${source.relation} WHERE ${where} GROUP BY 1`;
   return toTotals(await inPostgres(project, (connection) => connection.query(statement)));
 }
 
 /** Those of the ranges in which the table has the archive's checksum. */
 async function withEqualRows<T extends Range>({ project, source, state, pinned }: Restoring, ranges: readonly T[]) {
-  const columns = comparedColumns(project, source, state.definition.columns);
+  const columns = comparedColumns(project, source, state.definition);
   const time = timeColumnOf(state.definition) as Column;
   const equal: T[] = [];
   for (const slice of inSlices(ranges)) {
@@ -120,7 +151,7 @@ async function withEqualRows<T extends Range>({ project, source, state, pinned }
       GROUP BY 1
     `;
     const archived = toTotals(await (await project.lakehouse()).query(statement, project));
-    const live = await totalsIn(project, source, source.relation, slice, postgresChecksum(postgresRowText(columns)));
+    const live = await totalsIn(project, source, slice, postgresChecksum(postgresRowText(columns)));
     equal.push(...slice.filter((_, index) => sameTotal(archived.get(index), live.get(index))));
   }
   return equal;

@@ -1,30 +1,30 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { comparedColumns } from "../archive/compared.ts";
 import { describeExpired } from "../archive/expiry.ts";
 import { numberImports } from "../archive/imports.ts";
+import { betweenPasses } from "../archive/pass-lock.ts";
 import { refresh } from "../archive/refresh.ts";
 import { readState } from "../archive/state.ts";
 import { requireDuration, roughly } from "../duration.ts";
 import { ColdtierError } from "../errors.ts";
+import { ensureInstalled } from "../lakebase/install.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { betweenPasses } from "../lifecycle/pass-lock.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
 import { evictOrStop } from "../reheat/evict.ts";
-import { type Call, callerOn } from "../reheat/functions.ts";
-import { ensureInstalled, trialCaller } from "../reheat/install.ts";
-import { pinArchive } from "../reheat/pairing.ts";
+import { type Call, callerOn, trialCaller } from "../reheat/functions.ts";
+import { pinArchive } from "../reheat/pinned.ts";
 import { count } from "../text.ts";
 import { describeRange, parseRange, type Range, secondsSince } from "../time.ts";
 import { total } from "../total.ts";
 import { untilSettled } from "../until-settled.ts";
 import { joined, overlaps } from "../values/spans.ts";
-import { comparedColumns } from "../verify/columns.ts";
 import { carryOut, outcomeOf, type RestoredChunk } from "./carry.ts";
 import { planRestore } from "./plan.ts";
 import { recomputeRollups } from "./rollups.ts";
-import { findSource, requireFeeder } from "./source.ts";
+import { findRestorable, requireFeeder } from "./source.ts";
 
 export interface RestoreOptions {
   table: string;
@@ -52,7 +52,7 @@ export async function restore(project: Project, options: RestoreOptions): Promis
   const range = parseRange({ from: options.from, to: options.to });
   const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
   const { dryRun = false } = options;
-  const source = await findSource(project, options.table);
+  const source = await findRestorable(project, options.table);
   const { table } = source;
   const warnings = new Set<string>();
   const warn = (message: string) => {
@@ -60,10 +60,10 @@ export async function restore(project: Project, options: RestoreOptions): Promis
     warnings.add(message);
   };
 
-  const round = () => restoreOnce(project, source, range, { dryRun, warn });
+  const round = (held: Project) => restoreOnce(held, source, range, { dryRun, warn });
   const { chunks, rollups } = await untilSettled<Outcome>(
     async (earlier) => {
-      const later = await (dryRun ? round() : betweenPasses(project, table, round));
+      const later = await (dryRun ? round(project) : betweenPasses(project, table, round));
       const before = ({ from }: Range) =>
         earlier?.chunks.find((each) => each.from === from && each.action === "restore");
       return { ...later, chunks: later.chunks.map((chunk) => before(chunk) ?? chunk) };
@@ -86,7 +86,7 @@ async function restoreOnce(
   const { table } = source;
   const deployed = await readState(project, table);
   await requireFeeder(project, source, deployed);
-  comparedColumns(project, source, deployed.definition.columns);
+  comparedColumns(project, source, deployed.definition);
   const { events, changed } = await readBacklog(project, deployed);
   if (changed) throw new ColdtierError(changed);
   if (dryRun && events > 0)

@@ -1,3 +1,4 @@
+import { readStanding } from "../archive/standing.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
@@ -6,10 +7,9 @@ import { type Mirrored, refuseVirtual, requireMirror } from "../lakets/mirror.ts
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { otherFeeder, readStanding } from "../verify/standing.ts";
 
 /** The synced ChronoTable of that name, if this role can write to it and to its shadow. */
-export function findSource(project: Project, name: string): Promise<Mirrored> {
+export function findRestorable(project: Project, name: string): Promise<Mirrored> {
   return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const found = pickSource(sources, name);
@@ -34,8 +34,9 @@ export function findSource(project: Project, name: string): Promise<Mirrored> {
 /** Nothing is restored on the word of another database or shadow than the archive's. */
 export async function requireFeeder(project: Project, source: Mirrored, state: ArchiveState): Promise<void> {
   const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, state));
-  if (standing === "feeder") return;
-  const other = otherFeeder(project, { state, standing });
+  if (standing.is === "feeder") return;
+  const other = standing.problem;
+  if (other && standing.is === "estranged") throw new ColdtierError(other);
   throw new ColdtierError({
     code: "OTHER_FEEDER",
     kind: "check",

@@ -21,7 +21,7 @@ const IS_BARE = pg`
         AND tgname NOT IN ('coldtier_watch', 'coldtier_watch_truncate', 'trg_lakets_touch_chunk'))
     AND NOT EXISTS (
       SELECT FROM pg_constraint
-      WHERE conrelid = own.oid AND (contype = 'f' OR contype = 'c' AND coninhcount = 0) OR confrelid IN (own.oid, partrelid))
+      WHERE conrelid = own.oid AND (contype = 'f' OR contype = 'c' AND coninhcount = 0 AND conname <> 'coldtier_watch') OR confrelid IN (own.oid, partrelid))
     AND NOT EXISTS (
       SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = own.oid
         AND classid = ANY ('{pg_rewrite, pg_publication_rel, pg_policy, pg_proc}'::regclass[]))`;

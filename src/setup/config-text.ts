@@ -2,7 +2,6 @@ import { stringify } from "yaml";
 import type { Config } from "../config/config.ts";
 import { SCHEMA_URL } from "../config/json-schema.ts";
 import { CONFIG_VERSION } from "../config/schema.ts";
-import { formatDuration } from "../duration.ts";
 import type { SchemaName } from "../sql/fragment.ts";
 import type { FoundTable } from "./survey.ts";
 
@@ -39,18 +38,10 @@ export function configText(
       : ["# reheat, sync and verify need Postgres:", "# lakebase:", "#   endpoint: projects/P/branches/B/endpoints/E"],
     "duckdb" in lakehouse
       ? []
-      : [
-          "# A job that follows changes, seals and checks, and fails only when a person is needed.",
-          "maintain:",
-          "  every: 1h",
-          "  max_lag: 2h",
-          "# jobs:",
-          "#   notify: you@example.com # who hears of it",
-        ],
+      : ["# jobs:", "#   notify: you@example.com # who hears of a failure; the default is whoever deploys"],
     [
       "# What the command maintain does to each ChronoTable.",
       "defaults:",
-      "  gate: true # retention drops only chunks that the archive is proved to hold",
       "  prune: false # true stops the shadow growing, and gives up its second copy of the cold rows",
     ],
     [
@@ -61,12 +52,10 @@ export function configText(
   return `${blocks.flatMap((lines) => (lines.length > 0 ? [lines.join("\n")] : [])).join("\n\n")}\n`;
 }
 
-function tableLines({ table, synced, time, key, retentionSeconds }: FoundTable): string[] {
+function tableLines({ table, synced, time, key }: FoundTable): string[] {
   const settings = [
     time && `time: ${nameText(time)}`,
     key && `key: [${key.map(nameText).join(", ")}] # from a unique index`,
-    retentionSeconds &&
-      `retention: ${formatDuration(retentionSeconds)} # LakeTS' policy; a refresh stops at older deletes`,
   ].flatMap((line) => (line ? [`    ${line}`] : []));
   return [`  ${nameText(table)}:${settings.length > 0 ? "" : " {}"}${synced ? "" : " # not synced yet"}`, ...settings];
 }

@@ -9,7 +9,6 @@ export interface FoundTable {
   synced: boolean;
   time?: string | undefined;
   key?: string[] | undefined;
-  retentionSeconds?: number | undefined;
 }
 
 // To coldtier NULL equals NULL, so an index that lets NULLs repeat proves nothing.
@@ -26,11 +25,10 @@ const UNIQUE_KEYS = pg`
 export async function surveyLakebase(connection: Connection): Promise<{ tables: FoundTable[]; hasFeed: boolean }> {
   const tables = new Map<string, FoundTable>();
   for (const source of await listSources(connection)) {
-    const { table, synced, retention } = source;
+    const { table, synced } = source;
     if (tables.get(table)?.synced || (source.kind === "rollup" && !synced)) continue;
     const time = source.columns.find((column) => column.name === source.time)?.name;
-    const retentionSeconds = retention?.enabled ? retention.seconds : undefined;
-    tables.set(table, { table, synced, time, key: await provenKey(connection, source), retentionSeconds });
+    tables.set(table, { table, synced, time, key: await provenKey(connection, source) });
   }
   return { tables: [...tables.values()], hasFeed: (await readFeedStatus(connection)) !== "absent" };
 }

@@ -1,4 +1,5 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { readStanding } from "../archive/standing.ts";
 import { findState, hasKeeps } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
@@ -19,7 +20,6 @@ import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
 import { findGaps, type Gap } from "../verify/gaps.ts";
 import { keptRows, refuseUndecidedPrune, refuseUndeployedPrune } from "../verify/pruned.ts";
-import { readStanding } from "../verify/standing.ts";
 import { wasTruncated } from "../verify/truncated.ts";
 
 export interface BackfillOptions {
@@ -67,7 +67,7 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     if (!state) return undefined;
     const standing = await readStanding(project, connection, source, state);
     const { changed } = await readBacklog(project, state);
-    const movesOn = standing === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
+    const movesOn = standing.is === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
     const mayKeep = !movesOn && !state.definition.key;
     const keeps = mayKeep && (hasKeeps(state) || (await wasTruncated(project, source, state)));

@@ -1,10 +1,12 @@
 import { command } from "../command.ts";
+import { wantsGate } from "../config/config.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { deployOnceFed, startTheFeed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
+import { protect } from "../lakets/gating.ts";
 import { holdAll, release } from "../lakets/holds.ts";
 import {
   incomparableColumns,
@@ -63,6 +65,8 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
     const next = [...(feedIsOff ? [startTheFeed(project.config)] : []), `Run \`${deployOnceFed(project, table)}\`.`];
     const asMirrored = () => requireMirror(project, { ...source, synced: true }, sources);
     const mended = wasSynced ? await planMending(connection, asMirrored()) : [];
+    // Before sync, whose first row may open LakeTS' own gate.
+    if (wantsGate(project.config, source)) await protect(project, connection, source, Boolean(options.dryRun));
     if (options.dryRun) {
       const plan = source.shadow ? planBackfill(project, connection, asMirrored(), start) : planAll(connection, source);
       return { ...(await plan), wasSynced, cost, grants: await missingGrants(connection, source), mended, next };

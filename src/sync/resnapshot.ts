@@ -1,9 +1,11 @@
-import { refresh } from "../archive/refresh.ts";
+import { presentHistory } from "../archive/changed.ts";
+import { requirePair } from "../archive/pairing.ts";
+import { betweenPasses } from "../archive/pass-lock.ts";
+import { findAllShortfalls, notSealed } from "../archive/shortfalls.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
-import { chooseHistory } from "../history/choose.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { FEED_WAIT } from "../history/feed-advice.ts";
 import { updateJobsAfter } from "../jobs/update-sql.ts";
@@ -14,13 +16,12 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { MARKER_COLUMN } from "../marker-column.ts";
-import { deployViews } from "../migrate/deploy.ts";
+import { type DeployedTable, deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql, type TableName } from "../sql/fragment.ts";
 import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { untilSettled } from "../until-settled.ts";
 import { type Chosen, chooseTables } from "../verify/choose.ts";
-import { otherFeeder, readStanding } from "../verify/standing.ts";
 
 export interface ResnapshotOptions {
   table: string;
@@ -56,18 +57,27 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
   const deadline = Date.now() + requireDuration("--wait", options.wait ?? FEED_WAIT) * 1000;
   const source = await ((await chooseTables(project, [options.table]))[0] as Chosen).find();
   const { table } = source;
-  const state = await findState(project, table);
-  await inPostgres(project, async (connection) => {
-    await requirePrivileges(connection, source);
-    const standing = state && (await readStanding(project, connection, source, state));
-    if (state && standing === "other database")
-      throw new ColdtierError(otherFeeder(project, { state, standing }) as Problem);
-  });
+  await inPostgres(project, (connection) => requirePrivileges(connection, source));
+  await requirePair(project, table);
 
   let marks = await readMarks(project, source);
-  const resumed = marks.inPostgres || marks.inHistory;
-  const result = { table, dryRun, resumed, eventsBefore: await countEvents(project, marks), eventsAfter: null };
-  if (!resumed && state) await catchUpFirst(project, table, dryRun);
+  const isUnderWay = marks.inPostgres || marks.inHistory;
+  const result = {
+    table,
+    dryRun,
+    resumed: isUnderWay,
+    eventsBefore: await countEvents(project, marks),
+    eventsAfter: null,
+  };
+  if (!isUnderWay) {
+    const ask = async (held: Project) => {
+      if (await catchUpFirst(held, source, dryRun)) return false;
+      if (!dryRun) await alterBoth(held, source, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
+      return true;
+    };
+    const isAsked = await (dryRun ? ask(project) : betweenPasses(project, table, ask));
+    if (!isAsked) return { ...result, resumed: true, eventsAfter: dryRun ? null : result.eventsBefore };
+  }
   if (dryRun) return result;
 
   async function until(isThere: (now: Marks) => boolean, which: string) {
@@ -77,8 +87,7 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
     marks = await untilSettled(() => readMarks(project, source), isWaiting, patience);
     if (isWaiting(marks)) throw stillPending(project, source, marks);
   }
-  if (!resumed) await alterBoth(project, source, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
-  if (!resumed || marks.inPostgres) {
+  if (!isUnderWay || marks.inPostgres) {
     await until(({ inHistory, inPostgres }) => inHistory || !inPostgres, "first");
     await dropMarker(project, source);
   }
@@ -109,11 +118,27 @@ function alterBoth(project: Project, { relation, shadow }: Mirrored, change: Pg)
   );
 }
 
-/** Whatever the guard objects to must be settled while the history still shows it. A faulty history is what this is for. */
-async function catchUpFirst(project: Project, table: string, dryRun: boolean): Promise<void> {
-  const problem = (await refresh(project, { tables: [table], dryRun })).tables[0]?.problem;
-  if (!problem || problem.code.startsWith("HISTORY_") || problem.code === "UNREADABLE_EVENT") return;
-  throw new ColdtierError({ ...problem, message: `${problem.message} No snapshot has been asked for.` });
+/** A faulty history is what a new snapshot is for. */
+const OF_THE_HISTORY = ["UNREADABLE_EVENT", "SNAPSHOT_DIFFERS", "SNAPSHOT_PENDING"];
+
+/**
+ * Whatever only the history shows must be settled before it is overwritten. True if the feed has written a snapshot
+ * that the archive had yet to read, such as the last of an earlier run.
+ */
+async function catchUpFirst(project: Project, source: Mirrored, dryRun: boolean): Promise<boolean> {
+  const { table } = source;
+  const refuse = (problem: Problem) =>
+    new ColdtierError({ ...problem, message: `${problem.message} No snapshot has been asked for.` });
+  if (!(await discoverHistories(project)).has(table)) return false;
+  const { tables } = await deployViews(project, { tables: [table], dryRun });
+  if (!dryRun) await updateJobsAfter(project, tables);
+  const [{ outcome, problem }] = tables as [DeployedTable];
+  if (problem && !problem.code.startsWith("HISTORY_") && !OF_THE_HISTORY.includes(problem.code)) throw refuse(problem);
+  if (problem || outcome === "migrated") return !problem;
+  const state = await findState(project, table);
+  const short = state ? await findAllShortfalls(project, source, state) : [];
+  if (state && short.length > 0) throw refuse(await notSealed(project, source, state, short));
+  return false;
 }
 
 async function hasMarker(connection: Connection, { shadow }: Mirrored): Promise<boolean> {
@@ -130,7 +155,7 @@ async function readMarks(project: Project, source: Mirrored): Promise<Marks> {
   if (!histories) return { ...found, inHistory: false, history: undefined };
   const history = {
     ...project.config.lakehouse.historySchema,
-    name: (await chooseHistory(project, histories)).history,
+    name: (await presentHistory(project, histories, await findState(project, source.table))).history,
   };
   const columns = await (await project.lakehouse()).columns(history);
   return { ...found, inHistory: columns.some(({ name }) => name === MARKER_COLUMN), history };

@@ -207,6 +207,18 @@ function computedFloatBits(value: Sql): Sql {
   return sql`replace(${hex64(bits)}, '7ff0000000000001', 'NaN')`;
 }
 
+/** Adds up rows with `n` and `checksum`, each `sign` times. */
+export function sumOf<Row extends Record<string, unknown>>(rows: readonly Row[], sign = (_: Row) => 1): Total {
+  return {
+    rows: rows.reduce((sum, row) => sum + sign(row) * Number(row.n), 0),
+    checksum: String(rows.reduce((sum, row) => sum + BigInt(sign(row)) * BigInt(String(row.checksum ?? 0)), 0n)),
+  };
+}
+
+export function sameTotal(a: Total | undefined, b: Total | undefined): boolean {
+  return a?.rows === b?.rows && a?.checksum === b?.checksum;
+}
+
 /** A count and a checksum. */
 export interface Total {
   rows: number;

@@ -3,9 +3,9 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { listSources, pickSource, type Source } from "../lakets/catalog.ts";
 import { type Mirrored, requireMirror } from "../lakets/mirror.ts";
+import { findPlain } from "../lakets/plain.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { findPlain } from "./plain.ts";
 
 export interface Chosen {
   table: string;
@@ -53,7 +53,7 @@ export async function chooseTables(project: Project, named: readonly string[]): 
 async function asPlain(project: Project, table: string): Promise<Mirrored | undefined> {
   const state = await findState(project, table);
   if (state?.definition.kind !== "plain") return undefined;
-  return inPostgres(project, (connection) => findPlain(connection, state));
+  return inPostgres(project, (connection) => findPlain(connection, state.definition));
 }
 
 async function withoutLakets(project: Project, table: string): Promise<Mirrored> {

@@ -1,4 +1,6 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { comparedColumns } from "../archive/compared.ts";
+import { readStanding, type Standing } from "../archive/standing.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { ColdtierError } from "../errors.ts";
 import { type Mirrored, refuseVirtual } from "../lakets/mirror.ts";
@@ -7,16 +9,15 @@ import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
 import type { Range } from "../time.ts";
+import { sameTotal } from "../values/checksum.ts";
 import { isBounded } from "../values/spans.ts";
-import { comparedColumns } from "./columns.ts";
 import { type LakehouseSide, lakehouseSide } from "./lakehouse-side.ts";
 import { type Loss, lossJudge } from "./loss.ts";
 import { type Comparison, type Findings, narrow, noFindings } from "./narrow.ts";
 import { postgresSide, within } from "./postgres-side.ts";
 import { judgeSealed } from "./sealed.ts";
-import { holderOf, listSegments, type Segment, sameTotal } from "./segments.ts";
+import { holderOf, listSegments, type Segment } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
-import { readStanding, type Standing } from "./standing.ts";
 import { wasTruncated } from "./truncated.ts";
 
 const MOST_EXAMPLES = 20;
@@ -70,7 +71,7 @@ async function compareSegments(
   const { signal } = project;
   const backlog = await readBacklog(project, state);
   if (backlog.changed) throw new ColdtierError(backlog.changed);
-  const columns = comparedColumns(project, source, state.definition.columns);
+  const columns = comparedColumns(project, source, state.definition);
   const time = columns.find((column) => column.postgresName === source.time);
   const late = backlog.events > 0 && (state.definition.system !== "current" || !backlog.oldestAt);
   const lakehouse = lakehouseSide(project, { state, columns, time, late });

@@ -4,8 +4,9 @@ import { countDifferences, type Differences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
+import { sameTotal } from "../values/checksum.ts";
 import { cutInto, quickChecksum, within } from "./postgres-side.ts";
-import { holderOf, listSegments, type Segment, sameTotal, toTotals } from "./segments.ts";
+import { holderOf, listSegments, type Segment, toTotals } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
 
 /** A backend keeps some 30 kB for each partition that it has opened. */

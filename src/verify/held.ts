@@ -1,4 +1,5 @@
 import { inSlices } from "../archive/claims.ts";
+import { comparedColumns } from "../archive/compared.ts";
 import { outputsOf, timeColumnOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { OWN } from "../archive/statements/subject.ts";
@@ -19,12 +20,12 @@ import {
   postgresChecksum,
   postgresRowHash,
   postgresRowText,
+  sameTotal,
 } from "../values/checksum.ts";
 import { inRange, inRanges, segmentNumber } from "../values/ranges.ts";
 import { joined, overlaps } from "../values/spans.ts";
-import { comparedColumns } from "./columns.ts";
 import { within } from "./postgres-side.ts";
-import { sameTotal, toTotals } from "./segments.ts";
+import { toTotals } from "./segments.ts";
 
 // Whether an archive holds what a shadow has in ranges of which the archive may rightly have more.
 
@@ -59,8 +60,8 @@ export function placing(source: Mirrored, ranges: readonly Range[]) {
 }
 
 /**
- * Matches each of the shadow's rows with an archived one, or with a sealed one if `sealedOnly`. Under a key, a row also
- * counts as held if a sealed row has its key. The ranges must be in order, and not overlap.
+ * Matches each of the shadow's rows with an archived one, or with a sealed one if `sealedOnly`. Under a key, equal rows
+ * count as one. The ranges must be in order, and not overlap.
  */
 export async function matchShadow(
   project: Project,
@@ -70,7 +71,7 @@ export async function matchShadow(
   { sealedOnly = false } = {},
 ): Promise<Held[]> {
   if (ranges.length === 0) return [];
-  const columns = comparedColumns(project, source, state.definition.columns);
+  const columns = comparedColumns(project, source, state.definition);
   const { where, part } = placing(source, ranges);
   // The first three bytes of a ctid number its 256 pages.
   const survey = pg`
@@ -107,7 +108,6 @@ function archiveSide(
 ) {
   const time = timeColumnOf(definition) as Column;
   const text = lakehouseRowText(columns);
-  const key = columns.filter(({ name }) => definition.key?.includes(name));
   function isSealed(ranges: readonly Range[]): Sql {
     const sealed = (sealing?.ranges ?? []).filter((each) => ranges.some((range) => overlaps(each, range)));
     const tests = sealed.map((each) => sql`${inRange(time, each)} AND coalesce(${OWN.run}, 0) <= ${literal(each.run)}`);
@@ -119,19 +119,15 @@ function archiveSide(
   `;
   return {
     columns,
-    key,
+    hasKey: definition.key !== undefined,
     async totals(ranges: readonly Range[]) {
       const part = cast(segmentNumber(time, ranges), "INT");
       const statement = sql`SELECT ${part} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum ${rowsIn(ranges)} GROUP BY 1`;
       return toTotals(await (await project.lakehouse()).query(statement, project));
     },
-    /** For COPY: each row's hash, and its key's if it is sealed, else -1. */
+    /** For COPY. */
     async hashes(ranges: readonly Range[]) {
-      const ofKey =
-        key.length > 0
-          ? sql`CASE WHEN ${isSealed(ranges)} THEN ${lakehouseRowHash(lakehouseRowText(key))} ELSE -1 END`
-          : sql`-1`;
-      const line = sql`concat_ws(chr(9), ${cast(lakehouseRowHash(text), "STRING")}, ${cast(ofKey, "STRING")})`;
+      const line = cast(lakehouseRowHash(text), "STRING");
       return (await project.lakehouse()).stream(sql`SELECT ${line} AS line ${rowsIn(ranges)}`, project);
     },
   };
@@ -146,21 +142,21 @@ async function matchRows(
 ) {
   const ranges = surveyed.map(({ range }) => range);
   const { where, part } = placing(source, ranges);
-  const key = archived.key.length > 0 ? postgresRowHash(postgresRowText(archived.key)) : pg`-2::int8`;
+  const unheld = archived.hasKey
+    ? pg`CASE WHEN copies IS NULL THEN n ELSE 0 END`
+    : pg`greatest(n - coalesce(copies, 0), 0)`;
   const rows = await inPostgres(project, async (connection) => {
-    await connection.script(pg`CREATE TEMP TABLE coldtier_archived (hash int8, key int8)`);
+    await connection.script(pg`CREATE TEMP TABLE coldtier_archived (hash int8)`);
     try {
-      await connection.copy(pg`pg_temp.coldtier_archived (hash, key)`, await archived.hashes(ranges));
+      await connection.copy(pg`pg_temp.coldtier_archived (hash)`, await archived.hashes(ranges));
       await connection.script(pg`ANALYZE pg_temp.coldtier_archived`);
       return await connection.query(pg`
-        SELECT part, sum(n) AS n, sum(versions)::text AS versions,
-          coalesce(sum(greatest(n - coalesce(copies, 0), 0)) FILTER (WHERE sealed.key IS NULL), 0) AS unheld
+        SELECT part, sum(n) AS n, sum(versions)::text AS versions, sum(${unheld}) AS unheld
         FROM (
-          SELECT ${part} AS part, ${postgresRowHash(postgresRowText(archived.columns))} AS hash, ${key} AS key,
+          SELECT ${part} AS part, ${postgresRowHash(postgresRowText(archived.columns))} AS hash,
             count(*) AS n, sum(${ROW_VERSION}) AS versions
-          FROM ${source.shadow.relation} WHERE ${where} GROUP BY 1, 2, 3) AS shadow
+          FROM ${source.shadow.relation} WHERE ${where} GROUP BY 1, 2) AS shadow
         LEFT JOIN (SELECT hash, count(*) AS copies FROM pg_temp.coldtier_archived GROUP BY hash) AS held USING (hash)
-        LEFT JOIN (SELECT DISTINCT key FROM pg_temp.coldtier_archived) AS sealed ON sealed.key = shadow.key
         GROUP BY part`);
     } finally {
       await connection.script(pg`DROP TABLE pg_temp.coldtier_archived`).catch(() => {});

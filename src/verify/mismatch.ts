@@ -14,7 +14,6 @@ import { removalsOf } from "./loss.ts";
 import { within } from "./postgres-side.ts";
 import { keptRows } from "./pruned.ts";
 import { isMendable, repairCommands } from "./repair.ts";
-import { otherFeeder } from "./standing.ts";
 
 /** What is wrong and what mends it; undefined if the tiers agree. `repairing` is set where a repair was asked for. */
 export async function mismatch(project: Project, compared: Compared, repairing = false): Promise<Problem | undefined> {
@@ -25,7 +24,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
   const differ = `The tiers differ: ${found.map((fault) => `${count(rowsWith(fault), "row")} ${FAULTS[fault]}`).join("; ")}.`;
   const problem = { code: "TIERS_DIFFER", kind: "check", table: source.table, message: differ } as const;
 
-  const other = otherFeeder(project, compared);
+  const other = compared.standing.problem;
   if (other) return { ...problem, message: `${differ} ${other.message}`, hint: other.hint };
   const lost = segments.filter((segment) => segment.lost);
   if (lost.length === 0) return { ...problem, hint: (await remedies(project, compared, rowsWith)).join("\n") };
@@ -46,6 +45,10 @@ export async function mismatch(project: Project, compared: Compared, repairing =
   };
 }
 
+/** Where late rows have lost their keys to sealed ones. */
+export const outrankedIn = ({ segments, state }: Compared) =>
+  segments.filter(({ segment, counts }) => state.definition.key && segment.isSealed && counts["archive-differs"]);
+
 async function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): Promise<string[]> {
   const { segments, source, state } = compared;
   const run = (verb: string, ...flags: string[]) => `\`${command(project, verb, source.table, ...flags)}\``;
@@ -63,7 +66,17 @@ async function remedies(project: Project, compared: Compared, rowsWith: (fault: 
         `Remove \`key\` from this table's settings, and then run ${run("deploy-views")}.`,
     );
   }
-  if (rowsWith("archive-differs") > underKey) {
+  const outranked = outrankedIn(compared);
+  if (outranked.length > 0) {
+    const commands = joined(outranked.map(({ segment }) => segment).filter(isBounded)).map((range) =>
+      restoring(project, compared, range),
+    );
+    advice.push(
+      "Late rows have the keys of sealed rows, and other values. The archive has the sealed ones. If those are right, delete the late rows. " +
+        `If the late rows are right, this puts them in their place:\n${commands.join("\n")}`,
+    );
+  }
+  if (rowsWith("archive-differs") > underKey + total(outranked, ({ counts }) => counts["archive-differs"])) {
     advice.push(`A repair cannot mend an archive that differs from its history. Run ${run("refresh", "--full")}.`);
     advice.push(...(await ofImports(project, compared)));
   }
@@ -117,7 +130,7 @@ async function puttingBack(project: Project, compared: Compared, lost: ComparedS
   const ranges = lost.map(({ segment }) => segment).filter(isBounded);
   const isRestorable =
     source.kind === "chronotable" &&
-    standing === "feeder" &&
+    standing.is === "feeder" &&
     ranges.length === lost.length &&
     lost.every(({ counts }) => Object.keys(counts).every((verdict) => RESTORABLE.includes(verdict)));
   const first = registryFirst(project, compared);

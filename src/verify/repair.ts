@@ -7,6 +7,7 @@ import { yielding } from "../lakebase/yielding.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { holdAll, release } from "../lakets/holds.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
+import { isPlain } from "../lakets/plain.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { reconcile } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -15,11 +16,9 @@ import { count } from "../text.ts";
 import { describeRange, shortTime } from "../time.ts";
 import { total } from "../total.ts";
 import type { Compared, ComparedSegment } from "./compare.ts";
-import { isPlain } from "./plain.ts";
 import { within } from "./postgres-side.ts";
 import { holderOf, listSegments, type Segment } from "./segments.ts";
 import { removeStale } from "./stale.ts";
-import { otherFeeder } from "./standing.ts";
 
 /** What a repair does to one chunk. */
 export interface RepairStep {
@@ -113,9 +112,9 @@ export function guardRemovals(project: Project, compared: Compared, plan: readon
 export function requireFeeder(project: Project, compared: Compared, plan: readonly Mending[]): void {
   const { source, segments, standing } = compared;
   const { table } = source;
-  const other = otherFeeder(project, compared);
+  const other = standing.problem;
   if (other) throw new ColdtierError({ ...other, message: `${other.message} Nothing is changed.` });
-  if (standing !== "unrecorded") return;
+  if (standing.is !== "unrecorded") return;
   const unknown = "The archive does not record which database feeds it";
   const record = command(project, "deploy-views", table);
   // What leaves a shadow reaches the archive only if that shadow feeds it. Inherited rows are removed directly.

@@ -1,5 +1,6 @@
 import { sealsBroken } from "../archive/broken-seals.ts";
 import { type Checked, checkClaims } from "../archive/claims.ts";
+import { readFlows } from "../archive/flow.ts";
 import { readSeals, type Seal } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import type { Problem } from "../errors.ts";
@@ -7,9 +8,9 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import type { Project } from "../project.ts";
 import type { Range } from "../time.ts";
 import { inOrder } from "../values/spans.ts";
-import { readFlows } from "./flow.ts";
 import { matchShadow } from "./held.ts";
 import type { Verdict } from "./judge.ts";
+import { readLevels } from "./level.ts";
 import type { Comparison, Findings } from "./narrow.ts";
 import { whenDelivered } from "./patience.ts";
 
@@ -30,8 +31,9 @@ export async function judgeSealed(
   const look = async (everything: boolean): Promise<Verdict> => {
     const [flow] = await readFlows(project, state, [range]);
     if (flow?.unapplied) return "unapplied";
-    if (!everything || held.rows !== shadowRows) return "undelivered";
-    return flow?.net === held.rows ? "archive-differs" : "not-delivered";
+    if (held.rows !== shadowRows) return "undelivered";
+    if ((await readLevels(project, source, state, [range]))[0]?.isLevel) return "archive-differs";
+    return everything ? "not-delivered" : "undelivered";
   };
   return { [await whenDelivered(comparison, look, (verdict) => verdict === "undelivered")]: held.unheld };
 }

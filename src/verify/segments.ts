@@ -117,7 +117,3 @@ export type Totals = Map<number, Total>;
 export function toTotals(rows: readonly Record<string, unknown>[], checksum = "checksum"): Totals {
   return new Map(rows.map((row) => [Number(row.part), { rows: Number(row.n), checksum: String(row[checksum]) }]));
 }
-
-export function sameTotal(a: Total | undefined, b: Total | undefined): boolean {
-  return a?.rows === b?.rows && a?.checksum === b?.checksum;
-}

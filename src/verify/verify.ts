@@ -1,4 +1,6 @@
+import { isSetBack } from "../archive/estranged.ts";
 import { expiredIn } from "../archive/expiry.ts";
+import { askEstrangement } from "../archive/pairing.ts";
 import { deployedTables, findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
@@ -142,6 +144,8 @@ async function verifyTable(
   options: VerifyOptions & { monitors: boolean },
 ): Promise<VerifiedTable> {
   const source = await find();
+  const estrangement = await askEstrangement(project, table);
+  if (estrangement && isSetBack(estrangement)) throw new ColdtierError(estrangement);
   let compared = await compareTiers(project, source, comparing);
   const repair = options.repair ? await repairTable(project, compared, options) : undefined;
   if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });

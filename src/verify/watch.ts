@@ -3,6 +3,7 @@ import { command } from "../command.ts";
 import type { ErrorCode } from "../error-codes.ts";
 import type { Problem } from "../errors.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
+import { isPlain } from "../lakets/plain.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { findUnmirrored } from "../lakets/triggers.ts";
 import type { Project } from "../project.ts";
@@ -10,9 +11,7 @@ import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
 import type { Compared } from "./compare.ts";
-import { isPlain } from "./plain.ts";
 import type { TableReport } from "./report.ts";
-import { otherFeeder } from "./standing.ts";
 
 /** What keeps the next write from the archive, though the tiers may agree on every row so far. */
 export async function stoppedWrites(project: Project, compared: Compared): Promise<Problem | undefined> {
@@ -27,7 +26,7 @@ export async function stoppedWrites(project: Project, compared: Compared): Promi
     const entry = feedEntryOf(await readFeedStatus(connection), source);
     if (!source.shadow.fullIdentity || entry?.status === "SKIPPED")
       return stop("FEED_SKIPPED", `The feed does not carry ${source.shadow.relation}.`);
-    return otherFeeder(project, compared);
+    return compared.standing.problem;
   });
 }
 

@@ -24,8 +24,19 @@ export interface Database {
   close(): Promise<void>;
 }
 
+/** A branch: a copy of a database on the test server, with a slot of its own. */
+export const openCopy = (of: { url?: string }) => openOnServer(new URL(String(of.url)).pathname.slice(1));
+
+/** Puts a database back to what a copy has, under its own name. Its slot begins again. */
+export async function rollBack(database: Pick<Database, "url" | "admin">, copy: Database) {
+  const [name, template] = [database, copy].map(({ url }) => new URL(String(url)).pathname.slice(1));
+  await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES_ADMIN")), `DROP DATABASE ${name} WITH (FORCE)`);
+  await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name} TEMPLATE ${template}`);
+  await queryOn(database.admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);
+}
+
 export function openDatabase(engines = ENGINES): Promise<Database> {
-  return { embedded: openEmbedded, real: openOnServer, workspace: openOnLakebase }[engines]();
+  return { embedded: openEmbedded, real: () => openOnServer(), workspace: openOnLakebase }[engines]();
 }
 
 export const connectTo = (url: string) => openPostgres(async () => ({ connectionString: url }));
@@ -80,10 +91,10 @@ async function openEmbedded(): Promise<Database> {
   };
 }
 
-async function openOnServer(): Promise<Database> {
+async function openOnServer(template = "template1"): Promise<Database> {
   const name = `coldtier_test_${randomBytes(6).toString("hex")}`;
   const within = (server: string) => Object.assign(new URL(setting(server)), { pathname: name }).href;
-  await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name}`);
+  await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name} TEMPLATE ${template}`);
   const url = within("COLDTIER_TEST_POSTGRES");
   const admin = await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"));
   await queryOn(admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);

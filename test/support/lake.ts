@@ -77,6 +77,8 @@ export function projectOn(
       lakehouse: lake.config,
       lakebase: lakebase && { url: "postgres://opened-by-the-test" },
       exclude: [],
+      // Most tests make their cold chunks with no pass in between. `openTended` has the product's defaults.
+      defaults: { gate: false },
       tables: new Map(Object.entries(options.tables ?? {})),
       ...options.config,
     },

@@ -16,6 +16,9 @@ export const days = (from: number, to: number) =>
     [1, 2].map((device) => Number(`${24 * from + hour}.${device}`)),
   ).flat();
 
+/** The `expire_after` under which the chunks are due that end by this day of March. */
+export const until = (day: number) => `${Math.floor((Date.now() - Date.parse(`2024-03-0${day}Z`)) / 86_400_000)}d`;
+
 /** LakeTS also makes chunks around now. Those that have ended, or soon will, would make the counts depend on the hour. */
 const ONLY_FUTURE = `
   DO $$ DECLARE name text; BEGIN
@@ -27,9 +30,9 @@ const ONLY_FUTURE = `
 
 /** Four days of readings under a target and a retention policy, delivered, with a gate and pruning unless `settings` differ. */
 export async function openTended({ settings, ...options }: SyncedOptions & { settings?: TableSettings } = {}) {
-  const world = await openFilled({ ...options, tables: { metrics: { gate: true, prune: true, ...settings } } });
+  const world = await openFilled({ ...options, tables: { metrics: { prune: true, ...settings } } });
   const { project, feed, lakehouse } = world;
-  project.config.target = "prod";
+  Object.assign(project.config, { target: "prod", defaults: undefined });
   await world.run(ONLY_FUTURE);
   await feed.flush();
   const log = qualified({ ...world.lake.config.outputSchema, name: "metrics_refresh_log" });
@@ -65,6 +68,11 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
     pass,
     makeDue,
     retain,
+    /** The codes of what a pass objects to, once the feed has delivered. */
+    async objections(asked: MaintainOptions = {}) {
+      await feed.flush();
+      return (await tryPass(asked)).problems.map(({ code }) => code);
+    },
     coldtier: (line: string) => paste(withLiveFeed(project, feed), `coldtier ${line}`),
     configure(changes: TableSettings) {
       project.config.tables = new Map([["metrics", { ...project.config.tables.get("metrics"), ...changes }]]);

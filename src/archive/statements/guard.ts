@@ -1,6 +1,6 @@
 import { formatDuration } from "../../duration.ts";
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { asText, cast, commaList, hash, secondsAgo, typed } from "../../sql/functions.ts";
+import { asText, cast, commaList, hash, magnitude, typed } from "../../sql/functions.ts";
 import { step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
 import type { Basis } from "./basis.ts";
@@ -13,6 +13,8 @@ export const DEFAULT_MAX_REMOVED = 10_000;
 /** The guard's settings, and the ranges in which Postgres is known to have the chunks still. */
 export type Guarding = Guard & { hot?: readonly OpenRange[] | undefined };
 
+export const olderThan = (seconds: number) => `, older than retention (${formatDuration(seconds)}).`;
+
 /** Never NULL. */
 export function isHot({ definition }: Subject, hot: readonly OpenRange[] = []): Sql {
   const time = definition.columns.find(({ name }) => name === definition.time);
@@ -23,10 +25,12 @@ export function isHot({ definition }: Subject, hot: readonly OpenRange[] = []): 
   )}, FALSE)`;
 }
 
+/** Of an event: its row was past its retention when the event arrived. */
 export function isOld(subject: Subject, { retentionSeconds, hot }: Guarding): Sql {
-  const { time } = subject;
+  const { time, event, definition } = subject;
   if (!time || !retentionSeconds) return sql`FALSE`;
-  const isPast = sql`${time.column} < ${secondsAgo(retentionSeconds, time.type)}`;
+  const arrived = magnitude(event.timestamp, definition.timestampType);
+  const isPast = sql`${magnitude(time.column, time.type)} < ${arrived} - ${literal(retentionSeconds)}`;
   return hot ? sql`${isPast} AND NOT ${isHot(subject, hot)}` : isPast;
 }
 
@@ -126,7 +130,9 @@ function unsealedSteps(subject: Subject, time: Sql): Sql[] {
 export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): Sql[] {
   const none = typed(null, "STRING");
   if (basis.entry?.first_xid === null)
-    return [step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS ignored, ${none} AS objection`)];
+    return [
+      step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS ignored, ${none} AS objection, FALSE AS removes_old`),
+    ];
   const { time, definition } = subject;
   const limit = settings.maxRemoved ?? (definition.kind === "plain" ? undefined : DEFAULT_MAX_REMOVED);
   const retention = time && settings.retentionSeconds;
@@ -143,7 +149,7 @@ export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): 
       ? nothing
       : sql`WHEN ${tooMany} THEN ${objection(sql`removals`, sql`low`, sql`high`, `, which is more than max_removed (${limit}).`)}`,
     retention
-      ? sql`WHEN old_removals > 0 THEN ${objection(sql`old_removals`, sql`old_low`, sql`old_high`, `, older than retention (${formatDuration(retention)}).`)}`
+      ? sql`WHEN old_removals > 0 THEN ${objection(sql`old_removals`, sql`old_low`, sql`old_high`, olderThan(retention))}`
       : nothing,
   ];
 
@@ -174,6 +180,7 @@ export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): 
       sql`
         SELECT
           items,
+          coalesce(old_removals, 0) > 0 AS removes_old,
           ${mayMeetSeals(subject, basis) ? ignored : none} AS ignored,
           ${
             limit === undefined && !retention

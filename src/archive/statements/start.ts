@@ -28,8 +28,8 @@ export const UNREADABLE = "The history has an event with ";
 export const SURPLUS = "The history does not account for ";
 export const LACKS = `${EDITED}: it lacks `;
 
-// The second step of a run: from its survey, the entry that starts it, or that says why it stops. The guard only warns
-// at the first refresh of an empty archive.
+// The second step of a run: from its survey, the entry that starts it, or that says why it stops. The first refresh of an
+// empty archive is not held to `max_removed`, since its history may have years of deletes.
 
 /** Ends in the one-row relation `findings`. */
 function findingSteps(subject: Subject, basis: Basis, guard: Guarding): Sql[] {
@@ -103,7 +103,7 @@ export function jobStartDraft(subject: Subject, guard: Guarding): Draft {
               WHEN ${handed("rows_left")} IS NOT NULL AND outruns_log THEN 'LOG_DAMAGED'
               WHEN missing > 0 THEN 'ARCHIVE_CHANGED'
               WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'
-              WHEN objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'
+              WHEN removes_old OR objection IS NOT NULL AND NOT (${isFirst}) THEN 'REMOVALS'
             END AS obstacle
           FROM findings
         `,
@@ -147,7 +147,7 @@ export function startDraft(subject: Subject, survey: Entry, guard: Guarding, opt
     [survey.detail !== null, sql`WHEN outruns_log THEN 'LOG_DAMAGED'`],
     [true, sql`WHEN missing > 0 THEN 'ARCHIVE_CHANGED'`],
     [!options.skipUnreadable, sql`WHEN unreadable IS NOT NULL THEN 'UNREADABLE_EVENT'`],
-    [guards && mayBeFirst, sql`WHEN objection IS NOT NULL AND archived > 0 THEN 'REMOVALS'`],
+    [guards && mayBeFirst, sql`WHEN removes_old OR objection IS NOT NULL AND archived > 0 THEN 'REMOVALS'`],
     [guards && !mayBeFirst, sql`WHEN objection IS NOT NULL THEN 'REMOVALS'`],
   ] as const;
   return {

@@ -1,3 +1,4 @@
+import { presentHistory } from "../../archive/changed.ts";
 import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
 import { planWayBack } from "../../archive/edited.ts";
@@ -5,7 +6,6 @@ import type { ArchiveState } from "../../archive/state.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
-import { chooseHistory } from "../../history/choose.ts";
 import { missingPrivileges } from "../../lakets/privileges.ts";
 import type { Project } from "../../project.ts";
 import { databricks } from "../../sql/dialect.ts";
@@ -13,8 +13,22 @@ import { displayName, id, qualified, type Sql, sql } from "../../sql/fragment.ts
 import type { Check, Found, Patient } from "./check.ts";
 import { comment, fromHint, lines, newSnapshot, retire } from "./steps.ts";
 
-export const notDeployed: Check = ({ histories, state, backlog, problem, suggest }) => {
-  if (!histories || state || backlog || problem) return undefined;
+/** No command is left to be pasted: only a person can say that the two sides go together. */
+export const estranged: Check = async ({ standing }) => {
+  const { is, problem } = await standing();
+  if (is !== "estranged" || !problem) return undefined;
+  const consequence = "Until that is settled, the gate holds every chunk that is not cleared.";
+  return {
+    code: problem.code as FindingCode,
+    severity: "error",
+    message: problem.message,
+    consequence,
+    fix: comment(String(problem.hint)),
+  };
+};
+
+export const notDeployed: Check = async ({ histories, state, backlog, problem, standing, suggest }) => {
+  if (!histories || state || backlog || problem || (await standing()).is === "estranged") return undefined;
   return {
     code: "NOT_DEPLOYED",
     severity: "error",
@@ -43,7 +57,8 @@ export const changedHistory: Check = async (patient) => {
       fix,
     };
   }
-  const choice = histories && histories.candidates.length > 1 ? await chooseHistory(project, histories) : undefined;
+  const choice =
+    histories && histories.candidates.length > 1 ? await presentHistory(project, histories, state) : undefined;
   const warning = choice?.warnings[0];
   if (!warning) return undefined;
   return {

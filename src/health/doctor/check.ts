@@ -1,3 +1,4 @@
+import type { Standing } from "../../archive/standing.ts";
 import type { ErrorCode } from "../../error-codes.ts";
 import type { Problem } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
@@ -7,7 +8,6 @@ import type { Mirrored } from "../../lakets/mirror.ts";
 import type { Project } from "../../project.ts";
 import type { Pg } from "../../sql/postgres.ts";
 import type { Gap } from "../../verify/gaps.ts";
-import type { Standing } from "../../verify/standing.ts";
 import type { Delivery } from "../delivery.ts";
 import type { Overview, TableOverview } from "../overview.ts";
 import type { Archived } from "../timeline.ts";

@@ -21,6 +21,7 @@ import { noStamps } from "./stamps.ts";
 
 /** In the order in which a row travels, so that a cause is listed before its effects. */
 const CHECKS: readonly Check[] = [
+  archive.estranged,
   archive.postgresPrivileges,
   mirror.hiddenRows,
   mirror.unknownToLakets,
@@ -55,7 +56,6 @@ const CHECKS: readonly Check[] = [
   unsealedPrune,
   notScheduled,
   notMaintained,
-  retention.retentionUnset,
   dirtyBuckets,
   gateMissing,
   gateShut,

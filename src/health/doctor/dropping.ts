@@ -1,3 +1,4 @@
+import { readClock } from "../../archive/clock.ts";
 import { isPastExpiry } from "../../archive/expiry.ts";
 import type { Source } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/partitions.ts";
@@ -70,7 +71,7 @@ export async function onceArchived(
   const { project, table, state, entry, suggest } = patient;
   const range = { from: from ?? undefined, to: to ?? undefined };
   const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
-  const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()) !== "other database";
+  const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()).is !== "estranged";
   const isRolledUp = async () => (await dirtyRollups(patient)).every(({ buckets, lost }) => buckets === lost.length);
   if (!committed || !isFeeder || !(await isAllMirrored(patient)) || !(await isRolledUp()))
     return lines(
@@ -82,7 +83,8 @@ export async function onceArchived(
   if (compared && !compared.problem && compared.chunks.every(({ wrong, pending }) => wrong + pending === 0)) {
     // `verify` does not look for these in the archive, which takes no row there.
     const expired = compared.chunks.filter((chunk) => chunk.state === "expired" && chunk.lateRows);
-    const wanted = expired.find((chunk) => !(state && isBounded(chunk) && isPastExpiry(project, state, chunk)));
+    const now = await readClock(project);
+    const wanted = expired.find((chunk) => !(state && isBounded(chunk) && isPastExpiry(project, state, chunk, now)));
     if (wanted)
       return lines(
         `# The archive takes no row in an expired range, so it lacks ${lateRowsIn([wanted])} of ${describeRange(wanted)}.`,

@@ -3,6 +3,7 @@ import { roughly } from "../../duration.ts";
 import { deployOnceFed, RESTART_THE_FEED, startTheFeed } from "../../history/feed-advice.ts";
 import { feedEntryOf } from "../../lakets/catalog.ts";
 import { hasRow, type Mirrored } from "../../lakets/mirror.ts";
+import { findPlain } from "../../lakets/plain.ts";
 import { currentRole } from "../../lakets/privileges.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
@@ -10,8 +11,6 @@ import { displayName } from "../../sql/fragment.ts";
 import { pg } from "../../sql/postgres.ts";
 import { haveSameNames } from "../../text.ts";
 import { secondsSince } from "../../time.ts";
-import { findPlain } from "../../verify/plain.ts";
-import { otherFeeder } from "../../verify/standing.ts";
 import { findStall, QUIET_SECONDS } from "../delivery.ts";
 import type { Overview } from "../overview.ts";
 import { outlivedShadow } from "./carried-on.ts";
@@ -48,7 +47,7 @@ export async function feedFault(project: Project, { feed, sources, tables }: Ove
 /** What the feed reads, and says of it. A plain table is its own shadow, if this database's feed lists it. */
 async function fedTable({ mirrored, entry, state, overview: { feed }, ...patient }: Patient) {
   if (mirrored || state?.definition.kind !== "plain" || typeof feed !== "object") return { mirrored, entry };
-  const plain = await patient.inPostgres((connection) => findPlain(connection, state));
+  const plain = await patient.inPostgres((connection) => findPlain(connection, state.definition));
   const listed = plain && feedEntryOf(feed, plain);
   return { mirrored: listed && plain, entry: listed };
 }
@@ -137,7 +136,7 @@ export const notCarried: Check = async (patient) => {
 export const owedSnapshot: Check = async (patient) => {
   const { mirrored, state, entry, backlog } = patient;
   if (!mirrored || !state || backlog?.changed) return undefined;
-  if (!["feeder", "unrecorded"].includes(await patient.standing())) return undefined;
+  if (!["feeder", "unrecorded"].includes((await patient.standing()).is)) return undefined;
   const isAltered = entry?.status === "STREAMING" && !haveSameNames(mirrored.shadow.columns, state.definition.columns);
   if (!isAltered && entry?.status !== "SNAPSHOTTING") return undefined;
   return {
@@ -149,36 +148,30 @@ export const owedSnapshot: Check = async (patient) => {
   };
 };
 
-/** Whether the archive's history is that of this shadow, and of no other. */
+/** Whether the archive's history is that of this shadow, and not of an earlier one. */
 export const ownHistory: Check = async (patient) => {
-  const { project, mirrored, state, backlog } = patient;
-  if (!mirrored || !state) return undefined;
-  const standing = await patient.standing();
-  const isHere = standing !== "other database";
-  const outlived = standing === "other shadow" && (await outlivedShadow(patient, mirrored));
-  if (outlived) return outlived;
-  const other = otherFeeder(project, { state, standing });
+  const { project, mirrored, backlog } = patient;
+  const { is, problem } = await patient.standing();
+  if (!mirrored || !problem || is !== "other shadow") return undefined;
+  const outlived = await outlivedShadow(patient, mirrored);
   // The new shadow's history has its own finding.
-  if (!other || (isHere && backlog?.changed)) return undefined;
-  if (isHere && (await isTooEarlyToList(patient, mirrored)) && (await isAllMirrored(patient))) {
+  if (outlived || backlog?.changed) return outlived;
+  if ((await isTooEarlyToList(patient, mirrored)) && (await isAllMirrored(patient))) {
     const consequence = "Until then the archive stays on the earlier shadow's history, and keeps its rows.";
     return awaitsFirstRow(consequence, deployOnceFed(project, patient.table));
   }
   return {
     code: "OTHER_FEEDER",
     severity: "error",
-    message: other.message,
+    message: problem.message,
     consequence: "This table's writes do not reach the archive, and nothing is removed from the archive on its word.",
-    fix: lines(
-      isHere ? [] : "# Check `lakebase` in the configuration. Go on only if this database has taken that one's place.",
-      deployOnceFed(project, patient.table),
-    ),
+    fix: deployOnceFed(project, patient.table),
   };
 };
 
 export const feedKeepsUp: Check = async (patient) => {
   const { project, mirrored, entry, delivery, suggest, watchSeconds } = patient;
-  if (!mirrored || (await patient.hidden()).length > 0 || (await patient.standing()) === "other database")
+  if (!mirrored || (await patient.hidden()).length > 0 || (await patient.standing()).is === "estranged")
     return undefined;
   const outlived = await outlivedShadow(patient, mirrored);
   if (outlived || !entry) return outlived;

@@ -1,5 +1,6 @@
 import { takeCensus } from "../../archive/claims.ts";
-import { settingsOf } from "../../config/config.ts";
+import { readFlows, recoverCommands, withDrops } from "../../archive/flow.ts";
+import { wantsGate } from "../../config/config.ts";
 import { roughly } from "../../duration.ts";
 import { clearanceOf, endedPartitions, isCleared } from "../../lakets/gate.ts";
 import { isManaged } from "../../lakets/retention.ts";
@@ -7,20 +8,16 @@ import { count } from "../../text.ts";
 import { describeRange, type Range, secondsSince, shortTime } from "../../time.ts";
 import { total } from "../../total.ts";
 import { isBounded, overlaps, without } from "../../values/spans.ts";
-import { readFlows, recoverCommands, withDrops } from "../../verify/flow.ts";
 import type { Check } from "./check.ts";
 import { GRACE_SECONDS } from "./dropping.ts";
 import { comment, lines } from "./steps.ts";
 
 export const gateMissing: Check = ({ project, source, gate, suggest }) => {
-  if (source?.kind !== "chronotable" || gate?.works) return undefined;
-  if (!(settingsOf(project.config, source).gate ?? gate) || !(gate || source.synced)) return undefined;
+  if (!source || gate?.works || !wantsGate(project.config, source) || !(gate || source.synced)) return undefined;
   return {
     code: "GATE_MISSING",
-    severity: gate ? "error" : "warning",
-    message: gate
-      ? "The gate's triggers on LakeTS' catalog have been dropped or disabled."
-      : "The configuration asks for a gate, and none is installed yet.",
+    severity: "error",
+    message: gate ? "The gate's triggers on LakeTS' catalog have been dropped or disabled." : "It has no gate yet.",
     consequence: "Retention drops chunks whether or not the archive has their rows.",
     fix: suggest("maintain"),
   };
@@ -30,7 +27,7 @@ export const gateMissing: Check = ({ project, source, gate, suggest }) => {
 export const gateShut: Check = ({ source, chunks, gate, suggest }) => {
   if (!source || !gate) return undefined;
   const policy = source.retention?.enabled ? source.retention.seconds : Infinity;
-  const shut = endedPartitions(chunks)
+  const shut = endedPartitions(chunks, new Date())
     .filter((partition) => partition.record && !isCleared(gate, partition))
     .flatMap((partition) => {
       const own = clearanceOf(gate, partition);
@@ -73,7 +70,7 @@ export const unsealedPrune: Check = async (patient) => {
   if (!mirrored || !state?.definition.time || !backlog || backlog.changed) return undefined;
   const dropped = chunks.filter((chunk) => chunk.state === "dropped").filter(isBounded);
   const unsealed = without(dropped, state.sealing?.ranges ?? []);
-  if (unsealed.length === 0 || (await patient.standing()) === "other database") return undefined;
+  if (unsealed.length === 0 || (await patient.standing()).is === "estranged") return undefined;
 
   const ranges = await withDrops(project, mirrored, unsealed);
   const flows = await readFlows(project, state, ranges);

@@ -1,9 +1,11 @@
+import { readPairings } from "../../archive/pairing.ts";
 import { command } from "../../command.ts";
 import { deployOnceFed } from "../../history/feed-advice.ts";
 import { namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
 import { currentRole } from "../../lakets/privileges.ts";
 import { describeUnmirrored, findUnmirrored, wakeMirror } from "../../lakets/triggers.ts";
+import { findUnregistered } from "../../lakets/unregistered.ts";
 import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
 import { count, suggestion } from "../../text.ts";
@@ -14,15 +16,35 @@ import { afterSnapshot, catchUp, comment, inTransaction, lines, retire } from ".
 
 const named = ({ name, schema }: Source) => pg`${quoteText(name)}, ${quoteText(schema)}`;
 
-export const unknownToLakets: Check = ({ source, renamed, histories, state, overview, table }) => {
+export const unknownToLakets: Check = async (patient) => {
+  const { project, source, renamed, histories, state, overview, table, inPostgres } = patient;
   if (source || renamed || (histories ?? state?.definition)?.kind === "plain") return undefined;
   if (!overview.read.includes("lakebase") || !overview.read.includes("lakehouse")) return undefined;
+  const forgotten = await inPostgres(async (connection) => {
+    const paired = (await readPairings(project, connection, table)).find(({ isHere }) => isHere);
+    return paired && findUnregistered(connection, paired.parent);
+  });
+  if (forgotten) {
+    return {
+      code: "NO_SOURCE",
+      severity: "error",
+      message: `LakeTS no longer knows ${forgotten.relation}, as after it was uninstalled and installed again.`,
+      consequence: "Its writes reach neither the shadow nor the archive.",
+      fix: lines(
+        "-- This registers it again. Its policies and RollUps have to be added again too.",
+        inTransaction(forgotten.register),
+        patient.suggest("sync enable"),
+        await catchUp(patient),
+      ),
+    };
+  }
   const known = overview.sources.map((each) => each.table);
   return {
     code: "NO_SOURCE",
-    severity: "warning",
+    severity: state ? "error" : "warning",
     message: `LakeTS in this database has no such table.${suggestion(table, known)}`,
-    consequence: "Nothing in Postgres is checked for it, and it cannot be verified or re-heated.",
+    consequence:
+      "No write reaches its archive. Nothing in Postgres is checked for it, and it cannot be verified or re-heated.",
     fix: lines(
       "# Check the name, and `lakebase` in the configuration. If the table is gone for good, add it to the list:",
       `exclude: [${JSON.stringify(table)}]`,
@@ -84,7 +106,7 @@ export const syncIsOff: Check = (patient) => {
   const dropping = source.retention?.enabled;
   return {
     code: "SYNC_OFF",
-    severity: dropping ? "error" : "warning",
+    severity: dropping || state ? "error" : "warning",
     message: state ? "It has an archive, and sync is off." : "Sync is off.",
     consequence: `Its writes do not reach the lakehouse${dropping ? ", and retention drops chunks without waiting for them" : ""}.`,
     fix: state ? fix : again,

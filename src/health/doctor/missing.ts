@@ -25,7 +25,7 @@ export const missingChunks: Check = async (patient) => {
   const isSealed = (range: OpenRange) => sealed.some((each) => covers(each, range));
   if (
     chunks.every((chunk) => chunk.state === "hot" || isSealed(chunk)) ||
-    (await patient.standing()) === "other database"
+    (await patient.standing()).is === "estranged"
   )
     return undefined;
   const segments = segmentsOf(chunks, {});

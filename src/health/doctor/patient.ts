@@ -1,3 +1,4 @@
+import { readStanding } from "../../archive/standing.ts";
 import { command } from "../../command.ts";
 import { feedEntryOf, namesakesOf } from "../../lakets/catalog.ts";
 import type { Chunk } from "../../lakets/chunks.ts";
@@ -7,7 +8,6 @@ import type { Project } from "../../project.ts";
 import { pg } from "../../sql/postgres.ts";
 import { covers, joined } from "../../values/spans.ts";
 import { findGaps } from "../../verify/gaps.ts";
-import { readStanding } from "../../verify/standing.ts";
 import { readDelivery } from "../delivery.ts";
 import type { Overview, TableOverview } from "../overview.ts";
 import { readArchived } from "../timeline.ts";
@@ -60,7 +60,9 @@ export function patientOf(project: Project, overview: Overview, found: TableOver
     delivery: once(() => readDelivery(project, mirrored as Mirrored, own)),
     archived: once(() => readArchived(project, own)),
     standing: once(async () =>
-      mirrored && state ? inPostgres(project, (each) => readStanding(project, each, mirrored, state)) : "unrecorded",
+      source && overview.read.includes("lakehouse")
+        ? inPostgres(project, (each) => readStanding(project, each, source, state))
+        : { is: "unrecorded" },
     ),
     hidden: once(async () =>
       source ? inPostgres(project, (each) => each.query(HIDDEN, [source.oid, source.shadow?.oid ?? null])) : [],

@@ -1,5 +1,5 @@
-import { settingsOf } from "../../config/config.ts";
-import { formatDuration, roughly } from "../../duration.ts";
+import { wantsGate } from "../../config/config.ts";
+import { roughly } from "../../duration.ts";
 import { lsnValue, type Source } from "../../lakets/catalog.ts";
 import { listPartitions } from "../../lakets/chunks.ts";
 import { clearanceOf, isCleared } from "../../lakets/gate.ts";
@@ -12,7 +12,6 @@ import { total } from "../../total.ts";
 import { isBounded } from "../../values/spans.ts";
 import type { Check } from "./check.ts";
 import { GRACE_SECONDS, onceArchived } from "./dropping.ts";
-import { deployJobs } from "./jobs.ts";
 import { comment, inTransaction, lines } from "./steps.ts";
 
 const LEASE_GRACE_SECONDS = 86_400;
@@ -25,7 +24,8 @@ const executeRetention = ({ name, schema }: Source) =>
 export const stalledRetention: Check = async (patient) => {
   const { mirrored, chunks, gate, entry, overview, suggest, inPostgres } = patient;
   const policy = mirrored?.retention;
-  if (!mirrored || !policy?.enabled) return undefined;
+  // A gate that is missing has a finding of its own, and stamps the chunks once it is there.
+  if (!mirrored || !policy?.enabled || (!gate && wantsGate(patient.project.config, mirrored))) return undefined;
   const isOverdue = (to: string | null) => to !== null && secondsSince(to) > policy.seconds + GRACE_SECONDS;
   // What the gate holds has a finding of its own.
   const isLetThrough = (partition: Partition) =>
@@ -145,24 +145,6 @@ export const neverDropped: Check = async (patient) => {
       "--",
     ),
   );
-};
-
-export const retentionUnset: Check = ({ project, table, mirrored, job }) => {
-  const policy = mirrored?.retention;
-  if (!mirrored || !policy?.enabled || settingsOf(project.config, mirrored).retentionSeconds !== undefined)
-    return undefined;
-  const age = formatDuration(policy.seconds);
-  return {
-    code: "NO_RETENTION",
-    severity: "warning",
-    message: `LakeTS drops its chunks after ${age}, and the configuration gives it no \`retention\`.`,
-    consequence: "Deleting fewer than max_removed old rows from the shadow takes them out of the archive, in silence.",
-    fix: lines(
-      comment(`In the configuration, under tables.${table}:`),
-      `retention: ${age}`,
-      job ? ["# Then, for the job:", ...deployJobs(project, job)] : [],
-    ),
-  };
 };
 
 export const overdueLeases: Check = ({ leases, suggest }) => {

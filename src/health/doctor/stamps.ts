@@ -1,3 +1,4 @@
+import { wantsGate } from "../../config/config.ts";
 import { ALL_WRITES } from "../../lakets/triggers.ts";
 import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
@@ -20,7 +21,7 @@ export const noStamps: Check = async (patient) => {
   const { mirrored, chunks, gate, inPostgres } = patient;
   const age = mirrored && leavingAge(mirrored);
   // The gate stamps the chunks that it clears, and notices writes by itself.
-  if (!mirrored || age === undefined || gate) return undefined;
+  if (!mirrored || age === undefined || gate || wantsGate(patient.project.config, mirrored)) return undefined;
   const [found] = await inPostgres((connection) =>
     connection.query<{ isStamped: boolean; hasTiering: boolean; after: string }>(STAMPING, [mirrored.oid, mirrored.id]),
   );

@@ -25,7 +25,7 @@ export const afterSnapshot = ({ project, table }: Patient) => [deployOnceFed(pro
 export async function awaitsDeployment({ mirrored, state, backlog, standing }: Patient): Promise<boolean> {
   if (!state || backlog?.changed?.code === "HISTORY_CHANGED") return true;
   if (mirrored && !haveSameNames(mirrored.shadow.columns, state.definition.columns)) return true;
-  return (await standing()) === "other shadow";
+  return (await standing()).is === "other shadow";
 }
 
 /** Whether the shadow is known to have every row of the table. */

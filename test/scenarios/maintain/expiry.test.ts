@@ -1,12 +1,10 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { doctor, maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { commandsIn, paste } from "../../support/advice.ts";
 import { killedAfter } from "../../support/faults.ts";
-import { days, openTended, SHADOW } from "../../support/tended.ts";
-
-/** The setting under which the chunks are due that end by this day of March. */
-const until = (day: number) => `${Math.floor((Date.now() - Date.parse(`2024-03-0${day}Z`)) / 3_600_000) - 1}h`;
+import { ENGINES } from "../../support/lake.ts";
+import { days, openTended, SHADOW, until } from "../../support/tended.ts";
 
 const FIRST_DAY = { table: "metrics", from: "2024-03-01", to: "2024-03-02" };
 
@@ -44,7 +42,7 @@ test.for([{}, { key: ["time", "device"] }])(
       warnings: [expect.stringContaining("has expired")],
     });
     expect((await world.coldtier("status")).output).toMatch(
-      /archive begins 2024-03-02, expires after \d+h\n +next to expire: 2024-03-02 to 2024-03-03, 48 rows, on \d{4}-/,
+      /archive begins 2024-03-02, expires after \d+d\n +next to expire: 2024-03-02 to 2024-03-03, 48 rows, on \d{4}-/,
     );
     expect((await status(world.project)).tables[0].timeline[0].tier).toBe("expired");
 
@@ -55,6 +53,7 @@ test.for([{}, { key: ["time", "device"] }])(
 
 test("a shorter setting asks again, even after a longer one, and the flag passes no guard", async () => {
   const world = await openTended({ settings: { expireAfter: until(1), maxRemoved: 1 } });
+  await world.makeDue(3);
   await world.seal();
   const codes = async (asked = {}) => (await world.tryPass(asked)).problems.map(({ code }) => code);
   await world.pass({ allowRemovals: true });
@@ -79,6 +78,7 @@ test("a shorter setting asks again, even after a longer one, and the flag passes
 
 test("doctor lets late rows of an expired range be dropped only under a setting that gives them up, and says so", async () => {
   const world = await openTended({ settings: { gate: false, prune: false, expireAfter: until(2) } });
+  await world.makeDue(3);
   await world.pass({ allowRemovals: true });
   await world.dropChunks("2024-03-02Z");
   expect((await world.pass()).expired).toBe(1);
@@ -117,6 +117,7 @@ test("doctor lets late rows of an expired range be dropped only under a setting 
 
 test("an expiry outlives the log", async () => {
   const world = await openTended({ settings: { prune: false, expireAfter: until(2) } });
+  await world.makeDue(3);
   await world.pass({ allowRemovals: true });
   await world.seal();
   await world.inLake(sql`DROP TABLE ${world.log}`);
@@ -136,4 +137,63 @@ test.for([2, 4, 5])("a kill after %i writes is finished by the next pass", async
   await job();
   await world.pass();
   expect([await world.values(), (await world.verify({ strict: true })).problem]).toEqual([days(1, 4), undefined]);
+});
+
+test("a dry run counts the chunks that the run will seal and expire, and the run takes no more", async () => {
+  const world = await openTended({ settings: { gate: false } });
+  await world.deploy();
+  await world.run("INSERT INTO metrics VALUES ('2024-03-02Z', 'new', 100)");
+  await world.feed.flush();
+  await world.retain(4, true);
+  world.configure({ expireAfter: until(3) });
+  const confirming = (dryRun: boolean) => world.tryPass({ allowRemovals: true, dryRun });
+  expect(await confirming(true)).toMatchObject({ expired: 2, expiredRows: 96 });
+  // The second chunk has gained a row that the dry run could not count.
+  expect(await confirming(false)).toMatchObject({ sealed: 3, expired: 1, expiredRows: 48 });
+  expect(await confirming(true)).toMatchObject({ expired: 1, expiredRows: 49 });
+  expect(await confirming(false)).toMatchObject({ expired: 1, expiredRows: 49 });
+  expect(await world.values()).toEqual(days(2, 4));
+});
+
+test("this machine's clock decides nothing", async () => {
+  const world = await openTended({ lake: ENGINES, settings: { expireAfter: until(1) } });
+  await world.makeDue(3);
+  await world.pass({ allowRemovals: true });
+  await world.seal();
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 400 * 86_400_000, shouldAdvanceTime: true });
+  onTestFinished(() => void vi.useRealTimers());
+  expect([(await world.tryPass()).expired, await world.values()]).toEqual([0, days(0, 4)]);
+});
+
+test("a setting under LakeTS' policy is refused, as is a default beside a misspelt table, and `never` keeps all", async () => {
+  const world = await openTended();
+  await world.seal();
+  const refused = async () => expect(await world.objections({ allowRemovals: true })).toEqual(["EXPIRY_REFUSED"]);
+  world.configure({ expireAfter: "18mo" });
+  await refused();
+
+  world.project.config.defaults = { expireAfter: until(2) };
+  world.project.config.tables = new Map([["metrcs", { expireAfter: "100y" }]]);
+  await refused();
+  world.configure({ expireAfter: "never" });
+  await world.pass({ allowRemovals: true });
+  expect([await world.values(), (await status(world.project)).tables[0].expiry]).toEqual([days(0, 4), null]);
+});
+
+test("under a default partition, the chunks in which it has no row are sealed, pruned and expired", async () => {
+  const world = await openTended();
+  await world.run("CREATE TABLE metrics_rest PARTITION OF metrics DEFAULT");
+  await world.pass();
+  await world.retain(4);
+  await world.run("INSERT INTO metrics VALUES ('2024-03-02Z', 'late', 100)");
+  world.configure({ expireAfter: until(3) });
+  expect(await world.pass({ allowRemovals: true })).toMatchObject({ sealed: 2, pruned: 96, expired: 1 });
+  await world.run(
+    "UPDATE metrics SET value = 101 WHERE value = 100; INSERT INTO metrics VALUES ('2024-03-03Z', 'late', 102)",
+  );
+  await world.pass();
+  expect([await world.values(), (await world.verify()).problem]).toEqual([[...days(1, 4), 101, 102], undefined]);
+  expect((await status(world.project)).tables[0].expiry?.next).toMatchObject({
+    from: expect.stringMatching(/^2024-03-03/),
+  });
 });

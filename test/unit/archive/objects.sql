@@ -81,7 +81,7 @@ TBLPROPERTIES (
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
   'coldtier.written_for' = '{"rules":{"keeps":false,"seals":true},"bound":{"origin":"2026-01-01 00:00:00","position":"5000","xid":"77","time":"2026-02-01T00:00:00.000Z"}}',
-  'coldtier.revision' = '28434482fd8c'
+  'coldtier.revision' = '4463e733ff13'
 ) AS
 WITH
 history AS (
@@ -339,6 +339,7 @@ removed AS (
 guard AS (
   SELECT
     items,
+    coalesce(old_removals, 0) > 0 AS removes_old,
     (
       SELECT 'The seals ignore ' || CAST(nullif(count(*), 0) AS STRING) || ' delete(s).'
       FROM marked_events WHERE is_sealed AND is_new AND removal = 1

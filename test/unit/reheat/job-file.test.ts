@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
 import { parseConfig } from "../../../src/config/load.ts";
-import { installScript, SCHEMA_REVISION } from "../../../src/reheat/install.ts";
+import { installScript, SCHEMA_REVISION } from "../../../src/lakebase/install.ts";
 import { moverFile } from "../../../src/reheat/job-file.ts";
 import { definitionOf, LAKEHOUSE } from "../../support/jobs.ts";
 

@@ -1,10 +1,3 @@
-import { inSlices } from "../archive/claims.ts";
-import { timeColumnOf } from "../archive/definition.ts";
-import type { ArchiveState } from "../archive/state.ts";
-import { knownBasis } from "../archive/statements/basis.ts";
-import { itemPart, keptSteps } from "../archive/statements/kept.ts";
-import { signOf } from "../archive/statements/keyed.ts";
-import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { asIsoText } from "../lakets/partitions.ts";
@@ -13,11 +6,18 @@ import type { Project } from "../project.ts";
 import { join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { cast, itemsOf, typed } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
-import { step, withSteps, wrapped } from "../sql/query.ts";
+import { step, type TableAt, withSteps, wrapped } from "../sql/query.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { joined } from "../values/spans.ts";
+import { inSlices } from "./claims.ts";
+import { timeColumnOf } from "./definition.ts";
+import type { ArchiveState } from "./state.ts";
+import { knownBasis } from "./statements/basis.ts";
+import { itemPart, keptSteps } from "./statements/kept.ts";
+import { signOf } from "./statements/keyed.ts";
+import { subjectOf } from "./statements/subject.ts";
 
 // What a history says of ranges in which the table is no longer the truth.
 
@@ -49,8 +49,8 @@ export async function withDrops(project: Project, source: Source, ranges: readon
 }
 
 /** Ends in the relation `placed`: the events of these ranges. Transaction ids wrap around, and the feed writes them signed. */
-function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dropped[]): Sql[] {
-  const subject = subjectOf(project.config.lakehouse, state.definition, { table: state.history });
+function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dropped[], drained?: TableAt): Sql[] {
+  const subject = subjectOf(project.config.lakehouse, state.definition, drained ?? { table: state.history });
   const { event, history, positionType } = subject;
   const time = timeColumnOf(state.definition) as Column;
   const drops = ranges.map(
@@ -85,7 +85,12 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
 }
 
 /** The ranges must be in order, and not overlap. */
-export async function readFlows(project: Project, state: ArchiveState, ranges: readonly Dropped[]): Promise<Flow[]> {
+export async function readFlows(
+  project: Project,
+  state: ArchiveState,
+  ranges: readonly Dropped[],
+  drained?: TableAt,
+): Promise<Flow[]> {
   const flows: Flow[] = [];
   for (const slice of inSlices(ranges)) {
     const totals = sql`
@@ -96,7 +101,7 @@ export async function readFlows(project: Project, state: ArchiveState, ranges: r
       GROUP BY part
     `;
     const rows = await (await project.lakehouse()).query(
-      withSteps(placedSteps(project, state, slice), totals),
+      withSteps(placedSteps(project, state, slice, drained), totals),
       project,
     );
     for (const place of slice.keys()) {

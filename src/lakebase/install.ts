@@ -1,23 +1,22 @@
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
-import { throwPostgresFailure } from "../lakebase/failure.ts";
-import type { Connection } from "../lakebase/lakebase.ts";
 import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { TIME_GRAMMAR } from "../time.ts";
-import { type Call, callerOn } from "./functions.ts";
+import { throwPostgresFailure } from "./failure.ts";
+import type { Connection } from "./lakebase.ts";
 
 /** Every deployed job demands exactly this version. Raise it only for a change that they cannot work with. */
 export const SCHEMA_VERSION = 1;
 
 /** Raise it with every change under sql/lakebase. A mover works with its own revision, and with any later one. */
-export const SCHEMA_REVISION = 6;
+export const SCHEMA_REVISION = 7;
 
 /** A function in SQL may only call those before it. */
 const FILES = [
   ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "warnings", "plan"],
-  ...["constraints", "convert", "arrival", "stage", "attach", "evict", "gate"],
+  ...["constraints", "convert", "arrival", "stage", "attach", "evict", "gate", "pairing"],
 ];
 
 export interface InstallOptions {
@@ -81,18 +80,21 @@ export async function findInstalled(connection: Connection) {
 
 const isCurrent = async (connection: Connection) => Boolean((await findInstalled(connection))?.isCurrent);
 
-/** Calls functions without leaving a trace: where they are missing, each call installs them and rolls back. */
-export async function trialCaller(project: Project, connection: Connection): Promise<Call> {
-  const call = callerOn(project, connection);
-  if (await isCurrent(connection)) return call;
-  return (name, ...values) => withinInstall(project, connection, pg`ROLLBACK`, () => call(name, ...values));
+/** For a dry run. Where the schema is not up to date, each piece of work installs it and rolls back. */
+export async function asIfInstalled(project: Project, connection: Connection) {
+  const isInstalled = await isCurrent(connection);
+  return <T>(work: () => Promise<T>) => (isInstalled ? work() : withinInstall(project, connection, pg`ROLLBACK`, work));
 }
 
 /**
  * Brings the schema up to date. `check` runs first, on the new functions, and undoes the install if it throws: a role
  * that cannot re-heat must not become the schema's owner.
  */
-export async function ensureInstalled(project: Project, connection: Connection, check: () => Promise<unknown>) {
+export async function ensureInstalled(
+  project: Project,
+  connection: Connection,
+  check = async (): Promise<unknown> => undefined,
+) {
   const previous = await findInstalled(connection);
   if (previous?.isCurrent) return void (await check());
   await withinInstall(project, connection, pg`COMMIT`, check);

@@ -1,11 +1,10 @@
-import type { ArchiveState } from "../archive/state.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { readFeedStatus, type Shadow } from "../lakets/catalog.ts";
-import type { Mirrored } from "../lakets/mirror.ts";
 import { MARKER_COLUMN } from "../marker-column.ts";
 import { pg, quoteText } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
+import { readFeedStatus, type Shadow } from "./catalog.ts";
+import type { Mirrored } from "./mirror.ts";
 
 /** The feed reads a plain table itself, so it is its own shadow. Like a RollUp, it is one chunk. */
 export const isPlain = ({ oid, shadow }: Mirrored) => oid === shadow.oid;
@@ -22,8 +21,10 @@ const NAMESAKES = pg`
   WHERE relkind = 'r' AND relpersistence = 'p' AND lower('lb_' || relname || '_history') IN ($1, $2)`;
 
 /** The table behind a plain history, whose name leaves the schema out. Of several, the one that the feed carries. */
-export async function findPlain(connection: Connection, state: ArchiveState): Promise<Mirrored | undefined> {
-  const { table, history, time: archivedTime = "" } = state.definition;
+export async function findPlain(
+  connection: Connection,
+  { table, history, time: archivedTime = "" }: { table: string; history: string; time?: string | undefined },
+): Promise<Mirrored | undefined> {
   const values = [history.toLowerCase().replace(/_\d+$/, ""), `lb_${table}_history`];
   const all = await connection.query<Shadow & { schema: string; name: string }>(NAMESAKES, values);
   if (all.length === 0) return undefined;

@@ -1,0 +1,48 @@
+import type { Connection } from "../lakebase/lakebase.ts";
+import { pg, quoteName } from "../sql/postgres.ts";
+import { ORDINARY_TIMES, type Range } from "../time.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { isBounded, overlaps } from "../values/spans.ts";
+import type { Source } from "./catalog.ts";
+import { type Chunk, chunkSeconds, listChunks, listPartitions } from "./chunks.ts";
+import { asIsoText } from "./partitions.ts";
+import { listDetached } from "./retention.ts";
+
+/** Where a ChronoTable has a say on its rows, and where it no longer has. */
+export interface Coldness {
+  chunks: Chunk[];
+  /** Where it has rows that can be changed, or a partition for such rows. Nothing there is sealed, pruned or expired. */
+  writable: OpenRange[];
+  /** The dropped chunks outside those ranges, oldest first. */
+  dropped: Range[];
+}
+
+/** A default partition covers every dropped chunk, so it counts only where it has rows. */
+export async function readColdness(connection: Connection, source: Source): Promise<Coldness> {
+  const chunks = await listChunks(connection, source);
+  const isUnderDefault = (chunk: Chunk) => chunk.state !== "dropped" && chunk.partition.isDefault;
+  const writable: OpenRange[] = [
+    ...chunks.filter((chunk) => chunk.state !== "dropped" && !isUnderDefault(chunk)),
+    ...(await listDetached(connection, source)),
+    ...(chunks.some(isUnderDefault) ? await cellsOfDefault(connection, source) : []),
+  ];
+  const dropped = chunks
+    .filter((chunk) => chunk.state !== "hot" && !writable.some((each) => overlaps(each, chunk)))
+    .filter(isBounded)
+    .map(({ from, to }) => ({ from, to }));
+  return { chunks, writable, dropped };
+}
+
+/** The chunks that LakeTS would make for the default partition's rows. */
+async function cellsOfDefault(connection: Connection, source: Source): Promise<Range[]> {
+  const partition = (await listPartitions(connection, source)).find(({ isDefault }) => isDefault);
+  if (!partition) return [];
+  const time = pg`${quoteName(String(source.time))}::timestamptz`;
+  const statement = pg`
+    SELECT ${asIsoText(pg`cell`)} AS from, ${asIsoText(pg`cell + $1::interval`)} AS to
+    FROM (
+      SELECT DISTINCT date_bin($1::interval, ${time}, '2000-01-01Z') AS cell FROM ${partition.relation}
+      WHERE ${time} >= $2::timestamptz AND ${time} < $3::timestamptz) AS cells`;
+  const width = `${await chunkSeconds(connection, source)} seconds`;
+  return connection.query<Range>(statement, [width, ORDINARY_TIMES.from, ORDINARY_TIMES.to]);
+}

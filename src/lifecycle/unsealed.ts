@@ -1,0 +1,50 @@
+import { cellsWithRows } from "../archive/cells.ts";
+import { readShortfalls } from "../archive/shortfalls.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import type { Source } from "../lakets/catalog.ts";
+import { chunkSeconds } from "../lakets/chunks.ts";
+import { readColdness } from "../lakets/cold.ts";
+import { readGate } from "../lakets/gate.ts";
+import { inPostgres } from "../lakets/session.ts";
+import { fullTime, ORDINARY_TIMES, type Range } from "../time.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { covers, inOrder, overlaps, without } from "../values/spans.ts";
+import type { Care } from "./care.ts";
+import { proofOf } from "./proof.ts";
+
+/** `fresh` are the cold chunks that have no seal, oldest first. With `clearedOnly` it reads neither archive nor history. */
+export async function findUnsealed(care: Care, source: Source, state: ArchiveState, { clearedOnly = false } = {}) {
+  const { project } = care;
+  const { dropped, writable, gate } = await inPostgres(project, async (connection) => ({
+    ...(await readColdness(connection, source)),
+    gate: await readGate(connection, source),
+  }));
+  const isCold = (range: Range) => !writable.some((each) => overlaps(each, range));
+  const proofs = inOrder(
+    (gate?.clearances ?? []).flatMap((each) => proofOf(project, source.table, each) ?? []).filter(isCold),
+  );
+  const sealed = state.sealing?.ranges ?? [];
+
+  // LakeTS' record of a chunk may have been deleted. Ours still say that it was there.
+  const cold = [...dropped];
+  for (const known of [proofs, clearedOnly ? [] : (await readShortfalls(project, source)).filter(isCold)])
+    cold.push(
+      ...without(
+        known.map(({ from, to }) => ({ from, to })),
+        cold,
+      ),
+    );
+  if (!clearedOnly) cold.push(...(await outsideChunks(care, source, state, [...cold, ...writable, ...sealed])));
+  return { fresh: without(inOrder(cold), sealed), proofs, isCold, gate };
+}
+
+/** The archive's rows of which Postgres knows no chunk, as after an import, cut as LakeTS would have cut them. */
+async function outsideChunks({ project, now }: Care, source: Source, state: ArchiveState, known: readonly OpenRange[]) {
+  const past = { from: ORDINARY_TIMES.from, to: fullTime(now.toISOString()) };
+  const seconds = await inPostgres(project, (connection) => chunkSeconds(connection, source));
+  const cells = await cellsWithRows(project, state.definition, without([past], known), seconds);
+  return without(
+    cells.filter((cell) => covers(past, cell)),
+    known,
+  );
+}

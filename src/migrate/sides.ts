@@ -1,0 +1,86 @@
+import { archiveMissing } from "../archive/estranged.ts";
+import { liftSeals } from "../archive/lift.ts";
+import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
+import { archiveName } from "../archive/properties.ts";
+import { type ArchiveState, readLog } from "../archive/state.ts";
+import { command } from "../command.ts";
+import { wantsGate } from "../config/config.ts";
+import { ColdtierError, type Problem, toProblem } from "../errors.ts";
+import { startTheFeed } from "../history/feed-advice.ts";
+import { listSources } from "../lakets/catalog.ts";
+import { protect } from "../lakets/gating.ts";
+import { inPostgres } from "../lakets/session.ts";
+import type { Project } from "../project.ts";
+import { sameName } from "../text.ts";
+import { describeRange } from "../time.ts";
+
+// What a deployment settles with Postgres.
+
+/** Gates the synced ChronoTables, with or without a history. It comes first, as retention waits for nobody. */
+export async function gateTables(project: Project, named: readonly string[], dryRun: boolean): Promise<void> {
+  const { config } = project;
+  if (!config.lakebase) return;
+  const isCovered = (table: string) =>
+    !config.exclude.includes(table) && (named.length === 0 || named.some((name) => sameName(name, table)));
+  await inPostgres(project, async (connection) => {
+    for (const source of await listSources(connection))
+      if (source.synced && isCovered(source.table) && wantsGate(config, source))
+        await protect(project, connection, source, dryRun);
+  }).catch((error) => {
+    project.signal?.throwIfAborted();
+    const { message, hint } = toProblem(error);
+    project.notify({
+      kind: "warning",
+      message: `No gate could be installed. Without one, retention may drop rows that the archive lacks. ${message} ${hint}`,
+    });
+  });
+}
+
+/**
+ * Fails unless the table may be deployed without a person's word. A deployment that cannot ask Postgres may update an
+ * archive, and creates none. `present` lists the output schema.
+ */
+export async function requireSides(project: Project, table: string, present: readonly string[] | undefined) {
+  if (!project.config.lakebase) return;
+  const { deployment } = await readLog(project, table);
+  const problem = await inPostgres(project, async (connection) => {
+    const found = await findEstrangement(project, connection, table, deployment);
+    if (found || present) return found;
+    // A new schema of that name would keep UNDROP from bringing back the old one.
+    const lost = (await readPairings(project, connection)).find(
+      (each) => each.isHere && sameName(each.archive, archiveName(project, each.table)),
+    );
+    return lost && { ...archiveMissing(project, lost.table), table };
+  }).catch((error): Problem | undefined => {
+    project.signal?.throwIfAborted();
+    const cause = toProblem(error, table);
+    const message = `Only Postgres knows whether this table has had an archive, so none is created. ${cause.message}`;
+    return deployment ? undefined : { ...cause, message };
+  });
+  if (problem) throw new ColdtierError(problem);
+}
+
+/** A person has said that the two sides go together as they are. It comes before the archive reads its history. */
+export async function adopt(project: Project, state: ArchiveState): Promise<void> {
+  const { table, key } = state.definition;
+  if (!project.config.lakebase) return;
+  const revived = await findRevived(project, state);
+  await liftSeals(project, state, revived, { recomputes: key !== undefined });
+  if (revived.length > 0) {
+    const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });
+    const next = `If the history is from before the restore, run \`${command(project, "sync resnapshot", table)}\`. Then \`${command(project, "verify", table)}\` shows what differs.`;
+    project.notify({
+      kind: "warning",
+      table,
+      message: `Chunks of ${span} are hot again, and no longer sealed. Every archived row is kept. ${next}`,
+    });
+  }
+  await witness(project, table, { adopts: true });
+  const problem = await inPostgres(project, (connection) =>
+    findEstrangement(project, connection, table, { feeder: state.feeder }),
+  );
+  if (problem) {
+    const message = "The feed does not carry this database's shadow, so it cannot become the archive's feeder.";
+    throw new ColdtierError({ ...problem, message, hint: `${startTheFeed(project.config)} Then run this again.` });
+  }
+}
