@@ -20,8 +20,6 @@ jobs:
     run: data-engineers
 
 tables:
-  metrics:
-    retention: 30d
   rollup_metrics_hourly:
     key: [bucket, device]
     schedule:

@@ -146,7 +146,7 @@ SETTINGS_JSON = r"""
     "jobs": {"notify":["data-oncall@example.com"],"tags":{"team":"iot"},"permissions":{"run":["data-engineers"]}},
     "lakehouse": {"historySchema":{"catalog":"main","schema":"cdf"},"outputSchema":{"catalog":"main","schema":"cold"}},
     "lakebase": {"endpoint":"projects/iot/branches/production/endpoints/primary"},
-    "tables": {"metrics":{"retentionSeconds":2592000},"rollup_metrics_hourly":{"key":["bucket","device"],"schedule":{"cron":"0 0 0/6 * * ?","timezone":"UTC","paused":false}}}
+    "tables": {"rollup_metrics_hourly":{"key":["bucket","device"],"schedule":{"cron":"0 0 0/6 * * ?","timezone":"UTC","paused":false}}}
   }
 }
 """

@@ -102,7 +102,7 @@ transacted AS (
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN 1 ELSE -1 END AS removal,
     CASE WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN `time` END AS removed_at,
     xxhash64(`time`, `device`, `cpu`) AS digest,
-    unix_seconds(`time`) < (unix_date(CAST(`_timestamp` AS DATE)) * 86400L + hour(`_timestamp`) * 3600 + minute(`_timestamp`) * 60 + second(`_timestamp`)) - 2592000 AS is_old
+    FALSE AS is_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history` AS e
   ANTI JOIN sealed_ranges ON `time` >= _coldtier_from AND `time` < _coldtier_to AND _coldtier_expired
   WHERE `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT)
@@ -184,7 +184,6 @@ guard AS (
     ) AS ignored,
     CASE
       WHEN removals > 10000 THEN 'The history removes ' || CAST(removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z', '') || ', which is more than max_removed (10000).'
-      WHEN old_removals > 0 THEN 'The history removes ' || CAST(old_removals AS STRING) || ' row(s)' || coalesce(', dated ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_low) AS STRING) || 'Z' || ' to ' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(old_high) AS STRING) || 'Z', '') || ', older than retention (30d).'
     END AS objection
   FROM removed
 ),

@@ -6,6 +6,7 @@ import { describeRange, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { inOrder, inside, overlaps, without } from "../values/spans.ts";
 import { readClock } from "./clock.ts";
+import type { Definition } from "./definition.ts";
 import { readSeals } from "./seals.ts";
 import type { ArchiveState } from "./state.ts";
 
@@ -30,13 +31,13 @@ export function expireAfterOf({ config }: Project, { definition }: ArchiveState)
 }
 
 /** The table's retention in seconds, if the setting is under it. Both the configuration's and LakeTS' count. */
-export function undercutRetention({ config }: Project, { definition }: ArchiveState, after: string, now: Date) {
+export function undercutRetention({ config }: Project, definition: Definition, after: string, now: Date) {
   const seconds = Math.max(settingsOf(config, definition).retentionSeconds ?? 0, definition.policySeconds ?? 0);
   return isUnderRetention(after, seconds, now) ? seconds : undefined;
 }
 
 const isInForce = (project: Project, state: ArchiveState, after: string, now: Date) =>
-  isConfirmed(after, state.expireAfter, now) && !undercutRetention(project, state, after, now);
+  isConfirmed(after, state.expireAfter, now) && !undercutRetention(project, state.definition, after, now);
 
 /** Whether the setting of today, as confirmed, gives up any row of this range. It may have been lengthened since it expired. */
 export function isPastExpiry(project: Project, state: ArchiveState, { to }: Range, now: Date): boolean {

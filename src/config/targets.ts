@@ -90,9 +90,10 @@ export function checkExpiries(file: ConfigFile): { path: Path; message: string }
 /** Lays a target over the top level. Sections merge by key; `lakebase`, `workspace`, schedules and lists are replaced. */
 export function applyTarget(file: ConfigFile, path: string, target: string | undefined): Config {
   const own: Settings = (target && file.targets?.[target]) || {};
-  // At the top level a bare `maintain:` has nothing to unset, and asks for the job.
-  const top = "maintain" in file && file.maintain === undefined ? { ...file, maintain: HOURLY } : file;
-  const { lakebase, workspace, exclude, schedule, maintain, run_as } = { ...top, ...own };
+  const { lakebase, workspace, exclude, schedule, run_as } = { ...file, ...own };
+  // A bare `maintain:` asks for the job at the top level, and takes it away in a target.
+  const byDefault = lakebase?.endpoint || "maintain" in file ? HOURLY : undefined;
+  const maintain = "maintain" in own ? (own.maintain ?? null) : file.maintain === undefined ? byDefault : file.maintain;
   const local = (name: string) => resolve(dirname(path), name);
 
   const { history_schema, output_schema, cloud_fetch } = { ...file.lakehouse, ...defined(own.lakehouse) };
@@ -127,7 +128,7 @@ export function applyTarget(file: ConfigFile, path: string, target: string | und
     defaults: (file.defaults || own.defaults) && tableSettings({ ...file.defaults, ...own.defaults }),
     workspace: workspace && defined({ ...workspace.host, profile: workspace.profile }),
     schedule,
-    maintain: maintain === undefined && lakebase?.endpoint ? HOURLY : (maintain ?? undefined),
+    maintain: maintain ?? undefined,
     maintainsItself: maintain === null || undefined,
     jobs: (file.jobs || own.jobs) && defined({ ...jobs, tags, timeoutSeconds: timeout }),
     runAs: run_as,

@@ -47,11 +47,18 @@ export async function counted(
 }
 
 /** Fails where the setting that applies to a table cannot be the one that was meant. */
-export async function refuseSlips({ project, now }: Care, state: ArchiveState, after: string): Promise<void> {
-  const { table } = state.definition;
+export async function refuseSlips(
+  { project, now }: Care,
+  source: Source | undefined,
+  { definition }: ArchiveState,
+  after: string,
+) {
+  const { table } = definition;
   const refuse = (cause: string, hint: string) =>
     new ColdtierError({ code: "EXPIRY_REFUSED", kind: "usage", table, message: `${cause} Nothing expires.`, hint });
-  const retention = undercutRetention(project, state, after, now);
+  // A dry run has not recorded the policy.
+  const policySeconds = source ? source.retention?.seconds : definition.policySeconds;
+  const retention = undercutRetention(project, { ...definition, policySeconds }, after, now);
   if (retention) {
     const cause = `\`expire_after: ${after}\` is under the table's retention, ${formatDuration(retention)}, so rows would leave the archive as soon as they leave Postgres.`;
     throw refuse(cause, "Lengthen it, or shorten the retention first.");

@@ -54,7 +54,7 @@ export async function expireChunks(
   const { project, dryRun, now } = care;
   let state = await readState(project, table);
   const after = expireAfterOf(project, state);
-  if (after !== undefined) await refuseSlips(care, state, after);
+  if (after !== undefined) await refuseSlips(care, source, state, after);
   const applies = after !== undefined && (confirms || isConfirmed(after, state.expireAfter, now));
   if (!dryRun) {
     // A longer setting takes the place of the confirmed one, so that going back asks again.

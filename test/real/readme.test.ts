@@ -10,10 +10,10 @@ import { folderWith } from "../support/folder.ts";
 import { asPrinted, type Columns, METRICS, rowsOf, type Values } from "../support/history.ts";
 import { runInProcess } from "../support/in-process.ts";
 import { runSqlFile } from "../support/job.ts";
-import { openMock } from "../support/jobs.ts";
+import { jobWithKey, openMock } from "../support/jobs.ts";
 import { setting } from "../support/lake.ts";
 import { json } from "../support/workspace/http.ts";
-import { ENDPOINT, WAREHOUSE_ID } from "../support/workspace/mock.ts";
+import { ENDPOINT, USER, WAREHOUSE_ID } from "../support/workspace/mock.ts";
 import { openWorld, refreshRollup, type World } from "../support/world.ts";
 
 const [README, EXAMPLE] = ["README.md", "coldtier.yml"].map((path) => readFileSync(path, "utf8"));
@@ -138,4 +138,33 @@ test("the README's loop runs twice over, for both tables of the example configur
     '("2026-03-03 10:00:00+00",d1,4.5)',
     '("2026-03-03 10:30:00+00",d1,5.5)',
   ]);
+});
+
+test("with `lakehouse` and `lakebase` alone it loses no row, though retention is forced after each step", async () => {
+  const world = await openWorld();
+  const { historySchema, outputSchema } = world.lake.config;
+  await world.createTable({ from: "2026-03-01", to: "2026-03-06", sync: false });
+  await world.run(`
+    INSERT INTO metrics SELECT timestamptz '2026-03-01Z' + hour * interval '1 hour', 'd' || device, 10 * hour + device
+    FROM generate_series(0, 143) AS hour, generate_series(1, 2) AS device;
+    SELECT lakets.add_retention_policy('metrics', '30 days')`);
+  const written = await world.rows("metrics");
+  const mock = await openWorkspace(world);
+  const schemas = `history_schema: ${displayName(historySchema)}, output_schema: ${displayName(outputSchema)}`;
+  writeFileSync(
+    "coldtier.yml",
+    `lakehouse: { warehouse_id: ${WAREHOUSE_ID}, ${schemas} }\nlakebase: { endpoint: ${ENDPOINT} }\n`,
+  );
+
+  const left = [];
+  for (const line of LOOP.slice(1)) {
+    if (line.startsWith("deploy-views")) await world.feed.flush();
+    await coldtier(line);
+    await world.run("SELECT lakets.execute_retention('metrics', 'public', true)");
+    left.push(await world.count("metrics"));
+  }
+  // Only the pass lets the chunks go, and the re-heat brings them back.
+  expect(left).toEqual([288, 288, 288, 0, 0, 288]);
+  expect([written.length, await world.rows("metrics")]).toEqual([288, written]);
+  expect(jobWithKey(mock, "maintain")?.settings.email_notifications).toEqual({ on_failure: [USER] });
 });

@@ -10,7 +10,7 @@ type Rows = Awaited<ReturnType<typeof readLake>>;
 const copiesIn = (rows: Rows, row: Rows[number]) => rows.filter((each) => nameOf(each) === nameOf(row)).length;
 const holdsAll = (rows: Rows, others: Rows) => others.every((row) => copiesIn(rows, row) >= copiesIn(others, row));
 
-const RETENTION = /(?<=to_seconds\()\d+/g;
+const RETENTION = /(?<=epoch\("?_timestamp"?\) - )\d+/g;
 
 /** A story's days pass by shortening `retention`, where real ones move the clock. The deployed view must see them too. */
 async function moveClock({ lakehouse }: World, seconds: number) {

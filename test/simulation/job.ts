@@ -1,6 +1,7 @@
 import { readState } from "../../src/archive/state.ts";
 import { HISTORY_SHIFTED } from "../../src/archive/statements/continuity.ts";
 import { stopIn } from "../../src/archive/stops.ts";
+import { settingsOf } from "../../src/config/config.ts";
 import type { Project } from "../../src/project.ts";
 import { jobSteps, scriptsOf } from "../support/job.ts";
 import { demand } from "./model.ts";
@@ -16,7 +17,7 @@ export async function deployJob(project: Project, log: (line: string) => void) {
   let definition = await deployed();
 
   const script = async () =>
-    jobSteps(lakehouse, await scriptsOf(project, definition, project.config.tables.get("metrics")));
+    jobSteps(lakehouse, await scriptsOf(project, definition, settingsOf(project.config, definition)));
 
   return {
     async redeploy() {

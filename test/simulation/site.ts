@@ -1,5 +1,6 @@
 import type { MaintainResult } from "../../src/index.ts";
 import type { Project } from "../../src/project.ts";
+import { until } from "../support/tended.ts";
 import { withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import { createAnalyst } from "./analyst.ts";
@@ -25,7 +26,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
   const application = createApplication(world, model, setting);
   const others = createOthers(world, model, setting);
   const project: Project = { ...world.project, lakehouse: async () => delta.lakehouse };
-  project.config.target = "prod";
+  Object.assign(project.config, { target: "prod", defaults: undefined });
 
   const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
   let firstShadow: unknown;
@@ -35,10 +36,11 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
   }
   const tending = { gate: setting.gate, prune: setting.prune };
-  const expireAfter = setting.expires ? `${Math.floor((Date.now() - Date.parse(dateOf(1))) / 1000) - 60}s` : undefined;
+  const expireAfter = () => (setting.expires && others.daysPassed() > 1 ? until(2) : "never");
   function configure() {
     const { key, maxRemoved } = setting;
-    const settings = { maxRemoved, retentionSeconds: others.retentionSeconds(), renamed, expireAfter, ...tending };
+    const retentionSeconds = setting.statesRetention ? others.retentionSeconds() : undefined;
+    const settings = { maxRemoved, retentionSeconds, renamed, expireAfter: expireAfter(), ...tending };
     project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
   }
 
@@ -64,7 +66,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
       Number(line.startsWith("coldtier restore")),
       /^coldtier erase .*=(\S+)/.exec(line) ?? undefined,
     ];
-    licence.expires ||= setting.expires && /^coldtier maintain .*--allow-removals/.test(line);
+    licence.expires ||= expireAfter() !== "never" && /^coldtier maintain .*--allow-removals/.test(line);
     licence.restores += restores;
     licence.erases.push(erases?.replace("T", " ") ?? "");
     const outcome = await analyst.watch(line, Boolean(before), () => runCommand(project, hasty, before));

@@ -37,6 +37,7 @@ const line = weighted<string>(
   [5, fc.constant("refresh metrics")],
   [3, fc.constant("deploy-views metrics")],
   [1, fc.constant("deploy-views metrics --wait 0s")],
+  [1, fc.constant("deploy-views metrics --adopt")],
   [8, fc.constant("maintain metrics")],
   [1, fc.constant("sync resnapshot metrics")],
   [2, fc.constant("verify metrics --repair")],
@@ -58,6 +59,8 @@ const at = fc.nat(99);
 const command = step("command", { line, day });
 const meanwhile = fc.array(fc.oneof(write, deliver, deliver, job, command, alter), { minLength: 1, maxLength: 4 });
 
+const gate = oneOf(undefined, undefined, true, false, false);
+
 const steps = [
   [14, write],
   [4, alter],
@@ -76,7 +79,7 @@ const steps = [
   [2, step("look back")],
   [4, step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() })],
   [2, step("the log grows long")],
-  [1, step("configure", { gate: fc.boolean(), prune: fc.boolean() })],
+  [1, step("configure", { gate, prune: fc.boolean() })],
   [3, step("killed", { line, day, at })],
   [3, step("overlapped", { line, day, at, meanwhile })],
   [4, step("operator", { asks: oneOf("doctor", "verify", "refresh", "maintain") })],
@@ -92,9 +95,11 @@ const setting = fc.record(
     maxRemoved: oneOf(10_000, 10_000, 2),
     policy: oneOf("tiered", "plain"),
     rollup: oneOf("none", "none", "none", "none", "local", "synced"),
-    gate: fc.boolean(),
+    gate,
+    /** Whether the configuration repeats LakeTS' policy as `retention`. */
+    statesRetention: fc.boolean(),
     prune: oneOf(true, true, false),
-    /** Whether `expire_after` has the first day due. */
+    /** Whether `expire_after` has the first day due, from when that is past the retention. */
     expires: oneOf(false, false, true),
     /** Whether `maintain` has run since the first day. */
     maintained: fc.boolean(),

@@ -46,7 +46,10 @@ export async function scriptsOf(project: Project, definition: Definition, guard 
  */
 export async function jobOf({ project }: { project: Project }, guard = {}, table = "metrics") {
   const { definition } = await readState(project, table);
-  const steps = jobSteps(await project.lakehouse(), await scriptsOf(project, definition, guard));
+  const steps = jobSteps(
+    await project.lakehouse(),
+    await scriptsOf(project, definition, { retentionSeconds: definition.policySeconds, ...guard }),
+  );
   const run = async (from = 0, to = steps.length) => {
     for (const step of steps.slice(from, to)) await step();
   };

@@ -36,7 +36,8 @@ test("an archive that was dropped with its schema is not created again, until a 
   expect([await world.retain(5, true), await world.count(SHADOW)]).toEqual([0, 96]);
 
   await world.paste((await world.tryPass()).problems[0].hint, "--adopt");
-  expect(await world.pass()).toMatchObject({ cleared: 2 });
+  expect(await world.tryPass()).toMatchObject({ cleared: 2, problems: [{ code: "CHUNK_MISSING" }] });
+  await world.pass({ accept: true });
   expect(await world.values()).toEqual(days(2, 4));
 });
 
@@ -98,8 +99,9 @@ test("OTHER_FEEDER advises --adopt, which works", async () => {
   await expectStopped(moved, "OTHER_FEEDER", ["maintain", "doctor --wait 0s", "verify --strict", ...ACTS]);
   const [line] = commandsIn((await maintain(moved)).tables[0].problems[0].hint);
   expect((await paste(moved, line)).code).toBe(0);
-  await world.retain(4);
   await world.feed.flush();
+  await maintain(moved);
+  await world.retain(4);
   expect((await maintain(moved)).tables[0]).toMatchObject({ sealed: 1, pruned: 48, audited: 3, problems: [] });
   expect(await world.values()).toEqual(days(0, 4));
 });

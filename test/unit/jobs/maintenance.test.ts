@@ -1,4 +1,5 @@
 import { readFileSync, rmSync } from "node:fs";
+import { http } from "msw";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { parseConfig } from "../../../src/config/load.ts";
@@ -8,9 +9,11 @@ import { settingsIn } from "../../../src/python-settings.ts";
 import { followedMoverFile } from "../../../src/reheat/job-file.ts";
 import { paste } from "../../support/advice.ts";
 import { definitionOf, jobWithKey, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
+import { json } from "../../support/workspace/http.ts";
 import { WAREHOUSE_ID } from "../../support/workspace/mock.ts";
 
 const MAINTAINED = "maintain: { every: 30m, max_lag: 3h }\njobs: { notify: oncall@example.com }\n";
+const ENDPOINT = "lakebase: { endpoint: projects/p/branches/b/endpoints/e }\n";
 const FOLDER = "/Workspace/Users/deployer@example.com/.coldtier/coldtier/default/main.cold";
 const configOf = (text: string, target?: string) => parseConfig(LAKEHOUSE + text, "coldtier.yml", target);
 
@@ -32,6 +35,12 @@ describe("the configuration", () => {
     const targets = `${MAINTAINED}targets: { dev: { maintain: }, prod: }`;
     expect(configOf(targets, "dev").maintain).toBeUndefined();
     expect(configOf(targets, "prod").maintain).toEqual({ ...hourly, cron: "0 0/30 * * * ?", maxLagSeconds: 10_800 });
+  });
+
+  test("has one wherever there is an endpoint, unless it says `false`", () => {
+    const hasJob = (text: string) => configOf(text).maintain !== undefined;
+    const texts = [ENDPOINT, `${ENDPOINT}maintain: false`, "maintain: true", "lakebase: { url: postgres://h/d }"];
+    expect(texts.map(hasJob)).toEqual([true, false, true, false]);
   });
 
   test.for([
@@ -219,5 +228,35 @@ test("the first release's re-heat file follows a new history, and keeps its code
   expect(settingsIn(followed)).toEqual({
     ...settingsIn(file),
     backlogs: { metrics: expect.stringContaining("_history_7") },
+  });
+});
+
+describe("by default", () => {
+  test("failures go to the deployer, over REST and in a bundle, and `[]` names nobody", async () => {
+    const { project, settingsOf } = await deployed("");
+    expect(settingsOf("refresh").email_notifications).toEqual({ on_failure: ["deployer@example.com"] });
+    const { folder } = generate({ config: project.config.path });
+    const { resources } = parse(readFileSync(`${folder}/jobs/refresh.job.yml`, "utf8"));
+    expect(resources.jobs.coldtier_refresh.email_notifications.on_failure).toEqual([
+      expect.stringMatching(/^\$\{workspace\.current_user\.userName\}$/),
+    ]);
+    expect(
+      (await deployed("jobs: { notify: [] }")).settingsOf("refresh").email_notifications?.on_failure,
+    ).toBeUndefined();
+  });
+
+  test("a service principal must say whom to notify", async () => {
+    const mock = await openMock();
+    mock.use(http.get("*/scim/v2/Me", () => json({ userName: "00000000-0000-4000-8000-000000000001" })));
+    await expect(deployJobs(lockedProject(mock))).rejects.toMatchObject({ code: "NOBODY_TO_NOTIFY", kind: "usage" });
+    expect([mock.jobs.size, mock.files.size]).toEqual([0, 0]);
+    const { jobs } = await deployJobs(lockedProject(mock, "jobs: { notify: [] }"), { dryRun: true });
+    expect(jobs).toHaveLength(1);
+  });
+
+  test("deploy-jobs says where no job can run the passes, unless the user does", async () => {
+    const says = async (text: string) =>
+      (await deployed(text)).project.warnings().join().includes("No job runs `maintain`");
+    expect([await says(""), await says("maintain: false")]).toEqual([true, false]);
   });
 });

@@ -3,6 +3,7 @@ import { HOURLY } from "../../../../src/config/schedule.ts";
 import { deployJobs, disableSync, enableSync, maintain } from "../../../../src/index.ts";
 import { lakehouseFailure } from "../../../../src/lakehouse/failure.ts";
 import { literal, qualified, sql } from "../../../../src/sql/fragment.ts";
+import { takeAdvice } from "../../../support/advice.ts";
 import { intercepted } from "../../../support/faults.ts";
 import { jobWithKey, openMock } from "../../../support/jobs.ts";
 import { unmirrored } from "../../../support/synced.ts";
@@ -16,6 +17,10 @@ const FIRST_HISTORY = "lb__shadow_metrics_history";
 const flushed = (text: string) => (clinic: Clinic) => clinic.run(text).then(() => clinic.feed.flush());
 const inSchema = ({ lake }: Clinic, schema: "historySchema" | "outputSchema", name: string) =>
   qualified({ ...lake.config[schema], name });
+
+function outputTo({ project: { config } }: Clinic, schema: string) {
+  config.lakehouse = { ...config.lakehouse, outputSchema: { ...config.lakehouse.outputSchema, schema } };
+}
 
 async function restart(clinic: Clinic) {
   await disableSync(clinic.project, metrics);
@@ -224,6 +229,20 @@ export const ARCHIVE_CASES: Case[] = [
     monitor: 3,
     byHand: async ({ project }) =>
       Object.assign(project.config, { lakebase: { url: "postgres://opened-by-the-test" } }),
+  },
+  {
+    code: "OTHER_ARCHIVE",
+    name: "a second output schema",
+    cause: async (clinic) => outputTo(clinic, "second"),
+    monitor: 3,
+    byHand: async (clinic) => outputTo(clinic, "cold"),
+  },
+  {
+    code: "ROLLED_BACK",
+    name: "Postgres has lost its record",
+    cause: "DROP SCHEMA coldtier CASCADE",
+    monitor: 3,
+    byHand: ({ project }, fix) => takeAdvice(project, fix, "metrics", "--adopt"),
   },
   {
     code: "REFRESH_STOPPED",

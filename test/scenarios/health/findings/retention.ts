@@ -89,17 +89,6 @@ export const RETENTION_CASES: Case[] = [
     },
   },
   {
-    code: "NO_RETENTION",
-    name: "after which a small prune stops the refresh",
-    fill: `${RETENTION}; ${READINGS}`,
-    cause: "SELECT",
-    says: /after 30d/,
-    async after(clinic) {
-      await clinic.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 1");
-      expect((await clinic.refresh())?.code).toBe("REMOVALS");
-    },
-  },
-  {
     code: "RETENTION_STALLED",
     name: "a gate that cannot open, an empty chunk included",
     tables,
