@@ -25,7 +25,7 @@ export interface Flow {
   /** Inserts less deletes, and the events that the archive has yet to apply. */
   net: number;
   unapplied: number;
-  /** The deletes, but for those that `erase` made. */
+  /** The deletes, but for those that `erase` made, or that were kept and whose rows it may have taken since. */
   deletes: number;
   erased: number;
   /** The net deletes of transactions that began after the chunk was dropped. Only a pruner can have made those. */
@@ -60,7 +60,7 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
     state.erasure?.generation === state.definition.generation ? keptSteps(subject, knownBasis(state.entry)) : [];
   const erasers =
     erasing.length > 0
-      ? sql`SELECT DISTINCT xid AS eraser FROM kept_transactions WHERE erases`
+      ? sql`SELECT DISTINCT xid AS eraser FROM kept_transactions`
       : sql`SELECT ${typed(null, "BIGINT")} AS eraser`;
   const placed = step(
     sql`placed`,

@@ -61,7 +61,10 @@ export function lockedProject(
     options.target,
   ]);
   const config = loadConfig(path, options.target);
-  return inWorkspace(projectOn({ config: config.lakehouse }, { ...options, tables: {}, config }), mock);
+  return inWorkspace(
+    projectOn({ config: config.lakehouse }, { ...options, tables: {}, config: { defaults: undefined, ...config } }),
+    mock,
+  );
 }
 
 const BUNDLE_FILES = "/Workspace/bundle/files";

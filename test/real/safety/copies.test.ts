@@ -61,12 +61,16 @@ test("the record that a branch inherits does not bind it, and production goes on
     config: { ...config, lakehouse, target: "dev" },
     lakebase: async () => branch.lakebase,
   };
+  // The two chunks that production has pruned are in its archive alone.
+  const problems = [{ code: "CHUNK_MISSING" }];
   expect((await maintain(dev)).tables[0]).toMatchObject({
     deployment: "created",
     cleared: 2,
     eventsRead: 96,
-    problems: [],
+    problems,
   });
+  await maintain(dev, { tables: ["metrics"], accept: true });
+  expect((await maintain(dev)).tables[0].problems).toEqual([]);
   expect([(await world.pass()).outcome, await world.values()]).toEqual(["ok", days(0, 4)]);
 });
 

@@ -64,7 +64,7 @@ test("a rename is followed across a deployment at which the feed was stopped", a
   await newFeed().flush();
   await stopFeed();
   await alter(world, "RENAME value TO reading");
-  await deployViews(world.project);
+  await deployViews(world.project, { tables: ["metrics"], adopt: true });
   expect((await migrate({ ...world, feed: newFeed() })).steps).toContain("rename value to reading");
   expect(await reheated(world, "time, device, reading")).toEqual(world.all);
 });
@@ -76,7 +76,8 @@ test("a renamed time column is the same one, also in an archive that had recorde
   await disableSync(world.project, { ...metrics, force: true });
   await enableSync(world.project, metrics);
   await world.feed.flush();
-  await deployViews({ ...world.project, config: { ...world.project.config, lakebase: undefined } });
+  const alone = { ...world.project, config: { ...world.project.config, lakebase: undefined } };
+  await deployViews(alone, { tables: ["metrics"], adopt: true });
 
   await alter(world, "RENAME time TO at");
   await world.run("INSERT INTO metrics VALUES ('2024-03-04 00:30Z', 'd1', 0.1)");

@@ -4,6 +4,7 @@ import { deployViews, disableSync, enableSync } from "../../../src/index.ts";
 import { paste } from "../../support/advice.ts";
 import { type Filled, openArchived, openFilled } from "../../support/synced.ts";
 
+const ADOPT = { tables: ["metrics"], adopt: true };
 const state = ({ project }: Filled) => readState(project, "metrics");
 const shadowOf = async ({ query }: Filled) =>
   (await query("SELECT 'lakets_cdf._shadow_metrics'::regclass::oid::text AS oid"))[0].oid;
@@ -22,8 +23,8 @@ test("an archive without a feeder gets one under the same revision, and never ke
   const world = await openFilled();
   await world.feed.flush();
   const down = { ...world.project, lakebase: () => Promise.reject(new Error("It is down.")) };
-  expect((await deployViews(down)).tables[0].outcome).toBe("created");
-  expect(world.project.warnings()).toEqual([expect.stringMatching(/Cannot ask Postgres.*It is down/)]);
+  expect((await deployViews(down)).tables[0].problem?.message).toMatch(/none is created.*It is down/);
+  expect((await deployViews(at(world))).tables[0].outcome).toBe("created");
   const before = await state(world);
   expect(before.feeder).toBeUndefined();
 
@@ -34,27 +35,28 @@ test("an archive without a feeder gets one under the same revision, and never ke
   });
 
   await shrink(world);
-  await deployViews(at(world));
+  expect((await deployViews(at(world))).tables[0].problem?.code).toBe("OTHER_FEEDER");
+  await deployViews(at(world), ADOPT);
   const { definition, feeder } = await state(world);
   expect([definition.generation, feeder]).toEqual([2, undefined]);
 });
 
-test("another database is adopted with a new history or with --adopt, and not otherwise", async () => {
+test("another database is adopted with --adopt, and not otherwise", async () => {
   const world = await openArchived();
   const { feeder } = await state(world);
   await deployViews(at(world, "postgres://branch:1"));
   await world.run("ALTER TABLE metrics ADD site text; ALTER TABLE lakets_cdf._shadow_metrics ADD site text");
   await world.feed.flush();
-  expect((await deployViews(at(world, "postgres://branch:1"))).tables[0].outcome).toBe("migrated");
-  expect((await state(world)).feeder?.endpoint).toBe(feeder?.endpoint);
-  expect(world.project.warnings().filter((text) => text.includes("Nothing is removed on its word"))).toHaveLength(2);
+  expect((await deployViews(at(world, "postgres://branch:1"))).tables[0].problem?.code).toBe("OTHER_FEEDER");
+  expect((await state(world)).feeder).toEqual(feeder);
 
   expect((await paste(at(world, "postgres://moved:1"), "coldtier deploy-views metrics --adopt")).code).toBe(0);
   expect((await state(world)).feeder?.endpoint).toBe("moved:1");
 
   world.project = at(world, "postgres://moved:1");
   await shrink(world);
-  await deployViews(at(world, "postgres://restored:1"));
+  expect((await deployViews(at(world, "postgres://restored:1"))).tables[0].problem?.code).toBe("OTHER_FEEDER");
+  await deployViews(at(world, "postgres://restored:1"), ADOPT);
   expect((await state(world)).feeder).toMatchObject({ endpoint: "restored:1", shadow: await shadowOf(world) });
   expect(world.project.warnings().at(-1)).toMatch(/restored:1 feeds the archive, in place of .* moved:1/);
   expect(await world.archived()).toBe(192);
@@ -71,6 +73,6 @@ test("the few rows that an abandoned shadow delivered stand for the rest of its 
     INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics LIMIT 1`);
   await world.feed.flush();
   await world.run("SELECT lakets.disable_sync('metrics')");
-  expect((await deployViews(world.project)).tables[0].problem?.code).toBe("SNAPSHOT_DIFFERS");
+  expect((await deployViews(world.project, ADOPT)).tables[0].problem?.code).toBe("SNAPSHOT_DIFFERS");
   expect(await world.archived()).toBe(192);
 });

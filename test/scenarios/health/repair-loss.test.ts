@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { backfill, disableSync, enableSync, verify } from "../../../src/index.ts";
+import { backfill, deployViews, disableSync, enableSync, verify } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { type Advised, openAdvised, VALUES } from "../../support/advised.ts";
 import { unmirrored } from "../../support/synced.ts";
@@ -142,7 +142,8 @@ test("the last hours, which a database restored from a backup lacks, are a loss 
   await world.run("SELECT lakets.disable_sync('metrics'); DELETE FROM metrics WHERE value > 94");
   Object.assign(world.project.config, { lakebase: { url: "postgres://restored" } });
   await enableSync(world.project, metrics);
-  await world.deploy();
+  await world.feed.flush();
+  await deployViews(world.project, { tables: ["metrics"], adopt: true });
   await expectSpared(world, VALUES);
 });
 

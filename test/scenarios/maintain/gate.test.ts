@@ -104,8 +104,8 @@ test("it opens plain retention, which has no stamps of its own, and leaves other
   expect([await world.retain(2), await world.dropChunks("2024-03-02", "other")]).toEqual([1, 1]);
 });
 
-test("`gate: false` leaves no trigger, and gives LakeTS' stamps back; silence leaves the gate", async () => {
-  const world = await openTended();
+test("`gate: false` leaves no trigger, and gives LakeTS' stamps back; silence installs it", async () => {
+  const world = await openTended({ settings: { gate: false } });
   const catalog = async () => [
     await world.rows("(SELECT tgname, tgrelid FROM pg_trigger WHERE tgrelid::regclass::text !~ '^coldtier') AS t"),
     await world.rows("lakets._chunk_metadata"),
@@ -113,8 +113,8 @@ test("`gate: false` leaves no trigger, and gives LakeTS' stamps back; silence le
   await world.deploy();
   await world.run("UPDATE metrics SET value = 0 WHERE value = 0.1");
   const before = await catalog();
-  expect(await world.tryPass()).toMatchObject({ gate: "installed", cleared: 3 });
   world.configure({ gate: undefined });
+  expect(await world.tryPass()).toMatchObject({ gate: "installed", cleared: 3 });
   expect(await world.tryPass()).toMatchObject({ gate: "kept" });
   world.configure({ gate: false });
   expect(await world.tryPass()).toMatchObject({ gate: "removed", problems: [] });
@@ -133,6 +133,9 @@ test.for([true, false])(
     await world.refresh();
     await world.run("DELETE FROM metrics WHERE device = 'wrong'");
     expect(await world.tryPass()).toMatchObject({ returned: 0, sealed: 0, pruned: 0, problems: [] });
+    // It is past its retention, so its delete looks like a prune.
+    expect(await world.objections()).toContain("REMOVALS");
+    expect((await world.coldtier("refresh metrics --allow-removals")).code).toBe(0);
     expect(await world.pass()).toMatchObject({ returned: 1, sealed: 0, pruned: 0 });
     expect(await world.retain(3)).toBe(1);
     expect(await world.pass()).toMatchObject({ outcome: "ok", sealed: 1, pruned: 1 });

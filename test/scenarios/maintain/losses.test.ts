@@ -52,6 +52,7 @@ test("a late partition does not hide that its chunk has lost rows since its clea
   await world.run(`DELETE FROM ${SHADOW} WHERE value = 0.1`);
   await world.late("('2024-03-01Z', 'late', 100)");
   await world.feed.flush();
+  await refresh(world.project, { removals: "allow" });
   const { problems, returned } = await world.tryPass();
   expect([returned, problems.map(({ code }) => code)]).toEqual([0, ["CLEARANCE_DIFFERS"]]);
   await world.take(problems[0].hint);
@@ -68,6 +69,7 @@ test.for([
   await world.retain(2, true);
   if (!isFirst) await world.run(prune);
   await world.feed.flush();
+  await refresh(world.project, { removals: "allow" });
   const { problems, sealed } = await world.tryPass();
   expect([sealed, problems.map(({ code }) => code)]).toEqual([0, ["NOT_SEALED"]]);
   await world.take(problems[0].hint);
@@ -110,6 +112,7 @@ test("the audit takes the seals that were checked longest ago, and all of them a
   await world.pass();
   await world.retain(5);
   expect(await world.pass()).toMatchObject({ sealed: 24, audited: AUDIT_BUDGET.seals });
+  await world.refresh();
   await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 95.2`);
   await world.pass();
   expect((await world.tryPass()).problems).toMatchObject([{ code: "SEAL_BROKEN" }]);

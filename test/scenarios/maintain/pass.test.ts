@@ -55,7 +55,7 @@ test("it prints a line for each table, and status shows what is cleared and seal
   await world.run("UPDATE metrics SET value = 0 WHERE value = 95.2");
   const { output } = await world.coldtier("maintain");
   expect(output).toContain(
-    "metrics: sealed 2 chunks, audited 2 seals. Not yet cleared: 1 chunk (2024-03-04 to 2024-03-05). Changes are on their way to the archive.\n",
+    "metrics: updated, sealed 2 chunks, audited 2 seals. Not yet cleared: 1 chunk (2024-03-04 to 2024-03-05). Changes are on their way to the archive.\n",
   );
   expect((await world.coldtier("status")).output).toContain(
     "  sealed 2024-03-01 to 2024-03-03, 1 cleared, 1 held, shadow 192 rows (2.0x the table)\n",
@@ -139,7 +139,7 @@ test("it never passes the guard, and one table's trouble holds up no other", asy
   await world.feed.flush();
   const { code, output } = await world.coldtier("maintain");
   expect(code).toBe(3);
-  expect(output).toMatch(/^metrics: nothing done; needs a person \(REMOVALS\)\nother: deployed, read 1 event\n/);
+  expect(output).toMatch(/^metrics: nothing done; needs a person \(REMOVALS\)\nother: deployed, read 1 event, /);
   expect([await world.values(), await world.retain(2, true)]).toEqual([days(0, 4), 0]);
   await world.paste(output, "--allow-removals");
   expect(await world.pass()).toMatchObject({ cleared: 1 });

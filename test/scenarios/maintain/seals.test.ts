@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { logPass } from "../../../src/archive/passes.ts";
+import { refresh } from "../../../src/archive/refresh.ts";
 import { readSeals } from "../../../src/archive/seals.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { maintain } from "../../../src/maintain/maintain.ts";
@@ -37,11 +38,14 @@ test.for(KEYS.map((key) => ({ key })))(
     const noted = await world.inLake(sql`SELECT detail FROM ${world.log} WHERE outcome = 'done' AND runner = 'job'`);
     expect(noted).toEqual([{ detail: "The seals ignore 96 delete(s)." }]);
 
+    if (key) {
+      // The late row with a sealed row's key and another value holds its partition.
+      expect(await world.objections()).toContain("TIERS_DIFFER");
+      await world.run("DELETE FROM metrics WHERE value = 101");
+    }
     expect(await world.pass()).toMatchObject({ returned: 1 });
     expect(await world.pass()).toMatchObject({ returned: 0 });
-    expect(world.project.warnings()).toEqual([
-      expect.stringMatching(key ? /^2 late rows of 2024-03-01/ : /^1 late row of 2024-03-01/),
-    ]);
+    expect(world.project.warnings().at(-1)).toMatch(/^1 late row of 2024-03-01/);
 
     // The late row has no seal yet, so its delete counts.
     await world.run(`DELETE FROM ${SHADOW} WHERE device = 'late'`);
@@ -75,7 +79,8 @@ test("a sealed range has each row as often as the seal or the history has it, wh
   await world.pass();
   const copies = async (change: string) => {
     await world.run(change);
-    await world.refresh();
+    await world.feed.flush();
+    await refresh(world.project, { removals: "allow" });
     return (await world.values()).filter((value) => value === 0.1).length;
   };
   const twin = "INSERT INTO metrics VALUES ('2024-03-01Z', 'd1', 0.1)";
@@ -203,7 +208,7 @@ test("the time column of a sealed archive cannot change", async () => {
   world.configure({ time: "seen" });
   expect((await deployViews(world.project)).tables[0].problem).toMatchObject({
     code: "SETTINGS_CHANGED",
-    hint: 'Under tables.metrics, write `time: "time"`.',
+    hint: expect.stringContaining("Remove any `time` under tables.metrics"),
   });
 });
 

@@ -179,7 +179,7 @@ test("a dry run shows the plan and its warnings, and leaves nothing in Postgres"
     expect.stringMatching(/weekly has a bucket, from 2024-02-26T00:00:00Z to 2024-03-04T/),
   ]);
   expect(await cold.count("pg_class")).toBe(objects);
-  expect(await cold.count("pg_namespace WHERE nspname = 'coldtier'")).toBe(0);
+  expect(await cold.count("coldtier.lease")).toBe(0);
 });
 
 test("a RollUp, a plain table, an unknown table and one with a default partition are refused with the reason", async () => {

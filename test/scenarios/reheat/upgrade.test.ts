@@ -19,7 +19,7 @@ test("the first release's lease is renewed, reloaded and evicted, under the vers
     expect.stringMatching(/column note has values that are left behind/),
     expect.stringMatching(/level come from the archive's column level__v1, .* USING/),
   ]);
-  expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 1, revision: 6 }]);
+  expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 1, revision: 7 }]);
   expect(await frozen.rows("metrics")).toEqual(leased);
 
   await frozen.run("INSERT INTO lakets_cdf._shadow_metrics VALUES ('2024-03-01 03:00Z', 'd3', 1, 'low')");

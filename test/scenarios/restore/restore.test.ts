@@ -46,9 +46,9 @@ test.for(KEYS)("pruned rows come back writable, and go through a chunk's life ag
 
   await world.run("UPDATE metrics SET value = -1 WHERE value = 0.1; DELETE FROM metrics WHERE value = 24.2");
   const changed = [-1, ...days(0, 4).filter((value) => value !== 0.1 && value !== 24.2)];
-  expect(await world.viewed()).toEqual(changed);
+  // The job dates from before that policy, so its guard does not take the deleted row for an old one.
   await job();
-  expect(await world.values()).toEqual(changed);
+  expect([await world.values(), await world.viewed()]).toEqual([changed, changed]);
   expect(await restored(world)).toEqual(["complete 0", "complete 0"]);
   await expectEverywhere(world, changed);
 
@@ -146,7 +146,8 @@ test("part of a chunk stays sealed, under a count of its own, until the rest fol
   expect(await world.count("_rollup_daily WHERE n = 24")).toBe(8);
 
   await world.run("DELETE FROM metrics WHERE value = 0.1");
-  await world.refresh();
+  await world.feed.flush();
+  await refresh(world.project, { removals: "allow" });
   const { chunks } = await world.verify({ to: "2024-03-02" });
   expect(chunks.map(({ archiveRows, seal, outcome }) => [archiveRows, seal, outcome])).toEqual([
     [11, undefined, "ok"],

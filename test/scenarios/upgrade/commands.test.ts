@@ -82,7 +82,10 @@ test("the other commands take the first release's lock file and lease, and leave
   const config = project.config.path;
   expect(generate({ config, check: true }).problem?.code).toBe("BUNDLE_STALE");
   expect(generate({ config }).files.filter(({ action }) => action === "create" || action === "delete")).toMatchObject(
-    ["metrics", ROLLUP].map((table) => ({ action: "create", path: `sql/${table}.survey.sql` })),
+    [
+      ...["coldtier.mjs", "maintain.job.yml", "maintain.py"].map((name) => `jobs/${name}`),
+      ...["metrics.survey", `${ROLLUP}.survey`, "watch-maintenance"].map((name) => `sql/${name}.sql`),
+    ].map((path) => ({ action: "create", path })),
   );
   expect(generate({ config, check: true }).problem).toBeUndefined();
   expect(read("sql/metrics.sql")).toContain("'7c47b3bafb3c'");

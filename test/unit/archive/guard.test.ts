@@ -90,7 +90,7 @@ describe.for(["cli", "job"] as const)("run by the %s", (runner) => {
       await history.append(transaction([other], [other]));
       expect((await refresh()).outcome).toBe("done");
 
-      await history.append([...deletes(old), ...deletes(recent)]);
+      await history.append([...deletes(old), ...deletes(recent)], `${ago(0)} 00:00:00`);
       expect((await refresh()).problem?.message).toMatch(new RegExp(`1 row.*${old}.*older than retention \\(30d\\)`));
       await refresh({ removals: "keep" });
       await expectRows([old, other, recent]);

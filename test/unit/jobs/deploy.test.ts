@@ -55,7 +55,7 @@ test("by default one hourly job has two independent tasks for each table, and ne
 
 test("all settings reach all jobs, the Postgres schema is installed, and --remove leaves it", async () => {
   const [mock, { lakebase, count }] = [await openMock(), await openWorld()];
-  const project = lockedProject(mock, ALL_SETTINGS, { lakebase });
+  const project = lockedProject(mock, `${ALL_SETTINGS}maintain: false`, { lakebase });
   const installed = () => count("pg_namespace WHERE nspname = 'coldtier'");
 
   const plan = await deployJobs(project, { dryRun: true });

@@ -50,7 +50,10 @@ test("each target has its own jobs and SQL", () => {
   expect(Object.keys(files).slice(2)).toEqual([
     "databricks.yml",
     "jobs/dev/refresh.job.yml",
+    "jobs/prod/coldtier.mjs",
     "jobs/prod/evict.job.yml",
+    "jobs/prod/maintain.job.yml",
+    "jobs/prod/maintain.py",
     "jobs/prod/refresh.job.yml",
     "jobs/prod/reheat.job.yml",
     "jobs/prod/reheat.py",
@@ -58,6 +61,7 @@ test("each target has its own jobs and SQL", () => {
     "sql/dev/metrics.survey.sql",
     "sql/prod/metrics.sql",
     "sql/prod/metrics.survey.sql",
+    "sql/prod/watch-maintenance.sql",
   ]);
   expect(parse(files["databricks.yml"])).toEqual({
     bundle: { name: "coldtier" },
@@ -94,7 +98,13 @@ test("the bundle uploads just the files that its jobs run, and lists the jobs' i
   const jobs = ["evict", "refresh"].map((key) => parse(contents(folder)[`jobs/prod/${key}.job.yml`]).targets.prod);
   expect(jobs.map(({ sync }) => sync)).toEqual([
     { include: ["reheat.py"] },
-    { include: ["../../sql/prod/metrics.survey.sql", "../../sql/prod/metrics.sql"] },
+    {
+      include: [
+        "../../sql/prod/metrics.survey.sql",
+        "../../sql/prod/metrics.sql",
+        "../../sql/prod/watch-maintenance.sql",
+      ],
+    },
   ]);
   const { permissions, environments } = jobs[0].resources.jobs.coldtier_evict;
   expect(permissions).toEqual([{ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" }]);
@@ -242,12 +252,13 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
 
   const root = "/Workspace/Platform/iot/default/main.cold";
   for (const [path, text] of mock.files) expect(text).toBe(files[path.replace(`${root}/`, "")]);
-  expect([mock.files.size, mock.jobs.size]).toEqual([5, 4]);
+  expect([mock.files.size, mock.jobs.size]).toEqual([8, 5]);
   for (const job of mock.jobs.values()) {
     const key = job.settings.tags.coldtier_job;
     const resolved = files[`jobs/${key}.job.yml`]
       .replaceAll("../sql", `${root}/sql`)
-      .replaceAll("reheat.py", `${root}/jobs/reheat.py`);
+      .replaceAll(/\$\{workspace.file_path}/g, root)
+      .replaceAll(/(reheat|maintain)\.py/g, `${root}/jobs/$&`);
     const { permissions, ...settings } = parse(resolved).resources.jobs[`iot_${key}`];
     expect({ ...job.settings, tags: { ...job.settings.tags, coldtier_digest: undefined } }).toEqual(settings);
     expect(permissions).toContainEqual({ user_name: "ann@example.com", level: "CAN_MANAGE_RUN" });
@@ -258,6 +269,8 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
   await expect(deployJobs(project)).rejects.toThrow(/A bundle's job.*already schedules metrics/);
   expect((await deployJobs(project, { remove: true })).jobs).toEqual([]);
   project.notices.length = 0;
+  // Only with a maintenance job does it touch a bundle's files.
+  project.config.maintain = undefined;
   await updateDeployedSql(project, [definitionOf("metrics")]);
   expect(project.warnings()).toEqual([]);
   await updateDeployedSql(project, [definitionOf("metrics", "memory")]);

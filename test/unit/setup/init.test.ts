@@ -70,7 +70,7 @@ test("it asks where it can, and otherwise names the flags to choose from", async
   expect(await choose("warehouse", "--warehouse", choices, async (_, offered) => offered[1].value)).toBe("ab12");
 });
 
-test("it takes time and retention from LakeTS, and a key only where an index proves one", async () => {
+test("it takes time from LakeTS, and a key only where an index proves one", async () => {
   const world = await openFilled({ table: { columns: "time timestamptz NOT NULL, device text, value float8" } });
   const survey = async () => (await world.lakebase.withConnection(surveyLakebase)).tables;
   await world.run(`${RETENTION}; ${DAILY_ROLLUP}; SELECT lakets.enable_sync('daily')`);
@@ -78,7 +78,7 @@ test("it takes time and retention from LakeTS, and a key only where an index pro
     "CREATE UNIQUE INDEX ON metrics (time, device) INCLUDE (value); CREATE UNIQUE INDEX ON metrics (time) WHERE value < 0",
   );
   expect(await survey()).toEqual([
-    { table: "metrics", synced: true, time: "time", retentionSeconds: 30 * 86_400 },
+    { table: "metrics", synced: true, time: "time" },
     { table: "rollup_daily", synced: true, time: "bucket" },
   ]);
   await world.run("ALTER TABLE metrics ALTER device SET NOT NULL");
@@ -98,17 +98,14 @@ test("the file is short, commented and refers to the JSON Schema, and awkward na
     historySchema: schema,
     outputSchema: { ...schema, schema: "cold" },
   };
-  const tables = names.map((name) => ({ table: name, synced: true, time: name, key: names, retentionSeconds: 7200 }));
+  const tables = names.map((name) => ({ table: name, synced: true, time: name, key: names }));
   const text = configText({ lakehouse, lakebase: { endpoint: ENDPOINT } }, tables);
   expect(text).toMatch(/^# yaml-language-server: \$schema=\S+coldtier\.schema\.json\n/);
   const config = parseConfig(text, "coldtier.yml");
   expect(config.lakehouse).toEqual(lakehouse);
-  expect(config).toMatchObject({
-    defaults: { gate: true, prune: false },
-    maintain: { cron: "0 0 * * * ?", maxLagSeconds: 7200 },
-  });
+  expect(config).toMatchObject({ defaults: { prune: false } });
   expect(Object.fromEntries(config.tables)).toMatchObject(
-    Object.fromEntries(names.map((name) => [name, { time: name, key: names, retentionSeconds: 7200 }])),
+    Object.fromEntries(names.map((name) => [name, { time: name, key: names }])),
   );
 });
 

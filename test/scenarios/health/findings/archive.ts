@@ -270,6 +270,7 @@ export const ARCHIVE_CASES: Case[] = [
     name: "dropped",
     cause: (clinic) => clinic.inLake(sql`DROP TABLE ${clinic.archive}`),
     monitor: 3,
+    byHand: ({ project }, fix) => takeAdvice(project, fix, "metrics", "--adopt"),
   },
   {
     code: "WRITERS_MAY_RACE",

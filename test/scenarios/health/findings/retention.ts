@@ -215,9 +215,8 @@ export const RETENTION_CASES: Case[] = [
   },
   {
     code: "GATE_MISSING",
-    name: "before the first pass",
-    tables: { metrics: { gate: true } },
-    cause: "SELECT 1",
+    name: "switched on since the last deployment",
+    cause: async (clinic) => clinic.configure("metrics", { gate: true }),
     after: async (clinic) => expect(await clinic.count("coldtier.gate")).toBe(1),
   },
   {
