@@ -61,11 +61,11 @@ export async function findFeeder(
   }
 }
 
-/** What LakeTS says of the ChronoTable whose shadow was `found`. Undefined if this role may not ask. */
+/** What LakeTS says of the ChronoTable. Undefined if this role may not ask, or Postgres has not answered before either. */
 export async function askLakets(project: Project, { table, kind }: Histories, found: Found | undefined) {
-  if (!found || kind !== "chronotable") return undefined;
+  if (!project.config.lakebase || kind !== "chronotable") return undefined;
   const source = await inPostgres(project, (connection) => findSource(connection, table)).catch((error) =>
-    hasCode(error, "LAKETS_DENIED", "LAKEBASE_DENIED") ? undefined : Promise.reject(error),
+    !found || hasCode(error, "LAKETS_DENIED", "LAKEBASE_DENIED") ? undefined : Promise.reject(error),
   );
   return source && { time: source.time, policySeconds: source.retention?.seconds || undefined };
 }
