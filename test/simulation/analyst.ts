@@ -1,3 +1,4 @@
+import { POLICY, policyIn, readProperties, writeProperties } from "../../src/archive/properties.ts";
 import { duckdb } from "../../src/sql/dialect.ts";
 import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
@@ -12,8 +13,10 @@ const holdsAll = (rows: Rows, others: Rows) => others.every((row) => copiesIn(ro
 
 const RETENTION = /(?<=epoch\("?_timestamp"?\) - )\d+/g;
 
-/** A story's days pass by shortening `retention`, where real ones move the clock. The deployed view must see them too. */
-async function moveClock({ lakehouse }: World, seconds: number) {
+/** A story's days pass by shortening `retention`, where real ones move the clock. What is deployed must see them too. */
+async function moveClock({ lakehouse, project }: World, seconds: number) {
+  if (Number(policyIn(await readProperties(project, "metrics"))) - seconds >= 3600)
+    await writeProperties(project, "metrics", { [POLICY]: String(seconds) });
   const [view] = await lakehouse.query(text("SELECT sql, comment FROM duckdb_views() WHERE view_name = 'metrics_all'"));
   if (Number(view.sql?.match(RETENTION)?.[0]) - seconds < 3600) return;
   const create = view.sql?.replace(RETENTION, String(seconds)).replace(/^CREATE VIEW /, "CREATE OR REPLACE VIEW lake.");

@@ -1,3 +1,4 @@
+import { policyIn, readProperties } from "../../src/archive/properties.ts";
 import { readState } from "../../src/archive/state.ts";
 import { HISTORY_SHIFTED } from "../../src/archive/statements/continuity.ts";
 import { stopIn } from "../../src/archive/stops.ts";
@@ -16,8 +17,12 @@ export async function deployJob(project: Project, log: (line: string) => void) {
   const runs = new Map<string, ReturnType<typeof jobSteps>>();
   let definition = await deployed();
 
-  const script = async () =>
-    jobSteps(lakehouse, await scriptsOf(project, definition, settingsOf(project.config, definition)));
+  async function script() {
+    // The policy on record stands for the clock.
+    const policySeconds = policyIn(await readProperties(project, "metrics"));
+    const guard = settingsOf(project.config, { ...definition, policySeconds });
+    return jobSteps(lakehouse, await scriptsOf(project, definition, guard));
+  }
 
   return {
     async redeploy() {

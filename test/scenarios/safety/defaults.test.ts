@@ -100,3 +100,13 @@ test("a shadow that was pruned before the first deployment stops it, and the kee
   expect(await world.pass()).toMatchObject({ sealed: 2 });
   expect(await world.values()).toEqual(days(0, 4));
 });
+
+test("a pass follows a shorter policy while sync is off, before it reads the history's last deletes", async () => {
+  const world = await openTended({ settings: { gate: false } });
+  await world.deploy();
+  await world.retain(2, true);
+  await world.run(`DELETE FROM ${SHADOW} WHERE value = 0.1`);
+  await world.feed.flush();
+  await world.run("SELECT lakets.disable_sync('metrics')");
+  expect([await world.objections(), await world.values()]).toEqual([["REMOVALS", "SYNC_OFF"], days(0, 4)]);
+});

@@ -195,7 +195,7 @@ test("after LakeTS is installed afresh a pass stops, and its advice has the writ
 });
 
 test("a history that came and went is read only on a person's word", async () => {
-  const world = await openTended();
+  const world = await openTended({ lake: ENGINES });
   await world.pass();
   for (const value of [100, 101]) {
     await world.run(
