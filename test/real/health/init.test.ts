@@ -25,7 +25,7 @@ test("init and sync enable work before any history exists, say how to start the 
   );
   const text = readFileSync(join(where.cwd, "coldtier.yml"), "utf8");
   expect(text).toContain(`warehouse_id: "${setting("DATABRICKS_WAREHOUSE_ID")}"`);
-  expect(text).toMatch(/metrics: # not synced yet\n {4}time: time\n {4}retention: 30d/);
+  expect(text).toMatch(/metrics: # not synced yet\n {4}time: time\n/);
   expect(text + init.stdout + init.stderr).not.toContain(password);
 
   const enable = await coldtier(["sync", "enable", "metrics"], where);

@@ -62,8 +62,9 @@ test("two passes at once do the work once", async () => {
 });
 
 test("a role that may not install the gate is told what to be granted", async () => {
-  const world = await openTended();
+  const world = await openTended({ settings: { gate: false } });
   await world.deploy();
+  world.configure({ gate: undefined });
   const role = await createRole(world);
   await role.asAdmin(
     `GRANT USAGE ON SCHEMA lakets TO ${role.name}; GRANT SELECT ON ALL TABLES IN SCHEMA lakets TO ${role.name}`,
