@@ -91,7 +91,7 @@ export async function runMaintenanceJob(
   requireDuration("--wait", wait);
   const parameters = maintainParameters(tables, wait);
   const job = preferred((await jobsOf(project)).filter(({ key }) => key === "maintain"));
-  if (!job) throw noJob(project, "There is no maintenance job. It needs `maintain:` in the configuration.");
+  if (!job) throw noJob(project, "There is no maintenance job. It takes a `lakebase.endpoint`, or `maintain: true`.");
   return runAll(project, [{ job, parameters }], dryRun);
 }
 

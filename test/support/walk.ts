@@ -39,7 +39,7 @@ export async function walkTheManual({ world, run, configFile, startFeed }: Newco
     (await world.lakehouse.columns({ ...world.lake.config.outputSchema, name: "metrics_all" })).map(({ name }) => name);
 
   await take("getting-started", "1. Write the configuration");
-  configure({ targets: { prod: { default: true } }, jobs: settingsIn("unattended").jobs });
+  configure({ targets: { prod: { default: true } }, ...settingsIn("unattended") });
   await take("getting-started", "2. Switch sync on");
   startFeed();
   for (const heading of ["4. Deploy the views and the archive", "5. Deploy the jobs", "6. Check"])

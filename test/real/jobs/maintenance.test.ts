@@ -22,6 +22,7 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
   });
   project.workspace = async () => mock.open();
   await world.deploy();
+  await world.pass();
   await deployJobs(project);
 
   // A token gives way to the next after so many requests, and is refused once that one has given way too.
@@ -51,13 +52,13 @@ test("the uploaded launcher and bundled file follow a new column, seal, and page
   }
   const pass = async () => (await runMaintenanceJob(project)).runs[0].tasks[0];
 
+  expect(await world.retain(3)).toBe(2);
   await world.alter("ADD site text");
-  expect(await world.retain(3, true)).toBe(2);
   expect(await refreshJob()).toEqual(["SUCCESS", "FAILED", "SUCCESS"]);
   const first = await pass();
   expect(first, first.output).toMatchObject({
     state: "SUCCESS",
-    result: { tables: [{ deployment: "migrated", gate: "installed", sealed: 2, pruned: 96 }] },
+    result: { tables: [{ deployment: "migrated", gate: "kept", sealed: 2, pruned: 96 }] },
   });
   expect(first.output).toMatch(/Updated the SQL of the job.*\nmetrics: migrated/s);
   expect([...used].filter((token) => !mock.tokens.has(token)).length).toBeGreaterThan(2);

@@ -29,7 +29,7 @@ test("every job's settings survive a round trip through Databricks' Python SDK, 
     }),
   );
   const jobs = [...mock.jobs.values()].map(({ settings, access }) => ({ settings, access }));
-  expect(jobs).toHaveLength(6);
+  expect(jobs).toHaveLength(7);
 
   const invented = { settings: { ...jobs[0].settings, retries: 1 }, access: jobs[0].access };
   expect(roundTrip([...jobs, invented])).toEqual([...jobs, jobs[0]]);
