@@ -70,6 +70,8 @@ export async function stepsOf(project: Project, deployed: ArchiveState, options:
     },
     async start(survey: Entry, allowRemovals = options.removals === "allow") {
       const ranges = guard.retentionSeconds && survey.first_xid !== null ? (await hot())?.ranges : undefined;
+      // Without Postgres' word, a keep leaves only the deletes of rows that have come back.
+      allowRemovals ||= options.removals === "keep" && !(await hot());
       return startDraft(subject, survey, { ...guard, hot: ranges }, { ...options, allowRemovals });
     },
     preview: (draft: Draft) => readOne(previewQuery(log, draft)),

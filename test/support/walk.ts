@@ -89,7 +89,7 @@ export async function walkTheManual({ world, run, configFile, startFeed }: Newco
 
   configure(settingsIn("removing"));
   await take("removing", "Expiry");
-  for (const page of ["migrations", "pairing"]) await take(page);
+  await take("pairing");
   await take("archive", "The refresh log");
   for (const page of ["upgrading", "unattended"]) await take(page);
   const [overRest, asBundle] = blocksOf(read("deploying"), "sh");

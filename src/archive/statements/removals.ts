@@ -5,7 +5,7 @@ import type { Basis } from "./basis.ts";
 import { eventSteps } from "./events.ts";
 import { type Guarding, isHot, isOld, removingSteps } from "./guard.ts";
 import { inKeptTransaction, isDelete, isOffset, itemPart, keptSteps, listed, SAME_TRANSACTION_LSNS } from "./kept.ts";
-import { countsOf, versionSteps } from "./keyed.ts";
+import { countsOf, signOf, versionSteps } from "./keyed.ts";
 import { sealedSteps } from "./sealed.ts";
 import { OWN, type Subject } from "./subject.ts";
 
@@ -47,6 +47,8 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
   ];
   // Whatever else it inserts, a transaction cannot have updated the rows of a dropped chunk.
   const isCold = guard.hot ? sql`NOT ${isHot(subject, guard.hot)}` : isOld(subject, guard);
+  // Where Postgres cannot say that a row is back in the shadow, the history does.
+  const mayReturn = !key && !rowHash && !held;
 
   return [
     ...keptSteps(subject, basis),
@@ -69,6 +71,7 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
       `,
     ),
     ...(held ? extraSteps(subject, basis, held) : []),
+    ...(mayReturn ? [returnedStep(subject, readTo)] : []),
     step(
       sql`judged`,
       sql`
@@ -82,6 +85,7 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
             WHEN ${offset} THEN 'offset'
             WHEN ${replaced} THEN 'spare'
             ${!held ? nothing : sql`WHEN ${copy} > coalesce(${extra}, 0) THEN 'spare'`}
+            ${mayReturn ? sql`WHEN ${copy} <= ${alias("returned")} THEN 'spare'` : nothing}
             WHEN ${alias("hot")} THEN 'ask'
             ELSE 'keep'
           END AS verdict
@@ -90,11 +94,34 @@ function judgedSteps(subject: Subject, basis: Basis, choice: Choice): Sql[] {
           FROM own
           WHERE ${isDelete(subject)}
         ) AS e
-        ${!held ? nothing : sql`LEFT JOIN extras AS x ON ${all(...subject.columns.map((column) => same(sql`x.${column}`, sql`e.${column}`)))}`}
+        ${!held ? nothing : sql`LEFT JOIN extras AS x ON ${equalsEvent(subject, sql`x`)}`}
+        ${mayReturn ? sql`LEFT JOIN returned AS r ON ${equalsEvent(subject, sql`r`)}` : nothing}
       `,
       sql`-- Under a key, a row that its transaction replaces is updated, and would come back when its successor goes.`,
     ),
   ];
+}
+
+const equalsEvent = ({ columns }: Subject, other: Sql) =>
+  all(...columns.map((column) => same(sql`${other}.${column}`, sql`e.${column}`)));
+
+/** The relation `returned`: how many copies of each deleted row other transactions have put back since, as a backfill does. */
+function returnedStep(subject: Subject, readTo: Sql): Sql {
+  const { history, event, alias } = subject;
+  const [columns, since] = [wrapped(subject.columns), alias("since")];
+  const ofEvent = wrapped(subject.columns.map((column) => sql`e.${column}`));
+  return step(
+    sql`returned`,
+    sql`
+      SELECT ${ofEvent}, sum(${signOf(subject)}) AS ${alias("returned")}
+      FROM ${history} AS e
+      JOIN (SELECT ${columns}, min(${event.position}) AS ${since} FROM own WHERE ${isDelete(subject)} GROUP BY ${columns}) AS d
+        ON ${equalsEvent(subject, sql`d`)} AND ${event.position} > ${since}
+      ANTI JOIN chosen AS c ON c.xid = e.${event.xid}
+      WHERE ${event.position} <= ${readTo}
+      GROUP BY ${ofEvent}
+    `,
+  );
 }
 
 /** The relation `extras`: the archived rows, with how many of their last deletes the archive has not applied. */

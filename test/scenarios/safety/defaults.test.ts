@@ -110,3 +110,16 @@ test("a pass follows a shorter policy while sync is off, before it reads the his
   await world.run("SELECT lakets.disable_sync('metrics')");
   expect([await world.objections(), await world.values()]).toEqual([["REMOVALS", "SYNC_OFF"], days(0, 4)]);
 });
+
+test("a keep with sync off doubles no pruned row that a backfill has put back", async () => {
+  const world = await openTended({ lake: ENGINES, settings: { gate: false } });
+  await world.makeDue(3);
+  await world.deploy();
+  await world.dropChunks("2024-03-02");
+  await world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-03Z'`);
+  expect((await world.coldtier("sync backfill metrics")).code).toBe(0);
+  await world.feed.flush();
+  await world.run("SELECT lakets.disable_sync('metrics')");
+  await world.paste((await refresh(world.project)).tables[0].problem?.hint, "--keep-removed");
+  expect(await world.values()).toEqual(days(0, 4));
+});

@@ -147,7 +147,7 @@ test("a job applies scattered and late events, and stops at the guard, a changed
   await expect(job()).rejects.toThrow(/metrics: The history removes 2 row.*--keep-removed/);
   archive.settings.maxRemoved = 1;
   await archive.refresh({ removals: "keep" });
-  await history.append(transaction([], [days[0]]));
+  await history.append(transaction([], [reading(2)]));
   await job();
 
   await lakehouse.query({
@@ -156,7 +156,7 @@ test("a job applies scattered and late events, and stops at the guard, a changed
   await expect(job()).rejects.toThrow("Run `coldtier deploy-views metrics` to migrate");
   await archive.deploy({ removals: "keep" });
   await expect(job()).rejects.toThrow("another definition");
-  await archive.expectRows([days[0], ...days]);
+  await archive.expectRows([reading(2), ...days]);
 });
 
 // A runs to its statement `a`, events arrive, B runs to `b`, A ends, and B goes on to `end`.
