@@ -190,7 +190,7 @@ describe("maintain --remote", () => {
     const { project } = await deployed("");
     expect(await paste(project, "coldtier maintain --remote")).toMatchObject({
       code: 2,
-      output: expect.stringContaining("`maintain:`"),
+      output: expect.stringContaining("`maintain: true`"),
     });
   });
 });
