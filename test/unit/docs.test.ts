@@ -72,7 +72,8 @@ test("every part of a configuration in the docs loads", () => {
     expect(() => parseConfig(stringify({ ...parse(LAKEHOUSE), ...part }), "coldtier.yml")).not.toThrow();
 });
 
-test("the changelog begins with this version", () => expect(headingsOf("CHANGELOG.md")[1]).toBe(VERSION));
+test("the changelog's newest release is this version", () =>
+  expect(headingsOf("CHANGELOG.md").filter((heading) => heading !== "Unreleased")[1]).toBe(VERSION));
 
 test("completion prints a script, and answers its questions about commands and flags", async () => {
   const { stdout: script } = await coldtier(["completion", "bash"], {});
