@@ -73,7 +73,7 @@ test("every part of a configuration in the docs loads", () => {
 });
 
 test("the changelog's newest release is this version", () =>
-  expect(headingsOf("CHANGELOG.md").filter((heading) => heading !== "Unreleased")[1]).toBe(VERSION));
+  expect(headingsOf("CHANGELOG.md").find((heading) => /^\d/.test(heading))).toBe(VERSION));
 
 test("completion prints a script, and answers its questions about commands and flags", async () => {
   const { stdout: script } = await coldtier(["completion", "bash"], {});
