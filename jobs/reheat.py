@@ -100,13 +100,29 @@ def require_schema(postgres: pg.Connection) -> None:
         )
 
 
-@contextmanager
-def connect() -> Iterator[pg.Connection]:
+def dial() -> pg.Connection:
     options = login()
     tls = {"disable": False, "prefer": None}.get(options.pop("sslmode"), ssl.create_default_context())
     options.update(port=int(options["port"]), ssl_context=tls, application_name="coldtier")
-    postgres = pg.Connection(**options)
-    with closing(postgres):
+    return pg.Connection(**options)
+
+
+@cache
+def refuse_pooler() -> None:
+    """Each client asks twice in a row. A pool then shows both the same session, or one of them several."""
+    with closing(dial()) as one, closing(dial()) as other:
+        seen = {(each, each.run("SELECT pg_backend_pid()")[0][0]) for each in [one, one, other, other] * 5}
+    if len(seen) > 2 or len({backend for _, backend in seen}) < 2:
+        raise ColdtierError(
+            "The host is a pooler that shares Postgres' sessions, so coldtier's settings and locks would reach other "
+            "clients. Set `lakebase` to the direct host, or to a pooler in session mode, and deploy again."
+        )
+
+
+@contextmanager
+def connect() -> Iterator[pg.Connection]:
+    refuse_pooler()
+    with closing(dial()) as postgres:
         postgres.run(SETTINGS["session"])
         postgres.run("SELECT set_config('coldtier.place', :place, false)", place=SETTINGS["place"])
         require_schema(postgres)

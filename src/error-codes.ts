@@ -56,6 +56,7 @@ export const ERRORS = {
   "Postgres and LakeTS": {
     LAKEBASE_DENIED: "The role lacks a privilege.",
     LAKEBASE_UNREACHABLE: "The connection could not be made, or was lost.",
+    LAKEBASE_POOLED: "The host is a pooler that shares sessions between its clients.",
     LAKEBASE_FAILED: "A statement failed for another reason.",
     LOCK_BUSY: "Another transaction holds a lock.",
     TABLE_BUSY: "Another transaction has kept the table locked for too long.",

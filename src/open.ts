@@ -2,7 +2,7 @@ import type { Config, WorkspaceConfig } from "./config/config.ts";
 import { loadConfig } from "./config/load.ts";
 import { awaitWarehouse } from "./databricks/warehouses.ts";
 import { openWorkspace, type Workspace } from "./databricks/workspace.ts";
-import { ColdtierError } from "./errors.ts";
+import { ColdtierError, hasCode } from "./errors.ts";
 import { openEndpoint } from "./lakebase/endpoint.ts";
 import type { Lakebase } from "./lakebase/lakebase.ts";
 import { openPglite } from "./lakebase/pglite.ts";
@@ -38,17 +38,18 @@ export async function withProjectIn<T>(
   let workspace = signedIn;
   let lakehouse: Promise<Lakehouse> | undefined;
   let lakebase: Promise<Lakebase> | undefined;
+  const refusal = new AbortController();
   const project: Project = {
     config,
     opened: { config: typeof options.config === "string" ? options.config : undefined, profile: options.profile },
-    signal: options.signal,
+    signal: AbortSignal.any([refusal.signal, ...(options.signal ? [options.signal] : [])]),
     notify: options.onNotice ?? (() => {}),
     lakehouse() {
       lakehouse ??= openLakehouse(project);
       return lakehouse;
     },
     lakebase() {
-      lakebase ??= openLakebase(project);
+      lakebase ??= openLakebase(project).then((opened) => stoppingAtPooler(opened, refusal));
       return lakebase;
     },
     async workspace() {
@@ -57,10 +58,22 @@ export async function withProjectIn<T>(
     },
   };
   try {
-    return await work(project);
+    return await work(project).finally(() => refusal.signal.throwIfAborted());
   } finally {
     await Promise.allSettled([lakehouse, lakebase].map(async (engine) => (await engine)?.close()));
   }
+}
+
+/** Many steps go on without a Postgres that does not answer. A pooler is a mistake that stays, so it ends all work. */
+function stoppingAtPooler(lakebase: Lakebase, refusal: AbortController): Lakebase {
+  return {
+    ...lakebase,
+    withConnection: (work) =>
+      lakebase.withConnection(work).catch((error) => {
+        if (hasCode(error, "LAKEBASE_POOLED")) refusal.abort(error);
+        throw error;
+      }),
+  };
 }
 
 /** The workspace that the flags, the environment and, if there is one, the configuration name. */

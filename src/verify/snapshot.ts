@@ -1,5 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
+import { GaveWay, MOST_ATTEMPTS } from "../lakebase/give-way.ts";
 import type { Connection, Lakebase } from "../lakebase/lakebase.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
@@ -38,10 +39,16 @@ export function withSnapshot<T>(
       takenAt,
       // Going back to the savepoint keeps the snapshot and gives up the locks, for which retention would queue.
       async query<Row>(text: Pg, values?: readonly unknown[]) {
-        signal?.throwIfAborted();
-        const rows = await connection.query<Row>(text, values).catch(throwPostgresFailure);
-        await script(pg`ROLLBACK TO unlocked`);
-        return rows;
+        for (let attempt = 1; ; attempt++) {
+          signal?.throwIfAborted();
+          const rows = await connection
+            .query<Row>(text, values)
+            .catch((error) =>
+              error instanceof GaveWay && attempt < MOST_ATTEMPTS ? undefined : throwPostgresFailure(error),
+            );
+          await script(pg`ROLLBACK TO unlocked`);
+          if (rows) return rows;
+        }
       },
       feedHasPassed: () =>
         lakebase.withConnection(async (now) => {

@@ -25,7 +25,7 @@ const SETTINGS = {
 export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off" };
 
 /** Postgres refuses to run as root, so root runs it as `nobody`. */
-const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
+export const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 
 /**
  * Starts Postgres on loopback, with its data in a temporary folder. COLDTIER_TEST_POSTGRES connects as a role without
