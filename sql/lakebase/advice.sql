@@ -45,9 +45,14 @@ LANGUAGE sql STABLE AS $$
     was, name, to_json(was), to_json(name), table_name, coldtier.command('deploy-views', table_name))
 $$;
 
--- Its argument is the coldtier.place of the run that loaded the rows.
-CREATE OR REPLACE FUNCTION coldtier.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
+-- Its argument is the coldtier.place of the run that loaded the rows. Only an owner's reload gets past it.
+CREATE OR REPLACE FUNCTION coldtier.refuse_write() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+  IF current_setting('coldtier.reloading', true) = TG_RELID::text
+    AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE')
+  THEN
+    RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
+  END IF;
   PERFORM set_config('coldtier.place', coalesce(TG_ARGV[0], ''), true);
   RAISE EXCEPTION USING
     ERRCODE = 'object_not_in_prerequisite_state',

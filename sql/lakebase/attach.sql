@@ -56,11 +56,16 @@ CREATE OR REPLACE FUNCTION coldtier.column_names(source jsonb) RETURNS text[] LA
   SELECT ARRAY(SELECT own ->> 'name' FROM jsonb_array_elements(source -> 'columns') AS own)
 $$;
 
--- For a lease whose partition now holds just the chunk's rows.
+-- For a lease whose partition now holds just the chunk's rows. An empty name keeps the place of a dropped column.
 CREATE OR REPLACE FUNCTION coldtier.restate(source jsonb, chunk jsonb) RETURNS void LANGUAGE sql AS $$
-  UPDATE coldtier.lease SET selections = chunk -> 'selections', columns = coldtier.column_names(source),
+  UPDATE coldtier.lease SET selections = coldtier.without_values(chunk -> 'selections'),
+    columns = ARRAY(
+      SELECT CASE WHEN attisdropped THEN '' ELSE attname::text COLLATE "default" END FROM pg_attribute
+      WHERE attrelid = relation AND attnum > 0 AND (attisdropped OR attname::text = ANY (coldtier.column_names(source)))
+      ORDER BY attnum),
     row_count = (chunk ->> 'rows')::int8, checksum = chunk ->> 'checksum', archive_version = (source ->> 'version')::int8
-  WHERE id = chunk ->> 'lease'
+  WHERE id = chunk ->> 'lease';
+  SELECT coldtier.record_values(chunk ->> 'lease', chunk -> 'selections');
 $$;
 
 CREATE OR REPLACE FUNCTION coldtier.attach(source jsonb, chunk jsonb, stage_id text, expires timestamptz) RETURNS void
@@ -76,17 +81,17 @@ BEGIN
   INSERT INTO coldtier.lease
     (id, table_name, parent, relation, bounds, selections, columns, row_count, checksum, archive_version, expires_at)
   VALUES (
-    staged.id, staged.table_name, staged.parent, staged.relation, coldtier.range_of(chunk), chunk -> 'selections',
+    staged.id, staged.table_name, staged.parent, staged.relation, coldtier.range_of(chunk), coldtier.without_values(chunk -> 'selections'),
     coldtier.column_names(source), (chunk ->> 'rows')::int8, chunk ->> 'checksum', (source ->> 'version')::int8, expires);
+  PERFORM coldtier.record_values(staged.id, chunk -> 'selections');
 END $$;
 
 -- Takes a planned chunk one step towards its end. `state` starts as {stage, waitSeconds}. The mover passes each result
 -- back in until it has `done`, and first runs its `statement`, if any, ignoring a lock timeout there:
 -- DETACH … CONCURRENTLY cannot run in a function.
 --
--- A reload swaps old for new in one transaction, so that readers never miss the chunk. That needs the parent's
--- exclusive lock, which is asked for only once the transactions that held the table have ended, and only for 100 ms.
--- Where the table is never free for that long, the old partition is detached concurrently first.
+-- Replacing a late partition needs the parent's exclusive lock, which is asked for only once the transactions that held
+-- the table have ended, and only for 100 ms.
 CREATE OR REPLACE FUNCTION coldtier.advance(source jsonb, chunk jsonb, state jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   old coldtier.lease := (SELECT l FROM coldtier.live_leases() AS l WHERE id = chunk ->> 'lease');
@@ -96,7 +101,6 @@ DECLARE
   is_leaving boolean := chunk ->> 'action' IN ('evict', 'compare');
   expires timestamptz := greatest(old.expires_at, now() + make_interval(secs => (chunk ->> 'keepSeconds')::float8));
   started timestamptz := coalesce((state ->> 'started')::timestamptz, now());
-  timeouts int := coalesce((state ->> 'timeouts')::int, 0);
   lockers jsonb := coldtier.lockers(parent);
   is_held boolean := lockers ?| ARRAY(SELECT jsonb_object_keys(state -> 'lockers'));
   pending regclass;
@@ -121,8 +125,9 @@ BEGIN
     END IF;
 
     SET LOCAL lock_timeout = '100ms';
-    IF state -> 'stage' -> 'addsRows' = 'true' THEN
-      PERFORM coldtier.add_rows(old.relation, staged.relation);
+    IF NOT is_leaving AND coldtier.is_attached(old.relation) THEN
+      IF coldtier.silence(old.relation) THEN RETURN state; END IF;
+      PERFORM coldtier.replace_rows(old, staged.relation);
       PERFORM coldtier.drop_staging(staged), coldtier.restate(source, chunk);
       UPDATE coldtier.lease SET expires_at = expires WHERE id = old.id;
       RETURN jsonb_build_object('done', true, 'expiresAt', coldtier.iso(expires));
@@ -141,19 +146,15 @@ BEGIN
       EXECUTE format('LOCK %s IN SHARE MODE', late);
       PERFORM coldtier.require_late_archived(source, late, staged.relation);
       PERFORM coldtier.drop_partition(parent, late);
-    ELSIF coldtier.is_attached(old.relation) THEN
-      IF is_held AND NOT is_leaving THEN
+    ELSIF coldtier.is_attached(old.relation) AND (SELECT partdefid = 0 FROM pg_partitioned_table WHERE partrelid = parent) THEN
+      -- From here on any eviction finishes the job.
+      UPDATE coldtier.lease SET expires_at = least(expires_at, now()) WHERE id = old.id;
+      IF state -> 'detaching' = 'true' THEN
+        state := state - 'detaching';
         RAISE lock_not_available;
-      ELSIF (is_leaving OR timeouts >= 5) AND (SELECT partdefid = 0 FROM pg_partitioned_table WHERE partrelid = parent) THEN
-        -- From here on any eviction finishes the job.
-        UPDATE coldtier.lease SET expires_at = least(expires_at, now()) WHERE id = old.id AND is_leaving;
-        IF state -> 'detaching' = 'true' THEN
-          state := state - 'detaching';
-          RAISE lock_not_available;
-        END IF;
-        RETURN state || jsonb_build_object(
-          'detaching', true, 'statement', format('ALTER TABLE %s DETACH PARTITION %s CONCURRENTLY', parent, old.relation));
       END IF;
+      RETURN state || jsonb_build_object(
+        'detaching', true, 'statement', format('ALTER TABLE %s DETACH PARTITION %s CONCURRENTLY', parent, old.relation));
     END IF;
 
     IF old.id IS NOT NULL THEN PERFORM coldtier.drop_partition(parent, old.relation); END IF;
@@ -178,6 +179,6 @@ BEGIN
         'Run it again once they have ended: pg_stat_activity shows them. Finished chunks are not loaded again.');
     END IF;
     PERFORM pg_sleep(0.2 + random() * 0.3);
-    RETURN state || jsonb_build_object('timeouts', timeouts + (NOT is_held)::int);
+    RETURN state;
   END;
 END $$;

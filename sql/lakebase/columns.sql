@@ -1,14 +1,18 @@
 -- Which of the archive's columns is which of the ChronoTable's, through renames and changes of type.
 
 -- A lease's columns by position: the name that each had then, and the one that it has now. A partition's columns keep
--- their order through a dump and restore, and not their numbers.
+-- their order through a dump and restore, and not their numbers. A restore also closes the gaps that dropped
+-- columns had left, which the lease has as empty names.
 CREATE OR REPLACE FUNCTION coldtier.lease_columns(held coldtier.lease) RETURNS TABLE (was text, name text)
 LANGUAGE sql STABLE AS $$
-  SELECT was, attname::text COLLATE "default"
-  FROM unnest(held.columns) WITH ORDINALITY AS loaded (was, place)
-  JOIN (
+  WITH present AS (
     SELECT attname, attisdropped, row_number() OVER (ORDER BY attnum) AS place
-    FROM pg_attribute WHERE attrelid = held.relation AND attnum > 0 AND attgenerated = '') AS present USING (place)
+    FROM pg_attribute WHERE attrelid = held.relation AND attnum > 0 AND attgenerated = ''
+  )
+  SELECT was, attname::text COLLATE "default"
+  FROM unnest(CASE WHEN EXISTS (SELECT FROM present WHERE held.columns[place] = '' AND NOT attisdropped)
+    THEN array_remove(held.columns, '') ELSE held.columns END) WITH ORDINALITY AS loaded (was, place)
+  JOIN present USING (place)
   WHERE NOT attisdropped
 $$;
 

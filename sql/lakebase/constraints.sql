@@ -60,7 +60,7 @@ CREATE OR REPLACE FUNCTION coldtier.keys_into(parent regclass) RETURNS SETOF pg_
   SELECT * FROM pg_constraint WHERE confrelid = parent AND contype = 'f' AND conparentid = 0
 $$;
 
--- Postgres detaches no partition that rows point at. This says so before any lock is asked for.
+-- Postgres detaches no partition that rows point at, and deleting its rows might cascade to those.
 CREATE OR REPLACE FUNCTION coldtier.require_unreferenced(parent regclass, relation regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -78,7 +78,7 @@ BEGIN
     JOIN coldtier.column_numbers(parent) AS ours ON ours.number = our_number;
     EXECUTE 'SELECT count(*) ' || pointing INTO amount;
     PERFORM coldtier.fail('check', 'ROWS_REFERENCED',
-      format('The foreign key %I points at this chunk from %s of the rows of %s, so Postgres will not detach it.',
+      format('The foreign key %I points at this chunk from %s of the rows of %s, so its rows cannot go.',
         foreign_key.conname, amount, coldtier.name_of(foreign_key.conrelid)),
       format('The chunk was kept. It can go once those rows point elsewhere or are gone. To list them: SELECT * %s;', pointing))
     WHERE amount > 0;
@@ -92,24 +92,4 @@ BEGIN
     EXECUTE format('ALTER TABLE %s DETACH PARTITION %s', parent, relation);
   END IF;
   EXECUTE format('DROP TABLE %s', relation);
-END $$;
-
--- A reload that only adds rows can leave such a partition where it is. No trigger fires, so the rows leave no trace.
-CREATE OR REPLACE FUNCTION coldtier.add_rows(relation regclass, staged regclass) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-  enabling text := (
-    SELECT string_agg(format('ENABLE %s TRIGGER %I',
-      CASE tgenabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, tgname), ', ')
-    FROM pg_trigger WHERE tgrelid = relation AND NOT tgisinternal AND tgenabled <> 'D');
-BEGIN
-  SET CONSTRAINTS ALL IMMEDIATE;
-  EXECUTE format('ALTER TABLE %s DISABLE TRIGGER USER', relation);
-  EXECUTE format($add$
-    INSERT INTO %1$s (%3$s) SELECT %3$s FROM %2$s WHERE ctid IN (
-      SELECT place
-      FROM (SELECT ctid, ROW(%3$s)::text, row_number() OVER (PARTITION BY ROW(%3$s)::text) FROM %2$s) AS wanted (place, line, copy)
-      LEFT JOIN (SELECT ROW(%3$s)::text, count(*) FROM %1$s GROUP BY 1) AS held (line, copies) USING (line)
-      WHERE copy > coalesce(copies, 0))$add$,
-    relation, staged, (SELECT string_agg(quote_ident(name), ', ') FROM unnest(coldtier.written_columns(relation)) AS name));
-  IF enabling IS NOT NULL THEN EXECUTE format('ALTER TABLE %s %s', relation, enabling); END IF;
 END $$;

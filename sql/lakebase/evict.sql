@@ -41,7 +41,7 @@ CREATE OR REPLACE FUNCTION coldtier.with_filters(source jsonb, chunks jsonb) RET
       'filter', coldtier.filter(source, coldtier.present_selections(source, lease)),
       'splitAdvice', coldtier.split_advice(source, source -> 'leftBehind')) END ORDER BY place)
   FROM jsonb_array_elements(chunks) WITH ORDINALITY AS each (chunk, place)
-  JOIN coldtier.lease ON id = chunk ->> 'lease'
+  JOIN coldtier.live_leases() AS lease ON id = chunk ->> 'lease'
 $$;
 
 -- An unchanged checksum lets a lease go, and fewer rows keep it. Otherwise rows may only have been added,

@@ -17,6 +17,7 @@ CREATE TABLE IF NOT EXISTS coldtier.lease (
   relation regclass NOT NULL,
   bounds tstzrange NOT NULL,
   -- What was asked for: [{from, to, match}]. The partition holds the rows that any of them selects.
+  -- Here each matched column has an empty list: its values are in coldtier.lease_match.
   selections jsonb NOT NULL,
   -- The columns that came from the archive, in order, as they were called at the last load or renewal.
   columns text[] NOT NULL,
@@ -106,10 +107,63 @@ LANGUAGE sql STABLE AS $$
   FROM jsonb_array_elements(selections) AS selection WHERE selection -> 'match' = '{}'
 $$;
 
--- The leases whose table still exists.
+-- The whole selections of the leases that match on values. Only the view reaches them, and only for the ChronoTable's
+-- owners. It grants no UPDATE, since ON CONFLICT DO UPDATE would get at the rows that it hides.
+DO $$
+DECLARE
+  schema_owner regrole := (SELECT relowner FROM pg_class WHERE oid = 'coldtier.lease'::regclass);
+  statement text;
+BEGIN
+  IF to_regclass('coldtier.lease_match') IS NOT NULL THEN RETURN; END IF;
+  CREATE TABLE coldtier.private_match (
+    id text REFERENCES coldtier.lease ON DELETE CASCADE,
+    parent regclass,
+    selections jsonb NOT NULL,
+    PRIMARY KEY (id, parent)
+  );
+  CREATE VIEW coldtier.lease_match WITH (security_barrier) AS
+    SELECT * FROM coldtier.private_match
+    WHERE EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = parent AND pg_catalog.pg_has_role(relowner, 'USAGE'))
+    WITH CHECK OPTION;
+  EXECUTE format('ALTER TABLE coldtier.private_match OWNER TO %1$s; ALTER VIEW coldtier.lease_match OWNER TO %1$s', schema_owner);
+  -- Default privileges may have opened them.
+  FOR statement IN
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class, aclexplode(relacl)
+    WHERE oid IN ('coldtier.private_match'::regclass, 'coldtier.lease_match'::regclass) AND grantee <> relowner
+  LOOP
+    EXECUTE statement;
+  END LOOP;
+  GRANT SELECT, INSERT, DELETE ON coldtier.lease_match TO PUBLIC;
+END $$;
+
+CREATE OR REPLACE FUNCTION coldtier.without_values(selections jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT jsonb_agg(selection || jsonb_build_object('match', (
+    SELECT coalesce(jsonb_object_agg(name, '[]'::jsonb), '{}') FROM jsonb_object_keys(selection -> 'match') AS name)) ORDER BY place)
+  FROM jsonb_array_elements(selections) WITH ORDINALITY AS each (selection, place)
+$$;
+
+-- Before revision 7 the values were in the lease.
+WITH moved AS (
+  INSERT INTO coldtier.private_match
+  SELECT id, parent, selections FROM coldtier.lease WHERE selections <> coldtier.without_values(selections)
+  ON CONFLICT (id, parent) DO UPDATE SET selections = excluded.selections
+  RETURNING id
+)
+UPDATE coldtier.lease SET selections = coldtier.without_values(selections) WHERE id IN (TABLE moved);
+
+CREATE OR REPLACE FUNCTION coldtier.record_values(lease_id text, whole jsonb) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM coldtier.lease_match WHERE id = lease_id;
+  INSERT INTO coldtier.lease_match SELECT id, parent, whole FROM coldtier.lease WHERE id = lease_id AND selections <> whole;
+$$;
+
+-- The leases whose table still exists. For its owners, their selections have the values.
 CREATE OR REPLACE FUNCTION coldtier.live_leases(of_parent regclass DEFAULT NULL) RETURNS SETOF coldtier.lease
 LANGUAGE sql STABLE AS $$
-  SELECT * FROM coldtier.lease WHERE parent = coalesce(of_parent, parent) AND coldtier.is_ours(relation, id, parent)
+  SELECT id, table_name, parent, relation, bounds, coalesce(lease_match.selections, lease.selections),
+    columns, row_count, checksum, archive_version, loaded_at, loaded_by, expires_at
+  FROM coldtier.lease LEFT JOIN coldtier.lease_match USING (id, parent)
+  WHERE parent = coalesce(of_parent, parent) AND coldtier.is_ours(relation, id, parent)
 $$;
 
 CREATE OR REPLACE FUNCTION coldtier.leases() RETURNS jsonb LANGUAGE sql STABLE AS $$

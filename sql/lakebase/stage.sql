@@ -61,12 +61,11 @@ CREATE OR REPLACE FUNCTION coldtier.index_statements(parent regclass, staged reg
 $$;
 
 -- Checks a loaded chunk against the archive's count and checksum, and that it has the rows that it is to replace.
--- Then makes it ready to attach, or sets `addsRows` if its new rows are to go into the lease's own partition.
+-- Then makes it ready to attach.
 CREATE OR REPLACE FUNCTION coldtier.check_stage(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   staged regclass := (SELECT relation FROM coldtier.staging WHERE id = stage ->> 'id');
   parent regclass := (source ->> 'parent')::oid;
-  leased regclass := (SELECT relation FROM coldtier.live_leases(parent) WHERE id = chunk ->> 'lease');
   place text := coalesce(current_setting('coldtier.place', true), '');
   statement text;
   detail text;
@@ -76,9 +75,6 @@ BEGIN
     PERFORM coldtier.require_archived(source, chunk, staged, (stage ->> 'newest')::int);
   END IF;
   IF chunk ->> 'action' <> 'compare' THEN
-    IF coldtier.is_attached(leased) AND EXISTS (SELECT FROM coldtier.keys_into(parent)) THEN
-      stage := stage || jsonb_build_object('addsRows', coldtier.missing_rows(leased, staged, coldtier.written_columns(parent)) = 0);
-    END IF;
     FOREACH statement IN ARRAY coldtier.index_statements(parent, staged)
       || ARRAY(SELECT addition FROM coldtier.unvalidated_checks(parent, staged))
     LOOP

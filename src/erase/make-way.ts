@@ -1,4 +1,6 @@
 import { readClock } from "../archive/clock.ts";
+import { findInstalled } from "../lakebase/install.ts";
+import type { Connection } from "../lakebase/lakebase.ts";
 import { readGate } from "../lakets/gate.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { isMirrored } from "../lakets/mirror.ts";
@@ -32,15 +34,25 @@ export async function withdrawProofs(project: Project, { table, source }: Target
   await inPostgres(project, (connection) => connection.query(statement, [outdated]));
 }
 
+// A role that does not own the table is shown empty lists, which may stand for any value.
 const ASKED_FOR = pg`
-  SELECT coldtier.name_of(relation) AS partition FROM coldtier.lease
-  WHERE jsonb_path_query_array(selections, '$[*].match.*[*]') ?| $1::text[]`;
+  SELECT coldtier.name_of(relation) AS partition FROM coldtier.live_leases()
+  WHERE jsonb_path_query_array(selections, '$[*].match.*[*]') ?| $1::text[]
+    OR selections @? 'strict $[*].match.* ? (@.size() == 0)'`;
+
+/** A lease's record outlives a partition that someone else has dropped, and so do the values that it was asked for by. */
+async function forgetLostLeases(connection: Connection, table: string): Promise<void> {
+  if (!(await findInstalled(connection))?.isCurrent) return;
+  const statement = pg`DELETE FROM coldtier.lease WHERE table_name = $1 AND NOT coldtier.is_ours(relation, id, parent)`;
+  await connection.query(statement, [table]);
+}
 
 /**
  * Evicts the leases that cannot stay: one that was asked for by an erased value records it, and a row that matches in a
  * retired column may have converted or default values in a lease, by which it cannot be told.
  */
 export async function evictTelltales(project: Project, { table, terms }: Target, archive: ArchiveSide): Promise<void> {
+  await inPostgres(project, (connection) => forgetLostLeases(connection, table));
   const leases = (await inPostgres(project, listLeases)).filter((lease) => lease.table === table);
   if (leases.length === 0) return;
   const named = await inPostgres(project, (connection) =>

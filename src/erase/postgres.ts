@@ -1,7 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { yielding } from "../lakebase/yielding.ts";
+import { whenFree, yielding } from "../lakebase/yielding.ts";
 import { registryOf } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { type Chunk, listChunks } from "../lakets/chunks.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
 import type { Project } from "../project.ts";
@@ -10,6 +10,7 @@ import type { Sql } from "../sql/fragment.ts";
 import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import { type ComparedColumn, postgresRowHash, postgresRowText } from "../values/checksum.ts";
+import { type Batch, type Doomed, deleteBatch, inBatches, lockBatch, rowText } from "./batches.ts";
 import type { ArchiveSide } from "./lakehouse.ts";
 import { conditionOn, isInStep, type Relation, relationsWhere, type Target } from "./targets.ts";
 
@@ -21,12 +22,6 @@ export interface PostgresCounts {
   cache: number;
 }
 
-/** A relation, and the condition that picks its rows to erase. */
-interface Doomed {
-  relation: Pg;
-  where: Pg;
-}
-
 export interface Places {
   leases: Doomed[];
   /** Its rows include those of the leases. */
@@ -36,6 +31,9 @@ export interface Places {
 }
 
 const HASHES_PER_BATCH = 100_000;
+
+/** Rows to a transaction. Each that is deleted from a live table also fires LakeTS' row triggers. */
+const BATCH_ROWS = { withTriggers: 2000, plain: 20_000 };
 
 const CACHES = pg`(own.relnamespace, own.relname) IN (
   SELECT parent.relnamespace, cache_table_name::name FROM lakets._lvc_registry, pg_class AS parent WHERE chronotable_id = $1 AND parent.oid = $2::oid)`;
@@ -84,7 +82,7 @@ export async function withPlaces<T>(
             FROM ${relation} AS own JOIN ${hidden} ON _coldtier_hash = ${postgresRowHash(postgresRowText(shared(own)))}) AS copies
           WHERE nth > _coldtier_others)`);
       }
-      return { relation, where: pg`(${joinPg(tests, " OR ")})` };
+      return { relation, columns: of.columns, where: pg`(${joinPg(tests, " OR ")})` };
     }
 
     const table = source && (await doomedIn(source));
@@ -109,7 +107,7 @@ export async function withPlaces<T>(
         .map(({ name }) => quoteName(name));
       if (!direct && table)
         tests.push(pg`ROW(${names})::text IN (SELECT ROW(${names})::text FROM ${table.relation} WHERE ${table.where})`);
-      places.cache.push({ relation: cache.relation, where: joinPg(tests, " OR ") });
+      places.cache.push({ ...cache, where: joinPg(tests, " OR ") });
     }
     return await work(places);
   } finally {
@@ -129,27 +127,23 @@ export async function countPlaces(connection: Connection, places: Places): Promi
   return { leases, table, shadow: await countIn(places.shadow), cache: await countIn(places.cache) };
 }
 
-const deletion = ({ relation, where }: Doomed) => pg`DELETE FROM ${relation} WHERE ${where} RETURNING 1`;
-
 /** A lease stays, without those rows. It has no checksum then, so an eviction compares it with the archive row by row. */
 export async function eraseLeases(project: Project, connection: Connection, { leases }: Places): Promise<void> {
+  const restate = pg`UPDATE coldtier.lease SET row_count = row_count - $2, checksum = '' WHERE relation = $1::regclass`;
   for (const lease of leases) {
-    if ((await connection.query(pg`SELECT FROM ${lease.relation} WHERE ${lease.where} LIMIT 1`)).length === 0) continue;
-    await yielding(connection, project.signal, () =>
-      withoutRowTriggers(connection, lease.relation, () =>
-        connection.query(
-          pg`WITH gone AS (${deletion(lease)})
-            UPDATE coldtier.lease SET row_count = row_count - (SELECT count(*) FROM gone), checksum = '' WHERE relation = $1::regclass`,
-          [lease.relation],
-        ),
-      ),
+    await inBatches(project, connection, lease, BATCH_ROWS.plain, (batch) =>
+      yielding(connection, project.signal, async () => {
+        const gone = await withoutRowTriggers(connection, lease.relation, () => deleteBatch(connection, batch));
+        await connection.query(restate, [lease.relation, gone]);
+        return gone;
+      }),
     );
   }
 }
 
 /**
- * Deletes from cache, table and shadow in one transaction. `announce` gets its id, in both spellings that a feed may
- * use, and a WAL position before its deletes.
+ * Deletes from cache, table and shadow, in that order. `announce` gets the id of each transaction that may delete from
+ * the shadow, in both spellings that a feed may use, and a WAL position before its deletes.
  */
 export async function eraseLive(
   project: Project,
@@ -158,53 +152,82 @@ export async function eraseLive(
   { table, shadow, cache }: Places,
   announce: (xids: string[], lsn: string) => Promise<void>,
 ): Promise<void> {
-  const tiers = [table ?? [], shadow ?? []].flat();
-  const mirror = (isOn: boolean) =>
-    source?.synced &&
-    shadow &&
-    connection.query(pg`UPDATE ${registryOf(source.kind)} SET sync_enabled = $2 WHERE id = $1`, [source.id, isOn]);
-  await yielding(connection, project.signal, async () => {
+  const { signal } = project;
+  const isMirrored = source?.synced && shadow;
+
+  // This waits for the lakehouse, so it comes before any lock.
+  async function announceOwn(): Promise<void> {
     const [own] = await connection.query(
       pg`SELECT txid_current()::text AS xid, pg_current_wal_insert_lsn()::text AS lsn`,
     );
     const xid = BigInt(String(own?.xid));
     await announce([...new Set([BigInt.asIntN(32, xid), BigInt.asUintN(32, xid)].map(String))], String(own?.lsn));
+  }
 
-    for (const each of cache) await connection.script(deletion(each));
-    // The mirror would scan the shadow once for each row. No other transaction sees it switched off.
-    await mirror(false);
-    await sparingColdBuckets(connection, source, async () => {
-      // One statement sees both at one moment. A row that a writer changes meanwhile is left for the next.
-      const steps = tiers.map((each, place) => pg`gone_${place} AS (${deletion(each)})`);
-      const gone = joinPg(
-        tiers.map((_, place) => pg`TABLE gone_${place}`),
-        " UNION ALL ",
-      );
-      for (let rows = tiers.length; rows > 0; )
-        rows = Number((await connection.query(pg`WITH ${steps} SELECT count(*) FROM (${gone}) AS gone`))[0]?.count);
-    });
-    await mirror(true);
-  });
+  async function plainly(batch: Batch): Promise<number> {
+    await whenFree(connection, signal, lockBatch(batch));
+    return deleteBatch(connection, batch);
+  }
+
+  // LakeTS' own mirror would scan the shadow once for each row. No other transaction sees it switched off.
+  const mirror = (isOn: boolean) =>
+    isMirrored
+      ? pg`UPDATE ${registryOf(source.kind)} SET sync_enabled = ${isOn} WHERE id = ${source.id};`
+      : pg`SELECT;`;
+
+  async function fromTable(batch: Batch): Promise<number> {
+    if (!source) return plainly(batch);
+    const chunks = source.kind === "chronotable" ? await listChunks(connection, source) : [];
+    await whenFree(connection, signal, joinPg([mirror(false), lockBatch(batch)], "\n"));
+    const gone = await sparingColdBuckets(connection, source.id, chunks, () => deleteBatch(connection, batch));
+    await connection.script(mirror(true));
+    return gone;
+  }
+
+  const announced = (remove: (batch: Batch) => Promise<number>) => (batch: Batch) =>
+    yielding(connection, signal, () => announceOwn().then(() => remove(batch)));
+
+  for (const each of cache)
+    await inBatches(project, connection, each, BATCH_ROWS.plain, (batch) =>
+      yielding(connection, signal, () => plainly(batch)),
+    );
+  if (table) await inBatches(project, connection, table, BATCH_ROWS.withTriggers, announced(fromTable));
+  // coldtier's own mirror has taken a copy with each of the table's rows, so only now is it known which are left.
+  if (shadow) {
+    const left = isMirrored && table ? withoutCopiesOf(table, shadow) : shadow;
+    await inBatches(project, connection, left, BATCH_ROWS.plain, announced(plainly));
+  }
+}
+
+/** A matching row that was written since the table's turn stays in both, until the next erasure. */
+function withoutCopiesOf(table: Doomed, shadow: Doomed): Doomed {
+  const text = rowText(table.columns.filter(({ name }) => shadow.columns.some((each) => each.name === name)));
+  return {
+    ...shadow,
+    where: pg`${shadow.where} AND ${text} NOT IN (SELECT ${text} FROM ${table.relation} WHERE ${table.where})`,
+  };
 }
 
 /** A delete makes LakeTS recompute its bucket from the rows in Postgres, which would lose those of a dropped chunk. */
-async function sparingColdBuckets(
+async function sparingColdBuckets<T>(
   connection: Connection,
-  source: Target["source"],
-  work: () => Promise<void>,
-): Promise<void> {
-  if (source?.kind !== "chronotable") return work();
+  chronotable: number,
+  chunks: readonly Chunk[],
+  work: () => Promise<T>,
+): Promise<T> {
+  const cold = chunks.filter(({ state }) => state !== "hot");
+  if (cold.length === 0) return work();
   const [last] = await connection.query(
     pg`SELECT coalesce(max(id), 0)::text AS id FROM lakets._rollup_invalidation_log`,
   );
-  await work();
-  const cold = (await listChunks(connection, source)).filter(({ state }) => state !== "hot");
+  const result = await work();
   await connection.query(
     pg`DELETE FROM lakets._rollup_invalidation_log AS entry USING lakets._rollup_registry AS rollup
       WHERE entry.id > $2::int8 AND entry.xmin = pg_current_xact_id()::xid AND rollup.id = rollup_id AND source_chronotable_id = $1
         AND EXISTS (
           SELECT FROM unnest($3::timestamptz[], $4::timestamptz[]) AS cold (low, high)
           WHERE tstzrange(low, high) && tstzrange(bucket_start, bucket_start + bucket_interval))`,
-    [source.id, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
+    [chronotable, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
   );
+  return result;
 }

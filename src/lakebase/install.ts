@@ -16,7 +16,7 @@ export const SCHEMA_REVISION = 7;
 /** A function in SQL may only call those before it. */
 const FILES = [
   ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "warnings", "plan"],
-  ...["constraints", "convert", "arrival", "stage", "attach", "evict", "gate", "pairing"],
+  ...["constraints", "convert", "arrival", "stage", "reload", "attach", "evict", "gate", "pairing"],
 ];
 
 export interface InstallOptions {

@@ -85,8 +85,9 @@ export async function openPostgres(
       try {
         return await work(connectionOn(client, backend));
       } finally {
-        if (--sessions === 0) lookout.close();
+        // First, so that no statement is left running that would open the lookout again.
         await client.end();
+        if (--sessions === 0) lookout.close();
       }
     },
     close: async () => {},

@@ -67,7 +67,7 @@ export async function carry(
     const call = callerOn(project, connection);
     let state: Step = { stage, waitSeconds };
     while (!state.done) {
-      // Once a partition is being detached, even Ctrl-C lets the next step drop or replace it.
+      // Once a partition is being detached, even Ctrl-C lets the next step drop it.
       if (state.statement) await connection.script(state.statement).catch(unlessLockTimeout);
       else project.signal?.throwIfAborted();
       state = await call("advance", pinned?.source ?? target, chunk, state);

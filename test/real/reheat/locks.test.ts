@@ -44,15 +44,10 @@ test("a writer goes on through a load, a reload and an eviction, even behind a l
   const reader = await startLongRead(cold);
 
   expect(actions(await cold.reheat({ to: "2024-03-01T06:00" }))).toEqual(["load 12"]);
-  const { chunks } = await cold.reheat({ ...ONE_DAY, wait: "2s" });
-  expect(chunks[0]?.problem).toMatchObject({
-    code: "LOCK_TIMEOUT",
-    message: expect.stringContaining(`${reader.processID}`),
-  });
-  expect([await cold.count(COLD_ROWS), await cold.strays()]).toEqual([12, 0]);
+  expect(actions(await cold.reheat({ ...ONE_DAY, wait: "2s" }))).toEqual(["reload 48"]);
+  expect([await cold.count(COLD_ROWS), await cold.strays()]).toEqual([48, 0]);
 
   await reader.query("COMMIT");
-  expect(actions(await cold.reheat(ONE_DAY))).toEqual(["reload 48"]);
   await evict(cold.project, { all: true });
   expect([0, 12, 48]).toEqual(expect.arrayContaining(await traffic.stop()));
 });
@@ -72,7 +67,9 @@ test("an attach that cannot get its lock gives up, and blocks nobody", async () 
   const holder = await openSession(cold.url);
   await holder.query("BEGIN; LOCK ONLY metrics IN SHARE UPDATE EXCLUSIVE MODE");
   const traffic = await startTraffic(cold);
-  expect(actions(await cold.reheat({ ...ONE_DAY, wait: "2s" }))).toEqual(["LOCK_TIMEOUT"]);
+  expect((await cold.reheat({ ...ONE_DAY, wait: "2s" })).chunks).toMatchObject([
+    { problem: { code: "LOCK_TIMEOUT", message: expect.stringContaining(`${holder.processID}`) } },
+  ]);
   expect([await traffic.stop(), await cold.strays()]).toEqual([[0], 0]);
   await holder.query("COMMIT");
   expect(actions(await cold.reheat(ONE_DAY))).toEqual(["load 48"]);

@@ -72,7 +72,7 @@ test("a statement gives way neither to a writer of its rows nor to another of co
 });
 
 test.for([
-  ["alters the table", "ALTER TABLE metrics ALTER value SET DEFAULT 0", "ok"],
+  ["locks the table", "LOCK metrics", "ok"],
   ["runs drop_chunks", "SELECT lakets.drop_chunks('metrics', now() - '2024-03-02Z')", "ok"],
   ["drops the partition", "DROP TABLE metrics_20240301_000000", "waiting"],
 ])("a pass does not hold up a session that %s under its scan", async ([, statement, outcome]) => {
