@@ -31,7 +31,7 @@ async function eraseAround(world: Tended, pattern: RegExp, around: <T>(run: () =
 
 async function openWriter(world: Tended) {
   const writer = await openSession(world.url);
-  await writer.query("SET TimeZone = 'UTC'; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '20s'");
+  await writer.query("SET TimeZone = 'UTC'; SET lock_timeout = '5s'");
   return writer;
 }
 
@@ -68,16 +68,21 @@ test("a writer of two statements gets through, and the rows that it changed are 
   await world.deploy();
   const writer = await openWriter(world);
   await writer.query("BEGIN; UPDATE metrics SET value = 200 WHERE value = 95.2");
+  let written = "";
   await eraseAround(world, /NOWAIT|DELETE FROM public\.metrics/, async (run) => {
     const running = run();
     const hasEnded = running.then(Boolean, Boolean);
     const waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
     await until(() => Promise.race([hasEnded, world.count(waiting)]));
     // Erasing has met the writer's row. Were it to wait there with an earlier one locked, the two would deadlock.
-    await writer.query("SELECT FROM metrics WHERE value = 0.2 FOR UPDATE NOWAIT");
-    await writer.query("UPDATE metrics SET value = 201 WHERE value = 0.2; COMMIT");
+    written = await writer
+      .query(
+        "SELECT FROM metrics WHERE value = 0.2 FOR UPDATE NOWAIT; UPDATE metrics SET value = 201 WHERE value = 0.2; COMMIT",
+      )
+      .then(() => "committed", String);
     return running;
   });
+  expect(written).toBe("committed");
   await expectEverywhere(world, OTHERS);
 });
 

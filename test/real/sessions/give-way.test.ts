@@ -15,7 +15,7 @@ async function openSlowness(url: string | undefined) {
     CREATE FUNCTION slow() RETURNS boolean LANGUAGE sql SET lock_timeout = 0
       AS 'SELECT pg_advisory_xact_lock_shared(7) IS NOT NULL';
     SELECT pg_advisory_lock(7)`);
-  await application.query("SET lock_timeout = '10s'");
+  await application.query("SET statement_timeout = '10s'");
   return {
     application,
     begun: () => until(async () => (await keeper.query(HELD_UP)).rowCount),
