@@ -29,7 +29,7 @@ test("the file that deploy-jobs uploaded re-heats every type, survives a kill, a
   );
 
   const lakebase = { endpoint: ENDPOINT, database: url.pathname.slice(1) };
-  const { jobs } = await deployJobs(inWorkspace(cold.project, mock, { lakebase }));
+  const { jobs } = await deployJobs(inWorkspace(cold.project, mock, { lakebase, jobs: { notify: [] } }));
   let child: ChildProcess | undefined;
   mock.runTask = async ({ spark_python_task: task }) => {
     const file = join(folderWith({ "task.py": mock.files.get(task.python_file) }), "task.py");
