@@ -71,14 +71,14 @@ export const ERRORS = {
     NOT_MIRRORING: "Not every write reaches the shadow.",
     FEED_SKIPPED: "The feed does not carry the shadow.",
     SHARED_SHADOW: "Two tables of one name would share a shadow.",
-    SHADOW_OUT_OF_STEP: "The shadow's columns are not the table's.",
+    SHADOW_OUT_OF_STEP: "The shadow has yet to follow a change to the table's columns.",
     SHADOW_BUSY: "Another backfill, repair or change of sync is at work.",
     SHADOW_PRUNED:
       "The archive has kept, or may yet keep, rows that the shadow lost. Mirroring them again would double them.",
     UNCARRIABLE_NAME: "LakeTS, the feed or the archive cannot carry a name.",
-    UNMIRRORABLE_TYPE: "The mirror trigger cannot compare a column.",
+    UNMIRRORABLE_TYPE: "LakeTS' own trigger cannot compare a column.",
     VIRTUAL_COLUMN: "The mirror trigger sees NULL in a virtual column.",
-    WRITERS_DENIED: "A writer lacks what the mirror trigger needs, and this role may not grant it.",
+    WRITERS_DENIED: "A writer lacks what LakeTS' own trigger needs.",
     WOULD_DOUBLE: "The shadow has earlier versions of rows that a backfill would add.",
     OTHER_FEEDER:
       "Another database or an earlier shadow feeds the archive, or a new history may be another database's.",

@@ -5,13 +5,30 @@ DECLARE
 BEGIN
   FOR ledger IN
     SELECT oid FROM pg_class
-    WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune, coldtier.pairing, coldtier.shortfall}'::regclass[])
+    WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune, coldtier.pairing, coldtier.shortfall, coldtier.alignment}'::regclass[])
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write')
   LOOP
     EXECUTE format('CREATE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s
       FOR EACH ROW EXECUTE FUNCTION coldtier.owners_write()', ledger);
     EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO PUBLIC', ledger);
     EXECUTE format('ALTER TABLE %s OWNER TO %s', ledger, (SELECT relowner::regrole FROM pg_class WHERE oid = 'coldtier.lease'::regclass));
+  END LOOP;
+END $$;
+
+-- Queued rows are the application's own, so no default privilege may open them.
+DO $$
+DECLARE
+  statement text;
+BEGIN
+  FOR statement IN
+    SELECT format('REVOKE ALL ON coldtier.queued_row FROM %s', CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class, aclexplode(relacl) WHERE oid = 'coldtier.queued_row'::regclass AND grantee <> relowner
+    UNION ALL
+    SELECT format('ALTER TABLE %s OWNER TO %s', own.oid::regclass, lease.relowner::regrole) FROM pg_class AS own, pg_class AS lease
+    WHERE own.oid IN ('coldtier.queued_row'::regclass, 'coldtier.queue'::regclass) AND lease.oid = 'coldtier.lease'::regclass
+      AND own.relowner <> lease.relowner
+  LOOP
+    EXECUTE statement;
   END LOOP;
 END $$;
 

@@ -10,6 +10,8 @@ CREATE TABLE IF NOT EXISTS coldtier.pairing (
   -- The archive's mark is at least `seen`, and at most `announced`. Otherwise one side has been rolled back.
   seen int NOT NULL,
   announced int NOT NULL,
+  -- When a person last said that the two go together as they are.
+  adopted_at timestamptz,
   PRIMARY KEY (table_name, place)
 );
 

@@ -15,7 +15,7 @@ import {
 import { findPlain } from "../lakets/plain.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { literal, qualified, sql } from "../sql/fragment.ts";
+import { literal, qualified, sql, type TableName } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
 import { haveSameNames } from "../text.ts";
@@ -129,10 +129,17 @@ async function weigh(
     (entry.committedLsn && BigInt(end?.lsn ?? 0) > lsnValue(entry.committedLsn)) ||
     (entry.lastWriteAt && end?.arrived && Date.parse(isoTime(end.arrived)) > Date.parse(entry.lastWriteAt));
   if (isAhead) return "foreign";
-  if (!columns) return "awaited";
 
   // A snapshot names no transaction, so it has to equal the shadow.
+  return (await equalsShadow(project, connection, table, shadow)) ? "own" : "awaited";
+}
+
+/** Whether a history's events leave just the rows that the shadow has. It reads both whole. */
+export async function equalsShadow(project: Project, connection: Connection, table: TableName, shadow: Shadow) {
+  const { system, columns: fed } = await readShape(await project.lakehouse(), { table });
+  const columns = haveSameNames(shadow.columns, fed) ? twinColumns(shadow.columns, fed) : undefined;
+  if (!columns) return false;
   const delivered = await readNetTotals(project, { table, system, columns });
   const whole = pg`SELECT count(*) AS n, ${postgresChecksum(postgresRowText(columns))} AS checksum FROM ${shadow.relation}`;
-  return sameTotal(delivered(0), sumOf(await connection.query(whole))) ? "own" : "awaited";
+  return sameTotal(delivered(0), sumOf(await connection.query(whole)));
 }

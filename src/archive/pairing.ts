@@ -6,6 +6,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { findSource, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
+import { asIsoText } from "../lakets/partitions.ts";
 import { requireOwner } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -36,6 +37,8 @@ export interface PairingRecord {
   parent: string;
   seen: number;
   announced: number;
+  /** When a person last said that the two sides go together, in ISO 8601. */
+  adoptedAt: string | null;
 }
 
 const placeOf = ({ endpoint, database }: Address) => `${endpoint}/${database}`;
@@ -45,7 +48,8 @@ export async function readPairings(project: Project, connection: Connection, tab
   const [schema] = await connection.query(pg`SELECT to_regclass('coldtier.pairing') IS NOT NULL AS installed`);
   if (!schema?.installed) return [];
   return connection.query<PairingRecord>(
-    pg`SELECT table_name AS table, place = $1 AS "isHere", archive, history, parent::oid::text, seen, announced
+    pg`SELECT table_name AS table, place = $1 AS "isHere", archive, history, parent::oid::text, seen, announced,
+        ${asIsoText(pg`adopted_at`)} AS "adoptedAt"
       FROM coldtier.pairing WHERE table_name = coalesce($2, table_name) ORDER BY table_name`,
     [placeOf(await readAddress(project, connection)), table ?? null],
   );
@@ -181,8 +185,10 @@ async function raiseMark(
       place,
       archive,
     ]);
-    const values = [table, place, oid, archive, history, mark?.number ?? 0, next];
-    await connection.query(pg`INSERT INTO coldtier.pairing VALUES ($1, $2, $3::oid, $4, $5, $6, $7)`, values);
+    await connection.query(
+      pg`INSERT INTO coldtier.pairing VALUES ($1, $2, $3::oid, $4, $5, $6, $7, CASE WHEN $8 THEN now() ELSE $9::timestamptz END)`,
+      [table, place, oid, archive, history, mark?.number ?? 0, next, adopts, own?.adoptedAt ?? null],
+    );
   }
   await yielding(connection, project.signal, announce, BRIEF_SECONDS);
   await amongWriters(project, table, () => writeProperties(project, table, { [MARK]: `${next}/${digest}` }));

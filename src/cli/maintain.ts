@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import type { Problem } from "../errors.ts";
 import { type MaintainOptions, type MaintainResult, maintain } from "../maintain/maintain.ts";
 import type { MaintainedTable } from "../maintain/report.ts";
+import { isChange } from "../maintain/report.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
 import { maintainRemotely } from "./remote.ts";
@@ -74,13 +75,15 @@ function maintainLines({ tables, dryRun }: MaintainResult): Line[] {
 const ENDINGS = { stopped: "needs a person", failed: "failed" };
 
 function tableLine(own: MaintainedTable): Line {
-  const { table, outcome, deployment, gate, waiting, problems } = own;
+  const { table, outcome, deployment, gate, mirror, waiting, problems } = own;
   const some = (verb: string, amount: number, noun: string) => amount > 0 && `${verb} ${count(amount, noun)}`;
   const done = [
     deployment === "created" ? "deployed" : deployment !== "unchanged" && deployment,
     some("read", own.eventsRead, "event"),
     some("backfilled", own.backfilled, "row"),
-    (gate === "installed" || gate === "removed") && `${gate} the gate`,
+    some("removed", own.outdated, "outdated row"),
+    isChange(gate) && `${gate} the gate`,
+    isChange(mirror) && `${mirror} the mirror`,
     some("cleared", own.cleared, "chunk"),
     some("handed back", own.returned, "late partition"),
     some("recovered", own.recovered, "row"),

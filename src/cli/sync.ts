@@ -37,7 +37,7 @@ export function addSync(program: Command): void {
 
   filling("enable", "switch sync on, and mirror the rows that the tables already have", "[table...]")
     .option("--all", "every ChronoTable and RollUp that is not excluded")
-    .option("--force", "go on even though a column's type will make updates and deletes fail")
+    .option("--force", "under `mirror: false`, go on even though a column's type will make updates and deletes fail")
     .action((tables: string[], flags: EnableAllOptions & { all?: boolean }, command: Command) =>
       runInProject(command, async (project) => {
         if (Boolean(flags.all) === tables.length > 0) {

@@ -13,7 +13,9 @@ export interface Config {
   /** By table name, in lower case. */
   tables: ReadonlyMap<string, TableSettings>;
   /** For the settings that a table leaves out. `settingsOf` applies them. */
-  defaults?: Pick<TableSettings, "maxRemoved" | "retentionSeconds" | "gate" | "prune" | "expireAfter"> | undefined;
+  defaults?:
+    | Pick<TableSettings, "maxRemoved" | "retentionSeconds" | "gate" | "mirror" | "prune" | "expireAfter">
+    | undefined;
   workspace?: WorkspaceConfig | undefined;
   /** When the refresh job runs. Hourly if absent. */
   schedule?: Schedule | undefined;
@@ -47,6 +49,8 @@ export interface TableSettings {
   retentionSeconds?: number | undefined;
   /** On unless it is false. */
   gate?: boolean | undefined;
+  /** On unless it is false. */
+  mirror?: boolean | undefined;
   prune?: boolean | undefined;
   /** `7y`, `18mo`, `90d` or `never`. */
   expireAfter?: string | undefined;
@@ -98,10 +102,13 @@ export function settingsOf(
   { tables, defaults }: Pick<Config, "tables" | "defaults">,
   { table, kind, policySeconds }: { table: string; kind: string; policySeconds?: number | undefined },
 ): TableSettings {
-  const inherited = kind === "chronotable" ? defaults : { maxRemoved: defaults?.maxRemoved };
+  const inherited = kind === "chronotable" ? defaults : { maxRemoved: defaults?.maxRemoved, mirror: defaults?.mirror };
   const settings = { ...inherited, ...tables.get(table) };
   return { ...settings, retentionSeconds: settings.retentionSeconds ?? policySeconds };
 }
 
 export const wantsGate = (config: Config, table: { table: string; kind: string }) =>
   table.kind === "chronotable" && settingsOf(config, table).gate !== false;
+
+export const wantsMirror = (config: Config, table: { table: string; kind: string }) =>
+  settingsOf(config, table).mirror !== false;

@@ -53,6 +53,10 @@ const common = {
     value.flag,
     "Lets retention drop only chunks that `maintain` has found in the archive. `false` takes that gate away. Default: `true`.",
   ),
+  mirror: setting(
+    value.flag,
+    "coldtier's own trigger function fills the shadow. `false` gives LakeTS its own back. Default: `true`.",
+  ),
   prune: setting(value.flag, "`true` has `maintain` delete sealed rows from the shadow. Default: `false`."),
   expire_after: setting(
     value.parsed(parseExpiry, "years, months, weeks or days, such as 7y, 18mo or 400d, or never"),
@@ -144,7 +148,7 @@ const settings = {
   exclude: setting(list(value.tableName), "Shadow tables to leave alone. All others are handled, listed or not."),
   defaults: setting(
     section(common),
-    "Settings for every table that does not give its own. All but `max_removed` apply to ChronoTables alone.",
+    "Settings for every table that does not give its own. All but `max_removed` and `mirror` apply to ChronoTables alone.",
   ),
   tables: setting(
     named(value.tableName, table.optional(), MAX_TABLES),

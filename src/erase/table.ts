@@ -13,6 +13,7 @@ import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
+import { sweepMirrors } from "../lakets/mirroring.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
@@ -88,6 +89,7 @@ const outOfStep = (project: Project, table: string) =>
 
 /** A history that waits to be drained or read would bring the rows back. False if the table has none any more. */
 async function migrate(project: Project, table: string): Promise<boolean> {
+  if (project.config.lakebase) await inPostgres(project, sweepMirrors);
   if (!(await discoverHistories(project)).has(table)) return false;
   const { tables } = await deployViews(project, { tables: [table] });
   await updateJobsAfter(project, tables);

@@ -111,10 +111,11 @@ export async function readTarget(project: Project, table: string, match: Match):
   });
 }
 
-/** Whether table, shadow and archive have the same columns, as far as there are those. */
+/** Whether table, shadow and archive have the same columns, as far as there are those, and no row waits in the mirror's queue. */
 export function isInStep({ state, source, shadow }: Target): boolean {
   const [first, ...others] = [state?.definition, source, shadow].filter((tier) => tier !== undefined);
-  return others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
+  const isQueued = source?.mirror === "coldtier" && source.shadow?.isAligned === false;
+  return !isQueued && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
 }
 
 const columnNames = ({ state, source, shadow }: Target) => [

@@ -17,7 +17,7 @@ import type { Overview } from "./overview.ts";
 const STOPPAGES: readonly Check[] = [
   archive.estranged,
   mirror.unknownToLakets,
-  mirror.renamedTable,
+  (patient) => (patient.source ? undefined : mirror.renamedTable(patient)),
   mirror.syncIsOff,
   mirror.sharedName,
   mirror.mirrorIsRunning,

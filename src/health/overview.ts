@@ -22,7 +22,7 @@ export type Side = "lakebase" | "lakehouse" | "workspace";
 export interface TableOverview {
   table: string;
   source?: Source | undefined;
-  /** In place of `source`, where the table no longer has its registered name. */
+  /** Where the table no longer has its registered name. Under LakeTS' own trigger it then has no `source`. */
   renamed?: Renamed | undefined;
   chunks: Chunk[];
   gate?: Gate | undefined;

@@ -1,5 +1,6 @@
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
 import { readPackageFile } from "../package.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";
@@ -17,7 +18,11 @@ export const SCHEMA_REVISION = 7;
 const FILES = [
   ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "warnings", "plan"],
   ...["constraints", "convert", "arrival", "stage", "reload", "attach", "evict", "gate", "pairing"],
+  ...["twins", "registry", "queue", "mirror", "align"],
 ];
+
+/** What the files refer to as :'name'. */
+const TEXTS = { ...TIME_GRAMMAR, marker: MARKER_COLUMN };
 
 export interface InstallOptions {
   dryRun?: boolean | undefined;
@@ -109,8 +114,8 @@ export function installScript(): Pg {
       String(name === "version" ? SCHEMA_VERSION : SCHEMA_REVISION),
     ),
     ...FILES.map((file) =>
-      readPackageFile(`sql/lakebase/${file}.sql`).replace(/(?<= |\():'(\w+)'/g, (_, name: keyof typeof TIME_GRAMMAR) =>
-        quoteText(TIME_GRAMMAR[name]),
+      readPackageFile(`sql/lakebase/${file}.sql`).replace(/(?<= |\():'(\w+)'/g, (_, name: keyof typeof TEXTS) =>
+        quoteText(TEXTS[name]),
       ),
     ),
     constant(pg`version`, SCHEMA_VERSION) + constant(pg`revision`, SCHEMA_REVISION),

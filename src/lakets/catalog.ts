@@ -27,6 +27,8 @@ export interface Shadow {
   relation: Pg;
   fullIdentity: boolean;
   columns: SourceColumn[];
+  /** It has the table's columns, and no write is queued for it. */
+  isAligned: boolean;
 }
 
 /** A table that LakeTS can sync: a ChronoTable or a RollUp. */
@@ -39,7 +41,7 @@ export interface Source {
   schema: string;
   name: string;
   oid: string;
-  /** Quoted, with its schema. */
+  /** Its present name, quoted, with its schema. */
   relation: Pg;
   columns: SourceColumn[];
   /** A ChronoTable's partition key, or a RollUp's bucket. */
@@ -49,6 +51,8 @@ export interface Source {
   synced: boolean;
   /** The table that has its shadow's name, whether or not it is synced. */
   shadow: Shadow | null;
+  /** Whose function the trigger trg_lakets_sync runs. One that has been changed by hand is `other`. */
+  mirror: "coldtier" | "lakets" | "other" | null;
   /** The policy that drops its chunks. */
   retention: { type: string; seconds: number; enabled: boolean } | null;
 }
@@ -65,7 +69,11 @@ export const columnsOf = (oid: Pg) => pg`(
   LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
   WHERE attrelid = ${oid} AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)})`;
 
+/** AFTER INSERT OR UPDATE OR DELETE, FOR EACH ROW, in `tgtype`. */
+const AFTER_EACH_WRITE = 29;
+
 // Names go through the type `name`, which cuts them to 63 bytes as Postgres did when LakeTS created the tables.
+// A table that no longer has its registered name is found by our mirror, which is named for its shadow.
 const SOURCES = pg`
   WITH registered AS (
     SELECT 'chronotable' AS kind, id, schema_name::text AS schema, table_name::text AS name, table_name::name AS relname,
@@ -78,16 +86,19 @@ const SOURCES = pg`
     FROM lakets._rollup_registry
   )
   SELECT lower(substr(shadow, 9)) AS table, kind, id::int, schema, name, own.oid::text,
-    format('%I.%I', schema, own.relname) AS relation, ${columnsOf(pg`own.oid`)} AS columns, time AS "registeredTime",
+    format('%s.%I', own.relnamespace::regnamespace, own.relname) AS relation, ${columnsOf(pg`own.oid`)} AS columns, time AS "registeredTime",
     coalesce((
       SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
       WHERE partrelid = own.oid), time) AS time,
     coalesce(sync_enabled, false) AS synced,
+    (SELECT CASE WHEN starts_with(proname, '_coldtier_mirror_') THEN 'coldtier'
+       WHEN (pronamespace, tgtype, tgattr) = ('lakets'::regnamespace, ${AFTER_EACH_WRITE}, '') AND tgqual IS NULL THEN 'lakets' ELSE 'other' END
+     FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid WHERE tgrelid = own.oid AND tgname = 'trg_lakets_sync') AS mirror,
     (SELECT json_build_object(
        'oid', held.oid::text, 'relation', format('lakets_cdf.%I', shadow), 'fullIdentity', held.relreplident = 'f',
        'name', shadow, 'hasOldName', kind = 'chronotable' AND shadow <> ('_shadow_' || name)::name,
        'columns', ${columnsOf(pg`held.oid`)})
-     FROM pg_class AS held WHERE held.relname = shadow AND held.relnamespace = to_regnamespace('lakets_cdf')) AS shadow,
+     WHERE held.oid IS NOT NULL) AS shadow,
     (SELECT json_build_object(
        'type', policy_type, 'seconds', extract(epoch FROM (config ->> 'drop_after')::interval)::int8,
        'enabled', enabled IS NOT false)
@@ -95,20 +106,26 @@ const SOURCES = pg`
      WHERE kind = 'chronotable' AND chronotable_id = registered.id AND config ->> 'drop_after' IS NOT NULL
      ORDER BY enabled IS false, (config ->> 'drop_after')::interval LIMIT 1) AS retention
   FROM registered
-  JOIN pg_namespace ON nspname = schema
-  JOIN pg_class AS own ON own.relname = registered.relname AND own.relnamespace = pg_namespace.oid
-    AND own.relkind IN ('r', 'p')
+  LEFT JOIN pg_class AS held ON held.relname = shadow AND held.relnamespace = to_regnamespace('lakets_cdf')
+  JOIN pg_class AS own ON own.oid = coalesce(
+    (SELECT named.oid FROM pg_class AS named JOIN pg_namespace ON pg_namespace.oid = named.relnamespace
+     WHERE (nspname, named.relname) = (schema::name, registered.relname) AND named.relkind IN ('r', 'p')),
+    (SELECT min(tgrelid) FROM pg_proc JOIN pg_trigger ON tgfoid = pg_proc.oid
+     WHERE sync_enabled AND proname = ('_coldtier_mirror_' || held.oid)::name AND tgparentid = 0 AND tgname = 'trg_lakets_sync'
+       AND has_table_privilege(proowner, held.oid, 'INSERT')))
   ORDER BY 1, schema`;
 
 const INSTALLATION = pg`
   SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') AS readable,
-    quote_ident(current_user) AS role,
+    quote_ident(current_user) AS role, to_regproc('coldtier.alignment_of') IS NOT NULL AS aligns,
     EXISTS (SELECT FROM pg_attribute WHERE attrelid = oid AND attname = 'compression_enabled') AS preview
   FROM pg_class WHERE relname = '_chronotable_registry' AND relnamespace = to_regnamespace('lakets')`;
 
 /** Every ChronoTable and RollUp; none where LakeTS is not installed. */
 export async function listSources(connection: Connection): Promise<Source[]> {
-  const [lakets] = await connection.query<{ readable: boolean; role: Pg; preview: boolean }>(INSTALLATION);
+  const [lakets] = await connection.query<Record<"readable" | "preview" | "aligns", boolean> & { role: Pg }>(
+    INSTALLATION,
+  );
   if (!lakets) return [];
   if (lakets.preview) {
     throw new ColdtierError({
@@ -124,7 +141,26 @@ export async function listSources(connection: Connection): Promise<Source[]> {
       hint: pg`GRANT USAGE ON SCHEMA lakets TO ${lakets.role}; GRANT SELECT ON ALL TABLES IN SCHEMA lakets TO ${lakets.role};`,
     });
   }
-  return connection.query<Source>(SOURCES);
+  const alignment = lakets.aligns ? pg`coldtier.alignment_of(oid::oid, (shadow ->> 'oid')::oid)` : pg`NULL`;
+  const rows = await connection.query<Source & { alignment: "aligned" | "behind" | null }>(
+    pg`SELECT *, ${alignment} AS alignment FROM (${SOURCES}) AS sources`,
+  );
+  return rows.map(({ alignment, shadow, ...source }) => ({
+    ...source,
+    shadow: shadow && {
+      ...shadow,
+      isAligned: alignment ? alignment === "aligned" : fitsByPosition(source.columns, shadow.columns),
+    },
+  }));
+}
+
+const withoutDigits = (type: string) => type.replace(/\([\d,-]+\)/, "");
+
+/** What LakeTS' own trigger needs. A shadow's column may lack the table's length or precision. */
+export function fitsByPosition(table: readonly SourceColumn[], shadow: readonly SourceColumn[]): boolean {
+  const fits = ({ name, type }: SourceColumn, twin?: SourceColumn) =>
+    name === twin?.name && (type === twin.type || withoutDigits(type) === twin.type);
+  return table.length === shadow.length && table.every((column, index) => fits(column, shadow[index]));
 }
 
 /** The source that a user means by `name` or `schema.name`. Of several, the synced one, or the one so spelled. */

@@ -1,21 +1,14 @@
 import { command, type Place } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { MARKER_COLUMN } from "../marker-column.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
 import { namesakesOf, type Shadow, type Source, type SourceColumn } from "./catalog.ts";
 import { renameAdvice } from "./names.ts";
 
 /** A source that is synced, and has its shadow. */
 export type Mirrored = Source & { shadow: Shadow };
-
-const withoutDigits = (type: string) => type.replace(/\([\d,-]+\)/, "");
-
-/** The mirror trigger writes by position, so order counts. A shadow's column may lack the table's length or precision. */
-export function columnsInStep(table: readonly SourceColumn[], shadow: readonly SourceColumn[]): boolean {
-  const fits = ({ name, type }: SourceColumn, twin?: SourceColumn) =>
-    name === twin?.name && (type === twin.type || withoutDigits(type) === twin.type);
-  return table.length === shadow.length && table.every((column, index) => fits(column, shadow[index]));
-}
 
 export function isMirrored(source: Source | undefined): source is Mirrored {
   return Boolean(source?.synced && source.shadow);
@@ -25,7 +18,7 @@ export async function hasRow(connection: Connection, { relation }: { relation: P
   return (await connection.query(pg`SELECT FROM ${relation} LIMIT 1`)).length > 0;
 }
 
-/** Refuses a source whose shadow is missing, shared or of another shape. */
+/** Refuses a source whose shadow is missing, shared or not aligned. */
 export function requireMirror(place: Place, source: Source, sources: readonly Source[]): Mirrored {
   const { table, shadow } = source;
   if (!source.synced || !shadow) {
@@ -34,16 +27,38 @@ export function requireMirror(place: Place, source: Source, sources: readonly So
     throw new ColdtierError({ code: "NOT_SYNCED", table, message, hint });
   }
   refuseNamesakes(source, sources);
-  if (!columnsInStep(source.columns, shadow.columns)) {
+  if (!shadow.isAligned) {
     throw new ColdtierError({
       code: "SHADOW_OUT_OF_STEP",
       kind: "check",
       table,
-      message: `The columns of ${shadow.relation} are not those of ${source.relation}.`,
-      hint: `\`${command(place, "doctor", table)}\` prints the SQL that brings them in step.`,
+      message: `The shadow has yet to follow a change to the columns of ${source.relation}.`,
+      hint: `Run \`${deployOnceFed(place, table)}\`, and then this again.`,
     });
   }
   return { ...source, shadow };
+}
+
+/**
+ * Comes last in a transaction that has gone by the table's rows to change the shadow's. A queued write would be applied
+ * a second time.
+ */
+export async function refuseQueued(connection: Pick<Connection, "query">, source: Mirrored): Promise<void> {
+  if (source.mirror !== "coldtier") return;
+  const [own] = await connection.query(pg`SELECT coldtier.has_queue($1::oid) AS queued`, [source.shadow.oid]);
+  if (!own?.queued) return;
+  throw new ColdtierError({
+    code: "SHADOW_OUT_OF_STEP",
+    kind: "check",
+    table: source.table,
+    message: `A column of ${source.relation} was changed meanwhile.`,
+    hint: "Run it again. What is done so far stays done.",
+  });
+}
+
+export async function hasMarker(connection: Connection, { oid }: { oid: string }): Promise<boolean> {
+  const statement = pg`SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2`;
+  return (await connection.query(statement, [oid, MARKER_COLUMN])).length > 0;
 }
 
 export function refuseNamesakes(source: Source, sources: readonly Source[]): void {
@@ -75,7 +90,7 @@ const INCOMPARABLE = pg`
     WHERE amname = 'btree' AND opcdefault AND (opcintype = type OR EXISTS (
       SELECT FROM pg_cast WHERE (castsource, casttarget, castmethod, castcontext) = (type, opcintype, 'b', 'i'))))`;
 
-/** Columns such as `json`, which have no equality. The mirror trigger fails every update and delete of such a table. */
+/** Columns such as `json`, which have no equality. LakeTS' own trigger fails every update and delete of such a table. */
 export async function incomparableColumns(
   connection: Pick<Connection, "query">,
   source: Source,
@@ -99,7 +114,7 @@ export async function refuseVirtual(connection: Connection, source: Source): Pro
     code: "VIRTUAL_COLUMN",
     kind: "check",
     table: source.table,
-    message: `LakeTS' mirror trigger sees NULL in a virtual generated column (${columns.map(({ name }) => name).join(", ")}), so rows would be doubled and deletes lost.`,
+    message: `The mirror trigger sees NULL in a virtual generated column (${columns.map(({ name }) => name).join(", ")}), so rows would be doubled and deletes lost.`,
     hint: `Store its values, which rewrites the table, and then run this again:\n${await storeVirtual(connection, source, columns)}`,
   });
 }

@@ -48,7 +48,8 @@ export async function findPlain(
     time,
     registeredTime: time,
     synced: true,
-    shadow: own,
+    mirror: null,
+    shadow: { ...own, isAligned: true },
     retention: null,
   };
 }

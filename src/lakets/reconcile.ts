@@ -3,7 +3,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { readableRelation } from "./chunks.ts";
-import { incomparableColumns, type Mirrored } from "./mirror.ts";
+import { incomparableColumns, type Mirrored, refuseQueued } from "./mirror.ts";
 import type { Partition } from "./partitions.ts";
 
 const BATCH_ROWS = 10_000;
@@ -175,6 +175,7 @@ async function applyMarks(connection: Connection, { source, partition }: Reconci
     pg`INSERT INTO ${source.shadow.relation} (${columns})
      SELECT ${columns} FROM ${partition.relation} AS stored WHERE ${MARKED} FOR SHARE OF stored NOWAIT`,
   );
+  await refuseQueued(connection, source);
   const [position] = await connection.query<{ lsn: string }>(pg`SELECT pg_current_wal_insert_lsn()::text AS lsn`);
   return { added, removed, lsn: position?.lsn ?? null };
 }

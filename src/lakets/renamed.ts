@@ -1,12 +1,14 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 
-/** A synced table that is no longer where LakeTS' registry says, so that its mirror does nothing. */
+/** A synced table that is no longer where LakeTS' registry says. */
 export interface Renamed {
   /** coldtier's name for it. */
   table: string;
   /** Its present name, quoted, with its schema. */
   relation: string;
+  /** It is a ChronoTable in its old schema, so the registry can follow it. */
+  mayStay: boolean;
   /** SQL that gives it its registered name back. */
   undo: string[];
 }
@@ -26,7 +28,7 @@ const RENAMED = pg`
       WHERE (nspname, relname) = (schema, name) AND relkind IN ('r', 'p'))
   )
   SELECT lower(substr(shadow, 9)) AS table, schema::text, name::text, nspname::text AS "nowIn", relname::text AS "nowCalled",
-    format('%I.%I', nspname, relname) AS relation
+    format('%I.%I', nspname, relname) AS relation, lost.id IS NOT NULL AND nspname = schema AS "mayStay"
   FROM lost, LATERAL (
     SELECT inhparent AS oid FROM lakets._chunk_metadata
     JOIN pg_class ON relname = substr(chunk_name, length(schema) + 2)::name JOIN pg_inherits ON inhrelid = pg_class.oid
@@ -43,13 +45,14 @@ const RENAMED = pg`
 
 export async function findRenamed(connection: Connection): Promise<Renamed[]> {
   const [lakets] = await connection.query(pg`SELECT FROM pg_namespace WHERE nspname = 'lakets_cdf'`);
-  type Row = Record<"table" | "schema" | "name" | "nowIn" | "nowCalled", string> & { relation: Pg };
+  type Row = Record<"table" | "schema" | "name" | "nowIn" | "nowCalled", string> & { relation: Pg; mayStay: boolean };
   const rows = lakets ? await connection.query<Row>(RENAMED) : [];
   // Where two tables could be the one, neither is named.
   const certain = rows.filter((row) => rows.filter(({ table }) => table === row.table).length === 1);
-  return certain.map(({ table, relation, schema, name, nowIn, nowCalled }) => ({
+  return certain.map(({ table, relation, mayStay, schema, name, nowIn, nowCalled }) => ({
     table,
     relation,
+    mayStay,
     undo: [
       ...(nowCalled === name ? [] : [pg`ALTER TABLE ${relation} RENAME TO ${quoteName(name)};`]),
       ...(nowIn === schema

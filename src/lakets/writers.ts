@@ -1,11 +1,9 @@
-import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import type { Project } from "../project.ts";
-import { type Pg, pg, quoteName } from "../sql/postgres.ts";
+import { pg, quoteName } from "../sql/postgres.ts";
 import type { Source } from "./catalog.ts";
 import { FAMILY } from "./partitions.ts";
 
-// LakeTS' mirror trigger runs as the writer. It reads the registry, inserts each new row into the shadow, and looks
+// LakeTS' own mirror runs as the writer. It reads the registry, inserts each new row into the shadow, and looks
 // each old one up there to delete it. So do its stamp triggers, which update the chunk's record.
 const LACKING = pg`
   WITH RECURSIVE ${FAMILY}, doors(oid) AS (
@@ -28,62 +26,33 @@ const LACKING = pg`
     SELECT DISTINCT grantee, coalesce(rolname, 'public') AS role, need.*
     FROM writes LEFT JOIN pg_roles ON pg_roles.oid = grantee, LATERAL (VALUES
       (true, 'USAGE', 'SCHEMA lakets', 'lakets'::regnamespace::oid),
-      (true, 'USAGE', 'SCHEMA lakets_cdf', to_regnamespace('lakets_cdf')),
+      ($6, 'USAGE', 'SCHEMA lakets_cdf', to_regnamespace('lakets_cdf')),
       (true, 'SELECT', 'lakets._chronotable_registry', 'lakets._chronotable_registry'::regclass),
       ($4, 'SELECT', 'lakets._rollup_registry', 'lakets._rollup_registry'::regclass),
       ($5, 'SELECT', 'lakets._chunk_metadata', 'lakets._chunk_metadata'::regclass),
       ($5, 'UPDATE (last_write_lsn)', 'lakets._chunk_metadata', 'lakets._chunk_metadata'::regclass),
-      (operation <> 'DELETE', 'INSERT', $3, $2::oid),
-      (operation <> 'INSERT', 'DELETE', $3, $2),
-      (operation <> 'INSERT', 'SELECT', $3, $2)
+      ($6 AND operation <> 'DELETE', 'INSERT', $3, $2::oid),
+      ($6 AND operation <> 'INSERT', 'DELETE', $3, $2),
+      ($6 AND operation <> 'INSERT', 'SELECT', $3, $2)
     ) AS need(applies, privilege, object, target)
     WHERE applies
   )
   SELECT format('GRANT %s ON %s TO %s;', string_agg(privilege, ', ' ORDER BY privilege), object,
-      CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE quote_ident(role) END) AS grant, role,
-    bool_or(privilege = 'SELECT' AND object = $3) AND (
-      NOT has_table_privilege(role, $1::oid, 'SELECT') OR row_security_enabled) AS reveals
-  FROM needs, (SELECT relrowsecurity FROM pg_class WHERE oid = $1::oid) AS own(row_security_enabled)
+      CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE quote_ident(role) END) AS grant
+  FROM needs
   WHERE NOT coalesce(CASE WHEN privilege = 'USAGE' THEN has_schema_privilege(role, target, privilege)
     WHEN privilege ~ '^UPDATE' THEN has_column_privilege(role, target, 'last_write_lsn', 'UPDATE')
     ELSE has_table_privilege(role, target, privilege) END, role = current_user)
-  GROUP BY grantee, role, object, row_security_enabled ORDER BY role, object`;
+  GROUP BY grantee, role, object ORDER BY role, object`;
 
-function lacking(connection: Connection, { oid, kind, name, shadow }: Source, stamps = false) {
-  const relation =
-    shadow?.relation ?? `lakets_cdf.${quoteName(`_shadow_${kind === "rollup" ? "rollup_" : ""}${name}`)}`;
-  const values = [oid, shadow?.oid ?? null, relation, kind === "rollup", stamps];
-  return connection.query<{ grant: Pg; role: string; reveals: boolean }>(LACKING, values);
-}
-
-/** The statements without which the mirror trigger, or else a stamp trigger, fails for some role that may write. */
+/** The statements without which LakeTS' own mirror, or its stamp triggers, fail for some role that may write. */
 export async function missingGrants(
   connection: Connection,
-  source: Source,
-  { stamps = false } = {},
+  { oid, kind, name, shadow }: Source,
+  trigger: "mirror" | "stamps" = "mirror",
 ): Promise<string[]> {
-  return (await lacking(connection, source, stamps)).map(({ grant }) => grant);
-}
-
-/** Runs those statements, and returns them. Call it in a transaction. */
-export async function grantWriters(project: Project, connection: Connection, source: Source): Promise<string[]> {
-  const { table } = source;
-  const grants = await lacking(connection, source);
-  for (const { grant } of grants) await connection.script(grant);
-  // A GRANT that is not this role's to give is only a warning to Postgres.
-  const refused = await missingGrants(connection, source);
-  if (refused.length > 0) {
-    throw new ColdtierError({
-      code: "WRITERS_DENIED",
-      table,
-      message:
-        "With sync on, writes fail for a role that may not use LakeTS' mirror, and this role may not grant that.",
-      hint: `Have LakeTS' owner run this, and then run the command again:\n${refused.join("\n")}`,
-    });
-  }
-  for (const { role } of grants.filter(({ reveals }) => reveals)) {
-    const message = `To update or delete, ${role} has to read the shadow, where it sees more than it may in the table.`;
-    project.notify({ kind: "warning", table, message });
-  }
-  return grants.map(({ grant }) => grant);
+  const relation =
+    shadow?.relation ?? `lakets_cdf.${quoteName(`_shadow_${kind === "rollup" ? "rollup_" : ""}${name}`)}`;
+  const values = [oid, shadow?.oid ?? null, relation, kind === "rollup", trigger === "stamps", trigger === "mirror"];
+  return (await connection.query<{ grant: string }>(LACKING, values)).map(({ grant }) => grant);
 }

@@ -10,9 +10,11 @@ import { updateDeployedSql } from "../jobs/update-sql.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { type GateChange, installGate, removeGate, shutGate } from "../lakets/gating.ts";
-import type { Mirrored } from "../lakets/mirror.ts";
+import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
+import { followMirror, type MirrorChange, sweepMirrors } from "../lakets/mirroring.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
+import { alignShadows, keepMirrorBuilt } from "../migrate/align.ts";
 import { type DeployedTable, deployViews } from "../migrate/deploy.ts";
 import { backfill } from "../sync/backfill.ts";
 import { finishResnapshot } from "../sync/resnapshot.ts";
@@ -21,12 +23,12 @@ import { findGaps } from "../verify/gaps.ts";
 import type { Located, Round } from "./round.ts";
 
 /**
- * The first step of a pass: sets the gate, keeps the archive on the present history, and the shadow level with the
+ * The first step of a pass: sets the gate and the mirror, keeps the archive on the present history, and the shadow level with the
  * table. Returns what has stopped the refresh.
  */
 export async function follow(
   round: Round,
-  { source, mirrored, state, standing }: Located,
+  { source, mirrored, isShared, state, standing }: Located,
 ): Promise<Problem | undefined> {
   const { project, dryRun, report, attempt } = round;
   const isOwnDatabase = standing?.is !== "estranged";
@@ -34,6 +36,8 @@ export async function follow(
   if (source?.kind === "chronotable" && (source.synced || state))
     report.gate =
       (await attempt(() => followGate(round, source, isOwnDatabase ? undefined : standing?.problem))) ?? "none";
+
+  if (source && isOwnDatabase && !isShared) report.mirror = (await attempt(() => tendMirror(round, source))) ?? "none";
 
   /** Before the refresh, so that someone else's prune of a cleared chunk meets a seal. */
   async function sealCleared(): Promise<number> {
@@ -61,6 +65,8 @@ export async function follow(
   // A chunk may have been dropped and pruned a moment ago.
   if (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await followIt();
   if (stop) round.sort(stop);
+  // A deployment does that for a table that has a history.
+  if (hasWord && !mayMigrate && !dryRun) await alignShadows(project, [report.table]);
   if (!mirrored || !isOwnDatabase) return stop;
 
   // The guard has to see a prune before its rows are mirrored again.
@@ -88,6 +94,16 @@ function followGate(
     }
     if (estrangement && (isWanted || estrangement.code === "OTHER_ARCHIVE")) return "none";
     return (isWanted ? installGate : removeGate)(project, connection, source, dryRun);
+  });
+}
+
+function tendMirror({ project, dryRun }: Round, source: Source): Promise<MirrorChange> {
+  return inPostgres(project, async (connection) => {
+    if (source.mirror !== "coldtier" && !dryRun) await sweepMirrors(connection);
+    if (!isMirrored(source)) return "none";
+    const change = await followMirror(project, connection, source, dryRun);
+    if (change === "kept" && source.shadow.isAligned && !dryRun) await keepMirrorBuilt(project, connection, source);
+    return change;
   });
 }
 

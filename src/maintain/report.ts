@@ -1,10 +1,12 @@
 import type { Problem } from "../errors.ts";
 import type { Finding } from "../health/doctor/check.ts";
 import type { GateChange } from "../lakets/gating.ts";
+import type { MirrorChange } from "../lakets/mirroring.ts";
 
 const COUNTS = [
   "eventsRead",
   "backfilled",
+  "outdated",
   "cleared",
   "returned",
   "sealed",
@@ -27,9 +29,12 @@ export interface MaintainedTable {
   /** As `deploy-views` would put it. Null if it did not get through. */
   deployment: "created" | "migrated" | "updated" | "unchanged" | null;
   gate: GateChange;
+  mirror: MirrorChange;
   eventsRead: number;
   /** Rows added to the shadow. */
   backfilled: number;
+  /** Rows of an earlier history that left the archive, as their live chunk no longer has them. */
+  outdated: number;
   /** Chunks cleared for retention, late partitions handed back to it, and chunks sealed. */
   cleared: number;
   returned: number;
@@ -51,8 +56,20 @@ export interface MaintainedTable {
 
 export function blankReport(table: string): MaintainedTable {
   const counts = Object.fromEntries(COUNTS.map((name) => [name, 0])) as Record<(typeof COUNTS)[number], number>;
-  return { table, outcome: "ok", deployment: null, gate: "none", ...counts, waiting: [], warnings: [], problems: [] };
+  return {
+    table,
+    outcome: "ok",
+    deployment: null,
+    gate: "none",
+    mirror: "none",
+    ...counts,
+    waiting: [],
+    warnings: [],
+    problems: [],
+  };
 }
+
+export const isChange = (change: GateChange | MirrorChange) => change === "installed" || change === "removed";
 
 /** Two passes as one: the work of both, and how the later one ended. */
 export function afterAnother(earlier: MaintainedTable, later: MaintainedTable): MaintainedTable {
@@ -60,6 +77,7 @@ export function afterAnother(earlier: MaintainedTable, later: MaintainedTable): 
     ...later,
     ...Object.fromEntries(COUNTS.map((name) => [name, earlier[name] + later[name]])),
     deployment: later.deployment === "unchanged" ? (earlier.deployment ?? "unchanged") : later.deployment,
-    gate: earlier.gate === "installed" || earlier.gate === "removed" ? earlier.gate : later.gate,
+    gate: isChange(earlier.gate) ? earlier.gate : later.gate,
+    mirror: isChange(earlier.mirror) ? earlier.mirror : later.mirror,
   };
 }

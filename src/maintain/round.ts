@@ -2,7 +2,7 @@ import { readStanding, type Standing } from "../archive/standing.ts";
 import { type ArchiveState, findState, readLog } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
 import { listSources, namesakesOf, type Source, sourceAmong } from "../lakets/catalog.ts";
-import { columnsInStep, isMirrored, type Mirrored } from "../lakets/mirror.ts";
+import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Care } from "../lifecycle/care.ts";
 import type { MaintainedTable } from "./report.ts";
@@ -28,6 +28,8 @@ export interface Located {
   source?: Source | undefined;
   /** The same, if it has a shadow that can be compared with it. */
   mirrored?: Mirrored | undefined;
+  /** Another table is synced under its name. */
+  isShared?: boolean | undefined;
   /** Absent also where the log is damaged, which following the history says, and mends. */
   state: ArchiveState | undefined;
   standing?: Standing | undefined;
@@ -43,9 +45,7 @@ export async function locate({ project, hasPostgres, report: { table } }: Report
 
   const recorded = state ?? (await readLog(project, table)).deployment;
   const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, recorded));
-  const isFit =
-    isMirrored(source) &&
-    columnsInStep(source.columns, source.shadow.columns) &&
-    namesakesOf(source, sources).length === 0;
-  return { source, mirrored: isFit ? source : undefined, state, standing };
+  const isShared = namesakesOf(source, sources).length > 0;
+  const isFit = isMirrored(source) && source.shadow.isAligned && !isShared;
+  return { source, mirrored: isFit ? source : undefined, isShared, state, standing };
 }

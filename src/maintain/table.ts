@@ -14,6 +14,7 @@ import { type Audit, auditSeals } from "../lifecycle/audit.ts";
 import { clearChunks } from "../lifecycle/clear.ts";
 import { findDue } from "../lifecycle/due.ts";
 import { expireChunks } from "../lifecycle/expire.ts";
+import { removeOutdated } from "../lifecycle/outdated.ts";
 import { pruneShadow } from "../lifecycle/prune.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import type { Project } from "../project.ts";
@@ -83,8 +84,9 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
     round.dryRun || (round.hasPostgres && (await attempt(() => witness(project, report.table))));
 
   let doubted: Seal[] = [];
+  const unfit = whyUnfit(located, stop !== undefined || (round.dryRun && report.deployment === "migrated"));
+  if (mirrored && state && !unfit) report.outdated = (await attempt(() => removeOutdated(round, mirrored, state))) ?? 0;
   if (source?.kind === "chronotable") {
-    const unfit = whyUnfit(located, stop !== undefined || (round.dryRun && report.deployment === "migrated"));
     if (!isEstranged) Object.assign(report, await attempt(() => clearChunks(round, source, unfit)));
     if (mirrored && !unfit) {
       const sealed = await attempt(() => sealChunks(round, mirrored));

@@ -23,6 +23,7 @@ const PASSING: readonly ErrorCode[] = [
   "REFRESH_CONTENDED",
   "REFRESH_STOPPED",
   "SHADOW_BUSY",
+  "SHADOW_OUT_OF_STEP",
   "SNAPSHOT_PENDING",
   "TABLE_BUSY",
   "UNMIRRORED_ROWS",
@@ -35,6 +36,7 @@ const LAG: readonly ErrorCode[] = [
   "HISTORY_CHANGED",
   "NO_HISTORY",
   "REFRESH_STOPPED",
+  "SHADOW_OUT_OF_STEP",
   "SNAPSHOT_PENDING",
 ];
 

@@ -58,6 +58,10 @@ export async function warnOfAwaited(project: Project, named: readonly string[]):
   }
 }
 
+/** What the feed has yet to write for the table, if anything. */
+export const findOwed = async (project: Project, table: string) =>
+  (await findAwaited(project, [table])).get(table)?.message;
+
 async function findAwaited(project: Project, named: readonly string[] = []): Promise<Awaited> {
   const shadows = await readShadows(project, named);
   const histories = await findHistories(project);

@@ -13,6 +13,8 @@ import { hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
+import { untilSettled } from "../until-settled.ts";
+import { alignShadows } from "./align.ts";
 import { awaitSnapshots } from "./awaited.ts";
 import { describePlan } from "./describe.ts";
 import { planMending } from "./mend-log.ts";
@@ -45,14 +47,50 @@ export interface DeployViewsResult {
   tables: DeployedTable[];
 }
 
-/** Creates or updates each table's views and archive, migrates where its history has changed, and refreshes. */
+/**
+ * Gives each shadow its table's columns, creates or updates the views and the archive, migrates where the history has
+ * changed, and refreshes.
+ */
 export async function deployViews(project: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
-  const { outputSchema } = project.config.lakehouse;
-  const writes = !options.dryRun && !options.lockOnly;
+  const seconds = requireDuration("--wait", options.wait);
   // A damaged lock file is refused before anything is written.
   readLock(project.config, { optional: true });
+  if (options.dryRun || options.lockOnly) return deployEach(project, options, seconds);
+
+  const deadline = Date.now() + (seconds ?? 0) * 1000;
+  let behind = await alignShadows(project, options.tables ?? []);
+  let isUnfinished = false;
+  async function deploy(earlier: DeployViewsResult | undefined) {
+    const result = await deployEach(project, options, seconds && Math.max(0, (deadline - Date.now()) / 1000));
+    // The deployment may have been what a shadow was waiting for.
+    const waiting = [...behind].flatMap(([table, alignment]) => (alignment === "aligned" ? [] : table));
+    const isBlocked = ({ table, problem }: DeployedTable) => behind.get(table) === "blocked" && !problem;
+    isUnfinished = result.tables.some(isBlocked);
+    if (waiting.length > 0) behind = await alignShadows(project, waiting);
+    return earlier ? afterAnother(earlier, result) : result;
+  }
+  return untilSettled(deploy, () => isUnfinished, { deadline, signal: project.signal, isCheap: true });
+}
+
+/** Two deployments as one. */
+function afterAnother(earlier: DeployViewsResult, later: DeployViewsResult): DeployViewsResult {
+  const tables = later.tables.map((own) => {
+    const before = earlier.tables.find(({ table }) => table === own.table);
+    if (!before || before.problem) return own;
+    const totals = Object.keys(NO_TOTALS).map((name) => [
+      name,
+      before[name as keyof Totals] + own[name as keyof Totals],
+    ]);
+    const outcome = own.outcome === "unchanged" ? before.outcome : own.outcome;
+    return { ...own, ...Object.fromEntries(totals), outcome, steps: [...before.steps, ...own.steps] };
+  });
+  return { ...later, tables };
+}
+
+async function deployEach(project: Project, options: DeployViewsOptions, seconds: number | undefined) {
+  const { outputSchema } = project.config.lakehouse;
+  const writes = !options.dryRun && !options.lockOnly;
   const locked = new Map<string, Definition>();
-  const seconds = requireDuration("--wait", options.wait);
   if (!options.lockOnly) await gateTables(project, options.tables ?? [], !writes);
   const awaited = seconds === undefined ? undefined : await awaitSnapshots(project, options.tables, seconds);
   const histories = await discoverHistories(project);

@@ -1,6 +1,7 @@
 import { comparedColumns } from "../archive/compared.ts";
 import { ColdtierError } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { refuseQueued } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
@@ -112,6 +113,7 @@ export async function fillPiece(
     const wanted = await totalOf(staged);
     const added = await copy(staged, table, inTable);
     if (!sameTotal(await totalOf(table), wanted)) throw MOVED_ON;
+    await refuseQueued(connection, source);
     return { table: added, shadow: await fillShadow(inShadow, wanted) };
   });
 }

@@ -12,7 +12,15 @@ import { yielding } from "../lakebase/yielding.ts";
 import { listSources, pickSource, type Source } from "../lakets/catalog.ts";
 import { listPartitions } from "../lakets/chunks.ts";
 import { readGate } from "../lakets/gate.ts";
-import { hasRow, type Mirrored, refuseNamesakes, requireMirror, withShadowLock } from "../lakets/mirror.ts";
+import {
+  hasRow,
+  type Mirrored,
+  refuseNamesakes,
+  refuseQueued,
+  requireMirror,
+  withShadowLock,
+} from "../lakets/mirror.ts";
+import { sweepMirrors } from "../lakets/mirroring.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -81,6 +89,7 @@ function switchOff(project: Project, source: Source, check: (connection: Connect
       yielding(connection, project.signal, async () => {
         await check(connection);
         await connection.query(pg`SELECT lakets.disable_sync($1, $2)`, [source.name, source.schema]);
+        await sweepMirrors(connection);
       }),
     ),
   );
@@ -113,6 +122,8 @@ async function drain(project: Project, source: Mirrored, waitSeconds: number): P
   await switchOff(project, source, async (connection) => {
     await connection.script(pg`LOCK TABLE ${source.shadow.relation} IN SHARE MODE`);
     if ((await readVersions(connection, source)) !== proved) stayOn(table, written);
+    await connection.script(pg`LOCK TABLE ${source.relation} IN SHARE MODE`);
+    await refuseQueued(connection, source);
   });
 }
 

@@ -12,7 +12,8 @@ import { updateJobsAfter } from "../jobs/update-sql.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
-import type { Mirrored } from "../lakets/mirror.ts";
+import { hasMarker, type Mirrored } from "../lakets/mirror.ts";
+import { followMirror } from "../lakets/mirroring.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { MARKER_COLUMN } from "../marker-column.ts";
@@ -72,7 +73,7 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
   if (!isUnderWay) {
     const ask = async (held: Project) => {
       if (await catchUpFirst(held, source, dryRun)) return false;
-      if (!dryRun) await alterBoth(held, source, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
+      if (!dryRun) await addMarker(held, source);
       return true;
     };
     const isAsked = await (dryRun ? ask(project) : betweenPasses(project, table, ask));
@@ -101,21 +102,31 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
 
 /** For `maintain`: takes one that was cut short a step further. True while one is under way. */
 export async function finishResnapshot(project: Project, source: Mirrored): Promise<boolean> {
-  if (!(await inPostgres(project, (connection) => hasMarker(connection, source)))) return false;
+  if (!(await inPostgres(project, (connection) => hasMarker(connection, source.shadow)))) return false;
   const { inHistory, isStreaming } = await readMarks(project, source);
   if (inHistory && isStreaming) await dropMarker(project, source);
   return true;
 }
 
-const dropMarker = (project: Project, source: Mirrored) =>
-  alterBoth(project, source, pg`DROP IF EXISTS ${quoteName(MARKER_COLUMN)}`);
+/** LakeTS' own trigger writes by position, so under that the table has to change with its shadow. */
+function addMarker(project: Project, source: Mirrored): Promise<void> {
+  return inPostgres(project, async (connection) => {
+    const isOurs = ["installed", "kept"].includes(await followMirror(project, connection, source, false));
+    const tables = isOurs ? [source.shadow] : [source, source.shadow];
+    await alter(project, connection, tables, pg`ADD IF NOT EXISTS ${quoteName(MARKER_COLUMN)} boolean`);
+  });
+}
 
-/** The mirror trigger writes by position, so the table has to change with its shadow. */
-function alterBoth(project: Project, { relation, shadow }: Mirrored, change: Pg): Promise<void> {
-  const statements = [...new Set([relation, shadow.relation])].map((each) => pg`ALTER TABLE ${each} ${change};`);
-  return inPostgres(project, (connection) =>
-    yielding(connection, project.signal, () => connection.script(joinPg(statements, "\n"))),
-  );
+function dropMarker(project: Project, source: Mirrored): Promise<void> {
+  return inPostgres(project, async (connection) => {
+    const tables = (await hasMarker(connection, source)) ? [source, source.shadow] : [source.shadow];
+    await alter(project, connection, tables, pg`DROP IF EXISTS ${quoteName(MARKER_COLUMN)}`);
+  });
+}
+
+function alter({ signal }: Project, connection: Connection, tables: readonly { relation: Pg }[], change: Pg) {
+  const statements = tables.map(({ relation }) => pg`ALTER TABLE ${relation} ${change};`);
+  return yielding(connection, signal, () => connection.script(joinPg(statements, "\n")));
 }
 
 /** A faulty history is what a new snapshot is for. */
@@ -141,14 +152,9 @@ async function catchUpFirst(project: Project, source: Mirrored, dryRun: boolean)
   return false;
 }
 
-async function hasMarker(connection: Connection, { shadow }: Mirrored): Promise<boolean> {
-  const statement = pg`SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2`;
-  return (await connection.query(statement, [shadow.oid, MARKER_COLUMN])).length > 0;
-}
-
 async function readMarks(project: Project, source: Mirrored): Promise<Marks> {
   const found = await inPostgres(project, async (connection) => ({
-    inPostgres: await hasMarker(connection, source),
+    inPostgres: await hasMarker(connection, source.shadow),
     isStreaming: feedEntryOf(await readFeedStatus(connection), source)?.status === "STREAMING",
   }));
   const histories = (await discoverHistories(project)).get(source.table);
@@ -169,7 +175,7 @@ async function countEvents(project: Project, { history }: Marks): Promise<number
 }
 
 function stillPending(project: Project, { table }: Mirrored, { inPostgres }: Marks): ColdtierError {
-  const meanwhile = inPostgres ? ` Until then the table and its shadow have the empty column ${MARKER_COLUMN}.` : "";
+  const meanwhile = inPostgres ? ` Until then the shadow has the empty column ${MARKER_COLUMN}.` : "";
   return new ColdtierError({
     code: "SNAPSHOT_PENDING",
     kind: "check",

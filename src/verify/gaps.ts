@@ -43,8 +43,8 @@ async function gapsIn(project: Project, source: Mirrored, segments: readonly Seg
     const totals = async (part: Pg, relation: Pg, where: Pg) =>
       toTotals(
         await snapshot.query(pg`
-          SELECT ${part} AS part, count(*) AS n, ${quickChecksum(pg`ROW(stored.*)::text`)} AS checksum
-          FROM ${relation} AS stored WHERE ${where} GROUP BY 1`),
+          SELECT ${part} AS part, count(*) AS n, ${quickChecksum(pg`ROW(${source.columns.map(({ quoted }) => quoted)})::text`)} AS checksum
+          FROM ${relation} WHERE ${where} GROUP BY 1`),
       );
     const cut = cutInto(source, segments);
     const shadow = await totals(cut.part, source.shadow.relation, cut.where);

@@ -54,10 +54,12 @@ END $$;
 
 CREATE FUNCTION lakets._invalidate_inserted() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-  entry lakets._chronotable_registry := lakets._registered(TG_TABLE_NAME, TG_TABLE_SCHEMA);
+  entry lakets._chronotable_registry;
   oldest timestamptz;
   newest timestamptz;
 BEGIN
+  SELECT * INTO entry FROM lakets._chronotable_registry WHERE (schema_name, table_name) = (TG_TABLE_SCHEMA, TG_TABLE_NAME);
+  IF NOT FOUND THEN RETURN NULL; END IF;
   EXECUTE format('SELECT min(%1$I), max(%1$I) FROM written', entry.time_column) INTO oldest, newest;
   PERFORM lakets.invalidate_rollup_range(name, oldest, newest)
   FROM lakets._rollup_registry WHERE source_chronotable_id = entry.id;

@@ -11,8 +11,10 @@ END $$;
 
 CREATE FUNCTION lakets._stamp() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-  entry lakets._chronotable_registry := lakets._registered(TG_TABLE_NAME, TG_TABLE_SCHEMA);
+  entry lakets._chronotable_registry;
 BEGIN
+  SELECT * INTO entry FROM lakets._chronotable_registry WHERE (schema_name, table_name) = (TG_TABLE_SCHEMA, TG_TABLE_NAME);
+  IF NOT FOUND THEN RETURN NULL; END IF;
   EXECUTE format(
     'UPDATE lakets._chunk_metadata SET last_write_lsn = pg_current_wal_lsn()
      WHERE chronotable_id = $1 AND range_start IN (SELECT lakets._floor($2, %I) FROM written)', entry.time_column)

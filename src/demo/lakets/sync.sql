@@ -14,7 +14,8 @@ BEGIN
 END $$;
 
 -- The mirror runs as the writer, writes by position and finds an old row by comparing whole rows. It looks the table up
--- by its name and the partition's schema, so neither a renamed table nor a partition in another schema is mirrored.
+-- by the partition's schema and the name of its own parent. So it passes over a renamed table, a partition in another
+-- schema, and a chunk that has partitions.
 CREATE FUNCTION lakets._mirror(source regclass, shadow text, lookup text) RETURNS void LANGUAGE plpgsql AS $mirror$
 DECLARE
   mirror text := 'lakets._mirror_' || source::oid;
@@ -70,10 +71,8 @@ BEGIN
   IF NOT FOUND THEN RETURN; END IF;
   PERFORM lakets._mirror(
     format('%I.%I', p_schema_name, p_table_name), '_shadow_' || p_table_name,
-    format(
-      'SELECT shadow_table_name FROM lakets._chronotable_registry WHERE schema_name = TG_TABLE_SCHEMA AND sync_enabled
-         AND table_name = (SELECT relname FROM pg_class WHERE oid = %s)',
-      format('%I.%I', p_schema_name, p_table_name)::regclass::oid));
+    'SELECT shadow_table_name FROM lakets._chronotable_registry WHERE schema_name = TG_TABLE_SCHEMA AND sync_enabled
+       AND table_name = (SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhparent WHERE inhrelid = TG_RELID)');
 END $$;
 
 CREATE FUNCTION lakets.disable_sync(p_table_name text, p_schema_name text DEFAULT 'public') RETURNS void

@@ -1,10 +1,12 @@
 import { readPairings } from "../../archive/pairing.ts";
 import { command } from "../../command.ts";
+import { wantsMirror } from "../../config/config.ts";
 import { deployOnceFed } from "../../history/feed-advice.ts";
+import { findInstalled } from "../../lakebase/install.ts";
 import { namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
 import { currentRole } from "../../lakets/privileges.ts";
-import { describeUnmirrored, findUnmirrored, wakeMirror } from "../../lakets/triggers.ts";
+import { describeUnmirrored, findUnmirrored, installMirror, wakeMirror } from "../../lakets/triggers.ts";
 import { findUnregistered } from "../../lakets/unregistered.ts";
 import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
@@ -53,18 +55,21 @@ export const unknownToLakets: Check = async (patient) => {
 };
 
 export const renamedTable: Check = async (patient) => {
-  const { renamed } = patient;
+  const { renamed, source, suggest } = patient;
   if (!renamed) return undefined;
+  const undo = [
+    "-- Its writers then need the old name again, or a view under the new one.",
+    inTransaction(renamed.undo),
+  ];
+  // Our mirror goes on, and so the table is still found.
   return {
     code: "TABLE_RENAMED",
-    severity: "error",
+    severity: source && renamed.mayStay ? "warning" : "error",
     message: `It is called ${renamed.relation} now, and LakeTS knows it by its old name.`,
-    consequence: "Its writes succeed and are not mirrored, and retention may drop their rows.",
-    fix: lines(
-      "-- Its writers then need the old name again, or a view under the new one.",
-      inTransaction(renamed.undo),
-      await catchUp(patient),
-    ),
+    consequence: source
+      ? "Its writes are mirrored. LakeTS' own jobs cannot find it, so it gets no new chunks."
+      : "Its writes succeed and are not mirrored, and retention may drop their rows.",
+    fix: source && renamed.mayStay ? suggest("maintain") : lines(undo, source ? [] : await catchUp(patient)),
   };
 };
 
@@ -155,7 +160,7 @@ export const sharedName: Check = ({ project, mirrored, state, overview, suggest 
 };
 
 export const mirrorIsRunning: Check = async (patient) => {
-  const { source, inPostgres } = patient;
+  const { project, source, mirrored, inPostgres } = patient;
   if (!source?.synced) return undefined;
   const finding = (cause: string, fix: string) =>
     ({
@@ -165,23 +170,26 @@ export const mirrorIsRunning: Check = async (patient) => {
       consequence: "Writes fail or never reach the archive, and retention may drop their rows.",
       fix,
     }) as const;
-  if (!source.shadow) return finding("the shadow is gone", resume(patient));
+  if (!mirrored) return finding("the shadow is gone", resume(patient));
 
   const found = await inPostgres((connection) => findUnmirrored(connection, source));
   if (found.length === 0) return undefined;
-  const { statements, byHand } = wakeMirror(source, found);
-  return finding(describeUnmirrored(found), lines(inTransaction(statements, byHand), await catchUp(patient)));
+  const { statements, byHand } = wakeMirror(mirrored, found, wantsMirror(project.config, source));
+  const needsSchema = statements.includes(installMirror(mirrored)) && !(await inPostgres(findInstalled))?.isCurrent;
+  const install = needsSchema ? command(project, "install", undefined) : [];
+  return finding(describeUnmirrored(found), lines(install, inTransaction(statements, byHand), await catchUp(patient)));
 };
 
-export const writersDenied: Check = async ({ mirrored, inPostgres }) => {
-  const grants = mirrored ? await inPostgres((connection) => missingGrants(connection, mirrored)) : [];
+export const writersDenied: Check = async ({ project, mirrored, suggest, inPostgres }) => {
+  if (mirrored?.mirror !== "lakets") return undefined;
+  const grants = await inPostgres((connection) => missingGrants(connection, mirrored));
   if (grants.length === 0) return undefined;
   return {
     code: "WRITERS_DENIED",
     severity: "error",
     message: "A role that may write to the table may not write to its shadow, or read LakeTS' registry.",
-    consequence: "The mirror trigger runs as the writer, so that role's writes fail.",
-    fix: lines(grants),
+    consequence: "LakeTS' own trigger runs as the writer, so that role's writes fail.",
+    fix: wantsMirror(project.config, mirrored) ? suggest("sync enable") : lines(grants),
   };
 };
 

@@ -2,7 +2,7 @@ import { readStanding } from "../../archive/standing.ts";
 import { command } from "../../command.ts";
 import { feedEntryOf, namesakesOf } from "../../lakets/catalog.ts";
 import type { Chunk } from "../../lakets/chunks.ts";
-import { columnsInStep, isMirrored, type Mirrored, virtualColumns } from "../../lakets/mirror.ts";
+import { isMirrored, type Mirrored, virtualColumns } from "../../lakets/mirror.ts";
 import { inPostgres } from "../../lakets/session.ts";
 import type { Project } from "../../project.ts";
 import { pg } from "../../sql/postgres.ts";
@@ -68,7 +68,7 @@ export function patientOf(project: Project, overview: Overview, found: TableOver
       source ? inPostgres(project, (each) => each.query(HIDDEN, [source.oid, source.shadow?.oid ?? null])) : [],
     ),
     gaps: once(async () => {
-      if (!mirrored || !columnsInStep(mirrored.columns, mirrored.shadow.columns)) return undefined;
+      if (!mirrored?.shadow.isAligned) return undefined;
       if (namesakesOf(mirrored, overview.sources).length > 0 || (await patient.hidden()).length > 0) return undefined;
       const virtual = await inPostgres(project, (each) => virtualColumns(each, mirrored));
       return virtual.length > 0 ? undefined : findGaps(project, mirrored);

@@ -31,7 +31,7 @@ export const noStamps: Check = async (patient) => {
   const cure = lines(
     "-- A tiering policy installs the triggers. With them, writers to one chunk take turns until they commit.",
     inTransaction(
-      await inPostgres((connection) => missingGrants(connection, mirrored, { stamps: true })),
+      await inPostgres((connection) => missingGrants(connection, mirrored, "stamps")),
       found.hasTiering ? pg`SELECT lakets.remove_tiering_policy(${name}, ${schema});` : [],
       pg`SELECT lakets.add_tiering_policy(${name}, ${quoteText(found.after)}, ${schema});`,
       pg`UPDATE lakets._chunk_metadata SET last_write_lsn = (SELECT pg_current_wal_lsn()) WHERE chronotable_id = ${mirrored.id} AND status <> 'dropped' AND last_write_lsn IS NOT NULL;`,
