@@ -5,7 +5,19 @@ import type { Benchmark } from "./harness.ts";
 import { closeLargeTables } from "./large.ts";
 
 // `all-view` needs the large tables as they were first loaded, and `refresh` changes them.
-const NAMES = ["all-view", "refresh", "columns", "view", "pruned", "reheat", "restore", "verify", "deploy", "maintain"];
+const NAMES = [
+  "all-view",
+  "refresh",
+  "columns",
+  "view",
+  "pruned",
+  "reheat",
+  "restore",
+  "verify",
+  "deploy",
+  "maintain",
+  "mirror",
+];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

@@ -7,7 +7,7 @@ import type { Project } from "../project.ts";
 import { joinPg, type Pg, pg } from "../sql/postgres.ts";
 import { fitsByPosition, type Source } from "./catalog.ts";
 import { hasMarker, incomparableColumns, type Mirrored, refuseQueued } from "./mirror.ts";
-import { ALL_WRITES, findUnmirrored, installMirror, laketsTrigger } from "./triggers.ts";
+import { ALL_WRITES, findUnmirrored, installMirror, laketsTrigger, restartSync } from "./triggers.ts";
 import { missingGrants } from "./writers.ts";
 
 // Putting our mirror in the place of LakeTS' own, and giving that back.
@@ -120,7 +120,11 @@ async function giveBack(project: Project, connection: Connection, source: Mirror
 }
 
 /** LakeTS' own trigger writes by position, compares whole rows, and runs as the writer. coldtier grants nothing for it. */
-export async function refuseFailingWrites(connection: Connection, source: Source, force = false): Promise<void> {
+export async function refuseFailingWrites(
+  connection: Connection,
+  source: Source,
+  { force = false, isNew = false }: { force?: boolean | undefined; isNew?: boolean } = {},
+): Promise<void> {
   const { table, shadow } = source;
   const ours = "Take `mirror: false` out of the configuration";
   if (shadow && !fitsByPosition(source.columns, shadow.columns)) {
@@ -140,10 +144,15 @@ export async function refuseFailingWrites(connection: Connection, source: Source
   }
   const grants = await missingGrants(connection, source);
   if (grants.length === 0) return;
+  // A new shadow and its grants have to come together.
+  const statements = [pg`BEGIN;`, ...(isNew ? restartSync(source) : []), ...grants, pg`COMMIT;`];
   throw new ColdtierError({
     code: "WRITERS_DENIED",
     table,
     message: "LakeTS' own trigger runs as the writer, so writes would fail for a role that may not use the shadow.",
-    hint: [`${ours}. Or run this, after which those roles see every row of the shadow:`, ...grants].join("\n"),
+    hint: [
+      `${ours}. Or run this, which opens every row of the shadow to those roles, and then the command again:`,
+      ...statements,
+    ].join("\n"),
   });
 }

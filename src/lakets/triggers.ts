@@ -105,3 +105,10 @@ export function laketsTrigger({ kind, id, name, schema, shadow }: Source): Pg[] 
     update(pg`shadow_table_name = ${quoteText(shadow.name)}`),
   ];
 }
+
+/** Makes a shadow, with LakeTS' own trigger. With its flag on, LakeTS would do nothing, even though the shadow is gone. */
+export function restartSync({ name, schema }: Source): Pg[] {
+  return [pg`disable_sync`, pg`enable_sync`].map(
+    (verb) => pg`SELECT lakets.${verb}(${quoteText(name)}, ${quoteText(schema)});`,
+  );
+}

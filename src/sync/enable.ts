@@ -21,7 +21,7 @@ import { followMirror, refuseFailingWrites, requireMirrorRights, takeOver } from
 import { refuseUncarriable } from "../lakets/names.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { describeUnmirrored, findUnmirrored, wakeMirror } from "../lakets/triggers.ts";
+import { describeUnmirrored, findUnmirrored, restartSync, wakeMirror } from "../lakets/triggers.ts";
 import type { Project } from "../project.ts";
 import { joinPg, type Pg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
@@ -74,7 +74,7 @@ export async function enableSync(project: Project, options: EnableOptions): Prom
     if (wantsGate(project.config, source)) await protect(project, connection, source, Boolean(options.dryRun));
     if (options.dryRun) {
       if (wasSynced) await followMirror(project, connection, asMirrored(), true);
-      else if (!isOurs) await refuseFailingWrites(connection, source, options.force);
+      else if (!isOurs) await refuseFailingWrites(connection, source, { force: options.force, isNew: true });
       const plan = source.shadow ? planBackfill(project, connection, asMirrored(), start) : planAll(connection, source);
       return { ...(await plan), wasSynced, cost, grants: [], mended, next };
     }
@@ -137,13 +137,10 @@ async function switchOn(project: Project, connection: Connection, source: Source
   try {
     await holdAll(connection, source, before, signal);
     return await yielding(connection, signal, async () => {
-      const named = [source.name, source.schema];
-      // With its flag on, LakeTS does nothing, even though the shadow is gone.
-      if (source.synced) await connection.query(pg`SELECT lakets.disable_sync($1, $2)`, named);
-      await connection.query(pg`SELECT lakets.enable_sync($1, $2)`, named);
+      await connection.script(joinPg(restartSync(source), "\n"));
       const mirrored = requireMirror(project, await reread(connection, source), []);
       if (wantsMirror(project.config, source)) return takeOver(connection, mirrored);
-      await refuseFailingWrites(connection, mirrored, force);
+      await refuseFailingWrites(connection, mirrored, { force, isNew: true });
       return [];
     });
   } catch (error) {

@@ -1,7 +1,7 @@
 import type { World } from "../support/world.ts";
 import { type Account, dayOf, demand, type Model, type Reading } from "./model.ts";
 import type { Setting, StepOf, Write } from "./story.ts";
-import { exists, readShadow, SHADOW, writableDays } from "./tiers.ts";
+import { exists, isOurMirror, readShadow, SHADOW, writableDays } from "./tiers.ts";
 
 export const COLUMNS = "time timestamptz NOT NULL, device text, value float8, level int, tags text, note text";
 
@@ -24,7 +24,7 @@ export function createApplication(world: World, model: Model, setting: Setting) 
   const made = new Set<keyof typeof ALTERATIONS>();
   const time = () => (made.has("rename the time") ? "at" : "time");
   const value = () => (made.has("rename") ? "reading" : "value");
-  /** A change has left LakeTS' triggers unable to run, until someone mends them. */
+  /** A change has left LakeTS' triggers unable to run, until someone mends them. Under our mirror no write may fail. */
   let mayFail = false;
   let written = 0;
 
@@ -41,7 +41,8 @@ export function createApplication(world: World, model: Model, setting: Setting) 
       await world.run(`SET LOCAL lock_timeout = '50ms'; ${statement}`);
       return true;
     } catch (error) {
-      demand(mayFail || /lock timeout/.test(error.message), `The application's write failed: ${error.message}`);
+      const isExpected = /lock timeout/.test(error.message) || (mayFail && !(await isOurMirror(world)));
+      demand(isExpected, `The application's write failed: ${error.message}`);
       return false;
     }
   }
@@ -112,13 +113,16 @@ export function createApplication(world: World, model: Model, setting: Setting) 
     },
 
     /** Each change is made once. */
-    async alter({ change, forgetsShadow }: StepOf<"alter">) {
+    async alter({ change, of }: StepOf<"alter">) {
       // The RollUp's query names the time column.
       if (made.has(change) || (change === "rename the time" && setting.rollup !== "none")) return;
-      // Forgetting a drop would have LakeTS write values into the wrong columns.
-      const alone = forgetsShadow && change !== "drop";
+      // LakeTS' own trigger would write values into the wrong columns after a drop from the table alone.
+      const isOurs = await isOurMirror(world);
+      const alone = of !== "both" && (change !== "drop" || isOurs);
       const tables = alone || !(await exists(world, SHADOW)) ? ["metrics"] : ["metrics", SHADOW];
-      if (!(await attempt(tables.map((table) => `ALTER TABLE ${table} ${ALTERATIONS[change]}`).join(";")))) return;
+      const statements = tables.map((table) => `ALTER TABLE ${table} ${ALTERATIONS[change]}`);
+      if (of === "the table, and aligns" && isOurs) statements.push("SELECT coldtier.align('metrics')");
+      if (!(await attempt(statements.join(";")))) return;
       made.add(change);
       if (change === "respell") model.respell(await readShadow(world));
       mayFail ||= alone || change === "rename the time";

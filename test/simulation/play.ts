@@ -60,7 +60,7 @@ async function take(site: Site, step: Step): Promise<unknown> {
     case "the log grows long":
       return padLog(site.world.lake, 2300);
     case "configure":
-      return Object.assign(site.tending, { gate: step.gate, prune: step.prune });
+      return Object.assign(site.tending, { gate: step.gate, mirror: step.mirror, prune: step.prune });
     case "refresh the RollUp":
       return others.refreshRollup();
     case "prune":

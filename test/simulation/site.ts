@@ -11,7 +11,7 @@ import { deployJob } from "./job.ts";
 import { createModel, dayOf, demand, type Held } from "./model.ts";
 import { createOthers } from "./others.ts";
 import { DAYS, type Setting } from "./story.ts";
-import { checkPostgres, readArchive, readShadow, SHADOW } from "./tiers.ts";
+import { checkPostgres, readArchive, readMirrored, SHADOW } from "./tiers.ts";
 
 /** Failures that name no cause. */
 const UNNAMED = ["UNEXPECTED", "LAKEHOUSE_FAILED", "LAKEBASE_FAILED", "LAKEHOUSE_NOT_FOUND", "USAGE"];
@@ -35,7 +35,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
   async function declareRenames() {
     if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
   }
-  const tending = { gate: setting.gate, prune: setting.prune };
+  const tending = { gate: setting.gate, mirror: setting.mirror, prune: setting.prune };
   const expireAfter = () => (setting.expires && others.daysPassed() > 1 ? until(2) : "never");
   function configure() {
     const { key, maxRemoved } = setting;
@@ -57,7 +57,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
     configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
     if (line.includes("--recover")) model.recover();
-    const shadow = line.startsWith("coldtier maintain") && !before ? await readShadow(world) : undefined;
+    const shadow = line.startsWith("coldtier maintain") && !before ? await readMirrored(world) : undefined;
     const hasty = line
       .replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s")
       .replace(/--wait \w+/g, "--wait 0s");
@@ -75,7 +75,7 @@ export async function setUp(world: World, setting: Setting, log: (line: string) 
       demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);
       demand(before || !UNNAMED.includes(code), `${line} failed without naming a cause: ${message}`);
     }
-    if (shadow) model.checkPruned(shadow, await readShadow(world));
+    if (shadow) model.checkPruned(shadow, await readMirrored(world));
     await check();
     licence.restores -= restores;
     licence.erases.pop();

@@ -27,7 +27,10 @@ export type Write =
   | { kind: "delete"; pick: number; what: "one copy" | "a device's day" };
 
 export const CHANGES = ["add", "drop", "rename", "rename the time", "widen", "respell"] as const;
-const alter = step("alter", { change: oneOf(...CHANGES), forgetsShadow: oneOf(false, false, false, true) });
+const alter = step("alter", {
+  change: oneOf(...CHANGES),
+  of: oneOf("both", "the table", "the table", "the table, and aligns"),
+});
 
 const deliver = step("deliver", { events: oneOf(Infinity, Infinity, Infinity, 1, 2, 5) });
 const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(6, 6, 6, 1, 2, 3, 4, 5) });
@@ -61,6 +64,8 @@ const meanwhile = fc.array(fc.oneof(write, deliver, deliver, job, command, alter
 
 const gate = oneOf(undefined, undefined, true, false, false);
 
+const mirror = oneOf(undefined, undefined, undefined, true, false);
+
 const steps = [
   [14, write],
   [4, alter],
@@ -79,7 +84,7 @@ const steps = [
   [2, step("look back")],
   [4, step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() })],
   [2, step("the log grows long")],
-  [1, step("configure", { gate, prune: fc.boolean() })],
+  [1, step("configure", { gate, mirror, prune: fc.boolean() })],
   [3, step("killed", { line, day, at })],
   [3, step("overlapped", { line, day, at, meanwhile })],
   [4, step("operator", { asks: oneOf("doctor", "verify", "refresh", "maintain") })],
@@ -96,6 +101,7 @@ const setting = fc.record(
     policy: oneOf("tiered", "plain"),
     rollup: oneOf("none", "none", "none", "none", "local", "synced"),
     gate,
+    mirror,
     /** Whether the configuration repeats LakeTS' policy as `retention`. */
     statesRetention: fc.boolean(),
     prune: oneOf(true, true, false),

@@ -16,6 +16,22 @@ export const exists = async (world: World, relation: string) =>
 export const readShadow = async (world: World) =>
   (await exists(world, SHADOW)) ? world.query<Held>(readingsOf(SHADOW)) : [];
 
+/** The shadow's rows once the mirror's queue has been applied. */
+export async function readMirrored(world: World) {
+  if (!(await exists(world, "coldtier.queue"))) return readShadow(world);
+  const queued = (isAdded: boolean) =>
+    readingsOf(`(SELECT image[1]::timestamptz, image[2], image[3]::float8 FROM coldtier.queue
+      WHERE shadow = to_regclass('${SHADOW}') AND is_added = ${isAdded})`);
+  if (!(await exists(world, SHADOW))) return [];
+  return world.query<Held>(`${readingsOf(SHADOW)} UNION ALL ${queued(true)} EXCEPT ALL ${queued(false)}`);
+}
+
+/** Whether coldtier's own mirror is at work. */
+export const isOurMirror = async (world: World) =>
+  (await world.count(
+    "pg_trigger WHERE tgrelid = 'metrics'::regclass AND tgfoid::regproc::text ~ '^_coldtier_mirror' AND tgenabled = 'O'",
+  )) > 0;
+
 /** The days whose partition the application can write to. */
 export async function writableDays(world: World) {
   const found = await world.query<{ day: number }>(`
