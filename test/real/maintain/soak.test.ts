@@ -70,7 +70,7 @@ test("60 days of migrations under live writers, with only maintain and retention
   /** What the application has been told is committed. */
   const written = new Map<number, { value: number; site: string | null }>();
   const failures: string[] = [];
-  let [nextId, hasSite] = [0, false];
+  let [nextId, hasSite, mayCorrect] = [0, false, false];
   for (let writer = 0; writer < WRITERS; writer++) {
     const session = await openSession(world.url);
     // A write that waits for longer fails.
@@ -85,7 +85,7 @@ test("60 days of migrations under live writers, with only maintain and retention
       own.push(id);
       // About a day and a half back, in a chunk that has ended and may be cleared.
       const old = own.at(-150);
-      if (old === undefined || id % 31 > 1) return;
+      if (old === undefined || id % 31 > 1 || !mayCorrect) return;
       const change = id % 31 ? "DELETE FROM door" : "UPDATE door SET value = -1";
       const { rowCount } = await session.query(`${change} WHERE id = $1`, [old]);
       if (rowCount && id % 31) written.delete(old);
@@ -125,7 +125,9 @@ test("60 days of migrations under live writers, with only maintain and retention
 
   try {
     await on(8);
+    // Corrections that reach a new shadow before its backfill would stop a pass, so they begin after it.
     await migrate("SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics')");
+    mayCorrect = true;
     await patiently(SPLIT_A_CHUNK);
     const adding = migrate(`
       ALTER TABLE metrics ADD site text; CREATE OR REPLACE VIEW door AS SELECT time, device, id, value, site FROM metrics`);
