@@ -216,14 +216,16 @@ END $$;
 CREATE OR REPLACE FUNCTION coldtier.align(table_name text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   candidates oid[][] := ARRAY(
-    SELECT ARRAY[tgrelid, held.oid] FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_class AS own ON own.oid = tgrelid,
-      pg_class AS held
-    WHERE tgname = 'trg_lakets_sync' AND tgparentid = 0 AND held.relnamespace = to_regnamespace('lakets_cdf') AND held.relkind = 'r'
-      AND (proname = '_coldtier_mirror_' || held.oid OR held.relname IN (
-        SELECT shadow_table_name::name FROM lakets._chronotable_registry AS entry
-        WHERE sync_enabled AND (to_regnamespace(quote_ident(schema_name)), entry.table_name::name) = (own.relnamespace, own.relname)
-        UNION ALL SELECT shadow_table_name::name FROM lakets._rollup_registry WHERE sync_enabled AND rollup_table::name = own.relname))
-      AND lower(align.table_name) IN (lower(substr(held.relname, 9)), lower(own.relname), lower(coldtier.name_of(own.oid))));
+    WITH registered (schema, name, shadow) AS (
+      SELECT schema_name::text, entry.table_name::name, shadow_table_name::name FROM lakets._chronotable_registry AS entry WHERE sync_enabled
+      UNION ALL SELECT 'public', rollup_table::name, shadow_table_name::name FROM lakets._rollup_registry WHERE sync_enabled)
+    SELECT ARRAY[own.oid, held.oid] FROM registered
+    JOIN pg_class AS held ON (held.relnamespace, held.relname) = (to_regnamespace('lakets_cdf'), shadow)
+    JOIN pg_class AS own ON own.oid = coalesce(
+      (SELECT oid FROM pg_class WHERE (relnamespace, relname) = (to_regnamespace(quote_ident(schema)), name) AND relkind IN ('r', 'p')),
+      (SELECT min(tgrelid) FROM pg_proc JOIN pg_trigger ON tgfoid = pg_proc.oid
+       WHERE proname = ('_coldtier_mirror_' || held.oid)::name AND tgparentid = 0 AND has_table_privilege(proowner, held.oid, 'INSERT')))
+    WHERE lower(align.table_name) IN (lower(substr(held.relname, 9)), lower(own.relname), lower(coldtier.name_of(own.oid))));
 BEGIN
   IF array_length(candidates, 1) IS DISTINCT FROM 1 THEN
     PERFORM coldtier.fail('usage', CASE WHEN candidates = '{}' THEN 'NOT_SYNCED' ELSE 'AMBIGUOUS_TABLE' END,

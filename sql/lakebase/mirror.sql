@@ -140,7 +140,9 @@ BEGIN
     EXECUTE statement;
   END LOOP;
   IF was.tgfoid IS DISTINCT FROM mirror::regprocedure THEN
-    EXECUTE format('CREATE OR REPLACE TRIGGER trg_lakets_sync AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION %s', parent, mirror);
+    -- The condition is always true. It has the trigger go with this schema, without which every write would fail.
+    EXECUTE format('CREATE OR REPLACE TRIGGER trg_lakets_sync AFTER INSERT OR UPDATE OR DELETE ON %s
+      FOR EACH ROW WHEN (NULL::coldtier.alignment IS NULL) EXECUTE FUNCTION %s', parent, mirror);
     IF was.tgenabled = 'A' THEN EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER trg_lakets_sync', parent); END IF;
     PERFORM coldtier.sweep_mirrors();
   END IF;

@@ -45,3 +45,6 @@ BEGIN
     EXECUTE statement;
   END LOOP;
 END $$;
+
+-- The mirror calls them as a table's owner, whatever the default privileges.
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA coldtier TO PUBLIC;

@@ -105,6 +105,7 @@ export async function fillPiece(
   if (swaps) {
     const added = await fillShadow(await countShadow());
     if (!(await swapIn(project, connection, source, partition, staged))) throw MOVED_ON;
+    await refuseQueued(connection, source);
     return { table: piece.rows.archive, shadow: added };
   }
   return withoutRowTriggers(connection, table, async () => {

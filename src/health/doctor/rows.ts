@@ -97,8 +97,7 @@ export const shadowSize: Check = async (patient) => {
     code: "LARGE_SHADOW",
     severity: "warning",
     message: `The shadow has ${count(shadowRows, "row")} (${row?.size}), of which ${hotRows.toLocaleString("en-US")} are hot.`,
-    consequence:
-      "Retention never shrinks a shadow, and each new snapshot copies all of it. Do not DELETE from it.",
+    consequence: "Retention never shrinks a shadow, and each new snapshot copies all of it. Do not DELETE from it.",
     fix: lines(
       settingsOf(project.config, mirrored).prune
         ? []

@@ -1,5 +1,9 @@
-import { expect, test } from "vitest";
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
 import { backfill } from "../../../src/index.ts";
+import { openDatabase, queryOn } from "../../support/database.ts";
+import { setting } from "../../support/lake.ts";
 import { openMirrored } from "../../support/mirrored.ts";
 import { createRole, openSession, until } from "../../support/sessions.ts";
 import { unmirrored } from "../../support/synced.ts";
@@ -118,4 +122,23 @@ test("no role reads or changes through the shadow, the queue or the mirror what 
   ])
     await expect(asTenant.query(statement), statement).rejects.toThrow(/permission denied|check option|must be owner/);
   expect(await world.queued()).toBe(1);
+});
+
+test("a database that is restored from a dump goes on mirroring, though its columns have other numbers", async () => {
+  const world = await openMirrored();
+  await world.run("ALTER TABLE metrics ADD site text, DROP device; SELECT coldtier.align('metrics')");
+  const copy = await openDatabase();
+  onTestFinished(copy.close);
+  const tool = (name: string) => join(setting("COLDTIER_TEST_POSTGRES_BIN"), name);
+  const input = execFileSync(tool("pg_dump"), ["--exclude-schema=wal2delta", String(world.url)], { maxBuffer: 1e8 });
+  execFileSync(tool("psql"), ["--quiet", "--set=ON_ERROR_STOP=1", String(copy.url)], { input });
+
+  const writer = await openWriter(copy.url);
+  await writer.query("UPDATE metrics SET site = 'here' WHERE value < 1; DELETE FROM metrics WHERE value = 1.1");
+  await queryOn(copy.lakebase, "ALTER TABLE metrics RENAME value TO reading");
+  await writer.query("INSERT INTO metrics VALUES ('2024-03-04Z', 1000, 'there')");
+  await queryOn(copy.lakebase, "SELECT coldtier.align('metrics')");
+  const rowsOf = (relation: string) => queryOn(copy.lakebase, `TABLE ${relation} ORDER BY reading`);
+  expect(await rowsOf(SHADOW)).toEqual(await rowsOf("metrics"));
+  expect(await rowsOf(SHADOW)).toHaveLength(192);
 });

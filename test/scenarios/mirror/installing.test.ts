@@ -84,3 +84,9 @@ test("no backfill, erasure or switching off goes by a shadow whose writes are qu
   expect([await world.queued(), await world.count(`${SHADOW} WHERE device = 'gone'`)]).toEqual([0, 0]);
   await world.expectMirrored(192);
 });
+
+test("writes go on without the schema coldtier, and doctor says that they are not mirrored", async () => {
+  const world = await openMirrored();
+  await world.run(`DROP SCHEMA coldtier CASCADE; ${WRITES}`);
+  expect((await world.findings()).map(({ code }) => code)).toContain("NOT_MIRRORING");
+});
