@@ -1,17 +1,16 @@
-import { command } from "../../command.ts";
 import { wantsMirror } from "../../config/config.ts";
-import { deployOnceFed } from "../../history/feed-advice.ts";
 import type { SourceColumn } from "../../lakets/catalog.ts";
 import { incomparableColumns, type Mirrored, storeVirtual, virtualColumns } from "../../lakets/mirror.ts";
 import { misnamedColumns, renameColumns } from "../../lakets/names.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
 import type { Check } from "./check.ts";
-import { afterSnapshot, comment, inTransaction, lines } from "./steps.ts";
+import { afterSnapshot, comment, installFirst, inTransaction, lines } from "./steps.ts";
 
 // Users have found the feed unable to carry the first two, and its Beta did not support the others.
 const DOUBTFUL_TYPES = ["tsvector", "vector", "geometry", "geography", "hstore"];
 
-export const shadowColumns: Check = ({ project, table, mirrored, suggest }) => {
+export const shadowColumns: Check = async (patient) => {
+  const { table, mirrored, suggest } = patient;
   if (!mirrored || mirrored.shadow.isAligned) return undefined;
   const [own, held] = [mirrored, mirrored.shadow].map(({ columns }) =>
     columns.map((column) => `${column.name} ${column.type}`).join(", "),
@@ -30,15 +29,10 @@ export const shadowColumns: Check = ({ project, table, mirrored, suggest }) => {
       : "The trigger writes by position, so writes fail, or their values land in the wrong columns.",
     fix: isOurs
       ? lines(
-          deployOnceFed(project, table),
+          afterSnapshot(patient),
           comment(`To go on without waiting for the feed, run this in Postgres first: ${align}`),
         )
-      : lines(
-          command(project, "install", undefined),
-          align,
-          deployOnceFed(project, table),
-          suggest("verify", "--repair"),
-        ),
+      : lines(await installFirst(patient), align, afterSnapshot(patient), suggest("verify", "--repair")),
   };
 };
 

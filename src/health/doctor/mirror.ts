@@ -2,7 +2,6 @@ import { readPairings } from "../../archive/pairing.ts";
 import { command } from "../../command.ts";
 import { wantsMirror } from "../../config/config.ts";
 import { deployOnceFed } from "../../history/feed-advice.ts";
-import { findInstalled } from "../../lakebase/install.ts";
 import { namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
 import { currentRole } from "../../lakets/privileges.ts";
@@ -12,7 +11,7 @@ import { missingGrants } from "../../lakets/writers.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
 import { count, suggestion } from "../../text.ts";
 import type { Check, Patient } from "./check.ts";
-import { afterSnapshot, catchUp, comment, inTransaction, lines, retire } from "./steps.ts";
+import { afterSnapshot, catchUp, comment, installFirst, inTransaction, lines, retire } from "./steps.ts";
 
 // Whether the table's writes reach its shadow.
 
@@ -175,8 +174,7 @@ export const mirrorIsRunning: Check = async (patient) => {
   const found = await inPostgres((connection) => findUnmirrored(connection, source));
   if (found.length === 0) return undefined;
   const { statements, byHand } = wakeMirror(mirrored, found, wantsMirror(project.config, source));
-  const needsSchema = statements.includes(installMirror(mirrored)) && !(await inPostgres(findInstalled))?.isCurrent;
-  const install = needsSchema ? command(project, "install", undefined) : [];
+  const install = statements.includes(installMirror(mirrored)) ? await installFirst(patient) : [];
   return finding(describeUnmirrored(found), lines(install, inTransaction(statements, byHand), await catchUp(patient)));
 };
 

@@ -1,4 +1,6 @@
+import { command } from "../../command.ts";
 import { deployOnceFed } from "../../history/feed-advice.ts";
+import { findInstalled } from "../../lakebase/install.ts";
 import { haveSameNames } from "../../text.ts";
 import type { Patient } from "./check.ts";
 
@@ -47,3 +49,7 @@ export const retire = ({ table }: Patient) =>
     "# If the table is retired, add it to this list in the configuration. Its archive stays.",
     `exclude: [${JSON.stringify(table)}]`,
   );
+
+/** Comes before SQL that calls a function of the schema `coldtier`. */
+export const installFirst = async ({ project, inPostgres }: Patient) =>
+  (await inPostgres(findInstalled))?.isCurrent ? [] : [command(project, "install", undefined)];

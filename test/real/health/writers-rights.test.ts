@@ -9,62 +9,60 @@ const metrics = { table: "metrics" };
 const SHADOW = "lakets_cdf._shadow_metrics";
 const ROW = "VALUES ('2024-03-01Z', 'new', 1)";
 
-test("whoever could write before sync was enabled can afterwards, and gets no more than that takes", async () => {
+test("whoever could write before sync was enabled can afterwards, with no right to the shadow", async () => {
   const world = await openFilled({ table: { sync: false } });
   await world.run("CREATE VIEW door AS SELECT * FROM metrics");
   const writers = [
-    ["INSERT ON metrics", `INSERT INTO metrics ${ROW}`, "INSERT"],
-    ["INSERT ON metrics_20240301_000000", `INSERT INTO metrics_20240301_000000 ${ROW}`, "INSERT"],
-    ["INSERT ON door", `INSERT INTO door ${ROW}`, "INSERT"],
-    [
-      "SELECT (device), UPDATE (value) ON metrics",
-      "UPDATE metrics SET value = 2 WHERE device = 'new'",
-      "DELETE,INSERT,SELECT",
-    ],
-    ["SELECT, DELETE ON metrics", "DELETE FROM metrics WHERE value = 0.1", "DELETE,SELECT"],
-    ["SELECT ON metrics", "SELECT FROM metrics", null],
+    ["INSERT ON metrics", `INSERT INTO metrics ${ROW}`],
+    ["INSERT ON metrics_20240301_000000", `INSERT INTO metrics_20240301_000000 ${ROW}`],
+    ["INSERT ON door", `INSERT INTO door ${ROW}`],
+    ["SELECT (device), UPDATE (value) ON metrics", "UPDATE metrics SET value = 2 WHERE device = 'new'"],
+    ["SELECT, DELETE ON metrics", "DELETE FROM metrics WHERE value = 0.1"],
   ];
   const roles = [];
-  for (const [grant, write, onShadow] of writers) {
+  for (const [grant, write] of writers) {
     const role = await createRole(world);
     await world.run(`GRANT ${grant} TO ${role.name}`);
-    roles.push({ ...role, write: String(write), onShadow });
+    roles.push({ ...role, write });
   }
-  const { grants } = await enableSync(world.project, { ...metrics, dryRun: true });
-  expect((await enableSync(world.project, metrics)).grants).toHaveLength(grants.length);
-  for (const { name, url, write, onShadow } of roles) {
+  await world.run(`ALTER DEFAULT PRIVILEGES IN SCHEMA lakets_cdf GRANT ALL ON TABLES TO ${roles[0].name}`);
+  expect((await enableSync(world.project, metrics)).grants).toEqual([expect.stringMatching(/^REVOKE/)]);
+  for (const { name, url, write } of roles) {
     await queryOn(await connectTo(url), write);
-    const held = await world.query(
-      `SELECT string_agg(privilege_type, ',' ORDER BY privilege_type) AS held FROM pg_class, aclexplode(relacl)
-       WHERE oid = '${SHADOW}'::regclass AND grantee = '${name}'::regrole`,
-    );
-    expect(held).toEqual([{ held: onShadow }]);
+    const mayUse = "SELECT has_table_privilege($1, $2, 'SELECT, INSERT, DELETE') AS may";
+    expect(await world.query(mayUse, [name, SHADOW])).toEqual([{ may: false }]);
   }
   await world.expectMirrored(194);
-  expect(world.project.warnings()).toEqual([expect.stringContaining(`${roles[3].name} has to read the shadow`)]);
 
-  await world.run("GRANT INSERT ON metrics TO PUBLIC");
-  const anyone = await connectTo(roles[5].url);
-  await expect(queryOn(anyone, `INSERT INTO metrics ${ROW}`)).rejects.toThrow("permission denied");
-  await enableSync(world.project, metrics);
-  await queryOn(anyone, `INSERT INTO metrics ${ROW}`);
-  expect((await enableSync(world.project, metrics)).grants).toEqual([]);
-});
-
-test("sync stays off while a writer needs a grant that is not ours to give", async () => {
-  const world = await openFilled({ table: { sync: false } });
-  const { name, url, asAdmin } = await createRole(world);
-  await world.run(`GRANT INSERT ON metrics TO ${name}`);
-  await asAdmin("ALTER SCHEMA lakets_cdf OWNER TO CURRENT_USER; GRANT USAGE, CREATE ON SCHEMA lakets_cdf TO owner");
+  // The same roles need grants for LakeTS' own trigger.
+  world.project.config.defaults = { mirror: false };
   const { code, hint } = await enableSync(world.project, metrics).then(
     expect.unreachable,
     (error: ColdtierError) => error,
   );
-  expect([code, await world.count("pg_class WHERE relname ~ '^_shadow_|_hold_'")]).toEqual(["WRITERS_DENIED", 0]);
+  expect(code).toBe("WRITERS_DENIED");
+  await world.run(String(hint?.replace(/^.*\n/, "")));
+  await enableSync(world.project, metrics);
+  for (const { url, write } of roles) await queryOn(await connectTo(url), write);
+  await world.expectMirrored(197);
+  expect(await world.count("pg_proc WHERE proname ~ '^_coldtier_mirror'")).toBe(0);
+});
+
+test("the mirror runs as the table's owner, whichever member makes it, and sync stays off while that role could not", async () => {
+  const world = await openFilled({ table: { sync: false } });
+  const { name, asAdmin } = await createRole(world);
+  await asAdmin(`GRANT ${name} TO owner; ALTER TABLE metrics OWNER TO ${name}`);
+  const { code, hint } = await enableSync(world.project, metrics).then(
+    expect.unreachable,
+    (error: ColdtierError) => error,
+  );
+  expect([code, await world.count("pg_class WHERE relname ~ '^_shadow_|_hold_'")]).toEqual(["LAKEBASE_DENIED", 0]);
   await asAdmin(String(hint?.replace(/^.*\n/, "")));
   await enableSync(world.project, metrics);
-  await queryOn(await connectTo(url), `INSERT INTO metrics ${ROW}`);
-  await world.expectMirrored(193);
+  expect(await world.count(`pg_proc WHERE proname ~ '^_coldtier_mirror' AND proowner = '${name}'::regrole`)).toBe(1);
+  await world.run("DELETE FROM metrics WHERE value = 0.1; ALTER TABLE metrics RENAME time TO at");
+  await world.run(`INSERT INTO metrics ${ROW}; SELECT coldtier.align('metrics')`);
+  await world.expectMirrored(192);
 });
 
 const hide = (relation: string) => `

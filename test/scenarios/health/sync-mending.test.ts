@@ -55,11 +55,16 @@ test("a renamed table keeps the shadow that has its old name", async () => {
   expect(await world.count("pg_tables WHERE schemaname = 'lakets_cdf'")).toBe(1);
 });
 
-test("enable does not move a partition that the trigger passes over, and says how to", async () => {
+test("enable refuses to leave a partition that LakeTS' own trigger passes over, and our mirror takes it", async () => {
   const world = await openFilled();
   await world.run("CREATE SCHEMA away; ALTER TABLE metrics_20240302_000000 SET SCHEMA away");
-  await takeRefusal(world, "metrics", "NOT_MIRRORING");
-  expect((await enableSync(world.project, metrics)).mended).toEqual([]);
+  await world.run(insert("metrics", 1000));
+  world.project.config.defaults = { mirror: false };
+  await expect(enableSync(world.project, metrics)).rejects.toMatchObject({ code: "NOT_MIRRORING" });
+  world.project.config.defaults = {};
+  expect((await enableSync(world.project, metrics)).rows).toBe(1);
+  await world.run(insert("metrics", 1001));
+  await world.expectMirrored(194);
 });
 
 test("enable refuses columns that the feed or the archive cannot carry, and its new names fit", async () => {

@@ -18,7 +18,7 @@ test("enable mirrors the existing rows once, oldest first and in batches, twins 
   expect(plan).toMatchObject({
     rows: 195,
     wasSynced: false,
-    cost: expect.stringMatching(/updated or deleted.*195 rows/),
+    cost: expect.stringMatching(/an index finds/),
   });
   expect(plan.next[0]).toContain("lakets_cdf to lake.cdf");
   expect(await isSynced(world)).toBe(false);
@@ -96,14 +96,18 @@ test("it handles a RollUp, a default partition, and awkward names outside public
 });
 
 test("enable refuses a shared name and a type that would break deletes, and backfill a table that is not synced", async () => {
-  const world = await openFilled();
+  const world = await openFilled({ tables: { logs: { mirror: false } } });
   await world.createTable({ schema: "other", sync: false });
   await expect(enableSync(world.project, { table: "other.metrics" })).rejects.toMatchObject({ code: "SHARED_SHADOW" });
   await world.createTable({ name: "logs", columns: "time timestamptz, body json", sync: false });
   await world.run(`INSERT INTO logs VALUES ('2024-03-01Z', '{}')`);
   await expect(backfill(world.project, { table: "logs" })).rejects.toMatchObject({ code: "NOT_SYNCED" });
   await expect(enableSync(world.project, { table: "logs" })).rejects.toMatchObject({ code: "UNMIRRORABLE_TYPE" });
-  expect((await enableSync(world.project, { table: "logs", force: true })).rows).toBe(1);
+  const { hint } = await enableSync(world.project, { table: "logs", force: true }).catch((error) => error);
+  await world.lakebase.withConnection((connection) => connection.script(hint.slice(hint.indexOf("BEGIN;"))));
+  expect((await enableSync(world.project, { table: "logs" })).rows).toBe(1);
+  await world.run(`INSERT INTO logs VALUES ('2024-03-01Z', '[]')`);
+  expect(await world.count("lakets_cdf._shadow_logs")).toBe(2);
 });
 
 test("an enable that fails leaves sync off, and retention as it was", async () => {
@@ -156,7 +160,7 @@ test("sync enable takes several tables or --all, and one's trouble holds up no o
   const world = await openFilled({ table: { sync: false } });
   const { project } = world;
   for (const name of ["left_out", "orders"]) await world.createTable({ name, sync: false });
-  await world.createTable({ name: "docs", columns: "time timestamptz NOT NULL, body json", sync: false });
+  await world.createTable({ name: "docs", columns: "time timestamptz NOT NULL, _sort_by int", sync: false });
   project.config.exclude = ["left_out"];
   const synced = () => world.rows("(SELECT table_name FROM lakets._chronotable_registry WHERE sync_enabled) AS each");
   const exit = async (words: string) => (await paste(project, `coldtier sync enable ${words}`)).code;

@@ -49,7 +49,9 @@ test("it prints a line for each table, and status shows what is cleared and seal
   const world = await openTended({ settings: { prune: false, retentionSeconds: 86_400 } });
   expect(await world.coldtier("maintain")).toMatchObject({
     code: 0,
-    output: expect.stringContaining("metrics: deployed, read 192 events, installed the gate, cleared 4 chunks\n"),
+    output: expect.stringContaining(
+      "metrics: deployed, read 192 events, installed the gate, installed the mirror, cleared 4 chunks\n",
+    ),
   });
   await world.retain(3);
   await world.run("UPDATE metrics SET value = 0 WHERE value = 95.2");

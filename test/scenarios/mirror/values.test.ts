@@ -32,7 +32,7 @@ test("every value and every name goes through the mirror, its queue and a rewrit
   await expectMirrored();
 
   await change(
-    `ALTER TABLE metrics ${quoted.map((name) => `ALTER ${name} TYPE int USING length(note)`)}, ALTER doc TYPE json`,
+    `ALTER TABLE metrics ${quoted.map((name) => `ALTER ${name} DROP DEFAULT, ALTER ${name} TYPE int USING length(note)`)}, ALTER doc TYPE json`,
   );
   await change("UPDATE metrics SET time = time + interval '1 hour' WHERE flag");
   await change("ALTER TABLE metrics ALTER grid TYPE text, ALTER found TYPE bigint USING found + 1");

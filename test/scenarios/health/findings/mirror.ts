@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { disableSync } from "../../../../src/index.ts";
+import { disableSync, enableSync } from "../../../../src/index.ts";
 import { DAILY_ROLLUP, unmirrored } from "../../../support/synced.ts";
 import { READINGS } from "../../../support/world.ts";
 import { type Case, type Clinic, hours } from "./clinic.ts";
@@ -180,6 +180,12 @@ export const MIRROR_CASES: Case[] = [
       expect(await clinic.count(`${SHADOW} WHERE value < 24 AND id IS NULL`)).toBe(48);
     },
   }),
+  outOfStep("under our mirror, with writes since", "", {
+    async cause(clinic) {
+      await enableSync(clinic.project, { table: "metrics" });
+      await clinic.run(`ALTER TABLE metrics ADD site text; ${writes()}`);
+    },
+  }),
   outOfStep("dropped", "DROP device"),
   outOfStep("renamed", "RENAME device TO sensor"),
   outOfStep("renamed beside an added one", "RENAME device TO sensor; ALTER TABLE metrics ADD site text", {
@@ -209,6 +215,7 @@ export const MIRROR_CASES: Case[] = [
     code,
     name: column,
     cause: inBoth(`ADD ${column}, ADD fine varchar[]`),
+    tables: { metrics: { mirror: false } },
     also: ["SNAPSHOT_PENDING"],
     after: mirrorsAgain,
   })),

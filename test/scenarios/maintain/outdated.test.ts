@@ -1,0 +1,41 @@
+import { expect, test } from "vitest";
+import { sql } from "../../../src/sql/fragment.ts";
+import { openTended, type Tended } from "../../support/tended.ts";
+
+const THREE = "DELETE FROM metrics WHERE value IN (48.1, 49.1, 50.1)";
+
+/** Each is done while sync is off, so that the rows stay in the archive, inherited. */
+const CASES: Record<string, [statement: string, outdated: number, before?: (world: Tended) => unknown]> = {
+  "a few deletes": [THREE, 3],
+  "more than max_removed": [THREE, 0, (world) => world.configure({ maxRemoved: 2 })],
+  "most of a chunk": ["DELETE FROM metrics WHERE value BETWEEN 48 AND 65", 0],
+  "a database that may be from a backup": [THREE, 0, (world) => world.coldtier("deploy-views metrics --adopt")],
+};
+
+async function restartAround(world: Tended, statement: string) {
+  await world.run(`SELECT lakets.disable_sync('metrics'); ${statement}; SELECT lakets.enable_sync('metrics')`);
+  let outdated = 0;
+  for (let passes = 0; passes < 3; passes++) {
+    await world.feed.flush();
+    outdated += (await world.tryPass()).outdated;
+  }
+  return outdated;
+}
+
+test.for(Object.entries(CASES))("what a live chunk has lost leaves the archive, or not: %s", async ([, given]) => {
+  const [statement, outdated, before] = given;
+  const world = await openTended();
+  await world.pass();
+  await before?.(world);
+  expect([await restartAround(world, statement), await world.archived()]).toEqual([outdated, 192 - outdated]);
+});
+
+test("an imported row that the table lacks stays", async () => {
+  const world = await openTended();
+  await world.pass();
+  await world.inLake(
+    sql`INSERT INTO ${world.archive} (time, device, value) VALUES ('2024-03-03 00:30:00+00', 'old', 1000)`,
+  );
+  await world.tryPass();
+  expect([await restartAround(world, "SELECT"), await world.archived()]).toEqual([0, 193]);
+});
