@@ -36,8 +36,8 @@ const ALL = suite.folders.map((folder) => `test/${folder}/**/*.test.ts`);
 const ON_OLDER_POSTGRES = {
   name: `postgres-${OLDER}`,
   include: [
-    "test/real/{health/!(prompts),reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions,sessions/!(pooler)}.test.ts",
-    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},maintain/gate,reheat/{late,leases,proof,ranges,warnings}}.test.ts",
+    "test/real/{health/!(prompts),reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions,mirror/*,sessions/!(pooler)}.test.ts",
+    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},maintain/gate,mirror/*,reheat/{late,leases,proof,ranges,warnings}}.test.ts",
   ],
   env: Object.fromEntries(
     ["", "_ADMIN", "_BIN"].map((part) => [

@@ -13,7 +13,7 @@ const SUITES = {
     turns: 64,
     // The README's loop, the quick tests that need a real Postgres, and the bundled file's start.
     always:
-      /^real test\/(real\/(readme|safety\/|health\/|sessions\/(give-way|match-values|reload)|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node)/,
+      /^real test\/(real\/(readme|safety\/|health\/|mirror\/|sessions\/(give-way|match-values|reload)|reheat\/(?!job|faults|cli)|jobs\/(?!sql-files|maintenance|launcher))|.* on the wheel's Node)/,
     // The cases whose values or names could differ on Spark.
     often: [/^real .* awkward-names\.json/, /^real .* exact-values\.json/, /^real .* nulls-and-nan\.json/],
     // It takes longer than all the rest of a turn.
