@@ -62,7 +62,7 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
     });
   }
   const hasWork = ({ rows, remaining }: ErasedTable) =>
-    Object.values(rows).some(Boolean) || remaining.some(({ place }) => place === "history" || place === "feed");
+    Object.values(rows).some(Boolean) || remaining.some(({ place }) => ["shadow", "history", "feed"].includes(place));
   const advice =
     !found.some(hasWork) &&
     severalValues(Object.entries(match).flatMap(([column, values]) => values.map((value) => [column, value] as const)));

@@ -22,7 +22,7 @@ import { total } from "../total.ts";
 import type { Match } from "../values/match.ts";
 import { countRows } from "./lakehouse.ts";
 import { countMatches } from "./table.ts";
-import { conditionOn, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
+import { conditionOn, isQueueing, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
 
 /** A place that has erased rows still, or may have. */
 export interface Remainder {
@@ -67,6 +67,9 @@ export async function findRemainders(
     ...counts.flatMap(([place, rows]): Remainder[] =>
       rows > 0 ? [{ place: place as Remainder["place"], name: null, rows, command: again(table) }] : [],
     ),
+    ...(isQueueing(target)
+      ? [{ place: "shadow" as const, name: "coldtier.queue", rows: null, command: again(table) }]
+      : []),
     ...(await inHistories(project, target, histories)),
     ...(project.config.lakebase
       ? await besideTheTable(project, target, match, again)

@@ -111,11 +111,14 @@ export async function readTarget(project: Project, table: string, match: Match):
   });
 }
 
+/** The mirror's queue may have rows that are in no tier. */
+export const isQueueing = ({ source }: Pick<Target, "source">) =>
+  source?.mirror === "coldtier" && source.shadow?.isAligned === false;
+
 /** Whether table, shadow and archive have the same columns, as far as there are those, and no row waits in the mirror's queue. */
 export function isInStep({ state, source, shadow }: Target): boolean {
   const [first, ...others] = [state?.definition, source, shadow].filter((tier) => tier !== undefined);
-  const isQueued = source?.mirror === "coldtier" && source.shadow?.isAligned === false;
-  return !isQueued && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
+  return !isQueueing({ source }) && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
 }
 
 const columnNames = ({ state, source, shadow }: Target) => [

@@ -66,7 +66,7 @@ export async function follow(
   if (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await followIt();
   if (stop) round.sort(stop);
   // A deployment does that for a table that has a history.
-  if (hasWord && !mayMigrate && !dryRun) await alignShadows(project, [report.table]);
+  if (hasWord && !mayMigrate) await alignShadows(project, [report.table], dryRun);
   if (!mirrored || !isOwnDatabase) return stop;
 
   // The guard has to see a prune before its rows are mirrored again.

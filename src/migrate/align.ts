@@ -3,7 +3,9 @@ import { lastRun } from "../archive/last-run.ts";
 import { equalsShadow } from "../archive/origin.ts";
 import { readStanding } from "../archive/standing.ts";
 import { findState } from "../archive/state.ts";
-import { toProblem } from "../errors.ts";
+import { command } from "../command.ts";
+import { ColdtierError, toProblem } from "../errors.ts";
+import { deployOnceFed } from "../history/feed-advice.ts";
 import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, briefly, yielding } from "../lakebase/yielding.ts";
@@ -22,10 +24,14 @@ import { findOwed } from "./awaited.ts";
 // where rows are being corrected, the shadow stands still from its last delivered event until its new snapshot is read.
 
 /** How far a shadow has come. It is `blocked` before its columns have changed, and `reshaped` if it waits after that. */
-export type Alignment = "aligned" | "blocked" | "reshaped";
+export type Alignment = "aligned" | "blocked" | "reshaped" | "failed";
 
 /** Takes the shadows of the `named` tables, or of all, as far as they can go now. Trouble is a warning, and `doctor` has the finding. */
-export async function alignShadows(project: Project, named: readonly string[]): Promise<Map<string, Alignment>> {
+export async function alignShadows(
+  project: Project,
+  named: readonly string[],
+  dryRun = false,
+): Promise<Map<string, Alignment>> {
   const { config } = project;
   const isCovered = ({ table }: Mirrored) =>
     !config.exclude.includes(table) && (named.length === 0 || named.some((name) => sameName(name, table)));
@@ -34,15 +40,36 @@ export async function alignShadows(project: Project, named: readonly string[]): 
   for (const source of sources.filter(isMirrored).filter(isCovered)) {
     const { table, shadow } = source;
     if (shadow.isAligned || source.mirror === "other" || namesakesOf(source, sources).length > 0) continue;
+    if (dryRun) {
+      project.notify({
+        kind: "step",
+        table,
+        message: "would give the shadow the table's columns, and its queued writes",
+      });
+      continue;
+    }
     try {
       behind.set(table, await inPostgres(project, (connection) => alignShadow(project, connection, source)));
     } catch (error) {
       project.signal?.throwIfAborted();
+      behind.set(table, "failed");
       const { message, hint } = toProblem(error);
       project.notify({ kind: "warning", table, message: `The shadow cannot follow the table. ${message} ${hint}` });
     }
   }
   return behind;
+}
+
+/** For a deployment that has waited in vain. */
+export function notAligned(project: Project, table: string): ColdtierError {
+  return new ColdtierError({
+    code: "SHADOW_OUT_OF_STEP",
+    kind: "check",
+    table,
+    message:
+      "The shadow has yet to follow a change to the table's columns, so the archive lacks the writes since then.",
+    hint: `Run \`${deployOnceFed(project, table)}\` to go on waiting. \`${command(project, "doctor", table)}\` has a way that does not wait.`,
+  });
 }
 
 const STATE = pg`

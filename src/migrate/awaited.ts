@@ -51,7 +51,7 @@ export async function awaitSnapshots(project: Project, named: readonly string[] 
 
 /** For a deployment that does not wait. It reports for itself whatever cannot be reached. */
 export async function warnOfAwaited(project: Project, named: readonly string[]): Promise<void> {
-  const awaited = project.config.lakebase && (await findAwaited(project, named).catch(() => undefined));
+  const awaited = project.config.lakebase && (await findAwaited(project, named, true).catch(() => undefined));
   for (const [table, { message }] of awaited ?? []) {
     const advice = `Until then the archive cannot follow. \`${deployOnceFed(project, table)}\` waits for it.`;
     project.notify({ kind: "warning", table, message: `${message} ${advice}` });
@@ -62,13 +62,14 @@ export async function warnOfAwaited(project: Project, named: readonly string[]):
 export const findOwed = async (project: Project, table: string) =>
   (await findAwaited(project, [table])).get(table)?.message;
 
-async function findAwaited(project: Project, named: readonly string[] = []): Promise<Awaited> {
+async function findAwaited(project: Project, named: readonly string[] = [], withQueues = false): Promise<Awaited> {
   const shadows = await readShadows(project, named);
   const histories = await findHistories(project);
   const awaited: Awaited = new Map();
   await forEachTable([...shadows.keys()], async (table) => {
     const shadow = shadows.get(table) as Shadow;
-    const message = await whatIsOwed(project, shadow, histories?.get(table)).catch(unlessObjection);
+    const queued = withQueues && !shadow.source.shadow.isAligned && "The shadow has yet to follow the table.";
+    const message = (await whatIsOwed(project, shadow, histories?.get(table)).catch(unlessObjection)) || queued;
     if (message) awaited.set(table, { message, hasFeed: shadow.feed !== "absent" });
   });
   return awaited;

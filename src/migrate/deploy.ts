@@ -14,7 +14,7 @@ import { discoverHistories, type Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { untilSettled } from "../until-settled.ts";
-import { alignShadows } from "./align.ts";
+import { alignShadows, notAligned } from "./align.ts";
 import { awaitSnapshots } from "./awaited.ts";
 import { describePlan } from "./describe.ts";
 import { planMending } from "./mend-log.ts";
@@ -55,21 +55,29 @@ export async function deployViews(project: Project, options: DeployViewsOptions 
   const seconds = requireDuration("--wait", options.wait);
   // A damaged lock file is refused before anything is written.
   readLock(project.config, { optional: true });
-  if (options.dryRun || options.lockOnly) return deployEach(project, options, seconds);
+  if (options.lockOnly) return deployEach(project, options, seconds);
 
   const deadline = Date.now() + (seconds ?? 0) * 1000;
-  let behind = await alignShadows(project, options.tables ?? []);
+  const alignments = await alignShadows(project, options.tables ?? [], options.dryRun);
   let isUnfinished = false;
   async function deploy(earlier: DeployViewsResult | undefined) {
     const result = await deployEach(project, options, seconds && Math.max(0, (deadline - Date.now()) / 1000));
+    isUnfinished = result.tables.some(({ table, problem }) => alignments.get(table) === "blocked" && !problem);
     // The deployment may have been what a shadow was waiting for.
-    const waiting = [...behind].flatMap(([table, alignment]) => (alignment === "aligned" ? [] : table));
-    const isBlocked = ({ table, problem }: DeployedTable) => behind.get(table) === "blocked" && !problem;
-    isUnfinished = result.tables.some(isBlocked);
-    if (waiting.length > 0) behind = await alignShadows(project, waiting);
+    const waiting = [...alignments.keys()].filter((table) =>
+      ["blocked", "reshaped"].includes(String(alignments.get(table))),
+    );
+    for (const table of waiting) alignments.delete(table);
+    for (const each of waiting.length > 0 ? await alignShadows(project, waiting) : []) alignments.set(...each);
     return earlier ? afterAnother(earlier, result) : result;
   }
-  return untilSettled(deploy, () => isUnfinished, { deadline, signal: project.signal, isCheap: true });
+  const result = await untilSettled(deploy, () => isUnfinished, { deadline, signal: project.signal, isCheap: true });
+  const isLate = ({ table, problem }: DeployedTable) =>
+    seconds !== undefined && !problem && (alignments.get(table) ?? "aligned") !== "aligned";
+  const tables = result.tables.map((own) =>
+    isLate(own) ? { ...own, ...unfinished(own.table, notAligned(project, own.table)) } : own,
+  );
+  return { ...result, tables };
 }
 
 /** Two deployments as one. */

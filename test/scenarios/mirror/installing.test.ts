@@ -90,3 +90,11 @@ test("writes go on without the schema coldtier, and doctor says that they are no
   await world.run(`DROP SCHEMA coldtier CASCADE; ${WRITES}`);
   expect((await world.findings()).map(({ code }) => code)).toContain("NOT_MIRRORING");
 });
+
+test("an erasure does not pass over a row that only the queue has", async () => {
+  const world = await openMirrored();
+  await world.run(`ALTER TABLE metrics ADD site text;
+    INSERT INTO metrics VALUES ('2024-03-04Z', 'gone', 1000); DELETE FROM metrics WHERE device = 'gone'`);
+  const { code, output } = await world.coldtier("erase metrics --match device=gone --yes");
+  expect([code, await world.queued()], output).toEqual([3, 2]);
+});

@@ -125,6 +125,11 @@ test("the shadow keeps its columns until the feed has delivered its deletes", as
   await world.run("DELETE FROM metrics WHERE value = 48.2");
   await world.run("ALTER TABLE metrics ADD site text; DELETE FROM metrics WHERE value = 48.1");
   expect((await world.tryPass()).outcome).toBe("waiting");
+  expect(await world.coldtier("deploy-views metrics")).toMatchObject({
+    code: 0,
+    output: expect.stringContaining("yet to follow"),
+  });
+  expect((await world.coldtier("deploy-views metrics --wait 0s")).code).toBe(3);
   expect(await world.count(`pg_attribute WHERE attname = 'site' AND attrelid = '${SHADOW}'::regclass`)).toBe(0);
 
   await world.feed.flush();
