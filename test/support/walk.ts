@@ -59,6 +59,9 @@ export async function walkTheManual({ world, run, configFile, startFeed }: Newco
   await take("operations", "Importing data from before LakeTS");
   await take("operations", "Changing a column");
   expect(await columns()).toEqual(["time", "device", "value", "site"]);
+  await take("mirror", "Changing a table");
+  await enter("coldtier deploy-views metrics --wait 10m");
+  expect(await columns()).toEqual(["time", "device", "value", "place"]);
   const imported = days(0, 2)
     .map((value) => -value)
     .reverse();

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { sql } from "../../../src/sql/fragment.ts";
+import { ENGINES } from "../../support/lake.ts";
 import { openTended, type Tended } from "../../support/tended.ts";
 
 const THREE = "DELETE FROM metrics WHERE value IN (48.1, 49.1, 50.1)";
@@ -24,7 +25,7 @@ async function restartAround(world: Tended, statement: string) {
 
 test.for(Object.entries(CASES))("what a live chunk has lost leaves the archive, or not: %s", async ([, given]) => {
   const [statement, outdated, before] = given;
-  const world = await openTended();
+  const world = await openTended({ lake: outdated > 0 ? ENGINES : "embedded" });
   await world.pass();
   await before?.(world);
   expect([await restartAround(world, statement), await world.archived()]).toEqual([outdated, 192 - outdated]);
