@@ -1,6 +1,7 @@
 import { readClock } from "../archive/clock.ts";
 import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { yielding } from "../lakebase/yielding.ts";
 import { readGate } from "../lakets/gate.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { isMirrored } from "../lakets/mirror.ts";
@@ -29,9 +30,12 @@ export async function withdrawProofs(project: Project, { table, source }: Target
     return proof ? { ...proof, chunk: each.chunk } : [];
   });
   const outdated = (await archive.withMatches(proofs)).map(({ chunk }) => chunk);
-  if (outdated.length === 0) return;
-  const statement = pg`UPDATE coldtier.clearance SET proof = NULL WHERE chunk_id = ANY ($1::int[])`;
-  await inPostgres(project, (connection) => connection.query(statement, [outdated]));
+  // A writer to a cleared chunk has its row, so this holds only one at a time.
+  const statement = pg`UPDATE coldtier.clearance SET proof = NULL WHERE chunk_id = $1`;
+  await inPostgres(project, async (connection) => {
+    for (const chunk of outdated)
+      await yielding(connection, project.signal, () => connection.query(statement, [chunk]));
+  });
 }
 
 // A role that does not own the table is shown empty lists, which may stand for any value.

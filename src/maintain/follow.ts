@@ -63,7 +63,7 @@ export async function follow(
   const followIt = () => followHistory(round, mayMigrate).catch((error) => toProblem(error, report.table));
   let stop = mayMigrate || state ? await followIt() : undefined;
   // A chunk may have been dropped and pruned a moment ago.
-  if (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await followIt();
+  while (stop?.code === "REMOVALS" && (await sealCleared()) > 0) stop = await followIt();
   if (stop) round.sort(stop);
   // A deployment does that for a table that has a history.
   if (hasWord && !mayMigrate) await alignShadows(project, [report.table], dryRun);

@@ -2,7 +2,7 @@ import { readPairings } from "../../archive/pairing.ts";
 import { command } from "../../command.ts";
 import { wantsMirror } from "../../config/config.ts";
 import { deployOnceFed } from "../../history/feed-advice.ts";
-import { namesakesOf, type Source } from "../../lakets/catalog.ts";
+import { findSource, namesakesOf, type Source } from "../../lakets/catalog.ts";
 import { renameSources } from "../../lakets/names.ts";
 import { currentRole } from "../../lakets/privileges.ts";
 import { describeUnmirrored, findUnmirrored, installMirror, wakeMirror } from "../../lakets/triggers.ts";
@@ -181,7 +181,10 @@ export const mirrorIsRunning: Check = async (patient) => {
 export const writersDenied: Check = async ({ project, mirrored, suggest, inPostgres }) => {
   if (mirrored?.mirror !== "lakets") return undefined;
   const grants = await inPostgres((connection) => missingGrants(connection, mirrored));
-  if (grants.length === 0) return undefined;
+  // A pass may have put our mirror in meanwhile, and so taken those rights away.
+  const isStill = async () =>
+    (await inPostgres((connection) => findSource(connection, mirrored.table)))?.mirror === "lakets";
+  if (grants.length === 0 || !(await isStill())) return undefined;
   return {
     code: "WRITERS_DENIED",
     severity: "error",

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { erase } from "../../../src/index.ts";
+import { enableSync, erase } from "../../../src/index.ts";
 import type { Connection } from "../../../src/lakebase/lakebase.ts";
 import { createRole, openSession, until } from "../../support/sessions.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
@@ -42,18 +42,9 @@ async function expectEverywhere(world: Tended, values: number[]) {
   );
 }
 
-/** A mirror that, like coldtier's own, takes no notice of LakeTS' flag. */
-const ALWAYS_MIRROR = `
-  CREATE FUNCTION always() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    DELETE FROM ${SHADOW} WHERE ctid = (SELECT ctid FROM ${SHADOW} AS own WHERE time = OLD.time AND own::text = OLD::text LIMIT 1);
-    RETURN NULL;
-  END $$;
-  CREATE INDEX ON ${SHADOW} (time);
-  CREATE TRIGGER always AFTER DELETE ON metrics FOR EACH ROW EXECUTE FUNCTION always()`;
-
 test("another device's writer does not wait for a transaction that has deleted from its chunk", async () => {
   const world = await openTended();
-  await world.deploy();
+  await world.pass();
   const writer = await openWriter(world);
   await eraseAround(world, /DELETE FROM public\.metrics/, async (run) => {
     const result = await run();
@@ -66,6 +57,7 @@ test("another device's writer does not wait for a transaction that has deleted f
 test("a writer of two statements gets through, and the rows that it changed are erased all the same", async () => {
   const world = await openTended();
   await world.deploy();
+  await enableSync(world.project, { table: "metrics" });
   const writer = await openWriter(world);
   await writer.query("BEGIN; UPDATE metrics SET value = 200 WHERE value = 95.2");
   let written = "";
@@ -83,6 +75,18 @@ test("a writer of two statements gets through, and the rows that it changed are 
     return running;
   });
   expect(written).toBe("committed");
+  await expectEverywhere(world, OTHERS);
+});
+
+test("nor does it deadlock such a writer while it takes back the clearances of their chunks", async () => {
+  const world = await openTended();
+  await world.pass();
+  const writer = await openWriter(world);
+  await writer.query("BEGIN; UPDATE metrics SET value = 200 WHERE value = 95.2");
+  const erasing = erase(world.project, D2);
+  await until(() => world.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"));
+  await writer.query("UPDATE metrics SET value = 201 WHERE value = 0.2; COMMIT");
+  expect((await erasing).tables[0].problem?.code).toBe("COPIES_REMAIN");
   await expectEverywhere(world, OTHERS);
 });
 
@@ -104,12 +108,12 @@ test("a matching row that comes after the table's turn stays in both table and s
   expect(remaining).toContainEqual(expect.objectContaining({ place: "table", rows: 1 }));
 });
 
-test.for(["LakeTS'", "one that ignores the flag"])(
+test.for(["LakeTS'", "coldtier's"])(
   "no batch meets the guard, and a twin stays, where the mirror is %s",
   async (mirror) => {
     const world = await openTended({
       table: { columns: "time timestamptz NOT NULL, device text, value float8, customer text" },
-      settings: { maxRemoved: 0 },
+      settings: { maxRemoved: 0, mirror: mirror !== "LakeTS'" },
       fill: `
       INSERT INTO metrics SELECT timestamptz '2024-03-01Z' + n * interval '1 minute', 'd1', n, 'acme' FROM generate_series(0, 2499) AS n;
       INSERT INTO metrics VALUES ('2024-03-01Z', 'd1', 0, 'other')`,
@@ -117,7 +121,6 @@ test.for(["LakeTS'", "one that ignores the flag"])(
     await world.pass();
     await world.alter("DROP customer");
     await world.pass();
-    if (mirror !== "LakeTS'") await world.run(ALWAYS_MIRROR);
     await erase(world.project, { match: { customer: ["acme"] } });
     await expectEverywhere(world, [0]);
   },
