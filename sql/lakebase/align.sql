@@ -127,7 +127,6 @@ BEGIN
   -- Under LakeTS' own trigger, writers do touch the shadow.
   EXECUTE format(CASE WHEN EXISTS (SELECT FROM coldtier.mirror_of(parent)) THEN 'LOCK ONLY %s IN ACCESS SHARE MODE' ELSE 'LOCK %s IN SHARE MODE' END, parent);
   PERFORM pg_advisory_xact_lock(hashtext('coldtier align'), shadow::oid::int);
-  PERFORM coldtier.register_names(parent, shadow);
   SELECT jsonb_agg(twins ORDER BY number), coalesce(array_agg(number) FILTER (WHERE is_doubtful), '{}')
   INTO changes, doubted FROM coldtier.twins(parent, shadow) AS twins;
   -- A row may have been queued before a column was added, or rewritten.
@@ -165,6 +164,8 @@ BEGIN
   IF FOUND THEN PERFORM coldtier.mend(parent, shadow, doubted); END IF;
   PERFORM coldtier.record_alignment(parent, shadow, ARRAY(
     SELECT DISTINCT unnest(unsure || CASE WHEN coldtier.has_queue(shadow) THEN doubted END)));
+  -- Last, as a writer may have to wait for the registry's row.
+  PERFORM coldtier.register_names(parent, shadow);
 END $$;
 
 -- The second step: the queued writes. Inserts go first, so that each delete finds its row.

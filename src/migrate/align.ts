@@ -8,7 +8,7 @@ import { ColdtierError, toProblem } from "../errors.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
 import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { BRIEF_SECONDS, briefly, yielding } from "../lakebase/yielding.ts";
+import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, listSources, namesakesOf, readFeedStatus } from "../lakets/catalog.ts";
 import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { listRights, reportRights, requireMirrorRights } from "../lakets/mirroring.ts";
@@ -72,6 +72,9 @@ export function notAligned(project: Project, table: string): ColdtierError {
   });
 }
 
+/** Autovacuum gives way to whoever has waited a second. No writer queues behind us, as none touches the shadow then. */
+const PAST_AUTOVACUUM = pg`SET LOCAL lock_timeout = '2s'`;
+
 const STATE = pg`
   SELECT coldtier.is_shaped($1::oid, $2::oid) AS "isShaped",
     EXISTS (SELECT FROM coldtier.queue WHERE shadow = $2::oid AND NOT is_added) AS "isCorrected"`;
@@ -79,11 +82,14 @@ const STATE = pg`
 async function alignShadow(project: Project, connection: Connection, source: Mirrored): Promise<Alignment> {
   await ensureInstalled(project, connection, () => requireMirrorRights(connection, source));
   const pair = [source.oid, source.shadow.oid];
-  const step = (name: Pg) => briefly(project, connection, pg`SELECT coldtier.${name}($1::oid, $2::oid)`, pair);
+  const step = (name: Pg, setting = pg`SELECT`) => {
+    const call = () => connection.query(pg`SELECT coldtier.${name}($1::oid, $2::oid)`, pair);
+    return yielding(connection, project.signal, () => connection.script(setting).then(call), BRIEF_SECONDS);
+  };
   const [{ isShaped, isCorrected }] = (await connection.query(STATE, pair)) as [Record<string, boolean>];
   if (!isShaped) {
     if (!(await mayOverwrite(project, connection, source, Boolean(isCorrected)))) return "blocked";
-    await step(pg`reshape`);
+    await step(pg`reshape`, source.mirror === "coldtier" ? PAST_AUTOVACUUM : undefined);
     project.notify({ kind: "step", table: source.table, message: "gave the shadow the table's columns" });
   }
   if (isCorrected && (await awaitsSnapshot(project, source))) return "reshaped";
