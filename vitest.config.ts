@@ -1,22 +1,26 @@
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
-import { OLDER } from "./test/engines/postgres.ts";
+import { type Engines, SUITES, type SuiteName } from "./test/engines/suites.ts";
 
-// test/scenarios runs on every set of engines; the other folders each belong to one.
-const suites = {
-  embedded: { folders: ["unit", "scenarios", "simulation"], timeout: 180_000, workers: 2 },
-  // A worker mostly waits for a server, so a third one fills the gaps.
-  real: { folders: ["scenarios", "real", "simulation"], timeout: 900_000, workers: 3 },
-  workspace: { folders: ["scenarios", "workspace"], timeout: 1_800_000, workers: 2 },
-};
-const suite = suites[(process.env.COLDTIER_TEST_ENGINES ?? "embedded") as keyof typeof suites];
+// test/engines/run.ts sets both. Without a suite, any file may be named.
+const engines = (process.env.COLDTIER_TEST_ENGINES ?? "embedded") as Engines;
+const folders = SUITES[process.env.COLDTIER_TEST_SUITE as SuiteName]?.folders ?? ["*"];
+
+const { timeout, workers, isolate } = {
+  // A worker keeps its modules, and with them its PGlite, from one file to the next.
+  embedded: { timeout: 180_000, workers: 2, isolate: false },
+  // A worker often waits for a server, so a third one fills the gaps.
+  postgres: { timeout: 600_000, workers: 3, isolate: false },
+  real: { timeout: 900_000, workers: 3, isolate: true },
+  workspace: { timeout: 1_800_000, workers: 2, isolate: true },
+}[engines];
 
 const LONGEST_FIRST = [
   /walk/,
   /maintain\/soak/,
-  /archive\/cases/,
+  /history\/cases/,
   /archive\/properties/,
-  /real\/archive/,
+  /release\/archive/,
   /readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
   /simulation|maintain\/(unattended|pass|seals)|health\/findings|migration-renames|restore\/restore|erase\//,
 ];
@@ -30,40 +34,15 @@ class LongestFirst extends BaseSequencer {
   }
 }
 
-const ALL = suite.folders.map((folder) => `test/${folder}/**/*.test.ts`);
-
-/** The tests that need no Spark run a second time, on the older Postgres. */
-const ON_OLDER_POSTGRES = {
-  name: `postgres-${OLDER}`,
-  include: [
-    "test/real/{health/!(prompts),reheat/{constraints,faults,locks,schema},jobs/endpoint,maintain/sessions,mirror/*,sessions/!(pooler)}.test.ts",
-    "test/scenarios/{demo/stand-in,health/{chunks,findings,repair*,sync*},maintain/gate,mirror/*,reheat/{late,leases,proof,ranges,warnings}}.test.ts",
-  ],
-  env: Object.fromEntries(
-    ["", "_ADMIN", "_BIN"].map((part) => [
-      `COLDTIER_TEST_POSTGRES${part}`,
-      process.env[`COLDTIER_TEST_POSTGRES${part}_${OLDER}`],
-    ]),
-  ),
-};
-
 export default defineConfig({
   test: {
-    ...(suite === suites.real
-      ? {
-          projects: [{ name: "real", include: ALL }, ON_OLDER_POSTGRES].map((test) => ({
-            extends: true as const,
-            test,
-          })),
-        }
-      : { include: ALL }),
-    testTimeout: suite.timeout,
-    hookTimeout: suite.timeout,
+    include: folders.map((folder) => `test/${folder}/**/*.test.ts`),
+    testTimeout: timeout,
+    hookTimeout: timeout,
     globalSetup: "test/support/scratch.ts",
-    setupFiles: "test/support/take-turns.ts",
-    // A worker keeps its modules, and with them its PGlite, from one file to the next.
-    isolate: suite !== suites.embedded,
-    maxWorkers: suite.workers,
+    reporters: ["default", "./test/engines/no-skips.ts"],
+    isolate,
+    maxWorkers: workers,
     maxConcurrency: 2,
     sequence: { sequencer: LongestFirst },
     // Optimising PGlite's WebAssembly costs each file more than it saves.

@@ -4,13 +4,13 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { OLDER, startPostgres } from "./postgres.ts";
+import { startPostgres } from "./postgres.ts";
 import type { Service } from "./processes.ts";
 import { startSpark } from "./spark.ts";
 
 type Env = Record<string, string>;
 
-const INTERRUPTED = 130;
+export const INTERRUPTED = 130;
 
 /** Node's arguments for vitest. */
 export const VITEST = [fileURLToPath(new URL("../../node_modules/vitest/vitest.mjs", import.meta.url)), "run"];
@@ -34,23 +34,26 @@ export async function runNode(args: string[], env: Env, signal: AbortSignal): Pr
   return signal.aborted ? INTERRUPTED : (code ?? 1);
 }
 
-/** Installs and starts Postgres and Spark, runs `work`, and stops them however it ends. Returns an exit code. */
+/** Installs and starts Postgres, and Spark if it has settings, runs `work`, and stops them however it ends. Returns an exit code. */
 export async function withEngines(
-  tuning: { postgres?: Env; spark?: Env; olderPostgres?: boolean },
+  tuning: { postgres: Env; version?: number; spark?: Env },
   work: (env: Env, signal: AbortSignal) => Promise<number>,
 ) {
   const signal = interruption();
   const folder = mkdtempSync(join(tmpdir(), "coldtier-spark-"));
   const services: Service[] = [];
   try {
-    const starts = [() => startPostgres(tuning.postgres), () => startSpark(folder, tuning.spark)];
-    if (tuning.olderPostgres) starts.unshift(() => startPostgres(tuning.postgres, OLDER));
+    const starts = [() => startPostgres(tuning.postgres, tuning.version)];
+    if (tuning.spark) starts.push(() => startSpark(folder, tuning.spark));
     for (const start of starts) {
       services.push(await start());
       signal.throwIfAborted();
     }
     return await work(
-      Object.assign({ COLDTIER_TEST_ENGINES: "real" }, ...services.map((service) => service.env)),
+      Object.assign(
+        { COLDTIER_TEST_ENGINES: tuning.spark ? "real" : "postgres" },
+        ...services.map((service) => service.env),
+      ),
       signal,
     );
   } catch (error) {

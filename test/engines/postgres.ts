@@ -7,9 +7,8 @@ import { setTimeout } from "node:timers/promises";
 import pg from "pg";
 import { ENGINES_FOLDER, freePort, LOOPBACK, runTool, type Service, startServer, stopServer } from "./processes.ts";
 
-/** What a new Lakebase project gets, and what earlier ones have. */
+/** What a new Lakebase project gets. Earlier ones have 17. */
 const USUAL = 18;
-export const OLDER = 17;
 
 const SETTINGS = {
   listen_addresses: LOOPBACK,
@@ -46,9 +45,10 @@ export async function startPostgres(
   }
 }
 
+const binVariable = (version: number) => `COLDTIER_POSTGRES_BIN${version === USUAL ? "" : `_${version}`}`;
+
 async function startIn(folder: string, tuning: Record<string, string>, version: number) {
-  const suffix = version === USUAL ? "" : `_${version}`;
-  const bin = process.env[`COLDTIER_POSTGRES_BIN${suffix}`] ?? provision(folder, version);
+  const bin = process.env[binVariable(version)] ?? provision(folder, version);
   const [data, passwordFile] = [join(folder, "data"), join(folder, "password")];
   const [adminPassword, ownerPassword] = [randomBytes(12).toString("hex"), randomBytes(12).toString("hex")];
   writeFileSync(passwordFile, adminPassword);
@@ -73,9 +73,9 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
     throw error;
   }
   const env = {
-    [`COLDTIER_TEST_POSTGRES${suffix}`]: url("owner", ownerPassword),
-    [`COLDTIER_TEST_POSTGRES_ADMIN${suffix}`]: admin,
-    [`COLDTIER_TEST_POSTGRES_BIN${suffix}`]: bin,
+    COLDTIER_TEST_POSTGRES: url("owner", ownerPassword),
+    COLDTIER_TEST_POSTGRES_ADMIN: admin,
+    COLDTIER_TEST_POSTGRES_BIN: bin,
   };
   return { env, server };
 }
@@ -106,7 +106,7 @@ function install(prefix: string, version: number, flags: string[]) {
       "conda-forge",
       `postgresql=${version}`,
     ],
-    `micromamba, or the bin folders of Postgres in COLDTIER_POSTGRES_BIN (${USUAL}) and COLDTIER_POSTGRES_BIN_${OLDER}`,
+    `micromamba, or the bin folder of Postgres ${version} in ${binVariable(version)}`,
   );
 }
 

@@ -1,13 +1,13 @@
-import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { createRequire } from "node:module";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { promisify } from "node:util";
+import { selfSigned } from "../support/certificate.ts";
 import { LOOPBACK, type Service } from "./processes.ts";
 
 const require = createRequire(import.meta.url);
@@ -37,14 +37,9 @@ const OLD_SETTINGS = {
 /** Lets the Databricks driver, which speaks only HTTPS and its own variant of the protocol, reach Spark's server. */
 export async function startFront(folder: string, sparkPort: number): Promise<Service> {
   const [key, certificate] = [join(folder, "front.key"), join(folder, "front.crt")];
-  execFileSync(
-    "openssl",
-    [
-      ...["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-keyout", key, "-out", certificate],
-      ...["-subj", "/CN=coldtier tests", "-addext", `subjectAltName=IP:${LOOPBACK},DNS:localhost`],
-    ],
-    { stdio: "ignore" },
-  );
+  const pair = selfSigned([LOOPBACK, "localhost"]);
+  writeFileSync(key, pair.key);
+  writeFileSync(certificate, pair.cert);
 
   // Spark serves a connection's calls one at a time, and ends a session with the connection that opened it.
   const connections = [];
@@ -73,21 +68,18 @@ export async function startFront(folder: string, sparkPort: number): Promise<Ser
   );
 
   const token = `test-token-${randomUUID()}`;
-  const server = createServer(
-    { key: readFileSync(key), cert: readFileSync(certificate) },
-    async (request, response) => {
-      const body = await buffer(request).catch(() => undefined);
-      if (!body || !request.url?.startsWith("/sql/")) return void response.writeHead(404).end();
-      if (request.headers.authorization !== `Bearer ${token}`) return void response.writeHead(401).end();
-      thrift.TBufferedTransport.receiver((input) => {
-        const output = new thrift.TBufferedTransport(undefined, (reply) => response.end(reply));
-        (request.url?.endsWith(OLD_FASHIONED) ? old : usual).process(
-          new thrift.TBinaryProtocol(input),
-          new thrift.TBinaryProtocol(output),
-        );
-      })(body);
-    },
-  );
+  const server = createServer(pair, async (request, response) => {
+    const body = await buffer(request).catch(() => undefined);
+    if (!body || !request.url?.startsWith("/sql/")) return void response.writeHead(404).end();
+    if (request.headers.authorization !== `Bearer ${token}`) return void response.writeHead(401).end();
+    thrift.TBufferedTransport.receiver((input) => {
+      const output = new thrift.TBufferedTransport(undefined, (reply) => response.end(reply));
+      (request.url?.endsWith(OLD_FASHIONED) ? old : usual).process(
+        new thrift.TBinaryProtocol(input),
+        new thrift.TBinaryProtocol(output),
+      );
+    })(body);
+  });
   server.keepAliveTimeout = 0;
   await once(server.listen(0, LOOPBACK), "listening");
 

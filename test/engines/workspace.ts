@@ -5,6 +5,7 @@ import { toProblem } from "../../src/errors.ts";
 import { queryOn } from "../support/database.ts";
 import { openOwnLakebase } from "./lakebase.ts";
 import { interruption, runNode, VITEST } from "./launch.ts";
+import { choose } from "./suites.ts";
 
 const NEEDS = {
   DATABRICKS_WAREHOUSE_ID: "a SQL warehouse that you may use",
@@ -20,7 +21,7 @@ COLDTIER_TEST_DATABASE names the database with LakeTS, if it is not databricks_p
 Everything that it creates has coldtier_test_ in its name, and is dropped again: schemas in the catalog, databases on
 the server, and in your own database one schema for each trial of the real feed. One trial deploys paused jobs, runs two on
 serverless compute, and leaves the schema coldtier installed in Postgres. It changes nothing that you have.
-For the same tests without an account, run npm run test:engines.`;
+For the same tests without an account, run npm run test:release.`;
 
 async function main(): Promise<number> {
   const missing = Object.entries(NEEDS).filter(([name]) => !process.env[name]);
@@ -32,7 +33,7 @@ async function main(): Promise<number> {
   const workspace = openWorkspace();
   const run = `coldtier_test_${randomBytes(4).toString("hex")}`;
   const env = {
-    COLDTIER_TEST_ENGINES: "workspace",
+    ...choose("workspace"),
     COLDTIER_TEST_RUN: run,
     DATABRICKS_HOST: workspace.host,
     DATABRICKS_TOKEN: await workspace.token(),

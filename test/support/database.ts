@@ -36,7 +36,8 @@ export async function rollBack(database: Pick<Database, "url" | "admin">, copy: 
 }
 
 export function openDatabase(engines = ENGINES): Promise<Database> {
-  return { embedded: openEmbedded, real: () => openOnServer(), workspace: openOnLakebase }[engines]();
+  if (engines === "embedded") return openEmbedded();
+  return engines === "workspace" ? openOnLakebase() : openOnServer();
 }
 
 export const connectTo = (url: string) => openPostgres(async () => ({ connectionString: url }));

@@ -7,14 +7,14 @@ import type { Lakehouse } from "../../src/lakehouse/lakehouse.ts";
 import { openWarehouse } from "../../src/lakehouse/warehouse.ts";
 import type { Notice, Project } from "../../src/project.ts";
 import { qualified, sql } from "../../src/sql/fragment.ts";
+import { ENGINES, hasDuckDb, ON_DUCKDB } from "./engines.ts";
 import { folderWith } from "./folder.ts";
 
-/** `embedded` is DuckDB and PGlite, `real` is Spark and Postgres, and `workspace` is Databricks. */
-export const ENGINES = (process.env.COLDTIER_TEST_ENGINES ?? "embedded") as "embedded" | "real" | "workspace";
+export { ENGINES, ON_DUCKDB };
 
 export function setting(name: string) {
   const value = process.env[name];
-  if (!value) throw new Error(`${name} is not set. Run these tests through npm run test:engines or test:workspace.`);
+  if (!value) throw new Error(`${name} is not set. Run this test on engines that have it: see docs/testing.md.`);
   return value;
 }
 
@@ -26,7 +26,7 @@ export interface Lake {
 }
 
 export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<Lake> {
-  const embedded = engines === "embedded";
+  const embedded = hasDuckDb(engines);
   const catalog = embedded ? "lake" : setting("COLDTIER_TEST_CATALOG");
   const prefix = embedded ? "" : `coldtier_test_${randomBytes(4).toString("hex")}_`;
   const schemas = {

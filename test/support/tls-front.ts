@@ -1,18 +1,14 @@
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { join } from "node:path";
 import { TLSSocket } from "node:tls";
 import { onTestFinished } from "vitest";
+import { selfSigned } from "./certificate.ts";
 import { folderWith } from "./folder.ts";
 
 /** Puts TLS in front of a Postgres server until the test ends. A connection is cut at once unless `accepts` agrees. */
 export async function startTlsFront(postgres: URL, { certifiedFor = "127.0.0.1", accepts = () => true } = {}) {
-  const folder = folderWith();
-  const request = `req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=lakebase -addext subjectAltName=IP:${certifiedFor}`;
-  execFileSync("openssl", request.split(" "), { cwd: folder, stdio: "ignore" });
-  const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(folder, name)));
+  const { key, cert } = selfSigned([certifiedFor]);
 
   const front = createServer({ noDelay: true }, (socket) =>
     socket.once("data", () => {
@@ -26,5 +22,5 @@ export async function startTlsFront(postgres: URL, { certifiedFor = "127.0.0.1",
   );
   await once(front.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void front.close());
-  return { port: (front.address() as AddressInfo).port, cert, certFile: join(folder, "cert") };
+  return { port: (front.address() as AddressInfo).port, cert, certFile: join(folderWith({ cert }), "cert") };
 }

@@ -8,7 +8,7 @@ import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { refreshByJob } from "../../support/job.ts";
-import { ENGINES, projectOn } from "../../support/lake.ts";
+import { projectOn } from "../../support/lake.ts";
 
 /** Days 1 and 2 are inherited, and an edit takes day 1 out. */
 async function openInherited() {
@@ -37,19 +37,16 @@ test("an edit is a run in the log, and is taken neither for a refresh nor for a 
   await expectRows([reading(2), reading(3), reading(4)]);
 });
 
-test.runIf(ENGINES === "embedded").for([1, 2])(
-  "one that is killed after %i writes is finished by the job, which logs what went",
-  async (writes) => {
-    const { lake, project, edit, log, expectRows } = await openInherited();
-    await expect(edit(killedAfter(lake, writes))).rejects.toThrow();
-    await refreshByJob(project);
-    expect((await log()).at(-1)).toMatchObject({ outcome: "done", rows_removed: String(writes - 1) });
-    await edit();
-    await expectRows([reading(2), reading(3)]);
-  },
-);
+test.for([1, 2])("one that is killed after %i writes is finished by the job, which logs what went", async (writes) => {
+  const { lake, project, edit, log, expectRows } = await openInherited();
+  await expect(edit(killedAfter(lake, writes))).rejects.toThrow();
+  await refreshByJob(project);
+  expect((await log()).at(-1)).toMatchObject({ outcome: "done", rows_removed: String(writes - 1) });
+  await edit();
+  await expectRows([reading(2), reading(3)]);
+});
 
-test.runIf(ENGINES === "embedded")("one that a migration overtakes removes nothing", async () => {
+test("one that a migration overtakes removes nothing", async () => {
   const { lake, project, history, edit, expectRows } = await openInherited();
   const overtaken = intercepted(lake, async ({ text, run }) => {
     if (text.startsWith("MERGE"))
@@ -60,7 +57,7 @@ test.runIf(ENGINES === "embedded")("one that a migration overtakes removes nothi
   await expectRows([reading(1, "stale"), reading(2), reading(3)]);
 });
 
-test.runIf(ENGINES === "embedded")("one does not hide an earlier change from outside", async () => {
+test("one does not hide an earlier change from outside", async () => {
   const { lakehouse, project, output, edit } = await openInherited();
   await lakehouse.query(sql`DELETE FROM ${qualified(output("archive"))} WHERE day(time) = 3`);
   await edit();

@@ -3,17 +3,16 @@ import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { METRICS } from "../../support/history.ts";
 import { jobOf } from "../../support/job.ts";
-import { ENGINES } from "../../support/lake.ts";
+import { ON_DUCKDB } from "../../support/lake.ts";
 
 const KEY = ["time", "device"];
 // Only a key's order could differ on Spark.
-const runs =
-  ENGINES === "embedded"
-    ? [undefined, KEY].flatMap((key) => [
-        [key, "cli"],
-        [key, "job"],
-      ])
-    : [[KEY, "cli"]];
+const runs = ON_DUCKDB
+  ? [undefined, KEY].flatMap((key) => [
+      [key, "cli"],
+      [key, "job"],
+    ])
+  : [[KEY, "cli"]];
 
 test.for(runs)("a _sort_by that starts again lower ends exact (key: %s, by the %s)", async ([key, runner]) => {
   const [old, corrected, last] = ["1", "2", "3"].map((cpu) => reading(3, "d1", cpu));

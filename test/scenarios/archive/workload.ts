@@ -7,7 +7,7 @@ import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";
 import { jobOf, refreshByJob } from "../../support/job.ts";
-import { ENGINES, type Lake, openLake, projectOn } from "../../support/lake.ts";
+import { type Lake, ON_DUCKDB, openLake, projectOn } from "../../support/lake.ts";
 import { afterKeeps, archiveOf, type Change, type Row, viewOf } from "./model.ts";
 
 // Few values, so that twins and repeated keys are common.
@@ -219,7 +219,7 @@ export async function play({ system, keyed, images, runners, first, actions }) {
     },
     async overwrite({ change, transaction, kill }) {
       // Only Delta can drain what an overwrite has replaced.
-      if (ENGINES === "embedded" || mustDeploy) await settle();
+      if (ON_DUCKDB || mustDeploy) await settle();
       beginGeneration();
       const last = columns[columns.length - 1];
       const extra = { id: `extra ${xid}`, values: EXTRAS };

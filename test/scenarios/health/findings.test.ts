@@ -3,7 +3,6 @@ import { expect, test } from "vitest";
 import { FINDING_CODES } from "../../../src/finding-codes.ts";
 import { doctor } from "../../../src/index.ts";
 import { paste } from "../../support/advice.ts";
-import { ENGINES } from "../../support/lake.ts";
 import { ARCHIVE_CASES } from "./findings/archive.ts";
 import { follow, hours, openClinic } from "./findings/clinic.ts";
 import { MIRROR_CASES } from "./findings/mirror.ts";
@@ -12,19 +11,13 @@ import { RETENTION_CASES } from "./findings/retention.ts";
 const CASES = [...MIRROR_CASES, ...ARCHIVE_CASES, ...RETENTION_CASES];
 
 test("every finding has a case, and a row in the manual", () => {
-  // Only Delta has files, so that finding's case is in test/real/maintain.
+  // Only Delta has files, so that finding's case is in test/release/maintain.
   expect([...new Set(CASES.map(({ code }) => code)), "SMALL_FILES"].sort()).toEqual([...FINDING_CODES].sort());
   const manual = readFileSync("docs/monitoring.md", "utf8");
   expect(FINDING_CODES.filter((code) => !manual.includes(`\`${code}\``))).toEqual([]);
 });
 
-// The lakehouse is DuckDB on either set of engines, so a real server adds something only where Postgres is mended.
-const onServer = [...MIRROR_CASES, ...RETENTION_CASES].filter(
-  ({ code, postgres }, index, all) => !postgres && all.findIndex((each) => each.code === code) === index,
-);
-const cases = ENGINES === "embedded" ? CASES : onServer;
-
-test.for(cases.map((each) => [`${each.code}, ${each.name}`, each] as const))("%s", async ([, given]) => {
+test.for(CASES.map((each) => [`${each.code}, ${each.name}`, each] as const))("%s", async ([, given]) => {
   const { code, patient = "metrics", cause, also = [], rounds = 1 } = given;
   const clinic = await openClinic(given);
   const { project } = clinic;

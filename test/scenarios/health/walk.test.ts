@@ -9,7 +9,7 @@ import { withLiveFeed } from "../../support/world.ts";
 const INIT =
   "lakehouse: { duckdb: unused, history_schema: lake.cdf, output_schema: lake.cold }\ndefaults: { gate: true }";
 
-/** test/real/walk.test.ts has a workspace for these. */
+/** test/release/walk.test.ts has a workspace for these. */
 const IN_A_WORKSPACE = /^coldtier (deploy-jobs|\w+ .*--remote)/;
 
 test("the manual runs as a script, with a feed that delivers only to a command that waits for it", async () => {

@@ -1,4 +1,4 @@
-// The two jobs side by side, in a mock workspace whose warehouse is DuckDB. test/real/jobs has the launcher itself.
+// The two jobs side by side, in a mock workspace whose warehouse is DuckDB. test/release/jobs has the launcher itself.
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";

@@ -7,7 +7,7 @@ import { stripVTControlCharacters } from "node:util";
 import { expect, test } from "vitest";
 import { sql } from "../../../src/sql/fragment.ts";
 import { folderWith } from "../../support/folder.ts";
-import { openLake, setting } from "../../support/lake.ts";
+import { openLake } from "../../support/lake.ts";
 import { openFilled, unmirrored } from "../../support/synced.ts";
 import { text } from "../../support/time-travel.ts";
 
@@ -18,11 +18,7 @@ const [CTRL_C, CTRL_D] = ["\x03", "\x04"];
 /** Runs the CLI on a pseudo-terminal, and types the next keys each time that `prompt` appears. */
 async function onTerminal(cwd: string, line: string, prompt: string, keys: string[]) {
   const env = { PATH: process.env.PATH, HOME: cwd, TERM: "xterm" };
-  const child = spawn(
-    setting("COLDTIER_TEST_PYTHON"),
-    [source("test/support/terminal.py"), ...COLDTIER, ...line.split(" ")],
-    { cwd, env },
-  );
+  const child = spawn("python3", [source("test/support/terminal.py"), ...COLDTIER, ...line.split(" ")], { cwd, env });
   let [screen, typed] = ["", 0];
   child.stdout.setEncoding("utf8").on("data", (part) => {
     screen += part;

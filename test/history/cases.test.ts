@@ -1,18 +1,15 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
-import { deployViews } from "../../../src/migrate/deploy.ts";
-import { asPrinted, createHistory, rowsOf } from "../../support/history.ts";
-import { refreshByJob } from "../../support/job.ts";
-import { ENGINES, openLake, projectOn } from "../../support/lake.ts";
+import { refresh } from "../../src/archive/refresh.ts";
+import { deployViews } from "../../src/migrate/deploy.ts";
+import { asPrinted, createHistory, rowsOf } from "../support/history.ts";
+import { refreshByJob } from "../support/job.ts";
+import { ON_DUCKDB, openLake, projectOn } from "../support/lake.ts";
 
-const folder = new URL("../../cases/", import.meta.url);
+const folder = new URL("../cases/", import.meta.url);
 const files = readdirSync(folder).filter((file) => file.endsWith(".json"));
 
-// On Spark the job has tests of its own, as its statements are the same in every case.
-const runs = files.flatMap((file) =>
-  (ENGINES === "embedded" ? ["cli", "job"] : ["cli"]).map((runner) => [file, runner]),
-);
+const runs = files.flatMap((file) => ["cli", "job"].map((runner) => [file, runner]));
 
 test.concurrent.for(runs)("%s, by the %s", async ([file, runner], { expect, onTestFinished }) => {
   const spec = JSON.parse(readFileSync(new URL(file, folder), "utf8"));
@@ -40,7 +37,7 @@ test.concurrent.for(runs)("%s, by the %s", async ([file, runner], { expect, onTe
 
     const command = index === 0 || step.overwrite || step.history ? deployViews : refresh;
     // On Spark the view takes seconds to plan, so once a case is enough.
-    if (command === refresh && !step.stops && (ENGINES === "embedded" || step === spec.steps.at(-1))) {
+    if (command === refresh && !step.stops && (ON_DUCKDB || step === spec.steps.at(-1))) {
       const wanted = await asPrinted(lake, step.archive ?? step.current, columns);
       expect(await rows("all"), `all before the refresh of step ${index}`).toEqual(wanted);
     }
@@ -54,7 +51,7 @@ test.concurrent.for(runs)("%s, by the %s", async ([file, runner], { expect, onTe
       command === refresh && !removals ? [await refreshed()] : (await command(project, { removals })).tables;
     expect(results.map(({ problem }) => problem)).toEqual([undefined]);
     // A second refresh changes nothing. On Spark, once a case is enough.
-    if (ENGINES === "embedded" || step === spec.steps.at(-1)) {
+    if (ON_DUCKDB || step === spec.steps.at(-1)) {
       expect(await refreshed()).toEqual({
         table: spec.table,
         outcome: "done",
