@@ -20,8 +20,8 @@ const SETTINGS = {
   timezone: "Asia/Kathmandu",
 };
 
-/** Nothing that a test writes has to survive a power cut. */
-export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off" };
+/** Nothing that a test writes has to survive a power cut, and its random passwords need no slow hash. */
+export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off", scram_iterations: "1" };
 
 /** Postgres refuses to run as root, so root runs it as `nobody`. */
 export const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
@@ -67,7 +67,8 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
   const url = (user: string, password: string) => `postgres://${user}:${password}@${LOOPBACK}:${port}/postgres`;
   const admin = url("postgres", adminPassword);
   try {
-    await runWhenReady(admin, `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'`);
+    // initdb has hashed the superuser's password without `tuning`.
+    await runWhenReady(admin, `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'; ALTER ROLE postgres PASSWORD '${adminPassword}'`);
   } catch (error) {
     await stopServer(server, "SIGQUIT");
     throw error;

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
+import { expect } from "vitest";
 import { type ChangeSource, capturedChanges } from "../../src/demo/changes.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
 import { openPglite } from "../../src/lakebase/pglite.ts";
@@ -11,6 +12,7 @@ import { decodedChanges } from "../engines/decoding.ts";
 import { openOwnLakebase } from "../engines/lakebase.ts";
 import { folderWith } from "./folder.ts";
 import { ENGINES, setting } from "./lake.ts";
+import { withReusedSessions } from "./reused-sessions.ts";
 
 /** An empty Postgres database for one test. */
 export interface Database {
@@ -25,11 +27,23 @@ export interface Database {
 }
 
 /** A branch: a copy of a database on the test server, with a slot of its own. */
-export const openCopy = (of: { url?: string }) => openOnServer(new URL(String(of.url)).pathname.slice(1));
+export const openCopy = (of: { url?: string }) => openOnServer(nameOf(of));
+
+const nameOf = ({ url }: { url?: string }) => new URL(String(url)).pathname.slice(1);
+
+/** The ways into each database on the test server. */
+const entrances = new Map<string, Lakebase[]>();
+
+/** A database cannot be copied while it has a session. */
+const endIdleSessions = (name: string) => Promise.all((entrances.get(name) ?? []).map((each) => each.close()));
+
+/** test/postgres is about sessions, so there each is a new one. So it is beside Spark, where they cost little by comparison. */
+const reusesSessions = () => ENGINES === "postgres" && !expect.getState().testPath?.includes("/test/postgres/");
 
 /** Puts a database back to what a copy has, under its own name. Its slot begins again. */
 export async function rollBack(database: Pick<Database, "url" | "admin">, copy: Database) {
-  const [name, template] = [database, copy].map(({ url }) => new URL(String(url)).pathname.slice(1));
+  const [name, template] = [database, copy].map(nameOf);
+  await Promise.all([name, template].map(endIdleSessions));
   await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES_ADMIN")), `DROP DATABASE ${name} WITH (FORCE)`);
   await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name} TEMPLATE ${template}`);
   await queryOn(database.admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);
@@ -95,16 +109,21 @@ async function openEmbedded(): Promise<Database> {
 async function openOnServer(template = "template1"): Promise<Database> {
   const name = `coldtier_test_${randomBytes(6).toString("hex")}`;
   const within = (server: string) => Object.assign(new URL(setting(server)), { pathname: name }).href;
+  await endIdleSessions(template);
   await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name} TEMPLATE ${template}`);
   const url = within("COLDTIER_TEST_POSTGRES");
-  const admin = await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"));
+  const direct = [await connectTo(url), await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"))];
+  const [lakebase, admin] = reusesSessions() ? direct.map(withReusedSessions) : direct;
+  entrances.set(name, [lakebase, admin]);
   await queryOn(admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);
   return {
-    lakebase: await connectTo(url),
+    lakebase,
     admin,
     source: decodedChanges(name),
     url,
     async close() {
+      await endIdleSessions(name);
+      entrances.delete(name);
       const server = await connectTo(setting("COLDTIER_TEST_POSTGRES_ADMIN"));
       const drop = () => queryOn(server, `DROP DATABASE ${name} WITH (FORCE)`);
       // A flush that is still reading the slot keeps the database for a moment.

@@ -41,6 +41,8 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
           { host: setting("DATABRICKS_HOST"), token: async () => setting("DATABRICKS_TOKEN") },
           config.warehouseId,
         );
+  // On a test's few rows, a second thread only adds work. The benchmarks keep it.
+  if (embedded && process.env.VITEST) await lakehouse.query(sql`SET threads = 1`);
   await lakehouse.query(sql`CREATE SCHEMA IF NOT EXISTS ${qualified(schemas.historySchema)}`);
   return {
     lakehouse,
