@@ -4,18 +4,23 @@ import * as opening from "../../src/open.ts";
 import type { Project } from "../../src/project.ts";
 import { runInProcess } from "./in-process.ts";
 
+/** A command line as a real shell splits it. */
+export const wordsOf = (line: string) =>
+  execFileSync("sh", ["-c", `printf '%s\\0' ${line}`], { encoding: "utf8" })
+    .split("\0")
+    .slice(0, -1);
+
 /**
- * Runs a command line, split by a real shell, on the test's engines in place of those that a coldtier.yml would name.
+ * Runs a command line on the test's engines in place of those that a coldtier.yml would name.
  * Not for concurrent tests: it captures the process' output.
  */
 export async function paste(project: Project, line: string) {
-  const words = execFileSync("sh", ["-c", `printf '%s\\0' ${line}`], { encoding: "utf8" }).split("\0");
   const opened = vi
     .spyOn(opening, "withProject")
     .mockImplementation(async ({ onNotice }, work) =>
       work({ ...project, notify: (notice) => [project.notify(notice), onNotice?.(notice)] }),
     );
-  const { status, stdout, stderr } = await runInProcess(words.slice(1, -1)).finally(() => opened.mockRestore());
+  const { status, stdout, stderr } = await runInProcess(wordsOf(line).slice(1)).finally(() => opened.mockRestore());
   return { code: status, output: stdout + stderr };
 }
 

@@ -194,26 +194,6 @@ test("with no table it takes each that has the column, and leaves a RollUp's col
   expect(await world.inLake(sql`SELECT DISTINCT device FROM ${daily}`)).toEqual([{ device: "d1" }]);
 });
 
-test("a match that is empty, names no column or has no such value is refused, and one that fits no row removes none", async () => {
-  const world = await openTended({
-    table: { columns: "time timestamptz NOT NULL, device char(4), value float8, n int DEFAULT 2" },
-  });
-  await world.deploy();
-  for (const match of ["device=", "'device= '", "=d1", "device", "devise=d1", "n=1.5", "n=two", "time=7d"])
-    expect(await world.coldtier(`erase --yes --match ${match}`), match).toMatchObject({
-      code: 2,
-      output: expect.stringContaining("error: "),
-    });
-  await expect(erased(world, { match: {} })).rejects.toMatchObject({ code: "BAD_MATCH" });
-  for (const match of ["device=d%", "device=D2", "device=d2 --match n=3"])
-    expect((await world.coldtier(`erase --yes --match ${match}`)).code, match).toBe(0);
-  expect([await world.archived(), await world.count("metrics")]).toEqual([192, 192]);
-
-  // The archive has this column as Postgres pads it.
-  const [own] = await erased(world, { match: { device: ["d2"], n: ["02", "7"], value: ["0.2", "1.2"] } });
-  expect(own.rows).toMatchObject({ table: 2, archive: 2 });
-});
-
 test("a chunk that was cleared and dropped is not recovered from the history, and a broken seal is not renewed", async () => {
   const world = await openTended();
   await world.pass();

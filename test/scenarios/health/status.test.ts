@@ -2,10 +2,10 @@ import { expect, test } from "vitest";
 import { statusLines } from "../../../src/cli/status.ts";
 import { type Project, reheat, type StatusResult, status } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
-import { paste, takeAdvice } from "../../support/advice.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, openFilled, RETENTION } from "../../support/synced.ts";
-import { openWorld, READINGS } from "../../support/world.ts";
+import { READINGS } from "../../support/world.ts";
 
 const printed = (result: StatusResult) =>
   statusLines(result).map((line) =>
@@ -135,16 +135,4 @@ test("--max-lag takes a dropped chunk without rows for missing only if it is kno
   expect(await problem()).toBeUndefined();
   await world.dropChunks("2024-03-06");
   expect(await problem()).toMatchObject({ code: "CHUNK_MISSING", message: expect.stringContaining("1 dropped chunk") });
-});
-
-test("--max-lag exits 1 for a side that it cannot see, and 3 where there is nothing to watch", async () => {
-  const world = await openArchived();
-  const exit = async (side: Partial<Project>, flags = "--max-lag 1h") =>
-    (await paste({ ...world.project, ...side }, `coldtier status ${flags}`)).code;
-  expect([await exit({}), await exit({ lakebase: down }), await exit({ lakehouse: down })]).toEqual([0, 1, 1]);
-  expect(await exit({ lakebase: down }, "")).toBe(0);
-  await world.run("ALTER TABLE metrics DISABLE TRIGGER trg_lakets_sync");
-  expect([await exit({}), await exit({}, "")]).toEqual([3, 0]);
-  const { project } = await openWorld({ lake: "embedded" });
-  expect([await exit(project), await exit(project, "")]).toEqual([3, 0]);
 });

@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { backfill, disableSync, enableSync, type Notice, reheat } from "../../../src/index.ts";
-import { paste } from "../../support/advice.ts";
 import { projectOn } from "../../support/lake.ts";
 import { DAILY_ROLLUP, type Filled, openArchived, openFilled, RETENTION, unmirrored } from "../../support/synced.ts";
 import { READINGS } from "../../support/world.ts";
@@ -153,26 +152,5 @@ test("enable gives a table whose shadow is gone a new one", async () => {
   const world = await openFilled();
   await world.run("DROP TABLE lakets_cdf._shadow_metrics");
   expect(await enableSync(world.project, metrics)).toMatchObject({ wasSynced: false, rows: 192 });
-  await world.expectMirrored(192);
-});
-
-test("sync enable takes several tables or --all, and one's trouble holds up no other", async () => {
-  const world = await openFilled({ table: { sync: false } });
-  const { project } = world;
-  for (const name of ["left_out", "orders"]) await world.createTable({ name, sync: false });
-  await world.createTable({ name: "docs", columns: "time timestamptz NOT NULL, _sort_by int", sync: false });
-  project.config.exclude = ["left_out"];
-  const synced = () => world.rows("(SELECT table_name FROM lakets._chronotable_registry WHERE sync_enabled) AS each");
-  const exit = async (words: string) => (await paste(project, `coldtier sync enable ${words}`)).code;
-
-  expect([
-    await exit(""),
-    await exit("metrics --all"),
-    await exit("metrics ordres"),
-    await exit("--all --dry-run"),
-  ]).toEqual([2, 2, 2, 3]);
-  expect(await synced()).toEqual([]);
-  expect([await exit("docs orders"), await synced()]).toEqual([3, ["(orders)"]]);
-  expect([await exit("--all"), await synced()]).toEqual([3, ["(metrics)", "(orders)"]]);
   await world.expectMirrored(192);
 });

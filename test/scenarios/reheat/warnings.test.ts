@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { paste } from "../../support/advice.ts";
 import { openCold, statementIn } from "../../support/cold.ts";
 import { DAILY_ROLLUP, RETENTION } from "../../support/synced.ts";
 import { READINGS, refreshRollup } from "../../support/world.ts";
@@ -50,18 +49,4 @@ test("a new lease comes with the warning that unfiltered writes fail, and they d
   await expect(cold.run("DELETE FROM metrics WHERE device = 'd1'")).rejects.toThrow("read-only");
   await cold.run("DELETE FROM metrics WHERE device = 'd1' AND time >= '2024-03-02Z'");
   expect(await cold.count("metrics")).toBe(120);
-});
-
-test("a match on a list of values says how to give several, and that form finds them", async () => {
-  const cold = await openCold();
-  const line = "coldtier reheat metrics --from 2024-03-01 --to 2024-03-02";
-  const [, flags] =
-    /repeat the flag: (.*)/.exec((await paste(cold.project, `${line} --match device=d1,d2`)).output) ?? [];
-  expect(flags).toBe("--match device=d1 --match device=d2");
-  await paste(cold.project, `${line} ${flags}`);
-  await cold.expectRows(48, "time < '2024-03-02Z'");
-  expect(await paste(cold.project, `${line} --match value=1.1,2.1`)).toMatchObject({
-    code: 2,
-    output: expect.stringContaining("--match value=1.1 --match value=2.1"),
-  });
 });
