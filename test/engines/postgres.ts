@@ -68,7 +68,10 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
   const admin = url("postgres", adminPassword);
   try {
     // initdb has hashed the superuser's password without `tuning`.
-    await runWhenReady(admin, `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'; ALTER ROLE postgres PASSWORD '${adminPassword}'`);
+    await runWhenReady(
+      admin,
+      `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'; ALTER ROLE postgres PASSWORD '${adminPassword}'`,
+    );
   } catch (error) {
     await stopServer(server, "SIGQUIT");
     throw error;
@@ -77,6 +80,7 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
     COLDTIER_TEST_POSTGRES: url("owner", ownerPassword),
     COLDTIER_TEST_POSTGRES_ADMIN: admin,
     COLDTIER_TEST_POSTGRES_BIN: bin,
+    COLDTIER_TEST_POSTGRES_VERSION: String(version),
   };
   return { env, server };
 }

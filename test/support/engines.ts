@@ -7,3 +7,6 @@ export const hasDuckDb = (engines: Engines) => engines === "embedded" || engines
 
 /** Whether the run's lakehouse is DuckDB, on which a statement costs a hundredth of what it does on the others. */
 export const ON_DUCKDB = hasDuckDb(ENGINES);
+
+/** Postgres 17 has none, and a workspace may be on 17, so there PGlite stands in. */
+export const WITH_VIRTUAL_COLUMNS = process.env.COLDTIER_TEST_POSTGRES_VERSION === "18" ? ENGINES : "embedded";

@@ -53,7 +53,7 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
   const makeDue = (day: number) =>
     world.run(`
       UPDATE lakets._policy_registry SET config = config || jsonb_build_object(
-        'drop_after', floor(extract(epoch FROM now() - timestamptz '2024-03-0${day}Z') - 1) || ' seconds')`);
+        'drop_after', floor(extract(epoch FROM now() - timestamptz '2024-03-${day}Z') - 1) || ' seconds')`);
 
   /** Runs retention on those, and returns how many it dropped. */
   async function retain(day: number, force = false) {

@@ -126,12 +126,15 @@ describe("a result", () => {
     },
   };
 
-  test.each(Object.keys(spoils))("that %s is read again, and only that one", async (name) => {
+  test("that is spoilt on its way is read again, and only that one", async () => {
     const cold = await openCold();
-    const { project, lakehouse } = spoiling(cold, spoils[name]);
-    expect(actions(await cold.reheat({ jobs: 1 }, project))).toEqual(Array(4).fill("load 48"));
-    expect([lakehouse.streams, await cold.strays()]).toEqual([5, 0]);
-    await cold.expectRows(192);
+    for (const [name, spoil] of Object.entries(spoils)) {
+      const { project, lakehouse } = spoiling(cold, spoil);
+      expect(actions(await cold.reheat({ jobs: 1 }, project)), name).toEqual(Array(4).fill("load 48"));
+      expect([lakehouse.streams, await cold.strays()], name).toEqual([5, 0]);
+      await cold.expectRows(192);
+      await evict(cold.project, { all: true, force: true });
+    }
   });
 
   test("that is wrong every time is never attached", async () => {

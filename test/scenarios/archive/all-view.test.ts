@@ -60,14 +60,16 @@ test("with a key, a waiting snapshot takes over inherited rows", async () => {
   );
 });
 
-test.for([
-  ["the same columns", METRICS, [B, D, D]],
-  ["a column more", { ...METRICS, note: "STRING" }, [[...B, "x"]]],
-  ["a renamed column", { time: "TIMESTAMP", device: "STRING", load: "DOUBLE" }, [A, B]],
-  ["a retyped column", { ...METRICS, cpu: "STRING" }, [A, B, C].map((row) => row.with(2, "high"))],
-] as const)("once the history is overwritten with %s, it is the archive as it stands", async ([, columns, rows]) => {
+test("once the history is overwritten, with whatever columns, it is the archive as it stands", async () => {
   const { history, expectAll } = await openArchive({ events: inserts(A, B) });
   await history.append(inserts(C));
-  await history.overwrite(inserts(...rows), columns);
-  await expectAll([A, B]);
+  for (const [columns, rows] of [
+    [METRICS, [B, D, D]],
+    [{ ...METRICS, note: "STRING" }, [[...B, "x"]]],
+    [{ time: "TIMESTAMP", device: "STRING", load: "DOUBLE" }, [A, B]],
+    [{ ...METRICS, cpu: "STRING" }, [A, B, C].map((row) => row.with(2, "high"))],
+  ] as const) {
+    await history.overwrite(inserts(...rows), columns);
+    await expectAll([A, B]);
+  }
 });

@@ -9,30 +9,31 @@ const alter = (change: string) => `ALTER TABLE metrics ${change}; ALTER TABLE la
 const outcomes = async ({ project }: Filled, wait: string) =>
   (await deployViews(project, { wait })).tables.map(({ outcome, problem }) => problem?.code ?? outcome);
 
-test.for([
-  ["an added column", alter("ADD site text")],
-  [
-    "two columns that swap names",
-    ["device TO x", "value TO device", "x TO value"].map((each) => alter(`RENAME ${each}`)).join(";"),
-  ],
-  ["a new type under the same name", alter("ALTER device TYPE varchar(20)")],
-  ["a column that is dropped and added again", alter("DROP value, ADD value float4")],
-  [
-    "a restarted sync",
-    `SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics');
-     INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics`,
-  ],
-])("deploy-views sees that the feed owes a snapshot after %s, and its advice waits for it", async ([, change]) => {
+const CHANGES = {
+  "an added column": alter("ADD site text"),
+  "a new type under the same name": alter("ALTER device TYPE varchar(20)"),
+  "two columns that swap names": ["device TO x", "value TO device", "x TO value"]
+    .map((each) => alter(`RENAME ${each}`))
+    .join(";"),
+  "a column that is dropped and added again": alter("DROP device, ADD device float4"),
+  "a restarted sync": `
+    SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics');
+    INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics`,
+};
+
+test("deploy-views sees that the feed owes a snapshot after each kind of change, and its advice waits for it", async () => {
   const world = await openArchived();
   expect(await outcomes(world, "1h")).toEqual(["unchanged"]);
-  await world.run(change);
-  expect(await outcomes(world, "0s")).toEqual(["SNAPSHOT_PENDING"]);
+  for (const [name, change] of Object.entries(CHANGES)) {
+    await world.run(change);
+    expect(await outcomes(world, "0s"), name).toEqual(["SNAPSHOT_PENDING"]);
 
-  const { code, output } = await paste(world.project, "coldtier deploy-views");
-  expect([code, commandsIn(output)]).toEqual([0, ["coldtier deploy-views metrics --wait 10m"]]);
-  const waited = await paste(withLiveFeed(world.project, world.feed), commandsIn(output)[0]);
-  expect(waited).toEqual({ code: 0, output: expect.stringMatching(/metrics +migrated/) });
-  expect([await world.archived(), await outcomes(world, "1h")]).toEqual([192, ["unchanged"]]);
+    const { code, output } = await paste(world.project, "coldtier deploy-views");
+    expect([code, commandsIn(output)], name).toEqual([0, ["coldtier deploy-views metrics --wait 10m"]]);
+    const waited = await paste(withLiveFeed(world.project, world.feed), commandsIn(output)[0]);
+    expect(waited, name).toEqual({ code: 0, output: expect.stringMatching(/metrics +migrated/) });
+    expect([await world.archived(), await outcomes(world, "1h")], name).toEqual([192, ["unchanged"]]);
+  }
 });
 
 test("a first deployment waits for each shadow that has rows, and one that does not come holds up no other", async () => {

@@ -19,11 +19,12 @@ async function shrink({ project, feed }: Filled) {
   await feed.flush();
 }
 
-test("an archive without a feeder gets one under the same revision, and never keeps one for another history", async () => {
+test("no archive is created while Postgres is down; one without a feeder gets one under the same revision, and never keeps one for another history", async () => {
   const world = await openFilled();
   await world.feed.flush();
   const down = { ...world.project, lakebase: () => Promise.reject(new Error("It is down.")) };
-  expect((await deployViews(down)).tables[0].problem?.message).toMatch(/none is created.*It is down/);
+  expect((await deployViews(down)).tables[0].problem?.message).toMatch(/so none is created\. It is down/);
+  expect(await world.lakehouse.list(world.lake.config.outputSchema)).toBeUndefined();
   expect((await deployViews(at(world))).tables[0].outcome).toBe("created");
   const before = await state(world);
   expect(before.feeder).toBeUndefined();

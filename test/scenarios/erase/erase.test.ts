@@ -239,7 +239,7 @@ test("after a kill at any write, the job and a pass need nobody, and running it 
   expect(await world.verify({ strict: true })).toMatchObject({ outcome: "ok", problem: undefined });
 });
 
-test("the record of an erasure outlasts the trimming of the log", async () => {
+test("the record of an erasure outlasts a trim of the log, and once the log has lost it no earlier time is shown", async () => {
   const world = await openTended();
   await world.deploy();
   await erased(world);
@@ -251,13 +251,7 @@ test("the record of an erasure outlasts the trimming of the log", async () => {
   );
   expect(runs.length).toBeLessThan(2010);
   expect(runs).toContainEqual({ detail: expect.stringMatching(/^An erasure .*device/), rows_removed: "96" });
-});
 
-test("once the log has lost an erasure, no earlier time is shown", async () => {
-  const world = await openTended();
-  await world.deploy();
-  await erased(world);
-  await world.refresh();
   await world.inLake(sql`DELETE FROM ${world.log} WHERE kept LIKE '%:void'`);
   expect((await refresh(world.project)).tables[0].problem?.code).toBe("LOG_DAMAGED");
   await world.deploy();

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { backfill, type ColdtierError, doctor, enableSync } from "../../../src/index.ts";
 import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
+import { WITH_VIRTUAL_COLUMNS } from "../../support/engines.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";
 
@@ -41,7 +42,7 @@ test("a column with a volatile default doubles no row: hot, dropped or late", as
 });
 
 test("a virtual column is refused until the advice has stored it, and then deletes arrive", async () => {
-  const world = await openAdvised({ postgres: "embedded" });
+  const world = await openAdvised({ postgres: WITH_VIRTUAL_COLUMNS });
   await world.run(`
     ALTER TABLE metrics ADD "Twice" float8 GENERATED ALWAYS AS (value * 2); ALTER TABLE ${SHADOW} ADD "Twice" float8`);
   await world.deploy();

@@ -10,18 +10,29 @@ async function exits({ project }: Pick<Advised, "project">, ...lines: string[]) 
   return codes;
 }
 
-test.for([
-  ["NOT_SYNCED", "SELECT lakets.disable_sync('metrics')"],
-  ["NOT_MIRRORING", "ALTER TABLE metrics DISABLE TRIGGER trg_lakets_sync"],
-  ["NOT_MIRRORING", "ALTER TABLE metrics_20240304_000000 DISABLE TRIGGER trg_lakets_sync"],
-  ["NO_SOURCE", "ALTER TABLE metrics RENAME TO readings"],
-  ["FEED_SKIPPED", "ALTER TABLE lakets_cdf._shadow_metrics REPLICA IDENTITY DEFAULT"],
-])("a monitor exits 3 with %s after %s, where a plain verify warns", async ([code, fault]) => {
+const trigger = (table: string) =>
+  ["DISABLE", "ENABLE"].map((how) => `ALTER TABLE ${table} ${how} TRIGGER trg_lakets_sync`);
+const identity = ["DEFAULT", "FULL"].map((kind) => `ALTER TABLE lakets_cdf._shadow_metrics REPLICA IDENTITY ${kind}`);
+
+const FAULTS = [
+  ["NOT_MIRRORING", ...trigger("metrics")],
+  ["NOT_MIRRORING", ...trigger("metrics_20240304_000000")],
+  ["NO_SOURCE", "ALTER TABLE metrics RENAME TO readings", "ALTER TABLE readings RENAME TO metrics"],
+  ["FEED_SKIPPED", ...identity],
+  ["NOT_SYNCED", "SELECT lakets.disable_sync('metrics')", "SELECT"],
+];
+
+test("a monitor exits 3 wherever writes do not reach the archive, and a plain verify warns", async () => {
   const world = await openAdvised();
-  await world.run(fault);
-  expect(await exits(world, "", "--wait 0s", "metrics --wait 0s", "--strict")).toEqual([0, 3, 3, 3]);
-  expect(world.project.warnings()).toHaveLength(1);
-  expect((await world.verify({ wait: "0s" })).problem?.code).toBe(code);
+  for (const [code, fault, undo] of FAULTS) {
+    expect(await exits(world, "--wait 0s"), `before ${fault}`).toEqual([0]);
+    world.project.notices.length = 0;
+    await world.run(fault);
+    expect(await exits(world, "", "--wait 0s", "metrics --wait 0s", "--strict"), fault).toEqual([0, 3, 3, 3]);
+    expect(world.project.warnings(), fault).toHaveLength(1);
+    expect((await world.verify({ wait: "0s" })).problem?.code, fault).toBe(code);
+    await world.run(undo);
+  }
 });
 
 test("a monitor exits 3 without an archive or a synced table, and 1 where it cannot look", async () => {

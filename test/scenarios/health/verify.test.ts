@@ -80,14 +80,7 @@ test.for(["timestamp", "date"])("a time column of type %s is cut into the same c
   ]);
 });
 
-test("every archived row is counted once, also one that has no time", async () => {
-  const world = await openArchived();
-  await world.inLake(sql`UPDATE ${world.archive} SET time = NULL WHERE value = 24.1`);
-  const { chunks } = await world.verify();
-  expect(chunks.reduce((sum, chunk) => sum + chunk.archiveRows, 0)).toBe(96 * 2);
-});
-
-test("--from and --to narrow it, also within a chunk", async () => {
+test("--from and --to narrow it, a pending row hides no wrong one, and a row without a time is counted", async () => {
   const world = await openArchived();
   await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 36.1`);
   const before = await world.verify({ from: "2024-03-01T18:00", to: "2024-03-02T12:00" });
@@ -96,6 +89,14 @@ test("--from and --to narrow it, also within a chunk", async () => {
     ["ok", 24],
   ]);
   expect((await world.verify({ from: "2024-03-02T12:00", to: "2024-03-02T12:01" })).outcome).toBe("wrong");
+
+  await world.run("INSERT INTO metrics VALUES ('2024-03-02Z', 'new', 1)");
+  await world.feed.flush();
+  expect((await world.verify()).chunks[1]).toMatchObject({ outcome: "wrong", wrong: 1, pending: 1 });
+
+  await world.inLake(sql`UPDATE ${world.archive} SET time = NULL WHERE value = 48.1`);
+  const { chunks } = await world.verify();
+  expect(chunks.reduce((sum, chunk) => sum + chunk.archiveRows, 0)).toBe(192 - 1);
 });
 
 test.for([undefined, ["time", "device"]])("rows on their way are pending, with the key %s", async (key) => {
@@ -114,40 +115,29 @@ test.for([undefined, ["time", "device"]])("rows on their way are pending, with t
   expect((await world.verify()).outcome).toBe("ok");
 });
 
-test("a pending row does not hide a wrong one beside it", async () => {
+test("a table differs from its shadow by a flipped bit, a microsecond, swapped values, or rows of which a few are shown", async () => {
   const world = await openArchived();
-  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'new', 1)");
-  await world.feed.flush();
-  await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 0.1`);
-  expect((await world.verify()).chunks[0]).toMatchObject({ outcome: "wrong", wrong: 1, pending: 1 });
-});
+  await world.run(unmirrored("UPDATE metrics SET value = 0.10000000000000002 WHERE value = 0.1"));
+  expect(found(await world.verify()).sort()).toEqual([
+    "not-in-shadow 1/0/0 d1 0.10000000000000002",
+    "not-in-table 0/1/1 d1 0.1",
+  ]);
 
-test("a table that differs from its shadow is wrong, whatever is on its way", async () => {
-  const world = await openArchived();
-  await world.run(unmirrored("UPDATE metrics SET value = -1 WHERE value = 24.1"));
-  expect(found(await world.verify())).toEqual(["not-in-shadow 1/0/0 d1 -1", "not-in-table 0/1/1 d1 24.1"]);
-});
-
-test("a table differs from its shadow by a flipped bit, a microsecond, or two values that change places", async () => {
-  const world = await openArchived();
   await world.run(
     unmirrored(`
       UPDATE metrics SET
-        value = CASE value WHEN 0.1 THEN 0.10000000000000002 WHEN 24.1 THEN 24.2 WHEN 24.2 THEN 24.1 ELSE value END,
+        value = CASE value WHEN 24.1 THEN 24.2 WHEN 24.2 THEN 24.1 ELSE value END,
         time = time + CASE value WHEN 48.1 THEN interval '1 microsecond' ELSE interval '0' END`),
   );
   expect(days(await world.verify())).toEqual(["01 wrong", "02 wrong", "03 wrong", "04 ok"]);
-});
 
-test("rows that never left the table are all counted, and the first few are shown", async () => {
-  const world = await openArchived();
   await world.run(
     unmirrored(
-      "INSERT INTO metrics SELECT timestamptz '2024-03-02Z' + n * interval '1 min', 'x', n FROM generate_series(1, 1000) AS n",
+      "INSERT INTO metrics SELECT timestamptz '2024-03-04Z' + n * interval '1 min', 'x', n FROM generate_series(1, 1000) AS n",
     ),
   );
-  const result = await world.verify();
-  expect([result.chunks[1].faults, result.differences.length]).toEqual([{ "not-in-shadow": 1000 }, 20]);
+  const result = await world.verify({ from: "2024-03-04", to: "2024-03-05" });
+  expect([result.chunks[0].faults, result.differences.length]).toEqual([{ "not-in-shadow": 1000 }, 20]);
 });
 
 test("an event that the feed delivered twice is wrong, and one that it lost is wrong once it is overdue", async () => {

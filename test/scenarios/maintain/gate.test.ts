@@ -8,7 +8,7 @@ import { refreshRollup } from "../../support/world.ts";
 
 const FIRST = "metrics_20240301_000000";
 
-test("nothing in LakeTS drops a chunk that is not cleared", async () => {
+test("nothing in LakeTS drops a chunk that is not cleared, nor one that is from above READ COMMITTED", async () => {
   const world = await openTended();
   await world.pass();
   await world.run("UPDATE metrics SET value = 0 WHERE value = 0.1");
@@ -24,24 +24,53 @@ test("nothing in LakeTS drops a chunk that is not cleared", async () => {
   ).toBe(1);
 
   await world.pass();
-  expect(await world.retain(2)).toBe(1);
+  await world.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT lakets.execute_retention('metrics'); COMMIT");
+  expect([await world.count("metrics"), await world.retain(2)]).toEqual([192, 1]);
+});
+
+const partition = (day: number) => `metrics_202403${String(day).padStart(2, "0")}_000000`;
+const row = (day: number) => `VALUES ('2024-03-${day}Z', 'new', -1)`;
+const unwatched = (day: number, write: string) =>
+  `ALTER TABLE ${partition(day)} DISABLE TRIGGER USER; ${write}; ALTER TABLE ${partition(day)} ENABLE TRIGGER USER`;
+
+/** Each goes to the chunk of the day that it is given. */
+const WRITES: Record<string, (day: number) => string> = {
+  "an insert": (day) => `INSERT INTO metrics ${row(day)}`,
+  "a write to the partition itself": (day) => `DELETE FROM ${partition(day)} WHERE device = 'd1'`,
+  "a row that is moved out": (day) => `UPDATE metrics SET time = '2024-03-20Z' WHERE value = ${day} AND device = 'd1'`,
+  "a TRUNCATE": (day) => `TRUNCATE ${partition(day)}`,
+  "another partition under its name": (day) => `
+    DROP TABLE ${partition(day)};
+    CREATE TABLE ${partition(day)} PARTITION OF metrics FOR VALUES FROM ('2024-03-${day}Z') TO ('2024-03-${day + 1}Z');
+    INSERT INTO ${partition(day)} ${row(day)}`,
+  "an insert with the partition's triggers off": (day) => unwatched(day, `INSERT INTO ${partition(day)} ${row(day)}`),
+  "an update with them off": (day) => unwatched(day, `UPDATE ${partition(day)} SET value = -1 WHERE device = 'd1'`),
+  "an insert into the table with them off": (day) => unwatched(day, `INSERT INTO metrics ${row(day)}`),
+  // The last, since it leaves them off.
+  "a write with the table's triggers off": (day) =>
+    `ALTER TABLE metrics DISABLE TRIGGER USER; INSERT INTO ${partition(day)} ${row(day)}`,
+};
+
+test("a write by any route takes its chunk's clearance back, and no other's", async () => {
+  const world = await openTended({
+    table: { to: "2024-03-20" },
+    fill: "INSERT INTO metrics SELECT date '2024-02-29' + day + time '12:00', 'd' || n, day FROM generate_series(1, 20) AS day, generate_series(1, 2) AS n",
+  });
+  await world.pass();
+  for (const [index, [name, write]] of Object.entries(WRITES).entries()) {
+    // Retention takes the untouched chunk before it, unless the gate has shut altogether.
+    const day = 2 * index + 2;
+    await world.run(write(day));
+    await world.feed.flush();
+    await world.retain(day + 1, true);
+    const left = await world.count(`pg_class WHERE relname = '${partition(day)}'`);
+    expect([left, await world.count(`metrics WHERE value = ${day - 1}`)], name).toEqual([1, 0]);
+  }
 });
 
 test.for([
-  ["an insert", "INSERT INTO metrics VALUES ('2024-03-01Z', 'new', 1)"],
-  ["a write to the partition itself", `DELETE FROM ${FIRST} WHERE value = 0.1`],
-  ["a row that is moved out", "UPDATE metrics SET time = '2024-03-04Z' WHERE value = 0.1"],
-  ["a TRUNCATE", `TRUNCATE ${FIRST}`],
   ["a TRUNCATE of the table", "TRUNCATE metrics"],
-  [
-    "a write with the table's triggers off",
-    `ALTER TABLE metrics DISABLE TRIGGER USER; INSERT INTO ${FIRST} VALUES ('2024-03-01Z', 'new', 1)`,
-  ],
   ["a rewrite of a column", `ALTER TABLE metrics ALTER value TYPE float8 USING value + 1`],
-  [
-    "another partition under its name",
-    `DROP TABLE ${FIRST}; CREATE TABLE ${FIRST} PARTITION OF metrics FOR VALUES FROM ('2024-03-01Z') TO ('2024-03-02Z'); INSERT INTO ${FIRST} VALUES ('2024-03-01Z', 'new', 1)`,
-  ],
 ])("%s takes the clearance back", async ([, write]) => {
   const world = await openTended();
   await world.pass();
@@ -72,14 +101,6 @@ test("a write during the check keeps the chunk shut", async () => {
   const [{ cleared, waiting }] = (await maintain({ ...world.project, lakehouse: async () => lakehouse })).tables;
   expect([cleared, waiting]).toEqual([3, [expect.stringContaining("written to during its check")]]);
   expect(await world.retain(2, true)).toBe(0);
-});
-
-test("a dropper above READ COMMITTED is refused", async () => {
-  const world = await openTended();
-  await world.pass();
-  await world.makeDue(2);
-  await world.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT lakets.execute_retention('metrics'); COMMIT");
-  expect([await world.count("metrics"), await world.retain(2)]).toEqual([192, 1]);
 });
 
 test("a dirty bucket keeps its chunk shut until the RollUp is refreshed", async () => {

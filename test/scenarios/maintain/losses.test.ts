@@ -95,7 +95,7 @@ test("rows that the archive has lost are not pruned, and come back while the his
   expect([await world.values(), await world.count(SHADOW)]).toEqual([days(0, 4), 96]);
 });
 
-test("a broken seal is reported by every pass until it is accepted", async () => {
+test("a broken seal is reported by every pass until it is accepted, and a dropped archive is not filled again from a pruned history", async () => {
   const world = await openTended();
   await world.seal();
   await world.pass();
@@ -105,6 +105,9 @@ test("a broken seal is reported by every pass until it is accepted", async () =>
   expect((await world.coldtier("maintain --accept")).code).toBe(2);
   await world.paste(problem.hint, "--accept");
   expect(await world.pass()).toMatchObject({ outcome: "ok", audited: 2 });
+
+  await world.inLake(sql`DROP TABLE ${world.archive}`);
+  expect((await world.tryPass()).problems.map(({ code }) => code)).toEqual(["ARCHIVE_MISSING"]);
 });
 
 test("the audit takes the seals that were checked longest ago, and all of them after a change from outside", async () => {
@@ -161,10 +164,3 @@ test.for([
     ]);
   },
 );
-
-test("a sealed archive that was dropped is not filled again from a pruned history", async () => {
-  const world = await openTended();
-  await world.seal();
-  await world.inLake(sql`DROP TABLE ${world.archive}`);
-  expect((await world.tryPass()).problems.map(({ code }) => code)).toEqual(["ARCHIVE_MISSING"]);
-});

@@ -7,7 +7,7 @@ import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
 
-test("a chunk is held, cleared, dropped, sealed and pruned, and the archive keeps its rows", async () => {
+test("a chunk is held, cleared, dropped, sealed, pruned and leased, and the archive keeps its rows", async () => {
   const world = await openTended({ lake: ENGINES });
   expect(await world.pass()).toMatchObject({
     outcome: "ok",
@@ -43,6 +43,12 @@ test("a chunk is held, cleared, dropped, sealed and pruned, and the archive keep
     [undefined, "ok", 48],
     [undefined, "ok", 48],
   ]);
+
+  // A sealed chunk is re-heated whole, and a pass evicts the lease that has ended.
+  await reheat(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-03" });
+  await world.run("UPDATE coldtier.lease SET expires_at = now() WHERE lower(bounds) = '2024-03-01Z'");
+  expect(await world.pass()).toMatchObject({ outcome: "ok", evicted: 1, backfilled: 0 });
+  expect([await world.count("metrics"), await world.count(SHADOW)]).toEqual([144, 96]);
 });
 
 test("a dry run says what a pass would do, and writes nothing", async () => {
@@ -190,16 +196,6 @@ test("nothing is migrated, cleared, sealed or pruned on another database's word"
   expect(await world.inLake(sql`SELECT max(generation) AS generation FROM ${world.log}`)).toEqual([
     { generation: "1" },
   ]);
-});
-
-test("it evicts the leases that have ended, and a sealed chunk is re-heated whole", async () => {
-  const world = await openTended();
-  await world.seal();
-  await world.feed.flush();
-  await reheat(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-03" });
-  await world.run("UPDATE coldtier.lease SET expires_at = now() WHERE lower(bounds) = '2024-03-01Z'");
-  expect(await world.pass()).toMatchObject({ outcome: "ok", evicted: 1, backfilled: 0 });
-  expect([await world.count("metrics"), await world.count(SHADOW)]).toEqual([144, 96]);
 });
 
 test("without Postgres it follows and audits, and verify checks the seals", async () => {

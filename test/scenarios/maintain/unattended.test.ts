@@ -164,27 +164,37 @@ const PAGES: [code: string, what: string, cause: (world: Unattended) => Promise<
       await world.makeDue(2);
     },
   ],
-  ["JOB_STOPPED", "a refresh job that no longer starts", async (world) => age(world, 3)],
-  [
-    "JOB_STOPPED",
-    "a refresh job that was paused by hand",
-    async ({ mock }) => Object.assign(jobWithKey(mock, "refresh").settings.schedule, { pause_status: "PAUSED" }),
-  ],
-  [
-    "JOB_STOPPED",
-    "a refresh job that was deleted",
-    async ({ mock }) => mock.jobs.delete(String(jobWithKey(mock, "refresh").job_id)),
-  ],
 ];
+
+const pageFor = (code: string) =>
+  new RegExp(`^A person is needed: .*metrics \\(${code}\\).*\\n.*coldtier .* --target prod`, "s");
 
 test.for(PAGES)("%s: it pages for %s, with a command to run", async ([code, , cause]) => {
   const world = await openUnattended();
   await world.turn();
   await cause(world);
   await world.run("maintain");
-  expect(world.mock.pages.at(-1)).toMatch(
-    new RegExp(`^A person is needed: .*metrics \\(${code}\\).*\\n.*coldtier .* --target prod`, "s"),
-  );
+  expect(world.mock.pages.at(-1)).toMatch(pageFor(code));
+});
+
+test("JOB_STOPPED: it pages for a refresh job that no longer starts, was paused by hand, or was deleted", async () => {
+  const world = await openUnattended();
+  const { job_id, settings } = jobWithKey(world.mock, "refresh");
+  async function expectPage() {
+    await world.run("maintain");
+    expect(world.mock.pages.splice(0).at(-1)).toMatch(pageFor("JOB_STOPPED"));
+  }
+  await world.turn();
+  age(world, 3);
+  await expectPage();
+
+  expect(await world.turn()).toEqual(["SUCCESS", "SUCCESS"]);
+  settings.schedule.pause_status = "PAUSED";
+  await expectPage();
+
+  settings.schedule.pause_status = "UNPAUSED";
+  world.mock.jobs.delete(String(job_id));
+  await expectPage();
 });
 
 test("a stalled feed pages once it is past max_lag", async () => {

@@ -4,14 +4,23 @@ import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
 
 test.for([{}, { key: ["time", "device"] }])(
-  "_all keeps pruned rows, and follows the rest (key: $key)",
+  "_latest and _all keep pruned rows, and _all follows the rest (key: $key)",
   async ({ key }) => {
-    const world = await openTended({ lake: ENGINES, settings: { key, maxRemoved: 5, gate: !key } });
+    const world = await openTended({
+      lake: ENGINES,
+      settings: { key, maxRemoved: 5, gate: !key, latestBy: ["device"] },
+    });
+    await world.run(
+      "INSERT INTO metrics VALUES ('2024-03-01 01:00Z', 'retired', -2), ('2024-03-01 02:00Z', 'retired', -1)",
+    );
     await world.seal();
+    expect(await world.count(`${SHADOW} WHERE device = 'retired'`)).toBe(0);
+    expect(await world.viewed("latest")).toEqual([-1, 95.1, 95.2]);
+
     await world.run("DELETE FROM metrics WHERE value = 95.2");
     // Without a key the second is a new row. With one, the sealed row wins.
     await world.late("('2024-03-01 00:30Z', 'd1', 0.05), ('2024-03-01 00:00Z', 'd1', 0.06)");
-    expect(await world.viewed("all")).toEqual([0.05, ...(key ? [] : [0.06]), ...days(0, 4).slice(0, -1)]);
+    expect(await world.viewed("all")).toEqual([-2, -1, 0.05, ...(key ? [] : [0.06]), ...days(0, 4).slice(0, -1)]);
   },
 );
 
@@ -30,14 +39,4 @@ test("under a log that has lost its seals, _all is the archive as it stands", as
   await world.inLake(sql`UPDATE ${world.log} SET detail = NULL WHERE deployment IS NOT NULL`);
   await world.inLake(sql`DELETE FROM ${world.log} WHERE outcome = 'sealed'`);
   expect(await world.viewed("all")).toEqual(days(0, 4));
-});
-
-test("_latest keeps a series whose last reading has been pruned", async () => {
-  const world = await openTended({ lake: ENGINES, settings: { latestBy: ["device"] } });
-  await world.run(
-    "INSERT INTO metrics VALUES ('2024-03-01 01:00Z', 'retired', -2), ('2024-03-01 02:00Z', 'retired', -1)",
-  );
-  await world.seal();
-  expect(await world.count(`${SHADOW} WHERE device = 'retired'`)).toBe(0);
-  expect(await world.viewed("latest")).toEqual([-1, 95.1, 95.2]);
 });

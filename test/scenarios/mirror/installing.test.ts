@@ -42,6 +42,10 @@ test("LakeTS gets its trigger back once the writers may use it, and a pass takes
   world.configure({ mirror: true });
   expect((await world.pass()).mirror).toBe("installed");
   expect(await world.count(GRANTED)).toBe(0);
+
+  // Writes go on without the schema coldtier, and doctor says that they are not mirrored.
+  await world.run(`DROP SCHEMA coldtier CASCADE; ${WRITES.replaceAll(".1", ".2")}`);
+  expect((await world.findings()).map(({ code }) => code)).toContain("NOT_MIRRORING");
 });
 
 test("a trigger of the application's own is left alone", async () => {
@@ -83,12 +87,6 @@ test("no backfill, erasure or switching off goes by a shadow whose writes are qu
   await world.coldtier("erase metrics --match device=gone --yes");
   expect([await world.queued(), await world.count(`${SHADOW} WHERE device = 'gone'`)]).toEqual([0, 0]);
   await world.expectMirrored(192);
-});
-
-test("writes go on without the schema coldtier, and doctor says that they are not mirrored", async () => {
-  const world = await openMirrored();
-  await world.run(`DROP SCHEMA coldtier CASCADE; ${WRITES}`);
-  expect((await world.findings()).map(({ code }) => code)).toContain("NOT_MIRRORING");
 });
 
 test("an erasure does not pass over a row that only the queue has", async () => {

@@ -152,7 +152,7 @@ test("a renamed table is mirrored, and a pass tells LakeTS its name", async () =
   ]);
 });
 
-test("a chunk with partitions of its own, in another order of columns or another schema, is mirrored", async () => {
+test("a chunk with partitions of its own, in another order of columns or another schema, is mirrored, and so is a RollUp", async () => {
   const world = await open();
   await world.run(`
     CREATE TABLE parts PARTITION OF metrics FOR VALUES FROM ('2024-03-05Z') TO ('2024-03-06Z') PARTITION BY LIST (device);
@@ -162,10 +162,7 @@ test("a chunk with partitions of its own, in another order of columns or another
     UPDATE metrics SET value = 3 WHERE time = '2024-03-05Z' AND device = 'd2'`);
   expect(await world.rows(`${SHADOW} WHERE ${LIVE}`)).toEqual(await world.rows("metrics"));
   expect((await world.findings()).map(({ code }) => code)).not.toContain("NOT_MIRRORING");
-});
 
-test("a RollUp is mirrored, and follows a new column", async () => {
-  const world = await open();
   await world.run(DAILY_ROLLUP);
   await world.coldtier("sync enable rollup_daily");
   await world.run("UPDATE _rollup_daily SET n = 1; ALTER TABLE _rollup_daily ADD mark float8 DEFAULT random()");

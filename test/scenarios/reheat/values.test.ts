@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { evict } from "../../../src/index.ts";
-import { type Sql, sql } from "../../../src/sql/fragment.ts";
+import { literal, type Sql, sql } from "../../../src/sql/fragment.ts";
 import { actions, type Cold, openCold } from "../../support/cold.ts";
 import { EVERY_TYPE_ROWS, everyType } from "../../support/every-type.ts";
 import { ENGINES } from "../../support/lake.ts";
@@ -112,29 +112,44 @@ describe("a column", () => {
   });
 });
 
-describe("a value that Postgres refuses is named with its column and row, and its chunk is not attached", () => {
-  const ROW = /time=2024-03-02 06:00:00\+00/;
-  test.each<[string, string, Sql, RegExp]>([
-    ["too long", "ALTER device TYPE varchar(2)", sql`device = 'd123'`, /column device .*value too long/],
-    ["null", "ALTER device SET NOT NULL", sql`device = NULL`, /column device .*not-null/],
-    ["out of range", "ALTER value TYPE smallint", sql`value = 1e9`, /column value .*out of range/],
-    ["a NUL", "ALTER value SET DEFAULT 0", sql`device = 'a' || chr(0)`, /column device .*NUL character/],
-    ["checked", "ADD CONSTRAINT positive CHECK (value >= 0)", sql`value = -1`, /the row .*"positive"/],
-  ])("%s", async (_, change, damage, cause) => {
-    const cold = await openCold();
-    await cold.run(`ALTER TABLE metrics ${change}`);
-    await cold.lakehouse.query(sql`UPDATE lake.cold.metrics_archive SET ${damage} WHERE value = 30.1`);
-    const result = await cold.reheat();
-    expect(actions(result)).toEqual(["load 48", "VALUE_REFUSED", "load 48", "load 48"]);
-    expect(result.chunks[1]?.problem?.message).toMatch(cause);
-    expect(result.chunks[1]?.problem?.message).toMatch(ROW);
-    expect([result.rows, await cold.count("metrics"), await cold.strays()]).toEqual([144, 144, 0]);
-  });
+/** How the table changes, how a row of the archive does, what the message says, and how the table changes back. */
+const REFUSALS: [change: string, damage: Sql, cause: RegExp, undo: string][] = [
+  ["ALTER device SET NOT NULL", sql`device = NULL`, /column device .*not-null/, "ALTER device DROP NOT NULL"],
+  [
+    "ALTER value SET DEFAULT 0",
+    sql`device = 'a' || chr(0)`,
+    /column device .*NUL character/,
+    "ALTER value DROP DEFAULT",
+  ],
+  ["ADD CONSTRAINT positive CHECK (value >= 0)", sql`value = -1`, /the row .*"positive"/, "DROP CONSTRAINT positive"],
+  ["ALTER device TYPE varchar(2)", sql`device = 'd123'`, /column device .*value too long/, "ALTER device TYPE text"],
+  ["ALTER value TYPE smallint", sql`value = 1e9`, /column value .*out of range/, "ALTER value TYPE float8"],
+];
 
-  test("doubled, under a unique index", async () => {
-    const cold = await openCold();
-    await cold.run("CREATE UNIQUE INDEX ON metrics (time, device)");
-    await cold.lakehouse.query(sql`UPDATE lake.cold.metrics_archive SET device = 'd2' WHERE value = 30.1`);
-    expect((await cold.reheat()).chunks[1]?.problem?.message).toMatch(/unique index.*\(2024-03-02 06:00:00\+00, d2\)/);
-  });
+test("a value that Postgres refuses is named with its column and row, and its chunk is not attached", async () => {
+  const cold = await openCold();
+  const [{ id }] = await cold.lakehouse.query(
+    sql`SELECT rowid AS id FROM lake.cold.metrics_archive WHERE value = 30.1`,
+  );
+  const damageWith = async (damage: Sql) => {
+    for (const values of [sql`device = 'd1', value = 30.1`, damage])
+      await cold.lakehouse.query(
+        sql`UPDATE lake.cold.metrics_archive SET ${values} WHERE rowid = ${literal(Number(id))}`,
+      );
+  };
+  for (const [change, damage, cause, undo] of REFUSALS) {
+    await cold.run(`ALTER TABLE metrics ${change}`);
+    await damageWith(damage);
+    const result = await cold.reheat();
+    expect(actions(result), change).toEqual(["load 48", "VALUE_REFUSED", "load 48", "load 48"]);
+    expect(result.chunks[1]?.problem?.message).toMatch(cause);
+    expect(result.chunks[1]?.problem?.message).toMatch(/time=2024-03-02 06:00:00\+00/);
+    expect([result.rows, await cold.count("metrics"), await cold.strays()], change).toEqual([144, 144, 0]);
+    await evict(cold.project, { all: true, force: true });
+    await cold.run(`ALTER TABLE metrics ${undo}`);
+  }
+
+  await cold.run("CREATE UNIQUE INDEX ON metrics (time, device)");
+  await damageWith(sql`device = 'd2'`);
+  expect((await cold.reheat()).chunks[1]?.problem?.message).toMatch(/unique index.*\(2024-03-02 06:00:00\+00, d2\)/);
 });

@@ -134,11 +134,16 @@ test.for([true, false])("with a key, a late row wins over the sealed one (prune:
   await expectEverywhere(world, [-1, ...days(0, 4).slice(1)]);
 });
 
-test("part of a chunk stays sealed, under a count of its own, until the rest follows", async () => {
+test("a broken seal is not lifted, and part of a chunk stays sealed, under a count of its own, until the rest follows", async () => {
   const world = await openTended();
   await world.run(DAILY_ROLLUP);
   await world.seal();
   await world.refresh();
+  await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 0.1`);
+  await expect(restored(world)).rejects.toMatchObject({ code: "SEAL_BROKEN" });
+  expect(await world.count("metrics")).toBe(96);
+  await world.inLake(sql`UPDATE ${world.archive} SET value = 0.1 WHERE value = -1`);
+
   await reheat(world.project, COLD);
   const { rows, warnings } = await restore(world.project, { ...COLD, to: "2024-03-01T06:00" });
   expect([rows, await world.count("metrics WHERE time < '2024-03-02Z'")]).toEqual([12, 12]);
@@ -175,15 +180,6 @@ test("inherited rows come back in chunks of their own interval, with a later col
   await enableSync(world.project, { table: "metrics" });
   await world.deploy();
   await expectEverywhere(world, days(0, 4));
-});
-
-test("a broken seal is not lifted", async () => {
-  const world = await openTended();
-  await world.seal();
-  await world.refresh();
-  await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 0.1`);
-  await expect(restored(world)).rejects.toMatchObject({ code: "SEAL_BROKEN" });
-  expect(await world.count("metrics")).toBe(96);
 });
 
 // The simulation also kills it between Postgres' statements.

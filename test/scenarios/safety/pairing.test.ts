@@ -41,13 +41,6 @@ test("an archive that was dropped with its schema is not created again, until a 
   expect(await world.values()).toEqual(days(2, 4));
 });
 
-test("no archive is created while Postgres cannot say whether there has been one", async () => {
-  const world = await openTended();
-  const down = { ...world.project, lakebase: () => Promise.reject(new Error("It is down.")) };
-  expect((await deployViews(down)).tables[0].problem?.message).toMatch(/so none is created\. It is down/);
-  expect(await world.lakehouse.list(world.lake.config.outputSchema)).toBeUndefined();
-});
-
 function configured({ project }: Tended, { schema, url }: { schema?: string; url?: string }): Project {
   const { lakehouse, lakebase } = project.config;
   const outputSchema = { ...lakehouse.outputSchema, ...(schema && { schema }) };

@@ -28,17 +28,6 @@ test.for([{}, { key: KEY }])(
   },
 );
 
-test.for([
-  `INSERT INTO ${FIRST} VALUES ('2024-03-01Z', 'new', 100)`,
-  `UPDATE ${FIRST} SET value = 100 WHERE value = 0.1`,
-  "INSERT INTO metrics VALUES ('2024-03-01Z', 'new', 100)",
-])("with the partition's triggers disabled, the gate still sees %s", async (write) => {
-  const world = await openTended();
-  await world.pass();
-  await world.run(`ALTER TABLE ${FIRST} DISABLE TRIGGER USER; ${write}; ALTER TABLE ${FIRST} ENABLE TRIGGER USER`);
-  expect([await world.retain(3, true), await world.count("metrics WHERE value = 100")]).toEqual([1, 1]);
-});
-
 /** The first day is dropped without a clearance, and a refresh has followed a prune of 4 of its rows. */
 async function openPruned(world: Tended) {
   await world.deploy();

@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import { disableSync, enableSync } from "../../../../src/index.ts";
+import { WITH_VIRTUAL_COLUMNS } from "../../../support/engines.ts";
 import { DAILY_ROLLUP, unmirrored } from "../../../support/synced.ts";
 import { READINGS } from "../../../support/world.ts";
 import { type Case, type Clinic, hours } from "./clinic.ts";
@@ -197,7 +198,7 @@ export const MIRROR_CASES: Case[] = [
   {
     code: "VIRTUAL_COLUMN",
     name: "on Postgres 18",
-    postgres: "embedded",
+    postgres: WITH_VIRTUAL_COLUMNS,
     cause: `ALTER TABLE metrics ADD twice float8 GENERATED ALWAYS AS (value * 2) VIRTUAL; ALTER TABLE ${SHADOW} ADD twice float8`,
     also: ["SNAPSHOT_PENDING"],
     monitor: 3,
