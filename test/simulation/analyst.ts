@@ -3,13 +3,14 @@ import { duckdb } from "../../src/sql/dialect.ts";
 import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
-import { dayOf, demand, type Model, nameOf } from "./model.ts";
-import { isMarked, readArchive, readLake } from "./tiers.ts";
+import { copiesIn } from "./model.ts";
+import type { Stage } from "./stage.ts";
+import { listTables, readArchive, readLake } from "./tiers.ts";
 
 type Rows = Awaited<ReturnType<typeof readLake>>;
 
-const copiesIn = (rows: Rows, row: Rows[number]) => rows.filter((each) => nameOf(each) === nameOf(row)).length;
-const holdsAll = (rows: Rows, others: Rows) => others.every((row) => copiesIn(rows, row) >= copiesIn(others, row));
+const holdsAll = (rows: Rows, others: Rows) =>
+  others.every((row) => copiesIn(rows, row).length >= copiesIn(others, row).length);
 
 const RETENTION = /(?<=epoch\("?_timestamp"?\) - )\d+/g;
 
@@ -27,39 +28,45 @@ async function moveClock({ lakehouse, project }: World, seconds: number) {
 
 /** Someone who queries `metrics_all` at any moment. */
 export function createAnalyst(
-  world: World,
-  model: Model,
-  clock: Record<"daysPassed" | "retentionSeconds", () => number>,
+  { world, model, judge, demands }: Stage,
+  clock: { retentionSeconds(): number },
+  isMarked: () => Promise<boolean>,
 ) {
   /** The history that the view is known to follow. */
   let followed: number | undefined;
-  /** A migration is under way or was cut short, and may have renamed a column of the archive under the view. */
-  let migrating = false;
+  /** A deployment is under way, was cut short or is due, so the view may name a column that the archive lacks. */
+  let isUndeployed = false;
   const follows = () => followed === model.histories();
 
   async function query() {
-    try {
-      await moveClock(world, clock.retentionSeconds());
-      const rows = await readLake(world, "lake.cold.metrics_all");
-      model.checkAll(rows, follows());
-      return rows;
-    } catch (error) {
-      if (migrating && /Binder Error/.test(error.message)) return undefined;
-      throw error;
-    }
+    if (!(await listTables(world)).includes("metrics_archive")) return undefined;
+    const rows = await moveClock(world, clock.retentionSeconds())
+      .then(() => readLake(world, "lake.cold.metrics_all"))
+      .catch(({ message }) =>
+        judge.demand(false, `UNREADABLE: ${message}`, [
+          isUndeployed && /Binder Error/.test(message) && "has not deployed",
+        ]),
+      );
+    if (rows) demands.view(rows, follows());
+    return rows;
   }
 
-  /** A refresh leaves the archive with what the view showed. While the guard objects, the view lacks no archived row. */
-  async function compare(shown: Rows, earlier: Rows, cause: string) {
+  /** A refresh leaves the archive with what the view showed, also one that stops. */
+  async function compare(shown: Rows, earlier: Rows, hasStopped: boolean) {
     const archive = await readArchive(world);
     // The archive also has retired columns.
     const names = Object.keys(shown[0]?.row ?? {});
     const listed = (rows: Rows) => String(rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort());
-    // The CLI asks Postgres which old chunks are still hot, and so may apply removals that the view holds back.
-    const removesOld = model.all().some((row) => dayOf(row) < clock.daysPassed() && row.inHistory < row.owed);
+    const oldest = Date.now() - clock.retentionSeconds() * 1000;
+    const removesOld = model
+      .all()
+      .some(({ time, inHistory, owed }) => Date.parse(`${time}Z`) < oldest && inHistory < owed);
     const isHeldBack = holdsAll(shown, earlier) && holdsAll(shown, archive);
-    const holds = cause ? isHeldBack : listed(shown) === listed(archive) || (removesOld && isHeldBack);
-    demand(holds, `STALE: the view showed ${listed(shown)}, and a refresh left ${listed(archive)}`);
+    judge.demand(
+      listed(shown) === listed(archive),
+      `STALE: the view showed ${listed(shown)}, and a refresh left ${listed(archive)}`,
+      [isHeldBack && (hasStopped ? "view under the guard" : removesOld && "view behind the CLI")],
+    );
   }
 
   /** Goes around each command. One that is `disturbed` may be killed, or overlapped by anything. */
@@ -68,15 +75,20 @@ export function createAnalyst(
     const shown = isRefresh && follows() ? await query() : undefined;
     const earlier = shown && (await readArchive(world));
     const deploys = /^coldtier (deploy-views|maintain|erase)/.test(line) && !/--dry-run|rollup/.test(line);
-    migrating ||= deploys && !follows();
+    isUndeployed ||= deploys && !follows();
 
     const outcome = await run();
     const cause = String(outcome.problems.map(({ code }) => code));
     if (deploys && !disturbed && !cause && line.includes("deploy-views"))
-      [followed, migrating] = [(await isMarked(world)) ? undefined : model.histories(), false];
-    if (shown && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause);
+      [followed, isUndeployed] = [(await isMarked()) ? undefined : model.histories(), false];
+    if (shown && earlier && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause !== "");
     return outcome;
   }
 
-  return { query, watch };
+  /** The archive under the view is no longer the one that was deployed. */
+  function loses() {
+    [followed, isUndeployed] = [undefined, true];
+  }
+
+  return { query, watch, loses };
 }

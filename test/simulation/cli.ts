@@ -7,7 +7,7 @@ import type { Lakehouse } from "../../src/lakehouse/lakehouse.ts";
 import * as opening from "../../src/open.ts";
 import type { Project } from "../../src/project.ts";
 import { Killed } from "../support/faults.ts";
-import { demand } from "./model.ts";
+import { demand } from "./excuses.ts";
 
 /** Called before each statement, with whether the command has a session in Postgres. It may throw `Killed`. */
 export type Before = (inPostgres: boolean) => Promise<void>;
@@ -15,12 +15,13 @@ export type Before = (inPostgres: boolean) => Promise<void>;
 export interface Outcome {
   result: unknown;
   problems: Problem[];
+  wasKilled: boolean;
 }
 
 /** Runs a command line on a project, and returns what it would have printed. Calls may nest. */
 export async function runCommand(project: Project, line: string, before: Before = async () => {}): Promise<Outcome> {
   demand(/^coldtier [\w :.=-]+$/.test(line), `A shell would not take this as it stands: ${line}`);
-  let outcome: Outcome | undefined;
+  let outcome: Omit<Outcome, "wasKilled"> | undefined;
   const { watched, ended } = await watch(project, before);
   vi.spyOn(opening, "withProject").mockImplementationOnce(async (_, work) => {
     const output = (await work(watched).catch((error) => ({ problems: [toProblem(error)] }))) as Output;
@@ -28,9 +29,9 @@ export async function runCommand(project: Project, line: string, before: Before 
     return { lines: [] } as never;
   });
   await createProgram().parseAsync(line.split(" ").slice(1), { from: "user" });
-  await ended();
+  const wasKilled = await ended();
   demand(outcome, `The command line was refused: ${line}`);
-  return outcome;
+  return { ...outcome, wasKilled };
 }
 
 async function watch(project: Project, before: Before) {
@@ -66,13 +67,12 @@ async function watch(project: Project, before: Before) {
   };
   return {
     watched: { ...project, lakehouse: async () => house, lakebase: async () => base },
+    /** Whether it was killed. */
     async ended() {
       await Promise.allSettled(running);
       // A fault in `before` is the story's, whatever the command made of it.
-      if (!killed) return turn;
-      // PGlite's one session outlives the command.
-      const leftovers = ["ROLLBACK", "CLOSE ALL; DISCARD TEMP; RESET lock_timeout; SELECT pg_advisory_unlock_all()"];
-      for (const each of lakebase.hasSessions ? [] : leftovers) await lakebase.withConnection((it) => it.script(each));
+      if (!killed) await turn;
+      return killed;
     },
   };
 }

@@ -2,58 +2,61 @@
 
 import { setTimeout } from "node:timers/promises";
 import type { EraseResult, ReheatIntoResult } from "../../src/index.ts";
-import { dateOf } from "./application.ts";
-import { dayOf, demand, type Held, nameOf } from "./model.ts";
+import { demand } from "./excuses.ts";
+import { copiesIn, type Held, nameOf } from "./model.ts";
 import type { Site } from "./site.ts";
 import type { StepOf } from "./story.ts";
-import { readArchive, readingsOf } from "./tiers.ts";
+import { readArchive, readTable } from "./tiers.ts";
 
 let tablesMade = 0;
 
-export function lineOf({ model, application }: Site, { line, day }: { line: string; day: number }) {
-  const rows = model.all().filter((row) => dayOf(row) === day);
-  const { time = `${dateOf(day)} 00:00` } = rows.findLast(({ removed }) => removed !== "has") ?? {};
+export function lineOf({ model, application, calendar }: Site, { line, day }: { line: string; day: number }) {
+  const { time = calendar.start(day) } = model.all().findLast((row) => row.day === day && !row.gone) ?? {};
+  const [from, to] = [day, day + 1].map((each) => calendar.typed(calendar.start(each)));
   const filled = line
-    .replace("DAY", `--from ${dateOf(day)} --to ${dateOf(day + 1)}`)
-    .replace("ROW", `--match ${application.time()}=${time.replace(" ", "T")}`)
+    .replace("DAY", `--from ${from} --to ${to}`)
+    .replace("ROW", `--match ${application.time()}=${calendar.typed(time)}`)
     .replace("COPY", `copy_${++tablesMade}`);
   return `coldtier ${filled} --target prod`;
 }
 
 export async function runWhole(site: Site, step: StepOf<"command">) {
-  const { world, model, feed } = site;
-  const isErasure = step.line.startsWith("erase");
-  if (isErasure || step.line.startsWith("restore")) await feed.deliver();
+  const [verb] = step.line.split(" ");
+  if (verb === "erase" || verb === "restore") await site.feed.deliver();
   const line = lineOf(site, step);
   const { result, problems } = await site.command(line);
-
-  // With nothing on its way, the rows are gone at once and for good.
-  if (
-    isErasure &&
-    !feed.isStalled() &&
-    (result as EraseResult)?.applied &&
-    problems.every(({ code }) => code === "COPIES_REMAIN")
-  ) {
-    for (const account of model.all()) if (line.includes(account.time.replace(" ", "T"))) account.removed = "has";
-    return site.check();
-  }
-
-  const wasCold = model.all().every((row) => dayOf(row) !== step.day || row.place === "dropped");
-  const { into } = (result ?? {}) as Partial<ReheatIntoResult>;
-  const loads =
-    into || (step.line.startsWith("reheat") && wasCold) || (step.line.startsWith("restore") && !site.setting.key);
-  const archive = (await readArchive(world)).filter((row) => dayOf(row) === step.day);
-  if (!loads || problems.length > 0 || (archive.length === 0 && step.line.startsWith("restore"))) return;
-  const ofDay = (rows: Held[]) => String(rows.flatMap((row) => (dayOf(row) === step.day ? nameOf(row) : [])).sort());
-  const table = await world.query<Held>(readingsOf(into ?? "metrics"));
-  demand(ofDay(table) === ofDay(archive), `LOADED: it gave ${ofDay(table)}, and the archive has ${ofDay(archive)}`);
+  if (verb === "erase" && (result as EraseResult)?.applied && problems.every(({ code }) => code === "COPIES_REMAIN"))
+    await checkErased(site, line);
+  if ((verb === "reheat" || verb === "restore") && problems.length === 0)
+    await checkLoaded(site, step.day, verb, (result as Partial<ReheatIntoResult>).into);
 }
 
-const copiesIn = (rows: readonly Held[], name: string) => rows.filter((row) => nameOf(row) === name).length;
+/** With nothing on its way, the rows are gone at once and for good. */
+async function checkErased(site: Site, line: string) {
+  const { world, model, calendar, judge } = site;
+  if (site.feed.isStalled()) return;
+  const erased = model.all().filter(({ time }) => line.includes(`=${calendar.typed(time)} `));
+  const left = (await readArchive(world)).filter((row) => copiesIn(erased, row).length > 0);
+  judge.demandOrEnd(left.length === 0, `RISEN: the archive still has ${left.map(nameOf)}, which was erased`, [
+    line.includes("--match at=") && !("at" in (left[0]?.row ?? {})) && "erasure by a new name",
+  ]);
+  for (const account of erased) account.gone = "erased";
+  await site.check();
+}
+
+/** A day has in Postgres what it has in the archive. A re-heat leaves a day alone that is live. */
+async function checkLoaded({ world, model, demands }: Site, day: number, verb: string, into?: string) {
+  const ofDay = (rows: Held[]) => String(rows.flatMap((row) => (model.dayOf(row) === day ? nameOf(row) : [])).sort());
+  const [archive, table] = [await readArchive(world), await readTable(world, into)];
+  const isLive = model.all().some((row) => row.day === day && row.place !== "dropped");
+  if (!into && (verb === "reheat" ? isLive : ofDay(archive) === "")) return;
+  demand(ofDay(table) === ofDay(archive), `LOADED: it gave ${ofDay(table)}, and the archive has ${ofDay(archive)}`);
+  if (into) demands.checkValues("copy", table, true);
+}
 
 /** Asks for the rows as of the last look, and notes how they are now for the next. */
 export async function lookBack(site: Site) {
-  const { world, model, feed, looks } = site;
+  const { world, model, judge, feed, looks } = site;
   await feed.deliver();
   const then = looks.at(-1);
   const { result } = then
@@ -61,16 +64,19 @@ export async function lookBack(site: Site) {
     : {};
   const { into } = (result ?? {}) as Partial<ReheatIntoResult>;
   if (then && into) {
-    const [shown, now] = [await world.query<Held>(readingsOf(into)), await readArchive(world)];
+    const [shown, now] = [await readTable(world, into), await readArchive(world)];
     for (const account of model.all()) {
-      const [name, inHistory] = [nameOf(account), then.inHistory.get(nameOf(account)) ?? 0];
-      const [found, had] = [copiesIn(shown, name), account.removed === "has" ? 0 : copiesIn(then.rows, name)];
-      // What only the archive had then is known from the archive alone, and a keep counts at all times.
-      const isUnknown =
-        (inHistory < had && copiesIn(now, name) < had) || (account.excused && account.removed !== "has");
-      demand(
-        found === had || isUnknown,
-        `PAST: as of ${then.time} there are ${found} of ${name}, and the archive had ${had}`,
+      const [found, had, has] = [shown, then.rows, now].map((rows) => copiesIn(rows, account).length);
+      const wanted = account.gone === "erased" || account.gone === "expired" ? 0 : had;
+      const wasInherited = (then.inHistory.get(nameOf(account)) ?? 0) < wanted && has < wanted;
+      judge.demand(
+        found === wanted,
+        `PAST: as of ${then.time} there are ${found} of ${nameOf(account)}, and the archive had ${wanted}`,
+        found < wanted
+          ? [...account.may.leave]
+              .filter((act) => /erases|expiry/.test(act))
+              .concat(wasInherited ? "past of inherited rows" : [])
+          : [],
       );
     }
   }

@@ -1,15 +1,14 @@
-import { text } from "../support/time-travel.ts";
-import { demand } from "./model.ts";
+import { demand, type Excuses } from "./excuses.ts";
 import { createOperator } from "./operator.ts";
 import type { Site } from "./site.ts";
 import { DAYS } from "./story.ts";
-import { exists, isMarked, readArchive, readShadow, SHADOW } from "./tiers.ts";
+import { exists, readArchive, readShadow, SHADOW } from "./tiers.ts";
 
-const ROUNDS = 5;
+const ROUNDS = 6;
 
-/** The feed catches up, and the operator takes advice until there is none, or it stays the same. */
+/** The feed catches up, and the operator takes advice until there is none, or it stays the same. Returns what is left. */
 export async function settle(site: Site): Promise<string> {
-  const { world, model, feed, application } = site;
+  const { world, model, judge, feed, application } = site;
   const attend = createOperator(site);
   await feed.act({ does: "resume" });
   const rounds: string[] = [];
@@ -25,55 +24,53 @@ export async function settle(site: Site): Promise<string> {
     rounds.unshift([...new Set(causes)].sort().join(", "));
     // Finishing a resnapshot takes `maintain` two passes, and it objects to nothing in between.
   } while (
-    (rounds[0] || (await isMarked(world))) &&
+    (rounds[0] || (await feed.isMarked())) &&
     rounds.length < ROUNDS &&
     !(rounds[0] === rounds[1] && rounds[0] === rounds[2])
   );
 
   const [causes] = rounds;
-  const checkSettled = async () => {
-    await feed.deliver();
-    await site.job.redeploy();
-    for (const run of ["A", "B"]) site.job.kill(run);
-    const cause = await site.runJob("A", Infinity);
-    demand(!cause, `All advice was taken, and the job stops with ${cause}`);
-    model.checkSettled({ archive: await readArchive(world), shadow: await readShadow(world) }, !causes);
-  };
-  demand(isJustified(site, causes), `The advice does not mend ${causes}`);
+  for (const cause of causes.split(", ").filter(Boolean))
+    judge.demand(false, `UNMENDED: the advice does not mend ${causes}`, excusesFor(site, cause, causes));
   if (!causes) {
     // From here on the job alone must keep the archive exact.
     application.isMended();
     await application.write({ kind: "insert", day: DAYS - 1, readings: 1, twins: true });
     await application.write({ kind: "correct", pick: model.hot().length - 1, what: "value" });
   }
-  await checkSettled();
-  if (!causes && site.setting.rollup === "synced") await checkRollup(site);
-  return causes || "exact";
+  await feed.deliver();
+  await site.job.redeploy();
+  for (const run of ["A", "B"]) site.job.kill(run);
+  const cause = await site.runJob("A", Infinity);
+  demand(!cause, `UNMENDED: all advice was taken, and the job stops with ${cause}`);
+  site.demands.settled({ archive: await readArchive(world), shadow: await readShadow(world) }, !causes);
+  if (!causes && site.setting.rollup === "synced") await settleRollup(site);
+  return causes;
 }
 
-/** Advice cannot bring back rows that Postgres has lost. It must mend everything else. */
-function isJustified({ model, setting }: Site, causes: string) {
-  const rows = model.all();
-  const excuses = {
-    "": true,
-    CHUNK_MISSING: rows.some(({ place, floor, exposed }) => place === "dropped" && (floor === 0 || exposed)),
-    // The operator cannot know which of a late row's two forms is the old one.
-    TIERS_DIFFER: rows.some(
-      ({ place, late, exposed, alive, inHistory }) =>
-        place === "truncated" || (setting.key && late && exposed && inHistory > alive),
-    ),
-    // Retention is not helped past a chunk that `verify` objects to.
-    RETENTION_STALLED: causes.includes("TIERS_DIFFER"),
-    GATE_SHUT: causes.includes("TIERS_DIFFER"),
-  };
-  return causes.split(", ").every((cause) => excuses[cause]);
+/** Advice cannot bring back rows that people have made Postgres lose. It must mend everything else. */
+function excusesFor(site: Site, cause: string, causes: string): Excuses {
+  const rows = site.model.all();
+  if (cause === "CHUNK_MISSING")
+    return rows.flatMap(({ place, floor, may }) =>
+      place === "dropped" ? [...may.leave, ...(floor === 0 ? may.linger : [])] : [],
+    );
+  // Nobody can know which of a late row's two forms under one key is the old one.
+  if (cause === "TIERS_DIFFER")
+    return rows.flatMap(({ place, late, alive, inHistory, may }) =>
+      place === "lost"
+        ? [...may.linger]
+        : late && inHistory > alive && may.leave.has("stops the mirror") && "stops the mirror",
+    );
+  // Retention is not helped past a chunk that `verify` objects to.
+  const follows = ["RETENTION_STALLED", "GATE_SHUT"].includes(cause) && causes.includes("TIERS_DIFFER");
+  return follows ? excusesFor(site, "TIERS_DIFFER", causes) : [];
 }
 
-async function checkRollup({ world, command }: Site) {
-  await command("coldtier refresh rollup_daily --target prod");
-  const query = (from: string) => `SELECT concat(extract(day FROM bucket), device, n) AS line FROM ${from} ORDER BY 1`;
-  const table = await world.query(query("_rollup_daily"));
-  const archive = await world.lakehouse.query(text(query("lake.cold.rollup_daily_archive")));
-  const [wanted, found] = [table, archive].map((rows) => String(rows.map(({ line }) => line)));
-  demand(found === wanted, `The RollUp has ${wanted}, and its archive ${found}`);
+/** LakeTS goes on refreshing, and the RollUp's archive is brought up to date. */
+async function settleRollup({ rollup, feed, command }: Site) {
+  await rollup.refresh();
+  await feed.deliver();
+  await command("coldtier maintain --target prod");
+  await rollup.checkArchive();
 }

@@ -1,4 +1,5 @@
 import { createFeed } from "../../src/demo/feed.ts";
+import { type Database, queryOn } from "../support/database.ts";
 import { intercepted } from "../support/faults.ts";
 import { text, type withTimeTravel } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
@@ -11,6 +12,10 @@ const STREAMS = `
     committed_lsn::text AS committed
   FROM wal2delta.streams JOIN wal2delta.tables USING (table_oid) JOIN pg_class ON oid = table_oid
   WHERE status <> 'SKIPPED' ORDER BY oid`;
+
+type Stream = { oid: number; shadow: string; history: string; end: number; committed: string };
+
+const FORGET = "WITH streams AS (DELETE FROM wal2delta.streams) DELETE FROM wal2delta.tables";
 
 interface Progress {
   /** The `_sort_by` of the next event to deliver, and of the first after the snapshot. */
@@ -30,8 +35,8 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
   });
   await world.lakehouse.query(text("CREATE SCHEMA lake.wire"));
   const historySchema = { catalog: "lake", schema: "wire" };
-  const start = () =>
-    createFeed({ lakebase: world.admin, source: world.source, lakehouse: wire.lakehouse, historySchema });
+  const start = ({ admin, source }: Pick<Database, "admin" | "source"> = world) =>
+    createFeed({ lakebase: admin, source, lakehouse: wire.lakehouse, historySchema });
   const asFeed = <Row>(statement: string, values?: unknown[]) =>
     world.admin.withConnection((connection) => connection.query<Row>(statement, values));
   const report = (oid: number, status: string, committed?: string) =>
@@ -44,13 +49,15 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
   const heldBack = new Map<number, string>();
   let feed = start();
   let stalled = false;
+  /** The table's newest history, and those that branches have written. */
+  let newest = "";
+  const strangers = new Set<string>();
 
   async function deliver(events = Infinity) {
     if (stalled) return;
     for (const [oid, committed] of heldBack) await report(oid, "STREAMING", committed);
     heldBack.clear();
     await feed.flush();
-    type Stream = { oid: number; shadow: string; history: string; end: number; committed: string };
     for (const { oid, shadow, history, end, committed } of await asFeed<Stream>(STREAMS)) {
       const known = progress.get(history) as Progress;
       const begins = known.next === undefined;
@@ -68,6 +75,7 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
           isRespelled: !row.tags?.includes(" "),
         }));
         model.deliver(arrived, begins);
+        newest = history;
       }
       Object.assign(known, { next: to }, begins && { snapshotEnd: end }, to === end && { committed });
       if (to === end) continue;
@@ -82,8 +90,7 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
       delta.vacuum();
       model.vacuum();
     } else if (does === "move to _1") {
-      await asFeed("DELETE FROM wal2delta.streams");
-      await asFeed("DELETE FROM wal2delta.tables");
+      await asFeed(FORGET);
       heldBack.clear();
       feed = start();
     } else if (await exists(world, SHADOW)) {
@@ -94,5 +101,27 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
     }
   }
 
-  return { deliver, act, isStalled: () => stalled };
+  /** Creates a feed on a copy of the database. Calling the result delivers all that it has. */
+  async function ofBranch(copy: Database) {
+    await queryOn(copy.admin, FORGET);
+    const own = start(copy);
+    const ends = new Map<string, number>();
+    return async () => {
+      await own.flush();
+      for (const { history, end } of await queryOn<Stream>(copy.admin, STREAMS)) {
+        const batch = `FROM lake.wire.${history} WHERE _sort_by >= ${ends.get(history) ?? 0} ORDER BY _sort_by`;
+        await delta.commit(history, batch, !ends.has(history));
+        ends.set(history, end);
+        strangers.add(history);
+      }
+    };
+  }
+
+  /** The newest history has the column of a resnapshot that has not finished. */
+  const isMarked = async () =>
+    (await world.lakehouse.query(text(`DESCRIBE lake.cdf.${newest}`))).some(
+      ({ column_name }) => column_name === "_coldtier_resnapshot",
+    );
+
+  return { deliver, act, ofBranch, isMarked, strangers, isStalled: () => stalled };
 }

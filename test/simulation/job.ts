@@ -5,33 +5,37 @@ import { stopIn } from "../../src/archive/stops.ts";
 import { settingsOf } from "../../src/config/config.ts";
 import type { Project } from "../../src/project.ts";
 import { jobSteps, scriptsOf } from "../support/job.ts";
-import { demand } from "./model.ts";
+import type { Stage } from "./stage.ts";
+import { listTables } from "./tiers.ts";
 
 /** What the engine says to a job that was written for other columns. */
 const OTHER_COLUMNS = /Binder Error: .*(not found|does not have a column|not have a column named)/s;
 
 /** The refresh job, as it was last deployed. Its runs move a statement at a time, and may overlap. */
-export async function deployJob(project: Project, log: (line: string) => void) {
+export async function deployJob({ world, judge, log, checkArchive }: Stage, project: Project) {
   const lakehouse = await project.lakehouse();
   const deployed = async () => (await readState(project, "metrics")).definition;
   const runs = new Map<string, ReturnType<typeof jobSteps>>();
+  const hasArchive = async () => (await listTables(world)).includes("metrics_archive");
   let definition = await deployed();
+  let { policySeconds } = definition;
 
   async function script() {
     // The policy on record stands for the clock.
-    const policySeconds = policyIn(await readProperties(project, "metrics"));
+    if (await hasArchive()) policySeconds = policyIn(await readProperties(project, "metrics"));
     const guard = settingsOf(project.config, { ...definition, policySeconds });
     return jobSteps(lakehouse, await scriptsOf(project, definition, guard));
   }
 
   return {
     async redeploy() {
-      definition = await deployed();
+      // Where there is nothing to deploy, the job stays as it is.
+      definition = await deployed().catch(() => definition);
     },
     kill: (run: string) => runs.delete(run),
 
-    /** Returns the cause if the run fails. `check` follows each statement. */
-    async advance(run: string, statements: number, check: () => Promise<void>) {
+    /** Returns the cause if the run fails. The archive is checked after each statement. */
+    async advance(run: string, statements: number) {
       const left = runs.get(run) ?? (await script());
       runs.delete(run);
       for (const statement of left.slice(0, statements)) {
@@ -39,12 +43,14 @@ export async function deployJob(project: Project, log: (line: string) => void) {
           await statement();
         } catch ({ message }) {
           const cause = stopIn(project, "metrics", message)?.code;
-          const isKnown = cause || message.includes(HISTORY_SHIFTED) || OTHER_COLUMNS.test(message);
-          demand(isKnown, `The job failed without naming a cause: ${message}`);
+          judge.demand(cause || message.includes(HISTORY_SHIFTED), `UNNAMED: the job failed with: ${message}`, [
+            OTHER_COLUMNS.test(message) && "has not deployed",
+            !(await hasArchive()) && "gives up the archive",
+          ]);
           log(`the job fails: ${cause ?? message.split("\n")[0]}`);
           return cause ?? "HISTORY_CHANGED";
         }
-        await check();
+        await checkArchive();
       }
       if (left.length > statements) runs.set(run, left.slice(statements));
       return undefined;

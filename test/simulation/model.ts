@@ -1,26 +1,44 @@
-// What each tier must hold, worked out from what was written and what the feed delivered. It uses none of coldtier.
+// An account of each row, kept from what was written, what people did and what the feed delivered. It uses none of coldtier.
+import type { Calendar } from "./calendar.ts";
+import { demand, type Excuse } from "./excuses.ts";
 
 export interface Reading {
-  /** To the minute, as in `2024-03-01 10:30`. */
+  /** To the minute, as in `2024-01-08 10:30`. */
   time: string;
   device: string;
   value: number | null;
 }
 
-/** A reading as a tier has it, with the values of its other columns. */
-export type Held = Reading & { others?: Record<string, string | null> };
+export type Values = Record<string, string | null>;
+
+/** A reading as a tier has it, with its other columns. */
+export type Held = Reading & { others: Values };
 
 export const nameOf = ({ time, device, value }: Reading) => `${time} ${device} ${value}`;
-export const dayOf = ({ time }: Reading) => Number(time.slice(8, 10)) - 1;
+
+export const copiesIn = <Row extends Reading>(rows: readonly Row[], { time, device, value }: Reading) =>
+  rows.filter((row) => row.time === time && row.device === device && Object.is(row.value, value));
+
+/**
+ * What an excuse lets a row do in the archive: `leave` though it is alive, `stay` though it was deleted, `linger` if its
+ * delete has reached no history, stand there twice, or lose its value in a dropped column.
+ */
+type Liberty = "leave" | "stay" | "linger" | "double" | "blank";
 
 /** One distinct row. A correction makes a new one, and no row is written again once it is gone. */
 export interface Account extends Reading {
-  others: Record<string, string>;
-  /** The copies that were written, and those that the application has not deleted. */
+  day: number;
+  /** Its other columns as they are now, and as they were before a change that came after it was written. */
+  others: Values;
+  older: Values;
+  /** The copies that were written or imported, and those that the application has in the table, or had at the drop. */
   written: number;
   alive: number;
-  place: "hot" | "truncated" | "dropped";
-  /** It was written to a day whose chunk had been dropped. There no one can tell a deleted row from a cold one. */
+  /** The copies that were imported beyond those. No delete in Postgres is meant for them. */
+  imported: number;
+  /** `lost` is from a live chunk, without a delete. */
+  place: "hot" | "lost" | "dropped";
+  /** It was written to a day whose chunk had been dropped. */
   late: boolean;
   /** The most live copies that the archive has had. It may never have fewer. */
   floor: number;
@@ -28,262 +46,220 @@ export interface Account extends Reading {
   owed: number;
   /** Its copies in the newest history. */
   inHistory: number;
-  /** The deletes that reached a history, a pruner's aside. The archive must come to follow them. */
+  /** The deletes that reached a history, a stranger's prune aside. The archive must come to follow them. */
   deletes: number;
-  /** It was pruned where no guard can tell that from a delete, or shares its key. The archive may lose it. */
-  exposed: boolean;
-  /** Its deletes were pending when the user kept removals, or when time travel ran out. The archive may keep it. */
-  excused: boolean;
-  /** It was respelled while the shadow lacked it, or mirrored so after its history's snapshot. The archive may have both. */
-  respelledLate: boolean;
   /** The copies that `maintain` has deleted from the shadow at once. Whatever happens, the archive must have them. */
   pruned: number;
   /** The other columns in which the archive has had its value. */
   filled: Set<string>;
-  /** An erasure or an expiry `may` have removed it, or `has`. Then the archive must never have it again. */
-  removed?: "may" | "has";
-  /** An erasure has been begun on it. Whether it has reached Postgres is read off the table. */
+  /** It was deleted or corrected behind the mirror's back. */
+  unmirrored?: boolean;
+  /** An erasure has been begun on it. Whether that has reached Postgres is read off the table. */
   erasing?: boolean;
+  /** It has left for good, and for the erased that means every tier. `returned` is erased, and back with a backup. */
+  gone?: "erased" | "expired" | "returned";
+  may: Record<Liberty, Set<Excuse>>;
 }
 
-export class Violation extends Error {}
-
-export function demand(holds: unknown, what: string): asserts holds {
-  if (!holds) throw new Violation(what);
+interface Event extends Reading {
+  change: string;
+  xid: string;
+  isRespelled: boolean;
 }
 
-const copies = (rows: readonly Held[], { time, device, value }: Reading) =>
-  rows.filter((row) => row.time === time && row.device === device && Object.is(row.value, value));
-
-const mostOf = ({ written, respelledLate }: Account) => (respelledLate ? 2 * written : written);
-
-export function createModel(hasKey: boolean) {
+export function createModel(calendar: Calendar, hasKey: boolean) {
   const accounts = new Map<string, Account>();
   const all = () => [...accounts.values()];
+  const dayOf = ({ time }: Reading) => Math.floor(calendar.positionOf(time));
   const pruners = new Set<string>();
   /** Deletes that the archive may not have applied yet. */
   const unsettled = new Set<Account>();
-
   let histories = 0;
-  /** What the commands that are running may do, and whether someone has confirmed the first day's expiry. */
+  /** What the commands that are running may do, and whether someone has confirmed the expiry of the days up to 0. */
   const licence = { restores: 0, erases: [] as string[], expires: false };
-
-  const isPastExpiry = (account: Account) => licence.expires && dayOf(account) === 0;
-
-  function giveUp(account: Account) {
-    Object.assign(account, { removed: account.removed ?? "may", exposed: true, excused: true, pruned: 0, floor: 0 });
-  }
-
-  /** Takes note of what the licence covers. */
-  function license() {
-    for (const account of all()) {
-      account.erasing ||= licence.erases.includes(account.time);
-      if (account.erasing || (isPastExpiry(account) && (account.place === "dropped" || account.late))) giveUp(account);
-    }
-  }
 
   function accountOf(tier: string, row: Reading) {
     const account = accounts.get(nameOf(row));
-    demand(account, `The ${tier} has a row that nobody wrote: ${nameOf(row)}`);
+    demand(account, `STRAY: the ${tier} has a row that nobody wrote: ${nameOf(row)}`);
     return account;
   }
 
-  function expectCopies(tier: string, rows: readonly Held[], range: (account: Account) => [number, number]) {
-    license();
-    for (const row of rows) accountOf(tier, row);
-    for (const account of all()) {
-      const isGone = account.removed === "has" && (account.erasing || /archive|view/.test(tier));
-      const [found, [least, most]] = [copies(rows, account).length, isGone ? [0, 0] : range(account)];
-      const story = `${nameOf(account)} (${account.place}, written ${account.written}, alive ${account.alive})`;
-      demand(found >= least, `LOST: the ${tier} has ${found} of ${story}, and must have ${least}`);
-      demand(found <= most, `SURPLUS: the ${tier} has ${found} of ${story}, and may have ${most}`);
+  function giveUp(account: Account, act: Excuse) {
+    account.may.leave.add(act);
+    Object.assign(account, { pruned: 0, imported: 0 });
+  }
+
+  /** Under a key, two live rows can share one only if the mirror has missed a correction. The archive has one of them. */
+  function noteSharedKeys() {
+    const live = all().filter(({ inHistory }) => inHistory > 0);
+    for (const account of live) {
+      const sharers = live.filter(({ time, device }) => time === account.time && device === account.device);
+      if (sharers.length > 1 && sharers.some(({ unmirrored }) => unmirrored)) account.may.leave.add("stops the mirror");
     }
   }
 
   return {
     all,
+    dayOf,
+    accountOf,
+    hasKey,
     licence,
-    license,
     hot: () => all().filter(({ place, alive }) => place === "hot" && alive > 0),
     wasPruned: () => pruners.size > 0,
+    /** How many histories have begun. */
+    histories: () => histories,
 
-    insert(reading: Reading, written: number, others: Account["others"]) {
-      const blank = {
-        floor: 0,
-        owed: 0,
-        inHistory: 0,
-        deletes: 0,
-        pruned: 0,
-        exposed: false,
-        excused: false,
-        respelledLate: false,
-      };
-      const { time, device, value } = reading;
-      const account = { time, device, value, others, written, alive: written, ...blank };
-      const late = all().some((each) => each.place === "dropped" && dayOf(each) === dayOf(reading));
-      accounts.set(nameOf(reading), { ...account, late, place: "hot", filled: new Set() });
+    /** Takes note of what the licence covers. */
+    license() {
+      for (const account of all()) {
+        account.erasing ||= licence.erases.includes(calendar.typed(account.time));
+        if (account.erasing) giveUp(account, "erases");
+        if (licence.expires && account.day <= 0 && (account.place === "dropped" || account.late))
+          giveUp(account, "confirms an expiry");
+      }
     },
-    remove(account: Account, removed = account.alive) {
+
+    insert({ time, device, value }: Reading, written: number, others: Values) {
+      const day = dayOf({ time, device, value });
+      const account: Account = {
+        ...{ time, device, value, day, others: { ...others }, older: {}, filled: new Set() },
+        ...{ written, alive: written, imported: 0, floor: 0, owed: 0, inHistory: 0, deletes: 0, pruned: 0 },
+        place: "hot",
+        late: all().some((each) => each.place === "dropped" && each.day === day),
+        may: { leave: new Set(), stay: new Set(), linger: new Set(), double: new Set(), blank: new Set() },
+      };
+      accounts.set(nameOf(account), account);
+      return account;
+    },
+
+    remove(account: Account, removed: number, isMirrored: boolean) {
       account.alive -= removed;
+      account.unmirrored ||= !isMirrored;
+      // In a late chunk, a row that the shadow has and the table lacks looks like a cold one.
+      if (account.late) account.may.linger.add(isMirrored ? "late row lingers" : "stops the mirror");
       unsettled.add(account);
     },
-    /** A pruner's transaction has deleted these from the shadow. */
-    prune(xid: string, rows: readonly Reading[]) {
-      pruners.add(xid);
-      for (const account of rows.map((row) => accountOf("shadow", row)))
-        account.exposed ||= account.place !== "dropped";
+
+    /** Every row that has been written has a new value in this column. */
+    change(column: string, value: string) {
+      for (const { others, older } of all()) [older[column], others[column]] = [others[column] ?? null, value];
     },
+
     /** The table's rows have been respelled, and the shadow had these. */
     respell(shadow: readonly Held[]) {
       for (const account of all())
-        account.respelledLate ||= account.place === "hot" && account.owed > 0 && copies(shadow, account).length === 0;
+        if (account.place === "hot" && account.owed > 0 && copiesIn(shadow, account).length === 0)
+          account.may.double.add("respelled twice");
+    },
+
+    truncate(day: number) {
+      for (const account of all().filter((each) => each.place === "hot" && each.day === day)) {
+        account.place = "lost";
+        account.may.linger.add("truncates");
+      }
+    },
+
+    /** The operator has put lost rows back from the shadow, and with them those whose deletes it had missed. */
+    putBack(table: readonly Held[]) {
+      for (const account of all().filter(({ place, unmirrored }) => place === "hot" && unmirrored)) {
+        const found = Math.min(copiesIn(table, account).length, account.written - account.deletes);
+        account.alive = Math.max(account.alive, found);
+      }
+    },
+
+    /** A stranger's transaction has deleted these from the shadow. */
+    prune(xid: string, rows: readonly Reading[]) {
+      pruners.add(xid);
+      for (const account of rows.map((row) => accountOf("shadow", row)))
+        if (account.place !== "dropped") account.may.leave.add("prunes live rows");
     },
 
     /** Events have reached a history, which they may have begun. */
-    deliver(events: readonly (Reading & { change: string; xid: string; isRespelled: boolean })[], begins: boolean) {
+    deliver(events: readonly Event[], begins: boolean) {
       if (begins) histories++;
       if (begins) for (const account of all()) account.inHistory = 0;
-      for (const event of events) {
-        const account = accountOf("history", event);
-        account.inHistory += event.change === "insert" ? 1 : -1;
-        account.respelledLate ||=
-          event.isRespelled && event.xid !== "0" && event.change === "insert" && account.owed > 0;
+      for (const { change, xid, isRespelled, ...reading } of events) {
+        const account = accountOf("history", reading);
+        if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
+          account.may.double.add("respelled twice");
+        account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);
-        const removes = event.change !== "insert" && !pruners.has(event.xid);
-        // Under a key a respelled or repaired row is an updated one, which has no value in a dropped column.
-        if (hasKey && (event.isRespelled || removes))
-          account.others = { level: account.others.level, tags: account.others.tags };
+        const removes = change !== "insert" && !pruners.has(xid);
+        if (hasKey && (isRespelled || removes)) account.may.blank.add("dropped column blanked");
         if (!removes) continue;
         account.deletes++;
         unsettled.add(account);
       }
-      if (!hasKey) return;
-      const live = all().filter(({ inHistory }) => inHistory > 0);
-      for (const account of live) {
-        account.exposed ||= live.some(
-          (it) => it !== account && it.time === account.time && it.device === account.device,
-        );
-      }
+      if (hasKey) noteSharedKeys();
     },
+
     /** A refresh has read the newest history to its end. */
     refreshed() {
       for (const account of unsettled)
         if (account.written - account.deletes <= account.alive) unsettled.delete(account);
     },
+
     keepRemovals() {
-      for (const account of unsettled) account.excused = true;
-    },
-    /** A run's removals are taken back, and with them any real deletes that it applied. */
-    recover() {
-      for (const account of all()) account.excused ||= account.deletes > 0;
+      for (const { may, place, late } of unsettled)
+        may.stay.add(place === "hot" && !late ? "keep of a live row" : "keeps removals");
     },
 
-    /** `maintain` deletes from the shadow only rows whose chunks are gone. Under a key, another row may stand for one. */
-    checkPruned(before: readonly Held[], after: readonly Held[]) {
-      license();
-      for (const account of all()) {
-        const gone = copies(before, account).length - copies(after, account).length;
-        if (gone <= 0) continue;
-        demand(account.place === "dropped", `PRUNED: ${nameOf(account)} is ${account.place}, and has left the shadow`);
-        if (!(hasKey && account.exposed) && !account.removed) account.pruned = Math.max(account.pruned, gone);
-      }
+    /** A run's removals are taken back, and with them any real deletes that it applied. */
+    recover() {
+      for (const { may, deletes } of all()) if (deletes > 0) may.stay.add("keeps removals");
     },
 
     /** Overwritten versions can no longer be drained. */
     vacuum() {
       for (const account of all()) account.owed = Math.max(account.floor, account.inHistory);
-      this.keepRemovals();
-    },
-
-    /** After a TRUNCATE the operator has put rows back from the shadow, and with them those whose deletes it had missed. */
-    putBack(table: readonly Held[]) {
-      for (const account of all().filter(({ place }) => place === "hot"))
-        account.alive = Math.max(
-          account.alive,
-          Math.min(copies(table, account).length, account.written - account.deletes),
-        );
-    },
-
-    /** The table has what the application left in it. `writable` are the days that have a partition for it. */
-    checkTable(rows: readonly Held[], writable: readonly number[]) {
-      license();
-      for (const account of all()) {
-        if (!writable.includes(dayOf(account))) account.place = "dropped";
-        const found = copies(rows, account).length;
-        if (
-          licence.restores > 0 &&
-          writable.includes(dayOf(account)) &&
-          found > (account.place === "hot" ? account.alive : 0)
-        ) {
-          demand(found <= mostOf(account), `SURPLUS: a restore gave the table ${found} of ${nameOf(account)}`);
-          const written = Math.max(account.written, found);
-          Object.assign(account, { place: "hot", alive: found, written, deletes: written - found, pruned: 0 });
-        }
-        if (account.erasing && account.place === "hot") account.alive = Math.min(account.alive, found);
-        if (account.place === "truncated" && found > 0)
-          Object.assign(account, { place: "hot", alive: Math.min(found, account.written) });
-      }
-      expectCopies("table", rows, ({ place, alive, written }) => (place === "hot" ? [alive, alive] : [0, written]));
-    },
-    checkShadow: (rows: readonly Held[]) => expectCopies("shadow", rows, ({ written }) => [0, written]),
-
-    /** What holds at every moment: no row is doubled or altered, and none leaves that the application has not deleted. */
-    checkArchive(rows: readonly Held[]) {
-      expectCopies("archive", rows, (it) => [
-        Math.max(it.pruned, it.exposed ? 0 : Math.min(it.floor, it.alive)),
-        mostOf(it),
-      ]);
-      for (const account of all()) {
-        const held = copies(rows, account);
-        account.floor = Math.max(account.floor, Math.min(held.length, account.alive));
-        for (const [column, value] of Object.entries(account.others)) {
-          const found = held.flatMap(({ others }) => others?.[column] ?? []);
-          const where = `${column} of ${nameOf(account)}`;
-          demand(
-            found.every((each) => each === value),
-            `ALTERED: ${where} is ${found}, and was written as ${value}`,
-          );
-          if (found.length > 0) account.filled.add(column);
-          const mustStay = account.filled.has(column) && account.alive === account.written && !account.exposed;
-          demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`);
-        }
+      for (const account of unsettled) {
+        account.deletes = 0;
+        if (account.place === "dropped" || account.late) account.may.linger.add("vacuums");
       }
     },
 
-    /** `_all` has no less than the archive must, and once it `follows` the newest history, all that is in that too. */
-    checkAll(rows: readonly Held[], follows: boolean) {
-      expectCopies("view of all rows", rows, (it) => {
-        const due = Math.max(it.floor, follows ? it.inHistory : 0);
-        return [Math.max(it.pruned, it.exposed ? 0 : Math.min(due, it.alive)), mostOf(it)];
-      });
+    /** The archive now has only these rows. It must still get what the newest history has. */
+    giveUpArchive(left: readonly Held[]) {
+      pruners.add("an archive without its seals takes a pass's prune for a stranger's");
+      for (const account of all()) {
+        const found = copiesIn(left, account).length;
+        const floor = Math.min(found, account.alive);
+        const [pruned, imported] = [Math.min(found, account.pruned), Math.min(found, account.imported)];
+        Object.assign(account, {
+          floor,
+          owed: Math.max(floor, account.inHistory),
+          pruned,
+          imported,
+          filled: new Set(),
+        });
+        if (account.gone) account.gone = account.gone === "expired" ? undefined : "returned";
+        if (account.deletes === 0 && found <= account.alive) continue;
+        unsettled.add(account);
+        if (account.place === "dropped" || account.late) account.may.stay.add("gives up the archive");
+      }
     },
-    /** How many histories have begun. */
-    histories: () => histories,
 
-    /** Advice may have retention drop only rows that the archive has, and late ones that are past a confirmed expiry. */
-    checkArchived(dropped: readonly Account[], rows: readonly Held[]) {
-      expectCopies("archive", rows, (it) => [
-        dropped.includes(it) && !(it.late && isPastExpiry(it)) ? it.alive : 0,
-        mostOf(it),
-      ]);
+    /** Returns what notes that Postgres has been put back to how it is now. */
+    backUpDatabase() {
+      const saved = new Map(all().map((account) => [account, { place: account.place, alive: account.alive }]));
+      return () => {
+        for (const account of all()) {
+          const then = saved.get(account) ?? (account.day < 0 ? { place: "dropped" } : { place: "hot", alive: 0 });
+          if (account.gone) account.gone = account.gone === "expired" ? undefined : "returned";
+          if (then.place === account.place && then.alive === account.alive) continue;
+          const floor = account.may.leave.size > 0 ? 0 : Math.min(account.floor, account.alive);
+          Object.assign(account, then, { floor, owed: floor, deletes: 0, pruned: 0 });
+          account.may.linger.add("gives up the database");
+        }
+      };
     },
 
-    /** What holds once nothing is on its way. `agreed` says that `verify` found every hot chunk right. */
-    checkSettled(tiers: { archive: readonly Held[]; shadow: readonly Held[] }, agreed: boolean) {
-      const isExact = ({ place, removed, erasing }: Account) => agreed && place === "hot" && (erasing || !removed);
-      expectCopies("archive", tiers.archive, (account) => {
-        const { alive, owed, exposed, excused, late } = account;
-        // The deletes of a pass's own prune remove nothing.
-        const deletes = Math.max(0, account.deletes - account.pruned);
-        const most =
-          isExact(account) && !excused && !late ? alive : Math.max(alive, mostOf(account) - (excused ? 0 : deletes));
-        return [isExact(account) ? alive : exposed ? 0 : Math.min(owed, alive), most];
-      });
-      // In a late chunk, a row whose delete the mirror missed looks like a cold one.
-      expectCopies("shadow", tiers.shadow, (it) => [
-        isExact(it) ? it.alive : 0,
-        isExact(it) && !it.late ? it.alive : it.written,
-      ]);
+    /** Postgres has no rows at all, and an empty chunk for each day from 0. */
+    loseDatabase() {
+      for (const account of all()) {
+        account.place = account.day < 0 ? "dropped" : "lost";
+        account.may.linger.add("gives up the database");
+      }
     },
   };
 }

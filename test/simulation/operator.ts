@@ -1,30 +1,33 @@
 import type { Problem } from "../../src/errors.ts";
 import type { DoctorResult } from "../../src/index.ts";
-import { demand, type Held } from "./model.ts";
+import { demand } from "./excuses.ts";
 import type { Site } from "./site.ts";
-import { readArchive, readingsOf } from "./tiers.ts";
+import { readArchive, readTable } from "./tiers.ts";
 
 const SQL = String.raw`(?:BEGIN;$[\s\S]*?^COMMIT;|DO \$[\s\S]*?\$;|(?:SELECT|ALTER|GRANT|UPDATE|COMMENT|DROP|CREATE|INSERT|DELETE) [\s\S]*?;)$`;
 const ON_ITS_OWN_LINE = new RegExp(`^(?:coldtier .+|${SQL})`, "gm");
 
-/** Someone who pastes what the tool says, in order, and knows only whether there was a prune, a TRUNCATE or a respelling. */
+/** Someone who pastes what the tool says, in order, and knows only what people have done: a prune, a loss, a retype, a branch. */
 export function createOperator(site: Site) {
-  const { world, model, log } = site;
+  const { world, model, calendar, application, log } = site;
   let retired = false;
 
   /** Within the range that a command names, if it names one. */
-  function wasTruncated(line = "") {
+  function wasLost(line = "") {
     const [from = "", to = "9"] = ["from", "to"].map((end) => new RegExp(`--${end} (\\S+)`).exec(line)?.[1]);
-    return model.all().some(({ place, time }) => place === "truncated" && time >= from && time < to);
+    return model
+      .all()
+      .some(({ place, time }) => place === "lost" && calendar.typed(time) >= from && calendar.typed(time) < to);
   }
 
   /** Whether the condition holds under which a command is offered. */
   function fits(line: string) {
     const respelled = [...line.matchAll(/--respelled (\w+)/g)].map(([, name]) => name);
-    if (respelled.length > 0 && !respelled.includes("tags")) return false;
+    const isRespelled = (name: string) => name === "tags" || (name === "level" && application.made.has("rescale"));
+    if (respelled.length > 0 && !respelled.some(isRespelled)) return false;
     // Who has respelled a column takes the advice to retire it, whichever others it names.
     if (respelled.length > 1 && retired) return false;
-    if (/verify .*--allow-removals/.test(line)) return !wasTruncated(line);
+    if (/verify .*--allow-removals/.test(line)) return !wasLost(line);
     return !/--keep-removed|--recover/.test(line) || model.wasPruned();
   }
 
@@ -40,14 +43,12 @@ export function createOperator(site: Site) {
     log(`pastes ${statement.replace(/\s+/g, " ").slice(0, 200)}`);
     const wereHot = model.hot();
     await world.run(statement).catch(async ({ message }) => {
-      await world.run("ROLLBACK");
-      demand(false, `Advised SQL failed: ${message}\n${statement}`);
+      demand(false, `ADVICE: this SQL failed: ${message}\n${statement}`);
     });
-    if (wasTruncated() && statement.includes("INSERT INTO public.metrics "))
-      model.putBack(await world.query<Held>(readingsOf("metrics")));
+    if (wasLost() && statement.includes("INSERT INTO public.metrics ")) model.putBack(await readTable(world));
     await site.check();
     const dropped = wereHot.filter(({ place }) => place === "dropped");
-    if (dropped.length > 0) model.checkArchived(dropped, await readArchive(world));
+    if (dropped.length > 0) site.demands.dropped(dropped, await readArchive(world));
   }
 
   async function follow(advice: string, depth: number) {
@@ -55,7 +56,10 @@ export function createOperator(site: Site) {
       if (!step.startsWith("coldtier ")) await runSql(step);
       else if (step.startsWith("coldtier deploy-jobs")) await site.job.redeploy();
       else {
-        demand(/ (metrics|rollup_daily) (.* )?--target prod/.test(step), `It lacks its table or target: ${step}`);
+        demand(
+          / (metrics|rollup_daily) (.* )?--target prod/.test(step),
+          `ADVICE: it lacks its table or target: ${step}`,
+        );
         await site.feed.deliver();
         retired = step.includes("--respelled");
         if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, depth + 1);
@@ -71,7 +75,7 @@ export function createOperator(site: Site) {
         await site.command(accept);
         continue;
       }
-      const wereDeleted = hint.includes("deleted on purpose") && !wasTruncated();
+      const wereDeleted = hint.includes("deleted on purpose") && !wasLost();
       await (wereDeleted ? site.command(`coldtier verify ${table} --repair --allow-removals`) : follow(hint, depth));
     }
   }

@@ -1,16 +1,12 @@
-// LakeTS' own jobs, and the people who do things to a shadow.
-import { DAILY_ROLLUP } from "../support/synced.ts";
-import { refreshRollup, type World } from "../support/world.ts";
-import { dateOf } from "./application.ts";
-import type { Held, Model } from "./model.ts";
-import { DAYS, type Setting, type StepOf } from "./story.ts";
-import { exists, readingsOf, SHADOW } from "./tiers.ts";
+// LakeTS' retention, and the people who do things to a shadow.
+import type { Held } from "./model.ts";
+import type { Stage } from "./stage.ts";
+import { DAYS, type StepOf } from "./story.ts";
+import { exists, isGated, readArchive, readingsOf, SHADOW } from "./tiers.ts";
 
-const ABOUT_NOW = `
+const NO_CHUNKS = `
   DO $$ DECLARE name text; BEGIN
-    FOR name IN DELETE FROM lakets._chunk_metadata WHERE range_start > '2025-01-01' RETURNING chunk_name LOOP
-      EXECUTE 'DROP TABLE ' || name;
-    END LOOP;
+    FOR name IN DELETE FROM lakets._chunk_metadata RETURNING chunk_name LOOP EXECUTE 'DROP TABLE ' || name; END LOOP;
   END $$`;
 
 const POLICIES = {
@@ -18,47 +14,62 @@ const POLICIES = {
   plain: "SELECT lakets.add_retention_policy('metrics', '36500 days'), lakets.add_tiering_policy('metrics', '1 day')",
 };
 
-export function createOthers(world: World, model: Model, setting: Setting) {
+export function createOthers({ world, model, demands, calendar, setting, checkPostgres }: Stage) {
   /** Days pass by shortening the retention, so that the dates of a story are the same whenever it is played. */
   let passed = 0;
-  const retentionSeconds = () => Math.floor((Date.now() - Date.parse(dateOf(passed))) / 1000) - 60;
-  const setPolicy = () =>
+  const retentionSeconds = () => Math.floor((Date.now() - calendar.momentOf(passed)) / 1000) - 60;
+
+  /** What a database has besides its rows. A copy lacks the first, and is behind on the second. */
+  const setClock = () =>
     world.run(`
+      ALTER DATABASE ${new URL(String(world.url)).pathname.slice(1)} SET TimeZone = '${setting.zone}';
       UPDATE lakets._policy_registry SET config = config || '{"drop_after": "${retentionSeconds()} seconds"}'
       WHERE config ? 'drop_after'`);
 
   return {
     retentionSeconds,
+    setClock,
     daysPassed: () => passed,
-    async install() {
-      await world.run(`${ABOUT_NOW}; ${POLICIES[setting.policy]}`);
-      await setPolicy();
-    },
-    createRollup: () => world.run(DAILY_ROLLUP),
-    refreshRollup: () => setting.rollup !== "none" && world.run(refreshRollup("daily")),
 
+    /** A chunk for each day and no others, and a policy. */
+    async install() {
+      const range = `'${calendar.moment(0)}', '${calendar.moment(DAYS - 1)}'`;
+      await world.run(`${NO_CHUNKS}; SELECT lakets._ensure_partitions(1, 0, 0, ${range}); ${POLICIES[setting.policy]}`);
+      await setClock();
+    },
+
+    /** Under a gate, LakeTS drops only rows that the archive has. */
     async passDay({ drops }: Pick<StepOf<"a day passes">, "drops">) {
+      const [hadGate, wereLive] = [await isGated(world), model.all().filter(({ place }) => place !== "dropped")];
+      const wereHot = model.hot();
       // The last day stays hot.
       passed = Math.min(passed + 1, DAYS - 1);
-      await setPolicy();
+      await setClock();
       if (drops === "by policy") await world.run("SELECT lakets.execute_retention('metrics')");
-      if (drops === "without the gate") await world.dropChunks(`${dateOf(passed)} 00:01Z`);
+      if (drops === "by drop_chunks")
+        await world.dropChunks(new Date(calendar.momentOf(passed) + 60_000).toISOString());
+      await checkPostgres();
+      const isDropped = ({ place }: { place: string }) => place === "dropped";
+      if (hadGate) return demands.dropped(wereHot.filter(isDropped), await readArchive(world));
+      for (const { may } of wereLive.filter(isDropped)) may.linger.add("drops without the gate");
     },
 
     async prune({ what }: StepOf<"prune">) {
       if (!(await exists(world, SHADOW))) return;
       const isDropped = `EXISTS (
         SELECT FROM lakets._chunk_metadata WHERE status = 'dropped' AND at_ >= range_start AND at_ < range_end)`;
-      const isOld = `at_ < '${dateOf(passed)}Z'`;
+      const isOld = `at_ < '${calendar.start(passed)}Z'`;
       const where = { "dropped chunks": isDropped, "by reload": "true", "everything old": isOld }[what];
       await world.lakebase.withConnection(async (connection) => {
         await connection.script(`
           BEGIN;
+          SET LOCAL TimeZone = '${setting.zone}';
           CREATE TEMP TABLE gone ON COMMIT DROP AS SELECT * FROM ${SHADOW} LIMIT 0;
           WITH deleted AS (
             DELETE FROM ${SHADOW} WHERE ctid IN (SELECT ctid FROM ${SHADOW} AS t (at_) WHERE ${where}) RETURNING *)
           INSERT INTO gone TABLE deleted;
-          INSERT INTO ${SHADOW} SELECT * FROM gone AS t (at_) WHERE ${what === "by reload"} AND NOT ${isDropped}`);
+          INSERT INTO ${SHADOW} SELECT * FROM gone AS t (at_) WHERE ${what === "by reload"} AND NOT ${isDropped};
+          SET LOCAL TimeZone = 'UTC'`);
         const gone = await connection.query<Held>(readingsOf("gone"));
         const [{ xid }] = await connection.query<{ xid: string }>("SELECT txid_current()::text AS xid");
         await connection.script("COMMIT");

@@ -1,46 +1,78 @@
 import { inspect } from "node:util";
 import { SLICES } from "../../src/archive/apply.ts";
 import { padLog } from "../support/archive.ts";
+import { type Database, openCopy } from "../support/database.ts";
 import { Killed } from "../support/faults.ts";
 import { createWorld } from "../support/world.ts";
 import { lineOf, lookBack, runWhole } from "./commands.ts";
 import { settle } from "./ending.ts";
+import { CutShort, createJudge, type Excuse, type KnownFault } from "./excuses.ts";
+import { importRows } from "./importer.ts";
 import { createOperator } from "./operator.ts";
+import { branch, loseArchive, loseDatabase, rollBackArchive, rollBackDatabase, useSecondArchive } from "./sides.ts";
 import { type Site, setUp } from "./site.ts";
+import { createStage } from "./stage.ts";
 import type { Step, StepOf, Story } from "./story.ts";
-import { checkPostgres, exists, readArchive } from "./tiers.ts";
 
-/** A command and the job are checked as they go. Of the other steps, these can change which rows Postgres has. */
-const IN_POSTGRES = ["insert", "correct", "delete", "alter", "truncate", "a day passes"];
+export interface Ending {
+  /** What coldtier still objects to, when all advice has been taken. */
+  causes: string;
+  /** The acts and known faults without which the story would have failed. */
+  excuses: Excuse[];
+}
 
-/** Plays a story, and returns how it ended: `exact`, or the causes that the tool named. A fault throws. */
-export async function play({ setting, steps }: Story): Promise<string> {
-  const world = await createWorld({ lake: "embedded" });
+/** Plays a story. A fault throws, unless it is a known one other than `unforgiven`. */
+export async function play({ setting, steps }: Story, unforgiven?: KnownFault): Promise<Ending> {
+  const world = await createWorld({ lake: "embedded", postgres: "postgres" });
+  const judge = createJudge(unforgiven);
   const told: string[] = [];
   const { fewestEvents } = SLICES;
   if (setting.sliced) SLICES.fewestEvents = 3;
+  let copy: Database | undefined;
   try {
-    const site = await setUp(world, setting, (line) => told.push(`    ${line}`));
+    const stage = createStage(world, setting, judge, (line) => told.push(`    ${line}`));
+    const site = await setUp(stage, async () => {
+      if (steps.some(({ kind }) => kind === "lose the database")) copy = await openCopy(world);
+      return copy;
+    });
     told.length = 0;
     for (const step of steps) {
-      told.push(inspect(step, { depth: 3, breakLength: Infinity, compact: true }));
-      await take(site, step);
-      if (IN_POSTGRES.includes(step.kind)) await checkPostgres(world, site.model);
-      await site.analyst.query();
+      told.push(describe(step));
+      await takeAndCheck(site, step);
     }
     told.push("The operator sees to it that all is well.");
-    return await settle(site);
+    return { causes: await settle(site), excuses: judge.needed() };
   } catch (error) {
-    error.message = [error.message, "", JSON.stringify(setting), ...told].join("\n");
+    if (error instanceof CutShort) return { causes: "", excuses: judge.needed() };
+    error.message = [error.message, "", describe(setting), ...told].join("\n");
     throw error;
   } finally {
     SLICES.fewestEvents = fewestEvents;
+    await copy?.close();
     await world.close();
   }
 }
 
+/** As it would stand in a fixed story. */
+const describe = (part: object) => inspect(part, { depth: 5, breakLength: Infinity, compact: true });
+
+/** A command and the job are checked as they go. Of the other steps, these leave Postgres' rows alone. */
+const QUIET = ["deliver", "feed", "job", "kill the job", "deploy the job", "configure", "the log grows long"];
+
+async function takeAndCheck(site: Site, step: Step) {
+  await take(site, step);
+  if (!QUIET.includes(step.kind)) await site.checkPostgres().then(() => site.rollup.observe());
+  await site.analyst.query();
+}
+
 async function take(site: Site, step: Step): Promise<unknown> {
   const { application, others, feed, job } = site;
+  async function meanwhile() {
+    for (const each of (step as { meanwhile: Step[] }).meanwhile) {
+      site.log(`meanwhile: ${describe(each)}`);
+      await takeAndCheck(site, each);
+    }
+  }
   switch (step.kind) {
     case "insert":
     case "correct":
@@ -51,7 +83,7 @@ async function take(site: Site, step: Step): Promise<unknown> {
     case "truncate":
       return application.truncate(step.day);
     case "a day passes":
-      return passDay(site, step);
+      return others.passDay(step);
     case "maintain":
       if (step.delivered) await feed.deliver();
       await site.command("coldtier maintain --target prod");
@@ -60,9 +92,9 @@ async function take(site: Site, step: Step): Promise<unknown> {
     case "the log grows long":
       return padLog(site.world.lake, 2300);
     case "configure":
-      return Object.assign(site.tending, { gate: step.gate, mirror: step.mirror, prune: step.prune });
+      return Object.assign(site.config, { gate: step.gate, mirror: step.mirror, prune: step.prune });
     case "refresh the RollUp":
-      return others.refreshRollup();
+      return site.rollup.refresh();
     case "prune":
       return others.prune(step);
     case "mirror":
@@ -89,17 +121,21 @@ async function take(site: Site, step: Step): Promise<unknown> {
       return overlap(site, step);
     case "operator":
       return createOperator(site)(step.asks);
+    case "import":
+      return importRows(site, step);
+    case "a second archive":
+      return useSecondArchive(site, step);
+    case "a branch":
+      return branch(site, step);
+    case "lose the archive":
+      return loseArchive(site, step, meanwhile);
+    case "roll back the archive":
+      return rollBackArchive(site, meanwhile);
+    case "lose the database":
+      return loseDatabase(site);
+    case "roll back the database":
+      return rollBackDatabase(site, meanwhile);
   }
-}
-
-/** Under a gate, LakeTS drops only rows that the archive has. */
-async function passDay({ world, model, others }: Site, step: StepOf<"a day passes">) {
-  const isGated = (await exists(world, "coldtier.gate")) && (await world.count("coldtier.gate")) > 0;
-  const wereHot = model.hot();
-  await others.passDay(step);
-  await checkPostgres(world, model);
-  const dropped = wereHot.filter(({ place, exposed }) => place === "dropped" && !exposed);
-  if (isGated) model.checkArchived(dropped, await readArchive(world));
 }
 
 /** The manual's way to shrink a shadow. */
@@ -129,17 +165,16 @@ function interrupt(site: Site, step: StepOf<"killed" | "overlapped">, what: (inP
   return site.command(lineOf(site, step), async (inPostgres) => (left-- === 0 ? what(inPostgres) : undefined));
 }
 
-/** PGlite has one session, so while the command is in it only the job can act. A server also takes writes. */
+/** While a command has a session in Postgres, only the job and the application's writes overtake it: the rest would wait for its locks. */
 async function overlap(site: Site, step: StepOf<"overlapped">) {
   const waiting = [...step.meanwhile];
-  const writes = site.world.lakebase.hasSessions
-    ? ["insert", ...(/^(restore|erase)/.test(step.line) ? [] : ["correct", "delete"])]
-    : [];
+  const movesRows = /^(restore|erase)/.test(step.line);
+  const quick = ["job", "insert", ...(movesRows ? [] : ["correct", "delete"])];
   await interrupt(site, step, async (inPostgres) => {
-    while (waiting[0] && (!inPostgres || ["job", ...writes].includes(waiting[0].kind))) {
-      site.log(`meanwhile: ${JSON.stringify(waiting[0])}`);
+    while (waiting[0] && (!inPostgres || quick.includes(waiting[0].kind))) {
+      site.log(`meanwhile: ${describe(waiting[0])}`);
       // The application must know what a restore or an erasure has done so far.
-      if (/^(restore|erase)/.test(step.line) && !inPostgres) await checkPostgres(site.world, site.model);
+      if (movesRows && !inPostgres) await site.checkPostgres();
       await take(site, waiting.shift() as Step);
     }
   });

@@ -1,21 +1,22 @@
-// npm run simulate -- [--stories N] [--seed S] [--real] [--no-shrink]: plays stories, and says how they ended.
+// npm run simulate -- [--stories N] [--seed S] [--no-shrink]: plays stories on a Postgres server, and says how they ended.
 import { randomInt } from "node:crypto";
 import { readFileSync, rmSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { Command } from "commander";
 import pMap from "p-map";
-import { interruption, runNode, VITEST } from "../engines/launch.ts";
-import { startPostgres } from "../engines/postgres.ts";
+import { runNode, VITEST, withEngines } from "../engines/launch.ts";
+import { THROWAWAY_DATA } from "../engines/postgres.ts";
 import { folderWith } from "../support/folder.ts";
+import { KNOWN_FAULTS } from "./excuses.ts";
+import type { Ending } from "./play.ts";
 
 /** A process plays no more than this, so that the cores finish together and failures show on the way. */
-const BATCH = 50;
+const BATCH = 25;
 
 const options = new Command("npm run simulate --")
   .option("--stories <n>", "how many to play (default: 100, or 1 with --seed)", Number)
   .option("--seed <n>", "the first one's seed (default: a random one)", Number)
-  .option("--real", "on a Postgres server, in place of PGlite")
   .option("--no-shrink", "print a failing story whole, which is quicker")
   .parse(["", "", ...process.argv.splice(2)])
   .opts();
@@ -26,26 +27,37 @@ const size = Math.min(BATCH, Math.ceil(stories / availableParallelism()));
 const seeds = Array.from({ length: stories }, (_, index) => seed + index);
 const batches = Array.from({ length: Math.ceil(stories / size) }, (_, at) => seeds.slice(at * size, (at + 1) * size));
 
-const signal = interruption();
+function outcomeOf({ causes, excuses }: Partial<Ending>) {
+  if (!excuses) return "failed";
+  if (excuses.some((excuse) => excuse in KNOWN_FAULTS)) return "met a known fault";
+  return causes ? `ended with ${causes}, after a loss that people caused` : "ended exact";
+}
+
+function printTally(title: string, names: string[]) {
+  console.log(title);
+  for (const name of new Set(names.toSorted()))
+    console.log(`${String(names.filter((each) => each === name).length).padStart(7)} ${name}`);
+}
+
+function report(file: string) {
+  const endings: Partial<Ending>[] = (readFileSync(file, "utf8").match(/.+/g) ?? []).map((line) => JSON.parse(line));
+  const excuses = endings.flatMap((ending) => ending.excuses ?? []);
+  const isFault = (excuse: string) => excuse in KNOWN_FAULTS;
+  printTally(`Of seeds ${seed} to ${seeds.at(-1)}:`, endings.map(outcomeOf));
+  printTally("Known faults that were met:", excuses.filter(isFault));
+  printTally(
+    "Acts that excused something:",
+    excuses.filter((excuse) => !isFault(excuse)),
+  );
+}
+
 const folder = folderWith({ endings: "" });
-const server = options.real ? await startPostgres() : undefined;
-try {
-  const env = {
-    ...(server && { ...server.env, COLDTIER_TEST_ENGINES: "real" }),
-    COLDTIER_TEST_TURN: "",
-    COLDTIER_SHRINK: options.shrink ? "yes" : "no",
-    COLDTIER_ENDINGS: join(folder, "endings"),
-  };
+process.exitCode = await withEngines({ postgres: THROWAWAY_DATA }, async (server, signal) => {
+  const env = { ...server, COLDTIER_SHRINK: options.shrink ? "yes" : "no", COLDTIER_ENDINGS: join(folder, "endings") };
   const vitest = [...VITEST, "test/simulation/stories", "--reporter=dot"];
   const codes = await pMap(batches, (batch) => runNode(vitest, { ...env, COLDTIER_SEEDS: String(batch) }, signal), {
     concurrency: availableParallelism(),
   });
-  const endings = readFileSync(env.COLDTIER_ENDINGS, "utf8").match(/(?<=\t).+/g) ?? [];
-  console.log(`Seeds ${seed} to ${seeds.at(-1)} ended:`);
-  for (const ending of new Set(endings.toSorted()))
-    console.log(`${String(endings.filter((each) => each === ending).length).padStart(7)} ${ending}`);
-  process.exitCode = Math.max(...codes);
-} finally {
-  await server?.stop();
-  rmSync(folder, { recursive: true });
-}
+  report(env.COLDTIER_ENDINGS);
+  return Math.max(...codes);
+}).finally(() => rmSync(folder, { recursive: true }));

@@ -1,126 +1,144 @@
 import type { MaintainResult } from "../../src/index.ts";
 import type { Project } from "../../src/project.ts";
-import { until } from "../support/tended.ts";
+import type { Database } from "../support/database.ts";
 import { withTimeTravel } from "../support/time-travel.ts";
-import type { World } from "../support/world.ts";
 import { createAnalyst } from "./analyst.ts";
-import { COLUMNS, createApplication, dateOf } from "./application.ts";
+import { columnsWith, createApplication } from "./application.ts";
 import { type Before, runCommand } from "./cli.ts";
+import { demand } from "./excuses.ts";
 import { openFeed } from "./feed.ts";
 import { deployJob } from "./job.ts";
-import { createModel, dayOf, demand, type Held } from "./model.ts";
+import type { Held } from "./model.ts";
 import { createOthers } from "./others.ts";
-import { DAYS, type Setting } from "./story.ts";
-import { checkPostgres, readArchive, readMirrored, SHADOW } from "./tiers.ts";
+import { createRollup } from "./rollup.ts";
+import type { Stage } from "./stage.ts";
+import { DAYS } from "./story.ts";
+import { isGated, readArchive, readMirrored, SHADOW } from "./tiers.ts";
 
 /** Failures that name no cause. */
 const UNNAMED = ["UNEXPECTED", "LAKEHOUSE_FAILED", "LAKEBASE_FAILED", "LAKEHOUSE_NOT_FOUND", "USAGE"];
 
 export type Site = Awaited<ReturnType<typeof setUp>>;
 
-/** A table with rows on every day, synced and archived, and everyone who acts on it. */
-export async function setUp(world: World, setting: Setting, log: (line: string) => void) {
-  const model = createModel(setting.key);
+/** A table with rows on every day, synced and archived, and everyone who acts on it. `copy` is given it while it is empty. */
+export async function setUp(stage: Stage, copy: () => Promise<Database | undefined>) {
+  const { world, setting, calendar, model, judge, demands, log } = stage;
   const delta = await withTimeTravel(world.lakehouse);
   const feed = await openFeed(world, delta, model);
-  const application = createApplication(world, model, setting);
-  const others = createOthers(world, model, setting);
+  const [application, others, rollup] = [createApplication(stage), createOthers(stage), createRollup(stage)];
+  const analyst = createAnalyst(stage, others, feed.isMarked);
   const project: Project = { ...world.project, lakehouse: async () => delta.lakehouse };
   Object.assign(project.config, { target: "prod", defaults: undefined });
 
+  const config = { ...setting.config };
+  const expireAfter = `${Math.floor((Date.now() - calendar.momentOf(1)) / 1000) - 60}s`;
+  const isExpiring = () => Boolean(config.expires) && others.daysPassed() > 1;
   const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
   let firstShadow: unknown;
   let renamed = {};
-  /** The manual asks for a rename to be declared once the shadow that knew of it is gone. */
-  async function declareRenames() {
-    if ((await shadowNow()) !== firstShadow) renamed = application.renamed();
-  }
-  const tending = { gate: setting.gate, mirror: setting.mirror, prune: setting.prune };
-  const expireAfter = () => (setting.expires && others.daysPassed() > 1 ? until(2) : "never");
-  function configure() {
-    const { key, maxRemoved } = setting;
-    const retentionSeconds = setting.statesRetention ? others.retentionSeconds() : undefined;
-    const settings = { maxRemoved, retentionSeconds, renamed, expireAfter: expireAfter(), ...tending };
-    project.config.tables = new Map([["metrics", { ...settings, ...(key && { key: ["time", "device"] }) }]]);
+
+  async function configure() {
+    const { key, maxRemoved, gate, mirror, prune, statesRetention } = config;
+    const undeclared = Object.entries(application.renamed()).filter(([from]) => !(from in renamed));
+    if (undeclared.length > 0 && (await shadowNow()) !== firstShadow) {
+      const [first] = await readArchive(world);
+      const isNeeded = undeclared.some(([, to]) => !first || !(to in first.row));
+      if (isNeeded && judge.accepts(["rename undeclared"])) renamed = application.renamed();
+    }
+    const settings = {
+      ...{ maxRemoved, gate, mirror, prune, renamed },
+      key: key ? ["time", "device"] : undefined,
+      retentionSeconds: statesRetention ? others.retentionSeconds() : undefined,
+      expireAfter: isExpiring() ? expireAfter : undefined,
+    };
+    project.config.tables = new Map([["metrics", settings]]);
   }
 
-  const analyst = createAnalyst(world, model, others);
-  const checkArchive = async () => model.checkArchive(await readArchive(world));
   async function check() {
-    await checkPostgres(world, model);
-    await checkArchive();
+    await stage.checkPostgres();
+    await stage.checkArchive();
+    await rollup.observe();
+  }
+
+  /** As many days have left the archive as a pass says. Their rows never come back. */
+  async function noteExpiry(before: readonly Held[], days: number) {
+    const daysIn = (rows: readonly Held[]) =>
+      rows.flatMap((row) => (model.accountOf("archive", row).place === "dropped" ? model.dayOf(row) : []));
+    const left = daysIn(await readArchive(world));
+    const emptied = new Set(daysIn(before).filter((day) => !left.includes(day)));
+    demand(
+      emptied.size > 0 || left.every((day) => day > 0),
+      `UNEXPIRED: ${days} expired, and the archive has them all`,
+    );
+    for (const account of model.all())
+      if (emptied.has(account.day) && account.place === "dropped") account.gone ??= "expired";
   }
 
   async function command(line: string, before?: Before) {
     log(`$ ${line}`);
-    await declareRenames();
-    configure();
+    await configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
     if (line.includes("--recover")) model.recover();
-    const shadow = line.startsWith("coldtier maintain") && !before ? await readMirrored(world) : undefined;
+    const isPass = line.startsWith("coldtier maintain");
+    const [shadow, archive] = isPass && !before ? [await readMirrored(world), await readArchive(world)] : [];
     const hasty = line
       .replace(/^coldtier (doctor|sync disable|sync resnapshot)/, "$& --wait 0s")
       .replace(/--wait \w+/g, "--wait 0s");
     const { licence } = model;
-    const [restores, [, erases] = []] = [
-      Number(line.startsWith("coldtier restore")),
-      /^coldtier erase .*=(\S+)/.exec(line) ?? undefined,
-    ];
-    licence.expires ||= expireAfter() !== "never" && /^coldtier maintain .*--allow-removals/.test(line);
+    const restores = Number(line.startsWith("coldtier restore"));
+    licence.expires ||= isExpiring() && isPass && line.includes("--allow-removals");
     licence.restores += restores;
-    licence.erases.push(erases?.replace("T", " ") ?? "");
+    licence.erases.push(/^coldtier erase .*=(\S+)/.exec(line)?.[1] ?? "");
     const outcome = await analyst.watch(line, Boolean(before), () => runCommand(project, hasty, before));
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
       demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);
-      demand(before || !UNNAMED.includes(code), `${line} failed without naming a cause: ${message}`);
+      judge.demand(!UNNAMED.includes(code), `UNNAMED: ${line} failed without naming a cause: ${message}`, [
+        outcome.wasKilled && "kills",
+      ]);
     }
-    if (shadow) model.checkPruned(shadow, await readMirrored(world));
+    if (shadow) demands.pruned(shadow, await readMirrored(world));
     await check();
     licence.restores -= restores;
     licence.erases.pop();
-    const hasExpired = (outcome.result as Partial<MaintainResult>)?.tables?.some(({ expired }) => expired > 0);
-    for (const account of hasExpired ? model.all() : []) if (dayOf(account) === 0) account.removed = "has";
+    const expired = (outcome.result as Partial<MaintainResult>)?.tables?.find(({ expired }) => expired > 0)?.expired;
+    if (archive && expired) await noteExpiry(archive, expired);
     if (!before && /^coldtier refresh (metrics )?--target/.test(line) && outcome.problems.length === 0)
       model.refreshed();
     return outcome;
   }
 
-  await world.createTable({ columns: COLUMNS, to: dateOf(DAYS - 1) });
+  const first = calendar.moment(0);
+  await world.createTable({
+    columns: columnsWith(setting.time),
+    interval: `${calendar.seconds}s`,
+    from: first,
+    to: first,
+  });
   firstShadow = await shadowNow();
   await others.install();
+  if (setting.rollup !== "none") await rollup.create();
+  await configure();
+  if (setting.rollup === "synced") await world.run("SELECT lakets.enable_sync('daily')");
+  await feed.deliver();
+  const emptyDatabase = await copy();
   for (let day = 0; day < DAYS; day++)
     await application.write({ kind: "insert", day, readings: 2, twins: day % 2 === 0 });
-  configure();
-  if (setting.rollup !== "none") await others.createRollup();
-  if (setting.rollup === "synced") await runCommand(project, "coldtier sync enable rollup_daily");
+  await rollup.refresh();
   await feed.deliver();
   demand((await command("coldtier deploy-views")).problems.length === 0, "The first deployment failed.");
+  demand((await isGated(world)) === (config.gate !== false), "The first deployment has not followed `gate`.");
   if (setting.maintained) await command("coldtier maintain");
   for (let day = 0; day < setting.age; day++) await others.passDay({ drops: "by policy" });
   await check();
   if (setting.maintained && setting.age > 0) await command("coldtier maintain");
 
-  const job = await deployJob(project, log);
-  function runJob(run: string, statements: number) {
-    configure();
-    return job.advance(run, statements, checkArchive);
+  const job = await deployJob(stage, project);
+  async function runJob(run: string, statements: number) {
+    await configure();
+    return job.advance(run, statements);
   }
   const looks: { time: string; rows: Held[]; inHistory: Map<string, number> }[] = [];
-  return {
-    world,
-    setting,
-    looks,
-    tending,
-    model,
-    analyst,
-    feed,
-    application,
-    others,
-    job,
-    log,
-    check,
-    command,
-    runJob,
-  };
+  const actors = { analyst, feed, application, others, rollup, job };
+  return { ...stage, ...actors, project, config, looks, emptyDatabase, check, command, runJob };
 }

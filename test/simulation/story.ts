@@ -1,6 +1,6 @@
 import fc from "fast-check";
 
-/** The table has a chunk for each of these days of March 2024. Retention starts before the first. */
+/** The table has a chunk for each of these days, from day 0. A day is as long as a chunk, and retention starts before the first. */
 export const DAYS = 5;
 
 const weighted = <T>(...choices: [number, fc.Arbitrary<T>][]) =>
@@ -26,9 +26,18 @@ export type Write =
   | { kind: "correct"; pick: number; what: "value" | "time" }
   | { kind: "delete"; pick: number; what: "one copy" | "a device's day" };
 
-export const CHANGES = ["add", "drop", "rename", "rename the time", "widen", "respell"] as const;
 const alter = step("alter", {
-  change: oneOf(...CHANGES),
+  change: oneOf(
+    "add",
+    "add a required one",
+    "drop",
+    "rename",
+    "rename the time",
+    "widen",
+    "retype",
+    "rescale",
+    "respell",
+  ),
   of: oneOf("both", "the table", "the table", "the table, and aligns"),
 });
 
@@ -59,19 +68,63 @@ const line = weighted<string>(
 );
 /** `at` is a percentage of the way through the command's statements. */
 const at = fc.nat(99);
-const command = step("command", { line, day });
-const meanwhile = fc.array(fc.oneof(write, deliver, deliver, job, command, alter), { minLength: 1, maxLength: 4 });
+/** A command may also be about the day before the first, which only an import has. */
+const about = { line, day: fc.integer({ min: -1, max: DAYS - 1 }) };
+const command = step("command", about);
+const maintain = step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() });
+const dayPasses = step("a day passes", {
+  drops: oneOf("by policy", "by policy", "by policy", "by drop_chunks", "nothing"),
+});
+const some = <T>(each: fc.Arbitrary<T>, maxLength: number) => fc.array(each, { minLength: 1, maxLength, size: "max" });
+const meanwhile = some(fc.oneof(write, deliver, deliver, job, command, alter), 4);
+
+/** What goes on between a backup and its use, or while the archive is gone. Nobody adopts anything then. */
+const between = some(
+  fc.oneof(
+    write,
+    deliver,
+    job,
+    maintain,
+    maintain,
+    dayPasses,
+    command.filter(({ line }) => !line.includes("--adopt")),
+  ),
+  6,
+);
+
+/** What could do harm, coming from a configuration that names another archive or another database. */
+const byAStranger = {
+  line: oneOf(
+    "maintain metrics",
+    "maintain metrics --allow-removals",
+    "deploy-views metrics",
+    "refresh metrics",
+    "erase metrics ROW --yes",
+    "verify metrics --repair",
+    "sync disable metrics",
+    "sync resnapshot metrics",
+    "restore metrics DAY",
+  ),
+  day,
+};
 
 const gate = oneOf(undefined, undefined, true, false, false);
 
 const mirror = oneOf(undefined, undefined, undefined, true, false);
 
+const lossOfASide = fc.oneof(
+  step("lose the archive", { withItsLog: fc.boolean(), meanwhile: between, isUndropped: fc.boolean() }),
+  step("roll back the archive", { meanwhile: between }),
+  step("lose the database"),
+  step("roll back the database", { meanwhile: between }),
+);
+
 const steps = [
   [14, write],
   [4, alter],
   [1, step("truncate", { day })],
-  [5, step("a day passes", { drops: oneOf("by policy", "by policy", "by policy", "without the gate", "nothing") })],
-  [1, step("refresh the RollUp")],
+  [6, dayPasses],
+  [4, step("refresh the RollUp")],
   [3, step("prune", { what: oneOf("dropped chunks", "dropped chunks", "by reload", "everything old") })],
   [1, step("mirror", { is: oneOf("disabled", "disabled", "enabled") })],
   [2, step("restart sync", { by: oneOf("a stranger", "a stranger, slowly", "the manual") })],
@@ -82,34 +135,53 @@ const steps = [
   [2, step("deploy the job")],
   [5, command],
   [2, step("look back")],
-  [4, step("maintain", { delivered: oneOf(true, true, false), asJob: fc.boolean() })],
+  [5, maintain],
   [2, step("the log grows long")],
   [1, step("configure", { gate, mirror, prune: fc.boolean() })],
-  [3, step("killed", { line, day, at })],
-  [3, step("overlapped", { line, day, at, meanwhile })],
+  [3, step("killed", { ...about, at })],
+  [3, step("overlapped", { ...about, at, meanwhile })],
   [4, step("operator", { asks: oneOf("doctor", "verify", "refresh", "maintain") })],
+  [2, step("import", { what: oneOf("an earlier day", "an earlier day", "live rows", "live rows, three times"), day })],
+  [1, step("a second archive", { ...byAStranger, knowsPostgres: oneOf(true, true, false) })],
+  [1, step("a branch", byAStranger)],
+  [2, lossOfASide],
 ] as const;
 
 type Made<A> = A extends fc.Arbitrary<infer T> ? T : never;
 export type Step = Made<(typeof steps)[number][1]>;
 export type StepOf<Kind> = Extract<Step, { kind: Kind }>;
 
-const setting = fc.record(
+const config = fc.record(
   {
-    key: oneOf(false, false, true),
-    maxRemoved: oneOf(10_000, 10_000, 2),
-    policy: oneOf("tiered", "plain"),
-    rollup: oneOf("none", "none", "none", "none", "local", "synced"),
+    key: oneOf(false, true),
+    maxRemoved: oneOf(undefined, 2),
     gate,
     mirror,
     /** Whether the configuration repeats LakeTS' policy as `retention`. */
     statesRetention: fc.boolean(),
-    prune: oneOf(true, true, false),
-    /** Whether `expire_after` has the first day due, from when that is past the retention. */
-    expires: oneOf(false, false, true),
+    prune: oneOf(true, true, true, false),
+    /** Whether `expire_after` has the days up to 0 due, from when that is past the retention. */
+    expires: fc.boolean(),
+  },
+  { noNullPrototype: true },
+);
+export type Config = Partial<Made<typeof config>>;
+
+const setting = fc.record(
+  {
+    /** What the configuration says of the table. In two stories out of five that is nothing. */
+    config: weighted<Config>([2, fc.constant({})], [3, config]),
+    time: oneOf("timestamptz", "timestamptz", "timestamptz", "timestamp", "date"),
+    /** The chunk interval. For a date it is at least a day. */
+    hours: oneOf(24, 24, 6, 168),
+    /** The database's zone, in which LakeTS lays out its chunks. */
+    zone: oneOf("UTC", "UTC", "UTC", "UTC", "Europe/Berlin", "America/St_Johns"),
+    policy: oneOf("tiered", "plain"),
+    rollup: oneOf("none", "none", "none", "none", "local", "synced", "synced"),
+    bucketDays: oneOf(1, 2),
     /** Whether `maintain` has run since the first day. */
     maintained: fc.boolean(),
-    /** The days that have passed, with their chunks archived and dropped, before the first step. */
+    /** The days that have passed, and retention with them, before the first step. */
     age: oneOf(0, 1, 2),
     /** Whether a history of more than three events is loaded in slices. */
     sliced: oneOf(false, false, true),
@@ -123,13 +195,30 @@ export interface Story {
   steps: Step[];
 }
 
-export const stories: fc.Arbitrary<Story> = fc.record(
-  {
-    setting,
-    steps: fc.array(weighted<Step>(...(steps as never as [number, fc.Arbitrary<Step>][])), {
-      maxLength: 40,
-      size: "max",
-    }),
-  },
-  { noNullPrototype: true },
-);
+const stories: fc.Arbitrary<Story> = fc.record({
+  setting,
+  steps: fc.array(weighted<Step>(...(steps as never as [number, fc.Arbitrary<Step>][])), {
+    maxLength: 40,
+    size: "max",
+  }),
+});
+
+/** A story that begins with the default configuration keeps it. */
+export function storyOf(seed: number): Story {
+  const [{ setting, steps }] = fc.sample(stories, { seed, numRuns: 1, unbiased: true });
+  const isDefault = Object.keys(setting.config).length === 0;
+  return { setting, steps: steps.filter(({ kind }) => !isDefault || kind !== "configure") };
+}
+
+/** A fixed story, in the plainest setting but for what it says. */
+export function story(setting: Partial<Setting>, ...steps: Step[]): Story {
+  const table = {
+    time: "timestamptz",
+    hours: 24,
+    zone: "UTC",
+    policy: "tiered",
+    rollup: "none",
+    bucketDays: 1,
+  } as const;
+  return { setting: { config: {}, ...table, maintained: false, age: 0, sliced: false, ...setting }, steps };
+}

@@ -2,43 +2,62 @@
 
 import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
-import type { Held, Model } from "./model.ts";
+import type { Held, Values } from "./model.ts";
 
 export const SHADOW = "lakets_cdf._shadow_metrics";
 
+/** A number is spelled without its scale, and JSON without spaces. */
+function othersIn(row: Record<string, unknown>): Values {
+  const spell = (name: string, value: unknown) =>
+    name.startsWith("level")
+      ? String(Number(value))
+      : (typeof value === "object" ? JSON.stringify(value) : String(value)).replaceAll(" ", "");
+  const others = Object.entries(row).filter(([name]) => /^(level|tags|note|site|zone)/.test(name));
+  return Object.fromEntries(others.map(([name, value]) => [name, value === null ? null : spell(name, value)]));
+}
+
 /** By position, as a table and its shadow may disagree on the names. */
-export const readingsOf = (relation: string) =>
-  `SELECT to_char(at_, 'YYYY-MM-DD HH24:MI') AS time, by_ AS device, of_ AS value FROM ${relation} AS t (at_, by_, of_)`;
+export const readingsOf = (relation: string) => `
+  SELECT to_char(at_, 'YYYY-MM-DD HH24:MI') AS time, by_ AS device, of_ AS value, to_jsonb(t) AS others
+  FROM ${relation} AS t (at_, by_, of_)`;
+
+export const readTable = async (world: World, relation = "metrics") =>
+  (await world.query<Held>(readingsOf(relation))).map((row) => ({ ...row, others: othersIn(row.others) }));
 
 export const exists = async (world: World, relation: string) =>
   (await world.query("SELECT WHERE to_regclass($1) IS NOT NULL", [relation])).length > 0;
 
-export const readShadow = async (world: World) =>
-  (await exists(world, SHADOW)) ? world.query<Held>(readingsOf(SHADOW)) : [];
+export const readShadow = async (world: World) => ((await exists(world, SHADOW)) ? readTable(world, SHADOW) : []);
 
-/** The shadow's rows once the mirror's queue has been applied. */
+/** The shadow's readings once the mirror's queue has been applied. */
 export async function readMirrored(world: World) {
-  if (!(await exists(world, "coldtier.queue"))) return readShadow(world);
-  const queued = (isAdded: boolean) =>
-    readingsOf(`(SELECT image[1]::timestamptz, image[2], image[3]::float8 FROM coldtier.queue
-      WHERE shadow = to_regclass('${SHADOW}') AND is_added = ${isAdded})`);
-  if (!(await exists(world, SHADOW))) return [];
-  return world.query<Held>(`${readingsOf(SHADOW)} UNION ALL ${queued(true)} EXCEPT ALL ${queued(false)}`);
+  if (!(await exists(world, "coldtier.queue")) || !(await exists(world, SHADOW))) return readShadow(world);
+  const queued = (isAdded: boolean) => `
+    SELECT image[1]::timestamptz, image[2], image[3]::float8 FROM coldtier.queue
+    WHERE shadow = to_regclass('${SHADOW}') AND is_added = ${isAdded}`;
+  const held = `SELECT at_, by_, of_ FROM ${SHADOW} AS t (at_, by_, of_)`;
+  return readTable(world, `(${held} UNION ALL ${queued(true)} EXCEPT ALL ${queued(false)})`);
 }
 
-/** Whether coldtier's own mirror is at work. */
-export const isOurMirror = async (world: World) =>
-  (await world.count(
-    "pg_trigger WHERE tgrelid = 'metrics'::regclass AND tgfoid::regproc::text ~ '^_coldtier_mirror' AND tgenabled = 'O'",
-  )) > 0;
+/** Whose trigger is at work on the table, if any. */
+export async function readMirror(world: World) {
+  const [trigger] = await world.query<{ is_ours: boolean }>(`
+    SELECT tgfoid::regproc::text ~ '^_coldtier_mirror' AS is_ours FROM pg_trigger
+    WHERE tgrelid = 'metrics'::regclass AND tgname = 'trg_lakets_sync' AND tgenabled = 'O'`);
+  return trigger && (trigger.is_ours ? "coldtier" : "LakeTS");
+}
 
-/** The days whose partition the application can write to. */
-export async function writableDays(world: World) {
-  const found = await world.query<{ day: number }>(`
-    SELECT substr(relname, 15, 2)::int - 1 AS day FROM pg_class
-    WHERE relispartition AND relkind = 'r' AND relname ~ '^metrics_202403\\d\\d_000000$'
+export const isGated = async (world: World) =>
+  (await exists(world, "coldtier.gate")) && (await world.count("coldtier.gate")) > 0;
+
+/** Where each partition begins that the application can write to. */
+export async function readWritable(world: World) {
+  const found = await world.query<{ start: string }>(`
+    SELECT to_char(split_part(pg_get_expr(relpartbound, oid), chr(39), 2)::timestamptz, 'YYYY-MM-DD HH24:MI') AS start
+    FROM pg_class JOIN pg_inherits ON inhrelid = oid
+    WHERE inhparent = 'metrics'::regclass
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgfoid::regproc::text ~ 'refuse_write')`);
-  return found.map(({ day }) => day);
+  return found.map(({ start }) => start);
 }
 
 /** The rows of a lakehouse's table. Where it has a column under both its names, the new one counts. */
@@ -53,24 +72,19 @@ export async function readLake(world: World, relation: string) {
       time: String("at" in row ? row.minute_at : row.minute_time),
       device: String(row.device),
       value: value === null ? null : Number(value),
-      others: { level: row.level, note: row.note, tags: (row.tags__v1 ?? row.tags)?.replaceAll(" ", "") ?? null },
+      others: othersIn(row),
     };
   });
 }
 
-export const readArchive = (world: World) => readLake(world, "lake.cold.metrics_archive");
-
-export async function checkPostgres(world: World, model: Model) {
-  model.checkTable(await world.query<Held>(readingsOf("metrics")), await writableDays(world));
-  model.checkShadow(await readShadow(world));
-}
-
-/** The newest history has the column of a resnapshot that has not finished. */
-export async function isMarked({ lakehouse }: World) {
-  const [newest] = await lakehouse.query(
-    text(`SELECT bool_or(column_name = '_coldtier_resnapshot') AS marked FROM duckdb_columns()
-      WHERE schema_name = 'cdf' AND regexp_full_match(table_name, 'lb__shadow_metrics_history(_[0-9])?')
-      GROUP BY table_name ORDER BY table_name DESC LIMIT 1`),
+export const listTables = async ({ lakehouse }: World, schema = "cold") =>
+  (await lakehouse.query(text(`SELECT table_name FROM duckdb_tables() WHERE schema_name = '${schema}'`))).map(
+    ({ table_name }) => String(table_name),
   );
-  return newest?.marked === "true";
+
+/** The archive, or while that is dropped, what UNDROP would bring back. */
+export async function readArchive(world: World) {
+  const tables = await listTables(world);
+  const name = ["dropped_metrics_archive", "metrics_archive"].find((each) => tables.includes(each));
+  return name ? readLake(world, `lake.cold.${name}`) : [];
 }
