@@ -117,11 +117,16 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
     };
   }
 
+  async function dropBranches() {
+    for (const history of strangers) await world.lakehouse.query(text(`DROP TABLE lake.cdf.${history}`));
+    strangers.clear();
+  }
+
   /** The newest history has the column of a resnapshot that has not finished. */
   const isMarked = async () =>
     (await world.lakehouse.query(text(`DESCRIBE lake.cdf.${newest}`))).some(
       ({ column_name }) => column_name === "_coldtier_resnapshot",
     );
 
-  return { deliver, act, ofBranch, isMarked, strangers, isStalled: () => stalled };
+  return { deliver, act, ofBranch, dropBranches, isMarked, isStalled: () => stalled };
 }

@@ -69,6 +69,7 @@ export function createOperator(site: Site) {
 
   async function mend(problems: readonly Problem[], depth = 0) {
     for (const { code, hint = "", table } of depth < 4 ? problems : []) {
+      if (code === "HISTORY_AMBIGUOUS") await site.feed.dropBranches();
       // Where nobody pruned, or the rows have not come back, they are taken to be gone.
       const [, accept] = /`(coldtier maintain .*--accept.*?)`/.exec(hint) ?? [];
       if (accept && code !== "GATE_SHUT" && (depth > 0 || !model.wasPruned())) {

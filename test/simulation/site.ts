@@ -78,6 +78,8 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     log(`$ ${line}`);
     await configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
+    // `--adopt` vouches for the newest history, so whoever knows of a branch's removes that first.
+    if (line.includes("--adopt")) await feed.dropBranches();
     if (line.includes("--recover")) model.recover();
     const isPass = line.startsWith("coldtier maintain");
     const [shadow, archive] = isPass && !before ? [await readMirrored(world), await readArchive(world)] : [];
