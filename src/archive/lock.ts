@@ -5,6 +5,7 @@ import { command } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
+import { writing } from "../writing.ts";
 import { type Definition, FORMAT, formatOf, lockedSchema } from "./definition.ts";
 
 const lockSchema = z.object({
@@ -53,8 +54,10 @@ export function writeLock(config: Place, definitions: readonly Definition[]): vo
   const text = `${JSON.stringify(lockSchema.parse({ format, targets: sorted }), null, 2)}\n`;
   if (existsSync(path) && readFileSync(path, "utf8") === text) return;
   const draft = `${path}.${process.pid}.tmp`;
-  writeFileSync(draft, text);
-  renameSync(draft, path);
+  writing(path, () => {
+    writeFileSync(draft, text);
+    renameSync(draft, path);
+  });
 }
 
 function readTargets(config: Place): Map<string, Definition[]> {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { argument } from "../command.ts";
 import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError } from "../errors.ts";
+import { writing } from "../writing.ts";
 
 export const DEMO_FOLDER = "coldtier-demo";
 
@@ -51,10 +52,12 @@ export function checkFolder(folder: string): void {
 /** Clears out an earlier demo's files, and no others. Returns the path of the configuration. */
 export function prepareFolder(folder: string): string {
   checkFolder(folder);
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(join(folder, MARKER.name), MARKER.text);
-  for (const name of OWN_FILES) rmSync(join(folder, name), { recursive: true, force: true });
-  writeFileSync(join(folder, CONFIG_FILE), CONFIG);
+  writing(folder, () => {
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(join(folder, MARKER.name), MARKER.text);
+    for (const name of OWN_FILES) rmSync(join(folder, name), { recursive: true, force: true });
+    writeFileSync(join(folder, CONFIG_FILE), CONFIG);
+  });
   return configIn(folder);
 }
 

@@ -4,9 +4,10 @@ import { readLock } from "../archive/lock.ts";
 import { command, type Place } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { loadConfig, loadTargets } from "../config/load.ts";
-import { ColdtierError, messageOf, type Problem } from "../errors.ts";
+import { ColdtierError, type Problem } from "../errors.ts";
 import type { Notice } from "../project.ts";
 import { count } from "../text.ts";
+import { writing } from "../writing.ts";
 import { BUNDLE_FILE, bundleFiles, bundleRoot, includesOf, targetsAtHome } from "./bundle.ts";
 import { folderOf, lockAdvice, unlockedSettings } from "./definitions.ts";
 import { isGenerated } from "./generated.ts";
@@ -144,19 +145,11 @@ function candidatesIn(folder: string, path: string): string[] {
 function applyFiles(folder: string, changes: readonly FileChange[], wanted: ReadonlyMap<string, string>): void {
   for (const { path, action } of changes.filter((change) => change.action !== "keep")) {
     const file = join(folder, path);
-    try {
+    writing(file, () => {
       mkdirSync(dirname(file), { recursive: true });
       if (action === "delete") rmSync(file);
       else writeFileSync(file, wanted.get(path) as string);
-    } catch (cause) {
-      const hint = "Check the folder's permissions, then run it again.";
-      throw new ColdtierError({
-        code: "WRITE_FAILED",
-        message: `Cannot write ${file}: ${messageOf(cause)}`,
-        hint,
-        cause,
-      });
-    }
+    });
   }
 }
 

@@ -14,6 +14,7 @@ import { DEFAULT_DATABASE } from "../lakebase/endpoint.ts";
 import { type OpenOptions, withProject, workspaceFor } from "../open.ts";
 import type { Project } from "../project.ts";
 import { perEngine, type SchemaName, sql } from "../sql/fragment.ts";
+import { writing } from "../writing.ts";
 import { configText, schemaText } from "./config-text.ts";
 import { type Ask, choose, endpointChoices, feedDestination, warehouseChoices } from "./discover.ts";
 import { type FoundTable, surveyLakebase } from "./survey.ts";
@@ -85,8 +86,10 @@ export async function init(options: InitOptions = {}): Promise<InitResult> {
     const text = configText(written, tables);
     parseConfig(text, path);
     if (!dryRun) {
-      mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(path, text);
+      writing(path, () => {
+        mkdirSync(dirname(path), { recursive: true });
+        writeFileSync(path, text);
+      });
     }
     // The file has no targets, and holds the profile.
     const place = { config: {}, opened: { config: options.path } };

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
@@ -9,6 +9,7 @@ import { deployJobs, generate } from "../../../src/index.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql } from "../../../src/jobs/update-sql.ts";
 import { ALL_SETTINGS, definitionOf, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
+import { problemLike } from "../../support/problem.ts";
 import { openWorld } from "../../support/world.ts";
 
 const TARGETS = `${LAKEHOUSE}targets:
@@ -133,8 +134,9 @@ test("a bundle of the first release keeps its place, and its uploads until every
 
 test("a target without a lock stops everything, unless --target names another, which leaves the rest alone", () => {
   const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev"]);
-  const hint = expect.stringContaining("--lock-only --target prod");
-  expect(() => generate({ config: path })).toThrow(expect.objectContaining({ hint }));
+  expect(() => generate({ config: path })).toThrow(
+    problemLike("NOT_LOCKED", "has nothing for the target prod", "--lock-only --target prod"),
+  );
   expect(existsSync(join(folder, "jobs"))).toBe(false);
   generate({ config: path, target: "dev" });
   writeLock({ path, target: "prod" }, [definitionOf("metrics")]);
@@ -142,7 +144,34 @@ test("a target without a lock stops everything, unless --target names another, w
     changes(generate({ config: path, target: "prod" })).filter((change) => !/^create \w+\/prod/.test(change)),
   ).toEqual([]);
   expect(generate({ config: path, check: true }).problem).toBeUndefined();
-  expect(() => generate({ config: path, target: "local" })).toThrow("uses DuckDB");
+  expect(() => generate({ config: path, target: "local" })).toThrow(
+    problemLike("NO_WAREHOUSE", "local uses DuckDB", "a target with a `warehouse_id`"),
+  );
+});
+
+test("a damaged lock file stops it, and the bundle stays as it was", () => {
+  const { folder, path } = lockedFolder(LAKEHOUSE);
+  generate({ config: path });
+  for (const damaged of ["<<<<<<< HEAD\n{", '{"format": 1, "targets": {"default": [{"table": "metrics"}]}}']) {
+    writeFileSync(join(folder, "coldtier.lock.json"), damaged);
+    const before = contents(folder);
+    expect(() => generate({ config: path })).toThrow(
+      problemLike("BAD_LOCK", "coldtier.lock.json is damaged", /Delete it.*`coldtier deploy-views --lock-only/),
+    );
+    expect(contents(folder)).toEqual(before);
+  }
+});
+
+test("a file that cannot be written is named, and the next run writes the rest", () => {
+  const { folder, path } = lockedFolder(LAKEHOUSE);
+  // Permissions would not stop a test that runs as root.
+  symlinkSync(join(folder, "unmounted/sql"), join(folder, "sql"));
+  expect(() => generate({ config: path })).toThrow(
+    problemLike("WRITE_FAILED", `Cannot write ${join(folder, "sql/metrics.sql")}`, "run it again"),
+  );
+  rmSync(join(folder, "sql"));
+  generate({ config: path });
+  expect(generate({ config: path, check: true }).problem).toBeUndefined();
 });
 
 const CHANGED_SETTINGS = {
@@ -222,7 +251,9 @@ test("files that coldtier did not write are not overwritten", () => {
   writeFileSync(join(folder, "databricks.yml"), "bundle: { name: mine }\n");
   expect(generate({ config: path }).include).toEqual(["jobs/*.job.yml"]);
   writeFileSync(join(folder, "sql/orders.sql"), "SELECT 1");
-  expect(() => generate({ config: path })).toThrow("sql/orders.sql is in the way");
+  expect(() => generate({ config: path })).toThrow(
+    problemLike("FILE_NOT_OURS", "sql/orders.sql is in the way", "Move that file"),
+  );
   expect(contents(folder)).toMatchObject({
     "databricks.yml": "bundle: { name: mine }\n",
     "sql/orders.sql": "SELECT 1",
@@ -265,7 +296,9 @@ test("the bundle and deploy-jobs give the same jobs and files, and deploy-jobs t
   }
 
   mock.calls.length = 0;
-  await expect(deployJobs(project)).rejects.toThrow(/A bundle's job.*already schedules metrics/);
+  await expect(deployJobs(project)).rejects.toThrow(
+    problemLike("ALREADY_SCHEDULED", /A bundle's job.*already schedules metrics/, "Keep to the bundle"),
+  );
   expect((await deployJobs(project, { remove: true })).jobs).toEqual([]);
   project.notices.length = 0;
   // Only with a maintenance job does it touch a bundle's files.
