@@ -35,11 +35,9 @@ export function addErase(program: Command): void {
           return yes || confirm("Erase these rows for good?");
         }
         const result = await erase(project, { ...flags, tables, match: parseMatch(match), confirm: ask });
-        const problems = [
-          ...result.tables.map(({ problem }) => problem),
-          result.applied || result.dryRun ? undefined : NOT_CONFIRMED,
-        ];
-        return { result, lines: describe(result), problems };
+        const problem = result.applied || result.dryRun ? undefined : NOT_CONFIRMED;
+        const problems = [...result.tables.map((each) => each.problem), problem];
+        return { result: { ...result, problem }, lines: describe(result), problems };
       }),
     );
 }
