@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { install } from "../../src/index.ts";
 import { parseRange, parseTime } from "../../src/time.ts";
+import { problemLike } from "../support/problem.ts";
 import { createWorld, type World } from "../support/world.ts";
 
 // The CLI reads a time in TypeScript, and the job in Postgres. Both must read it alike.
@@ -57,11 +58,16 @@ test.each([
     .concat("3M", "yesterday", "infinity", "999999999w", "2026-03-04 12:00 PST", "2026-03-04'; --")
     .map((text) => [text, /is not a time/]),
 ] as [string, RegExp][])("%j is refused", async (text, reason) => {
-  expect(() => parseTime(text, "--from")).toThrow(reason);
-  await expect(inPostgres(text)).rejects.toThrow(reason);
+  expect(() => parseTime(text, "--from")).toThrow(problemLike("BAD_TIME", reason, /2026-03-04/));
+  await expect(inPostgres(text)).rejects.toMatchObject({
+    detail: "usage BAD_TIME",
+    message: expect.stringMatching(reason),
+    hint: expect.stringContaining("2026-03-04"),
+  });
 });
 
 test("a range must end after it starts", () => {
-  expect(() => parseRange({ from: "2026-03-04", to: "2026-03-04T01:00+01" })).toThrow(/is not before --to/);
-  expect(() => parseRange({ from: "1d", to: "2d" })).toThrow(/is not before --to/);
+  const refusal = problemLike("BAD_RANGE", "is not before --to", "stops short of --to");
+  expect(() => parseRange({ from: "2026-03-04", to: "2026-03-04T01:00+01" })).toThrow(refusal);
+  expect(() => parseRange({ from: "1d", to: "2d" })).toThrow(refusal);
 });

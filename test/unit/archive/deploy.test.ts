@@ -10,6 +10,7 @@ import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, writes } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
 import { type Lake, openLake, projectOn } from "../../support/lake.ts";
+import { problemLike } from "../../support/problem.ts";
 
 const events = () => inserts(reading(1), reading(2));
 const lockPath = ({ config }) => join(dirname(config.path), "coldtier.lock.json");
@@ -110,6 +111,19 @@ test("one table's failure does not stop the others", async () => {
   ]);
 });
 
+test("a table that the feed cannot have written is refused, and nothing is created for it", async () => {
+  const { lake, lakehouse, project, history } = await openArchive({ events: events(), deploy: false });
+  await lakehouse.query(
+    sql`CREATE TABLE lake.cdf.lb__shadow_copy_history AS SELECT time, cpu FROM ${qualified(history.table)}`,
+  );
+  await lakehouse.query(sql`ALTER TABLE ${qualified(history.table)} ADD COLUMN tags INT[]`);
+  expect((await deployViews(project)).tables.map(({ problem }) => problem)).toEqual([
+    problemLike("NOT_A_HISTORY", "lb__shadow_copy_history lacks the change feed's columns", "`history:`"),
+    problemLike("UNSUPPORTED_TYPE", "a column tags of type INTEGER[]", "Change the column's type in Postgres"),
+  ]);
+  expect((await lakehouse.list(lake.config.outputSchema)) ?? []).toEqual([]);
+});
+
 test("refresh before deploy-views says to run it", async () => {
   const { refresh } = await openArchive({ events: events(), deploy: false });
   expect((await refresh()).problem).toMatchObject({
@@ -161,7 +175,9 @@ test("--full mends an archive that was edited by hand, and keeps inherited rows"
 test("refuses more than 1,000 tables, or 1,600 columns", async () => {
   const columns = Object.fromEntries(Array.from({ length: 1601 }, (_, index) => [`c${index}`, "INT"] as const));
   const { lake, deploy } = await openArchive({ columns, deploy: false });
-  expect((await deploy()).problem?.message).toContain("has 1601 data columns, and coldtier takes 1 to 1600");
+  expect((await deploy()).problem).toEqual(
+    problemLike("NOT_A_HISTORY", "has 1601 data columns, and coldtier takes 1 to 1600", "`exclude`"),
+  );
 
   const list = async () => Array.from({ length: 1001 }, (_, index) => `lb__shadow_t${index}_history`);
   const crowded = projectOn({ ...lake, lakehouse: { ...lake.lakehouse, list } });
@@ -180,5 +196,7 @@ test("with no history at all, it names the feed as the likely cause", async () =
   });
 
   project.config.lakehouse = { ...lake.config, historySchema: { catalog: "lake", schema: "none" } };
-  await expect(deployViews(project)).rejects.toMatchObject({ hint: expect.stringContaining("Start the feed") });
+  await expect(deployViews(project)).rejects.toThrow(
+    problemLike("HISTORY_SCHEMA_NOT_FOUND", "no schema lake.none", /lakehouse\.history_schema.*Start the feed/),
+  );
 });

@@ -1,12 +1,15 @@
 import { expect, test } from "vitest";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
+import { lakehouseFailure } from "../../../src/lakehouse/failure.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
+import { skipPauses } from "../../support/hurry.ts";
 import { jobOf, runSqlFile, scriptsOf } from "../../support/job.ts";
 import { projectOn } from "../../support/lake.ts";
+import { problemLike } from "../../support/problem.ts";
 
 test("after a kill at any write of a first deployment or a migration, the next run ends exact", async () => {
   const twins = [reading(1), reading(1), reading(1)];
@@ -218,4 +221,37 @@ test("a job's second task fails, and logs nothing, where the reference to its su
   const survey = "{{tasks.metrics_survey.output.first_row.survey}}";
   await expect(runSqlFile(archive.lakehouse, apply, { survey })).rejects.toThrow("This task got no survey");
   expect(await archive.log()).toEqual(log);
+});
+
+test("a migration that a job's run overtakes stops, and the next one loses nothing", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  await createHistory(archive.lake, { name: "lb__shadow_metrics_history_1", events: inserts(reading(3)) });
+  const overtaken = intercepted(archive.lake, async ({ text, run }) => {
+    if (/^INSERT.*'migrating'[^,)]/s.test(text)) {
+      await archive.history.append(inserts(reading(2)), archive.history.firstFlush());
+      await job(0, 3);
+    }
+    return run();
+  });
+  expect((await deployViews(projectOn(overtaken))).tables[0].problem).toEqual(
+    problemLike("OVERTAKEN", "Another refresh started at the same moment", "Run it again"),
+  );
+  await archive.expectRows([reading(1)]);
+  expect((await archive.deploy()).outcome).toBe("migrated");
+  await archive.expectRows([reading(1), reading(2), reading(3)]);
+});
+
+test("a refresh whose every MERGE meets another writer gives up, and the next one applies its events", async () => {
+  const { lake, history, refresh: again, expectRows } = await openArchive({ events: inserts(reading(1)) });
+  await history.append(inserts(reading(2)));
+  const conflict = lakehouseFailure(new Error("[DELTA_CONCURRENT_APPEND] Files were added by a concurrent update."));
+  const contended = intercepted(lake, ({ text, run }) => (text.startsWith("MERGE") ? Promise.reject(conflict) : run()));
+  skipPauses((delay) => delay < 10_000);
+  expect((await refresh(projectOn(contended))).tables[0].problem).toEqual(
+    problemLike("REFRESH_CONTENDED", "in the way of 12 attempts", "when the other refresh has ended"),
+  );
+  await expectRows([reading(1)]);
+  await again();
+  await expectRows([reading(1), reading(2)]);
 });

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { loadConfig, parseConfig } from "../../../src/config/load.ts";
 import { folderWith } from "../../support/folder.ts";
+import { problemLike } from "../../support/problem.ts";
 
 const LAKEHOUSE = `lakehouse:
   warehouse_id: 1a2b3c4d
@@ -151,6 +152,8 @@ tables:
     const folder = folderWith({ "coldtier.yaml": CLEAN });
     const hint = expect.stringContaining("coldtier.yaml");
     expect(() => loadConfig(join(folder, "coldtier.yml"))).toThrow(expect.objectContaining({ kind: "usage", hint }));
+    const missing = problemLike("CONFIG_NOT_FOUND", `There is no ${join(folder, "other.yml")}.`, "`coldtier init`");
+    expect(() => loadConfig(join(folder, "other.yml"))).toThrow(missing);
     const utf16 = Buffer.from(`\ufeff${CLEAN}`, "utf16le");
     expect(() => load(utf16)).toThrow(expect.objectContaining({ hint: expect.stringContaining("UTF-8") }));
   });

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { settingsOf } from "../../../src/config/config.ts";
 import { parseConfig } from "../../../src/config/load.ts";
+import { problemLike } from "../../support/problem.ts";
 
 const FILE = `
 lakehouse: { warehouse_id: aaaa, history_schema: main.cdf, output_schema: main.cold }
@@ -60,10 +61,16 @@ test("a target with its own lakehouse must name its own Lakebase, or none", () =
 });
 
 test("no target is guessed", () => {
-  expect(() => parse(FILE.replace("default: true", ""))).toThrow("none is the default");
+  expect(() => parse(FILE.replace("default: true", ""))).toThrow(
+    problemLike("TARGET_NEEDED", "none is the default", "--target with one of prod, dev"),
+  );
   expect(() => parse(FILE.replace("prod:\n", "prod: { default: true }\n"))).toThrow("Only one target");
-  expect(() => parse(FILE, "prdo")).toThrow("has no target prdo. Did you mean prod?");
-  expect(() => parse(FILE.split("targets:")[0], "dev")).toThrow("has no target dev");
+  expect(() => parse(FILE, "prdo")).toThrow(
+    problemLike("TARGET_UNKNOWN", "has no target prdo. Did you mean prod?", "--target with one of prod, dev"),
+  );
+  expect(() => parse(FILE.split("targets:")[0], "dev")).toThrow(
+    problemLike("TARGET_UNKNOWN", "has no target dev", "Leave out --target"),
+  );
 });
 
 test("`renamed` keeps the case of its names, and refuses what is no rename", () => {

@@ -5,6 +5,7 @@ import { afterEach, beforeEach, describe, expect, test } from "vitest";
 import { resolveSettings } from "../../../src/databricks/settings.ts";
 import { openWorkspace } from "../../../src/databricks/workspace.ts";
 import { folderWith } from "../../support/folder.ts";
+import { problemLike } from "../../support/problem.ts";
 import { json } from "../../support/workspace/http.ts";
 import { type MockWorkspace, startWorkspace, USER } from "../../support/workspace/mock.ts";
 
@@ -55,8 +56,16 @@ describe("which workspace and credentials", () => {
   test("a configured host picks its profile, and refuses another workspace's credentials", () => {
     expect(resolve({ host: PROD[0] })).toEqual(PROD);
     expect(resolve({ host: "https://new.example.com" })).toEqual(["https://new.example.com", undefined]);
-    expect(() => resolve({ host: PROD[0], profile: "bare" })).toThrow(/credentials are for https:\/\/bare.*cfg:11/);
+    expect(() => resolve({ host: PROD[0], profile: "bare" })).toThrow(
+      problemLike("WRONG_WORKSPACE", /credentials are for https:\/\/bare.*cfg:11/, "another --target or --profile"),
+    );
     expect(() => resolve({ host: PROD[0] }, { DATABRICKS_HOST: "dev.example.com" })).toThrow("DATABRICKS_HOST");
+
+    const twice = `${PROFILES}[again]\nhost = ${PROD[0]}`;
+    expect(() => resolve({ host: PROD[0] }, {}, twice)).toThrow(
+      problemLike("PROFILE_AMBIGUOUS", "prod, again", "--profile"),
+    );
+    expect(resolve({ host: PROD[0], profile: "prod" }, {}, twice)).toEqual(PROD);
   });
 
   test.each(
@@ -71,11 +80,20 @@ describe("which workspace and credentials", () => {
   )("a profile saved with %s", (_, text) => expect(resolve({ profile: "prod" }, {}, text)).toEqual(PROD));
 
   test("mistakes name the cause and the line, and never the token", () => {
-    expect(() => resolve({ profile: "prdo" })).toThrow("has no profile prdo. Did you mean prod?");
-    expect(() => resolve({}, {}, "[DEFAULT]\ndapi123456")).toThrow(/cfg:2: expected `key = value`.$/);
+    expect(() => resolve({ profile: "prdo" })).toThrow(
+      problemLike("PROFILE_UNKNOWN", "has no profile prdo. Did you mean prod?", "DEFAULT, prod, bare"),
+    );
+    expect(() => resolve({}, {}, "[DEFAULT]\ndapi123456")).toThrow(
+      problemLike("PROFILE_INVALID", /cfg:2: expected `key = value`.$/, "Correct the file"),
+    );
+    expect(() => resolve({}, {}, "[DEFAULT]\nhost = http://example.com")).toThrow(
+      problemLike("HOST_INVALID", /cfg:2: expected a workspace's address/, "Correct the host"),
+    );
     expect(() => resolve({}, {}, "")).toThrow("No Databricks workspace is set.");
     const env = { DATABRICKS_HOST: "a.example.com", DATABRICKS_TOKEN: "a-token", DATABRICKS_CLIENT_ID: "id" };
-    expect(() => openWorkspace({ env })).toThrow("Both a token and");
+    expect(() => openWorkspace({ env })).toThrow(
+      problemLike("AUTH_AMBIGUOUS", "Both a token and", "DATABRICKS_AUTH_TYPE"),
+    );
     expect(openWorkspace({ env: { ...env, DATABRICKS_AUTH_TYPE: "pat" } }).authType).toBe("pat");
     expect(() => openWorkspace({ env: { ...env, DATABRICKS_AUTH_TYPE: "azure-msi" } })).toThrow("azure-msi");
   });

@@ -5,6 +5,7 @@ import { defineDeployment } from "../../../src/jobs/definitions.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql, updateJobsAfter } from "../../../src/jobs/update-sql.ts";
 import { ALL_SETTINGS, definitionOf, jobWithKey, LAKEHOUSE, lockedProject, openMock } from "../../support/jobs.ts";
+import { problemLike } from "../../support/problem.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited, USER, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
 import { openWorld } from "../../support/world.ts";
@@ -229,7 +230,9 @@ describe("ownership", () => {
   test("a table that another target's job schedules is refused", async () => {
     const { mock } = await deployed();
     const project = lockedProject(mock, "targets: { dev: }", { target: "dev", tables: ["orders", "scratch"] });
-    await expect(deployJobs(project)).rejects.toThrow("already schedules orders.");
+    await expect(deployJobs(project)).rejects.toThrow(
+      problemLike("ALREADY_SCHEDULED", "already schedules orders.", "pause it, or delete it"),
+    );
     expect(mock.writes()).toEqual([]);
   });
 

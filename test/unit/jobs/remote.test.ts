@@ -40,7 +40,13 @@ test("a failure shows the task's own error, also past the first page of tasks", 
   mock.runTask = async (task) => (task.task_key === "t219" ? Promise.reject(new Error("[DISK_FULL] No space")) : "");
   const [run] = (await runRefreshJobs(project)).runs;
   expect(run.tasks.flatMap(({ problem }) => problem ?? [])).toMatchObject([
-    { table: "t219", kind: "failed", message: "The job ended as FAILED: [DISK_FULL] No space" },
+    {
+      code: "JOB_FAILED",
+      table: "t219",
+      kind: "failed",
+      message: "The job ended as FAILED: [DISK_FULL] No space",
+      hint: `See the run at ${mock.host}/jobs/8800000000000000001/runs/${mock.runs[0].run_id}`,
+    },
   ]);
   const jobs = await tableJobs(project, ["t218", "t219"]);
   expect([...jobs.values()].map(({ lastRun }) => lastRun.state)).toEqual(["SUCCESS", "FAILED"]);

@@ -10,6 +10,7 @@ import { surveyLakebase } from "../../../src/setup/survey.ts";
 import { folderWith } from "../../support/folder.ts";
 import { createHistory } from "../../support/history.ts";
 import { openLake } from "../../support/lake.ts";
+import { problemLike } from "../../support/problem.ts";
 import { DAILY_ROLLUP, openFilled, RETENTION } from "../../support/synced.ts";
 import { json } from "../../support/workspace/http.ts";
 import { ENDPOINT, startWorkspace, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
@@ -63,11 +64,19 @@ test("it asks where it can, and otherwise names the flags to choose from", async
   for (const [name, value] of Object.entries({ ...mock.env, DATABRICKS_CONFIG_FILE: join(folder, ".databrickscfg") }))
     vi.stubEnv(name, value);
   await expect(init({ path: join(folder, "coldtier.yml") })).rejects.toMatchObject({
+    code: "CHOICE_NEEDED",
     kind: "usage",
+    message: "There is more than one SQL warehouse.",
     hint: `Pass one of:\n--warehouse ${WAREHOUSE_ID}  # Small\n--warehouse ab12  # Large`,
   });
   const choices = await warehouseChoices(mock.open());
   expect(await choose("warehouse", "--warehouse", choices, async (_, offered) => offered[1].value)).toBe("ab12");
+
+  mock.warehouses.length = 0;
+  await expect(init({ path: join(folder, "coldtier.yml") })).rejects.toThrow(
+    problemLike("NO_WAREHOUSE", "Found no SQL warehouse", "--warehouse"),
+  );
+  expect(existsSync(join(folder, "coldtier.yml"))).toBe(false);
 });
 
 test("it takes time from LakeTS, and a key only where an index proves one", async () => {
