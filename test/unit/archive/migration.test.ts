@@ -44,6 +44,22 @@ test("columns are matched by name, whatever their order and case", async () => {
   ]);
 });
 
+test("after three added columns, a late backfill still takes over a row from before them, and a new row is added", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const columns = { ...METRICS };
+  for (const day of [2, 3, 4]) {
+    columns[`added_${day}`] = "INT";
+    await archive.history.overwrite(inserts([...reading(day), ...Array(day - 1).fill(null)]), { ...columns });
+    await archive.deploy();
+  }
+  const wide = (day: number) => [...reading(day), null, null, null];
+  for (const day of [9, 2]) {
+    await archive.history.append(inserts(wide(day)));
+    await archive.refresh();
+  }
+  await archive.expectRows([1, 2, 3, 4, 9].map(wide), columns);
+});
+
 test("a retyped column of the key doubles nothing", async () => {
   const columns = { time: "TIMESTAMP", device: "INT" } as const;
   const { history, deploy, expectRows } = await openArchive({
