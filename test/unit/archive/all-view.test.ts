@@ -4,10 +4,10 @@ import { ColdtierError } from "../../../src/errors.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { paste } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
-import { intercepted, killedAfter } from "../../support/faults.ts";
+import { intercepted, killedAfter, writes } from "../../support/faults.ts";
 import { createHistory, METRICS, rowsOf } from "../../support/history.ts";
 import { jobOf } from "../../support/job.ts";
-import { projectOn } from "../../support/lake.ts";
+import { type Lake, projectOn } from "../../support/lake.ts";
 import { text } from "../../support/time-travel.ts";
 
 const [A, B, C, D] = [1, 10, 20, 21].map((day) => reading(day));
@@ -20,6 +20,22 @@ async function open(options: Parameters<typeof openArchive>[0] = {}) {
   const bound = async () =>
     JSON.parse((await archive.lakehouse.properties(archive.output("all")))["coldtier.written_for"]).bound;
   return { ...archive, run, onLake, bound };
+}
+
+/** What `look` finds before a command, after each of its writes and at its end: every state that a kill can leave. */
+async function afterEachWrite<T>(
+  lake: Lake,
+  look: () => Promise<T>,
+  command: (watched: Lake) => Promise<{ tables: { problem?: unknown }[] }>,
+) {
+  const seen = [await look()];
+  const watched = intercepted(lake, async ({ text, run }) => {
+    const rows = await run();
+    if (writes(text)) seen.push(await look());
+    return rows;
+  });
+  expect((await command(watched)).tables.map(({ problem }) => problem)).toEqual([undefined]);
+  return [...seen, await look()];
 }
 
 test.for([{}, { key: ["time", "device"] }])(
@@ -96,25 +112,22 @@ test("it holds back removals that are older than retention, and those that turn 
 });
 
 test("it is exact wherever a keep or a recovery is killed", async () => {
-  for (let [allowed, died] = [0, true]; died; allowed++) {
-    const { lake, history, onLake, refresh: again, expectAll } = await open({ settings: { maxRemoved: 1 } });
-    await history.append([...deletes(A, B), ...inserts(D)]);
-    const dying = killedAfter(lake, allowed);
-    await refresh(onLake(dying), { removals: "keep" }).catch(() => {});
-    await expectAll([A, B, C, D]);
-    died = dying.died();
-    if (died) continue;
+  const { lake, history, run, onLake, refresh: again, expectAll } = await open({ settings: { maxRemoved: 1 } });
+  await history.append([...deletes(A, B), ...inserts(D)]);
+  const keeping = await afterEachWrite(
+    lake,
+    () => expectAll([A, B, C, D]),
+    (watched) => refresh(onLake(watched), { removals: "keep" }),
+  );
+  expect(keeping.length).toBeGreaterThan(4);
 
-    await history.append(deletes(C));
-    await again();
-    const recovering = killedAfter(lake, 1);
-    const run = Number(
-      (await lake.lakehouse.query(text("SELECT max(run) AS n FROM lake.cold.metrics_refresh_log")))[0].n,
-    );
-    await refresh(onLake(recovering), { tables: ["metrics"], recover: run }).catch(() => {});
-    expect(recovering.died()).toBe(true);
-    await expectAll([A, B, C, D]);
-  }
+  await history.append(deletes(C));
+  await again();
+  const recovering = killedAfter(lake, 1);
+  const [{ last }] = await run("SELECT max(run) AS last FROM lake.cold.metrics_refresh_log");
+  await refresh(onLake(recovering), { tables: ["metrics"], recover: Number(last) }).catch(() => {});
+  expect(recovering.died()).toBe(true);
+  await expectAll([A, B, C, D]);
 });
 
 test("a keep that may not alter the view leaves it as the archive stands, until the advice is taken", async () => {
@@ -167,21 +180,17 @@ test.for([{}, { key: ["id"] }])("it follows a plain table without a time (key: $
 
 test("wherever a migration is killed, it is right, or as the archive stands, or names the column", async () => {
   const columns = { time: "TIMESTAMP", device: "STRING", load: "DOUBLE" } as const;
-  const seen = new Set<string>();
-  for (let [allowed, died] = [0, true]; died; allowed++) {
-    const { lake, lakehouse, history, onLake, output } = await open({ settings: { renamed: { cpu: "load" } } });
-    await history.overwrite(inserts(C, D), columns);
-    const dying = killedAfter(lake, allowed);
-    await deployViews(onLake(dying)).catch(() => {});
-    died = dying.died();
+  const { lake, lakehouse, history, onLake, output } = await open({ settings: { renamed: { cpu: "load" } } });
+  await history.overwrite(inserts(C, D), columns);
+  async function look() {
     const isRenamed = (await lakehouse.columns(output("all")).catch(() => [])).some(({ name }) => name === "load");
-    const rows = await rowsOf(lake, "metrics_all", isRenamed ? columns : METRICS).then(
+    return rowsOf(lake, "metrics_all", isRenamed ? columns : METRICS).then(
       (found) => found.map(([time, , value]) => `${time?.slice(8, 10)}=${value}`).join(" "),
       ({ message }) => (/"cpu"/.test(message) ? "no cpu" : message),
     );
-    seen.add(rows);
   }
-  expect([...seen]).toEqual(["01=1.5 10=1.5 20=1.5", "no cpu", "01=1.5 10=1.5 20=1.5 21=1.5"]);
+  const seen = await afterEachWrite(lake, look, (watched) => deployViews(onLake(watched)));
+  expect([...new Set(seen)]).toEqual(["01=1.5 10=1.5 20=1.5", "no cpu", "01=1.5 10=1.5 20=1.5 21=1.5"]);
 });
 
 test("the bound moves after many events or a week, and is no change to report", async () => {

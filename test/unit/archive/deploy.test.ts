@@ -39,23 +39,27 @@ test("finds shadows and RollUps of every generation, and plain tables that are l
   await expect(deployViews(project, { tables: ["scratch"] })).rejects.toThrow("scratch is excluded");
 });
 
-test("a second run writes nothing", async () => {
-  const { lake, project, settings } = await openArchive({ events: events(), settings: { latestBy: ["device"] } });
+test("refresh asks for a first deployment, which makes the source's columns, and a second one writes nothing", async () => {
+  const archive = await openArchive({ events: events(), settings: { latestBy: ["device"] }, deploy: false });
+  const { lake, lakehouse, output, project, settings } = archive;
+  expect((await archive.refresh()).problem).toMatchObject({
+    code: "NOT_DEPLOYED",
+    hint: expect.stringContaining("deploy-views"),
+  });
+
+  expect((await archive.deploy()).outcome).toBe("created");
+  expect(await lakehouse.columns(output("current"))).toEqual(
+    Object.entries(METRICS).map(([name, type]) => ({ name, type })),
+  );
+  const extra = (await lakehouse.columns(output("archive"))).filter(({ name }) => !(name in METRICS));
+  expect(extra.filter(({ name }) => !name.startsWith("_coldtier_"))).toEqual([]);
+
   const lock = readFileSync(lockPath(project), "utf8");
   const again = await deployViews(
     projectOn(readOnly(lake), { tables: { metrics: settings }, config: { path: project.config.path } }),
   );
   expect(again.tables).toMatchObject([{ outcome: "unchanged", steps: [] }]);
   expect(readFileSync(lockPath(project), "utf8")).toBe(lock);
-});
-
-test("the view has the source's columns and no others", async () => {
-  const { lakehouse, output } = await openArchive({ events: events() });
-  expect(await lakehouse.columns(output("current"))).toEqual(
-    Object.entries(METRICS).map(([name, type]) => ({ name, type })),
-  );
-  const extra = (await lakehouse.columns(output("archive"))).filter(({ name }) => !(name in METRICS));
-  expect(extra.filter(({ name }) => !name.startsWith("_coldtier_"))).toEqual([]);
 });
 
 test.for(["current", "archive", "refresh_log", "latest"])(
@@ -122,14 +126,6 @@ test("a table that the feed cannot have written is refused, and nothing is creat
     problemLike("UNSUPPORTED_TYPE", "a column tags of type INTEGER[]", "Change the column's type in Postgres"),
   ]);
   expect((await lakehouse.list(lake.config.outputSchema)) ?? []).toEqual([]);
-});
-
-test("refresh before deploy-views says to run it", async () => {
-  const { refresh } = await openArchive({ events: events(), deploy: false });
-  expect((await refresh()).problem).toMatchObject({
-    code: "NOT_DEPLOYED",
-    hint: expect.stringContaining("deploy-views"),
-  });
 });
 
 test("a newer format is refused in the log, the archive and the lock file", async () => {

@@ -5,36 +5,11 @@ import { lakehouseFailure } from "../../../src/lakehouse/failure.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
-import { createHistory, METRICS } from "../../support/history.ts";
+import { createHistory } from "../../support/history.ts";
 import { skipPauses } from "../../support/hurry.ts";
 import { jobOf, runSqlFile, scriptsOf } from "../../support/job.ts";
 import { projectOn } from "../../support/lake.ts";
 import { problemLike } from "../../support/problem.ts";
-
-test("after a kill at any write of a first deployment or a migration, the next run ends exact", async () => {
-  const twins = [reading(1), reading(1), reading(1)];
-  for (let allowed = 0, died = true; died; allowed++) {
-    const { lake, history, deploy, expectRows } = await openArchive({ events: inserts(...twins), deploy: false });
-    const killedDeploy = async () => {
-      const dying = killedAfter(lake, allowed);
-      await deployViews(projectOn(dying)).catch(() => {});
-      expect((await deploy()).problem).toBeUndefined();
-      return dying.died();
-    };
-    await killedDeploy();
-    await history.append(inserts(reading(2)));
-    const columns = { ...METRICS, cpu: "STRING" } as const;
-    await createHistory(lake, {
-      name: "lb__shadow_metrics_history_1",
-      columns,
-      events: inserts(reading(1, "d1", "x")),
-    });
-    died = await killedDeploy();
-    const old = (day: number) => [reading(day)[0], "d1", null, "1.5"];
-    await expectRows([[...reading(1, "d1", "x"), "1.5"], old(1), old(1), old(2)], { ...columns, cpu__v1: "DOUBLE" });
-    if (!died) expect(allowed).toBeGreaterThan(10);
-  }
-});
 
 test("a lost reply is a failed run, and the next one reports the rows once", async () => {
   const { lake, history, refresh: again, log } = await openArchive({ events: inserts(reading(1)) });
@@ -54,22 +29,21 @@ test("a lost reply is a failed run, and the next one reports the rows once", asy
   ]);
 });
 
-test.for([0, 1, 2, 3, 4, 5])(
-  "a run that stalls at statement %i does not bring back what a quicker one removed",
-  async (stall) => {
-    const { lake, history, refresh: quick, expectRows } = await openArchive({ events: inserts(reading(1)) });
-    await history.append(inserts(reading(2)));
+test("a run that stalls at any statement does not bring back what a quicker one removed", async () => {
+  const { lake, history, refresh: quick, expectRows } = await openArchive({ events: inserts(reading(1)) });
+  for (const stall of [0, 1, 2, 3, 4, 5]) {
+    await history.append(inserts(reading(2 + stall)));
     const slow = intercepted(lake, async ({ index, run }) => {
       if (index === stall) {
-        await history.append(deletes(reading(2)));
+        await history.append(deletes(reading(2 + stall)));
         expect((await quick()).outcome).toBe("done");
       }
       return run();
     });
     expect((await refresh(projectOn(slow))).tables[0].outcome).toBe("done");
     await expectRows([reading(1)]);
-  },
-);
+  }
+});
 
 test("an overwrite in the middle of a run removes nothing", async () => {
   const { lake, history, expectRows } = await openArchive({ events: inserts(reading(1), reading(2)) });
@@ -93,34 +67,38 @@ test("an overwrite that leaves a run nothing to write does not move the cursor p
   expect((await readState(project, "metrics")).entry.applied_to).toBe(before.entry.applied_to);
 });
 
-test.for([1, 3, 4, 5])(
-  "a job killed after statement %i ends exact on its next run, and so does the CLI",
-  async (last) => {
-    const archive = await openArchive({ events: inserts(reading(1)) });
-    const job = await jobOf(archive);
-    for (const [day, rerun] of [
-      [2, job],
-      [12, archive.refresh],
-    ] as const) {
-      await archive.history.append(inserts(reading(day), reading(day + 1)));
-      await job(0, last);
-      await archive.history.append(deletes(reading(day)));
-      await rerun();
-    }
-    await archive.expectRows([reading(1), reading(3), reading(13)]);
-  },
-);
-
-test.for([1, 3, 4, 5])("a job overtaken by the CLI after statement %i does no harm", async (last) => {
+test("a job that is killed after any statement ends exact on its next run, and so does the CLI", async () => {
   const archive = await openArchive({ events: inserts(reading(1)) });
   const job = await jobOf(archive);
-  await archive.history.append(inserts(reading(2), reading(3)));
-  await job(0, last);
-  await archive.history.append(deletes(reading(2)));
-  await archive.refresh();
-  await job(last);
-  await archive.expectRows([reading(1), reading(3)]);
-  expect(await archive.refresh()).toMatchObject({ eventsRead: 0 });
+  const rows = [reading(1)];
+  for (const last of [1, 3, 4, 5]) {
+    for (const rerun of [job, archive.refresh]) {
+      const [gone, stays] = [reading(2 * rows.length), reading(2 * rows.length + 1)];
+      await archive.history.append(inserts(gone, stays));
+      await job(0, last);
+      await archive.history.append(deletes(gone));
+      await rerun();
+      rows.push(stays);
+    }
+    await archive.expectRows(rows);
+  }
+});
+
+test("a job that the CLI overtakes after any statement does no harm", async () => {
+  const archive = await openArchive({ events: inserts(reading(1)) });
+  const job = await jobOf(archive);
+  const rows = [reading(1)];
+  for (const last of [1, 3, 4, 5]) {
+    const [gone, stays] = [reading(2 * last), reading(2 * last + 1)];
+    await archive.history.append(inserts(gone, stays));
+    await job(0, last);
+    await archive.history.append(deletes(gone));
+    await archive.refresh();
+    await job(last);
+    rows.push(stays);
+    await archive.expectRows(rows);
+    expect(await archive.refresh()).toMatchObject({ eventsRead: 0 });
+  }
 });
 
 test("a job first finishes the CLI's unfinished run, as it was", async () => {
@@ -185,7 +163,7 @@ test.for([
   await archive.expectRows(adds ? [reading(1), reading(2), reading(9)] : [reading(2)]);
 });
 
-test("a job's second task, tried again with its old survey, finishes its own run and starts no other", async () => {
+test("a job's second task finishes its own run with its old survey, starts no other, and logs nothing without one", async () => {
   const archive = await openArchive({ events: inserts(reading(1)) });
   const job = await jobOf(archive);
   await archive.history.append(inserts(reading(2), reading(3)));
@@ -199,6 +177,13 @@ test("a job's second task, tried again with its old survey, finishes its own run
   await job(1);
   await archive.expectRows([reading(1), reading(3)]);
   expect(await readState(archive.project, "metrics")).toEqual(state);
+
+  const { apply } = await scriptsOf(archive.project, state.definition);
+  await archive.history.append(inserts(reading(4)));
+  const log = await archive.log();
+  const survey = "{{tasks.metrics_survey.output.first_row.survey}}";
+  await expect(runSqlFile(archive.lakehouse, apply, { survey })).rejects.toThrow("This task got no survey");
+  expect(await archive.log()).toEqual(log);
 });
 
 test("an event that turns up behind a job's survey, outside its windows, is left to the next run", async () => {
@@ -211,16 +196,6 @@ test("an event that turns up behind a job's survey, outside its windows, is left
   await archive.expectRows([reading(1)]);
   await job();
   await archive.expectRows([reading(20)]);
-});
-
-test("a job's second task fails, and logs nothing, where the reference to its survey has stayed text", async () => {
-  const archive = await openArchive({ events: inserts(reading(1)) });
-  const { apply } = await scriptsOf(archive.project, (await readState(archive.project, "metrics")).definition);
-  await archive.history.append(inserts(reading(2)));
-  const log = await archive.log();
-  const survey = "{{tasks.metrics_survey.output.first_row.survey}}";
-  await expect(runSqlFile(archive.lakehouse, apply, { survey })).rejects.toThrow("This task got no survey");
-  expect(await archive.log()).toEqual(log);
 });
 
 test("a migration that a job's run overtakes stops, and the next one loses nothing", async () => {

@@ -1,10 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { refresh as refreshAll } from "../../../src/archive/refresh.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
-import { killedAfter } from "../../support/faults.ts";
 import { createHistory } from "../../support/history.ts";
-import { projectOn } from "../../support/lake.ts";
 
 const days = (...numbers: number[]) => numbers.map((day) => reading(day));
 const five = () => inserts(...days(1, 2, 3, 4, 5));
@@ -172,19 +169,4 @@ test("a drain obeys it", async () => {
   expect((await deploy({ removals: "keep" })).outcome).toBe("migrated");
   await refresh({ full: true });
   await expectRows(days(1, 2, 3, 4, 5));
-});
-
-test("after a kill at any write, a keep takes the removals of an unfinished run, and no earlier ones", async () => {
-  for (const first of [{}, { full: true }, { removals: "keep" }] as const) {
-    for (const allowed of [1, 2]) {
-      const { lake, history, refresh, expectRows } = await openArchive({ events: five() });
-      await history.append(deletes(reading(1)));
-      await refresh();
-      await history.append(deletes(reading(2)));
-      await refreshAll(projectOn(killedAfter(lake, allowed)), first);
-      await history.append(deletes(reading(3)));
-      expect((await refresh({ removals: "keep" })).problem).toBeUndefined();
-      await expectRows(days(2, 3, 4, 5));
-    }
-  }
 });

@@ -1,34 +1,15 @@
 import { expect, test } from "vitest";
 import { readLock } from "../../../src/archive/lock.ts";
 import { readState } from "../../../src/archive/state.ts";
-import { deployViews } from "../../../src/migrate/deploy.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
-import { killedAfter } from "../../support/faults.ts";
-import { type Columns, createHistory, METRICS, type Values } from "../../support/history.ts";
-import { projectOn } from "../../support/lake.ts";
+import { createHistory, METRICS } from "../../support/history.ts";
+import { COLD, HOT, RENAMES, texts } from "../../support/renames.ts";
 
 const [t1, t2, t3, t4] = [1, 2, 3, 4].map((day) => reading(day)[0]);
-const texts = (...names: string[]): Columns => ({
-  time: "TIMESTAMP",
-  ...Object.fromEntries(names.map((name) => [name, "STRING"])),
-});
-const COLD = [t1, "cold a", "cold b"];
-const HOT = [t2, "hot a", "hot b"];
 const RENAMED = { time: "TIMESTAMP", device: "STRING", load: "DOUBLE" } as const;
 const RETIMED = { at: "TIMESTAMP", device: "STRING", cpu: "DOUBLE" } as const;
-
-/** From the columns a and b: what is declared, the new columns, and the values that the snapshot adds. */
-const RENAMES: [string, Record<string, string>, Columns, Values][] = [
-  ["one column", { a: "x" }, texts("x", "b"), []],
-  ["a swap", { a: "b", b: "a" }, texts("b", "a"), []],
-  ["a chain", { a: "b", b: "c" }, texts("b", "c"), []],
-  ["twice in a row", { a: "x", x: "y" }, texts("y", "b"), []],
-  ["the old name added again", { a: "x" }, texts("x", "b", "a"), ["new"]],
-  ["letter case", { a: "A" }, texts("A", "b"), []],
-  ["every column", { time: "at", a: "x", b: "y" }, { at: "TIMESTAMP", x: "STRING", y: "STRING" }, []],
-];
 
 test.for(RENAMES)("a declared rename is followed, and then does nothing: %s", async ([, renamed, columns, added]) => {
   const archive = await openArchive({ columns: texts("a", "b"), events: inserts(COLD, HOT), settings: { renamed } });
@@ -44,53 +25,6 @@ test.for(RENAMES)("a declared rename is followed, and then does nothing: %s", as
     await archive.expectRows(rows, columns);
   }
   expect(project.warnings().join()).not.toContain("rename");
-});
-
-test.for(RENAMES.filter(([name]) => /one column|chain|again|every/.test(name)))(
-  "a rename that was missed is mended, after a kill at any write: %s",
-  async ([, renamed, columns, added]) => {
-    const rows = [[...COLD, ...added.map(() => null)], ...[HOT, HOT].map((row) => [...row, ...added])];
-    // The third twin has yet to be backfilled.
-    const waiting = [...HOT, ...added.map(() => null)];
-    for (let allowed = 2, died = true; died; allowed++) {
-      const archive = await openArchive({ columns: texts("a", "b"), events: inserts(COLD, HOT, HOT, HOT) });
-      await archive.history.overwrite(inserts(rows[1], rows[2]), columns);
-      await archive.deploy({ keepBoth: true });
-      archive.settings.renamed = renamed;
-      const dying = killedAfter(archive.lake, allowed);
-      await deployViews(projectOn(dying, { tables: { metrics: archive.settings } })).catch(() => {});
-      expect((await archive.deploy()).problem).toBeUndefined();
-      await archive.expectRows([...rows, waiting], columns);
-      died = dying.died() && allowed < 5;
-      if (died) continue;
-
-      await archive.history.append(inserts(rows[1]));
-      await archive.refresh({ full: true });
-      await archive.expectRows([...rows, rows[1]], columns);
-      expect((await archive.deploy()).outcome).toBe("unchanged");
-      const names = (await archive.lakehouse.columns(archive.output("archive"))).map(({ name }) => name);
-      expect(names.filter((name) => !name.startsWith("_coldtier_")).sort()).toEqual(Object.keys(columns).sort());
-    }
-  },
-);
-
-test("a swap with a dropped and an added column ends exact after a kill at any write", async () => {
-  const columns = { ...texts("b", "a", "d"), c: "INT" } as const;
-  for (let allowed = 0, died = true; died; allowed++) {
-    const settings = { renamed: { a: "b", b: "a", c: "d" } };
-    const events = inserts([...COLD, "c1", "d1"], [...HOT, "c2", "d2"]);
-    const archive = await openArchive({ columns: texts("a", "b", "c", "d"), events, settings });
-    await archive.history.overwrite(inserts([...HOT, "c2", "7"]), columns);
-    const dying = killedAfter(archive.lake, allowed);
-    await deployViews(projectOn(dying, { tables: { metrics: settings } })).catch(() => {});
-    died = dying.died() && allowed < 11;
-    expect((await archive.deploy()).problem).toBeUndefined();
-    const rows = [
-      [...COLD, "c1", null, "d1"],
-      [...HOT, "c2", "7", "d2"],
-    ];
-    await archive.expectRows(rows, { ...columns, d__v1: "STRING" });
-  }
 });
 
 test("a drop with an add warns, and its advice moves the values and gives back a reading that a late one took over", async () => {

@@ -101,13 +101,20 @@ test("a drain has missing rows back before its history is left", async () => {
   await expectRows(days(1, 2, 3, 4));
 });
 
-test("a dropped column is filled again where only the history had its values", async () => {
+test("a dropped column, or a dropped archive, is filled again where the history has all its values", async () => {
   const archive = await openArchive({ events: inserts(...days(1, 2)) });
   const job = await jobOf(archive);
   await archive.lakehouse.query(sql`ALTER TABLE ${qualified(archive.output("archive"))} DROP COLUMN cpu`);
   await expect(job()).rejects.toThrow(/metrics: .*its column cpu is gone/);
   await takeAdvice(archive.project, (await archive.refresh()).problem?.hint, "metrics");
   await job();
+  await archive.expectRows(days(1, 2));
+
+  // The refresh has nothing to do, and still notices.
+  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("archive"))}`);
+  const { problem } = await archive.refresh();
+  expect(problem).toMatchObject({ code: "ARCHIVE_MISSING", kind: "check" });
+  await takeAdvice(archive.project, problem?.hint, "metrics");
   await archive.expectRows(days(1, 2));
 });
 
@@ -132,15 +139,6 @@ test("a column that is narrow again stops the refresh before it rounds a value",
   await expect((await jobOf(archive))()).rejects.toThrow("has another type");
   await takeAdvice(archive.project, (await archive.refresh()).problem?.hint, "metrics");
   await archive.expectRows([reading(1), precise], METRICS);
-});
-
-test("a dropped archive stops a refresh that has nothing to do", async () => {
-  const archive = await openArchive({ events: inserts(reading(1)) });
-  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("archive"))}`);
-  const { problem } = await archive.refresh();
-  expect(problem).toMatchObject({ code: "ARCHIVE_MISSING", kind: "check" });
-  await takeAdvice(archive.project, problem?.hint, "metrics");
-  await archive.expectRows(days(1));
 });
 
 /** Days 2 and 3 are kept, by two keeps, and day 4 is deleted. An update of day 5 is pending. */

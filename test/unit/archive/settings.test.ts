@@ -1,10 +1,7 @@
 import { expect, test } from "vitest";
-import { readLock } from "../../../src/archive/lock.ts";
-import { deployViews } from "../../../src/migrate/deploy.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { METRICS } from "../../support/history.ts";
-import { openWorld, READINGS } from "../../support/world.ts";
 
 test.for([
   [{ key: ["time", "devise"] }, "UNKNOWN_COLUMN", "Did you mean device?"],
@@ -29,19 +26,12 @@ test("takes columns in any letter case and order", async () => {
   expect((await deploy()).outcome).toBe("unchanged");
 });
 
-test("of several time columns it takes the one in LakeTS' registry, and without that asks", async () => {
+test("of several time columns it asks for one, where there is no LakeTS to say", async () => {
   const { deploy } = await openArchive({ columns: { ...METRICS, seen: "DATE" }, deploy: false });
   expect((await deploy()).problem).toMatchObject({
     code: "NO_TIME_COLUMN",
     hint: expect.stringContaining("time, seen"),
   });
-
-  const world = await openWorld();
-  await world.createTable({ columns: "seen date, time timestamptz NOT NULL, device text, value float8" });
-  await world.run(READINGS.replace("INSERT INTO metrics", "INSERT INTO metrics (time, device, value)"));
-  await world.feed.flush();
-  await deployViews(world.project);
-  expect(readLock(world.project.config)).toMatchObject([{ time: "time" }]);
 });
 
 test("a plain table's key needs no time column, and its rows may move in time", async () => {

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { actions, openCold, statementIn } from "../../support/cold.ts";
 
-// PGlite is newer than the server that the real tests run on.
+// This is no scenario, as those also run on Postgres 17.
 test("from Postgres 18, rows that point at a deleted one come back once their key is NOT VALID", async () => {
   const cold = await openCold({ postgres: "embedded" });
   await cold.run(`

@@ -52,17 +52,16 @@ test("a recent pass of maintain counts as a schedule", async () => {
 });
 
 // Open-source Spark has no privileges, so the refusals are Unity Catalog's words on DuckDB's statements.
-test.for([
-  ["read the history", /FROM "lake"\."cdf"/],
-  ["write the archive", /DELETE FROM/],
-] as const)("doctor gives the grants to a principal that may not %s", async ([, refused]) => {
+test("doctor gives the grants to a principal that may not read the history, or write the archive", async () => {
   const { world, project, addJob } = await openWithWorkspace();
   addJob();
-  const { lakehouse } = intercepted(world.lake, async ({ text, run }) => {
-    if (refused.test(text)) throw lakehouseFailure(new Error("[INSUFFICIENT_PERMISSIONS] Insufficient privileges"));
-    return run();
-  });
-  const { findings, problems } = await doctor({ ...project, lakehouse: async () => lakehouse });
-  expect([findings.map((finding) => finding.code), problems]).toEqual([["LAKEHOUSE_DENIED"], []]);
-  expect(findings[0].fix).toContain(`GRANT USE SCHEMA, SELECT ON SCHEMA \`lake\`.\`cdf\` TO \`${USER}\`;`);
+  for (const refused of [/FROM "lake"\."cdf"/, /DELETE FROM/]) {
+    const { lakehouse } = intercepted(world.lake, async ({ text, run }) => {
+      if (refused.test(text)) throw lakehouseFailure(new Error("[INSUFFICIENT_PERMISSIONS] Insufficient privileges"));
+      return run();
+    });
+    const { findings, problems } = await doctor({ ...project, lakehouse: async () => lakehouse });
+    expect([findings.map((finding) => finding.code), problems], String(refused)).toEqual([["LAKEHOUSE_DENIED"], []]);
+    expect(findings[0].fix).toContain(`GRANT USE SCHEMA, SELECT ON SCHEMA \`lake\`.\`cdf\` TO \`${USER}\`;`);
+  }
 });
