@@ -1,13 +1,12 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { parse, stringify } from "yaml";
 import { commandsOf } from "../../scripts/reference.ts";
 import { createProgram } from "../../src/cli/program.ts";
 import { parseConfig } from "../../src/config/load.ts";
 import { VERSION } from "../../src/package.ts";
-import { coldtier } from "../support/cli.ts";
 import { LAKEHOUSE } from "../support/jobs.ts";
 import { blocksOf, PAGES } from "../support/manual.ts";
 
@@ -76,11 +75,15 @@ test("the changelog's newest release is this version", () =>
   expect(headingsOf("CHANGELOG.md").find((heading) => /^\d/.test(heading))).toBe(VERSION));
 
 test("completion prints a script, and answers its questions about commands and flags", async () => {
-  const { stdout: script } = await coldtier(["completion", "bash"], {});
-  expect(script).toContain("complete -F __coldtier_complete coldtier");
-  const offered = async (...words: string[]) =>
-    (await coldtier(["complete", "--", ...words], {})).stdout.match(/^[\w-]+/gm);
-  expect(await Promise.all([offered("sync", "res"), offered("deploy-views", "metrics", "--w")])).toEqual([
+  const log = vi.spyOn(console, "log").mockImplementation(() => {});
+  async function printed(...args: string[]) {
+    log.mockClear();
+    await createProgram().parseAsync(args, { from: "user" });
+    return log.mock.calls.join("\n");
+  }
+  expect(await printed("completion", "bash")).toContain("complete -F __coldtier_complete coldtier");
+  const offered = async (...words: string[]) => (await printed("complete", "--", ...words)).match(/^[\w-]+/gm);
+  expect([await offered("sync", "res"), await offered("deploy-views", "metrics", "--w")]).toEqual([
     ["resnapshot"],
     ["--wait"],
   ]);

@@ -6,11 +6,12 @@ import { folderWith } from "../../support/folder.ts";
 
 const LOAD = `
   const { loadConfig } = await import("./src/config/load.ts");
-  try { loadConfig(process.argv[1]); } catch (error) { console.log(error.code, error.message); }`;
+  const answerTo = (path) => { try { loadConfig(path); } catch (error) { return error.code + " " + error.message; } };
+  console.log(JSON.stringify(process.argv.slice(1).map(answerTo)));`;
 
 const many = (length: number, each: (index: number) => string) => Array.from({ length }, (_, n) => each(n)).join("");
 
-test.for([
+const FILES = [
   ["[", "[".repeat(1_000_000), "limit of 20 levels"],
   ["]", "]".repeat(500_000), "this ] closes nothing"],
   ["nested lists", "- ".repeat(500_000), "limit of 20 levels"],
@@ -19,11 +20,15 @@ test.for([
   ["one long key", `? ${"k".repeat(500_000)}\n:\n${many(4000, (n) => `  a${n}: 1\n`)}`, "1,000 characters"],
   ["one long key, in the usual form", `${"k".repeat(500_000)}: 1`, "1024 chars"],
   ["20,000 targets", `targets:\n${many(20_000, (n) => `  t${n}: { default: no }\n`)}`, "100 targets"],
-])("a file of %s is refused in a small heap, and in few words", async ([, text, says]) => {
-  const path = join(folderWith({ "coldtier.yml": text }), "coldtier.yml");
-  const node = ["--max-old-space-size=160", "--import", "tsx", "--input-type=module", "--eval", LOAD, path];
-  const { stdout } = await promisify(execFile)(process.execPath, node);
-  expect(stdout).toMatch(/^CONFIG_INVALID /);
-  expect(stdout).toContain(says);
-  expect(stdout.length).toBeLessThan(10_000);
+];
+
+test("a file that is made to be costly is refused in a small heap, and in few words", async () => {
+  const paths = FILES.map(([, text]) => join(folderWith({ "coldtier.yml": text }), "coldtier.yml"));
+  const node = ["--max-old-space-size=160", "--import", "tsx", "--input-type=module", "--eval", LOAD, ...paths];
+  const answers = JSON.parse((await promisify(execFile)(process.execPath, node)).stdout);
+  for (const [index, [name, , says]] of FILES.entries()) {
+    expect(answers[index], name).toMatch(/^CONFIG_INVALID /);
+    expect(answers[index], name).toContain(says);
+    expect(answers[index].length, name).toBeLessThan(10_000);
+  }
 });

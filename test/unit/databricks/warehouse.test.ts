@@ -4,6 +4,7 @@ import { expect, test, vi } from "vitest";
 import type { Lakehouse } from "../../../src/lakehouse/lakehouse.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { openCold } from "../../support/cold.ts";
+import { skipPauses } from "../../support/hurry.ts";
 import { useProxy } from "../../support/proxy.ts";
 import { startWarehouse } from "../../support/warehouse.ts";
 
@@ -12,6 +13,8 @@ const TEXT = "\ufeffmarked\né😀\n\n\ufeff\nlast\n";
 const SELECT = sql`SELECT line FROM archive`;
 
 const openMock = async () => Object.assign(await startWarehouse(), { lines: LINES });
+/** The pauses between attempts end at once. Time limits are longer than those. */
+const skipBackoff = () => skipPauses((delay) => delay <= 10_000);
 const streamed = async (lakehouse: Lakehouse) => (await buffer(lakehouse.stream(SELECT))).toString();
 const queried = async (lakehouse: Lakehouse) => (await lakehouse.query(SELECT)).map(({ line }) => line);
 
@@ -26,6 +29,7 @@ test("every character arrives, a leading U+FEFF too, through links, Arrow and co
 test("a 429 or a 503 is waited out at every step, and the statement runs once", async () => {
   const mock = await openMock();
   const lakehouse = await mock.open();
+  skipBackoff();
   for (const read of [queried, streamed]) {
     const pages = [undefined, 503, undefined, 429];
     mock.faults = {
@@ -93,6 +97,7 @@ test("a re-heat fetches a broken download again before its COPY begins, and need
     lakehouse: async () => ({ ...cold.lakehouse, stream }),
     lakebase: async () => lakebase,
   };
+  skipBackoff();
   mock.faults = { download: [undefined, undefined, "cut", "cut"] };
   await cold.reheat({ to: "2024-03-02" }, project);
   await cold.expectRows(48, "time < '2024-03-02Z'");
@@ -104,6 +109,7 @@ test.for([
   ["keeps breaking off", "cut", /127\.0\.0\.1.*ECONNRESET/],
 ] as const)("storage that %s is named as the cause, with the setting and without the link", async ([, fault, says]) => {
   const mock = await openMock();
+  skipBackoff();
   mock.faults = { download: Array(100).fill(fault) };
   const error = await streamed(await mock.open()).catch((thrown) => thrown);
   expect(error).toMatchObject({ code: "STORAGE_UNREACHABLE", message: expect.stringMatching(says) });

@@ -190,9 +190,9 @@ describe("faults", () => {
     expect([...mock.jobs.keys()]).toEqual(["8800000000000000001"]);
   });
 
-  test("a job with 250 tables is found among 300 others, through rate limits", async () => {
+  test("a job with two pages of tasks is found among 300 others, through rate limits", async () => {
     const mock = await openMock();
-    const project = lockedProject(mock, "", { tables: Array.from({ length: 250 }, (_, index) => `t${index}`) });
+    const project = lockedProject(mock, "", { tables: Array.from({ length: 51 }, (_, index) => `t${index}`) });
     await deployJobs(project);
     for (let index = 0; index < 300; index++) mock.addJob({ name: `other ${index}` });
     for (const call of ["/jobs/list", "/jobs/get", "/workspace/delete"]) mock.fail(call, rateLimited);

@@ -35,7 +35,7 @@ test("a refresh starts every job, or just the named tables' tasks", async () => 
 });
 
 test("a failure shows the task's own error, also past the first page of tasks", async () => {
-  const tables = Array.from({ length: 120 }, (_, index) => `t${100 + index}`);
+  const tables = Array.from({ length: 52 }, (_, index) => `t${168 + index}`);
   const { mock, project } = await deployed("", { tables });
   mock.runTask = async (task) => (task.task_key === "t219" ? Promise.reject(new Error("[DISK_FULL] No space")) : "");
   const [run] = (await runRefreshJobs(project)).runs;
