@@ -7,9 +7,8 @@ import { setTimeout } from "node:timers/promises";
 import pg from "pg";
 import { ENGINES_FOLDER, freePort, LOOPBACK, runTool, type Service, startServer, stopServer } from "./processes.ts";
 
-/** What a new Lakebase project gets, and what earlier ones have. */
+/** What a new Lakebase project gets. Earlier ones have 17. */
 const USUAL = 18;
-export const OLDER = 17;
 
 const SETTINGS = {
   listen_addresses: LOOPBACK,
@@ -21,8 +20,8 @@ const SETTINGS = {
   timezone: "Asia/Kathmandu",
 };
 
-/** Nothing that a test writes has to survive a power cut. */
-export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off" };
+/** Nothing that a test writes has to survive a power cut, and its random passwords need no slow hash. */
+export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off", scram_iterations: "1" };
 
 /** Postgres refuses to run as root, so root runs it as `nobody`. */
 export const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
@@ -46,9 +45,10 @@ export async function startPostgres(
   }
 }
 
+const binVariable = (version: number) => `COLDTIER_POSTGRES_BIN${version === USUAL ? "" : `_${version}`}`;
+
 async function startIn(folder: string, tuning: Record<string, string>, version: number) {
-  const suffix = version === USUAL ? "" : `_${version}`;
-  const bin = process.env[`COLDTIER_POSTGRES_BIN${suffix}`] ?? provision(folder, version);
+  const bin = process.env[binVariable(version)] ?? provision(folder, version);
   const [data, passwordFile] = [join(folder, "data"), join(folder, "password")];
   const [adminPassword, ownerPassword] = [randomBytes(12).toString("hex"), randomBytes(12).toString("hex")];
   writeFileSync(passwordFile, adminPassword);
@@ -67,15 +67,20 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
   const url = (user: string, password: string) => `postgres://${user}:${password}@${LOOPBACK}:${port}/postgres`;
   const admin = url("postgres", adminPassword);
   try {
-    await runWhenReady(admin, `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'`);
+    // initdb has hashed the superuser's password without `tuning`.
+    await runWhenReady(
+      admin,
+      `CREATE ROLE owner LOGIN CREATEDB PASSWORD '${ownerPassword}'; ALTER ROLE postgres PASSWORD '${adminPassword}'`,
+    );
   } catch (error) {
     await stopServer(server, "SIGQUIT");
     throw error;
   }
   const env = {
-    [`COLDTIER_TEST_POSTGRES${suffix}`]: url("owner", ownerPassword),
-    [`COLDTIER_TEST_POSTGRES_ADMIN${suffix}`]: admin,
-    [`COLDTIER_TEST_POSTGRES_BIN${suffix}`]: bin,
+    COLDTIER_TEST_POSTGRES: url("owner", ownerPassword),
+    COLDTIER_TEST_POSTGRES_ADMIN: admin,
+    COLDTIER_TEST_POSTGRES_BIN: bin,
+    COLDTIER_TEST_POSTGRES_VERSION: String(version),
   };
   return { env, server };
 }
@@ -106,7 +111,7 @@ function install(prefix: string, version: number, flags: string[]) {
       "conda-forge",
       `postgresql=${version}`,
     ],
-    `micromamba, or the bin folders of Postgres in COLDTIER_POSTGRES_BIN (${USUAL}) and COLDTIER_POSTGRES_BIN_${OLDER}`,
+    `micromamba, or the bin folder of Postgres ${version} in ${binVariable(version)}`,
   );
 }
 

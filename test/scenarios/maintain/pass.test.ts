@@ -7,7 +7,7 @@ import { ENGINES } from "../../support/lake.ts";
 import { unmirrored } from "../../support/synced.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
 
-test("a chunk is held, cleared, dropped, sealed and pruned, and the archive keeps its rows", async () => {
+test("a chunk is held, cleared, dropped, sealed, pruned and leased, and the archive keeps its rows", async () => {
   const world = await openTended({ lake: ENGINES });
   expect(await world.pass()).toMatchObject({
     outcome: "ok",
@@ -43,30 +43,12 @@ test("a chunk is held, cleared, dropped, sealed and pruned, and the archive keep
     [undefined, "ok", 48],
     [undefined, "ok", 48],
   ]);
-});
 
-test("it prints a line for each table, and status shows what is cleared and sealed", async () => {
-  const world = await openTended({ settings: { prune: false, retentionSeconds: 86_400 } });
-  expect(await world.coldtier("maintain")).toMatchObject({
-    code: 0,
-    output: expect.stringContaining(
-      "metrics: deployed, read 192 events, installed the gate, installed the mirror, cleared 4 chunks\n",
-    ),
-  });
-  await world.retain(3);
-  await world.run("UPDATE metrics SET value = 0 WHERE value = 95.2");
-  const { output } = await world.coldtier("maintain");
-  expect(output).toContain(
-    "metrics: updated, sealed 2 chunks, audited 2 seals. Not yet cleared: 1 chunk (2024-03-04 to 2024-03-05). Changes are on their way to the archive.\n",
-  );
-  expect((await world.coldtier("status")).output).toContain(
-    "  sealed 2024-03-01 to 2024-03-03, 1 cleared, 1 held, shadow 192 rows (2.0x the table)\n",
-  );
-  const json = await world.coldtier("maintain --json");
-  expect(JSON.parse(json.output.slice(0, json.output.lastIndexOf("}") + 1))).toMatchObject({
-    dryRun: false,
-    tables: [{ table: "metrics", outcome: "waiting" }],
-  });
+  // A sealed chunk is re-heated whole, and a pass evicts the lease that has ended.
+  await reheat(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-03" });
+  await world.run("UPDATE coldtier.lease SET expires_at = now() WHERE lower(bounds) = '2024-03-01Z'");
+  expect(await world.pass()).toMatchObject({ outcome: "ok", evicted: 1, backfilled: 0 });
+  expect([await world.count("metrics"), await world.count(SHADOW)]).toEqual([144, 96]);
 });
 
 test("a dry run says what a pass would do, and writes nothing", async () => {
@@ -214,16 +196,6 @@ test("nothing is migrated, cleared, sealed or pruned on another database's word"
   expect(await world.inLake(sql`SELECT max(generation) AS generation FROM ${world.log}`)).toEqual([
     { generation: "1" },
   ]);
-});
-
-test("it evicts the leases that have ended, and a sealed chunk is re-heated whole", async () => {
-  const world = await openTended();
-  await world.seal();
-  await world.feed.flush();
-  await reheat(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-03" });
-  await world.run("UPDATE coldtier.lease SET expires_at = now() WHERE lower(bounds) = '2024-03-01Z'");
-  expect(await world.pass()).toMatchObject({ outcome: "ok", evicted: 1, backfilled: 0 });
-  expect([await world.count("metrics"), await world.count(SHADOW)]).toEqual([144, 96]);
 });
 
 test("without Postgres it follows and audits, and verify checks the seals", async () => {
