@@ -21,7 +21,8 @@ test("the list has each code that the Postgres functions raise, and none that no
 });
 
 test("every code is named in a test", () => {
-  const tests = ["unit", "scenarios", "real"].map((folder) => textOf(`test/${folder}`, ".ts")).join("\n");
+  const folders = readdirSync("test").filter((folder) => !["frozen", "simulation", "support"].includes(folder));
+  const tests = folders.map((folder) => textOf(`test/${folder}`, ".ts")).join("\n");
   // An error that a test makes up shows nothing about when coldtier raises it.
   const named = tests.replace(/new ColdtierError\(\{\s*code: "\w+"/g, "");
   expect([...listed, ...FINDING_CODES].filter((code) => !named.includes(`"${code}"`))).toEqual([]);
