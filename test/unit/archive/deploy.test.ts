@@ -10,6 +10,7 @@ import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, writes } from "../../support/faults.ts";
 import { createHistory, METRICS } from "../../support/history.ts";
 import { type Lake, openLake, projectOn } from "../../support/lake.ts";
+import { problemLike } from "../../support/problem.ts";
 
 const events = () => inserts(reading(1), reading(2));
 const lockPath = ({ config }) => join(dirname(config.path), "coldtier.lock.json");
@@ -38,23 +39,27 @@ test("finds shadows and RollUps of every generation, and plain tables that are l
   await expect(deployViews(project, { tables: ["scratch"] })).rejects.toThrow("scratch is excluded");
 });
 
-test("a second run writes nothing", async () => {
-  const { lake, project, settings } = await openArchive({ events: events(), settings: { latestBy: ["device"] } });
+test("refresh asks for a first deployment, which makes the source's columns, and a second one writes nothing", async () => {
+  const archive = await openArchive({ events: events(), settings: { latestBy: ["device"] }, deploy: false });
+  const { lake, lakehouse, output, project, settings } = archive;
+  expect((await archive.refresh()).problem).toMatchObject({
+    code: "NOT_DEPLOYED",
+    hint: expect.stringContaining("deploy-views"),
+  });
+
+  expect((await archive.deploy()).outcome).toBe("created");
+  expect(await lakehouse.columns(output("current"))).toEqual(
+    Object.entries(METRICS).map(([name, type]) => ({ name, type })),
+  );
+  const extra = (await lakehouse.columns(output("archive"))).filter(({ name }) => !(name in METRICS));
+  expect(extra.filter(({ name }) => !name.startsWith("_coldtier_"))).toEqual([]);
+
   const lock = readFileSync(lockPath(project), "utf8");
   const again = await deployViews(
     projectOn(readOnly(lake), { tables: { metrics: settings }, config: { path: project.config.path } }),
   );
   expect(again.tables).toMatchObject([{ outcome: "unchanged", steps: [] }]);
   expect(readFileSync(lockPath(project), "utf8")).toBe(lock);
-});
-
-test("the view has the source's columns and no others", async () => {
-  const { lakehouse, output } = await openArchive({ events: events() });
-  expect(await lakehouse.columns(output("current"))).toEqual(
-    Object.entries(METRICS).map(([name, type]) => ({ name, type })),
-  );
-  const extra = (await lakehouse.columns(output("archive"))).filter(({ name }) => !(name in METRICS));
-  expect(extra.filter(({ name }) => !name.startsWith("_coldtier_"))).toEqual([]);
 });
 
 test.for(["current", "archive", "refresh_log", "latest"])(
@@ -110,12 +115,17 @@ test("one table's failure does not stop the others", async () => {
   ]);
 });
 
-test("refresh before deploy-views says to run it", async () => {
-  const { refresh } = await openArchive({ events: events(), deploy: false });
-  expect((await refresh()).problem).toMatchObject({
-    code: "NOT_DEPLOYED",
-    hint: expect.stringContaining("deploy-views"),
-  });
+test("a table that the feed cannot have written is refused, and nothing is created for it", async () => {
+  const { lake, lakehouse, project, history } = await openArchive({ events: events(), deploy: false });
+  await lakehouse.query(
+    sql`CREATE TABLE lake.cdf.lb__shadow_copy_history AS SELECT time, cpu FROM ${qualified(history.table)}`,
+  );
+  await lakehouse.query(sql`ALTER TABLE ${qualified(history.table)} ADD COLUMN tags INT[]`);
+  expect((await deployViews(project)).tables.map(({ problem }) => problem)).toEqual([
+    problemLike("NOT_A_HISTORY", "lb__shadow_copy_history lacks the change feed's columns", "`history:`"),
+    problemLike("UNSUPPORTED_TYPE", "a column tags of type INTEGER[]", "Change the column's type in Postgres"),
+  ]);
+  expect((await lakehouse.list(lake.config.outputSchema)) ?? []).toEqual([]);
 });
 
 test("a newer format is refused in the log, the archive and the lock file", async () => {
@@ -161,7 +171,9 @@ test("--full mends an archive that was edited by hand, and keeps inherited rows"
 test("refuses more than 1,000 tables, or 1,600 columns", async () => {
   const columns = Object.fromEntries(Array.from({ length: 1601 }, (_, index) => [`c${index}`, "INT"] as const));
   const { lake, deploy } = await openArchive({ columns, deploy: false });
-  expect((await deploy()).problem?.message).toContain("has 1601 data columns, and coldtier takes 1 to 1600");
+  expect((await deploy()).problem).toEqual(
+    problemLike("NOT_A_HISTORY", "has 1601 data columns, and coldtier takes 1 to 1600", "`exclude`"),
+  );
 
   const list = async () => Array.from({ length: 1001 }, (_, index) => `lb__shadow_t${index}_history`);
   const crowded = projectOn({ ...lake, lakehouse: { ...lake.lakehouse, list } });
@@ -180,5 +192,7 @@ test("with no history at all, it names the feed as the likely cause", async () =
   });
 
   project.config.lakehouse = { ...lake.config, historySchema: { catalog: "lake", schema: "none" } };
-  await expect(deployViews(project)).rejects.toMatchObject({ hint: expect.stringContaining("Start the feed") });
+  await expect(deployViews(project)).rejects.toThrow(
+    problemLike("HISTORY_SCHEMA_NOT_FOUND", "no schema lake.none", /lakehouse\.history_schema.*Start the feed/),
+  );
 });
