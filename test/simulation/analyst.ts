@@ -5,7 +5,7 @@ import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
 import { copiesIn } from "./model.ts";
 import type { Stage } from "./stage.ts";
-import { listTables, readArchive, readLake } from "./tiers.ts";
+import { isInLake, readArchive, readLake } from "./tiers.ts";
 
 type Rows = Awaited<ReturnType<typeof readLake>>;
 
@@ -39,7 +39,7 @@ export function createAnalyst(
   const follows = () => followed === model.histories();
 
   async function query() {
-    if (!(await listTables(world)).includes("metrics_archive")) return undefined;
+    if (!(await isInLake(world))) return undefined;
     const rows = await moveClock(world, clock.retentionSeconds())
       .then(() => readLake(world, "lake.cold.metrics_all"))
       .catch(({ message }) =>

@@ -8,7 +8,7 @@ export const ZONES = { UTC: 0, "Europe/Berlin": 1, "America/St_Johns": -3.5 };
 /** LakeTS counts chunks and buckets from here, in its sessions' zone. */
 const ORIGIN = Date.UTC(2000, 0, 1);
 
-const toMinute = (time: number) => new Date(time).toISOString().slice(0, 16).replace("T", " ");
+export const toMinute = (time: number) => new Date(time).toISOString().slice(0, 16).replace("T", " ");
 
 /** A story's days, each as long as a chunk. Times are what the column holds, to the minute, and in UTC if it has a zone. */
 export function createCalendar({ time: type, hours, zone }: Setting) {

@@ -19,8 +19,9 @@ export function createDemands(model: Model, judge: Judge) {
       const found = copiesIn(rows, account).length;
       const { place, written, alive, gone } = account;
       const has = `the ${tier} has ${found} of ${nameOf(account)} (${place}, written ${written}, alive ${alive})`;
-      if (gone === "erased" || (gone === "expired" && /archive|view/.test(tier))) {
-        demand(found === 0, `RISEN: ${has}, which was ${gone}`);
+      if (gone === "erased" || gone === "expired") {
+        const wasNotPruned = gone === "expired" && tier === "shadow";
+        judge.demand(found === 0, `RISEN: ${has}, which was ${gone}`, [wasNotPruned && "expired rows in the shadow"]);
         continue;
       }
       const { least = [], most = [] } = boundsOf(account);
@@ -32,7 +33,7 @@ export function createDemands(model: Model, judge: Judge) {
   /** No row is doubled, and none leaves that the application has not deleted, once `due` copies have been there. */
   function safely({ alive, written, pruned, imported, deletes, may }: Account, due: number): ReturnType<Bounds> {
     return {
-      least: [[pruned], [imported, [deletes > 0 && "imports leave together"]], [Math.min(due, alive), may.leave]],
+      least: [[pruned], [imported, [deletes > 0 && "imported twins"]], [Math.min(due, alive), may.leave]],
       most: [[written, may.double], [2 * written]],
     };
   }

@@ -4,6 +4,7 @@ import { float } from "./application.ts";
 import type { Reading } from "./model.ts";
 import type { Site } from "./site.ts";
 import type { StepOf } from "./story.ts";
+import { isInLake } from "./tiers.ts";
 
 /** Names the columns that the archive has at present. */
 async function insertIntoArchive({ world, application }: Site, readings: Reading[]) {
@@ -23,6 +24,7 @@ async function insertIntoArchive({ world, application }: Site, readings: Reading
 
 export async function importRows(site: Site, { what, day }: StepOf<"import">) {
   const { application, model } = site;
+  if (!(await isInLake(site.world))) return;
   // After a retype the rows would have to be in the unit and spelling that the archive has just now.
   if (["retype", "rescale", "respell"].some((change) => application.made.has(change as never))) return;
 

@@ -6,7 +6,7 @@ import { settingsOf } from "../../src/config/config.ts";
 import type { Project } from "../../src/project.ts";
 import { jobSteps, scriptsOf } from "../support/job.ts";
 import type { Stage } from "./stage.ts";
-import { listTables } from "./tiers.ts";
+import { isInLake } from "./tiers.ts";
 
 /** What the engine says to a job that was written for other columns. */
 const OTHER_COLUMNS = /Binder Error: .*(not found|does not have a column|not have a column named)/s;
@@ -16,13 +16,12 @@ export async function deployJob({ world, judge, log, checkArchive }: Stage, proj
   const lakehouse = await project.lakehouse();
   const deployed = async () => (await readState(project, "metrics")).definition;
   const runs = new Map<string, ReturnType<typeof jobSteps>>();
-  const hasArchive = async () => (await listTables(world)).includes("metrics_archive");
   let definition = await deployed();
   let { policySeconds } = definition;
 
   async function script() {
     // The policy on record stands for the clock.
-    if (await hasArchive()) policySeconds = policyIn(await readProperties(project, "metrics"));
+    if (await isInLake(world)) policySeconds = policyIn(await readProperties(project, "metrics"));
     const guard = settingsOf(project.config, { ...definition, policySeconds });
     return jobSteps(lakehouse, await scriptsOf(project, definition, guard));
   }
@@ -45,7 +44,7 @@ export async function deployJob({ world, judge, log, checkArchive }: Stage, proj
           const cause = stopIn(project, "metrics", message)?.code;
           judge.demand(cause || message.includes(HISTORY_SHIFTED), `UNNAMED: the job failed with: ${message}`, [
             OTHER_COLUMNS.test(message) && "has not deployed",
-            !(await hasArchive()) && "gives up the archive",
+            !(await isInLake(world)) && "gives up the archive",
           ]);
           log(`the job fails: ${cause ?? message.split("\n")[0]}`);
           return cause ?? "HISTORY_CHANGED";

@@ -56,7 +56,7 @@ export interface Account extends Reading {
   unmirrored?: boolean;
   /** An erasure has been begun on it. Whether that has reached Postgres is read off the table. */
   erasing?: boolean;
-  /** It has left for good, and for the erased that means every tier. `returned` is erased, and back with a backup. */
+  /** It has left every tier for good. `returned` is erased, and back with a backup. */
   gone?: "erased" | "expired" | "returned";
   may: Record<Liberty, Set<Excuse>>;
 }

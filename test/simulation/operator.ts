@@ -51,8 +51,8 @@ export function createOperator(site: Site) {
     if (dropped.length > 0) site.demands.dropped(dropped, await readArchive(world));
   }
 
-  async function follow(advice: string, depth: number) {
-    for (const step of stepsIn(advice)) {
+  async function follow(advice: string, taken: string[]) {
+    for (const step of taken.includes(advice) ? [] : stepsIn(advice)) {
       if (!step.startsWith("coldtier ")) await runSql(step);
       else if (step.startsWith("coldtier deploy-jobs")) await site.job.redeploy();
       else {
@@ -62,22 +62,23 @@ export function createOperator(site: Site) {
         );
         await site.feed.deliver();
         retired = step.includes("--respelled");
-        if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, depth + 1);
+        if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, [...taken, advice]);
       }
     }
   }
 
-  async function mend(problems: readonly Problem[], depth = 0) {
-    for (const { code, hint = "", table } of depth < 4 ? problems : []) {
+  /** `taken` is the advice that has led here, which is not taken again. */
+  async function mend(problems: readonly Problem[], taken: string[] = []) {
+    for (const { code, hint = "", table } of taken.length < 4 ? problems : []) {
       if (code === "HISTORY_AMBIGUOUS") await site.feed.dropBranches();
       // Where nobody pruned, or the rows have not come back, they are taken to be gone.
       const [, accept] = /`(coldtier maintain .*--accept.*?)`/.exec(hint) ?? [];
-      if (accept && code !== "GATE_SHUT" && (depth > 0 || !model.wasPruned())) {
+      if (accept && code !== "GATE_SHUT" && (taken.length > 0 || !model.wasPruned())) {
         await site.command(accept);
         continue;
       }
       const wereDeleted = hint.includes("deleted on purpose") && !wasLost();
-      await (wereDeleted ? site.command(`coldtier verify ${table} --repair --allow-removals`) : follow(hint, depth));
+      await (wereDeleted ? site.command(`coldtier verify ${table} --repair --allow-removals`) : follow(hint, taken));
     }
   }
 
@@ -87,7 +88,7 @@ export function createOperator(site: Site) {
     const { findings = [] } = (result ?? {}) as Partial<DoctorResult>;
     for (const { code, fix } of findings) {
       log(`doctor finds ${code}`);
-      await follow(fix, 0);
+      await follow(fix, []);
     }
     await mend(problems);
     return [...findings.filter(({ severity }) => severity === "error"), ...problems].map(({ code }) => code);

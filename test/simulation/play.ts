@@ -13,6 +13,7 @@ import { branch, loseArchive, loseDatabase, rollBackArchive, rollBackDatabase, u
 import { type Site, setUp } from "./site.ts";
 import { createStage } from "./stage.ts";
 import type { Step, StepOf, Story } from "./story.ts";
+import { isInLake } from "./tiers.ts";
 
 export interface Ending {
   /** What coldtier still objects to, when all advice has been taken. */
@@ -90,7 +91,7 @@ async function take(site: Site, step: Step): Promise<unknown> {
       // In a workspace, the pass replaces the refresh job's SQL.
       return step.asJob && job.redeploy();
     case "the log grows long":
-      return padLog(site.world.lake, 2300);
+      return (await isInLake(site.world, "metrics_refresh_log")) && padLog(site.world.lake, 2300);
     case "configure":
       return Object.assign(site.config, { gate: step.gate, mirror: step.mirror, prune: step.prune });
     case "refresh the RollUp":

@@ -9,7 +9,7 @@ import { lineOf } from "./commands.ts";
 import { demand } from "./excuses.ts";
 import type { Site } from "./site.ts";
 import type { StepOf } from "./story.ts";
-import { exists, listTables, readArchive, SHADOW } from "./tiers.ts";
+import { exists, isInLake, listTables, readArchive, SHADOW } from "./tiers.ts";
 
 type Meanwhile = () => Promise<void>;
 
@@ -81,7 +81,7 @@ export async function loseArchive(
 ) {
   const { world, model } = site;
   const names = ["metrics_archive", ...(withItsLog ? ["metrics_refresh_log"] : [])];
-  if (!(await isPaired(world)) || !(await listTables(world)).includes(names[0])) return;
+  if (!(await isPaired(world)) || !(await isInLake(world))) return;
   for (const name of names) await inLake(world, `ALTER TABLE lake.cold.${name} RENAME TO dropped_${name}`);
   site.analyst.loses();
   await meanwhile();
@@ -92,6 +92,8 @@ export async function loseArchive(
     await inLake(world, isUndropped ? `ALTER TABLE ${dropped} RENAME TO ${name}` : `DROP TABLE ${dropped}`);
   }
   if (isUndropped) return;
+  // The advice is to put a log that is left out of the way.
+  await inLake(world, "DROP TABLE IF EXISTS lake.cold.metrics_refresh_log");
   model.giveUpArchive([]);
   await site.command("coldtier deploy-views metrics --adopt --target prod");
 }

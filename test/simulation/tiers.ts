@@ -2,6 +2,7 @@
 
 import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
+import { toMinute } from "./calendar.ts";
 import type { Held, Values } from "./model.ts";
 
 export const SHADOW = "lakets_cdf._shadow_metrics";
@@ -63,13 +64,13 @@ export async function readWritable(world: World) {
 /** The rows of a lakehouse's table. Where it has a column under both its names, the new one counts. */
 export async function readLake(world: World, relation: string) {
   const rows = await world.lakehouse.query(
-    text(`SELECT *, strftime(COLUMNS('^(time|at)$'), '%Y-%m-%d %H:%M') AS "minute_\\1" FROM ${relation}`),
+    text(`SELECT *, epoch_ms(COLUMNS('^(time|at)$')) AS "epoch_\\1" FROM ${relation}`),
   );
   return rows.map((row) => {
     const value = "reading" in row ? row.reading : row.value;
     return {
       row,
-      time: String("at" in row ? row.minute_at : row.minute_time),
+      time: toMinute(Number("at" in row ? row.epoch_at : row.epoch_time)),
       device: String(row.device),
       value: value === null ? null : Number(value),
       others: othersIn(row),
@@ -81,6 +82,8 @@ export const listTables = async ({ lakehouse }: World, schema = "cold") =>
   (await lakehouse.query(text(`SELECT table_name FROM duckdb_tables() WHERE schema_name = '${schema}'`))).map(
     ({ table_name }) => String(table_name),
   );
+
+export const isInLake = async (world: World, name = "metrics_archive") => (await listTables(world)).includes(name);
 
 /** The archive, or while that is dropped, what UNDROP would bring back. */
 export async function readArchive(world: World) {
