@@ -21,7 +21,7 @@ const LONGEST_FIRST = [
   /history\/cases/,
   /archive\/properties/,
   /release\/archive/,
-  /readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
+  /tours|readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
   /simulation|maintain\/(unattended|pass|seals)|health\/findings|migration-renames|restore\/restore|erase\//,
 ];
 
@@ -40,7 +40,7 @@ export default defineConfig({
     testTimeout: timeout,
     hookTimeout: timeout,
     globalSetup: "test/support/scratch.ts",
-    reporters: ["default", "./test/engines/no-skips.ts"],
+    reporters: ["default", "./test/engines/no-skips.ts", "./test/engines/every-statement.ts"],
     isolate,
     maxWorkers: workers,
     maxConcurrency: 2,

@@ -86,10 +86,16 @@ async function startIn(folder: string, tuning: Record<string, string>, version: 
 }
 
 /** Returns the folder of the programs, after installing them if need be. */
-function provision(folder: string, version: number) {
+export function installPostgres(version = USUAL) {
   const kept = join(ENGINES_FOLDER, `postgres-${version}`);
   if (!existsSync(join(kept, "bin", "postgres"))) install(kept, version, []);
-  if (runs(join(kept, "bin"))) return join(kept, "bin");
+  return join(kept, "bin");
+}
+
+/** The same, in a place from which the server's account can run them. */
+function provision(folder: string, version: number) {
+  const kept = installPostgres(version);
+  if (runs(kept)) return kept;
   // The checkout is closed to other users. An install holds its own path, so it is made again rather than copied.
   install(join(folder, "install"), version, ["--always-copy"]);
   return join(folder, "install", "bin");

@@ -2,7 +2,6 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { expect } from "vitest";
 import { type ChangeSource, capturedChanges } from "../../src/demo/changes.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
 import { openPglite } from "../../src/lakebase/pglite.ts";
@@ -13,6 +12,7 @@ import { openOwnLakebase } from "../engines/lakebase.ts";
 import { folderWith } from "./folder.ts";
 import { ENGINES, setting } from "./lake.ts";
 import { withReusedSessions } from "./reused-sessions.ts";
+import { isTestIn } from "./running-test.ts";
 
 /** An empty Postgres database for one test. */
 export interface Database {
@@ -38,7 +38,7 @@ const entrances = new Map<string, Lakebase[]>();
 const endIdleSessions = (name: string) => Promise.all((entrances.get(name) ?? []).map((each) => each.close()));
 
 /** test/postgres is about sessions, so there each is a new one. So it is beside Spark, where they cost little by comparison. */
-const reusesSessions = () => ENGINES === "postgres" && !expect.getState().testPath?.includes("/test/postgres/");
+const reusesSessions = () => ENGINES === "postgres" && !isTestIn("postgres");
 
 /** Puts a database back to what a copy has, under its own name. Its slot begins again. */
 export async function rollBack(database: Pick<Database, "url" | "admin">, copy: Database) {

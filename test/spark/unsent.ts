@@ -1,0 +1,31 @@
+/**
+ * The statements in src that no test in this folder sends. `begins` is the start of a template's text, with … for each
+ * fragment. Without it, the entry stands for the whole file.
+ */
+export const UNSENT: { file: string; begins?: string; why: string }[] = [
+  { file: "lakehouse/duckdb.ts", why: "DuckDB's own." },
+  { file: "demo/demo.ts", why: "The demo runs on DuckDB." },
+  { file: "archive/comments.ts", begins: "SELECT column_name, comment FROM duckdb_columns()", why: "DuckDB's own." },
+  { file: "archive/statements/labels.ts", begins: "COMMENT ON COLUMN", why: "Open-source Spark lacks it." },
+  {
+    file: "setup/init.ts",
+    begins: "SELECT DISTINCT table_catalog",
+    why: "Open-source Spark has no information_schema.",
+  },
+  {
+    file: "archive/backlog.ts",
+    begins: "SELECT format, deployment",
+    why: "The re-heat job sends it through Spark Connect, in test/release/reheat/job.test.ts.",
+  },
+  { file: "erase/remains.ts", begins: "VACUUM", why: "Advice, which test/release/erase/delta.test.ts runs." },
+  {
+    file: "health/doctor/files.ts",
+    begins: "OPTIMIZE",
+    why: "Advice, which test/release/maintain/delta.test.ts runs.",
+  },
+  {
+    file: "migrate/alter.ts",
+    begins: "ALTER COLUMN … FIRST",
+    why: "It needs a table of over 32 columns, which test/release/archive/delta.test.ts has.",
+  },
+];
