@@ -42,7 +42,8 @@ const AFTERWARDS: Record<string, (world: Filled) => Promise<void>> = {
 /** By heading: what happens before the manual is opened, and how many rows the archive must have afterwards. */
 const OPERATIONS: Record<string, [(world: Filled) => Promise<unknown>, number]> = {
   "Changing a column": [async () => {}, 192],
-  "Renaming a ChronoTable": [async () => {}, 192],
+  // The recipe is for coldtier's own mirror, which this installs.
+  "Renaming a ChronoTable": [(world) => enableSync(world.project, metrics), 192],
   "Importing data from before LakeTS": [createOldMetrics, 288],
   "After a restarted sync": [
     (world) =>
