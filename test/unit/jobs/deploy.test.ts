@@ -5,6 +5,7 @@ import { defineDeployment } from "../../../src/jobs/definitions.ts";
 import { tableJobs } from "../../../src/jobs/deployed.ts";
 import { updateDeployedSql, updateJobsAfter } from "../../../src/jobs/update-sql.ts";
 import { ALL_SETTINGS, definitionOf, jobWithKey, LAKEHOUSE, lockedProject, openMock } from "../../support/jobs.ts";
+import { problemLike } from "../../support/problem.ts";
 import { json } from "../../support/workspace/http.ts";
 import { rateLimited, USER, WAREHOUSE_ID } from "../../support/workspace/mock.ts";
 import { openWorld } from "../../support/world.ts";
@@ -189,9 +190,9 @@ describe("faults", () => {
     expect([...mock.jobs.keys()]).toEqual(["8800000000000000001"]);
   });
 
-  test("a job with 250 tables is found among 300 others, through rate limits", async () => {
+  test("a job with two pages of tasks is found among 300 others, through rate limits", async () => {
     const mock = await openMock();
-    const project = lockedProject(mock, "", { tables: Array.from({ length: 250 }, (_, index) => `t${index}`) });
+    const project = lockedProject(mock, "", { tables: Array.from({ length: 51 }, (_, index) => `t${index}`) });
     await deployJobs(project);
     for (let index = 0; index < 300; index++) mock.addJob({ name: `other ${index}` });
     for (const call of ["/jobs/list", "/jobs/get", "/workspace/delete"]) mock.fail(call, rateLimited);
@@ -229,7 +230,9 @@ describe("ownership", () => {
   test("a table that another target's job schedules is refused", async () => {
     const { mock } = await deployed();
     const project = lockedProject(mock, "targets: { dev: }", { target: "dev", tables: ["orders", "scratch"] });
-    await expect(deployJobs(project)).rejects.toThrow("already schedules orders.");
+    await expect(deployJobs(project)).rejects.toThrow(
+      problemLike("ALREADY_SCHEDULED", "already schedules orders.", "pause it, or delete it"),
+    );
     expect(mock.writes()).toEqual([]);
   });
 
