@@ -8,14 +8,15 @@ export function configJsonSchema() {
     target: "draft-7",
     override({ jsonSchema: node }) {
       if (node.type === "object") Object.assign(node, { type: ["object", "null"] });
-      if (node.switchable)
-        Object.assign(node, node.anyOf?.[0], {
-          type: ["object", "boolean", "null"],
-          anyOf: undefined,
-          switchable: undefined,
-        });
       if (node.type === "array") Object.assign(node, { type: ["array", "string"] });
     },
   });
-  return { ...schema, title: "coldtier.yml" };
+  return { ...JSON.parse(JSON.stringify(schema), withSwitch), title: "coldtier.yml" };
+}
+
+/** A section that may be `true` or `false` keeps its keys. zod calls `override` before it has filled those in. */
+function withSwitch(_: string, node) {
+  if (!node?.switchable) return node;
+  const { switchable, anyOf, ...own } = node;
+  return { ...own, ...anyOf[0], type: ["object", "boolean", "null"] };
 }
