@@ -63,7 +63,6 @@ BEGIN
       coldtier.iso(lower(matched)), coldtier.iso(upper(matched)))
     WHERE matched IS NOT NULL
     UNION ALL
-    -- An older job does not probe, and gets every warning.
     SELECT probe ->> 'warning' FROM jsonb_array_elements(source -> 'probes') WITH ORDINALITY AS each (probe, place)
     WHERE EXISTS (
       SELECT FROM jsonb_array_elements(chunks) AS chunk

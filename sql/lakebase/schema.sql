@@ -2,9 +2,6 @@
 --
 -- The CLI and the Spark job only carry rows and call these functions, passing JSON from one to the next. Every
 -- function runs with its caller's rights, in a session whose zone is UTC. Running this script again is harmless.
---
--- Deployed jobs outlive an upgrade. While coldtier.version() stays the same, a function that a mover calls keeps its
--- arguments, takes whatever an older mover sends, and protects rows without that mover's help.
 
 -- IF NOT EXISTS would ask for CREATE on the database even where the schema is there.
 DO $$ BEGIN IF to_regnamespace('coldtier') IS NULL THEN CREATE SCHEMA coldtier; END IF; END $$;

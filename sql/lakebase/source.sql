@@ -91,9 +91,9 @@ LANGUAGE sql STABLE AS $$
   END
 $$;
 
--- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields, parses}, the first three read in that order.
+-- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields}, the first three read in that order.
 -- `fields` has the Postgres half of the checksum for each Delta type, so both halves come from one release.
--- A mover that `parses` can have text copied into a column of any type, and starts again if it comes out respelled.
+-- A mover has `parsed` text copied into a column of any type, and starts again if it comes out respelled.
 -- The result is the `source` that later steps take:
 --   columns  the ChronoTable's columns that the archive fills, each with its origins and every name that it has had
 --   carried  the archive's columns that the mover sends, in order
@@ -135,8 +135,8 @@ BEGIN
   LOOP
     SELECT jsonb_agg(origin || jsonb_build_object(
       'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype,
-      'parsed', archive ? 'parses' AND origin ->> 'twin' = 'text' AND NOT coldtier.takes_unchanged(own.base, own.modifier, origin),
-      'jsonb', archive ? 'parses' AND origin ->> 'twin' = 'text' AND own.base = 'jsonb'::regtype) ORDER BY place)
+      'parsed', origin ->> 'twin' = 'text' AND NOT coldtier.takes_unchanged(own.base, own.modifier, origin),
+      'jsonb', origin ->> 'twin' = 'text' AND own.base = 'jsonb'::regtype) ORDER BY place)
     INTO origins
     FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.archived, archive -> 'fields'))
       WITH ORDINALITY AS each (origin, place);

@@ -130,6 +130,5 @@ CREATE OR REPLACE FUNCTION coldtier.leftovers(source jsonb) RETURNS jsonb LANGUA
   WHERE parent = (source ->> 'parent')::oid AND coldtier.is_ours(relation, id, 0)
 $$;
 
--- The name by which jobs from before revision 3 call it.
-CREATE OR REPLACE FUNCTION coldtier.seal(source jsonb, chunk jsonb, stage jsonb) RETURNS jsonb
-LANGUAGE sql AS 'SELECT coldtier.check_stage(source, chunk, stage)';
+-- Version 1 had it.
+DROP FUNCTION IF EXISTS coldtier.seal(jsonb, jsonb, jsonb);

@@ -46,7 +46,7 @@ const ASKED_FOR = pg`
 
 /** A lease's record outlives a partition that someone else has dropped, and so do the values that it was asked for by. */
 async function forgetLostLeases(connection: Connection, table: string): Promise<void> {
-  if (!(await findInstalled(connection))?.isCurrent) return;
+  if (!(await findInstalled(connection))) return;
   const statement = pg`DELETE FROM coldtier.lease WHERE table_name = $1 AND NOT coldtier.is_ours(relation, id, parent)`;
   await connection.query(statement, [table]);
 }

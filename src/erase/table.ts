@@ -9,7 +9,7 @@ import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
 import { updateJobsAfter } from "../jobs/update-sql.ts";
-import { findInstalled } from "../lakebase/install.ts";
+import { ensureInstalled, findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { withShadowLock } from "../lakets/mirror.ts";
@@ -63,6 +63,9 @@ export async function eraseTable(given: Project, { table, state }: Target, match
     }
     if (!project.config.lakebase) return inLakehouse().then(() => ({ ...NOTHING, archive: rows }));
 
+    await inPostgres(project, async (connection) => {
+      if (await findInstalled(connection)) await ensureInstalled(project, connection);
+    });
     if (archive && rows > 0) await withdrawProofs(project, target, archive);
     if (archive) await evictTelltales(project, target, archive);
     return inPostgres(project, (connection) =>

@@ -8,10 +8,10 @@ import { TIME_GRAMMAR } from "../time.ts";
 import { throwPostgresFailure } from "./failure.ts";
 import type { Connection } from "./lakebase.ts";
 
-/** Every deployed job demands exactly this version. Raise it only for a change that they cannot work with. */
-export const SCHEMA_VERSION = 1;
+/** Every deployed job demands exactly this version, so raising it stops those of earlier releases. */
+export const SCHEMA_VERSION = 2;
 
-/** Raise it with every change under sql/lakebase. A mover works with its own revision, and with any later one. */
+/** Raise it with every change to a released sql/lakebase. A schema with a lower one is installed again. */
 export const SCHEMA_REVISION = 7;
 
 /** A function in SQL may only call those before it. */
@@ -34,7 +34,7 @@ export interface InstallResult {
   version: number;
   /** The version that was there, if any. */
   previousVersion?: number | undefined;
-  /** Counts the changes that left `version` as it was, since older jobs work with them. */
+  /** Counts the changes to the schema, over all its versions. */
   revision: number;
   previousRevision?: number | undefined;
   /** On a dry run: the whole script, which a DBA can also run as it is. */

@@ -7,7 +7,6 @@ import type { Project } from "../project.ts";
 import { describeRange, parseRange, type Range } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
 import { type Call, callerOn, type PlannedChunk, type Target, trialCaller } from "./functions.ts";
-import { keepAltered, withFullAdvice } from "./old-schema.ts";
 import { type Pinned, pinArchive, survey } from "./pinned.ts";
 
 export interface EvictOptions {
@@ -56,21 +55,10 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   const asked = { table, all, force, dryRun, ...parseRange(options), waitSeconds: parseWait(options.wait) };
   const lakebase = await project.lakebase();
 
-  const { targets, isOld } = await lakebase.withConnection(async (connection) => {
-    if (!(await findInstalled(connection))) return { targets: [], isOld: false };
-    const list = (call: Call) => call("leased_tables", asked);
-    try {
-      if (!dryRun) await ensureInstalled(project, connection);
-      return { targets: await list(await trialCaller(project, connection)), isOld: false };
-    } catch (error) {
-      // Leases must end whether or not this role can upgrade the schema.
-      if (!hasCode(error, "LAKEBASE_DENIED", "LOCK_BUSY")) throw error;
-      project.notify({
-        kind: "warning",
-        message: `The coldtier schema is used as it is. ${error.message} ${error.hint}`,
-      });
-      return { targets: await list(callerOn(project, connection)), isOld: true };
-    }
+  const targets = await lakebase.withConnection(async (connection) => {
+    if (!(await findInstalled(connection))) return [];
+    if (!dryRun) await ensureInstalled(project, connection);
+    return (await trialCaller(project, connection))("leased_tables", asked);
   });
   if (table !== undefined && targets.length === 0) {
     const deployed = await deployedTables(project);
@@ -80,9 +68,7 @@ export async function evict(project: Project, options: EvictOptions = {}): Promi
   const tables: EvictedTable[] = [];
   for (const target of targets) {
     try {
-      tables.push(
-        await lakebase.withConnection((connection) => evictTable(project, connection, target, { ...asked, isOld })),
-      );
+      tables.push(await lakebase.withConnection((connection) => evictTable(project, connection, target, asked)));
     } catch (error) {
       project.signal?.throwIfAborted();
       tables.push({ table: target.table, chunks: [], leftovers: [], problem: toProblem(error, target.table) });
@@ -100,18 +86,16 @@ export async function evictOrStop(project: Project, table: string, { from, to }:
 }
 
 interface Asked extends Pick<EvictOptions, "all" | "from" | "to"> {
-  /** The schema is of an earlier revision, and stays so. */
-  isOld: boolean;
   force: boolean;
   dryRun: boolean;
   waitSeconds: number;
 }
 
 async function evictTable(project: Project, connection: Connection, target: Target, asked: Asked) {
-  const call = asked.dryRun && !asked.isOld ? await trialCaller(project, connection) : callerOn(project, connection);
+  const call = asked.dryRun ? await trialCaller(project, connection) : callerOn(project, connection);
   const result = (chunks: PlannedChunk[], leftovers: string[]): EvictedTable => ({
     table: target.table,
-    chunks: chunks.map((chunk) => present(asked.isOld ? withFullAdvice(project, target, chunk) : chunk, target, asked)),
+    chunks: chunks.map((chunk) => present(chunk, target, asked)),
     leftovers,
   });
 
@@ -120,8 +104,7 @@ async function evictTable(project: Project, connection: Connection, target: Targ
     if (asked.force || chunks.every((chunk) => chunk.action === "keep")) return { chunks };
     const pinned = await pinForEviction(project, call, target, asked);
     const surveyed = await survey(project, pinned, await call("with_filters", pinned.source, chunks));
-    const planned = await call("plan_eviction", surveyed);
-    return { pinned, chunks: asked.isOld ? await keepAltered(project, connection, planned) : planned };
+    return { pinned, chunks: await call("plan_eviction", surveyed) };
   }
 
   if (asked.dryRun) return result((await plan()).chunks, await call("leftovers", target));

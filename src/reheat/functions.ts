@@ -17,12 +17,11 @@ export interface Target {
 
 export interface Pairing extends Target {
   version: number | null;
-  /** `parsed` text goes into a column of another type. That and `jsonb` are absent before revision 6. */
-  carried: (Column & { uuid: boolean; parsed?: boolean; jsonb?: boolean })[];
+  /** `parsed` text goes into a column of another type. */
+  carried: (Column & { uuid: boolean; parsed: boolean; jsonb: boolean })[];
   direct: boolean;
   time: { origins: Column[] };
-  /** Absent before revision 2 of the schema. */
-  probes?: Probe[];
+  probes: Probe[];
   warnings?: string[];
 }
 
@@ -88,8 +87,6 @@ interface Results {
   stage: StagingTable;
   absorb: StagingTable;
   check_stage: StagingTable;
-  /** The name of `check_stage` before revision 3. */
-  seal: StagingTable;
   advance: Step;
   leased_tables: Target[];
   due: PlannedChunk[];
@@ -106,10 +103,9 @@ export const placeFlags = (place: Place) => command(place, "", undefined).replac
 export function callerOn(place: Place, connection: Connection): Call {
   return async (name, ...values) => {
     const parameters = values.map((_, index) => pg`$${index + 2}::text::jsonb`);
-    // Revision 1 guards its tables with policies, which fail where row security is off.
     const statement = pg`
       SELECT coldtier.${quoteName(name)}(${parameters}) AS result
-      FROM set_config('coldtier.place', $1, true) AS place, set_config('row_security', 'on', true) AS policies`;
+      FROM set_config('coldtier.place', $1, true) AS place`;
     const texts = [placeFlags(place), ...values.map((value) => JSON.stringify(value))];
     const [row] = await connection.query(statement, texts).catch(throwPostgresFailure);
     return row?.result as never;

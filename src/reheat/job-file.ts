@@ -42,7 +42,7 @@ function backlogsOf({ lakehouse }: Config, definitions: readonly Definition[]): 
   return Object.fromEntries(backlogs);
 }
 
-/** A deployed file, of whichever release, that has followed these tables. Its code stays, as it fits its Postgres schema. */
+/** A deployed file that has followed these tables. Its code and its other settings stay. */
 export function followedMoverFile(file: string, config: Config, definitions: readonly Definition[]): string {
   const settings = settingsIn<{ backlogs: object }>(file);
   return withSettings(file, { ...settings, backlogs: { ...settings.backlogs, ...backlogsOf(config, definitions) } });

@@ -1,6 +1,5 @@
 import { ColdtierError, hasCode } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
-import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Lakehouse } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
@@ -28,16 +27,14 @@ export async function loadChunk(
   async function load(connection: Connection, asText: boolean): Promise<StagingTable> {
     const call = callerOn(project, connection);
     await call("prepare_session");
-    // An eviction also runs on a schema that its role may not upgrade.
-    const { revision = 0 } = (await findInstalled(connection)) ?? {};
     let stage = await call("stage", source, chunk, asText);
     const queries = slices.map((slice) => exportQuery(archive, source, slice, { asText }));
     async function between() {
-      if (asText && revision >= 6) stage = await call("absorb", source, stage);
+      if (asText) stage = await call("absorb", source, stage);
     }
     const target = pg`${stage.table} (${stage.columns})`;
     await copyRows(project, connection, target, { queries, batchRows: batchRowsFor(chunk), between }, report);
-    return call(revision < 3 ? "seal" : "check_stage", source, chunk, stage);
+    return call("check_stage", source, chunk, stage);
   }
 
   const lakebase = await project.lakebase();

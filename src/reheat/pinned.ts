@@ -18,7 +18,6 @@ export const ARCHIVE_FORM = {
   fields: POSTGRES_FIELDS,
   generationColumn: BOOKKEEPING.generation,
   nul: NUL_MARKER,
-  parses: true,
 };
 
 export const CHUNKS_PER_SURVEY = 50;
@@ -49,7 +48,7 @@ export async function survey(
     for (const [index, chunk] of batch.entries()) {
       const found = rows.find((row) => Number(row.chunk) === index) ?? {};
       const { row_count = 0, checksum = "0", text_bytes = 0 } = found;
-      const probed = source.probes?.map((_, place) => Number(found[`probe_${place}`] ?? 0));
+      const probed = source.probes.map((_, place) => Number(found[`probe_${place}`] ?? 0));
       Object.assign(chunk, { rows: Number(row_count), checksum, textBytes: Number(text_bytes), probed });
     }
   }

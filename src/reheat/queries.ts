@@ -45,7 +45,7 @@ export const looseJson = (text: Sql) => sql`replace(replace(${text}, ', ', ','),
 /** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
 export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
-  const probes = (source.probes ?? []).map(({ column, filter }, place) => ({
+  const probes = source.probes.map(({ column, filter }, place) => ({
     name: id(`probe_${place}`),
     test: sql`${id(column)} IS NOT NULL${filter ? sql` AND ${condition(filter)}` : nothing}`,
   }));

@@ -99,7 +99,7 @@ async function restoreOnce(
     const state = await readState(project, table);
     const restoring = { project, source, state, pinned: await pinArchive(project, call, table) };
     const pieces = await planRestore(restoring, call, range);
-    const { probes = [], warnings = [] } = restoring.pinned.source;
+    const { probes, warnings = [] } = restoring.pinned.source;
     const met = probes.filter((_, place) =>
       pieces.some(({ verdict, load }) => verdict === "restore" && load.probed?.[place]),
     );
