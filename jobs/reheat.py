@@ -360,8 +360,8 @@ SETTINGS_JSON = r"""
     "log": "_refresh_log",
     "archive": "_archive"
   },
-  "format": 4,
-  "schemaVersion": 1,
+  "format": 5,
+  "schemaVersion": 2,
   "schemaRevision": 7,
   "place": "",
   "workspaceId": null,
@@ -392,8 +392,7 @@ SETTINGS_JSON = r"""
   "archiveForm": {
     "fields": {"BOOLEAN":{"twin":"bool","field":"%1$s::text"},"TINYINT":{"twin":"int2","field":"%1$s::text"},"SMALLINT":{"twin":"int2","field":"%1$s::text"},"INT":{"twin":"int4","field":"%1$s::text"},"BIGINT":{"twin":"int8","field":"%1$s::text"},"FLOAT":{"twin":"float4","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DOUBLE":{"twin":"float8","field":"CASE WHEN %1$s = 'NaN' THEN 'NaN' ELSE encode(float8send(%1$s::float8 + 0), 'hex') END"},"DECIMAL":{"twin":"numeric","field":"trim_scale(nullif(%1$s, 'NaN'))::text"},"STRING":{"twin":"text","field":"octet_length(%1$s)::text || ':' || %1$s"},"BINARY":{"twin":"bytea","field":"'x' || encode(%1$s, 'hex')"},"DATE":{"twin":"date","field":"encode(date_send(%1$s), 'hex')"},"TIMESTAMP":{"twin":"timestamptz","field":"encode(timestamptz_send(%1$s), 'hex')"},"TIMESTAMP_NTZ":{"twin":"timestamp","field":"encode(timestamp_send(%1$s), 'hex')"}},
     "generationColumn": "_coldtier_generation",
-    "nul": "<NUL\uffff>",
-    "parses": true
+    "nul": "<NUL\uffff>"
   },
   "backlogs": {
     "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,\n    basis.`origin` IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"

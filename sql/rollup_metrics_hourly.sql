@@ -47,7 +47,7 @@ work AS (
       WHEN `_pg_change_type` IN ('insert', 'update_postimage') OR `_pg_change_type` IN ('delete', 'update_preimage') THEN NULL
       ELSE 'the unknown change type ' || coalesce(`_pg_change_type`, 'NULL')
     END) AS `unreadable`,
-    CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(min(`bucket`)) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(max(`bucket`)) AS STRING) || 'Z' AS windows
+    CAST(NULL AS STRING) AS windows
   FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`
   WHERE `_sort_by` IS NULL OR (
     `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
@@ -300,7 +300,7 @@ judged AS (
   SELECT
     *,
     CASE
-      WHEN split_part(split_part(str_to_map(:survey)['revision'], '.', 1), '+', 1) <> 'cfb21d476344' THEN 'REDEPLOYED'
+      WHEN left(str_to_map(:survey)['revision'], 12) <> 'cfb21d476344' OR CAST(str_to_map(:survey)['format'] AS INT) <> 5 THEN 'REDEPLOYED'
       WHEN str_to_map(:survey)['reason'] = 'REDEPLOYED' THEN 'REDEPLOYED'
       WHEN str_to_map(:survey)['origin'] IS NOT NULL AND (
         SELECT 1 FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_timestamp` = CAST(str_to_map(:survey)['origin'] AS TIMESTAMP_NTZ) LIMIT 1
@@ -372,7 +372,7 @@ SELECT CASE
   WHEN outcome = 'stopped' THEN raise_error('rollup_metrics_hourly: ' || CASE reason
     WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
       || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
-    WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
+    WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition or format of the archive than the deployed one.')
       || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
     WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
       || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot rollup_metrics_hourly`. (UNREADABLE_EVENT)'

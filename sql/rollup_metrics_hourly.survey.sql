@@ -99,7 +99,7 @@ judged AS (
     outcome <> 'started' AND applied_to = read_to AND last_position IS NULL AND surplus = 0 AS is_level,
     CASE
       WHEN outcome = 'migrating' THEN 'REDEPLOYED'
-      WHEN split_part(split_part(basis.`revision`, '.', 1), '+', 1) <> 'cfb21d476344' THEN 'REDEPLOYED'
+      WHEN left(basis.`revision`, 12) <> 'cfb21d476344' OR basis.`format` <> 5 THEN 'REDEPLOYED'
       WHEN surplus < 0 THEN 'HISTORY_CHANGED'
       WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` LIMIT 1) <> typeof(named_struct(
         'bucket', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'avg_cpu', CAST(NULL AS DOUBLE), 'readings', CAST(NULL AS BIGINT)
@@ -178,7 +178,7 @@ surveyed AS (
 SELECT CASE WHEN fits THEN text ELSE raise_error('rollup_metrics_hourly: ' || CASE reason
   WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
     || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
-  WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition of the archive than the deployed one.')
+  WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition or format of the archive than the deployed one.')
     || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
   WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
     || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot rollup_metrics_hourly`. (UNREADABLE_EVENT)'

@@ -56,10 +56,16 @@ export function allView({ config }: Project, definition: Definition, premises: P
   };
 }
 
+const asItStands = (project: Project, { definition }: ArchiveState) =>
+  `shows the archive as it stands, until its owner runs \`${command(project, "deploy-views", definition.table)}\``;
+
+/** Gives the view this release's query, for the premises that it has. */
+export const rewriteAllView = (project: Project, state: ArchiveState) =>
+  amend(project, state, asItStands(project, state), async (premises) => premises);
+
 /** Call it before the log gets its first keep or seal. A view that meets a rule unprepared shows the archive as it stands. */
 export async function prepareAllView(project: Project, state: ArchiveState, rules: Rules): Promise<void> {
-  const next = command(project, "deploy-views", state.definition.table);
-  await amend(project, state, `shows the archive as it stands, until its owner runs \`${next}\``, async (premises) =>
+  await amend(project, state, asItStands(project, state), async (premises) =>
     covers(premises.rules, rules) ? undefined : { ...premises, rules: either(rules, premises.rules) },
   );
 }

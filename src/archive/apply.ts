@@ -22,8 +22,7 @@ export async function applyRun(project: Project, steps: Steps, start: Entry): Pr
   const size = Math.min(Math.max(Math.ceil(events / SLICES.wanted), SLICES.fewestEvents), SLICES.mostEvents);
   const { axis, definition } = subject;
   if (!axis || !isFull(subject, knownBasis(start)) || events <= size) return merge(project, steps, start);
-  // A job of the first release can take an added row for proof that the whole run is through. So only a history that no
-  // run has loaded yet goes in slices: no job has been deployed for it.
+  // Readers would see a recomputation half done, so only a history that no run has loaded yet goes in slices.
   const [progress] = await execute(progressQuery(subject, start));
   if (progress?.loads !== "0") return merge(project, steps, start);
 

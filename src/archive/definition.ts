@@ -5,12 +5,8 @@ import type { HistoryShape } from "../history/inspect.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
-/**
- * The newest format of the archive, its log and the lock file that this release reads. What is written gets the lowest
- * format that describes it, so that older jobs go on until they would misread it. Format 2 adds renames and keeps by row,
- * format 3 seals, and format 4 erasures and expired and restored ranges.
- */
-export const FORMAT = 4;
+/** The format of the log's entries and of the lock file. Earlier ones are read, and upgraded by the first write. */
+export const FORMAT = 5;
 
 export const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
@@ -58,14 +54,14 @@ export const lockedSchema = definitionSchema.extend({ policySeconds: z.int().pos
 
 export type Definition = z.infer<typeof lockedSchema>;
 
-export function formatOf({ columns }: Definition): number {
-  return columns.some(({ formerly }) => formerly) ? 2 : 1;
-}
+export const REVISION_LENGTH = 12;
 
 /** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
 export function revisionOf(definition: Definition): string {
-  const canonical = JSON.stringify([formatOf(definition), definitionSchema.parse(definition)]);
-  return createHash("sha256").update(canonical).digest("hex").slice(0, 12);
+  // Logs and views have it stored, so what goes into it must stay as it is.
+  const hasRenames = definition.columns.some(({ formerly }) => formerly);
+  const canonical = JSON.stringify([hasRenames ? 2 : 1, definitionSchema.parse(definition)]);
+  return createHash("sha256").update(canonical).digest("hex").slice(0, REVISION_LENGTH);
 }
 
 /** The archive's own columns. */

@@ -14,6 +14,7 @@ import { beginningOf } from "./statements/subject.ts";
 import { stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { readTally } from "./tally.ts";
+import { upgraded } from "./upgrade.ts";
 import { amongWriters, writeArchive } from "./writer.ts";
 
 export interface Edit {
@@ -80,5 +81,5 @@ export async function settledState(project: Project, definition: Definition): Pr
   if (state.entry.outcome === "started") throw stop("OVERTAKEN");
   if (state.entry.outcome === "migrating" || !isRevisionOf(state.entry, definition)) throw stop("REDEPLOYED");
 
-  return state;
+  return upgraded(project, state);
 }

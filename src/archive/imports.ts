@@ -8,7 +8,7 @@ import { OWN, type Subject, subjectOf } from "./statements/subject.ts";
 import { writeArchive } from "./writer.ts";
 
 // A row that someone inserts into an archive has no id, so no MERGE can remove it alone. It gets one under run 0, which
-// leaves it as sealed as it was. It stays without a generation, so that the jobs of format 1 go on passing over it.
+// leaves it as sealed as it was. It stays without a generation until a migration inherits it.
 
 const { generation, run, row, offered, offeredIn } = OWN;
 

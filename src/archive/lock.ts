@@ -5,7 +5,7 @@ import { command } from "../command.ts";
 import type { Config } from "../config/config.ts";
 import { CONFIG_FILE } from "../config/load.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
-import { type Definition, FORMAT, formatOf, lockedSchema } from "./definition.ts";
+import { type Definition, FORMAT, lockedSchema } from "./definition.ts";
 
 const lockSchema = z.object({
   format: z.int().min(1).max(FORMAT),
@@ -49,8 +49,7 @@ export function writeLock(config: Place, definitions: readonly Definition[]): vo
     definitions.toSorted((a, b) => byName(a.table, b.table)),
   );
   const sorted = Object.fromEntries([...targets].sort(([a], [b]) => byName(a, b)));
-  const format = [...targets.values()].flat().reduce((newest, each) => Math.max(newest, formatOf(each)), 1);
-  const text = `${JSON.stringify(lockSchema.parse({ format, targets: sorted }), null, 2)}\n`;
+  const text = `${JSON.stringify(lockSchema.parse({ format: FORMAT, targets: sorted }), null, 2)}\n`;
   if (existsSync(path) && readFileSync(path, "utf8") === text) return;
   const draft = `${path}.${process.pid}.tmp`;
   writeFileSync(draft, text);

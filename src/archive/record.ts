@@ -1,8 +1,9 @@
+import { command } from "../command.ts";
 import type { Project } from "../project.ts";
 import { literal, qualified, type Sql, sql } from "../sql/fragment.ts";
-import { prepareAllView } from "./all-view.ts";
-import { formatOf, outputsOf, revisionOf } from "./definition.ts";
-import { type ArchiveState, readState } from "./state.ts";
+import { prepareAllView, rewriteAllView } from "./all-view.ts";
+import { FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { type ArchiveState, isOutdated, readState } from "./state.ts";
 import { carried, covers, knownBasis, rulesOf } from "./statements/basis.ts";
 import {
   appendStatement,
@@ -16,15 +17,10 @@ import {
 import { IS_SEAL, rangesText } from "./statements/sealed.ts";
 import { stopError } from "./stops.ts";
 
-/** The first format whose revision counts the keeps, by which a log that has lost one is told. */
-const COUNTS_KEEPS = 2;
-const HAS_SEALS = 3;
-const ERASES_OR_ENDS_SEALS = 4;
-
 /**
  * Appends a definition and its cursor to the log, unless the log has moved past `entry`. With `kept`, the entry also
  * adds these items to the keeps, and counts the lists afresh. With `seals`, it does the same for those, which go into
- * the same commit.
+ * the same commit. The entry has this release's format, whatever the last one had.
  */
 export async function record(
   project: Project,
@@ -48,18 +44,16 @@ export async function record(
   }
   if (!sealing) sealed = undefined;
   else if (seals || !sealed) sealed = String((await counted(IS_SEAL)) + (seals?.length ?? 0));
-  const revision = `${revisionOf(definition)}${sealed ? `+${sealed}` : ""}${lists ? `.${lists}` : ""}`;
+  const revision = `${revisionOf(definition)}@${FORMAT}${sealed ? `+${sealed}` : ""}${lists ? `.${lists}` : ""}`;
   const basis = knownBasis({
     ...entry,
-    format: String(
-      erasure || sealing?.expired || sealing?.restored
-        ? ERASES_OR_ENDS_SEALS
-        : Math.max(formatOf(definition), lists ? COUNTS_KEEPS : 1, sealed ? HAS_SEALS : 1),
-    ),
+    format: String(FORMAT),
     revision,
     generation: String(generation),
     keeps: kept ? "true" : entry.keeps,
   });
+  // An earlier release's view cannot read the new entry, and this release's reads both. So the view goes first.
+  if (isOutdated(entry)) await rewriteAllView(project, state);
   if (!covers(rulesOf(entry), basis.rules)) await prepareAllView(project, state, basis.rules);
   const isTallied = outcome === "deployed" && (entry.outcome === "done" || entry.outcome === "deployed");
   const draft = {
@@ -92,6 +86,14 @@ export async function record(
     outcome === "deployed" &&
     recorded.entry.revision === revision &&
     recorded.expireAfter === expireAfter;
-  if (recorded.entry.runner === runner || isSame) return recorded;
+  const isOwn = recorded.entry.runner === runner;
+  if (isOwn && isOutdated(entry)) announceUpgrade(project, table);
+  if (isOwn || isSame) return recorded;
   throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
+}
+
+function announceUpgrade(project: Project, table: string): void {
+  const [deploy, generate] = ["deploy-jobs", "generate"].map((verb) => command(project, verb, undefined));
+  const message = `Its refresh log now has format ${FORMAT}, at which the jobs of an earlier release stop. If any is still deployed, run \`${deploy}\`, or \`${generate}\` and deploy the bundle.`;
+  project.notify({ kind: "warning", table, message });
 }

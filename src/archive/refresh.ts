@@ -13,6 +13,7 @@ import { resolveColumnSettings, sameKey } from "./settings.ts";
 import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
 import type { Removals } from "./statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
+import { nameUpgrade } from "./upgrade.ts";
 
 export interface RefreshOptions {
   /** Default: every deployed table that the configuration covers. */
@@ -103,7 +104,10 @@ async function refreshTable(
   }
 
   try {
-    if (options.dryRun) return await previewCatchUp(project, state, options);
+    if (options.dryRun) {
+      nameUpgrade(project, state);
+      return await previewCatchUp(project, state, options);
+    }
     await restoreConflicts(project, table);
     const totals = await catchUp(project, state, options);
     const hasImports = totals.eventsRead > 0 && (await numberImports(project, state));

@@ -7,7 +7,7 @@ import { outputsOf } from "./definition.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
 import { recordKeep } from "./keep.ts";
 import { announceKeep, checkRecoverable, planAskedKeep, removalsRefused } from "./removals.ts";
-import { type ArchiveState, readState } from "./state.ts";
+import { type ArchiveState, isOutdated, readState } from "./state.ts";
 import { knownBasis } from "./statements/basis.ts";
 import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
 import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./statements/log.ts";
@@ -17,6 +17,7 @@ import { trimRunsStatement } from "./statements/trim.ts";
 import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
 import { stopError } from "./stops.ts";
 import { trimLog } from "./trim.ts";
+import { upgraded } from "./upgrade.ts";
 import { warnOf } from "./warnings.ts";
 import { amongWriters } from "./writer.ts";
 
@@ -55,11 +56,12 @@ async function runUntilDone(project: Project, deployed: ArchiveState, options: R
   if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
   if (deployed.isLong) await trimLog(project, table, trimRunsStatement(steps.subject));
   let totals = NO_TOTALS;
-  const run = async (state: ArchiveState) => {
+  const run = async (found: ArchiveState) => {
+    const state = await upgraded(project, found);
     const done = await runOnce(project, steps, state, options);
     if (!done) throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
     totals = addTotals(totals, done);
-    if (done.resumed) await run(await readState(project, table));
+    if (done.resumed || isOutdated(state.entry)) await run(await readState(project, table));
   };
   await amongWriters(project, table, async (attempt) => {
     if (attempt > 1) steps.forgetHot();

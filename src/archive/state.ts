@@ -183,6 +183,9 @@ export function notDeployed(table: string, deployed: readonly string[], place: P
   });
 }
 
+/** An earlier release wrote it. */
+export const isOutdated = ({ format }: Partial<Entry>) => Number(format ?? FORMAT) < FORMAT;
+
 export function checkFormat(object: TableName, format: string | null | undefined): void {
   if (!(Number(format) > FORMAT)) return;
   throw new ColdtierError({

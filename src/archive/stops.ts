@@ -9,8 +9,6 @@ interface Stop {
   cause: string;
   /** `verb` is the command that stopped: only `deploy-views` can drain. */
   hint(suggest: Suggest, verb: string, place: Place): string;
-  /** How the jobs of format 1, whose errors have no code, word it. */
-  worded?: string;
 }
 
 /** Why a run stops before it writes, by the code in the log's `reason`. The log's `detail` replaces `cause`. */
@@ -19,25 +17,21 @@ export const STOPS = {
     cause: "The history has been overwritten, or its columns have changed.",
     hint: (suggest) =>
       `Run ${suggest("deploy-views")} to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days.`,
-    worded: "to migrate. Events that",
   },
   REDEPLOYED: {
-    cause: "This refresh was written for another definition of the archive than the deployed one.",
+    cause: "This refresh was written for another definition or format of the archive than the deployed one.",
     hint: (suggest, _, place) =>
       `Run ${suggest("deploy-views")}. For a job, then run \`${command(place, "deploy-jobs", undefined)}\`, or \`${command(place, "generate", undefined)}\` and deploy the bundle.`,
-    worded: "For a job, then run",
   },
   UNREADABLE_EVENT: {
     cause: "The history has an event that cannot be read.",
     hint: (suggest) =>
       `No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with ${suggest("sync resnapshot")}.`,
-    worded: "No event is ever skipped.",
   },
   REMOVALS: {
     cause: "The history removes more than the guard allows.",
     hint: (suggest, verb) =>
       `If the shadow was pruned to save space, keep the rows in the archive with ${suggest(verb, "--keep-removed")}. If they should go for good, run ${suggest(verb, "--allow-removals")}.`,
-    worded: "If these rows should go, run",
   },
   ARCHIVE_CHANGED: {
     cause: "The archive was changed outside coldtier.",
@@ -51,7 +45,6 @@ export const STOPS = {
   OVERTAKEN: {
     cause: "Another refresh started at the same moment.",
     hint: () => "Run it again.",
-    worded: "Another refresh started",
   },
 } as const satisfies Record<string, Stop>;
 
@@ -80,11 +73,7 @@ export function stopError(
 /** The stop that a job's error reports, as the CLI would have put it. */
 export function stopIn(place: Place, table: string, error: string): Problem | undefined {
   const end = error.indexOf(UNCHANGED);
-  const stops = Object.entries<Stop>(STOPS);
-  const [code] =
-    stops.find(([each]) => error.includes(`(${each})`)) ??
-    stops.find(([, { worded }]) => worded && error.includes(worded)) ??
-    [];
+  const code = Object.keys(STOPS).find((each) => error.includes(`(${each})`));
   if (end < 0 || !isStop(code)) return undefined;
   const start = error.indexOf(`${table}: `);
   const message = error.slice(start < 0 ? 0 : start + table.length + 2, end + UNCHANGED.length);

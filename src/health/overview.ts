@@ -3,9 +3,12 @@ import { lastRun, type Run } from "../archive/last-run.ts";
 import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { findOutsideChange } from "../archive/tally.ts";
+import { nameUpgrade } from "../archive/upgrade.ts";
+import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { type TableJob, tableJobs } from "../jobs/deployed.ts";
+import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source, sourceAmong } from "../lakets/catalog.ts";
 import { type Chunk, listChunks } from "../lakets/chunks.ts";
@@ -74,6 +77,10 @@ export async function readOverview(
       ),
     from("lakehouse", () => listLakehouse(project)),
   ]);
+  if (!namesOnly && postgres?.schema?.isCurrent === false) {
+    const message = `The coldtier schema in Postgres is an earlier release's. \`${command(project, "install", undefined)}\` upgrades it, as does any command that needs it.`;
+    project.notify({ kind: "warning", message });
+  }
   const sources = postgres?.sources ?? [];
   const known = new Set([
     ...sources.filter((source) => source.synced).map((source) => source.table),
@@ -112,6 +119,7 @@ export async function readOverview(
 
 /** It reads the chunks of the `named` tables, and of all if the list is empty. */
 async function readPostgres(connection: Connection, named: readonly string[] | undefined) {
+  const schema = await findInstalled(connection);
   const sources = await listSources(connection);
   const chunks = new Map<Source, Chunk[]>();
   const gates = new Map<Source, Gate | undefined>();
@@ -122,6 +130,7 @@ async function readPostgres(connection: Connection, named: readonly string[] | u
   }
   const renamed = await findRenamed(connection);
   return {
+    schema,
     sources,
     renamed,
     chunks,
@@ -147,6 +156,7 @@ async function readArchive(project: Project, table: string): Promise<Partial<Tab
   const found: Partial<TableOverview> = {};
   try {
     found.state = await findState(project, table);
+    nameUpgrade(project, found.state);
     found.lastRun = found.state && (await lastRun(project, table));
     found.backlog = found.state && (await readBacklog(project, found.state));
     const changed = found.state && !found.backlog?.changed && (await findOutsideChange(project, found.state));

@@ -1,6 +1,7 @@
 import { catalogChanges } from "../archive/catalog.ts";
-import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
+import { type Definition, FORMAT, outputsOf, revisionOf } from "../archive/definition.ts";
 import { sameKey } from "../archive/settings.ts";
+import { isOutdated } from "../archive/state.ts";
 import { formatDuration } from "../duration.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
@@ -18,6 +19,7 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
   const steps: string[] = [];
   if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
   if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
+  if (state && isOutdated(state.entry)) steps.push(`upgrade ${displayName(outputs.log)} to format ${FORMAT}`);
   if (state?.entry.outcome === "migrating") steps.push("finish the migration that was cut short");
   steps.push(...plan.amendments.flatMap((amendment) => amendment.steps));
   if (plan.drain) steps.push(`drain ${describeSource(plan.drain)}`);

@@ -22,6 +22,7 @@ import type { Removals } from "../archive/statements/start.ts";
 import { beginningOf, subjectOf } from "../archive/statements/subject.ts";
 import type { RunOptions } from "../archive/steps.ts";
 import { stopError } from "../archive/stops.ts";
+import { upgraded } from "../archive/upgrade.ts";
 import { amongWriters } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
@@ -46,7 +47,7 @@ import { checkRejoin, checkSnapshot } from "./takeover.ts";
 export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
   const { table, stages, definition } = plan;
   const checks = !plan.options.keepBoth;
-  let state = await recordPolicy(project, await prepare(project, plan), definition);
+  let state = await recordPolicy(project, await upgraded(project, await prepare(project, plan)), definition);
   for (const amendment of plan.amendments) {
     await checkRejoin(project, amendment);
     if (amendment.reshape.rejoin) await requireWholeSeals(project, state);

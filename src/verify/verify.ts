@@ -2,6 +2,7 @@ import { isSetBack } from "../archive/estranged.ts";
 import { expiredIn } from "../archive/expiry.ts";
 import { askEstrangement } from "../archive/pairing.ts";
 import { deployedTables, findState } from "../archive/state.ts";
+import { nameUpgrade } from "../archive/upgrade.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
@@ -147,6 +148,7 @@ async function verifyTable(
   const estrangement = await askEstrangement(project, table);
   if (estrangement && isSetBack(estrangement)) throw new ColdtierError(estrangement);
   let compared = await compareTiers(project, source, comparing);
+  if (!options.repair) nameUpgrade(project, compared.state);
   const repair = options.repair ? await repairTable(project, compared, options) : undefined;
   if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
 

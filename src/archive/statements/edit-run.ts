@@ -5,7 +5,7 @@ import { tallyStep } from "./edits.ts";
 import { type Draft, type Entry, STATE_COLUMNS, TALLY } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
-// The two entries of a run that removes or adds rows without applying events. Should it be cut short, a refresh of any release
+// The two entries of a run that removes or adds rows without applying events. Should it be cut short, a refresh
 // takes it up as one of its own, with nothing to apply, and logs how many rows have gone.
 
 export function editStartDraft(state: Entry, run: { runner: string; purpose: string; rows: string }): Draft {

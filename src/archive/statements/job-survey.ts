@@ -1,7 +1,7 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { asText, cast, tryCast, typed } from "../../sql/functions.ts";
 import { step, withSteps } from "../../sql/query.ts";
-import { revisionOf } from "../definition.ts";
+import { FORMAT, revisionOf } from "../definition.ts";
 import { type Basis, carried, loggedBasis } from "./basis.ts";
 import { columnsDiffer } from "./continuity.ts";
 import { archiveColumnsStep, lackingColumns, tallyStep } from "./edits.ts";
@@ -16,9 +16,9 @@ import { COMBINE, windowSteps } from "./windows.ts";
 
 // A job's first task. It decides what `planRun` does for the CLI, and writes nothing.
 
-/** A job's SQL that has this text was written for that definition. */
+/** A job's SQL that has this text was written for that definition, and for this release's format. */
 export const revisionCheck = (revision: string, basis: Pick<Basis, "field">) =>
-  sql`${partOf(basis.field("revision"), "definition")} <> ${literal(revision)}`;
+  sql`${partOf(basis.field("revision"), "definition")} <> ${literal(revision)} OR ${basis.field("format")} <> ${literal(FORMAT)}`;
 
 /** The second task names the columns of history and archive, and could not say why it fails. So this one raises `failure`. */
 export function jobSurveyQuery(subject: Subject, failure: Sql): Sql {

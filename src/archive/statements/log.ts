@@ -4,6 +4,7 @@ import { id, join, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { asText } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
+import { REVISION_LENGTH } from "../definition.ts";
 
 /** The columns of `<table>_refresh_log`. docs/archive.md describes the first group, which people query. */
 export const LOG_COLUMNS = {
@@ -65,8 +66,7 @@ export type LogColumn = keyof typeof LOG_COLUMNS;
 export type Entry = Record<LogColumn, string | null>;
 export type EntryValues = Partial<Record<LogColumn, Sql>>;
 
-// Jobs of every format write to one log, and a job cannot add a column. Only a `started` entry has windows, so the
-// other entries use that column for something else.
+// Only a `started` entry has windows, so the other entries use that column for something else.
 /** On a `done` or `deployed` entry: the archive's tally. Without one, the next run takes the archive as it finds it. */
 export const TALLY = "windows" satisfies LogColumn;
 /** On a survey: the cursor up to which the archive is to be audited. */
@@ -80,18 +80,20 @@ const NAMES = Object.keys(LOG_COLUMNS) as LogColumn[];
 export const CHANGES_STATE = sql`outcome IN ('migrating', 'deployed', 'started', 'done')`;
 
 /**
- * An entry's `revision` is `definition+seals.lists`: from format 3 the number of `sealed` entries may follow the
- * definition's revision, and from format 2 the number of this generation's `kept` lists. A job that does not know a
- * part takes the whole for another definition's, and stops.
+ * An entry's `revision` is `definition@format+seals.lists`: the definition's revision, and where there are any, the number
+ * of `sealed` entries and of this generation's `kept` lists. The jobs of earlier releases do not read the column `format`.
+ * They take `@format`, which their entries lack, for part of another definition's revision, and stop.
  */
 export function partsOf(revision: string | null | undefined) {
-  const [, definition, seals, lists] = /^(\w+)(?:\+(\d+))?(?:\.(\d+))?$/.exec(revision ?? "") ?? [];
+  const [, definition, seals, lists] = /^(\w+)(?:@\d+)?(?:\+(\d+))?(?:\.(\d+))?$/.exec(revision ?? "") ?? [];
   return { definition, seals, lists };
 }
 
-/** The first two of those parts, in SQL. One that is absent is empty. */
+/** Two of those parts, in SQL. One that is absent is empty. */
 export const partOf = (revision: Sql, part: "definition" | "seals") =>
-  sql`split_part(split_part(${revision}, '.', 1), '+', ${literal(part === "definition" ? 1 : 2)})`;
+  part === "definition"
+    ? sql`left(${revision}, ${literal(REVISION_LENGTH)})`
+    : sql`split_part(split_part(${revision}, '.', 1), '+', 2)`;
 
 export const STATE_COLUMNS = [
   "format",

@@ -71,7 +71,7 @@ export function cutsQuery(subject: Subject, axis: Axis, from: string | undefined
   );
 }
 
-/** The entry that started a run, again, with how far it has come. Any release takes it for an unfinished run. */
+/** The entry that started a run, again, with how far it has come. A job takes it for an unfinished run. */
 export function progressDraft(start: Entry, loadedTo: string): Draft {
   const basis = knownBasis(start);
   const own = ["run", "runner", "outcome", "started_at", "events_read", "resumed", "rows_before", "windows"] as const;

@@ -38,8 +38,8 @@ export function workSteps(subject: Subject, basis: Basis): Sql[] {
       ${isPending(subject, basis)}
     )
   `;
-  // A job has its survey's windows. It logs one all the same: a job of the first release goes by any job's last entry.
-  return windowSteps(subject.axis, pending, basis.surveyed ? 1 : MOST_WINDOWS, {
+  // A job has its survey's windows.
+  return windowSteps(basis.surveyed ? undefined : subject.axis, pending, MOST_WINDOWS, {
     events: [sql`count(*)`, "sum"],
     removes: [sql`count_if(${event.removes})`, "sum"],
     unreadable: [unreadable, "max"],
@@ -59,15 +59,14 @@ export function windowSteps(axis: Axis | undefined, from: Sql, most: number, fig
     ",\n",
   );
   const spanOf = (low: Sql, high: Sql, { type }: Axis) => sql`${asText(low, type)} || '/' || ${asText(high, type)}`;
-  if (!axis || most === 1) {
-    const whole = axis ? spanOf(sql`min(${axis.column})`, sql`max(${axis.column})`, axis) : typed(null, "STRING");
+  if (!axis) {
     return [
       step(
         sql`work`,
         sql`
           SELECT
             ${tally},
-            ${whole} AS windows
+            ${typed(null, "STRING")} AS windows
           ${from}
         `,
       ),
