@@ -19,15 +19,11 @@ export function bundleDeployCommand({ config: { target }, opened }: Place): stri
 const SUGGESTED =
   /(?<=`)coldtier ([a-z-]+)([^`]*?)( -- [^`]*)?(?=`)|(?<=^ *|^ *#.*: )coldtier ([a-z-]+)(.*?)( -- .*)?$/gm;
 
-/**
- * Completes the commands in what a job printed. It cannot know this run's --config and --profile, and a re-heat job of
- * the first release names neither the target nor the table.
- */
-export function completeCommands(place: Place, table: string | undefined, text: string): string {
+/** Completes the commands in what a job printed. It cannot know this run's --config and --profile. */
+export function completeCommands(place: Place, text: string): string {
   return text.replace(SUGGESTED, (_, ...groups: (string | undefined)[]) => {
     const [verb = "", words = "", name = ""] = groups.slice(groups[0] ? 0 : 3);
     const target = words.includes(" --target ") ? undefined : place.config.target;
-    const isBare = verb === "deploy-views" && words + name === "";
-    return command({ ...place, config: { target } }, verb + words, isBare ? table : undefined) + name;
+    return command({ ...place, config: { target } }, verb + words, undefined) + name;
   });
 }

@@ -38,7 +38,7 @@ export function targetsAtHome(configs: readonly Config[], earlier = ""): Config[
 export function bundleRoot(
   configs: readonly Config[],
   defaultTarget: string | undefined,
-  { atHome, narrow }: { atHome: readonly Config["target"][]; narrow: boolean },
+  atHome: readonly Config["target"][],
 ): string {
   const targets = configs.map((config) => {
     const { project, target } = identityOf(config);
@@ -59,7 +59,7 @@ export function bundleRoot(
     bundle: { name: identityOf(main).project },
     include: includesOf(configs),
     // The default is the whole folder, with any secret in it. Each job's file adds the files that the job runs.
-    sync: narrow ? { paths: [BUNDLE_FILE] } : undefined,
+    sync: { paths: [BUNDLE_FILE] },
     targets: Object.fromEntries(targets),
   });
 }

@@ -53,9 +53,7 @@ export function generate(options: GenerateOptions = {}): GenerateResult {
   const wanted = new Map<string, string>();
   const hasOwnRoot = [BUNDLE_FILE, "databricks.yaml"].some((name) => isForeign(read(folder, name)));
   const atHome = hasOwnRoot ? [] : targetsAtHome(configs, read(folder, BUNDLE_FILE));
-  const untouched = configs.filter(({ target }) => !chosen.some((each) => each.target === target));
-  const narrow = untouched.every((config) => listsItsFiles(folder, config));
-  if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget, { atHome, narrow }));
+  if (!hasOwnRoot) wanted.set(BUNDLE_FILE, bundleRoot(configs, defaultTarget, atHome));
   const outdated: string[] = [];
   for (const config of chosen) {
     const locked = readLock(config);
@@ -100,12 +98,6 @@ function chooseTarget(options: GenerateOptions, configs: readonly Config[]): Con
 function read(folder: string, path: string): string | undefined {
   const file = join(folder, path);
   return existsSync(file) ? readFileSync(file, "utf8").replaceAll("\r\n", "\n") : undefined;
-}
-
-/** Job files of the first release do not, and their SQL would be deleted from the workspace under a narrowed upload. */
-function listsItsFiles(folder: string, config: Config): boolean {
-  const jobFiles = candidatesIn(folder, folderOf(config, "jobs")).filter((path) => path.endsWith(".job.yml"));
-  return jobFiles.every((path) => /^ *sync:$/m.test(read(folder, path) ?? ""));
 }
 
 function isForeign(text: string | undefined): boolean {

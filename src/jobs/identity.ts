@@ -14,7 +14,7 @@ export const TAGS = {
 /** The task of a refresh job that watches the maintenance job. No table's slug has this form. */
 export const WATCH_TASK = "watch-maintenance";
 
-/** From format 2, a table has a survey task too. */
+/** A job of a newer format is left alone. */
 export const JOBS_FORMAT = 2;
 
 export function digestOf(text: string, length: number): string {

@@ -30,7 +30,7 @@ export function withSurvey(table: string, own: Task): [survey: Task, own: Task] 
   ];
 }
 
-/** The key of the survey that a task takes. A job of format 1 has none. */
+/** The key of the survey that a task takes. */
 export function surveyOf({ tasks = [] }: JobSettings, key: string): string | undefined {
   const reference = tasks.find(({ task_key }) => task_key === key)?.sql_task?.parameters?.[HANDOVER];
   return /^\{\{tasks\.(\w+)\./.exec(reference ?? "")?.[1];

@@ -143,7 +143,7 @@ async function runAll(project: Project, requests: readonly RunRequest[], dryRun:
 function describeTask(project: Project, run: RemoteRun, key: string, task: EndedTask | undefined): RemoteTask {
   if (task && run.parameters?.tables !== undefined) return describePass(project, run, task);
   const table = run.parameters?.table ?? tableIn(task?.error ?? "", key) ?? key;
-  const relay = (text: string | undefined) => text && completeCommands(project, table, text);
+  const relay = (text: string | undefined) => text && completeCommands(project, text);
   const { result, output } = splitResult(task?.logs);
   const described = { task: key, state: task?.state, result, output: relay(output) };
   if (!task || task.state === "SUCCESS") return described;
@@ -153,7 +153,7 @@ function describeTask(project: Project, run: RemoteRun, key: string, task: Ended
 
 /** A pass that crashed, or whose log was cut, has only the task's error. */
 function describePass(project: Project, run: RemoteRun, { key, state, logs, error }: EndedTask): RemoteTask {
-  const relay = (text: string | undefined) => text && completeCommands(project, undefined, text);
+  const relay = (text: string | undefined) => text && completeCommands(project, text);
   const { result, output } = splitResult(logs);
   type Troubled = { problems?: Problem[] };
   const pass = (result ?? {}) as Troubled & { tables?: Troubled[] };

@@ -6,7 +6,6 @@ import { HANDED_BASIS } from "../archive/statements/handover.ts";
 import { revisionCheck } from "../archive/statements/job-survey.ts";
 import { settingsOf } from "../config/config.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
-import { getJob, JOBS_API } from "../databricks/jobs.ts";
 import { messageOf } from "../errors.ts";
 import type { DeployedTable } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
@@ -15,12 +14,12 @@ import { databricks } from "../sql/dialect.ts";
 import { bundleCommands, deployCommand } from "./advice.ts";
 import { type DeployedJob, findJobs, refreshTaskOf } from "./deployed.ts";
 import { isGenerated } from "./generated.ts";
-import { JOBS_FORMAT, slug, TAGS } from "./identity.ts";
+import { slug } from "./identity.ts";
 import { filesOf, refuseNewerFormat } from "./plan.ts";
-import { sqlFiles, surveyOf, surveyPath, withSurvey } from "./refresh-tasks.ts";
+import { sqlFiles, surveyOf, surveyPath } from "./refresh-tasks.ts";
 import { followTrigger } from "./trigger.ts";
 
-/** Tables share the re-heat job's file, and a job's trigger and tasks. */
+/** Tables share the re-heat job's file, and a job's trigger. */
 const inTurn = pLimit(1);
 
 /**
@@ -70,15 +69,14 @@ async function updateTable(
   for (const job of scheduling) {
     const path = refreshTaskOf(job, table)?.sql_task?.file?.path;
     const { name } = job.settings;
-    const hasSurvey = surveyOf(job.settings, slug(table)) !== undefined;
-    // A bundle's tasks are its own.
-    if (!path || !mayUpdate(project, job) || (!hasSurvey && job.origin === "bundle")) {
+    // The SQL cannot run without its survey task, which the first release's jobs lack.
+    if (!path || !mayUpdate(project, job) || !surveyOf(job.settings, slug(table))) {
       const cure =
-        job.origin === "bundle"
-          ? `you run ${bundleCommands(project)}`
-          : "its owner deploys it again, from the configuration that it came from";
+        job.origin === "other"
+          ? "its owner deploys it again, from the configuration that it came from"
+          : `you run ${job.origin === "bundle" ? bundleCommands(project) : deployCommand(project)}`;
       const present = path && changed ? await downloadFile(workspace, path).catch(() => undefined) : undefined;
-      if (present?.includes(revisionOf(definition))) continue;
+      if (present?.includes(revisionMark(definition))) continue;
       warn(`The job "${name}" has the old SQL, and fails for this table until ${cure}.`);
       continue;
     }
@@ -87,7 +85,6 @@ async function updateTable(
     if (changed ? present !== wanted.apply : !marksOf(project, definition).every((mark) => present?.includes(mark))) {
       // The table's own file comes last, since it needs the rest and is the one that is compared.
       await uploadFile(workspace, surveyPath(path), wanted.survey);
-      if (!hasSurvey) await inTurn(addSurvey, project, job, table);
       await uploadFile(workspace, path, wanted.apply);
       const then =
         job.origin === "bundle"
@@ -100,23 +97,14 @@ async function updateTable(
   }
 }
 
-/** What SQL from a stale lock file would lack: the revision, and the guard that follows LakeTS' policy. */
+const revisionMark = (definition: Definition) => revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
+
+/** What SQL from a stale lock file, or from an earlier release, would lack: the revision, and the guard that follows LakeTS' policy. */
 function marksOf({ config }: Project, definition: Definition): string[] {
   const { policySeconds } = definition;
   const followsPolicy = policySeconds && settingsOf(config, definition).retentionSeconds === policySeconds;
-  const revision = revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
+  const revision = revisionMark(definition);
   return followsPolicy ? [revision, olderThan(policySeconds)] : [revision];
-}
-
-/** For a job of format 1. The SQL that it has so far ignores the parameter. */
-async function addSurvey(project: Project, job: DeployedJob, table: string): Promise<void> {
-  const workspace = await project.workspace();
-  // Another of its tables may have got one since it was read.
-  const { settings } = await getJob(workspace, job.id);
-  if (surveyOf(settings, slug(table))) return;
-  const tasks = settings.tasks?.flatMap((task) => (task.task_key === slug(table) ? withSurvey(table, task) : task));
-  const tags = { ...settings.tags, [TAGS.digest]: `${JOBS_FORMAT}-amended` };
-  await workspace.post(`${JOBS_API}/update`, { job_id: BigInt(job.id), new_settings: { tasks, tags } });
 }
 
 async function updateMover(project: Project, job: DeployedJob, definitions: readonly Definition[]): Promise<void> {
