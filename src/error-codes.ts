@@ -142,7 +142,6 @@ export const ERRORS = {
     ARCHIVE_LACKS_ROWS: "Postgres may have the only copy of rows that would be removed.",
     ROWS_REFERENCED: "A foreign key points at the lease's rows.",
     LOCK_TIMEOUT: "The table stayed busy for longer than `--wait`.",
-    SCHEMA_OUTDATED: "The Postgres schema is too old for this lease.",
     TOO_MANY_ROWS: "The range has more rows than `--max-rows`.",
     BAD_TABLE_NAME: "`--into` names no table that can be created.",
     TABLE_EXISTS: "`--into` names something that exists.",
