@@ -1,6 +1,5 @@
 """Runs a job's Python file as a serverless task would, on open-source Spark: serverless.py FILE [ARGUMENTS]."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -10,7 +9,6 @@ SERVERLESS_OPTIONS = {
     *("host", "port", "database", "user", "password", "dbtable", "connectTimeout", "queryTimeout"),
     *("batchsize", "numPartitions", "isolationLevel", "truncate", "cascadeTruncate"),
 }
-IS_FIRST_RELEASE = "COLDTIER_TEST_FIRST_RELEASE" in os.environ
 save = DataFrameWriter.save
 
 
@@ -19,7 +17,7 @@ def save_through_jdbc(writer, mode):
     write = writer._write
     assert (write.source, mode) == ("postgresql", "append"), (write.source, mode)
     assert set(write.options) <= SERVERLESS_OPTIONS, set(write.options) - SERVERLESS_OPTIONS
-    assert IS_FIRST_RELEASE or int(write.options["numPartitions"]) <= 8, "Each partition opens a connection"
+    assert int(write.options["numPartitions"]) <= 8, "Each partition opens a connection"
     host, port, database = (write.options.pop(name) for name in ("host", "port", "database"))
     url = f"jdbc:postgresql://{host}:{port}/{database}"
     save(writer, format="jdbc", mode=mode, url=url, driver="org.postgresql.Driver")

@@ -117,7 +117,7 @@ test("a job says what to run on a schema that is behind it, and then warns, keep
   await takeAdvice(project, error, "metrics", "--replace-late");
   expect(await frozen.count("metrics")).toBe(12);
 
-  await frozen.run("CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT 2'");
+  await frozen.run("CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT 3'");
   expect((await run(file)).error).toContain("too new for this job");
 });
 

@@ -17,7 +17,7 @@ function runTool(name: string, args: string[], input?: string) {
   return execFileSync(join(setting("COLDTIER_TEST_POSTGRES_BIN"), name), args, { encoding: "utf8", input });
 }
 
-test("a role that owns the table and not the schema lists and evicts on the first revision", async () => {
+test("a role that owns the table and not the schema lists leases on the first revision, and evicts once it is upgraded", async () => {
   const frozen = await openFrozen({ lake: "embedded" });
   const role = await createRole(frozen);
   await role.asAdmin(`
@@ -28,30 +28,23 @@ test("a role that owns the table and not the schema lists and evicts on the firs
   const lakebase = await connectTo(role.url);
   const config = { ...frozen.project.config, target: "prod" };
   const project = { ...frozen.project, config, lakebase: async () => lakebase };
-  const evicted = async (options = {}) =>
-    (await evict(project, { all: true, ...options })).tables.flatMap(
-      (table) => table.problem?.message ?? actions(table),
-    );
 
   await lakebase.withConnection(async (connection) => {
     await connection.script("BEGIN");
     expect(await listLeases(connection)).toMatchObject([{ rows: 3 }]);
     expect(await connection.query("SHOW row_security")).toEqual([{ row_security: "off" }]);
   });
-  await expect(reheat(project, LEASED)).rejects.toMatchObject({
-    hint: expect.stringContaining("`coldtier install --target prod` as the role owner"),
-  });
-  expect(await evicted({ dryRun: true })).toEqual(["evict 3"]);
+  const refusal = { hint: expect.stringContaining("`coldtier install --target prod` as the role owner") };
+  await expect(reheat(project, LEASED)).rejects.toMatchObject(refusal);
+  await expect(evict(project, { all: true })).rejects.toMatchObject(refusal);
+  expect(await frozen.count("metrics")).toBe(5);
 
-  // The first revision would compare this lease without its renamed column.
-  await role.asAdmin("ALTER TABLE metrics RENAME value TO reading");
-  expect(await evicted()).toEqual(["SCHEMA_OUTDATED"]);
-  await role.asAdmin("ALTER TABLE metrics RENAME reading TO value");
+  await install(frozen.project);
   await frozen.lakehouse.query(sql`UPDATE lake.cold.metrics_archive SET value = 9 WHERE value = 1.5`);
   const [kept] = (await evict(project, { all: true })).tables;
   expect([actions(kept), await frozen.count("metrics")]).toEqual([["ARCHIVE_LACKS_ROWS"], 5]);
-  await takeAdvice(project, kept.chunks[0]?.problem?.hint, "metrics");
-  expect([await frozen.count("metrics"), await frozen.count("pg_proc WHERE proname = 'revision'")]).toEqual([2, 0]);
+  await takeAdvice(project, kept.chunks[0]?.problem?.hint, "metrics", "--force");
+  expect(await frozen.count("metrics")).toBe(2);
 });
 
 test("after an upgrade, a reader can dump the database and cannot change a lease", async () => {

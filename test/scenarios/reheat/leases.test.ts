@@ -142,14 +142,14 @@ test("install prints its script, creates the schema, upgrades it, and refuses a 
   const { script } = await install(world.project, { dryRun: true });
   expect(await world.count("pg_namespace WHERE nspname = 'coldtier'")).toBe(0);
   await world.run(String(script));
-  expect(await install(world.project)).toMatchObject({ outcome: "unchanged", version: 1 });
+  expect(await install(world.project)).toMatchObject({ outcome: "unchanged", version: 2 });
 
   await world.run("INSERT INTO coldtier.staging VALUES ('kept', 't', 0, 0); DROP FUNCTION coldtier.leases");
   await setVersion(0);
   expect(await install(world.project)).toMatchObject({ outcome: "upgraded", previousVersion: 0 });
   expect([await world.count("coldtier.staging"), await world.count("coldtier.leases()")]).toEqual([1, 1]);
 
-  await setVersion(2);
+  await setVersion(3);
   await expect(install(world.project)).rejects.toMatchObject({ code: "NEWER_FORMAT" });
   await expect(evict(world.project)).rejects.toMatchObject({ code: "NEWER_FORMAT" });
   await world.run("DROP SCHEMA coldtier CASCADE");

@@ -81,7 +81,7 @@ TBLPROPERTIES (
   'coldtier.table' = 'metrics',
   'coldtier.id' = '6d657472696373',
   'coldtier.written_for' = '{"rules":{"keeps":false,"seals":true},"bound":{"origin":"2026-01-01 00:00:00","position":"5000","xid":"77","time":"2026-02-01T00:00:00.000Z"}}',
-  'coldtier.revision' = '4463e733ff13'
+  'coldtier.revision' = '58b6df01237c'
 ) AS
 WITH
 history AS (
@@ -353,7 +353,7 @@ outlook AS (
   SELECT
     objection IS NOT NULL AS _coldtier_objects,
     coalesce(
-      outcome <> 'migrating' AND split_part(split_part(revision, '.', 1), '+', 1) = '897f3f65dcbc'
+      outcome <> 'migrating' AND left(revision, 12) = '897f3f65dcbc'
       AND surplus >= 0 AND unreadable = 0
       AND coalesce((SELECT max(`_coldtier_run`) FROM archive), 0) <= run
       AND (

@@ -252,24 +252,19 @@ describe("after a migration", () => {
     expect(project.warnings()).toEqual(["No job refreshes it yet. Run `coldtier deploy-jobs`."]);
   });
 
-  test("a job of format 1 gets the survey that the new SQL needs, and runs at every moment of that", async () => {
+  test("a job without survey tasks is left to be deployed again", async () => {
     const { mock, job } = await deployed();
-    const wanted = structuredClone(job.settings.tasks);
-    const own = wanted.filter(({ depends_on }) => depends_on);
+    const own = job.settings.tasks.filter(({ depends_on }) => depends_on);
     job.settings.tasks = own.map(({ depends_on, sql_task: { parameters, ...sql_task }, ...task }) => ({
       ...task,
       sql_task,
     }));
-    job.settings.tags.coldtier_digest = "1-abc";
-    await updateDeployedSql(lockedProject(mock), [definitionOf("metrics", "memory"), definitionOf("orders", "memory")]);
-    expect(job.settings).toMatchObject({ tasks: wanted, tags: { coldtier_digest: expect.stringMatching(/^2-/) } });
-    expect(
-      mock
-        .writes()
-        .slice(0, 3)
-        .map((write) => write.split("/").at(-1)),
-    ).toEqual(["import", "update", "import"]);
-    expect(mock.files.get(`${FOLDER}/sql/orders.survey.sql`)).toContain("'memory'");
+    const project = lockedProject(mock);
+    await updateDeployedSql(project, [definitionOf("metrics", "memory")]);
+    expect([mock.writes(), project.warnings()]).toEqual([
+      [],
+      [expect.stringContaining("you run `coldtier deploy-jobs`")],
+    ]);
   });
 
   test("the re-heat job follows the new history, and is otherwise left alone", async () => {

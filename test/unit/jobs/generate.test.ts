@@ -111,18 +111,16 @@ test("the bundle uploads just the files that its jobs run, and lists the jobs' i
   expect(environments[0].spec.dependencies).toEqual(["pg8000>=1.31,<2"]);
 });
 
-test("a bundle of the first release keeps its place, and its uploads until every target lists its own", () => {
+test("a bundle of the first release keeps its place", () => {
   const { folder, path } = lockedFolder(TARGETS, ["metrics"], ["dev", "prod"]);
-  generate({ config: path });
-  const [root, job] = ["databricks.yml", "jobs/prod/refresh.job.yml"];
-  const header = "# Written by coldtier: edits are overwritten.\n";
-  writeFileSync(join(folder, root), `${header}targets: { dev: { default: true } }`);
-  writeFileSync(join(folder, job), `${header}targets: { prod: { resources: {} } }`);
+  const root = "databricks.yml";
+  writeFileSync(
+    join(folder, root),
+    "# Written by coldtier: edits are overwritten.\ntargets: { dev: { default: true } }",
+  );
   const warnings = [];
-  generate({ config: path, target: "dev", onNotice: ({ message }) => warnings.push(message) });
+  generate({ config: path, onNotice: ({ message }) => warnings.push(message) });
   expect(warnings).toContainEqual(expect.stringMatching(/^dev: .*a second deployer/));
-  expect(parse(contents(folder)[root])).not.toHaveProperty("sync");
-  generate({ config: path });
   const { sync, targets } = parse(contents(folder)[root]);
   expect([sync.paths, targets.dev, targets.prod.workspace.root_path]).toEqual([
     [root],

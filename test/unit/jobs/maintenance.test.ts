@@ -6,9 +6,8 @@ import { parseConfig } from "../../../src/config/load.ts";
 import { longestGap } from "../../../src/config/schedule.ts";
 import { deployJobs, generate, runRefreshJobs } from "../../../src/index.ts";
 import { settingsIn } from "../../../src/python-settings.ts";
-import { followedMoverFile } from "../../../src/reheat/job-file.ts";
 import { paste } from "../../support/advice.ts";
-import { definitionOf, jobWithKey, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
+import { jobWithKey, LAKEHOUSE, lockedFolder, lockedProject, openMock } from "../../support/jobs.ts";
 import { json } from "../../support/workspace/http.ts";
 import { WAREHOUSE_ID } from "../../support/workspace/mock.ts";
 
@@ -216,18 +215,6 @@ test("on_update makes table triggers, with a job for every ten tables", async ()
   expect([...mock.jobs.values()].at(-1)?.settings.trigger).toMatchObject({
     table_update: { table_names: ["main.cdf.`lb__shadow_a b_history`"], min_time_between_triggers_seconds: 3600 },
     pause_status: "PAUSED",
-  });
-});
-
-test("the first release's re-heat file follows a new history, and keeps its code and its other settings", () => {
-  const file = readFileSync("test/frozen/963af11/project/jobs/reheat.py", "utf8");
-  const moved = { ...definitionOf("metrics"), history: "lb__shadow_metrics_history_7" };
-  const followed = followedMoverFile(file, configOf(""), [moved]);
-  const [before, after] = [file, followed].map((text) => text.split(/^SETTINGS_JSON = .*?^"""$/ms));
-  expect([after.length, after]).toEqual([2, before]);
-  expect(settingsIn(followed)).toEqual({
-    ...settingsIn(file),
-    backlogs: { metrics: expect.stringContaining("_history_7") },
   });
 });
 

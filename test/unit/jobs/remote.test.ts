@@ -46,10 +46,8 @@ test("a failure shows the task's own error, also past the first page of tasks", 
   expect([...jobs.values()].map(({ lastRun }) => lastRun.state)).toEqual(["SUCCESS", "FAILED"]);
 });
 
-test.each([
-  ["today's job", "Keep them with `coldtier refresh 'my: café' --keep-removed`. (REMOVALS)"],
-  ["a job of the first release", "If these rows should go, run `coldtier refresh --allow-removals`."],
-])("a guard in %s is relayed with the table's own name and the target", async (_, advice) => {
+test("a guard in a job is relayed with the table's own name and the target", async () => {
+  const advice = "Keep them with `coldtier refresh 'my: café' --keep-removed`. (REMOVALS)";
   const { mock, project } = await deployed("targets: { dev: }", { tables: ["my: café", "other"], target: "dev" });
   const cause = "The history removes 9 row(s). The archive is unchanged.";
   mock.runTask = async ({ task_key }) => {
