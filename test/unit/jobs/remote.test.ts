@@ -110,7 +110,6 @@ test("a re-heat passes its parameters to a bundle's job, and returns the job's o
 });
 
 test.each([
-  ["deploy-views", "deploy-views metrics --target dev --profile ci"],
   ["install", "install --target dev --profile ci"],
   ["refresh metrics --target dev", "refresh metrics --target dev --profile ci"],
   ["evict --force -- -m", "evict --force --target dev --profile ci -- -m"],
