@@ -1,4 +1,4 @@
-// What a script and a program can see of a release. It runs on today's code and in a checkout of 963af11: see README.md.
+// What a script and a program can see of a release. It runs on today's code and in a checkout of a release: see README.md.
 import { readFileSync } from "node:fs";
 import { vi } from "vitest";
 import { createProgram } from "../../src/cli/program.ts";
@@ -42,6 +42,17 @@ const SCRIPT = [
   "verify --from 2024-03-04 --to 2024-03-05 --repair --yes",
   "sync disable metrics --force",
   "status nosuch",
+  // What 0.2.0 added.
+  "sync enable --all",
+  "deploy-views metrics --wait 5s",
+  "maintain metrics --dry-run",
+  "maintain metrics",
+  "verify metrics --strict --from 2024-03-04 --to 2024-03-05",
+  "reheat metrics --from 2024-03-01 --to 2024-03-02 --into copy",
+  "restore metrics --from 2024-03-02 --to 2024-03-03",
+  "erase metrics --match device=d2 --dry-run",
+  "erase metrics --match device=d2 --yes",
+  "sync resnapshot metrics --dry-run",
 ];
 
 /** Sentences, and what depends on the clock. Of these only the type is recorded. */

@@ -1,20 +1,8 @@
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { expect, vi } from "vitest";
-import { readLock } from "../../src/archive/lock.ts";
-import { refreshScripts } from "../../src/archive/script.ts";
-import { loadConfig } from "../../src/config/load.ts";
-import { id, join as joinSql, literal, qualified, type SchemaName, type Sql, sql } from "../../src/sql/fragment.ts";
-import { cast } from "../../src/sql/functions.ts";
-import { queryOn } from "./database.ts";
-import { folderWith } from "./folder.ts";
+import { expect } from "vitest";
+import { type FrozenEngines, frozenProject, loadLake, readerOf, resumeFeed } from "./frozen-files.ts";
 import { asPrinted, type Columns, rowsOf, type Values } from "./history.ts";
-import { jobSteps, runSqlFile } from "./job.ts";
-import { type Lake, projectOn } from "./lake.ts";
-import { openWorld, type World, type WorldOptions } from "./world.ts";
+import { openWorld, type World } from "./world.ts";
 
-const FOLDER = fileURLToPath(new URL("../frozen/963af11", import.meta.url));
 export const ROLLUP = "rollup_metrics_hourly";
 
 /** The columns of `metrics_archive`. The last two are retired. */
@@ -27,7 +15,7 @@ export const FROZEN_COLUMNS: Columns = {
   note: "STRING",
 };
 
-/** What the archive must hold, from the writes in test/frozen/freeze.ts. */
+/** What the archive must hold, from the writes in test/frozen/963af11/freeze.ts. */
 export const FROZEN_ROWS = {
   /** Inherited, and re-heated under the lease. */
   leased: [
@@ -64,45 +52,21 @@ export type Frozen = Awaited<ReturnType<typeof openFrozen>>;
  * A world as commit 963af11 left it (test/frozen/README.md), in which the feed carries on. None of today's commands has
  * run. `tables` chooses among `metrics` (the default, with the lease) and the RollUp.
  */
-export async function openFrozen({
-  tables = ["metrics"],
-  ...engines
-}: Pick<WorldOptions, "lake" | "postgres"> & { tables?: string[] } = {}) {
+export async function openFrozen({ tables = ["metrics"], ...engines }: FrozenEngines & { tables?: string[] } = {}) {
   const world = await openWorld(engines);
-  const { lake, lakebase } = world;
-  const onSpark = lake.lakehouse.dialect.name === "databricks";
+  const { lake } = world;
+  const files = readerOf("963af11", world);
+  const project = frozenProject(world, files);
+  const configured = project.config.tables;
+  for (const table of configured.keys()) if (!tables.includes(table)) configured.delete(table);
 
-  /** A frozen file, with this world's schemas and database in place of those that it was made in. */
-  const read = (path: string) =>
-    relocate(readFileSync(join(FOLDER, path), "utf8"), lake).replaceAll(
-      "frozen_database",
-      world.url ? new URL(world.url).pathname.slice(1) : "postgres",
-    );
-  const files = readdirSync(join(FOLDER, "project"), { recursive: true, encoding: "utf8" }).filter((path) =>
-    path.includes("."),
-  );
-  const folder = folderWith(Object.fromEntries(files.map((path) => [path, read(`project/${path}`)])));
-  const config = loadConfig(join(folder, "coldtier.yml"));
-  for (const table of config.tables.keys()) if (!tables.includes(table)) config.tables.delete(table);
+  await loadPostgres(world, tables, files.read);
+  const isWanted = (text: string) => tables.includes(text.includes(ROLLUP) ? ROLLUP : "metrics");
+  await resumeFeed(world, await loadLake(lake, files, isWanted));
 
-  await loadPostgres(world, tables, read);
-  await continueFeed(world, await loadLake(lake, onSpark ? "spark" : "duckdb", tables, read));
-
-  const runSql = (file: string, parameters?: Record<string, string>) => runSqlFile(lake.lakehouse, file, parameters);
   return {
     ...world,
-    /** It has the frozen coldtier.yml, lock file and bundle. */
-    folder,
-    project: projectOn(lake, { lakebase, config: { path: config.path, tables: config.tables } }),
-    runSql,
-    /** Runs the SQL file that 963af11 generated. */
-    runOldJob: (table = "metrics") => runSql(read(onSpark ? `project/sql/${table}.sql` : `duckdb/${table}.job.sql`)),
-    /** Runs the SQL that today's code generates from the lock file. */
-    async runNewJob(table = "metrics") {
-      const [definition] = readLock(config).filter((each) => each.table === table);
-      const scripts = refreshScripts(lake.config, definition, config.tables.get(table), lake.lakehouse.dialect);
-      for (const step of jobSteps(lake.lakehouse, scripts)) await step();
-    },
+    project,
     /** Runs statements in Postgres, and lets the feed deliver. */
     async write(statements: string) {
       await world.run(statements);
@@ -111,58 +75,11 @@ export async function openFrozen({
     async expectArchived(rows: Values[], columns = FROZEN_COLUMNS, table = "metrics") {
       expect(await rowsOf(lake, `${table}_archive`, columns)).toEqual(await asPrinted(lake, rows, columns));
     },
-    /** The path of the Python file that 963af11 generated. */
-    oldPythonFile: join(folder, "jobs/reheat.py"),
   };
-}
-
-const verbatim = (text: string) => ({ render: () => text }) as unknown as Sql;
-
-function relocate(text: string, { config }: Lake) {
-  return text
-    .replaceAll("spark_catalog", config.outputSchema.catalog)
-    .replaceAll("frozen_cdf", config.historySchema.schema)
-    .replaceAll("frozen_cold", config.outputSchema.schema);
-}
-
-type Read = (path: string) => string;
-
-/** Returns each history's name and number of events, oldest first. */
-async function loadLake({ lakehouse, config }: Lake, engine: string, tables: string[], read: Read) {
-  const isWanted = (text: string) => tables.includes(text.includes(ROLLUP) ? ROLLUP : "metrics");
-  const dumps = readdirSync(join(FOLDER, engine))
-    .filter((file) => file.endsWith(".jsonl") && isWanted(file))
-    .sort()
-    .map((file) => {
-      const [columns, ...rows] = read(`${engine}/${file}`)
-        .trim()
-        .split("\n")
-        .map((line) => JSON.parse(line));
-      return { name: file.replace(".jsonl", ""), columns: columns as Columns, rows };
-    });
-  const select = ({ columns, rows }: (typeof dumps)[number]) => {
-    const entries = Object.entries(columns);
-    const values = rows.map(
-      (row) => sql`(${joinSql(entries.map(([name, type]) => cast(literal(row[name] ?? null), type)))})`,
-    );
-    return sql`SELECT * FROM (VALUES ${joinSql(values)}) AS v(${joinSql(Object.keys(columns).map(id))})`;
-  };
-  const within = (schema: SchemaName, name: string) => qualified({ ...schema, name });
-
-  const histories = dumps.filter(({ name }) => name.startsWith("lb_"));
-  for (const dump of histories) {
-    await lakehouse.query(sql`CREATE TABLE ${within(config.historySchema, dump.name)} AS ${select(dump)}`);
-  }
-  const [createSchema, ...definitions] = read(`${engine}/objects.sql`).split(";\n\n");
-  for (const text of [createSchema, ...definitions.filter(isWanted)]) await lakehouse.query(verbatim(text));
-  for (const dump of dumps.filter((each) => !histories.includes(each))) {
-    await lakehouse.query(sql`INSERT INTO ${within(config.outputSchema, dump.name)} ${select(dump)}`);
-  }
-  return histories.map(({ name, rows }) => ({ name, events: rows.length }));
 }
 
 /** LakeTS' side is made anew, in the state in which it was frozen. */
-async function loadPostgres(world: World, tables: string[], read: Read) {
+async function loadPostgres(world: World, tables: string[], read: (path: string) => string) {
   await world.createTable({
     columns: "time timestamptz NOT NULL, device text, value float8, level text",
     to: "2024-03-06",
@@ -187,19 +104,4 @@ async function loadPostgres(world: World, tables: string[], read: Read) {
     await world.run(dump.replace(/^ALTER .*/gm, "") + dump.match(/^ALTER .*/gm)?.join("\n"));
     await world.run("UPDATE coldtier.lease SET expires_at = now() + interval '7 days'");
   } else await world.run("SELECT lakets.disable_sync('metrics')");
-
-  // The feed learns of the shadows by a flush. Its snapshots are thrown away.
-  const query = vi.spyOn(world.lakehouse, "query").mockResolvedValue([]);
-  await world.feed.flush().finally(() => query.mockRestore());
-}
-
-async function continueFeed(world: World, histories: { name: string; events: number }[]) {
-  for (const { name, events } of histories) {
-    await queryOn(
-      world.admin,
-      `UPDATE wal2delta.streams SET stream = stream || jsonb_build_object('history', $1::text, 'sortBy', $2::int)
-       WHERE starts_with($1, 'lb_' || (stream #>> '{table,name}') || '_history')`,
-      [name, events],
-    );
-  }
 }

@@ -6,7 +6,7 @@ import { openFrozen } from "../../support/frozen.ts";
 const LEASED = { table: "metrics", from: "2024-03-01", to: "2024-03-02" };
 const FUNCTIONS = "(SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'coldtier'::regnamespace) AS f";
 
-test("the first release's lease is renewed, reloaded and evicted, under the version that its jobs demand", async () => {
+test("the first release's lease is renewed, reloaded and evicted, under a schema that is then as a new one", async () => {
   const frozen = await openFrozen({ lake: "embedded" });
   const { project } = frozen;
   const [leased, old] = [await frozen.rows("metrics"), await frozen.rows(FUNCTIONS)];
@@ -19,7 +19,7 @@ test("the first release's lease is renewed, reloaded and evicted, under the vers
     expect.stringMatching(/column note has values that are left behind/),
     expect.stringMatching(/level come from the archive's column level__v1, .* USING/),
   ]);
-  expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 1, revision: 7 }]);
+  expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 2, revision: 7 }]);
   expect(await frozen.rows("metrics")).toEqual(leased);
 
   await frozen.run("INSERT INTO lakets_cdf._shadow_metrics VALUES ('2024-03-01 03:00Z', 'd3', 1, 'low')");

@@ -1,4 +1,4 @@
-// Writes the frozen files. It belongs to commit 963af11 and runs only in a checkout of it: see README.md.
+// Writes the frozen files. It belongs to commit 963af11 and runs only in a checkout of it: see ../README.md.
 import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";

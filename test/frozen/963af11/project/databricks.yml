@@ -1,8 +1,0 @@
-# Written by coldtier: edits are overwritten.
-bundle:
-  name: coldtier
-include:
-  - jobs/*.job.yml
-targets:
-  default:
-    default: true

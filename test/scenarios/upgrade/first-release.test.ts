@@ -1,0 +1,65 @@
+import { expect, test } from "vitest";
+import { evict, generate, refresh, reheat, status } from "../../../src/index.ts";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { FROZEN_ROWS, openFrozen, ROLLUP } from "../../support/frozen.ts";
+import { firstReleaseOpens } from "./stories.ts";
+
+const { leased, inherited, kept, cold, hot } = FROZEN_ROWS;
+
+test("what 0.1.0 stored opens whole", async () => {
+  const world = await openFrozen({ lake: "embedded", tables: ["metrics", ROLLUP] });
+  const { files } = generate({ config: world.project.config.path });
+  expect(files.map(({ path }) => path)).toEqual(expect.arrayContaining(["sql/metrics.sql", `sql/${ROLLUP}.sql`]));
+  await firstReleaseOpens(world);
+});
+
+test("0.1.0's archive, edited by hand, needs no other command before status, evict, refresh and reheat", async () => {
+  const world = await openFrozen({ lake: "embedded" });
+  const { project, lakehouse, count } = world;
+  // An inherited row and one that the history holds go, and one comes that no history has.
+  const archive = qualified({ ...world.lake.config.outputSchema, name: "metrics_archive" });
+  await lakehouse.query(sql`DELETE FROM ${archive} WHERE value IN (2.5, 4.5)`);
+  await lakehouse.query(sql`INSERT INTO ${archive} (time, device, value) VALUES ('2020-01-01 00:00:00Z', 'old', 0.5)`);
+  const rows = [
+    ["2020-01-01 00:00:00Z", "old", "0.5", null, null, null],
+    ...leased,
+    inherited[1],
+    ...kept,
+    cold[1],
+    ...hot,
+  ];
+  await world.write("INSERT INTO metrics VALUES ('2024-03-06 01:00Z', 'd3', 6.5, 'new')");
+
+  const { tables, unreachable } = await status(project);
+  expect([unreachable, tables[0].problem]).toEqual([[], undefined]);
+  expect(tables).toMatchObject([
+    {
+      table: "metrics",
+      feed: "streaming",
+      archive: "behind",
+      behind: { events: 1 },
+      lastRefresh: { outcome: "done", runner: "job" },
+      leases: [{ from: "2024-03-01T00:00:00Z", rows: 3, ended: false, attached: true }],
+    },
+  ]);
+
+  const evicted = async () => (await evict(project)).tables.flatMap((table) => table.problem ?? table.chunks);
+  expect(await evicted()).toMatchObject([{ action: "keep", rows: 3 }]);
+  await world.run("UPDATE coldtier.lease SET expires_at = now()");
+  expect((await evicted()).map((chunk) => [chunk.action, chunk.problem])).toEqual([["evict", undefined]]);
+  expect([await count("metrics WHERE time < '2024-03-02Z'"), await count("metrics")]).toEqual([0, 3]);
+  await world.expectArchived(rows);
+
+  expect((await refresh(project)).tables).toEqual([
+    { table: "metrics", outcome: "done", eventsRead: 1, rowsAdded: 1, rowsRemoved: 0 },
+  ]);
+  await world.expectArchived([...rows, ["2024-03-06 01:00:00Z", "d3", "6.5", "new", null, null]]);
+
+  await reheat(project, { table: "metrics", from: "2024-03-02", to: "2024-03-04" });
+  expect(await world.rows("metrics WHERE time < '2024-03-04Z'")).toEqual([
+    '("2024-03-02 02:00:00+00",d2,NaN,2)',
+    '("2024-03-03 01:00:00+00",d1,3.5,)',
+    '("2024-03-03 02:00:00+00",d2,3.25,low)',
+    '("2024-03-03 03:00:00+00",d2,3.75,high)',
+  ]);
+});
