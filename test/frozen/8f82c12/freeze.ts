@@ -117,6 +117,17 @@ async function dump(table, name = table.name) {
   write(`${engine}/${name}.jsonl`, lines([Object.fromEntries(columns.map((column) => [column.name, column.type])), ...rows]));
 }
 
+/** A view's earlier queries name a column that the history no longer has. One that was altered since is created without its first. */
+function withLastQueries(statements) {
+  const viewOf = (text) => /^(?:BEGIN;\n)?(?:CREATE(?: OR REPLACE)? VIEW|ALTER VIEW|COMMENT ON \w+) \S+?\.["`](\w+_(?:all|current))["`]/.exec(text)?.[1];
+  const [CREATES, ALTERS] = [/^(BEGIN|CREATE)/, /^ALTER VIEW \S+ AS/];
+  return statements.flatMap((text, index) => {
+    const isFollowedBy = (kind) => viewOf(text) && statements.slice(index + 1).some((later) => viewOf(later) === viewOf(text) && kind.test(later));
+    if (isFollowedBy(CREATES) || (ALTERS.test(text) && isFollowedBy(ALTERS))) return [];
+    return CREATES.test(text) && isFollowedBy(ALTERS) ? text.replace(/\)\sAS\s.*/s, ") AS SELECT 1, 2, 3") : text;
+  });
+}
+
 try {
   await world.createTable({ to: "2024-03-07", sync: false });
   await world.createTable({ name: "levels", to: "2024-03-02", sync: false });
@@ -174,11 +185,7 @@ try {
   await lakehouse.query(sql`INSERT INTO ${archive} (time, device, reading) VALUES ('2020-01-02 00:00:00Z', 'old', 0.75)`);
 
   write(`${engine}/undelivered.json`, lines([undelivered.map(({ type, lsn, xid, values }) => ({ type, lsn, xid, values }))]));
-  // A view's earlier forms name a column that the history no longer has.
-  const viewOf = (text) => /^(?:BEGIN;\n)?(?:CREATE(?: OR REPLACE)? VIEW|ALTER VIEW|COMMENT ON \w+) \S+?\.["`](\w+_(?:all|current))["`]/.exec(text)?.[1];
-  const creation = (view) => definitions.findLastIndex((text) => viewOf(text) === view && /^(BEGIN|CREATE)/.test(text));
-  const lasting = definitions.filter((text, index) => !viewOf(text) || index >= creation(viewOf(text)));
-  write(`${engine}/objects.sql`, lasting.map((text) => `${text};\n`).join("\n"));
+  write(`${engine}/objects.sql`, withLastQueries(definitions).map((text) => `${text};\n`).join("\n"));
   for (const place of [historySchema, outputSchema])
     for (const name of (await lakehouse.list(place)).filter((each) => !each.endsWith("_current")))
       await dump({ ...place, name }, name.endsWith("_all") ? `answers/${name}` : name);
