@@ -2,6 +2,8 @@
 export interface Place {
   config: { target?: string | undefined };
   opened?: { config?: string | undefined; profile?: string | undefined };
+  /** A deployment was told to adopt. Until one gets through, any other would stop where that one began. */
+  isAdopting?: boolean | undefined;
 }
 
 /** A name or a path as a shell argument. */
@@ -14,7 +16,7 @@ export function argument(name: string): string {
  * nothing else. `table` is undefined only where the advice is for the whole project.
  */
 export function command(
-  { config, opened }: Place,
+  { config, opened, isAdopting }: Place,
   verb: string,
   table: string | undefined,
   ...flags: string[]
@@ -22,7 +24,8 @@ export function command(
   const where = Object.entries({ target: config.target, ...opened }).flatMap(([flag, value]) =>
     value === undefined ? [] : [`--${flag}`, value],
   );
-  const options = [...flags, ...where];
+  const adopt = isAdopting && verb === "deploy-views" && !flags.includes("--adopt") ? ["--adopt"] : [];
+  const options = [...flags, ...adopt, ...where];
   const words = table?.startsWith("-") ? [...options, "--", table] : [table ?? [], options].flat();
   return ["coldtier", verb, ...words.map(argument)].join(" ");
 }

@@ -61,18 +61,24 @@ BEGIN
 END $$;
 
 -- The one value that Postgres gave the table's rows when the column was added. A volatile default leaves none. Once the
--- table has been rewritten, only its rows still have that of a constant one.
-CREATE OR REPLACE FUNCTION coldtier.fill_of(parent oid, of_column name) RETURNS text LANGUAGE plpgsql AS $$
+-- table has been rewritten, that of a constant one is in the rows that nobody has written since. Without any, it is the default.
+CREATE OR REPLACE FUNCTION coldtier.fill_of(parent oid, shadow oid, of_column name) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   fill text := (
     SELECT min((attmissingval::text::text[])[1]) FROM coldtier.family(parent) AS member
     JOIN pg_attribute ON (attrelid, attname) = (member, of_column) WHERE atthasmissing HAVING count(DISTINCT attmissingval::text) = 1);
+  constant_default text := (
+    SELECT pg_get_expr(adbin, adrelid) FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE (attrelid, attname) = (parent, of_column) AND starts_with(adbin::text, '{CONST'));
+  same_time text := coalesce(
+    (SELECT format('q.image[%s]::%s = held.%I', number, type, name) FROM coldtier.finding_column(parent)), 'true');
 BEGIN
-  IF fill IS NULL AND EXISTS (
-    SELECT FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    WHERE (attrelid, attname) = (parent, of_column) AND starts_with(adbin::text, '{CONST') AND coldtier.rewritten_files(parent) <> '{}')
-  THEN
-    EXECUTE format('SELECT %s FROM %s LIMIT 1', coldtier.as_text(quote_ident(of_column)), parent::regclass) INTO fill;
+  IF fill IS NULL AND constant_default IS NOT NULL AND coldtier.rewritten_files(parent) <> '{}' THEN
+    EXECUTE format(
+      '(SELECT %s FROM %s AS held WHERE NOT EXISTS (SELECT FROM coldtier.queue AS q WHERE q.shadow = %s AND %s) LIMIT 1)
+       UNION ALL SELECT %s LIMIT 1',
+      coldtier.as_text(format('held.%I', of_column)), parent::regclass, shadow, same_time, coldtier.as_text(constant_default))
+    INTO fill;
   END IF;
   RETURN fill;
 END $$;
@@ -145,7 +151,7 @@ BEGIN
     WHERE name IS NOT NULL
   LOOP
     IF own.twin IS NULL THEN
-      EXECUTE format('ALTER TABLE %1$s ADD %2$I %3$s DEFAULT %4$L; ALTER TABLE %1$s ALTER %2$I DROP DEFAULT', shadow, own.name, own.type, coldtier.fill_of(parent, own.name));
+      EXECUTE format('ALTER TABLE %1$s ADD %2$I %3$s DEFAULT %4$L; ALTER TABLE %1$s ALTER %2$I DROP DEFAULT', shadow, own.name, own.type, coldtier.fill_of(parent, shadow, own.name));
     ELSIF own.name <> own.twin_name THEN
       EXECUTE format('ALTER TABLE %s RENAME %I TO %I', shadow, '_coldtier_' || own.twin, own.name);
     END IF;

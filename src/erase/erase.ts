@@ -9,7 +9,7 @@ import { count, sameName } from "../text.ts";
 import { untilSettled } from "../until-settled.ts";
 import { badMatch, checkMatch, type Match } from "../values/match.ts";
 import { findRemainders, matchFlags, type Remainder } from "./remains.ts";
-import { type Counts, countMatches, eraseTable } from "./table.ts";
+import { type Counts, countMatches, eraseTable, withPresentNames } from "./table.ts";
 import { chooseTargets, type Target } from "./targets.ts";
 
 export interface EraseOptions {
@@ -47,11 +47,14 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
   const { dryRun = false } = options;
   const match = readMatch(options.match);
   const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
-  const targets = await chooseTargets(project, options.tables ?? [], match);
+  const targets: Target[] = [];
+  for (const target of await chooseTargets(project, options.tables ?? [], match)) {
+    if (project.config.lakebase) await requirePair(project, target.table);
+    targets.push(await withPresentNames(project, target, match, dryRun));
+  }
 
   const found: ErasedTable[] = [];
   for (const target of targets) {
-    if (project.config.lakebase) await requirePair(project, target.table);
     const remaining = await findRemainders(project, target.table, match, { tiers: false });
     const isErasedToo = ({ place, name }: Remainder) =>
       place === "rollup" && targets.some(({ table }) => table === name);

@@ -22,7 +22,7 @@ import type { Match } from "../values/match.ts";
 import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
 import { evictTelltales, withdrawProofs } from "./make-way.ts";
 import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
-import { isInStep, readTarget, type Target } from "./targets.ts";
+import { isInStep, mayBeRenamed, readTarget, type Target } from "./targets.ts";
 
 /** Matching rows, by where they are. */
 export interface Counts extends PostgresCounts {
@@ -78,6 +78,15 @@ export async function eraseTable(given: Project, { table, state }: Target, match
     );
   }
   return given.config.lakebase ? betweenPasses(given, table, work) : work(given);
+}
+
+/** The target, once its archive knows the match's columns by their names. Until then its rows cannot even be counted. */
+export async function withPresentNames(project: Project, target: Target, match: Match, dryRun: boolean) {
+  if (!mayBeRenamed(target)) return target;
+  if (!dryRun) await migrate(project, target.table);
+  const migrated = await readTarget(project, target.table, match);
+  if (mayBeRenamed(migrated)) throw outOfStep(project, target.table);
+  return migrated;
 }
 
 /** The column may go by another name in one tier, which would then keep its rows. */

@@ -121,6 +121,14 @@ export function isInStep({ state, source, shadow }: Target): boolean {
   return !isQueueing({ source }) && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
 }
 
+/** The archive lacks a column of the match and has one that the table lacks, so it may have that one under an older name. */
+export function mayBeRenamed({ state, source, shadow, terms }: Target): boolean {
+  const { columns = [] } = source ?? shadow ?? {};
+  const isGone = (old: Column) => !columns.some(({ name }) => sameName(name, old.name));
+  const isNew = (term: Term) => term.present.length === 0 && columnFor(columns, term) !== undefined;
+  return terms.some(isNew) && Boolean(state?.definition.columns.some(isGone));
+}
+
 const columnNames = ({ state, source, shadow }: Target) => [
   ...new Set(
     [state?.definition.columns, state?.definition.retired, source?.columns, shadow?.columns].flatMap((each = []) =>

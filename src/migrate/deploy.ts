@@ -8,6 +8,7 @@ import { sameKey } from "../archive/settings.ts";
 import { findState } from "../archive/state.ts";
 import type { Removals } from "../archive/statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "../archive/tables.ts";
+import type { Place } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
@@ -51,7 +52,8 @@ export interface DeployViewsResult {
  * Gives each shadow its table's columns, creates or updates the views and the archive, migrates where the history has
  * changed, and refreshes.
  */
-export async function deployViews(project: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
+export async function deployViews(given: Project, options: DeployViewsOptions = {}): Promise<DeployViewsResult> {
+  const project: Project & Place = { ...given, isAdopting: options.adopt };
   const seconds = requireDuration("--wait", options.wait);
   // A damaged lock file is refused before anything is written.
   readLock(project.config, { optional: true });

@@ -56,17 +56,17 @@ export function createAnalyst(
     const archive = await readArchive(world);
     // The archive also has retired columns.
     const names = Object.keys(shown[0]?.row ?? {});
-    const listed = (rows: Rows) => String(rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort());
+    const listed = (rows: Rows) => rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort();
     const oldest = Date.now() - clock.retentionSeconds() * 1000;
     const removesOld = model
       .all()
       .some(({ time, inHistory, owed }) => Date.parse(`${time}Z`) < oldest && inHistory < owed);
     const isHeldBack = holdsAll(shown, earlier) && holdsAll(shown, archive);
-    judge.demand(
-      listed(shown) === listed(archive),
-      `STALE: the view showed ${listed(shown)}, and a refresh left ${listed(archive)}`,
-      [isHeldBack && (hasStopped ? "view under the guard" : removesOld && "view behind the CLI")],
-    );
+    const what = `STALE: the view showed\n${listed(shown).join("\n")}\nand a refresh left\n${listed(archive).join("\n")}`;
+    judge.demand(String(listed(shown)) === String(listed(archive)), what, [
+      hasStopped && isHeldBack && "view under the guard",
+      hasStopped !== isHeldBack && removesOld && "two guards",
+    ]);
   }
 
   /** Goes around each command. One that is `disturbed` may be killed, or overlapped by anything. */

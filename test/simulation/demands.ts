@@ -109,7 +109,7 @@ export function createDemands(model: Model, judge: Judge) {
           demand(isRight, `ALTERED: in the archive, ${where} is ${found}, and should be ${others[column]}`);
           if (found.length > 0) filled.add(column);
           const mustStay = filled.has(column) && account.alive === account.written && held.length > 0;
-          const unless = [...may.leave, ...(column === "note" ? may.blank : [])];
+          const unless = [...may.leave, ...(["note", "level"].includes(column) ? may.blank : [])];
           judge.demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`, unless);
         }
       }

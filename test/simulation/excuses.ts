@@ -24,22 +24,20 @@ export const ACTS = {
 export const KNOWN_FAULTS = {
   "view under the guard":
     "While the guard objects, _all is not the archive as it stands: it has a corrected row twice.",
-  "view behind the CLI": "_all holds back the removal of an old row in a hot chunk, which the CLI's refresh applies.",
-  "keep of a live row": "A keep also keeps a row that the application has deleted from a live chunk.",
-  "import doubled": "An imported row stands beside its equal from the history until a pass has numbered it.",
+  "two guards": "Only the CLI's guard asks Postgres which old chunks are hot, so _all and a refresh can disagree.",
+  "kept row doubled": "A late row that was pruned and mirrored again stands twice after a keep.",
   "imported twins":
     "A row's imported twins are taken for the history's: its delete removes them, and verify's advice does not end.",
   "respelled twice": "A row that reaches the history respelled after the snapshot stands beside its old form.",
   "late row lingers": "A late row stays if its delete was lost with an overwritten or abandoned history.",
-  "dropped column blanked": "Under a key, a row that is mirrored again loses its value in a dropped column.",
+  "keyed row blanked":
+    "Under a key, a row that is mirrored again loses what the shadow lacks: a dropped column, or a cold row's rescaled one.",
   "cold values": "Rows that only the archive has lack an added column's default, and a retyped one's new value.",
-  "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone.",
-  "erasure by a new name": "erase passes over an archive that has the column under its old name.",
+  "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone, or after --adopt.",
   "expired rows in the shadow": "Without prune, an expiry leaves the shadow its copies.",
   "erased row returns": "After either side is put back, an erased row returns, and in the end nothing says so.",
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
   "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",
-  "bucket outdated": "A RollUp's archive keeps a bucket's old totals if their delete was lost with a history.",
   "restore off the grid": "restore fails, or misplaces a partition or a bucket, in a database whose zone is not UTC.",
 };
 

@@ -48,7 +48,6 @@ export async function importRows(site: Site, { what, day }: StepOf<"import">) {
   const lacked = await insertIntoArchive(site, Array(copies).fill(accounts).flat());
   for (const account of accounts) {
     Object.assign(account, { written: copies, imported: copies - 1 });
-    account.may.double.add("import doubled");
     for (const name of lacked) account.older[name] = null;
   }
   return site.checkArchive();

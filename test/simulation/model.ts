@@ -21,7 +21,7 @@ export const copiesIn = <Row extends Reading>(rows: readonly Row[], { time, devi
 
 /**
  * What an excuse lets a row do in the archive: `leave` though it is alive, `stay` though it was deleted, `linger` if its
- * delete has reached no history, stand there twice, or lose its value in a dropped column.
+ * delete has reached no history, stand there twice, or lose a value that the shadow no longer has.
  */
 type Liberty = "leave" | "stay" | "linger" | "double" | "blank";
 
@@ -61,7 +61,7 @@ export interface Account extends Reading {
   may: Record<Liberty, Set<Excuse>>;
 }
 
-interface Event extends Reading {
+interface Event extends Held {
   change: string;
   xid: string;
   isRespelled: boolean;
@@ -178,14 +178,21 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     deliver(events: readonly Event[], begins: boolean) {
       if (begins) histories++;
       if (begins) for (const account of all()) account.inHistory = 0;
-      for (const { change, xid, isRespelled, ...reading } of events) {
+      for (const {
+        change,
+        xid,
+        isRespelled,
+        others: { level },
+        ...reading
+      } of events) {
         const account = accountOf("history", reading);
         if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
           account.may.double.add("respelled twice");
         account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);
         const removes = change !== "insert" && !pruners.has(xid);
-        if (hasKey && (isRespelled || removes)) account.may.blank.add("dropped column blanked");
+        const isRescaled = "level" in account.older && level === null;
+        if (hasKey && (isRespelled || removes || isRescaled)) account.may.blank.add("keyed row blanked");
         if (!removes) continue;
         account.deletes++;
         unsettled.add(account);
@@ -200,8 +207,9 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     },
 
     keepRemovals() {
-      for (const { may, place, late } of unsettled)
-        may.stay.add(place === "hot" && !late ? "keep of a live row" : "keeps removals");
+      for (const { may, late } of all())
+        if (late && may.leave.has("prunes live rows")) may.double.add("kept row doubled");
+      for (const { may, place, late } of unsettled) if (place !== "hot" || late) may.stay.add("keeps removals");
     },
 
     /** A run's removals are taken back, and with them any real deletes that it applied. */

@@ -71,6 +71,7 @@ export function createOperator(site: Site) {
   async function mend(problems: readonly Problem[], taken: string[] = []) {
     for (const { code, hint = "", table } of taken.length < 4 ? problems : []) {
       if (code === "HISTORY_AMBIGUOUS") await site.feed.dropBranches();
+      if (code === "UNKNOWN_COLUMN") site.config.keyTime = application.time();
       // Where nobody pruned, or the rows have not come back, they are taken to be gone.
       const [, accept] = /`(coldtier maintain .*--accept.*?)`/.exec(hint) ?? [];
       if (accept && code !== "GATE_SHUT" && (taken.length > 0 || !model.wasPruned())) {

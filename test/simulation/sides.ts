@@ -140,7 +140,7 @@ export async function loseDatabase(site: Site) {
   const { world, application, others } = site;
   await rollBack(world, site.emptyDatabase as Database);
   site.model.loseDatabase();
-  await world.run("SELECT lakets.disable_sync('metrics')");
+  await world.run("UPDATE lakets._chronotable_registry SET created_at = now(); SELECT lakets.disable_sync('metrics')");
   await application.migrateAgain();
   await world.run("SELECT lakets.enable_sync('metrics')");
   await others.setClock();

@@ -30,7 +30,7 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   const project: Project = { ...world.project, lakehouse: async () => delta.lakehouse };
   Object.assign(project.config, { target: "prod", defaults: undefined });
 
-  const config = { ...setting.config };
+  const config = { ...setting.config, keyTime: "time" };
   const expireAfter = `${Math.floor((Date.now() - calendar.momentOf(1)) / 1000) - 60}s`;
   const isExpiring = () => Boolean(config.expires) && others.daysPassed() > 1;
   const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
@@ -47,7 +47,7 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     }
     const settings = {
       ...{ maxRemoved, gate, mirror, prune, renamed },
-      key: key ? ["time", "device"] : undefined,
+      key: key ? [config.keyTime, "device"] : undefined,
       retentionSeconds: statesRetention ? others.retentionSeconds() : undefined,
       expireAfter: isExpiring() ? expireAfter : undefined,
     };
@@ -76,6 +76,8 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
 
   async function command(line: string, before?: Before) {
     log(`$ ${line}`);
+    // `--adopt` forgets the shadow's column numbers, as a new shadow does.
+    if (line.includes("--adopt")) firstShadow = undefined;
     await configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
     // `--adopt` vouches for the newest history, so whoever knows of a branch's removes that first.

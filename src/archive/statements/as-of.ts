@@ -33,10 +33,14 @@ export function asOfQuery(subject: Subject, basis: Basis, moment: Moment, range:
   const near = inRange(slottedTime(subject), range);
   const isRestored = time ? inRanges(time, moment.restored) : sql`FALSE`;
   const wasInherited = sql`${generation} = ${present} AND ${run} < ${literal(moment.firstRun)} AND NOT ${isRestored}`;
-  const generationThen =
+  // Such a row is taken over afresh, so it must forget the inserts that it had met.
+  const [generationThen, offeredInThen] =
     subject.inheritance.length > 0
-      ? sql`CASE WHEN ${wasInherited} THEN ${present} - 1 ELSE ${generation} END`
-      : generation;
+      ? [
+          sql`CASE WHEN ${wasInherited} THEN ${present} - 1 ELSE ${generation} END`,
+          sql`CASE WHEN ${wasInherited} THEN NULL ELSE ${offeredIn} END`,
+        ]
+      : [generation, offeredIn];
   const action = subject.alias("action");
 
   const { steps, from, isChange } = comparisonOf(subject, basis, {
@@ -47,7 +51,8 @@ export function asOfQuery(subject: Subject, basis: Basis, moment: Moment, range:
       WHERE ${near}
     `,
     archived: sql`
-      SELECT ${wrapped([...subject.columns, run, row, offered, offeredIn])}, ${generationThen} AS ${generation}
+      SELECT ${wrapped([...subject.columns, run, row, offered])},
+        ${generationThen} AS ${generation}, ${offeredInThen} AS ${offeredIn}
       FROM ${archive}
       WHERE ${near} AND (coalesce(${run}, 0) <= ${literal(moment.run)} OR ${generation} < ${present})
     `,

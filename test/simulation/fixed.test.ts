@@ -1,0 +1,62 @@
+// Stories that have shown a fault. A seed plays another story whenever the steps change, so these are written out.
+import { expect, test } from "vitest";
+import { KNOWN_FAULTS } from "./excuses.ts";
+import { play } from "./play.ts";
+import { A_DAY_PASSES, alter, correct, DELIVER, PASS, run, TOGGLE_SYNC } from "./steps.ts";
+import { type Story, story, storyOf } from "./story.ts";
+
+const UNGATED = { gate: false, mirror: false, statesRetention: true };
+
+/** Each must end exact. */
+const STORIES: Record<string, Story> = {
+  "an erasure by a column's new name finds the rows that only the archive has": story(
+    { config: UNGATED, age: 2 },
+    { kind: "prune", what: "dropped chunks" },
+    alter("rename the time"),
+    run("erase metrics ROW --yes"),
+  ),
+  "advised SQL still runs after other advice has had the same effect": story(
+    { config: { ...UNGATED, prune: true, expires: true }, maintained: true, age: 2 },
+    alter("rename", "the table"),
+    { kind: "operator", asks: "maintain" },
+  ),
+  "a keep while sync is off doubles no hot row": story(
+    { config: { ...UNGATED, prune: true }, policy: "plain", rollup: "local", age: 2, sliced: true },
+    { kind: "insert", day: 2, readings: 3, twins: false },
+    { kind: "a day passes", drops: "nothing" },
+    { kind: "feed", does: "move to _1" },
+    DELIVER,
+    { kind: "prune", what: "everything old" },
+    { kind: "insert", day: 1, readings: 2, twins: false },
+    { kind: "maintain", delivered: false, asJob: true },
+    { kind: "killed", line: "erase metrics ROW --yes", day: 0, at: 98 },
+    PASS,
+    TOGGLE_SYNC,
+    alter("rename the time"),
+    { kind: "operator", asks: "maintain" },
+  ),
+  "the advice that follows --adopt gets through": story(
+    { config: { prune: true } },
+    { kind: "roll back the archive", meanwhile: [PASS, A_DAY_PASSES, PASS, PASS] },
+    alter("add"),
+  ),
+  "cold rows get an added column's default, whatever the hot ones have been set to": story(
+    { maintained: true, age: 1 },
+    alter("add", "the table"),
+    ...[0, 0, 0, 0].map((pick) => correct(pick)),
+    alter("widen", "the table, and aligns"),
+  ),
+};
+
+test.for(Object.keys(STORIES))("%s", async (name) => {
+  const { causes, excuses } = await play(STORIES[name]);
+  expect({ causes, faults: excuses.filter((excuse) => excuse in KNOWN_FAULTS) }).toEqual({ causes: "", faults: [] });
+});
+
+test("at least a third of the stories keep the default configuration", () => {
+  const stories = Array.from({ length: 300 }, (_, seed) => storyOf(seed));
+  const keepIt = stories.filter(
+    ({ setting, steps }) => Object.keys(setting.config).length === 0 && steps.every(({ kind }) => kind !== "configure"),
+  );
+  expect(keepIt.length).toBeGreaterThanOrEqual(100);
+});

@@ -1,0 +1,62 @@
+// A known fault is on the list only for as long as its story shows it. Whoever mends one moves its story to `fixed.test.ts`.
+import { expect, test } from "vitest";
+import { KNOWN_FAULTS, type KnownFault } from "./excuses.ts";
+import { play } from "./play.ts";
+import { A_DAY_PASSES, alter, correct, DELIVER, insert, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
+import { type Story, story } from "./story.ts";
+
+/** The first day has been dropped and sealed. */
+const COLD = { maintained: true, age: 1 };
+
+const STORIES: Record<KnownFault, Story> = {
+  "view under the guard": story({ config: { maxRemoved: 2 } }, remove(0), correct(8), DELIVER, run("refresh metrics")),
+  "two guards": story(
+    { config: { gate: false, mirror: false, statesRetention: true } },
+    A_DAY_PASSES,
+    { kind: "a day passes", drops: "nothing" },
+    PASS,
+    insert(0),
+    DELIVER,
+    correct(16, "time"),
+    LOOK_BACK,
+  ),
+  "kept row doubled": story(
+    COLD,
+    insert(0),
+    PASS,
+    { kind: "prune", what: "dropped chunks" },
+    run("sync enable metrics"),
+    DELIVER,
+  ),
+  "imported twins": story({}, { kind: "import", what: "live rows, three times", day: 4 }, PASS, remove(20), PASS),
+  "respelled twice": story({}, TOGGLE_SYNC, alter("respell"), TOGGLE_SYNC, insert(4), PASS, PASS),
+  "late row lingers": story(COLD, insert(0), PASS, remove(16), { kind: "feed", does: "move to _1" }),
+  "keyed row blanked": story({ config: { key: true, gate: false }, age: 1 }, alter("rescale", "the table, and aligns")),
+  "cold values": story({ ...COLD, config: { prune: true } }, alter("add", "the table"), PASS, PASS),
+  "rename undeclared": story(COLD, TOGGLE_SYNC, alter("rename"), TOGGLE_SYNC),
+  "expired rows in the shadow": story({ config: { expires: true }, maintained: true, age: 2 }),
+  "erased row returns": story({}, { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] }),
+  "past of inherited rows": story(
+    {},
+    { kind: "restart sync", by: "a stranger" },
+    insert(4),
+    DELIVER,
+    run("deploy-views metrics"),
+    LOOK_BACK,
+    PASS,
+    remove(0),
+    PASS,
+    LOOK_BACK,
+  ),
+  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0)),
+  "restore off the grid": story({ ...COLD, zone: "Europe/Berlin" }, run("restore metrics DAY")),
+};
+
+test.for(Object.keys(KNOWN_FAULTS) as KnownFault[])("%s", async (fault) => {
+  expect((await play(STORIES[fault])).excuses).toContain(fault);
+});
+
+// That excuse is taken before anything has gone wrong.
+test("a rename that is not declared goes wrong", async () => {
+  await expect(play(STORIES["rename undeclared"], "rename undeclared")).rejects.toThrow(/^(STRAY|LOST|UNMENDED):/);
+});
