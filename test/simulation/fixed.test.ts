@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { KNOWN_FAULTS } from "./excuses.ts";
 import { play } from "./play.ts";
-import { A_DAY_PASSES, alter, correct, DELIVER, PASS, run, TOGGLE_SYNC } from "./steps.ts";
+import { A_DAY_PASSES, alter, correct, DELIVER, LOOK_BACK, PASS, run, TOGGLE_SYNC } from "./steps.ts";
 import { type Story, story, storyOf } from "./story.ts";
 
 const UNGATED = { gate: false, mirror: false, statesRetention: true };
@@ -38,7 +38,15 @@ const STORIES: Record<string, Story> = {
   "the advice that follows --adopt gets through": story(
     { config: { prune: true } },
     { kind: "roll back the archive", meanwhile: [PASS, A_DAY_PASSES, PASS, PASS] },
-    alter("add"),
+    alter("widen"),
+  ),
+  "twins that a snapshot's two parts have taken over are not doubled in the past": story(
+    {},
+    alter("widen"),
+    { kind: "deliver", events: 1 },
+    run("deploy-views metrics"),
+    LOOK_BACK,
+    LOOK_BACK,
   ),
   "cold rows get an added column's default, whatever the hot ones have been set to": story(
     { maintained: true, age: 1 },
@@ -50,7 +58,7 @@ const STORIES: Record<string, Story> = {
 
 test.for(Object.keys(STORIES))("%s", async (name) => {
   const { causes, excuses } = await play(STORIES[name]);
-  expect({ causes, faults: excuses.filter((excuse) => excuse in KNOWN_FAULTS) }).toEqual({ causes: "", faults: [] });
+  expect([causes, ...excuses.filter((excuse) => excuse in KNOWN_FAULTS)]).toEqual([""]);
 });
 
 test("at least a third of the stories keep the default configuration", () => {

@@ -15,6 +15,7 @@ const STORIES: Record<KnownFault, Story> = {
     A_DAY_PASSES,
     { kind: "a day passes", drops: "nothing" },
     PASS,
+    correct(63, "time"),
     insert(0),
     DELIVER,
     correct(16, "time"),
@@ -48,7 +49,7 @@ const STORIES: Record<KnownFault, Story> = {
     PASS,
     LOOK_BACK,
   ),
-  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0)),
+  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0), { kind: "refresh the RollUp" }),
   "restore off the grid": story({ ...COLD, zone: "Europe/Berlin" }, run("restore metrics DAY")),
 };
 

@@ -73,11 +73,10 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
       for (const bucket of new Set([...buckets, ...archive.keys()])) {
         const [found, now] = [archive.get(bucket) ?? "", table.get(bucket) ?? ""];
         const wanted = cold.get(bucket) ?? now;
-        const hasMore = found !== now && now.split(",").every((total) => found.includes(total));
         judge.demand(
           found === wanted,
           `ROLLUP: its archive has "${found}" in bucket ${bucket}, and must have "${wanted}"`,
-          [found === now && "bucket recomputed from a part", hasMore && model.histories() > 1 && "bucket outdated"],
+          [found === now && "bucket recomputed from a part"],
         );
       }
     },

@@ -128,7 +128,8 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   const emptyDatabase = await copy();
   for (let day = 0; day < DAYS; day++)
     await application.write({ kind: "insert", day, readings: 2, twins: day % 2 === 0 });
-  await rollup.refresh();
+  // A RollUp's first refresh leaves its buckets marked as dirty.
+  for (const _ of [1, 2]) await rollup.refresh();
   await feed.deliver();
   demand((await command("coldtier deploy-views")).problems.length === 0, "The first deployment failed.");
   demand((await isGated(world)) === (config.gate !== false), "The first deployment has not followed `gate`.");
