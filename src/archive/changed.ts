@@ -66,10 +66,12 @@ export async function presentHistory(
   const deployed = examined.find(({ name }) => sameName(name, state?.history.name ?? ""));
   const isPinned = project.config.tables.get(table)?.history !== undefined;
   const others = examined.filter((each) => each !== deployed);
-  const since = deployed?.span?.first ?? (state && others.length > 0 ? await lastSeen(project, state) : undefined);
+  // A history that has been overwritten begins later than what the archive has read of it.
+  const seen = state && others.length > 0 ? await lastSeen(project, state) : undefined;
+  const [since] = [deployed?.span?.first, seen].flatMap((time) => (time ? isoTime(time) : [])).sort();
   // A lone candidate has not been looked at.
   const isRival = ({ span }: Candidate) =>
-    span ? !since || isoTime(span.last) > isoTime(since) : state && examined.length === 1;
+    span ? !since || isoTime(span.last) > since : state && examined.length === 1;
   const origins = await traceOrigins(project, isPinned ? [] : others.filter(isRival), {
     table,
     state,

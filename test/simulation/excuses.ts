@@ -27,7 +27,7 @@ export const KNOWN_FAULTS = {
   "two guards": "Only the CLI's guard asks Postgres which old chunks are hot, so _all and a refresh can disagree.",
   "kept row doubled": "A late row that was pruned and mirrored again stands twice after a keep.",
   "imported twins":
-    "A row's imported twins are taken for the history's: its delete removes them, and verify's advice does not end.",
+    "A row's imported twins are taken for the history's: its delete or a repair removes them, and verify's advice does not end.",
   "respelled twice": "A row that reaches the history respelled after the snapshot stands beside its old form.",
   "late row lingers": "A late row stays if its delete was lost with an overwritten or abandoned history.",
   "keyed row blanked":

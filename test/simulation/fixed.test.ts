@@ -35,6 +35,11 @@ const STORIES: Record<string, Story> = {
     alter("rename the time"),
     { kind: "operator", asks: "maintain" },
   ),
+  "a branch's history is not read on the way to a new snapshot": story(
+    {},
+    { kind: "a branch", line: "refresh metrics", day: 0 },
+    alter("widen"),
+  ),
   "the advice that follows --adopt gets through": story(
     { config: { prune: true } },
     { kind: "roll back the archive", meanwhile: [PASS, A_DAY_PASSES, PASS, PASS] },
@@ -42,8 +47,8 @@ const STORIES: Record<string, Story> = {
   ),
   "twins that a snapshot's two parts have taken over are not doubled in the past": story(
     {},
-    alter("widen"),
-    { kind: "deliver", events: 1 },
+    alter("rename"),
+    { kind: "deliver", events: 5 },
     run("deploy-views metrics"),
     LOOK_BACK,
     LOOK_BACK,
