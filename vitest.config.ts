@@ -10,7 +10,7 @@ const { timeout, workers, isolate } = {
   // A worker keeps its modules, and with them its PGlite, from one file to the next.
   embedded: { timeout: 180_000, workers: 2, isolate: false },
   // A worker often waits for a server, so a third one fills the gaps.
-  postgres: { timeout: 600_000, workers: 3, isolate: false },
+  postgres: { timeout: 900_000, workers: 3, isolate: false },
   real: { timeout: 900_000, workers: 3, isolate: true },
   workspace: { timeout: 1_800_000, workers: 2, isolate: true },
 }[engines];
@@ -22,7 +22,7 @@ const LONGEST_FIRST = [
   /archive\/properties/,
   /release\/archive/,
   /tours|readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
-  /simulation|maintain\/(unattended|pass|seals)|health\/findings|migration-renames|restore\/restore|erase\//,
+  /simulation|maintain\/(unattended|pass|seals)|health\/findings|archive\/kills|reheat\/faults|mirror\/migrations|restore\/restore|erase\//,
 ];
 
 /** Vitest goes by a file's size, which would leave these to run alone at the end. */

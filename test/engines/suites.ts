@@ -19,7 +19,7 @@ export const SUITES = {
   postgres: { engines: "postgres", folders: ON_A_SERVER },
   spark: { engines: "real", folders: ["spark"] },
   "postgres-17": { engines: "postgres", folders: ON_A_SERVER, postgres: 17 },
-  "all-spark": { engines: "real", folders: ["history", "scenarios", "release", "real/upgrade"] },
+  "all-spark": { engines: "real", folders: ["history", "scenarios", "release"] },
   workspace: { engines: "workspace", folders: ["history", "scenarios", "workspace"] },
 } satisfies Record<string, Suite>;
 

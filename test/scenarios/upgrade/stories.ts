@@ -1,4 +1,4 @@
-// What must hold of each release's frozen data. The tests here tell these on DuckDB, and test/real/upgrade on Spark.
+// What must hold of each release's frozen data. The tests here tell these on DuckDB, and test/release/upgrade on Spark.
 import { expect } from "vitest";
 import { evict, maintain, refresh, status, verify } from "../../../src/index.ts";
 import { ALL_FROZEN_ROWS, FROZEN_COLUMNS, FROZEN_ROWS, type Frozen, ROLLUP } from "../../support/frozen.ts";
