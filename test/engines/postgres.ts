@@ -20,8 +20,11 @@ const SETTINGS = {
   timezone: "Asia/Kathmandu",
 };
 
-/** Nothing that a test writes has to survive a power cut, and its random passwords need no slow hash. */
-export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off", scram_iterations: "1" };
+/** Nothing that a test writes has to survive a power cut. */
+export const THROWAWAY_DATA = { fsync: "off", full_page_writes: "off" };
+
+/** Nor do its random passwords need a slow hash. The Python jobs' driver, which runs beside Spark, refuses a quick one. */
+export const QUICK_LOGINS = { ...THROWAWAY_DATA, scram_iterations: "1" };
 
 /** Postgres refuses to run as root, so root runs it as `nobody`. */
 export const account = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;

@@ -1,6 +1,6 @@
 // run.ts <suite>[,<suite>…] [vitest arguments]: runs each suite on servers of its own, and goes on after one that fails.
 import { INTERRUPTED, interruption, runNode, VITEST, withEngines } from "./launch.ts";
-import { THROWAWAY_DATA } from "./postgres.ts";
+import { QUICK_LOGINS, THROWAWAY_DATA } from "./postgres.ts";
 import { SMALL_DATA } from "./spark.ts";
 import { choose, SUITES, type Suite, type SuiteName } from "./suites.ts";
 
@@ -8,7 +8,8 @@ function runSuite(name: SuiteName) {
   const { engines, postgres: version }: Suite = SUITES[name];
   const vitest = (env: object, signal: AbortSignal) => runNode(VITEST, { ...env, ...choose(name) }, signal);
   if (engines === "embedded") return vitest({}, interruption());
-  return withEngines({ postgres: THROWAWAY_DATA, version, spark: engines === "real" ? SMALL_DATA : undefined }, vitest);
+  const tuning = engines === "real" ? { postgres: THROWAWAY_DATA, spark: SMALL_DATA } : { postgres: QUICK_LOGINS };
+  return withEngines({ ...tuning, version }, vitest);
 }
 
 const names = process.argv.splice(2, 1)[0].split(",") as SuiteName[];

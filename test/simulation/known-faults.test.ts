@@ -49,7 +49,9 @@ const STORIES: Record<KnownFault, Story> = {
     PASS,
     LOOK_BACK,
   ),
-  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0), { kind: "refresh the RollUp" }),
+  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0), {
+    kind: "refresh the RollUp",
+  }),
   "restore off the grid": story({ ...COLD, zone: "Europe/Berlin" }, run("restore metrics DAY")),
 };
 

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { Command } from "commander";
 import pMap from "p-map";
 import { runNode, VITEST, withEngines } from "../engines/launch.ts";
-import { THROWAWAY_DATA } from "../engines/postgres.ts";
+import { QUICK_LOGINS } from "../engines/postgres.ts";
 import { folderWith } from "../support/folder.ts";
 import { KNOWN_FAULTS } from "./excuses.ts";
 import type { Ending } from "./play.ts";
@@ -52,7 +52,7 @@ function report(file: string) {
 }
 
 const folder = folderWith({ endings: "" });
-process.exitCode = await withEngines({ postgres: THROWAWAY_DATA }, async (server, signal) => {
+process.exitCode = await withEngines({ postgres: QUICK_LOGINS }, async (server, signal) => {
   const env = { ...server, COLDTIER_SHRINK: options.shrink ? "yes" : "no", COLDTIER_ENDINGS: join(folder, "endings") };
   const vitest = [...VITEST, "test/simulation/stories", "--reporter=dot"];
   const codes = await pMap(batches, (batch) => runNode(vitest, { ...env, COLDTIER_SEEDS: String(batch) }, signal), {
