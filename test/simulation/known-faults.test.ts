@@ -35,7 +35,13 @@ const STORIES: Record<KnownFault, Story> = {
   "keyed row blanked": story({ config: { key: true, gate: false }, age: 1 }, alter("rescale", "the table, and aligns")),
   "cold values": story({ ...COLD, config: { prune: true } }, alter("add", "the table"), PASS, PASS),
   "rename undeclared": story(COLD, TOGGLE_SYNC, alter("rename"), TOGGLE_SYNC),
-  "expired rows in the shadow": story({ config: { expires: true }, maintained: true, age: 2 }),
+  "expired rows in the shadow": story(
+    { config: { gate: false, mirror: false, statesRetention: true, expires: true }, policy: "plain" },
+    A_DAY_PASSES,
+    alter("respell"),
+    run("erase metrics ROW --yes"),
+    A_DAY_PASSES,
+  ),
   "erased row returns": story({}, { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] }),
   "past of inherited rows": story(
     {},

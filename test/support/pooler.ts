@@ -1,8 +1,7 @@
-import { expect, onTestFinished } from "vitest";
+import { onTestFinished } from "vitest";
 import { startPgBouncer } from "../engines/pgbouncer.ts";
 import { openSession } from "./sessions.ts";
 
-export const POOLED = { code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") };
 export const POOL_SIZE = 3;
 
 export async function openPooler(direct: string | undefined, settings: Record<string, string | number>) {

@@ -16,7 +16,7 @@ export interface Newcomer {
 }
 
 /** These pages are about coldtier's own development. */
-const FOR_DEVELOPERS = ["performance", "testing"];
+const FOR_DEVELOPERS = ["performance", "simulation", "testing"];
 
 /** Takes a table of four days from no sync through every example of the manual. Only the story itself waits for the feed. */
 export async function walkTheManual({ world, run, configFile, startFeed }: Newcomer) {

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { connectTo, openDatabase, queryOn } from "../../support/database.ts";
-import { openPooler, POOL_SIZE, POOLED, settingsInPool, UNTOUCHED } from "../../support/pooler.ts";
+import { openPooler, POOL_SIZE, settingsInPool, UNTOUCHED } from "../../support/pooler.ts";
 import { openSession } from "../../support/sessions.ts";
 
 test.for([
@@ -27,6 +27,6 @@ test.for([
     outcomes.push(await queryOn(await connectTo(url), "SELECT").catch((error) => error));
   isBusy = false;
   await Promise.all(traffic);
-  expect(outcomes).toMatchObject(Array(10).fill(POOLED));
+  expect(outcomes).toMatchObject(Array(10).fill({ code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") }));
   expect(await settingsInPool(url)).toEqual(UNTOUCHED);
 });

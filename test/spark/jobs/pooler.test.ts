@@ -7,7 +7,7 @@ import { sql } from "../../../src/sql/fragment.ts";
 import { ALL_DAYS, actions, openCold } from "../../support/cold.ts";
 import { connectTo } from "../../support/database.ts";
 import { folderWith } from "../../support/folder.ts";
-import { openPooler, POOL_SIZE, POOLED, settingsInPool, UNTOUCHED } from "../../support/pooler.ts";
+import { openPooler, POOL_SIZE, settingsInPool, UNTOUCHED } from "../../support/pooler.ts";
 import { runServerless } from "../../support/serverless.ts";
 
 test("no command that writes goes on past a pooler, and nor does the job", async () => {
@@ -25,7 +25,7 @@ test("no command that writes goes on past a pooler, and nor does the job", async
   };
   for (const [name, command] of Object.entries(commands)) {
     const run = withProject({ config }, (project) => command({ ...project, lakehouse: cold.project.lakehouse }));
-    await expect(run, name).rejects.toMatchObject(POOLED);
+    await expect(run, name).rejects.toMatchObject({ code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") });
   }
   expect(await cold.lakehouse.query(sql`SELECT 1 FROM lake.cold.metrics_archive`)).toHaveLength(192);
 

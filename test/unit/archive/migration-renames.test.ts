@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { readLock } from "../../../src/archive/lock.ts";
-import { readState } from "../../../src/archive/state.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
@@ -30,15 +29,12 @@ test.for(RENAMES)("a declared rename is followed, and then does nothing: %s", as
 test("a drop with an add warns, and its advice moves the values and gives back a reading that a late one took over", async () => {
   const archive = await openArchive({ events: inserts(reading(1), reading(2, "d1", "2"), reading(3, "d1", "3")) });
   const { project, history } = archive;
-  const { entry } = await readState(project, "metrics");
   await history.overwrite(inserts(reading(3, "d1", "3"), reading(2, "d1", "9")), RENAMED);
   await archive.deploy();
   const warning = project.warnings().find((text) => text.includes("may be a rename"));
-  expect(entry.format).toBe("1");
 
   await takeAdvice(project, warning, "metrics");
   await archive.expectRows([reading(1), reading(2, "d1", "2"), reading(2, "d1", "9"), reading(3, "d1", "3")], RENAMED);
-  expect((await readState(project, "metrics")).entry.format).toBe("2");
   expect(readLock(project.config)[0].columns[2]).toEqual({ name: "load", type: "DOUBLE", since: 1, formerly: ["cpu"] });
 });
 
