@@ -2,9 +2,9 @@ import { archiveMissing } from "../archive/estranged.ts";
 import { liftSeals } from "../archive/lift.ts";
 import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
 import { archiveName } from "../archive/properties.ts";
-import { type ArchiveState, readLog } from "../archive/state.ts";
+import { type ArchiveState, readLog, readState } from "../archive/state.ts";
 import { command } from "../command.ts";
-import { wantsGate } from "../config/config.ts";
+import { settingsOf, wantsGate } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
 import { startTheFeed } from "../history/feed-advice.ts";
 import { listSources } from "../lakets/catalog.ts";
@@ -61,11 +61,13 @@ export async function requireSides(project: Project, table: string, present: rea
 }
 
 /** A person has said that the two sides go together as they are. It comes before the archive reads its history. */
-export async function adopt(project: Project, state: ArchiveState): Promise<void> {
+export async function adopt(project: Project, state: ArchiveState, refresh: () => unknown): Promise<void> {
   const { table, key } = state.definition;
   if (!project.config.lakebase) return;
   const revived = await findRevived(project, state);
-  await liftSeals(project, state, revived, { recomputes: key !== undefined });
+  // A prune's deletes may still be waiting, and without the seals they would remove their rows.
+  if (revived.length > 0 && settingsOf(project.config, state.definition).prune) await refresh();
+  await liftSeals(project, await readState(project, table), revived, { recomputes: key !== undefined });
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });
     const next = `If the history is from before the restore, run \`${command(project, "sync resnapshot", table)}\`. Then \`${command(project, "verify", table)}\` shows what differs.`;

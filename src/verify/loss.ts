@@ -36,9 +36,9 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
       return { ...(await judge(segment.whole, whole)), replaced };
     }
     if (isLoss({ ...counted, surplus: removalsOf(findings) })) return { lost: true, replaced };
-    if (findings.emptySlices === 0 || source.kind !== "chronotable") return { lost: false, replaced };
+    if (source.kind !== "chronotable") return { lost: false, replaced };
 
-    // New writes can outnumber what was lost. That leaves a hole in time, in a table or a partition that began again.
+    // New writes can outnumber what was lost: in a table that began again, or in a new partition with a hole in time.
     succession ??= succeededAt(project, source, comparison);
     const [file] = await snapshot.query(pg`SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew`, [partition.oid]);
     const lost = Date.parse(segment.from ?? "") < (await succession) || Boolean(file?.anew && findings.emptySlices > 1);

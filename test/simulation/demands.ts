@@ -43,9 +43,10 @@ export function createDemands(model: Model, judge: Judge) {
     for (const column of OTHERS.filter((each) => rows.some(({ others }) => each in others))) {
       const pairs = rows.map((row) => ({ found: row.others[column], ...model.accountOf(tier, row) }));
       const isOlder = mayBeOlder && pairs.every(({ found, older }) => found !== null && found === older[column]);
-      for (const { found, others, older, may, ...reading } of isOlder ? [] : pairs) {
+      for (const { found, others, older, may, place, ...reading } of isOlder ? [] : pairs) {
         const isCold = column in older && (found === null || found === older[column]);
-        judge.demand(
+        // A wrong value that has been restored goes on into the shadow and the history, as another row.
+        (tier === "table" && place === "hot" ? judge.demandOrEnd : judge.demand)(
           found === (others[column] ?? null),
           `ALTERED: in the ${tier}, ${column} of ${nameOf(reading)} is ${found}, and should be ${others[column]}`,
           column === "note" && found === null ? may.blank : [isCold && "cold values"],

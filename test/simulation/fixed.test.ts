@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { KNOWN_FAULTS } from "./excuses.ts";
 import { play } from "./play.ts";
-import { A_DAY_PASSES, alter, correct, DELIVER, LOOK_BACK, PASS, run, TOGGLE_SYNC } from "./steps.ts";
+import { A_DAY_PASSES, alter, correct, DELIVER, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
 import { type Story, story, storyOf } from "./story.ts";
 
 const UNGATED = { gate: false, mirror: false, statesRetention: true };
@@ -39,6 +39,25 @@ const STORIES: Record<string, Story> = {
     {},
     { kind: "a branch", line: "refresh metrics", day: 0 },
     alter("widen"),
+  ),
+  "a prune's deletes from before a point-in-time restore remove no row": story(
+    { config: { prune: true }, maintained: true },
+    { kind: "roll back the database", meanwhile: [A_DAY_PASSES, PASS, DELIVER] },
+    run("deploy-views metrics --adopt"),
+  ),
+  "doctor names a shadow that has yet to follow a renamed time column": story(
+    { config: { gate: false } },
+    ...[remove(0), remove(0), PASS, A_DAY_PASSES],
+    alter("rename the time", "the table"),
+    { kind: "operator", asks: "doctor" },
+  ),
+  "a repair takes no row that a new database lacks, however many it has gained": story(
+    { time: "date" },
+    { kind: "lose the database" },
+    { kind: "insert", day: 1, readings: 3, twins: true },
+    PASS,
+    run("deploy-views metrics --adopt"),
+    run("verify metrics --repair"),
   ),
   "the advice that follows --adopt gets through": story(
     { config: { prune: true } },

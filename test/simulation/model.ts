@@ -61,7 +61,7 @@ export interface Account extends Reading {
   may: Record<Liberty, Set<Excuse>>;
 }
 
-interface Event extends Held {
+interface Event extends Reading {
   change: string;
   xid: string;
   isRespelled: boolean;
@@ -182,7 +182,6 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         change,
         xid,
         isRespelled,
-        others: { level },
         ...reading
       } of events) {
         const account = accountOf("history", reading);
@@ -191,8 +190,8 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);
         const removes = change !== "insert" && !pruners.has(xid);
-        const isRescaled = "level" in account.older && level === null;
-        if (hasKey && (isRespelled || removes || isRescaled)) account.may.blank.add("keyed row blanked");
+        const isRetyped = "level" in account.older || isRespelled;
+        if (hasKey && (isRetyped || removes)) account.may.blank.add("keyed row blanked");
         if (!removes) continue;
         account.deletes++;
         unsettled.add(account);

@@ -41,14 +41,12 @@ export function createOperator(site: Site) {
 
   async function runSql(statement: string) {
     log(`pastes ${statement.replace(/\s+/g, " ").slice(0, 200)}`);
-    const wereHot = model.hot();
-    await world.run(statement).catch(async ({ message }) => {
-      demand(false, `ADVICE: this SQL failed: ${message}\n${statement}`);
+    const [, dropped] = await site.others.noteDrops(async () => {
+      await world.run(statement).catch(({ message }) => demand(false, `ADVICE: this SQL failed: ${message}\n${statement}`));
+      if (wasLost() && statement.includes("INSERT INTO public.metrics ")) model.putBack(await readTable(world));
     });
-    if (wasLost() && statement.includes("INSERT INTO public.metrics ")) model.putBack(await readTable(world));
     await site.check();
-    const dropped = wereHot.filter(({ place }) => place === "dropped");
-    if (dropped.length > 0) site.demands.dropped(dropped, await readArchive(world));
+    site.demands.dropped(dropped, await readArchive(world));
   }
 
   async function follow(advice: string, taken: string[]) {

@@ -26,7 +26,19 @@ export function createOthers({ world, model, demands, calendar, setting, checkPo
       UPDATE lakets._policy_registry SET config = config || '{"drop_after": "${retentionSeconds()} seconds"}'
       WHERE config ? 'drop_after'`);
 
+  /** Returns whether there was a gate, and the hot rows whose chunks `work` has dropped. */
+  async function noteDrops(work: () => Promise<void>) {
+    const [hadGate, wereHot] = [await isGated(world), model.hot()];
+    const wereLive = model.all().filter(({ place }) => place !== "dropped");
+    await work();
+    await checkPostgres();
+    const dropped = wereLive.filter(({ place }) => place === "dropped");
+    for (const { may } of hadGate ? [] : dropped) may.linger.add("drops without the gate");
+    return [hadGate, dropped.filter((account) => wereHot.includes(account))] as const;
+  }
+
   return {
+    noteDrops,
     retentionSeconds,
     setClock,
     daysPassed: () => passed,
@@ -38,20 +50,16 @@ export function createOthers({ world, model, demands, calendar, setting, checkPo
       await setClock();
     },
 
-    /** Under a gate, LakeTS drops only rows that the archive has. */
     async passDay({ drops }: Pick<StepOf<"a day passes">, "drops">) {
-      const [hadGate, wereLive] = [await isGated(world), model.all().filter(({ place }) => place !== "dropped")];
-      const wereHot = model.hot();
       // The last day stays hot.
       passed = Math.min(passed + 1, DAYS - 1);
       await setClock();
-      if (drops === "by policy") await world.run("SELECT lakets.execute_retention('metrics')");
-      if (drops === "by drop_chunks")
-        await world.dropChunks(new Date(calendar.momentOf(passed) + 60_000).toISOString());
-      await checkPostgres();
-      const isDropped = ({ place }: { place: string }) => place === "dropped";
-      if (hadGate) return demands.dropped(wereHot.filter(isDropped), await readArchive(world));
-      for (const { may } of wereLive.filter(isDropped)) may.linger.add("drops without the gate");
+      const [hadGate, dropped] = await noteDrops(async () => {
+        if (drops === "by policy") await world.run("SELECT lakets.execute_retention('metrics')");
+        if (drops === "by drop_chunks")
+          await world.dropChunks(new Date(calendar.momentOf(passed) + 60_000).toISOString());
+      });
+      if (hadGate) demands.dropped(dropped, await readArchive(world));
     },
 
     async prune({ what }: StepOf<"prune">) {

@@ -20,7 +20,7 @@ import { comment, lines, newSnapshot } from "./steps.ts";
 export const missingChunks: Check = async (patient) => {
   const { mirrored, state, backlog, chunks, suggest } = patient;
   const time = state?.definition.columns.find(({ name }) => name === state.definition.time);
-  if (!mirrored || !state || !time || !backlog || backlog.changed) return undefined;
+  if (!mirrored?.shadow.isAligned || !state || !time || !backlog || backlog.changed) return undefined;
   const sealed = joined(state.sealing?.ranges ?? []);
   const isSealed = (range: OpenRange) => sealed.some((each) => covers(each, range));
   if (
