@@ -90,7 +90,9 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     source = stage.source;
   }
 
-  await (plan.options.adopt ? adopt(project, state, () => stages.length === 0 && refresh()) : witnessOrWarn(project, table));
+  await (plan.options.adopt
+    ? adopt(project, state, () => stages.length === 0 && refresh())
+    : witnessOrWarn(project, table));
   if (plan.options.adopt) state = await readState(project, table);
 
   let { own } = plan;

@@ -42,7 +42,8 @@ export async function importRows(site: Site, { what, day }: StepOf<"import">) {
 
   // The import overlaps with a live chunk: the application has each row once, and the import once or three times.
   const copies = what === "live rows, three times" && !model.hasKey ? 3 : 1;
-  if (model.all().some((each) => each.day === day && each.place === "dropped")) return;
+  // A day that is past the retention may be sealed.
+  if (day < site.others.daysPassed()) return;
   const accounts = await application.insert(day, application.newReadings(day, 1));
   if (accounts.length === 0) return;
   const lacked = await insertIntoArchive(site, Array(copies).fill(accounts).flat());

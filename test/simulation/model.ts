@@ -178,12 +178,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     deliver(events: readonly Event[], begins: boolean) {
       if (begins) histories++;
       if (begins) for (const account of all()) account.inHistory = 0;
-      for (const {
-        change,
-        xid,
-        isRespelled,
-        ...reading
-      } of events) {
+      for (const { change, xid, isRespelled, ...reading } of events) {
         const account = accountOf("history", reading);
         if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
           account.may.double.add("respelled twice");

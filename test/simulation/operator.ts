@@ -42,7 +42,9 @@ export function createOperator(site: Site) {
   async function runSql(statement: string) {
     log(`pastes ${statement.replace(/\s+/g, " ").slice(0, 200)}`);
     const [, dropped] = await site.others.noteDrops(async () => {
-      await world.run(statement).catch(({ message }) => demand(false, `ADVICE: this SQL failed: ${message}\n${statement}`));
+      await world
+        .run(statement)
+        .catch(({ message }) => demand(false, `ADVICE: this SQL failed: ${message}\n${statement}`));
       if (wasLost() && statement.includes("INSERT INTO public.metrics ")) model.putBack(await readTable(world));
     });
     await site.check();

@@ -27,6 +27,8 @@ test.for([
     outcomes.push(await queryOn(await connectTo(url), "SELECT").catch((error) => error));
   isBusy = false;
   await Promise.all(traffic);
-  expect(outcomes).toMatchObject(Array(10).fill({ code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") }));
+  expect(outcomes).toMatchObject(
+    Array(10).fill({ code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") }),
+  );
   expect(await settingsInPool(url)).toEqual(UNTOUCHED);
 });

@@ -25,7 +25,10 @@ test("no command that writes goes on past a pooler, and nor does the job", async
   };
   for (const [name, command] of Object.entries(commands)) {
     const run = withProject({ config }, (project) => command({ ...project, lakehouse: cold.project.lakehouse }));
-    await expect(run, name).rejects.toMatchObject({ code: "LAKEBASE_POOLED", hint: expect.stringContaining("direct host") });
+    await expect(run, name).rejects.toMatchObject({
+      code: "LAKEBASE_POOLED",
+      hint: expect.stringContaining("direct host"),
+    });
   }
   expect(await cold.lakehouse.query(sql`SELECT 1 FROM lake.cold.metrics_archive`)).toHaveLength(192);
 
