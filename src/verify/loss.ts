@@ -35,7 +35,7 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
       const whole = await narrow({ ...comparison, waitSeconds: undefined, listsStale: false }, segment.whole, 0);
       return { ...(await judge(segment.whole, whole)), replaced };
     }
-    if (isLoss({ ...counted, surplus: removalsOf(findings) })) return { lost: true, replaced };
+    if (isLoss({ ...counted, surplus: removalsOf(findings) + findings.unjudged })) return { lost: true, replaced };
     if (source.kind !== "chronotable") return { lost: false, replaced };
 
     // New writes can outnumber what was lost: in a table that began again, or in a new partition with a hole in time.

@@ -42,6 +42,8 @@ export interface Findings {
   unfed: number;
   /** Slices of time in which only the table has no row. */
   emptySlices: number;
+  /** Inherited copies that the table lacks, and that are not called stale only because an event near them is waiting. */
+  unjudged: number;
   /** The archive still has rows that the shadow lacks: `--keep-removed` kept them, or the shadow was truncated. */
   lacksKept?: boolean;
 }
@@ -54,6 +56,7 @@ export const noFindings = (): Findings => ({
   underKey: 0,
   unfed: 0,
   emptySlices: 0,
+  unjudged: 0,
 });
 
 /**
@@ -150,6 +153,8 @@ async function examine(comparison: Comparison, round: Round, findings: Findings)
     const isKept = removes > 0 && unapplied === 0 && archive - inherited > history;
     if (verdict === "not-in-shadow" && isKept) findings.lacksKept = true;
     if (verdict === "archive-differs" && viewed && archive === Number(viewed.has(hash))) findings.underKey += rows;
+    if (verdict === "unapplied" && removes === 0 && copies.olderIn === undefined)
+      findings.unjudged += Math.max(Math.min(inherited, archive - shadow), 0);
     if (unapplied === 0) findings.unfed += Math.abs(shadow - history);
     const excess = segment.partition && isFault(verdict) ? Math.min(inherited, archive - (table ?? 0)) : 0;
     if (excess <= 0 || mayBeTaken(copies)) continue;

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { KNOWN_FAULTS } from "./excuses.ts";
 import { play } from "./play.ts";
-import { A_DAY_PASSES, alter, correct, DELIVER, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
+import { A_DAY_PASSES, alter, correct, DELIVER, insert, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
 import { type Story, story, storyOf } from "./story.ts";
 
 const UNGATED = { gate: false, mirror: false, statesRetention: true };
@@ -57,6 +57,14 @@ const STORIES: Record<string, Story> = {
     { kind: "insert", day: 1, readings: 3, twins: true },
     PASS,
     run("deploy-views metrics --adopt"),
+    run("verify metrics --repair"),
+  ),
+  "a repair takes no row of a truncated chunk while a new one of the same date awaits a refresh": story(
+    { config: { key: true }, time: "date", hours: 168 },
+    { kind: "truncate", day: 3 },
+    { kind: "restart sync", by: "a stranger" },
+    { kind: "insert", day: 4, readings: 3, twins: false },
+    ...[DELIVER, run("deploy-views metrics"), insert(3), DELIVER],
     run("verify metrics --repair"),
   ),
   "the advice that follows --adopt gets through": story(

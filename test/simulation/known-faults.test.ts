@@ -63,6 +63,7 @@ const STORIES: Record<KnownFault, Story> = {
   "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0), {
     kind: "refresh the RollUp",
   }),
+  "dirty after its clearance": story({ maintained: true, rollup: "local", bucketDays: 2 }, insert(1), A_DAY_PASSES),
   "restore off the grid": story({ ...COLD, zone: "Europe/Berlin" }, run("restore metrics DAY")),
 };
 

@@ -1,6 +1,7 @@
 // A RollUp that counts each kind of device's readings, in buckets of one day or two, and what its own archive must hold.
 import { text } from "../support/time-travel.ts";
 import { refreshRollup } from "../support/world.ts";
+import type { Excuses } from "./excuses.ts";
 import type { Stage } from "./stage.ts";
 import { DAYS } from "./story.ts";
 import { isGated } from "./tiers.ts";
@@ -60,7 +61,13 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
         if (isWhole || cold.has(bucket)) continue;
         const [found, wanted] = [totals.get(bucket) ?? "", trueTotals(bucket)];
         cold.set(bucket, found);
-        const unless = rowsIn(bucket).flatMap(({ may }) => [...may.linger]);
+        const isDirty = await world.count(
+          `lakets._rollup_invalidation_log WHERE bucket_start = '${calendar.moment(bucket)}'`,
+        );
+        const unless: Excuses = [
+          ...rowsIn(bucket).flatMap(({ may }) => [...may.linger]),
+          isDirty > 0 && "dirty after its clearance",
+        ];
         if (await isGated(world))
           judge.demand(found === wanted, `DIRTY: bucket ${bucket} went cold with ${found} of ${wanted}`, unless);
       }
