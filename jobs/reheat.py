@@ -167,13 +167,13 @@ def condition(node: Json) -> Column:
 
 def deployed(spark: SparkSession, table: str) -> Json:
     """A table's definition and feeder. Its name reaches a statement only as the catalog spells it."""
-    schema, suffix = SETTINGS["outputSchema"], SETTINGS["suffixes"]["log"]
+    schema, suffix = SETTINGS["outputSchema"], SETTINGS["suffixes"]["ledger"]
     for row in spark.sql(f"SHOW TABLES IN {schema}").collect():
         if row.tableName.lower() == table.strip().lower() + suffix:
             for entry in spark.sql(SETTINGS["deployment"].replace("`?`", f"{schema}.{quote(row.tableName)}")).collect():
                 if entry.format > SETTINGS["format"]:
                     raise ColdtierError("The archive has a newer format than this job reads. Deploy the jobs again.")
-                return {key: json.loads(entry.deployment).get(key) for key in ("definition", "feeder")}
+                return {key: json.loads(entry[key] or "null") for key in ("definition", "feeder")}
     raise ColdtierError(
         f"There is no archive of {table!r} in {schema}. Check the name, or run {command('deploy-views', table)}."
     )
@@ -357,10 +357,10 @@ SETTINGS_JSON = r"""
   },
   "outputSchema": "`main`.`cold`",
   "suffixes": {
-    "log": "_refresh_log",
+    "ledger": "_ledger",
     "archive": "_archive"
   },
-  "format": 5,
+  "format": 6,
   "schemaVersion": 2,
   "schemaRevision": 7,
   "place": "",
@@ -371,7 +371,7 @@ SETTINGS_JSON = r"""
   "waitSeconds": 60,
   "chunksPerSurvey": 50,
   "session": "SET statement_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0; SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
-  "deployment": "SELECT format, deployment FROM `?` WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1",
+  "deployment": "SELECT format, definition, feeder FROM `?` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(CAST(sum(shiftright(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT), 30)) AS DECIMAL(20,0)) * 1073741824 + sum(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT) & 1073741823), 0) AS STRING)",
   "looseJson": "replace(replace(`?`, ', ', ','), ': ', ':')",
   "types": {
@@ -395,7 +395,7 @@ SETTINGS_JSON = r"""
     "nul": "<NUL\uffff>"
   },
   "backlogs": {
-    "metrics": "WITH\nbasis AS (\n  SELECT * FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1\n),\narrived AS (\n  SELECT\n    count(*) AS events,\n    count_if(`_pg_change_type` IN ('delete', 'update_preimage')) AS removes,\n    CAST(max(`_sort_by`) AS STRING) AS read_to,\n    CAST(min(`_timestamp`) AS STRING) AS oldest_at,\n    CAST(max(`_timestamp`) AS STRING) AS newest_at,\n    min(`_pg_xid`) AS first_xid,\n    max(`_pg_xid`) AS last_xid,\n    min(`_pg_lsn`) AS first_lsn\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`read_to` AS BIGINT) FROM basis LIMIT 1)\n),\n-- surplus: how many more events lie up to the cursor than did when it was set.\ncounted AS (\n  SELECT\n    arrived.*,\n    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - arrived.events - basis.`events_seen` AS surplus,\n    basis.`origin` IS NOT NULL AND (\n      SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(`origin` AS TIMESTAMP_NTZ) FROM basis LIMIT 1) LIMIT 1\n    ) IS NULL AS origin_gone\n  FROM arrived CROSS JOIN basis\n),\nhistory_now AS (\n  SELECT *, origin_gone OR surplus < 0 AS overwritten FROM counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
+    "metrics": "WITH\nstate AS (\n  SELECT * FROM `main`.`cold`.`metrics_ledger` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1\n),\nprogress AS (\n  SELECT entry AS ledger_entry, 0 AS logged, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM state\n  UNION ALL\n  SELECT ledger_entry, entry, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM `main`.`cold`.`metrics_refresh_log` WHERE outcome = 'done'\n  ORDER BY ledger_entry DESC, logged DESC LIMIT 1\n),\nhistory_now AS (\n  SELECT surplus, surplus < 0 OR (SELECT CAST(origin AS TIMESTAMP_NTZ) FROM progress LIMIT 1) IS NOT NULL\n    AND (SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(origin AS TIMESTAMP_NTZ) FROM progress LIMIT 1) LIMIT 1) IS NULL AS overwritten\n  FROM (\n    SELECT (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - count(*) - (SELECT CAST(events_seen AS BIGINT) FROM progress LIMIT 1) AS surplus\n    FROM `main`.`cdf`.`lb__shadow_metrics_history`\n    WHERE `_sort_by` > (SELECT CAST(reached AS BIGINT) FROM progress LIMIT 1) OR `_sort_by` IS NULL\n  ) AS counted\n),\nunapplied AS (\n  SELECT count(*) AS events, CAST(min(`_timestamp`) AS STRING) AS oldest_at\n  FROM `main`.`cdf`.`lb__shadow_metrics_history`\n  WHERE `_sort_by` > CASE WHEN (SELECT CAST(recomputes AS BOOLEAN) FROM progress LIMIT 1) THEN -1 ELSE (SELECT CAST(reached AS BIGINT) FROM progress LIMIT 1) END\n  AND `time` >= CAST(`?from` AS TIMESTAMP)\n  AND `time` < CAST(`?to` AS TIMESTAMP)\n)\nSELECT\n  CAST(unapplied.events + greatest(surplus, 0) AS STRING) AS events,\n  unapplied.oldest_at,\n  CAST(overwritten AS STRING) AS changed\nFROM unapplied CROSS JOIN history_now"
   }
 }
 """

@@ -1,194 +1,128 @@
 -- Written by coldtier: edits are overwritten.
--- Which events are new, where they lie, and whether history and archive are still as the last run left them.
+-- 1. Which events are new, where they lie, and whether history and archive are still as the last run left them.
 WITH
-basis AS (
-  SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome IN ('migrating', 'deployed', 'started', 'done') ORDER BY entry DESC LIMIT 1
+state AS (
+  SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_ledger` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1
 ),
-buckets AS (
-  SELECT
-    min(_coldtier_place) AS low,
-    max(_coldtier_place) AS high,
-    count_if(`_sort_by` > _coldtier_cursor) AS `arrived`,
-    count_if(`_sort_by` > _coldtier_cursor AND `_pg_change_type` IN ('delete', 'update_preimage')) AS `removes`,
-    max(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_sort_by` END) AS `last_position`,
-    min(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_timestamp` END) AS `first_at`,
-    max(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_timestamp` END) AS `last_at`,
-    min(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_pg_xid` END) AS `low_xid`,
-    max(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_pg_xid` END) AS `high_xid`,
-    min(CASE WHEN `_sort_by` > _coldtier_cursor THEN `_pg_lsn` END) AS `low_lsn`
+progress AS (
+  SELECT entry AS ledger_entry, 0 AS logged, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM state
+  UNION ALL
+  SELECT ledger_entry, entry, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done'
+  ORDER BY ledger_entry DESC, logged DESC LIMIT 1
+),
+tally AS (
+  SELECT count(*) AS rows_now, max(`_coldtier_mark`) AS mark_now, max(`_coldtier_run`) AS run_now FROM `main`.`cold`.`rollup_metrics_hourly_archive`
+),
+standing AS (
+  SELECT *, greatest(mark_now - base, lowest_cursor, CASE WHEN is_as_left THEN reached END) AS applied_to
   FROM (
-    SELECT `_pg_change_type`, `_sort_by`, `_pg_xid`, `_pg_lsn`, `_timestamp`, CAST(NULL AS TIMESTAMP) AS `bucket`, TRY_CAST(`bucket` AS TIMESTAMP) AS _coldtier_place
-    FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`
-    WHERE `_sort_by` > (SELECT CAST(`applied_to` AS BIGINT) FROM basis LIMIT 1)
-  ) AS unapplied
-  CROSS JOIN (SELECT CAST(read_to AS BIGINT) AS _coldtier_cursor FROM basis) AS behind
-  GROUP BY floor(unix_seconds(_coldtier_place) / 3600)
+    SELECT
+      *, archived IS NULL OR archived = rows_now AND top_mark <=> mark_now AS is_as_left
+    FROM (SELECT entry, logged_at, act, revision, base, lowest_cursor FROM state) AS deployed CROSS JOIN progress CROSS JOIN tally
+  ) AS both_sides
+),
+waiting AS (
+  SELECT
+    CAST(NULL AS TIMESTAMP) AS `bucket`, TRY_CAST(`bucket` AS TIMESTAMP) AS _coldtier_axis,
+    `_sort_by` AS _coldtier_at, `_pg_xid` AS _coldtier_xid, `_timestamp` AS _coldtier_arrived,
+    CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS _coldtier_sign,
+    FALSE AS _coldtier_old
+  FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`
+  WHERE `_sort_by` > (SELECT least(applied_to, reached) FROM standing LIMIT 1) OR `_sort_by` IS NULL
+),
+-- By hour and transaction. If no part has a net below zero, the guard has nothing to weigh.
+parts AS (
+  SELECT
+    floor(unix_seconds(_coldtier_axis) / 3600) AS bucket, min(_coldtier_axis) AS low, max(_coldtier_axis) AS high,
+    count(_coldtier_at) AS events, count_if(coalesce(_coldtier_at > _coldtier_reached, TRUE)) AS uncounted, count_if(_coldtier_at > _coldtier_reached) AS arrived, count_if(_coldtier_sign < 0) AS removes, sum(_coldtier_sign) AS net, count_if(_coldtier_sign = 0 OR _coldtier_at + _coldtier_xid IS NULL) AS odd,
+    max(_coldtier_at) AS last_position, min(_coldtier_arrived) AS first_at, max(_coldtier_arrived) AS last_at, min(nullif(_coldtier_xid, 0)) AS first_xid, max(nullif(_coldtier_xid, 0)) AS last_xid
+  FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM standing) AS behind
+  WHERE coalesce(_coldtier_at > _coldtier_from, TRUE)
+  GROUP BY 1, _coldtier_xid, _coldtier_old
 ),
 gaps AS (
-  SELECT *, unix_seconds(low) - lag(unix_seconds(high)) OVER (ORDER BY low) AS gap FROM buckets
+  SELECT min(low) AS low, max(high) AS high, bucket - lag(bucket) OVER (ORDER BY bucket) AS gap,
+    sum(events) AS events, sum(uncounted) AS uncounted, sum(arrived) AS arrived, sum(removes) AS removes, min(net) AS net, sum(odd) AS odd,
+    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid
+  FROM parts GROUP BY bucket
 ),
 cuts AS (
-  SELECT *, gap > 3600 AND row_number() OVER (ORDER BY gap DESC NULLS LAST) < 3 AS cut
-  FROM gaps
+  SELECT *, gap > 2 AND row_number() OVER (ORDER BY gap DESC, low) < 3 AS cut FROM gaps
 ),
-ranges AS (
-  SELECT
-    min(low) AS low, max(high) AS high,
-    sum(`arrived`) AS `arrived`, sum(`removes`) AS `removes`, max(`last_position`) AS `last_position`, min(`first_at`) AS `first_at`, max(`last_at`) AS `last_at`, min(`low_xid`) AS `low_xid`,
-    max(`high_xid`) AS `high_xid`, min(`low_lsn`) AS `low_lsn`
-  FROM (SELECT *, sum(CASE WHEN cut THEN 1 ELSE 0 END) OVER (ORDER BY low) AS part FROM cuts) AS parts
-  GROUP BY part
+spans AS (
+  SELECT *, min(low) OVER (PARTITION BY part) AS first_low, max(high) OVER (PARTITION BY part) AS last_high
+  FROM (SELECT *, count_if(coalesce(cut, FALSE)) OVER (ORDER BY low) AS part FROM cuts) AS numbered
 ),
 work AS (
-  SELECT
-    sum(`arrived`) AS `arrived`, sum(`removes`) AS `removes`, max(`last_position`) AS `last_position`, min(`first_at`) AS `first_at`, max(`last_at`) AS `last_at`, min(`low_xid`) AS `low_xid`,
-    max(`high_xid`) AS `high_xid`, min(`low_lsn`) AS `low_lsn`,
-    nullif(array_join(collect_list(CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(high) AS STRING) || 'Z'), ','), '') AS windows
-  FROM ranges
+  SELECT nullif(array_join(collect_list(CASE WHEN low = first_low THEN CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(last_high) AS STRING) || 'Z' END), ','), '') AS windows,
+    sum(events) AS events, sum(uncounted) AS uncounted, sum(arrived) AS arrived, sum(removes) AS removes, min(net) AS net, sum(odd) AS odd,
+    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid
+  FROM spans
 ),
-ledger AS (
-  SELECT
-    coalesce(max(run), 0) + 1 AS next_run,
-    count(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1 AND kept IS NOT NULL THEN 1 END) AS lists,
-    count(CASE WHEN outcome IN ('migrating', 'deployed', 'started', 'done') AND generation = 1 AND NOT keeps THEN 1 END) AS before_keeps,
-    count(CASE WHEN outcome = 'sealed' THEN 1 END) AS seals_found,
-    split_part(split_part(max_by(revision, CASE WHEN deployment IS NOT NULL THEN entry END), '.', 1), '+', 2) AS seals_listed,
-    count(CASE WHEN outcome IN ('surveyed', 'started', 'done', 'stopped', 'failed') AND kept IS NULL AND NOT runner LIKE 'edit-%'
-    AND NOT (outcome = 'started' AND instr(coalesce(detail, ''), 'The archive was changed outside coldtier') > 0) AND removing IS NULL THEN 1 END) >= 2200 AS is_long
-  FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log`
+history_shape AS (
+  SELECT fields = typeof(named_struct('bucket', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'avg_cpu', CAST(NULL AS DOUBLE), 'readings', CAST(NULL AS BIGINT))) AS history_fits
+  FROM (SELECT typeof(struct(* EXCEPT (`_coldtier_`, `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) AS fields FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` LIMIT 0) AS no_row ON TRUE) AS found
 ),
-archive_now AS (
-  SELECT *, concat_ws('/', archived, by_hand, newest) AS tally
-  FROM (SELECT count(*) AS archived, max(`_coldtier_run`) AS newest FROM `main`.`cold`.`rollup_metrics_hourly_archive`) AS totals
-  CROSS JOIN (SELECT count(*) AS by_hand FROM `main`.`cold`.`rollup_metrics_hourly_archive` WHERE `_coldtier_run` IS NULL) AS unowned
-),
-archive_columns AS (
-  SELECT 'The archive was changed outside coldtier: its column ' || name || CASE WHEN lacking > 1 THEN ', and ' || CAST(lacking - 1 AS STRING) || ' more,' ELSE '' END || ' is gone or has another type.' AS fault
+archive_shape AS (
+  SELECT min(name) AS lacking
   FROM (
-    SELECT min(name) AS name, count(*) AS lacking
-    FROM (
-      VALUES
-        ('bucket', typeof(named_struct('bucket', CAST(NULL AS TIMESTAMP)))),
-        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
-        ('avg_cpu', typeof(named_struct('avg_cpu', CAST(NULL AS DOUBLE)))),
-        ('readings', typeof(named_struct('readings', CAST(NULL AS BIGINT))))
-    ) AS wanted (name, type)
-    CROSS JOIN (
-      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
-      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_archive` LIMIT 0) AS empty ON TRUE
-    ) AS found
-    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
-  ) AS wrong
+    VALUES
+      ('bucket', typeof(named_struct('bucket', CAST(NULL AS TIMESTAMP)))),
+      ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
+      ('avg_cpu', typeof(named_struct('avg_cpu', CAST(NULL AS DOUBLE)))),
+      ('readings', typeof(named_struct('readings', CAST(NULL AS BIGINT))))
+  ) AS wanted (name, type)
+  CROSS JOIN (SELECT typeof(struct(* EXCEPT (`_coldtier_`))) AS fields FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_archive` LIMIT 0) AS no_row ON TRUE) AS found
+  WHERE instr(',' || lower(substr(fields, 8, length(fields) - 8)) || ',', ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
 ),
 -- surplus: how many more events lie up to the cursor than did when it was set.
-counted AS (
-  SELECT
-    basis.*,
-    arrived, removes, last_position, first_at, last_at, low_xid, high_xid, low_lsn,
-    work.windows AS spans,
-    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`) - coalesce(arrived, 0) - events_seen AS surplus
-  FROM work CROSS JOIN basis
-),
-judged AS (
+facts AS (
   SELECT
     *,
-    outcome = 'started' AND surplus = 0 AND (runner <> 'job' OR resumed) AS resumes,
-    CASE WHEN outcome <> 'started' AND basis.`windows` <> tally THEN split_part(basis.`windows`, '/', 1) END AS rows_left,
-    surplus > 0 AS is_late,
-    outcome = 'started' AND rows_before <> archived AS in_doubt,
-    outcome <> 'started' AND applied_to = read_to AND last_position IS NULL AND surplus = 0 AS is_level,
-    CASE
-      WHEN outcome = 'migrating' THEN 'REDEPLOYED'
-      WHEN left(basis.`revision`, 12) <> 'cfb21d476344' OR basis.`format` <> 5 THEN 'REDEPLOYED'
-      WHEN surplus < 0 THEN 'HISTORY_CHANGED'
-      WHEN (SELECT typeof(struct(* EXCEPT (`_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` LIMIT 1) <> typeof(named_struct(
-        'bucket', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'avg_cpu', CAST(NULL AS DOUBLE), 'readings', CAST(NULL AS BIGINT)
-      )) THEN 'HISTORY_CHANGED'
-      WHEN keeps AND coalesce(
-        lists < CAST(nullif(split_part(basis.`revision`, '.', 2), '') AS BIGINT),
-        lists = 0 OR before_keeps = 0
-      ) THEN 'LOG_DAMAGED'
-      WHEN split_part(split_part(basis.`revision`, '.', 1), '+', 2) <> '' AND (
-        seals_found < CAST(nullif(split_part(split_part(basis.`revision`, '.', 1), '+', 2), '') AS BIGINT)
-        OR coalesce(seals_listed, '') <> split_part(split_part(basis.`revision`, '.', 1), '+', 2)
-      ) THEN 'LOG_DAMAGED'
-      WHEN fault IS NOT NULL THEN 'ARCHIVE_CHANGED'
-    END AS obstacle
-  FROM counted AS basis CROSS JOIN ledger CROSS JOIN archive_now CROSS JOIN archive_columns
+    (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`) - coalesce(uncounted, 0) - events_seen AS surplus,
+    origin IS NULL OR (SELECT 1 FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_timestamp` = (SELECT CAST(origin AS TIMESTAMP_NTZ) FROM standing LIMIT 1) LIMIT 1) IS NOT NULL AS has_origin,
+    (SELECT 1 FROM `main`.`cold`.`rollup_metrics_hourly_archive` WHERE `_coldtier_run` IS NULL LIMIT 1) IS NOT NULL AS has_imports,
+    rows_now < archived - coalesce(removes, 0) AS has_lost,
+    rows_now > archived + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
+  FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
 ),
-surveyed AS (
+survey AS (
   SELECT
-    max(coalesce(obstacle, 'HISTORY_CHANGED')) AS cause,
-    max(CASE WHEN obstacle = 'ARCHIVE_CHANGED' THEN fault END) AS detail,
-    bool_and(lacking = 0 AND fault IS NULL) AS fits,
-    max(
-      concat_ws(
-        ',',
-        'follows:' || CAST(entry AS STRING),
-        'run:' || CAST(CASE WHEN resumes THEN run ELSE coalesce(next_run, run) END AS STRING),
-        'started_at:' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(now()) AS STRING) || 'Z',
-        'reason:' || obstacle,
-        'rows_found:' || CAST(archived AS STRING),
-        'rows_left:' || rows_left,
-        'format:' || CAST(`format` AS STRING),
-        'revision:' || `revision`,
-        'generation:' || CAST(`generation` AS STRING),
-        'keeps:' || CAST(`keeps` AS STRING),
-        'origin:' || coalesce(origin, CAST(first_at AS STRING)),
-        'applied_to:' || CASE WHEN is_late THEN '-9223372036854775807' ELSE applied_to END,
-        'read_to:' || CASE WHEN resumes THEN read_to ELSE coalesce(CAST(last_position AS STRING), read_to) END,
-        'events_seen:' || CAST(CASE WHEN resumes THEN events_seen ELSE coalesce(events_seen + coalesce(arrived, 0) + surplus, events_seen) END AS STRING),
-        'newest_at:' || CASE WHEN resumes THEN newest_at ELSE coalesce(CAST(last_at AS STRING), newest_at) END,
-        'windows:' || CASE WHEN (rows_left IS NOT NULL OR in_doubt) AND NOT is_late THEN applied_to ELSE '-9223372036854775807' END,
-        'guard_from:' || CASE WHEN is_late THEN '-9223372036854775807' ELSE read_to END,
-        'first_xid:' || CAST(CASE WHEN is_late THEN -4294967296 ELSE CASE WHEN removes > 0 THEN low_xid END END AS STRING),
-        'last_xid:' || CAST(CASE WHEN is_late THEN 9223372036854775807 ELSE high_xid END AS STRING),
-        'first_lsn:' || CAST(CASE WHEN is_late THEN 0 ELSE low_lsn END AS STRING),
-        'late:' || CAST(is_late AS STRING),
-        'resumed:' || CAST(coalesce(resumes, FALSE) AS STRING),
-        'rows_before:' || CAST(CASE WHEN resumes THEN rows_before END AS STRING),
-        'from_1:' || split_part(split_part(repeat(spans || ',', 1), ',', 1), '/', 1),
-        'to_1:' || split_part(split_part(repeat(spans || ',', 1), ',', 1), '/', 2),
-        'from_2:' || split_part(split_part(repeat(spans || ',', 2), ',', 2), '/', 1),
-        'to_2:' || split_part(split_part(repeat(spans || ',', 2), ',', 2), '/', 2),
-        'from_3:' || split_part(split_part(repeat(spans || ',', 3), ',', 3), '/', 1),
-        'to_3:' || split_part(split_part(repeat(spans || ',', 3), ',', 3), '/', 2),
-        'idle:' || CAST((is_level AND obstacle IS NULL AND rows_left IS NULL) AS STRING),
-        'tally:' || tally,
-        'seals:' || CAST((split_part(split_part(revision, '.', 1), '+', 2) <> '') AS STRING),
-        'trims:' || CAST(is_long AS STRING)
-      )
-    ) AS text
-  FROM judged CROSS JOIN (
-    SELECT min(name) AS name, count(*) AS lacking
-    FROM (
-      VALUES
-        ('bucket', typeof(named_struct('bucket', CAST(NULL AS TIMESTAMP)))),
-        ('device', typeof(named_struct('device', CAST(NULL AS STRING)))),
-        ('avg_cpu', typeof(named_struct('avg_cpu', CAST(NULL AS DOUBLE)))),
-        ('readings', typeof(named_struct('readings', CAST(NULL AS BIGINT))))
-    ) AS wanted (name, type)
-    CROSS JOIN (
-      SELECT ',' || lower(substr(typeof(struct(*)), 8, length(typeof(struct(*))) - 8)) || ',' AS fields
-      FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` LIMIT 0) AS empty ON TRUE
-    ) AS found
-    WHERE instr(fields, ',' || lower(substr(type, 8, length(type) - 8)) || ',') = 0
-  ) AS history_columns
+    CASE
+      WHEN ledger_entry > entry THEN 'LOG_DAMAGED'
+      WHEN act = 'migrating' OR revision <> 'b16126037095' THEN 'REDEPLOYED'
+      WHEN NOT (history_fits AND has_origin) OR surplus < 0 OR applied_to > greatest(reached, last_position) THEN 'HISTORY_CHANGED'
+      WHEN lacking IS NOT NULL THEN 'ARCHIVE_CHANGED'
+      WHEN odd > 0 THEN 'UNREADABLE_EVENT'
+      WHEN surplus > 0 OR recomputes OR has_lost THEN 'BEYOND_THE_JOB'
+    END AS reason,
+    CASE
+      WHEN lacking IS NOT NULL THEN 'The archive was changed outside coldtier: its column ' || lacking || ' is gone or has another type.'
+      WHEN has_lost OR has_gained THEN 'The archive was changed outside coldtier: it has ' || CAST(rows_now AS STRING) || ' row(s) where the last refresh left ' || CAST(archived AS STRING) || '.'
+    END AS detail,
+    history_fits AND lacking IS NULL AS fits, revision, now() AS started_at, entry, logged, base,
+    run AS last_run, greatest(run, run_now) + 1 AS run,
+    least(applied_to, reached) AS read_from, applied_to, greatest(applied_to, reached, last_position) AS read_to,
+    coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
+    coalesce(origin, CAST(first_at AS STRING)) AS origin, coalesce(CAST(last_at AS STRING), newest_at) AS newest_at,
+    CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
+    in_doubt OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid,
+    windows, removes, surplus > 0 AS is_late, recomputes
+  FROM facts
 )
-SELECT CASE WHEN fits THEN text ELSE raise_error('rollup_metrics_hourly: ' || CASE reason
-  WHEN 'HISTORY_CHANGED' THEN coalesce(detail, 'The history has been overwritten, or its columns have changed.')
-    || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
-  WHEN 'REDEPLOYED' THEN coalesce(detail, 'This refresh was written for another definition or format of the archive than the deployed one.')
-    || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
-  WHEN 'UNREADABLE_EVENT' THEN coalesce(detail, 'The history has an event that cannot be read.')
-    || ' The archive is unchanged. No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with `coldtier sync resnapshot rollup_metrics_hourly`. (UNREADABLE_EVENT)'
-  WHEN 'REMOVALS' THEN coalesce(detail, 'The history removes more than the guard allows.')
-    || ' The archive is unchanged. If the shadow was pruned to save space, keep the rows in the archive with `coldtier refresh rollup_metrics_hourly --keep-removed`. If they should go for good, run `coldtier refresh rollup_metrics_hourly --allow-removals`. (REMOVALS)'
-  WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.')
-    || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh rollup_metrics_hourly --full`. (ARCHIVE_CHANGED)'
-  WHEN 'LOG_DAMAGED' THEN coalesce(detail, 'The refresh log has lost entries that the archive depends on.')
-    || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
-  WHEN 'OVERTAKEN' THEN coalesce(detail, 'Another refresh started at the same moment.')
-    || ' The archive is unchanged. Run it again. (OVERTAKEN)'
+SELECT CASE WHEN fits THEN concat_ws(
+  ',',
+  'reason:' || reason, 'detail:' || detail, 'revision:' || revision, 'started_at:' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(started_at) AS STRING) || 'Z', 'entry:' || entry, 'logged:' || logged,
+  'last_run:' || last_run, 'run:' || run, 'base:' || base, 'read_from:' || read_from, 'applied_to:' || applied_to, 'read_to:' || read_to,
+  'events_read:' || events_read, 'events_seen:' || events_seen, 'origin:' || origin, 'newest_at:' || newest_at, 'rows_before:' || rows_before, 'in_doubt:' || in_doubt,
+  'may_remove:' || may_remove, 'has_imports:' || has_imports, 'first_xid:' || first_xid, 'last_xid:' || last_xid,
+  'window_1:' || split_part(repeat(windows || ',', 3), ',', 1),
+  'window_2:' || split_part(repeat(windows || ',', 3), ',', 2),
+  'window_3:' || split_part(repeat(windows || ',', 3), ',', 3)
+) ELSE raise_error('rollup_metrics_hourly: ' || CASE reason
+  WHEN 'REDEPLOYED' THEN 'This refresh was written for another definition or format of the archive than the deployed one.' || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly`. For a job, then run `coldtier deploy-jobs`, or `coldtier generate` and deploy the bundle. (REDEPLOYED)'
+  WHEN 'HISTORY_CHANGED' THEN 'The history has been overwritten, or its columns have changed.' || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to migrate. Events that the archive has not seen can be drained only while Delta time travel reaches them: by default, for 7 days. (HISTORY_CHANGED)'
+  WHEN 'ARCHIVE_CHANGED' THEN coalesce(detail, 'The archive was changed outside coldtier.') || ' The archive is unchanged. Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with `coldtier refresh rollup_metrics_hourly --full`. (ARCHIVE_CHANGED)'
+  ELSE 'The ledger has lost entries that the archive depends on, or the refresh log is gone.' || ' The archive is unchanged. Run `coldtier deploy-views rollup_metrics_hourly` to mend it from the archive. No archived row is lost. (LOG_DAMAGED)'
 END) END AS survey
-FROM (SELECT *, coalesce(cause, 'LOG_DAMAGED') AS reason FROM surveyed) AS stop;
+FROM (SELECT 1 AS one) AS always LEFT JOIN survey ON TRUE;

@@ -73,8 +73,7 @@ export const ERRORS = {
     SHARED_SHADOW: "Two tables of one name would share a shadow.",
     SHADOW_OUT_OF_STEP: "The shadow has yet to follow a change to the table's columns.",
     SHADOW_BUSY: "Another backfill, repair or change of sync is at work.",
-    SHADOW_PRUNED:
-      "The archive has kept, or may yet keep, rows that the shadow lost. Mirroring them again would double them.",
+    SHADOW_PRUNED: "The shadow has lost rows that its history still has. Mirroring them again would double them.",
     UNCARRIABLE_NAME: "LakeTS, the feed or the archive cannot carry a name.",
     UNMIRRORABLE_TYPE: "LakeTS' own trigger cannot compare a column.",
     VIRTUAL_COLUMN: "The mirror trigger sees NULL in a virtual column.",
@@ -110,7 +109,9 @@ export const ERRORS = {
     WRITERS_MAY_RACE: "Deletion vectors are on, and could not be turned off.",
     ARCHIVE_CHANGED: "The archive's rows or columns were changed from outside.",
     ARCHIVE_MISSING: "The archive was dropped.",
-    LOG_DAMAGED: "The refresh log has lost entries.",
+    BEYOND_THE_JOB: "The refresh job has met something that only the CLI or a pass can settle.",
+    LOG_DAMAGED: "The ledger has lost entries, or the refresh log is gone.",
+    UPGRADE_DUE: "The archive is an earlier release's, and no command has written to it since.",
     FOREIGN_OBJECT: "Something else has a name that coldtier needs.",
     DRAIN_TOO_LATE: "Time travel refuses a version that may hold unapplied events.",
     SNAPSHOT_PENDING:

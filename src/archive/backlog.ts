@@ -2,7 +2,7 @@ import type { ErrorCode } from "../error-codes.ts";
 import { hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
-import { id, nothing, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
+import { id, nothing, type Sql, sql, word } from "../sql/fragment.ts";
 import { asText, cast } from "../sql/functions.ts";
 import { all, step, withSteps } from "../sql/query.ts";
 import { isoTime } from "../time.ts";
@@ -10,10 +10,10 @@ import { checkHistory, historyChanged } from "./changed.ts";
 import type { Definition, Schemas } from "./definition.ts";
 import { checkArchive } from "./edited.ts";
 import type { ArchiveState } from "./state.ts";
-import { type Basis, knownBasis, loggedBasis } from "./statements/basis.ts";
-import { historyNowSteps } from "./statements/continuity.ts";
-import { CHANGES_STATE } from "./statements/log.ts";
-import { type Subject, subjectOf } from "./statements/subject.ts";
+import { progressIn } from "./state.ts";
+import { type Lookup, progressSteps } from "./statements/progress.ts";
+import { positionAt, type Subject, subjectOf } from "./statements/subject.ts";
+import { continuityStep } from "./statements/survey.ts";
 
 /** A half-open range of the time column, as expressions that compare with it. Either end may be left open. */
 export interface Bounds {
@@ -45,7 +45,7 @@ export async function readBacklog(project: Project, state: ArchiveState, bounds:
   try {
     await checkHistory(project, state, (await discoverHistories(project)).get(table));
     const subject = subjectOf(project.config.lakehouse, state.definition);
-    const [row] = await (await project.lakehouse()).query(queryOn(subject, knownBasis(state.entry), bounds), project);
+    const [row] = await (await project.lakehouse()).query(queryOn(subject, [], progressIn(state), bounds), project);
     if (row?.changed === "true") throw await historyChanged(project, state);
     await checkArchive(project, state);
     return { events: Number(row?.events), oldestAt: row?.oldest_at ? isoTime(row.oldest_at) : undefined };
@@ -58,29 +58,28 @@ export async function readBacklog(project: Project, state: ArchiveState, bounds:
 /** For a job: one row with `events`, `oldest_at` and `changed`, all text. It fails if the history has lost a column. */
 export function backlogQuery(schemas: Schemas, definition: Definition, bounds: Bounds = {}): Sql {
   const subject = subjectOf(schemas, definition);
-  return queryOn(subject, loggedBasis(subject.log, CHANGES_STATE), bounds);
+  const lookUp: Lookup = (column, type) => sql`(SELECT ${cast(word(column), type)} FROM progress LIMIT 1)`;
+  return queryOn(subject, progressSteps(subject), lookUp, bounds);
 }
 
-/** For a job: one row with the log's `format`, and `deployment`, which is JSON with the fields `definition` and `history`. */
-export function deploymentQuery(log: TableName | Sql): Sql {
-  const relation = "name" in log ? qualified(log) : log;
-  return sql`SELECT format, deployment FROM ${relation} WHERE deployment IS NOT NULL ORDER BY entry DESC LIMIT 1`;
-}
+/** For a job: one row with the ledger's `format`, and its `definition` and `feeder`, which are JSON. */
+export const deploymentQuery = (ledger: Sql) =>
+  sql`SELECT format, definition, feeder FROM ${ledger} WHERE fact = 'state' ORDER BY entry DESC LIMIT 1`;
 
-function queryOn(subject: Subject, basis: Basis, { from, to }: Bounds): Sql {
-  const { history, event, positionType, definition } = subject;
+function queryOn(subject: Subject, steps: Sql[], value: Lookup, { from, to }: Bounds): Sql {
+  const { history, event, definition } = subject;
   const time = definition.time && id(definition.time);
   const unapplied = sql`
     SELECT count(*) AS events, ${asText(sql`min(${event.timestamp})`, definition.timestampType)} AS oldest_at
     FROM ${history}
     WHERE ${all(
-      sql`${event.position} > ${basis.value("applied_to", positionType)}`,
+      sql`${event.position} > ${positionAt(subject, sql`CASE WHEN ${value("recomputes", "BOOLEAN")} THEN -1 ELSE ${value("reached", "BIGINT")} END`)}`,
       time && from ? sql`${time} >= ${from}` : nothing,
       time && to ? sql`${time} < ${to}` : nothing,
     )}
   `;
   return withSteps(
-    [basis.step, ...historyNowSteps(subject, basis), step(sql`unapplied`, unapplied)],
+    [...steps, continuityStep(subject, value), step(sql`unapplied`, unapplied)],
     sql`
       SELECT
         ${cast(sql`unapplied.events + greatest(surplus, 0)`, "STRING")} AS events,

@@ -1,10 +1,10 @@
 import { settingsOf } from "../config/config.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, type Sql, sql } from "../sql/fragment.ts";
-import { allView, premisesFor } from "./all-view.ts";
+import { allView, boundIn } from "./all-view.ts";
 import { carriedOf, isDescribed, readLabels, relabel, type Wording, writeLabels } from "./comments.ts";
 import { type Definition, outputsOf, type Role } from "./definition.ts";
-import { describe, describeLog } from "./descriptions.ts";
+import { describe, describeBook } from "./descriptions.ts";
 import { executeAll, type OwnObjects } from "./objects.ts";
 import type { ArchiveState } from "./state.ts";
 import type { Comments, Properties } from "./statements/labels.ts";
@@ -38,7 +38,7 @@ function prunedUntilOf({ config }: Project, state: ArchiveState | undefined): st
 }
 
 export function wordingOf(role: Role, definition: Definition, settings: CatalogSettings): Wording {
-  if (role === "log") return { own: describeLog(definition.table) };
+  if (role === "log" || role === "ledger") return { own: describeBook(role, definition.table) };
   return { own: describe(role, definition, settings), carried: carriedOf(definition, settings.sourceComments) };
 }
 
@@ -54,9 +54,10 @@ export function viewsOf(project: Project, definition: Definition, settings: Cata
     wording: wordingOf(role, definition, settings),
   });
   return {
-    all: lacksAll ? undefined : allView(project, definition, premisesFor(definition, state, own.all), sourceComments),
+    all: lacksAll ? undefined : allView(project, definition, boundIn(definition, state, own.all), sourceComments),
     current: view("current", currentQuery(subject, prunedUntilOf(project, state))),
-    latest: latestBy && view("latest", latestQuery(subject, qualified(outputs.current), latestBy)),
+    latest:
+      latestBy && view("latest", latestQuery(subject, qualified(lacksAll ? outputs.archive : outputs.all), latestBy)),
   };
 }
 
@@ -76,7 +77,7 @@ export function catalogChanges(project: Project, definition: Definition, setting
     return isDescribed(view.wording, found) ? [] : change("update the comments on", () => updateView(project, view));
   }
 
-  function tableChange(role: "archive" | "log"): Change[] {
+  function tableChange(role: "archive" | "ledger" | "log"): Change[] {
     const [object, properties, wording] = [outputs[role], own[role], wordingOf(role, definition, settings)];
     if (!properties || isDescribed(wording, properties)) return [];
     const apply = async () => {
@@ -89,6 +90,7 @@ export function catalogChanges(project: Project, definition: Definition, setting
   // The tables go first, since a view's column that has no comment may take over the archive's.
   return [
     ...tableChange("archive"),
+    ...tableChange("ledger"),
     ...tableChange("log"),
     ...(["all", "current", "latest"] as const).flatMap((role) => viewChange(outputs[role], views[role], own[role])),
   ];

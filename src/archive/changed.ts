@@ -44,8 +44,8 @@ export async function checkHistory(
 }
 
 /** A snapshot or a backfill may go on arriving until the archive has a day of the history's events. */
-function isYoung({ entry: { origin, newest_at, outcome } }: ArchiveState): boolean {
-  if (outcome === "migrating") return false;
+function isYoung({ progress: { origin, newest_at }, isMigrating }: ArchiveState): boolean {
+  if (isMigrating) return false;
   return !origin || !newest_at || Date.parse(isoTime(newest_at)) - Date.parse(isoTime(origin)) < 86_400_000;
 }
 

@@ -10,7 +10,7 @@ import { lakehouseChecksum, lakehouseRowText, sumOf, type Total } from "../value
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
 import { columnType, type Definition, outputsOf, timeColumnOf } from "./definition.ts";
-import type { SealedRange } from "./statements/sealed.ts";
+import type { SealedRange } from "./state.ts";
 import { OWN } from "./statements/subject.ts";
 
 /** What an archive held in a range of time. A clearance has one, and a seal is one. */

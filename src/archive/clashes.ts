@@ -10,7 +10,7 @@ import { checkArchive } from "./edited.ts";
 import { narrowInheritance } from "./inheritance.ts";
 import type { ArchiveState } from "./state.ts";
 import { agreementQuery, amongInserts, type Overlap, overlapQuery } from "./statements/overlap.ts";
-import { beginningOf, OWN, type Subject, subjectOf } from "./statements/subject.ts";
+import { OWN, type Subject, subjectOf } from "./statements/subject.ts";
 
 /** Fewer clashes than this, or than there are matches, are taken for rows that changed while no history saw it. */
 const FEWEST_CLASHES = 10;
@@ -31,11 +31,11 @@ interface Clashes {
 
 /** Stops a refresh whose rest of a snapshot or a backfill would leave archived rows beside their own new forms. */
 export async function checkLateClashes(project: Project, state: ArchiveState): Promise<void> {
-  const { definition, entry } = state;
+  const { definition, progress } = state;
   const subject = subjectOf(project.config.lakehouse, definition);
-  const cursor = entry.read_to ?? beginningOf(definition);
+  const cursor = String(progress.reached);
   const found = await narrowInheritance(project, subject, amongInserts(subject, cursor))
-    .then((met) => findClashes(project, { subject: met, cursor, expired: state.sealing?.expired, archived: id }))
+    .then((met) => findClashes(project, { subject: met, cursor, archived: id }))
     .catch(async (error) => {
       // An archive that is gone or lacks a column stops the refresh, which says how to mend it.
       const fault = await checkArchive(project, state).catch((cause) => cause);
@@ -43,7 +43,7 @@ export async function checkLateClashes(project: Project, state: ArchiveState): P
     });
   if (!found?.columns.length || !found.alike || !isWholesale(found.clashes, found.matched)) return;
   const present = literal(definition.generation);
-  const takenOver = sql`${OWN.generation} = ${present} AND ${OWN.run} < (SELECT min(run) FROM ${subject.log} WHERE generation = ${present})`;
+  const takenOver = sql`${OWN.generation} = ${present} AND ${OWN.run} <= (SELECT min(run) FROM ${subject.ledger} WHERE fact = 'state' AND generation = ${present})`;
   if (!isWholesale(found.clashes, found.matched + (await countRows(project, subject, takenOver)))) return;
   throw snapshotDiffers(project, definition, { table: historyOf(project.config.lakehouse, definition) }, found);
 }

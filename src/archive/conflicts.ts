@@ -6,14 +6,14 @@ import type { OwnObjects } from "./objects.ts";
 import { setProperties } from "./statements/labels.ts";
 import { CONFLICT_PROPERTIES } from "./statements/objects.ts";
 
-/** The archive and the log, as far as they no longer make two writers conflict. `own` spares reading their properties. */
+/** The archive, its ledger and its log, as far as they no longer make two writers conflict. `own` spares reading their properties. */
 export async function findLaxTables(project: Project, table: string, own?: OwnObjects) {
   const lakehouse = await project.lakehouse();
   const outputs = outputsOf(project.config.lakehouse, table);
   // What is missing has an error of its own.
   const unlessMissing = (error: unknown) => (hasCode(error, "LAKEHOUSE_NOT_FOUND") ? undefined : Promise.reject(error));
   const found = [];
-  for (const role of ["archive", "log"] as const) {
+  for (const role of ["archive", "ledger", "log"] as const) {
     const properties = (own ? own[role] : await lakehouse.properties(outputs[role]).catch(unlessMissing)) ?? {};
     const changed = Object.entries(CONFLICT_PROPERTIES).flatMap(([name, value]) =>
       (properties[name] ?? value).toLowerCase() === value.toLowerCase() ? [] : `${name} = ${properties[name]}`,

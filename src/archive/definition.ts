@@ -5,13 +5,13 @@ import type { HistoryShape } from "../history/inspect.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
-/** The format of the log's entries and of the lock file. Earlier ones are read, and upgraded by the first write. */
-export const FORMAT = 5;
+/** The format of an archive, its ledger and log, and the lock file. An earlier one is upgraded by the first write. */
+export const FORMAT = 6;
 
 export const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
 
-/** What an archive is built from. The refresh log holds the deployed one, and the lock file a copy. */
+/** What an archive is built from. The ledger holds the deployed one, and the lock file a copy. */
 export const definitionSchema = z.object({
   /** The table's name, in lower case. */
   table: z.string(),
@@ -49,34 +49,28 @@ export const definitionSchema = z.object({
   key: z.array(z.string()).optional(),
 });
 
-/** With LakeTS' retention policy, which the guard falls back on. It is no part of the revision, and the log lacks it. */
+/** With LakeTS' retention policy, which the guard falls back on. It is no part of the revision, and the ledger lacks it. */
 export const lockedSchema = definitionSchema.extend({ policySeconds: z.int().positive().optional() });
 
 export type Definition = z.infer<typeof lockedSchema>;
 
-export const REVISION_LENGTH = 12;
-
 /** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
 export function revisionOf(definition: Definition): string {
-  // Logs and views have it stored, so what goes into it must stay as it is.
-  const hasRenames = definition.columns.some(({ formerly }) => formerly);
-  const canonical = JSON.stringify([hasRenames ? 2 : 1, definitionSchema.parse(definition)]);
-  return createHash("sha256").update(canonical).digest("hex").slice(0, REVISION_LENGTH);
+  const canonical = JSON.stringify([FORMAT, definitionSchema.parse(definition)]);
+  return createHash("sha256").update(canonical).digest("hex").slice(0, 12);
 }
 
-/** The archive's own columns. */
+/** The archive's own columns. A row that someone has just inserted has none of them. */
 export const BOOKKEEPING = {
-  /** The generation whose history last held the row. An imported row has none until a migration inherits it. */
+  /** The generation whose history last had the row. In any later one it is held. */
   generation: "_coldtier_generation",
-  /** The run that added the row. With `row`, it identifies the row. */
+  /** The run that added the row, or 0 for an import. With `row`, it identifies the row. */
   run: "_coldtier_run",
   row: "_coldtier_row",
-  /**
-   * On an inherited row: how many equal inserts generation `offeredIn` had made when the row was last left over.
-   * On an imported one: where that generation's cursor was when the row was first seen.
-   */
-  offered: "_coldtier_offered",
-  offeredIn: "_coldtier_offered_in",
+  /** How far the last run that changed the row, or an equal one, had read. The greatest mark is the archive's cursor. */
+  mark: "_coldtier_mark",
+  /** The row was kept, imported or restored, and no insert has taken it over since. */
+  held: "_coldtier_held",
 } as const;
 
 export type Schemas = Pick<LakehouseConfig, "historySchema" | "outputSchema">;
@@ -88,6 +82,7 @@ export function outputsOf({ outputSchema }: Schemas, table: string) {
     current: named("current"),
     latest: named("latest"),
     archive: named("archive"),
+    ledger: named("ledger"),
     log: named("refresh_log"),
   };
 }

@@ -7,9 +7,9 @@ export const SIGNATURE = "Maintained by coldtier.";
 const OF_BOOKKEEPING = {
   run: "the refresh that added the row",
   row: "the row's number within that refresh",
-  generation: "which of the table's histories last held the row",
-  offered: "how many equal inserts an inherited row has been held against",
-  offeredIn: "the history that made those inserts",
+  generation: "which of the table's histories last had the row",
+  mark: "how far into the history the last refresh that changed the row had read",
+  held: "the row was kept, imported or restored, and the history does not account for it",
 } satisfies Record<keyof typeof BOOKKEEPING, string>;
 
 interface Context {
@@ -19,7 +19,7 @@ interface Context {
 }
 
 /** What coldtier has to say of one of a table's objects, and of the columns that are its own doing. */
-export function describe(role: Exclude<Role, "log">, definition: Definition, context: Context): Comments {
+export function describe(role: Exclude<Role, "log" | "ledger">, definition: Definition, context: Context): Comments {
   const { table, retired } = definition;
   const pointer = context.lacksAll ? "" : ` For every row, query ${table}_all.`;
   const own = {
@@ -41,8 +41,11 @@ export function describe(role: Exclude<Role, "log">, definition: Definition, con
   return signed([[ITSELF, own], ...(role === "archive" ? columns : [])]);
 }
 
-export function describeLog(table: string): Comments {
-  const own = `Bookkeeping, not data: what each refresh of ${table}_archive did, and the rules that protect its rows. Delete nothing from it.`;
+export function describeBook(role: "log" | "ledger", table: string): Comments {
+  const own =
+    role === "log"
+      ? `Bookkeeping, not data: what each refresh of ${table}_archive did.`
+      : `Bookkeeping, not data: the deployments, seals, keeps, erasures and expiries of ${table}_archive. Delete nothing from it.`;
   return signed([[ITSELF, own]]);
 }
 

@@ -1,48 +1,69 @@
 import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { typed } from "../sql/functions.ts";
+import { withSteps } from "../sql/query.ts";
 import { describeRange } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { overlaps } from "../values/spans.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import type { Definition } from "./definition.ts";
-import { finishRun } from "./run.ts";
-import { type ArchiveState, isRevisionOf, readState } from "./state.ts";
-import { editDoneDraft, editStartDraft } from "./statements/edit-run.ts";
-import { TALLY } from "./statements/log.ts";
-import { beginningOf } from "./statements/subject.ts";
-import { stepsOf } from "./steps.ts";
-import { stopError } from "./stops.ts";
-import { readTally } from "./tally.ts";
-import { upgraded } from "./upgrade.ts";
-import { amongWriters, writeArchive } from "./writer.ts";
+import { record, stateOf } from "./ledger.ts";
+import { logRun } from "./log.ts";
+import { executeAll } from "./objects.ts";
+import type { ArchiveState } from "./state.ts";
+import { asTexts, type Fact } from "./statements/ledger.ts";
+import { newRunner } from "./statements/log.ts";
+import { doneDraft, fenceStep } from "./statements/merge.ts";
+import { literally } from "./statements/plan.ts";
+import { standingSteps } from "./statements/progress.ts";
+import { subjectOf } from "./statements/subject.ts";
+import { amongWriters } from "./writer.ts";
+
+/** What an edit's MERGE is given. It must do nothing unless the relation `once` has a row, or when it is repeated. */
+export interface Editing {
+  once: Sql;
+  run: Sql;
+  mark: Sql;
+  state: ArchiveState;
+}
 
 export interface Edit {
   /** For the log's `detail`. */
   purpose: string;
   /** Where it removes rows, if it does. It is refused if some of that has been sealed. */
   range?: OpenRange;
-  /** Logs the rules that the edit needs. No other writer comes between that and the edit's run. */
-  prepare?: (state: ArchiveState) => Promise<ArchiveState>;
-  /** The next refresh recomputes every row. */
-  recomputes?: boolean;
-  /** MERGEs. Each must do nothing when repeated, or unless its run `stands`. */
-  merges: readonly ((stands: Sql, run: number) => Sql)[];
+  /** What the ledger is to say before any row changes. */
+  prepare?: (state: ArchiveState) => Promise<{ state: ArchiveState; facts?: Fact[] }>;
+  merges: readonly ((editing: Editing) => Sql)[];
+}
+
+/**
+ * The state in which to change rows outside a refresh. That can lower the greatest mark, so the cursor is set down
+ * first. The tally is left open, unless it is off already: a change from outside must still show afterwards.
+ */
+export async function beforeEdit(project: Project, state: ArchiveState) {
+  const subject = subjectOf(project.config.lakehouse, state.definition);
+  const columns = { applied_to: "BIGINT", rows_now: "BIGINT", run_now: "BIGINT", is_as_left: "BOOLEAN" } as const;
+  const statement = withSteps(standingSteps(subject), sql`SELECT ${asTexts(columns)} FROM standing`);
+  const [found = {}] = await (await project.lakehouse()).query(statement, project);
+  const run = String(Math.max(Number(state.progress.run), Number(found.run_now)) + 1);
+  const progress = { ...state.progress, run, ...(found.is_as_left === "true" && { archived: null }) };
+  return { state: { ...state, lowestCursor: String(found.applied_to), progress }, rows: String(found.rows_now) };
 }
 
 /** Changes rows in a run of their own, so that the log has it and no refresh takes it for a change from outside. */
 export async function editArchive(
   project: Project,
   definition: Definition,
-  { purpose, range, prepare, recomputes, merges }: Edit,
-): Promise<void> {
+  { purpose, range, prepare, merges }: Edit,
+): Promise<ArchiveState> {
   const { table } = definition;
-  const stop = (reason: string) => stopError(project, table, { reason, detail: null });
+  const subject = subjectOf(project.config.lakehouse, definition);
   await restoreConflicts(project, table);
-  await amongWriters(project, table, async () => {
-    const settled = await settledState(project, definition);
-    const state = (await prepare?.(settled)) ?? settled;
-    if (range && state.sealing?.ranges.some((sealed) => overlaps(sealed, range))) {
+  return amongWriters(project, table, async () => {
+    const { state: found, rows } = await beforeEdit(project, await stateOf(project, definition));
+    if (range && found.sealing?.ranges.some((sealed) => overlaps(sealed, range))) {
       const message = `${describeRange(range)} has been sealed meanwhile, so nothing is removed from it.`;
       throw new ColdtierError({
         code: "REMOVALS",
@@ -52,34 +73,41 @@ export async function editArchive(
         hint: "Run it again for a new plan.",
       });
     }
-    // A change from outside that no refresh has seen yet must still show afterwards.
-    const found = await readTally(project, state);
-    const left = state.entry[TALLY] ?? found;
-    const rowsIn = (tally: string) => String(tally.split("/")[0]);
-    const { runner, subject, append } = await stepsOf(project, state, { runner: "edit" });
-    const from = recomputes ? { ...state.entry, applied_to: beginningOf(definition) } : state.entry;
-    const start = await append(editStartDraft(from, { runner, purpose, rows: rowsIn(left) }));
-    if (!start) throw stop("OVERTAKEN");
-    for (const merge of merges)
-      await writeArchive(
-        project,
-        { definition, entry: start },
-        { merge: (stands) => merge(stands, Number(start.run)) },
-      );
-    const tally = left === found ? sql`tally` : literal(left);
-    const done = await append(editDoneDraft(subject, start, { rows: rowsIn(found), tally }));
-    if (done.outcome !== "done") throw stop("OVERTAKEN");
+    const prepared = (await prepare?.(found)) ?? { state: found };
+    const state = await record(project, prepared.state, prepared.facts);
+    const { progress, base, lowestCursor } = state;
+    const given = literally({
+      ...progress,
+      base,
+      entry: String(state.entry),
+      logged: "0",
+      last_run: String(Number(progress.run) - 1),
+      started_at: new Date().toISOString(),
+      applied_to: lowestCursor,
+      read_to: progress.reached,
+      events_read: "0",
+      rows_before: rows,
+    });
+    const once = sql`(${withSteps([fenceStep(subject, given)], sql`SELECT 1 AS _coldtier_once FROM moved WHERE _coldtier_news = 0`)}) AS once`;
+    const mark = literal(BigInt(base) + BigInt(lowestCursor));
+    await executeAll(
+      project,
+      merges.map((merge) => merge({ once, run: given.value("run"), mark, state })),
+    );
+
+    const runner = newRunner("edit");
+    const draft = doneDraft(subject, given, runner);
+    const offTally = progress.archived !== null && {
+      archived: sql`rows_now + ${literal(BigInt(progress.archived) - BigInt(rows))}`,
+      top_mark: typed(progress.top_mark, "BIGINT"),
+    };
+    const values = {
+      ...draft.values,
+      detail: literal(purpose),
+      recomputes: literal(Boolean(state.recomputes)),
+      ...offTally,
+    };
+    await logRun(project, subject, runner, { ...draft, values });
+    return stateOf(project, definition);
   });
-}
-
-/** The archive's state once no run is unfinished. Call it `amongWriters`. */
-export async function settledState(project: Project, definition: Definition): Promise<ArchiveState> {
-  const { table } = definition;
-  const stop = (reason: string) => stopError(project, table, { reason, detail: null });
-  let state = await readState(project, table);
-  if (state.entry.outcome === "started") state = await finishRun(project, state).then(() => readState(project, table));
-  if (state.entry.outcome === "started") throw stop("OVERTAKEN");
-  if (state.entry.outcome === "migrating" || !isRevisionOf(state.entry, definition)) throw stop("REDEPLOYED");
-
-  return upgraded(project, state);
 }

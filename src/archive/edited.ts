@@ -2,18 +2,20 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, id, literal, qualified, type Sql, sql, typeName } from "../sql/fragment.ts";
+import { asText } from "../sql/functions.ts";
 import { withSteps } from "../sql/query.ts";
 import { isColumnType, widens } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { anyRow } from "./any-row.ts";
 import { outputsOf } from "./definition.ts";
-import { record } from "./record.ts";
+import { booksOf, record } from "./ledger.ts";
 import type { ArchiveState } from "./state.ts";
-import { archiveColumnsStep } from "./statements/edits.ts";
-import { beginningOf, OWN, subjectOf } from "./statements/subject.ts";
+import { archiveShapeStep } from "./statements/shape.ts";
+import { OWN, subjectOf } from "./statements/subject.ts";
+import { EDITED } from "./statements/survey.ts";
 import { UNCHANGED } from "./stops.ts";
-import { writeArchive } from "./writer.ts";
+import { alterUnder } from "./writer.ts";
 
 const archiveOf = ({ config }: Project, { definition }: ArchiveState) =>
   outputsOf(config.lakehouse, definition.table).archive;
@@ -24,7 +26,13 @@ const VERSIONS_SEARCHED = 1000;
 async function findUndo(project: Project, state: ArchiveState): Promise<Sql | undefined> {
   const lakehouse = await project.lakehouse();
   const archive = archiveOf(project, state);
-  const loggedAt = new Date(isoTime(state.entry.logged_at ?? ""));
+  const { ledger, log } = booksOf(project, state.definition.table);
+  const [book, entry] = state.logged > 0 ? [log, state.logged] : [ledger, state.entry];
+  const [last] = await lakehouse.query(
+    sql`SELECT ${asText(sql`logged_at`, "TIMESTAMP")} AS at FROM ${book} WHERE entry = ${literal(entry)}`,
+    project,
+  );
+  const loggedAt = new Date(isoTime(String(last?.at)));
   const versions = await lakehouse.versions(archive, VERSIONS_SEARCHED);
   const left = versions.find(({ committedAt }) => committedAt <= loggedAt);
   if (!left || left === versions[0]) return undefined;
@@ -93,14 +101,13 @@ export async function planWayBack(
   return { statements: lossless ? [] : statements, full: true };
 }
 
-/** Gives the archive its columns back, if that loses nothing. The log goes first, so that the next run fills them. */
+/** Gives the archive its columns back, if that loses nothing. The ledger goes first, so that the next run fills them. */
 export async function mendColumns(project: Project, state: ArchiveState): Promise<boolean> {
   const { statements, lossless } = await planColumns(project, state);
   if (!lossless) return false;
   if (statements.length === 0) return true;
-  const entry = { ...state.entry, applied_to: beginningOf(state.definition) };
-  const recorded = await record(project, "deployed", { ...state, entry });
-  for (const alter of statements) await writeArchive(project, recorded, { alter });
+  const recorded = await record(project, { ...state, recomputes: true });
+  for (const statement of statements) await alterUnder(project, recorded, statement);
   return true;
 }
 
@@ -122,14 +129,15 @@ export async function orArchiveGone(project: Project, state: ArchiveState, error
 
 /** Fails if the archive is gone or has the wrong columns, unless a migration is changing them. */
 export async function checkArchive(project: Project, state: ArchiveState): Promise<void> {
-  if (state.entry.outcome === "migrating") return;
-  const check = archiveColumnsStep(subjectOf(project.config.lakehouse, state.definition));
+  if (state.isMigrating) return;
+  const check = archiveShapeStep(subjectOf(project.config.lakehouse, state.definition));
   try {
     const [row] = await (await project.lakehouse()).query(
-      withSteps([check], sql`SELECT fault FROM archive_columns`),
+      withSteps([check], sql`SELECT lacking FROM archive_shape`),
       project,
     );
-    if (row?.fault) throw await archiveChanged(project, state, row.fault);
+    if (row?.lacking)
+      throw await archiveChanged(project, state, `${EDITED}: its column ${row.lacking} is gone or has another type.`);
   } catch (error) {
     throw await orArchiveGone(project, state, error);
   }

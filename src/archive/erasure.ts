@@ -1,49 +1,62 @@
 import type { Project } from "../project.ts";
-import { literal, qualified, sql } from "../sql/fragment.ts";
-import { outputsOf } from "./definition.ts";
-import type { ArchiveState } from "./state.ts";
-import { setProperties } from "./statements/labels.ts";
-import { CHANGES_STATE } from "./statements/log.ts";
+import { join, type Sql, sql } from "../sql/fragment.ts";
+import { inRange } from "../values/ranges.ts";
+import { timeColumnOf } from "./definition.ts";
+import { readProperties, writeProperties } from "./properties.ts";
+import type { ArchiveState, Erasure } from "./state.ts";
+import { isNoted, notedTransactions } from "./statements/kinds.ts";
+import { positionAt, type Subject } from "./statements/subject.ts";
 import { amongWriters } from "./writer.ts";
 
-// The archive notes which history has voided events, so that a log which has lost their lists cannot pass for whole.
+// An erasure records no value. Its deletes from the shadow take its rows out of the history's net, and until they have,
+// nothing from before it is read back from the history.
 
-const PROPERTY = "coldtier.erased";
+/** The archive notes which history has events of erased rows, in case the ledger is lost. */
+export const ERASED = "coldtier.erased";
 
-const markOf = ({ definition, entry }: ArchiveState) => `${definition.generation}/${entry.origin}`;
-
-/** The state with an erasure that has just changed something, in so many more `lists`. */
-export function withErasure(
-  state: ArchiveState,
-  { lists = 0, lsn }: { lists?: number; lsn?: string } = {},
-): ArchiveState {
-  const { generation } = state.definition;
-  const earlier = state.erasure?.generation === generation ? state.erasure : undefined;
-  const at = new Date().toISOString();
-  return { ...state, erasure: { at, generation, lists: (earlier?.lists ?? 0) + lists, lsn: lsn ?? earlier?.lsn } };
+/** The state with an erasure that has just changed something. */
+export function withErasure(state: ArchiveState, more: Pick<Erasure, "lsn" | "deletesOwed"> = {}): ArchiveState {
+  const { erasure, progress, lowestCursor } = state;
+  const cursor = BigInt(lowestCursor) > BigInt(String(progress.reached)) ? lowestCursor : String(progress.reached);
+  const deletesOwed = Math.max(erasure?.deletesOwed ?? 0, more.deletesOwed ?? 0);
+  return { ...state, erasure: { at: new Date().toISOString(), cursor, lsn: more.lsn ?? erasure?.lsn, deletesOwed } };
 }
 
-export async function markErased(project: Project, state: ArchiveState): Promise<void> {
-  const lakehouse = await project.lakehouse();
-  const { archive } = outputsOf(project.config.lakehouse, state.definition.table);
-  await amongWriters(project, state.definition.table, async () => {
-    const present = await lakehouse.properties(archive);
-    if (present[PROPERTY]?.endsWith(`/${state.entry.origin}`)) return;
-    await lakehouse.query(setProperties(archive, present, { [PROPERTY]: markOf(state) }), project);
-  });
+export async function markErased(
+  project: Project,
+  { definition: { table, generation }, progress }: ArchiveState,
+): Promise<void> {
+  const mark = `${generation}/${progress.origin}`;
+  if ((await readProperties(project, table))[ERASED] === mark) return;
+  await amongWriters(project, table, () => writeProperties(project, table, { [ERASED]: mark }));
 }
 
-/** Whether the present history has events of erased rows that the log no longer tells of. */
-export async function hasLostErasures(project: Project, state: ArchiveState): Promise<boolean> {
-  const lakehouse = await project.lakehouse();
-  const { definition, erasure, entry } = state;
-  const { archive, log } = outputsOf(project.config.lakehouse, definition.table);
-  const mark = (await lakehouse.properties(archive))[PROPERTY];
-  if (!mark?.endsWith(`/${entry.origin}`)) return false;
-  if (mark !== markOf(state) || erasure?.generation !== definition.generation) return true;
-  const statement = sql`
-    SELECT count(*) AS n FROM ${qualified(log)}
-    WHERE ${CHANGES_STATE} AND generation = ${literal(definition.generation)} AND (kept LIKE '%:void' OR kept LIKE '%:erasing')
+/** The history's deletes that erasures have made, as what follows FROM. */
+export function erasingDeletes(subject: Subject): Sql {
+  return sql`
+    ${subject.history} AS e
+    SEMI JOIN ${notedTransactions(subject)} ON _coldtier_act = 'erasing' AND ${isNoted(subject.event.xid, subject.event.lsn)}
+    WHERE ${subject.event.removes}
   `;
-  return Number((await lakehouse.query(statement, project))[0]?.n) < erasure.lists;
+}
+
+/** Whether an erased row may still be alive in the history. */
+export async function isErasureOwed(project: Project, subject: Subject, { erasure }: ArchiveState): Promise<boolean> {
+  if (!erasure?.deletesOwed) return false;
+  const [row] = await (await project.lakehouse()).query(
+    sql`SELECT count(*) AS n FROM ${erasingDeletes(subject)}`,
+    project,
+  );
+  return Number(row?.n) < erasure.deletesOwed;
+}
+
+/** A condition on an event at a position: it may be of a row that has expired or been erased, and so adds none. */
+export async function readForgotten(project: Project, subject: Subject, state: ArchiveState) {
+  const time = timeColumnOf(state.definition);
+  const erasedTo = (await isErasureOwed(project, subject, state)) && state.erasure?.cursor;
+  return (position: Sql) => {
+    const upTo = (cursor: string) => sql`${position} <= ${positionAt(subject, cursor)}`;
+    const expired = (state.forgotten ?? []).map((range) => sql`${upTo(range.cursor)} AND ${inRange(time, range)}`);
+    return sql`coalesce(${join([erasedTo ? upTo(erasedTo) : sql`FALSE`, ...expired], "\nOR ")}, FALSE)`;
+  };
 }

@@ -58,7 +58,7 @@ export async function readExpiry(project: Project, state: ArchiveState): Promise
   const after = expireAfterOf(project, state);
   if (after === undefined) return null;
   const [oldest] = without(state.sealing?.ranges ?? [], state.sealing?.expired ?? []);
-  const [seal] = oldest ? inOrder(await readSeals(project, state, { to: `${oldest.from}~` })) : [];
+  const [seal] = oldest ? inOrder(await readSeals(project, state, { to: oldest.to })) : [];
   return {
     after,
     confirmed: isInForce(project, state, after, await readClock(project, false)),

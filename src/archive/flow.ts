@@ -4,7 +4,7 @@ import { asIsoText } from "../lakets/partitions.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { join, literal, type Sql, sql } from "../sql/fragment.ts";
-import { cast, itemsOf, typed } from "../sql/functions.ts";
+import { cast, ordinal, typed } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
 import { step, type TableAt, withSteps, wrapped } from "../sql/query.ts";
 import type { Column } from "../sql/types.ts";
@@ -14,10 +14,9 @@ import { joined } from "../values/spans.ts";
 import { inSlices } from "./claims.ts";
 import { timeColumnOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { itemPart, keptSteps } from "./statements/kept.ts";
-import { signOf } from "./statements/keyed.ts";
-import { subjectOf } from "./statements/subject.ts";
+import { isUnapplied } from "./state.ts";
+import { notedTransactions } from "./statements/kinds.ts";
+import { BEGINNING, signOf, subjectOf } from "./statements/subject.ts";
 
 // What a history says of ranges in which the table is no longer the truth.
 
@@ -56,16 +55,13 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
   const drops = ranges.map(
     ({ since }, place) => sql`(${join([place, since?.xid ?? 0, since?.transactions ?? 0].map(literal))})`,
   );
-  const erasing =
-    state.erasure?.generation === state.definition.generation ? keptSteps(subject, knownBasis(state.entry)) : [];
-  const erasers =
-    erasing.length > 0
-      ? sql`SELECT DISTINCT xid AS eraser FROM kept_transactions`
-      : sql`SELECT ${typed(null, "BIGINT")} AS eraser`;
+  const erasers = state.erasure?.cursor
+    ? sql`SELECT _coldtier_xid AS eraser FROM ${notedTransactions(subject)}`
+    : sql`SELECT ${typed(null, "BIGINT")} AS eraser`;
   const placed = step(
     sql`placed`,
     sql`
-      SELECT part, xid, lsn, sign, is_new, eraser IS NOT NULL AS erases,
+      SELECT part, xid, lsn, place_in_history, sign, is_new, eraser IS NOT NULL AS erases,
         eraser IS NULL AND xid <> 0 AND (${cast(sql`xid`, "BIGINT")} - dropper + 8589934592) % 4294967296 BETWEEN 1 AND later AS is_after
       FROM (
         SELECT
@@ -73,7 +69,8 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
           ${event.xid} AS xid,
           ${event.lsn} AS lsn,
           ${signOf(subject)} AS sign,
-          ${event.position} > ${typed(state.entry.applied_to, positionType)} AS is_new
+          ${ordinal(event.position, positionType)} AS place_in_history,
+          ${isUnapplied(state)} AS is_new
         FROM ${history}
         WHERE ${inRanges(time, joined(ranges))}
       ) AS events
@@ -81,7 +78,7 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
       LEFT JOIN (${erasers}) AS erasers ON eraser = xid
     `,
   );
-  return [...erasing, placed];
+  return [placed];
 }
 
 /** The ranges must be in order, and not overlap. */
@@ -131,11 +128,10 @@ export async function recoverCommands(
   const { log } = subjectOf(project.config.lakehouse, state.definition);
   const runs = sql`
     SELECT DISTINCT run
-    FROM (
-      SELECT run, ${itemsOf(sql`removing`)} AS item FROM ${log}
-      WHERE outcome = 'started' AND generation = ${literal(state.definition.generation)}
-    ) AS items
-    WHERE ${itemPart(1)} IN (SELECT xid FROM placed WHERE sign < 0 AND ${since === "their drops" ? sql`is_after` : sql`coalesce(lsn, 0) >= ${literal(since)}`})
+    FROM ${log} AS runs
+    JOIN placed ON place_in_history > read_from AND place_in_history <= reached
+    WHERE may_remove AND generation = ${literal(state.definition.generation)} AND reached > ${typed(state.erasure?.cursor ?? BEGINNING, "BIGINT")}
+      AND sign < 0 AND ${since === "their drops" ? sql`is_after` : sql`coalesce(lsn, 0) >= ${literal(since)}`}
     ORDER BY run DESC
     LIMIT ${literal(MOST_RUNS)}
   `;

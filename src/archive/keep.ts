@@ -1,99 +1,84 @@
 import { settingsOf } from "../config/config.ts";
-import type { Project } from "../project.ts";
+import { total } from "../total.ts";
+import { inSlices } from "./claims.ts";
 import type { HotTier } from "./hot.ts";
-import { record } from "./record.ts";
-import type { ArchiveState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { keptItem, sparedItem } from "./statements/kept.ts";
-import type { Entry } from "./statements/log.ts";
-import { type Choice, doubtfulQuery, transactionsQuery } from "./statements/removals.ts";
-import { beginningOf, type Subject } from "./statements/subject.ts";
+import { record } from "./ledger.ts";
+import type { Attempt } from "./run.ts";
+import type { Fact } from "./statements/ledger.ts";
+import { literally, spanOf } from "./statements/plan.ts";
+import { askedQuery, type Choice, transactionsQuery } from "./statements/removals.ts";
 
-/** Deletes to set aside, so that the archive keeps their rows. */
+/** Deletes whose rows are to stay in the archive, held. */
 export interface Keep {
   rows: number;
   /** Rows that the same choice removes, and that the ChronoTable itself has lost in a hot chunk. */
   lostWhileHot: number;
-  /** For the log. A transaction comes after the deletes that it spares, so that any first part of the list is safe. */
-  items: string[];
-  /** The archive may have applied some of these deletes. */
-  applied: boolean;
+  /** For the ledger. The transactions come after the deletes that they spare, so that any first part of the list is safe. */
+  facts: Fact[];
+  /** The archive has applied some of these deletes. */
+  isApplied: boolean;
 }
 
 const DELETES_PER_ROUND = 200_000;
 /** Well within the 16 MiB that a statement may have. */
-export const ITEMS_PER_ENTRY = 100_000;
+const FACTS_PER_ENTRY = 20_000;
 
-/** Works out what to keep of the chosen removals, up to the cursor of `survey`. It only reads. */
+/** Works out what to keep of the chosen removals. It only reads. */
 export async function planKeep(
-  project: Project,
-  subject: Subject,
-  survey: Partial<Entry>,
-  chosen: Omit<Choice, "guard" | "rowHash">,
-  hot: (Pick<HotTier, "ranges"> & Partial<HotTier>) | undefined,
+  { project, subject, plan }: Attempt,
+  chosen: Pick<Choice, "pending" | "between">,
+  hot: HotTier | undefined,
 ): Promise<Keep> {
   const lakehouse = await project.lakehouse();
-  const basis = knownBasis(survey);
+  const span = spanOf(subject, literally(plan));
   const guard = { ...settingsOf(project.config, subject.definition), hot: hot?.ranges };
-  const choice = { ...chosen, guard, rowHash: hot?.rowHash };
-  const found = await lakehouse.query(transactionsQuery(subject, basis, choice), project);
+  const choice = { ...chosen, guard, isLate: plan.is_late === "true", rowHash: hot?.rowHash };
+  const found = await lakehouse.query(transactionsQuery(subject, span, choice), project);
   const transactions = new Map(
-    found.map((row) => [String(row.xid), { row, kept: Number(row.kept), spared: [] as string[] }]),
+    found.map((row) => [String(row.xid), { row, kept: Number(row.kept), spared: [] as Fact[] }]),
   );
 
   let lostWhileHot = 0;
-  const doubtful = found.reduce((sum, row) => sum + Number(row.doubtful), 0);
-  const shares = Math.ceil(doubtful / DELETES_PER_ROUND);
+  const shares = Math.ceil(total(found, (row) => Number(row.asked)) / DELETES_PER_ROUND);
   const tied = new Map<string, number>();
-  for (let share = 0; share < shares; share++) {
-    const deletes = await lakehouse.query(doubtfulQuery(subject, basis, choice, share, shares), project);
-    const asked = deletes.flatMap(({ verdict, row_hash }) => (verdict === "ask" ? [String(row_hash)] : []));
-    const held = (asked.length > 0 && (await hot?.unmirrored?.(asked))) || new Map<string, number>();
-    for (const { xid, place, row_hash, verdict, ties } of deletes) {
+  for (let share = 0; hot && share < shares; share++) {
+    const deletes = await lakehouse.query(askedQuery(subject, span, choice, share, shares), project);
+    const inTable = await hot.unmirrored(deletes.map(({ row_hash }) => String(row_hash)));
+    for (const { xid, place, row_hash, ties } of deletes) {
       const transaction = transactions.get(String(xid));
       if (!transaction) continue;
-      const copies = verdict === "ask" ? (held.get(String(row_hash)) ?? 0) : 0;
+      const copies = inTable.get(String(row_hash)) ?? 0;
       if (copies > 0) {
-        held.set(String(row_hash), copies - 1);
+        inTable.set(String(row_hash), copies - 1);
         transaction.kept++;
         continue;
       }
-      if (verdict === "ask") lostWhileHot++;
+      lostWhileHot++;
       // Deletes that share a place are spared together, or not at all.
-      const item = sparedItem(String(xid), String(place));
-      const seen = (tied.get(item) ?? 0) + 1;
-      if (seen < Number(ties)) tied.set(item, seen);
-      else if (place !== null) transaction.spared.push(item);
+      const seen = (tied.get(`${xid}:${place}`) ?? 0) + 1;
+      if (seen < Number(ties)) tied.set(`${xid}:${place}`, seen);
+      else if (place !== null) transaction.spared.push({ fact: "spared", xid, place });
     }
   }
 
-  const keeping = [...transactions.values()].filter(({ kept }) => kept > 0);
+  const keeping = [...transactions.values()].filter(({ kept, row }) => kept > 0 || row.was_kept === "true");
   return {
-    rows: keeping.reduce((sum, { kept }) => sum + kept, 0),
+    rows: total(keeping, ({ kept }) => kept),
     lostWhileHot,
-    items: keeping.flatMap(({ row, spared }) => [
-      ...spared,
-      keptItem(String(row.xid), String(row.low), String(row.high)),
-    ]),
-    applied: keeping.some(({ row }) => row.applied === "true"),
+    facts: [
+      ...keeping.flatMap(({ spared }) => spared),
+      ...keeping.flatMap(({ row }) =>
+        [row.first_lsn, row.last_lsn].map((lsn): Fact => ({ fact: "transaction", act: "kept", xid: row.xid, lsn })),
+      ),
+    ],
+    isApplied: keeping.some(({ row }) => row.applied === "true" && row.was_kept !== "true"),
   };
 }
 
-/** Logs a keep, which holds from then on and fences the jobs that would not know it. */
-export async function recordKeep(
-  project: Project,
-  state: ArchiveState,
-  { items, applied }: Pick<Keep, "items" | "applied">,
-  outcome: "migrating" | "deployed" = "deployed",
-): Promise<ArchiveState> {
-  // An unfinished run may have applied anything in its range.
-  const recomputes = applied || state.entry.outcome === "started";
-  const cursor = recomputes ? { applied_to: beginningOf(state.definition) } : {};
-  let recorded = { ...state, entry: { ...state.entry, ...cursor } };
-  let start = 0;
-  do {
-    recorded = await record(project, outcome, recorded, { kept: items.slice(start, start + ITEMS_PER_ENTRY) });
-    start += ITEMS_PER_ENTRY;
-  } while (start < items.length);
-  return recorded;
+/** From here on no job applies these transactions, and the CLI keeps their rows. */
+export async function recordKeep(attempt: Attempt, { facts, isApplied }: Keep): Promise<Attempt> {
+  let { state } = attempt;
+  for (const slice of inSlices(facts, FACTS_PER_ENTRY))
+    state = await record(attempt.project, { ...state, recomputes: state.recomputes || isApplied }, slice);
+  return { ...attempt, state, plan: { ...attempt.plan, entry: String(state.entry), logged: String(state.logged) } };
 }

@@ -1,85 +1,101 @@
 import type { Project } from "../project.ts";
-import { type Sql, sql } from "../sql/fragment.ts";
-import { cast, typed } from "../sql/functions.ts";
-import { withSteps } from "../sql/query.ts";
+import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { step, withSteps, wrapped } from "../sql/query.ts";
 import type { Column } from "../sql/types.ts";
-import type { Range } from "../time.ts";
+import { describeRanges, type Range } from "../time.ts";
 import { inRanges } from "../values/ranges.ts";
-import { inOrder, overlaps, without } from "../values/spans.ts";
-import { amendState, listsOf } from "./amend.ts";
+import { inside, joined, overlaps, without } from "../values/spans.ts";
+import { anyRow } from "./any-row.ts";
 import { sealsBroken } from "./broken-seals.ts";
-import { checkClaims } from "./claims.ts";
+import { checkClaims, inSlices } from "./claims.ts";
 import { timeColumnOf } from "./definition.ts";
+import { type Editing, editArchive } from "./edit.ts";
+import { record } from "./ledger.ts";
 import { writeMarker } from "./seal-marker.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "./seals.ts";
-import { type ArchiveState, hasKeeps } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { inKeptTransaction, isDelete, isSpared, keptSteps } from "./statements/kept.ts";
-import { beginningOf, subjectOf } from "./statements/subject.ts";
+import type { ArchiveState } from "./state.ts";
+import { versionSteps } from "./statements/keyed.ts";
+import { isMirroredRow, OWN, positionAt, type Subject, signOf, subjectOf } from "./statements/subject.ts";
+import { overtaken } from "./stops.ts";
 import { amongWriters } from "./writer.ts";
 
-interface Lifting {
-  /** True of a seal whose rows and columns the caller has just counted. */
-  isShown?: (seal: Seal) => boolean;
-  /** The next refresh recomputes every row. */
-  recomputes?: boolean;
+const { run, row, held } = OWN;
+
+/** The rows of these ranges that the history does not account for, as after a prune, become held. */
+function holding(subject: Subject, ranges: readonly Range[], { once, state }: Editing): Sql {
+  const { archive, history, event, definition, key, alias } = subject;
+  const columns = wrapped(subject.columns);
+  const sign = alias("sign");
+  const within = inRanges(timeColumnOf(definition) as Column, ranges);
+  const applied = sql`SELECT * FROM ${history} WHERE ${within} AND ${event.position} <= ${positionAt(subject, state.lowestCursor)}`;
+  const net = key
+    ? sql`SELECT ${columns}, NULL, NULL, 1 FROM versions WHERE ${alias("wins")}`
+    : sql`SELECT ${columns}, NULL, NULL, ${signOf(subject)} FROM applied`;
+  const source = withSteps(
+    [step(sql`applied`, applied), ...(key ? versionSteps(subject, key, sql`applied`) : [])],
+    sql`
+      SELECT
+        ${run}, ${row},
+        row_number() OVER (PARTITION BY ${columns} ORDER BY ${run} NULLS LAST, ${row}) > sum(${sign}) OVER (PARTITION BY ${columns}) AS _coldtier_holds
+      FROM (
+        SELECT ${columns}, ${run}, ${row}, 0 AS ${sign} FROM ${archive} WHERE ${within}
+        UNION ALL
+        ${net}
+      ) AS both_sides CROSS JOIN ${once}
+    `,
+  );
+  // An inherited row that the history has is mirrored from here on, though its seal kept any insert from taking it over.
+  return sql`
+    MERGE INTO ${archive} AS archive
+    USING (
+      ${source}
+    ) AS found
+    ON archive.${run} = found.${run} AND archive.${row} = found.${row} AND ${within}
+    WHEN MATCHED AND _coldtier_holds AND ${held} IS NOT TRUE THEN UPDATE SET ${held} = TRUE
+    WHEN MATCHED AND NOT (_coldtier_holds OR ${isMirroredRow(definition)}) THEN UPDATE SET
+      ${held} = FALSE, ${OWN.generation} = ${literal(definition.generation)}
+  `;
 }
 
-/**
- * Lets the history have its say again on these ranges, which are in order. From here on a row of theirs is neither
- * sealed nor kept, and stays until an event past the cursor of `state` removes it.
- */
+/** Lets the history have its say again on these ranges, which are in order. `isShown` is true of a seal that the caller has just counted. */
 export async function liftSeals(
   project: Project,
   state: ArchiveState,
   ranges: readonly Range[],
-  { isShown, recomputes }: Lifting = {},
+  isShown?: (seal: Seal) => boolean,
 ): Promise<void> {
-  if (ranges.length === 0) return;
-  const { definition } = state;
-  const near = await readSeals(project, state, { from: ranges[0]?.from, to: ranges.at(-1)?.to });
-  const seals = near.filter((seal) => ranges.some((range) => overlaps(range, seal)));
-  const unshown = seals.filter((seal) => !isShown?.(seal));
-  const broken = (await checkClaims(project, definition, unshown)).filter(({ holds }) => !holds);
+  const { definition, history } = state;
+  const lifted = joined(inside(ranges, state.sealing?.ranges ?? []));
+  if (lifted.length === 0) return;
+  const near = await readSeals(project, state, { from: lifted[0]?.from, to: lifted.at(-1)?.to });
+  const seals = near.filter((seal) => lifted.some((range) => overlaps(range, seal)));
+  const broken = (
+    await checkClaims(
+      project,
+      definition,
+      seals.filter((seal) => !isShown?.(seal)),
+    )
+  ).filter(({ holds }) => !holds);
   if (broken.length > 0) throw await sealsBroken(project, state, broken);
 
-  const { generation } = definition;
-  const cursor = state.entry.applied_to ?? beginningOf(definition);
-  const lift = ({ sealing = { ranges: [] }, entry, ...rest }: ArchiveState): ArchiveState => ({
-    ...rest,
-    entry: recomputes ? { ...entry, applied_to: beginningOf(definition) } : entry,
-    sealing: {
-      ...sealing,
-      ranges: without(sealing.ranges, ranges),
-      restored: inOrder([
-        ...without(sealing.restored ?? [], ranges),
-        ...ranges.map((range) => ({ ...range, cursor, generation })),
-      ]),
-      hasGaps: sealing.hasGaps || without(seals, ranges).length > 0 || undefined,
-    },
+  const subject = subjectOf(project.config.lakehouse, definition, { table: history });
+  const merges = inSlices(lifted).map((slice) => (editing: Editing) => holding(subject, slice, editing));
+  // The rows go first: while they are sealed, being held changes nothing.
+  await amongWriters(project, definition.table, async () => {
+    const edited = await editArchive(project, definition, {
+      purpose: `Seals are lifted: ${describeRanges(lifted)}.`,
+      merges,
+    });
+    const { sealing = { ranges: [] }, progress, lowestCursor } = edited;
+    if (BigInt(String(progress.reached)) > BigInt(lowestCursor)) throw overtaken(project, definition.table);
+    const hasGaps = sealing.hasGaps || without(seals, lifted).length > 0;
+    // A late row that lost its key to a sealed one now wins it, and has no new event to say so.
+    const time = timeColumnOf(definition) as Column;
+    const isOutranked = sql`${inRanges(time, lifted)} AND ${subject.event.adds}`;
+    const recomputes = edited.recomputes || (subject.key && (await anyRow(project, subject.history, isOutranked)));
+    const next = { ...edited, recomputes, sealing: { ...sealing, ranges: without(sealing.ranges, lifted), hasGaps } };
+    await writeMarker(project, next);
+    await record(project, next, endingsOf(lifted, "restored"));
   });
-  const recorded = await amendState(project, definition, lift, { seals: endingsOf(ranges, "RESTORED") });
-  await amongWriters(project, definition.table, () => writeMarker(project, recorded));
-  if (recorded.sealing?.hasGaps) await renewSeals(project, definition.table, seals);
-
-  if (!hasKeeps(state)) return;
-  for await (const kept of listsOf(project, keptDeletes(project, state, ranges, cursor)))
-    await amendState(project, definition, (now) => now, { kept });
-}
-
-/** The items that make the kept deletes in these ranges count after all. Their rows are about to be inserted again. */
-function keptDeletes(project: Project, state: ArchiveState, ranges: readonly Range[], cursor: string): Sql {
-  const subject = subjectOf(project.config.lakehouse, state.definition, { table: state.history });
-  const { history, event, positionType } = subject;
-  return withSteps(
-    keptSteps(subject, knownBasis(state.entry)),
-    sql`
-      SELECT concat_ws(':', ${cast(event.xid, "STRING")}, ${cast(event.place, "STRING")}, '0', 'spared') AS item
-      FROM ${history} AS e
-      WHERE ${inRanges(timeColumnOf(state.definition) as Column, ranges)}
-        AND ${isDelete(subject)} AND ${event.position} <= ${typed(cursor, positionType)}
-        AND ${inKeptTransaction(subject, sql`NOT k.erases`)}
-        AND NOT ${isSpared(subject)}
-    `,
-  );
+  await renewSeals(project, definition.table, seals);
 }

@@ -8,10 +8,10 @@ import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { hasShape, outputsOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { historyNowSteps } from "./statements/continuity.ts";
+import { progressIn } from "./state.ts";
 import { lastEntryQuery } from "./statements/log.ts";
 import { subjectOf } from "./statements/subject.ts";
+import { continuityStep } from "./statements/survey.ts";
 
 export const sameTable = (a: TableName, b: TableName) => sameName(displayName(a), displayName(b));
 
@@ -23,13 +23,9 @@ export async function continues(
   shape: HistoryShape,
 ): Promise<boolean> {
   if (!hasShape(state.definition, shape)) return false;
-  const basis = knownBasis(state.entry);
-  const steps = historyNowSteps(subjectOf(project.config.lakehouse, state.definition, source), basis);
+  const steps = [continuityStep(subjectOf(project.config.lakehouse, state.definition, source), progressIn(state))];
   const lakehouse = await project.lakehouse();
-  const [row] = await lakehouse.query(
-    withSteps([basis.step, ...steps], sql`SELECT overwritten FROM history_now`),
-    project,
-  );
+  const [row] = await lakehouse.query(withSteps(steps, sql`SELECT overwritten FROM history_now`), project);
   return row?.overwritten === "false";
 }
 
@@ -67,8 +63,8 @@ export async function searchForDrain(
 }
 
 /** When the newest event that the archive knows of arrived. If its history is empty, that was in an earlier one. */
-export async function lastSeen(project: Project, { entry, definition }: ArchiveState): Promise<string | undefined> {
-  const seen = entry.newest_at ?? entry.origin;
+export async function lastSeen(project: Project, { progress, definition }: ArchiveState): Promise<string | undefined> {
+  const seen = progress.newest_at ?? progress.origin;
   if (seen) return seen;
   const log = qualified(outputsOf(project.config.lakehouse, definition.table).log);
   const [last] = await (await project.lakehouse()).query(lastEntryQuery(log, sql`origin IS NOT NULL`), project);

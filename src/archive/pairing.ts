@@ -17,10 +17,11 @@ import type { Range } from "../time.ts";
 import { inside, joined, without } from "../values/spans.ts";
 import * as estranged from "./estranged.ts";
 import { type Address, isSameAddress, readAddress } from "./feeder.ts";
+import { readLedger } from "./ledger.ts";
 import { archiveName, readProperties, writeProperties } from "./properties.ts";
-import { type ArchiveState, findState, readLog } from "./state.ts";
+import { rangesText } from "./seal-marker.ts";
+import { type ArchiveState, findState } from "./state.ts";
 import { isMarked } from "./statements/objects.ts";
-import { rangesText } from "./statements/sealed.ts";
 import { amongWriters } from "./writer.ts";
 
 // Each side knows the other. The archive records its feeder, and Postgres the archive that may clear and prune its rows.
@@ -90,10 +91,10 @@ export async function findEstrangement(
   return isBehind ? estranged.databaseBehind(project, table) : undefined;
 }
 
-/** The same, whatever state the refresh log is in. */
+/** The same, whatever state the ledger is in. */
 export async function askEstrangement(project: Project, table: string): Promise<Problem | undefined> {
-  const { deployment } = await readLog(project, table);
-  return inPostgres(project, (connection) => findEstrangement(project, connection, table, deployment));
+  const { state } = await readLedger(project, table);
+  return inPostgres(project, (connection) => findEstrangement(project, connection, table, state));
 }
 
 export async function requirePair(project: Project, table: string): Promise<void> {

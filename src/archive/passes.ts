@@ -6,8 +6,6 @@ import { isoTime, type Range } from "../time.ts";
 import { outputsOf } from "./definition.ts";
 import { nameOfSeal } from "./seals.ts";
 import { appendStatement, IS_PASS, lastEntryQuery, newRunner } from "./statements/log.ts";
-import { trimPassesStatement } from "./statements/trim.ts";
-import { trimLog } from "./trim.ts";
 import { amongWriters } from "./writer.ts";
 
 /** One pass of `maintain` over one table. */
@@ -40,10 +38,9 @@ export async function logPass(
     runner: literal(newRunner()),
     outcome: sql`'maintained'`,
     detail: literal(JSON.stringify(waiting)),
-    windows: typed(whole.map(nameOfSeal).join(",") || null, "STRING"),
-    rows_before: typed(version === undefined ? null : String(version), "BIGINT"),
+    audited: typed(whole.map(nameOfSeal).join(",") || null, "STRING"),
+    archive_version: typed(version === undefined ? null : String(version), "BIGINT"),
   };
-  const statement = appendStatement(logOf(project, table), { steps: [], values, from: sql`FROM head` });
+  const statement = appendStatement(logOf(project, table), { values });
   await amongWriters(project, table, async () => (await project.lakehouse()).query(statement, project));
-  await trimLog(project, table, trimPassesStatement(logOf(project, table)));
 }

@@ -1,7 +1,9 @@
+import { z } from "zod";
 import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
-import { outputsOf } from "./definition.ts";
+import { definitionSchema, outputsOf } from "./definition.ts";
+import type { ArchiveState } from "./state.ts";
 import { type Properties, setProperties } from "./statements/labels.ts";
 
 // What an archive carries itself, and so takes along when it is copied or rolled back.
@@ -27,3 +29,22 @@ export async function writeProperties(project: Project, table: string, changes: 
 export const POLICY = "coldtier.policy_seconds";
 
 export const policyIn = (properties: Properties) => Number(properties[POLICY]) || undefined;
+
+const NOTED = "coldtier.deployment";
+const notedSchema = z.object({
+  definition: definitionSchema,
+  history: z.object({ catalog: z.string(), schema: z.string(), name: z.string() }),
+  base: z.string(),
+  origin: z.string().nullable(),
+});
+
+/** What the archive's rows and marks mean, for when the ledger is lost. */
+export function notedIn(properties: Properties) {
+  const text = properties[NOTED];
+  return text ? notedSchema.parse(JSON.parse(Buffer.from(text, "hex").toString())) : undefined;
+}
+
+/** In hex, of which Spark redacts nothing. */
+export function noteOf({ progress: { origin }, ...state }: ArchiveState): Properties {
+  return { [NOTED]: Buffer.from(JSON.stringify(notedSchema.parse({ ...state, origin }))).toString("hex") };
+}

@@ -2,10 +2,10 @@ import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { extendReach, type Overwritten, reachableUntil } from "../history/versions.ts";
 import type { Project } from "../project.ts";
-import { displayName, qualified, sql } from "../sql/fragment.ts";
+import { displayName, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
-import { outputsOf } from "./definition.ts";
+import { booksOf } from "./ledger.ts";
 import { searchForDrain } from "./lineage.ts";
 import type { ArchiveState } from "./state.ts";
 import { IS_EDIT } from "./statements/log.ts";
@@ -17,16 +17,9 @@ const COMMIT_DELAY_MS = 60_000;
 
 const CAVEAT = "It is not known whether the feed minds a changed property, so check afterwards that it still delivers.";
 
-/** A run's range is set when it first starts, however late it is finished. */
 async function wasApplied(project: Project, { definition }: ArchiveState, { committedAt }: Overwritten) {
-  const statement = sql`
-    SELECT ${asText(sql`max(surveyed_at)`, "TIMESTAMP")} AS at
-    FROM (
-      SELECT min(started_at) AS surveyed_at FROM ${qualified(outputsOf(project.config.lakehouse, definition.table).log)}
-      GROUP BY run
-      HAVING bool_or(outcome = 'done') AND NOT bool_or(${IS_EDIT})
-    ) AS runs
-  `;
+  const { log } = booksOf(project, definition.table);
+  const statement = sql`SELECT ${asText(sql`max(started_at)`, "TIMESTAMP")} AS at FROM ${log} WHERE outcome = 'done' AND NOT ${IS_EDIT}`;
   const [last] = await (await project.lakehouse()).query(statement, project);
   return Boolean(last?.at) && Date.parse(isoTime(String(last?.at))) > committedAt.getTime() + COMMIT_DELAY_MS;
 }

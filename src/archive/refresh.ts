@@ -2,24 +2,24 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { checkHistory, historyChanged } from "./changed.ts";
 import { restoreConflicts } from "./conflicts.ts";
-import { numberImports } from "./imports.ts";
 import { sameTable } from "./lineage.ts";
+import { logEnd } from "./log.ts";
 import { findEstrangement } from "./pairing.ts";
-import { addTotals, catchUp, logEnd, NO_TOTALS, previewCatchUp, type Totals } from "./run.ts";
+import { catchUp, type Removals } from "./run.ts";
 import { resolveColumnSettings, sameKey } from "./settings.ts";
 import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
-import type { Removals } from "./statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
-import { nameUpgrade } from "./upgrade.ts";
+import { NO_TOTALS, type Totals } from "./totals.ts";
 
 export interface RefreshOptions {
   /** Default: every deployed table that the configuration covers. */
   tables?: readonly string[] | undefined;
   dryRun?: boolean | undefined;
-  /** Recompute from the whole of the present history. Inherited and kept rows stay. */
+  /** Recompute from the whole of the present history. Held and sealed rows stay. */
   full?: boolean | undefined;
   removals?: Removals | undefined;
   /** Bring back, and keep, the rows that this run of the refresh log removed. It needs one table to be named. */
@@ -53,6 +53,7 @@ export async function refresh(project: Project, options: RefreshOptions = {}): P
     async (table): Promise<RefreshedTable[]> => {
       let state: ArchiveState | undefined;
       try {
+        if (!options.dryRun) await upgradeArchive(project, table);
         state = await findState(project, table);
         if (!state) {
           if (named || deployed.length === 0) throw notDeployed(table, [], project);
@@ -104,17 +105,8 @@ async function refreshTable(
   }
 
   try {
-    if (options.dryRun) {
-      nameUpgrade(project, state);
-      return await previewCatchUp(project, state, options);
-    }
-    await restoreConflicts(project, table);
-    const totals = await catchUp(project, state, options);
-    const hasImports = totals.eventsRead > 0 && (await numberImports(project, state));
-    // A row copied by hand shares its id with the original, and took it along. A second pass puts that back.
-    if (!hasImports && !(options.full && totals.rowsRemoved > 0)) return totals;
-    const again = await catchUp(project, (await findState(project, table)) ?? state, { full: true });
-    return addTotals(totals, { ...again, eventsRead: 0 });
+    if (!options.dryRun) await restoreConflicts(project, table);
+    return await catchUp(project, state, options);
   } catch (error) {
     throw hasCode(error, "HISTORY_CHANGED") ? await historyChanged(project, state) : error;
   }

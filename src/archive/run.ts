@@ -1,190 +1,185 @@
-import { type ColdtierError, hasCode, messageOf, toProblem } from "../errors.ts";
-import type { Row } from "../lakehouse/lakehouse.ts";
+import { settingsOf } from "../config/config.ts";
+import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
-import { literal, qualified, sql } from "../sql/fragment.ts";
-import { applyRun } from "./apply.ts";
-import { outputsOf } from "./definition.ts";
+import { sql } from "../sql/fragment.ts";
+import type { TableAt } from "../sql/query.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
-import { recordKeep } from "./keep.ts";
-import { announceKeep, checkRecoverable, planAskedKeep, removalsRefused } from "./removals.ts";
-import { type ArchiveState, isOutdated, readState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { doneDraft, idleDraft, reportedDoneDraft } from "./statements/done.ts";
-import { AUDIT_TO, appendStatement, type Entry, newRunner, TALLY } from "./statements/log.ts";
-import { LACKS } from "./statements/start.ts";
-import { beginningOf } from "./statements/subject.ts";
-import { trimRunsStatement } from "./statements/trim.ts";
-import { type RunOptions, type Steps, stepsOf } from "./steps.ts";
-import { stopError } from "./stops.ts";
-import { trimLog } from "./trim.ts";
-import { upgraded } from "./upgrade.ts";
-import { warnOf } from "./warnings.ts";
+import { numberImports, renumberCopies } from "./imports.ts";
+import { narrowInheritance } from "./inheritance.ts";
+import { record, stateOf } from "./ledger.ts";
+import { logRun, trimLog } from "./log.ts";
+import { executeAll } from "./objects.ts";
+import { checkOutsideChange, recomputingSteps } from "./recompute.ts";
+import { passGuard } from "./removals.ts";
+import { slicesOf } from "./slices.ts";
+import { type ArchiveState, readState } from "./state.ts";
+import { changeSteps } from "./statements/changes.ts";
+import { keepSteps, pendingSteps } from "./statements/kinds.ts";
+import { type Entry, newRunner } from "./statements/log.ts";
+import { doneDraft, type Merging, mergeStatement } from "./statements/merge.ts";
+import { literally, type Plan, spanOf } from "./statements/plan.ts";
+import { sideSteps } from "./statements/sides.ts";
+import { BEGINNING, type Subject, subjectOf } from "./statements/subject.ts";
+import { surveyQuery } from "./statements/survey.ts";
+import { STOPS, stopError } from "./stops.ts";
+import { addTotals, NO_TOTALS, type Totals } from "./totals.ts";
 import { amongWriters } from "./writer.ts";
 
-export interface Totals {
-  eventsRead: number;
-  rowsAdded: number;
-  rowsRemoved: number;
+/** What to do with the rows that pending transactions remove. Without one, the guard decides. */
+export type Removals = "allow" | "keep";
+
+export interface RunOptions {
+  full?: boolean | undefined;
+  removals?: Removals | undefined;
+  /** Bring back the rows that this run removed. */
+  recover?: number | undefined;
+  /** Read this version of the history, to drain it. Its unreadable events stay behind. */
+  source?: TableAt | undefined;
+  /** For `deploy-views`: log nothing if there is nothing to do. */
+  quiet?: boolean | undefined;
+  /** Stop and warn where the run would, and write nothing. */
+  dryRun?: boolean | undefined;
 }
 
-export const NO_TOTALS: Totals = { eventsRead: 0, rowsAdded: 0, rowsRemoved: 0 };
-
-export function addTotals(a: Totals, b: Totals): Totals {
-  return {
-    eventsRead: a.eventsRead + b.eventsRead,
-    rowsAdded: a.rowsAdded + b.rowsAdded,
-    rowsRemoved: a.rowsRemoved + b.rowsRemoved,
-  };
+/** One attempt at a run of the CLI. */
+export interface Attempt {
+  project: Project;
+  subject: Subject;
+  state: ArchiveState;
+  plan: Plan;
+  options: RunOptions;
+  warn(...sentences: (string | false | null | undefined)[]): void;
 }
 
-/** Applies the history's events to the archive, first finishing any run that was left unfinished. */
+/** Applies the history's events to the archive. A dry run counts only the events. */
 export async function catchUp(project: Project, deployed: ArchiveState, options: RunOptions = {}): Promise<Totals> {
-  const { table } = deployed.definition;
+  const { definition } = deployed;
+  const { table } = definition;
+  const subject = subjectOf(project.config.lakehouse, definition, options.source ?? { table: deployed.history });
+  if (deployed.isLong && !options.dryRun) await trimLog(project, subject);
+  // A retry gives no warning twice.
+  const said = new Set<string>();
+  const warn: Attempt["warn"] = (...sentences) => {
+    const message = sentences.filter(Boolean).join(" ").trim();
+    if (!said.has(message)) project.notify({ kind: "warning", table, message });
+    said.add(message);
+  };
+  const attempts = (asked: RunOptions) =>
+    amongWriters(project, table, async (number) => {
+      const state =
+        number === 1 && asked === options ? deployed : { ...(await stateOf(project, definition)), definition };
+      return runOnce(await surveyed({ project, subject, state, options: asked, warn }));
+    });
   try {
-    return await runUntilDone(project, deployed, options);
+    return await attempts(options);
   } catch (error) {
     // A drain is the last chance to have missing rows back from its history.
-    if (!hasCode(error, "ARCHIVE_CHANGED") || !(options.full || options.source)) throw error;
+    if (!hasCode(error, "ARCHIVE_CHANGED") || options.dryRun || !(options.full || options.source)) throw error;
     if (!(await mendColumns(project, await readState(project, table)))) throw error;
-    return runUntilDone(project, await readState(project, table), { ...options, full: true });
+    return attempts({ ...options, full: true });
   }
 }
 
-async function runUntilDone(project: Project, deployed: ArchiveState, options: RunOptions): Promise<Totals> {
-  const { table } = deployed.definition;
-  const steps = await stepsOf(project, deployed, options);
-  if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
-  if (deployed.isLong) await trimLog(project, table, trimRunsStatement(steps.subject));
-  let totals = NO_TOTALS;
-  const run = async (found: ArchiveState) => {
-    const state = await upgraded(project, found);
-    const done = await runOnce(project, steps, state, options);
-    if (!done) throw stopError(project, table, { reason: "OVERTAKEN", detail: null });
-    totals = addTotals(totals, done);
-    if (done.resumed || isOutdated(state.entry)) await run(await readState(project, table));
-  };
-  await amongWriters(project, table, async (attempt) => {
-    if (attempt > 1) steps.forgetHot();
-    await run(attempt === 1 ? deployed : await readState(project, table));
+/** Throws where the job's survey would stop, but for what only the CLI can do. */
+async function surveyed(
+  attempt: Omit<Attempt, "plan">,
+  after = String(attempt.state.progress.reached),
+): Promise<Attempt> {
+  const { project, subject, state, options, warn } = attempt;
+  const { definition } = subject;
+  const statement = surveyQuery(subject, settingsOf(project.config, definition), {
+    after,
+    origin: state.progress.origin,
   });
+  const [plan] = (await (await project.lakehouse()).query(statement, project).catch(async (error) => {
+    throw await orArchiveGone(project, state, error);
+  })) as Plan[];
+  if (!plan) throw stopError(project, definition.table, { reason: "LOG_DAMAGED", detail: null });
+  if (Number(plan.entry) !== state.entry || Number(plan.logged) !== state.logged)
+    return surveyed({ ...attempt, state: { ...(await stateOf(project, definition)), definition } });
+  if (BigInt(String(plan.read_from)) < BigInt(after)) return surveyed(attempt, String(plan.read_from));
+
+  const { reason, detail } = plan;
+  if (reason === "ARCHIVE_CHANGED") throw await archiveChanged(project, state, String(detail));
+  if (reason === "UNREADABLE_EVENT" && options.source)
+    warn(
+      STOPS[reason].cause,
+      "That history is being left, so such events stay behind, and all the others are applied.",
+    );
+  else if (reason && reason !== "BEYOND_THE_JOB") throw stopError(project, definition.table, { reason, detail: null });
+  if (plan.has_imports !== "true" || options.dryRun) return { ...attempt, plan };
+  return surveyed({ ...attempt, state: { ...(await numberImports(project, definition)), definition } });
+}
+
+async function runOnce(found: Attempt): Promise<Totals> {
+  const { project, options } = found;
+  const isDue = ({ plan, state }: Attempt) => Boolean(options.full || state.recomputes || plan.is_late === "true");
+  if (found.plan.in_doubt === "true")
+    await checkOutsideChange(found, { audits: !isDue(found) && !(options.dryRun && options.source) });
+  const { attempt, keeps } = await passGuard(found);
+  const { plan } = attempt;
+  if (options.dryRun) return { ...NO_TOTALS, eventsRead: Number(isDue(attempt) ? plan.events_seen : plan.events_read) };
+  if (isDue(attempt)) return recompute(attempt);
+  if (plan.events_read === "0" && plan.in_doubt !== "true" && options.quiet) return NO_TOTALS;
+
+  let totals = NO_TOTALS;
+  let last: Entry | undefined;
+  const slices = keeps ? [plan] : await slicesOf(attempt);
+  for (const slice of slices) {
+    const follows = last && {
+      logged: last.entry,
+      last_run: last.run,
+      run: String(Number(last.run) + 1),
+      rows_before: last.archived,
+    };
+    const own = { ...attempt, plan: { ...slice, ...follows } };
+    last = await commit(own, slice.applied_to === slice.read_to ? undefined : await pendingChanges(own, keeps));
+    totals = addTotals(totals, totalsOf(last));
+    const progress = { kind: "progress", label: attempt.subject.definition.table, unit: "events" } as const;
+    if (slices.length > 1) project.notify({ ...progress, done: totals.eventsRead, total: Number(plan.events_read) });
+  }
   return totals;
 }
 
-/** Applies the range of the unfinished run in `state`, and no newer event. */
-export async function finishRun(project: Project, state: ArchiveState): Promise<void> {
-  await runOnce(project, await stepsOf(project, state, {}), state, {});
+async function pendingChanges({ project, subject: whole, plan }: Attempt, keeps: boolean): Promise<Merging> {
+  const span = spanOf(whole, literally(plan));
+  const subject = await narrowInheritance(project, whole, span.isNear());
+  const steps = [
+    ...(keeps ? keepSteps(subject, BEGINNING) : []),
+    ...pendingSteps(subject, span, keeps ? sql`with_keeps` : subject.history),
+    ...sideSteps(subject, span, { keeps }),
+    ...changeSteps(subject, Infinity),
+  ];
+  return { steps, onlyAdds: plan.rows_before === "0" && plan.in_doubt !== "true" };
 }
 
-const asksToKeep = ({ removals, recover }: RunOptions) => removals === "keep" || recover !== undefined;
-
-/** Surveys from `entry`, and throws where the run cannot go on. */
-async function surveyFrom(project: Project, steps: Steps, state: ArchiveState, entry: Entry): Promise<Entry> {
-  const survey = await steps.survey(entry).catch(async (error) => {
-    throw await orArchiveGone(project, state, error);
-  });
-  if (survey.reason) throw await stopped(project, state, survey);
-  return survey;
+/** The ledger says first that it is due, which fences other runs, and leaves it to the next one after a kill. */
+async function recompute({ project, subject, state: found, plan: surveyed, ...rest }: Attempt): Promise<Totals> {
+  const state = await record(project, { ...found, recomputes: true });
+  const plan = { ...surveyed, entry: String(state.entry), logged: "0" };
+  await renumberCopies(project, state);
+  const span = spanOf(subject, literally(plan, { anywhere: true }));
+  // A late event has no place in the order, so then all go by their net.
+  const steps = await recomputingSteps(
+    project,
+    subject,
+    state,
+    plan.is_late === "true" && !subject.key ? { ...span, isNew: sql`FALSE` } : span,
+  );
+  const done = await commit({ ...rest, project, subject, state, plan }, { steps, isWhole: true });
+  return { ...totalsOf(done), eventsRead: Number(plan.events_seen) };
 }
 
-/** As if an unfinished run had started nothing, so that its events and the newer ones are taken together. */
-const withoutUnfinished = (entry: Entry): Entry =>
-  entry.outcome === "started" ? { ...entry, outcome: "done", [TALLY]: null } : entry;
-
-async function stopped(project: Project, state: ArchiveState, entry: Entry): Promise<ColdtierError> {
-  return entry.reason === "ARCHIVE_CHANGED"
-    ? archiveChanged(project, state, String(entry.detail))
-    : stopError(project, state.definition.table, entry);
+/** The job's last two statements. */
+async function commit({ project, subject, plan }: Attempt, merging: Merging | undefined): Promise<Entry> {
+  const given = literally({ ...plan, in_doubt: "false" }, { anywhere: Boolean(merging?.isWhole) });
+  if (merging) await executeAll(project, [mergeStatement(subject, given, merging)]);
+  const runner = newRunner();
+  return logRun(project, subject, runner, doneDraft(subject, given, runner));
 }
 
-/** What `catchUp` would read. It throws where that would stop, and writes nothing. */
-export async function previewCatchUp(project: Project, deployed: ArchiveState, options: RunOptions): Promise<Totals> {
-  const steps = await stepsOf(project, deployed, { ...options, full: options.full || Boolean(options.source) });
-  if (options.recover !== undefined) await checkRecoverable(steps, options.recover);
-  const survey = await surveyFrom(project, steps, deployed, withoutUnfinished(deployed.entry));
-  const keep = asksToKeep(options) ? await planAskedKeep(project, steps, deployed, survey, options) : undefined;
-  if (keep) await announceKeep(project, steps, keep, options);
-  const passes = options.removals === "keep" && Boolean(keep?.rows);
-  const start = await steps.preview(await steps.start(survey, passes || undefined));
-  if (start.reason === "REMOVALS") throw await removalsRefused(project, steps, survey, start, false);
-  if (start.reason && start.reason !== "OVERTAKEN") throw await stopped(project, deployed, start);
-  if (!passes) await warnOf(project, deployed, { ...start, run: null }, options);
-  return { ...NO_TOTALS, eventsRead: Number(start.events_read) };
-}
-
-/** The run's survey, once what is to be kept of its range has been logged. */
-async function surveyAndKeep(project: Project, steps: Steps, state: ArchiveState, options: RunOptions) {
-  if (!asksToKeep(options)) return surveyFrom(project, steps, state, state.entry);
-  const survey = await surveyFrom(project, steps, state, withoutUnfinished(state.entry));
-  const keep = await planAskedKeep(project, steps, state, survey, options);
-  const isUnfinished = state.entry.outcome === "started";
-  if (keep.rows === 0 && isUnfinished) return surveyFrom(project, steps, state, state.entry);
-  const kept = keep.rows > 0 ? (await recordKeep(project, state, keep)).entry : undefined;
-  await announceKeep(project, steps, keep, options);
-  if (!kept) return survey;
-
-  const beginning = beginningOf(state.definition);
-  const recomputes = kept.applied_to === beginning && { applied_to: beginning, [AUDIT_TO]: beginning };
-  return {
-    ...survey,
-    format: kept.format,
-    revision: kept.revision,
-    keeps: kept.keeps,
-    follows: kept.entry,
-    ...recomputes,
-  };
-}
-
-/** Undefined if another run came in between. */
-async function runOnce(project: Project, steps: Steps, state: ArchiveState, options: RunOptions) {
-  const { subject } = steps;
-  const survey = await surveyAndKeep(project, steps, state, options);
-  const resumed = survey.resumed === "true";
-  if (survey.applied_to === survey.read_to && survey.late === "false" && !resumed && !survey.detail) {
-    if (!options.quiet) await steps.write(idleDraft(subject, knownBasis(survey), state.entry[TALLY]));
-    return { ...NO_TOTALS, resumed };
-  }
-
-  const start = await steps.append(await steps.start(survey));
-  if (start.reason === "REMOVALS")
-    throw await removalsRefused(project, steps, survey, start, options.removals === "keep");
-  if (start.outcome !== "started") throw await stopped(project, state, start);
-  await warnOf(project, state, start, options);
-  const rows = await finish(steps, start, await applyRun(project, steps, start));
-  return rows && { eventsRead: Number(start.events_read), ...rows, resumed };
-}
-
-/** Logs the run as done, and returns its counts. Undefined if another runner has finished it, or begun a later one. */
-async function finish(steps: Steps, start: Entry, merged: Row | undefined) {
-  const basis = knownBasis(start);
-  // Delta says what a MERGE did, which spares counting the archive. DuckDB does not.
-  if (start.resumed === "false" && merged?.num_inserted_rows && merged.num_deleted_rows) {
-    const rows = { rowsAdded: Number(merged.num_inserted_rows), rowsRemoved: Number(merged.num_deleted_rows) };
-    try {
-      await steps.write(reportedDoneDraft(steps.subject, basis, rows));
-      return rows;
-    } catch (error) {
-      if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
-    }
-  }
-  const done = await steps.append(doneDraft(steps.subject, basis));
-  if (done.outcome !== "done") return undefined;
-  return { rowsAdded: Number(done.rows_added), rowsRemoved: Number(done.rows_removed) };
-}
-
-/** Logs a run that an error ended. It is only a record, so failing to write it must not hide the error itself. */
-export async function logEnd(project: Project, table: string, error: unknown): Promise<void> {
-  // The statement that starts a run logs these itself.
-  if (hasCode(error, "REMOVALS", "UNREADABLE_EVENT") || messageOf(error).startsWith(LACKS)) return;
-  const log = qualified(outputsOf(project.config.lakehouse, table).log);
-  const { code, kind, message } = toProblem(error);
-  const values = {
-    run: sql`head.next_run`,
-    runner: literal(newRunner()),
-    outcome: literal(kind === "check" ? "stopped" : "failed"),
-    started_at: sql`now()`,
-    reason: literal(code),
-    detail: literal(message),
-  };
-  const lakehouse = await project.lakehouse();
-  await lakehouse.query(appendStatement(log, { steps: [], values, from: sql`FROM head` }), project).catch(() => {});
-}
+const totalsOf = (done: Entry): Totals => ({
+  eventsRead: Number(done.events_read),
+  rowsAdded: Number(done.rows_added),
+  rowsRemoved: Number(done.rows_removed),
+});

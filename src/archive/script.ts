@@ -1,29 +1,26 @@
 import type { Place } from "../command.ts";
 import { type Dialect, databricks } from "../sql/dialect.ts";
-import { id, join, literal, type Sql, sql } from "../sql/fragment.ts";
+import { join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { raise } from "../sql/functions.ts";
-import { all, withSteps } from "../sql/query.ts";
-import type { Definition, Schemas } from "./definition.ts";
-import { loggedBasis } from "./statements/basis.ts";
-import { jobDoneDraft } from "./statements/done.ts";
-import { HANDED_BASIS, handed } from "./statements/handover.ts";
-import { jobSurveyQuery } from "./statements/job-survey.ts";
-import { appendStatement, byRunner, CHANGES_STATE } from "./statements/log.ts";
-import { mergeStatement } from "./statements/merge.ts";
-import { jobStartDraft } from "./statements/start.ts";
-import { type Guard, type Subject, subjectOf } from "./statements/subject.ts";
-import { JOB } from "./statements/survey.ts";
-import { trimRunsStatement } from "./statements/trim.ts";
+import { step, withSteps } from "../sql/query.ts";
+import { type Definition, revisionOf, type Schemas } from "./definition.ts";
+import { changeSteps } from "./statements/changes.ts";
+import { guardSteps, isFirstLoad } from "./statements/guard.ts";
+import { pendingSteps } from "./statements/kinds.ts";
+import { appendStatement, JOB } from "./statements/log.ts";
+import { doneDraft, mergeStatement } from "./statements/merge.ts";
+import { HANDED, handoverText, JOB_WINDOWS, spanOf } from "./statements/plan.ts";
+import { sideSteps } from "./statements/sides.ts";
+import { type Guard, subjectOf } from "./statements/subject.ts";
+import { surveySteps } from "./statements/survey.ts";
 import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
 /** The SQL files of a table's two tasks. `survey` is one query, whose result is the parameter of `apply`. */
 export type RefreshScripts = Record<"survey" | "apply", string>;
 
-/** The entry that began the surveyed run. Another run of the job may have logged it, if it has the same range. */
-const IS_START = all(
-  sql`outcome = 'started' AND ${byRunner(JOB)}`,
-  ...(["run", "applied_to", "read_to", "events_seen"] as const).map((column) => sql`${id(column)} = ${handed(column)}`),
-);
+/** A job's SQL that has this text was written for that definition, and for this release's format. */
+export const revisionCheck = (definition: Definition) =>
+  sql`${HANDED.value("revision")} <> ${literal(revisionOf(definition))}`;
 
 /** A refresh as a job's SQL. A file is cut at every semicolon, and its statements may share no session. */
 export function refreshScripts(
@@ -34,74 +31,96 @@ export function refreshScripts(
   target?: string,
 ): RefreshScripts {
   const subject = subjectOf(schemas, definition);
-  const { log } = subject;
-  const failure = failureOf({ config: { target } }, definition);
+  const { table } = definition;
+  const { value } = HANDED;
+  const span = spanOf(subject, HANDED);
+  const failure = (...codes: StopCode[]) => failureOf({ config: { target } }, table, codes);
+
+  // The second task names the columns of history and archive, and could not say why it fails. So this one does.
   const survey = sql`
-    -- Which events are new, where they lie, and whether history and archive are still as the last run left them.
-    ${jobSurveyQuery(subject, failure)}
+    -- 1. Which events are new, where they lie, and whether history and archive are still as the last run left them.
+    ${withSteps(
+      surveySteps(subject, guard, {}, JOB_WINDOWS),
+      sql`
+        SELECT CASE WHEN fits THEN ${handoverText()} ELSE ${raise(failure("REDEPLOYED", "HISTORY_CHANGED", "ARCHIVE_CHANGED", "LOG_DAMAGED"))} END AS survey
+        FROM (SELECT 1 AS one) AS always LEFT JOIN survey ON TRUE
+      `,
+    )}
   `;
-  const stands = sql`
-    NOT ${handed("idle")}
-    AND (
-      SELECT max(CASE WHEN ${IS_START} THEN run END) = max(run)
-      FROM ${log}
-      WHERE ${CHANGES_STATE} AND run >= ${handed("run")}
-    )
-  `;
+
+  const verdict = step(
+    sql`verdict`,
+    sql`
+      SELECT
+        objection,
+        CASE
+          WHEN ${revisionCheck(definition)} THEN 'REDEPLOYED'
+          WHEN ${value("reason")} IS NOT NULL THEN ${value("reason")}
+          WHEN meets_import OR meets_keep THEN 'BEYOND_THE_JOB'
+          WHEN stops THEN 'REMOVALS'
+        END AS reason
+      FROM guard
+    `,
+  );
+  const when = sql`(${value("may_remove")} OR ${value("has_imports")})`;
+  const stop = appendStatement(subject.log, {
+    steps: [
+      ...pendingSteps(subject, span),
+      ...guardSteps(subject, span, guard, isFirstLoad(value("applied_to"), value("rows_before")), { when }),
+      verdict,
+    ],
+    values: {
+      runner: literal(JOB),
+      outcome: sql`'stopped'`,
+      reason: sql`reason`,
+      detail: sql`CASE reason WHEN 'REMOVALS' THEN objection WHEN 'BEYOND_THE_JOB' THEN ${value("detail")} END`,
+      run: value("run"),
+      started_at: value("started_at"),
+      events_read: value("events_read"),
+    },
+    rest: sql`CROSS JOIN verdict WHERE reason IS NOT NULL`,
+  });
+
+  const unsurveyed = `${table}: This task got no survey. ${UNCHANGED} Run it together with the task that it depends on.`;
+  const merge = mergeStatement(subject, HANDED, {
+    steps: [...pendingSteps(subject, span), ...sideSteps(subject, span), ...changeSteps(subject)],
+    stop: sql`
+      SELECT ${failure("REDEPLOYED", "HISTORY_CHANGED", "UNREADABLE_EVENT", "REMOVALS", "BEYOND_THE_JOB", "LOG_DAMAGED")} AS failure
+      FROM ${subject.log} WHERE outcome = 'stopped' AND started_at = ${value("started_at")}
+      UNION ALL
+      SELECT ${literal(unsurveyed)} WHERE ${value("applied_to")} + ${value("base")} IS NULL
+    `,
+  });
+
   const statements = [
     sql`
-      -- 1. Now and then, trim old runs from the log. The parameter is the result of the survey task.
-      ${trimRunsStatement(subject, handed("trims"))}
+      -- 2. Let the guard weigh what the new events remove, and log the run if it has to stop. The parameter is the result of the survey.
+      ${stop}
     `,
     sql`
-      -- 2. Start: let the guard look at what the new events remove.
-      -- If another writer has come between the two tasks, this and the later statements write nothing.
-      ${appendStatement(log, jobStartDraft(subject, guard))}
+      -- 3. Fail if the run has stopped. Else apply the events and move the cursor, in one commit.
+      ${merge}
     `,
     sql`
-      -- 3. Fail the task if the run has stopped.
-      ${checkStatement(subject, failure)}
-    `,
-    sql`
-      -- 4. Recompute the rows that the new events touch, and apply the difference in one commit.
-      ${mergeStatement(subject, HANDED_BASIS, stands)}
-    `,
-    sql`
-      -- 5. Move the cursor.
-      ${appendStatement(log, jobDoneDraft(subject, loggedBasis(log, IS_START)))}
+      -- 4. Log the run.
+      ${appendStatement(subject.log, doneDraft(subject, HANDED, JOB))}
     `,
   ];
   const fileOf = (parts: Sql[]) => `${parts.map((statement) => statement.render(dialect)).join(";\n\n")};\n`;
   return { survey: fileOf([survey]), apply: fileOf(statements) };
 }
 
-/** Raises the error for the columns `reason` and `detail`. */
-function failureOf(place: Place, { table }: Definition): Sql {
-  const messages = Object.entries(STOPS).map(
-    ([code, { cause }]) => sql`
-      WHEN ${literal(code)} THEN coalesce(detail, ${literal(cause)})
-        || ${literal(` ${UNCHANGED} ${stopHint(place, table, code as StopCode)} (${code})`)}
-    `,
-  );
-  const message = sql`
+/** The error's text for the columns `reason` and `detail`. The last code is for any other reason. */
+function failureOf(place: Place, table: string, codes: readonly StopCode[]): Sql {
+  const messages = codes.map((code) => {
+    const cause = literal(STOPS[code].cause);
+    const isDetailed = code === "REMOVALS" || code === "ARCHIVE_CHANGED" || code === "BEYOND_THE_JOB";
+    const text = sql`${isDetailed ? sql`coalesce(detail, ${cause})` : cause} || ${literal(` ${UNCHANGED} ${stopHint(place, table, code)} (${code})`)}`;
+    return code === codes.at(-1) ? sql`ELSE ${text}` : sql`WHEN ${literal(code)} THEN ${text}`;
+  });
+  return sql`
     ${literal(`${table}: `)} || CASE reason
       ${join(messages, "\n")}
     END
   `;
-  return raise(message);
-}
-
-function checkStatement({ log, definition }: Subject, failure: Sql): Sql {
-  const unsurveyed = `${definition.table}: This task got no survey. ${UNCHANGED} Run it together with the task that it depends on.`;
-  const last = loggedBasis(log, sql`${CHANGES_STATE} OR ${byRunner(JOB)} AND started_at = ${handed("started_at")}`);
-  return withSteps(
-    [last.step],
-    sql`
-      SELECT CASE
-        WHEN ${handed("follows")} IS NULL THEN ${raise(literal(unsurveyed))}
-        WHEN outcome = 'stopped' THEN ${failure}
-      END AS failure
-      FROM basis
-    `,
-  );
 }

@@ -1,45 +1,43 @@
 import type { Project } from "../project.ts";
-import { inside, without } from "../values/spans.ts";
+import type { Range } from "../time.ts";
+import { without } from "../values/spans.ts";
 import { readProperties, writeProperties } from "./properties.ts";
-import type { ArchiveState } from "./state.ts";
+import type { ArchiveState, SealedRange, Sealing } from "./state.ts";
 import type { Properties } from "./statements/labels.ts";
-import { parseRanges, type RuledRanges, rangesText, type SealedRange } from "./statements/sealed.ts";
+import { amongWriters } from "./writer.ts";
 
-// The archive carries a copy of its sealed ranges, so that a log which has lost them cannot pass for one without any.
+// The archive carries a copy of its sealed ranges, so that a ledger which has lost them cannot pass for one without any.
+// It lists `from/to/run` and `from/to/expired`, and never has a range that the ledger lacks.
 
 const PROPERTY = "coldtier.sealed";
 
-export const markerIn = (properties: Properties) => parseRanges(properties[PROPERTY]);
+export type RuledRanges = Pick<Sealing, "ranges" | "expired">;
 
-export const readMarker = async (project: Project, table: string) => markerIn(await readProperties(project, table));
+export function rangesText({ ranges, expired = [] }: RuledRanges): string {
+  return [
+    ...without(ranges, expired).map(({ from, to, run }) => `${from}/${to}/${run}`),
+    ...expired.map(({ from, to }) => `${from}/${to}/expired`),
+  ].join(",");
+}
 
-const lessSealed = (ranges: readonly SealedRange[], others: readonly SealedRange[]) =>
-  ranges.flatMap((range) =>
-    without(
-      [range],
-      others.filter(({ run }) => run >= range.run),
-    ),
-  );
-
-/** What the archive says, and the log does not. A restore lifts a seal in the log first. */
-export function unlogged(marked: RuledRanges, { ranges, expired = [], restored = [] }: RuledRanges = { ranges: [] }) {
+/** An expired range has no rows, and so counts as sealed at run 0. */
+export function markerIn(properties: Properties): { ranges: SealedRange[]; expired: Range[] } {
+  const items = (properties[PROPERTY] ? properties[PROPERTY].split(",") : []).map((item) => item.split("/"));
   return {
-    ranges: without(lessSealed(marked.ranges, ranges), restored),
-    expired: without(marked.expired ?? [], expired),
+    ranges: items.map(([from = "", to = "", rule]) => ({ from, to, run: rule === "expired" ? 0 : Number(rule) })),
+    expired: items.flatMap(([from = "", to = "", rule]) => (rule === "expired" ? { from, to } : [])),
   };
 }
 
-export function isLogged(marked: RuledRanges, logged: RuledRanges | undefined): boolean {
-  const { ranges, expired } = unlogged(marked, logged);
-  return ranges.length + expired.length === 0;
-}
+/** The sealed ranges that the archive tells of, and the ledger does not. */
+export const unlogged = (marked: RuledRanges, logged: RuledRanges | undefined) =>
+  marked.ranges.flatMap((range) => without([range], logged?.ranges.filter(({ run }) => run >= range.run) ?? []));
 
-/** Call it once the log has the ranges. */
+export const isLogged = (marked: RuledRanges, logged: RuledRanges | undefined) => unlogged(marked, logged).length === 0;
+
+/** Call it after the ledger has gained a range, and before it loses one. It fails any MERGE that is under way. */
 export async function writeMarker(project: Project, { definition: { table }, sealing }: ArchiveState): Promise<void> {
-  if (!sealing) return;
-  const marked = await readMarker(project, table);
-  const text = rangesText(sealing);
-  // Another pass may have sealed more since.
-  if (isLogged(parseRanges(text), marked) && inside(marked.ranges, sealing.restored ?? []).length === 0) return;
-  await writeProperties(project, table, { [PROPERTY]: text });
+  const text = sealing && rangesText(sealing);
+  if (text === undefined || text === (await readProperties(project, table))[PROPERTY]) return;
+  await amongWriters(project, table, () => writeProperties(project, table, { [PROPERTY]: text }));
 }

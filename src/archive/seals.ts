@@ -1,42 +1,44 @@
-import { z } from "zod";
 import type { Project } from "../project.ts";
 import { id, join, literal, nothing, qualified, sql } from "../sql/fragment.ts";
-import { asText, cast, itemsOf, magnitude } from "../sql/functions.ts";
+import { asText, cast, itemsOf, magnitude, typed } from "../sql/functions.ts";
 import { all, step, withSteps } from "../sql/query.ts";
 import { fullTime, isoTime, type Range } from "../time.ts";
 import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
 import { cutAt, inOrder, joined, overlaps, without } from "../values/spans.ts";
-import { claimSchema, inSlices, takeCensus, takeClaims } from "./claims.ts";
+import { type Claim, claimSchema, inSlices, takeCensus, takeClaims } from "./claims.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import { type Definition, outputsOf, timeColumnOf } from "./definition.ts";
-import type { Sealing } from "./deployment.ts";
-import { settledState } from "./edit.ts";
-import { record } from "./record.ts";
+import { asFact, booksOf, rangeIn, record, stateOf } from "./ledger.ts";
 import { writeMarker } from "./seal-marker.ts";
-import { type ArchiveState, readState } from "./state.ts";
-import { EDITED } from "./statements/edits.ts";
-import { IS_PASS } from "./statements/log.ts";
-import { IS_SEAL, type SealedRange } from "./statements/sealed.ts";
+import { type ArchiveState, readState, type SealedRange, type Sealing } from "./state.ts";
+import { asTexts, type Fact, LEDGER_COLUMNS } from "./statements/ledger.ts";
 import { OWN } from "./statements/subject.ts";
 import { amongWriters } from "./writer.ts";
 
-const sealSchema = claimSchema.extend({
+export interface Seal extends Claim {
   /**
    * What its rows were held against: the chunk's `clearance`, or the `shadow`. Rows that no shadow holds, and those
    * whose earlier seal was lost or broken, are sealed `as they stood`.
    */
-  basis: z.enum(["clearance", "shadow", "as they stood"]),
+  basis: "clearance" | "shadow" | "as they stood";
   /** The archive's version when it was last found to match, where the engine has versions. */
-  version: z.int().optional(),
+  version?: number | undefined;
+}
+
+/** A seal's name in a pass's list: the second at which its range begins. */
+export const nameOfSeal = ({ from }: Range) => String(Math.floor(Date.parse(from) / 1000));
+
+export const sealFact = (seal: Seal): Fact => ({
+  fact: "seal",
+  act: seal.basis,
+  ...asFact(seal),
+  run: seal.run,
+  generation: seal.generation,
+  row_count: seal.rows,
+  checksum: seal.checksum,
+  checksum_of: JSON.stringify(seal.columns),
+  archive_version: seal.version,
 });
-
-export type Seal = z.infer<typeof sealSchema>;
-
-const logOf = (project: Project, { definition }: ArchiveState) =>
-  qualified(outputsOf(project.config.lakehouse, definition.table).log);
-
-/** A seal's name in the log. A later seal of the same range takes its place. */
-export const nameOfSeal = ({ from, to }: Range) => `${from}/${to}`;
 
 export interface LoggedSeal extends Seal {
   /** The archive has been changed from outside since the seal was last checked. */
@@ -50,60 +52,59 @@ export async function readSeals(
   { from, to, limit }: Partial<Record<keyof Range, string | undefined>> & { limit?: number } = {},
 ) {
   if (!state.sealing) return [];
-  const log = logOf(project, state);
+  const { ledger, log } = booksOf(project, state.definition.table);
   const statement = withSteps(
     [
       step(
-        sql`endings`,
-        sql`
-          SELECT entry AS ended_at, split_part(windows, '/', 1) AS low, split_part(windows, '/', 2) AS high
-          FROM ${log}
-          WHERE ${IS_SEAL} AND reason IS NOT NULL
-        `,
-      ),
-      step(
         sql`seals`,
         sql`
-          SELECT windows AS name, max(entry) AS entry, max_by(detail, entry) AS detail
-          FROM ${log}
-          ANTI JOIN endings ON ended_at > entry AND low < split_part(windows, '/', 2) AND high > split_part(windows, '/', 1)
+          SELECT * FROM ${ledger} AS seal
+          ANTI JOIN (SELECT * FROM ${ledger} WHERE fact IN ('seal', 'unseal')) AS later
+            ON later.entry > seal.entry AND later.range_from < seal.range_to AND later.range_to > seal.range_from
           WHERE ${all(
-            sql`${IS_SEAL} AND reason IS NULL AND entry > ${literal(state.sealing.voidUntil ?? 0)}`,
-            from ? sql`split_part(windows, '/', 2) > ${literal(from)}` : nothing,
-            to ? sql`split_part(windows, '/', 1) < ${literal(to)}` : nothing,
+            sql`seal.fact = 'seal' AND seal.entry > ${literal(state.sealing.voidUntil ?? 0)}`,
+            from ? sql`seal.range_to > ${typed(from, "TIMESTAMP")}` : nothing,
+            to ? sql`seal.range_from < ${typed(to, "TIMESTAMP")}` : nothing,
           )}
-          GROUP BY windows
         `,
+        sql`-- A later seal of the same range takes the place of an earlier one.`,
       ),
       step(
         sql`audits`,
         sql`
-          SELECT name, max(entry) AS entry, max(rows_before) AS version
-          FROM (SELECT ${itemsOf(sql`windows`)} AS name, entry, rows_before FROM ${log} WHERE ${IS_PASS}) AS audited
+          SELECT name, max(logged_at) AS audited_at, max(archive_version) AS audited_in
+          FROM (SELECT ${itemsOf(sql`audited`)} AS name, logged_at, archive_version FROM ${log}) AS items
           GROUP BY name
         `,
       ),
-      step(
-        sql`edits`,
-        sql`SELECT max(entry) AS edited_at FROM ${log} WHERE outcome = 'started' AND instr(detail, ${literal(EDITED)}) > 0`,
-      ),
+      step(sql`edits`, sql`SELECT max(logged_at) AS edited_at FROM ${log} WHERE found_edit`),
     ],
     sql`
       SELECT
-        detail,
-        CASE WHEN audits.entry > seals.entry THEN version END AS version,
-        greatest(seals.entry, audits.entry) < edited_at AS in_doubt
-      FROM seals LEFT JOIN audits ON audits.name = seals.name CROSS JOIN edits
-      ORDER BY greatest(seals.entry, audits.entry), seals.name
+        ${asTexts(LEDGER_COLUMNS)},
+        CASE WHEN audited_at > logged_at THEN audited_in END AS audited_in,
+        greatest(logged_at, audited_at) < edited_at AS is_doubted
+      FROM seals
+      LEFT JOIN audits ON ${cast(sql`name`, "BIGINT")} = floor(${magnitude(sql`range_from`, "TIMESTAMP")})
+      CROSS JOIN edits
+      ORDER BY greatest(logged_at, audited_at), seals.range_from
       ${limit === undefined ? nothing : sql`LIMIT ${literal(limit)}`}
     `,
   );
-  return (await (await project.lakehouse()).query(statement, project)).map(
-    ({ detail, version, in_doubt }): LoggedSeal => {
-      const seal = sealSchema.parse(JSON.parse(String(detail)));
-      return { ...seal, version: version ? Number(version) : seal.version, isInDoubt: in_doubt === "true" };
-    },
-  );
+  return (await (await project.lakehouse()).query(statement, project)).map((row): LoggedSeal => {
+    const version = row.audited_in ?? row.archive_version;
+    return {
+      ...rangeIn(row),
+      run: Number(row.run),
+      generation: Number(row.generation),
+      rows: Number(row.row_count),
+      checksum: String(row.checksum),
+      columns: claimSchema.shape.columns.parse(JSON.parse(String(row.checksum_of))),
+      basis: row.act as Seal["basis"],
+      version: version ? Number(version) : undefined,
+      isInDoubt: row.is_doubted === "true",
+    };
+  });
 }
 
 /** Where the sealed ranges have rows that came after their seals, to the hour or better. */
@@ -149,7 +150,7 @@ function rangesWith(
 const SEALS_PER_COMMIT = 100;
 
 /**
- * Logs seals that were taken under `checked`, and returns those that still held. A seal is left out if its range has
+ * Records seals that were taken under `checked`, and returns those that still held. A seal is left out if its range has
  * gained or lost a row since, unless that range was sealed already.
  */
 export async function commitSeals(
@@ -165,7 +166,7 @@ export async function commitSeals(
   const slices = seals.length > 0 ? inSlices(inOrder(seals), SEALS_PER_COMMIT) : [[]];
   for (const slice of slices) {
     await amongWriters(project, table, async () => {
-      const state = await settledState(project, definition);
+      const state = await stateOf(project, definition);
       // An erasure may have removed rows that these seals count.
       if (fillsGaps && state.erasure?.at !== checked.erasure?.at) return;
       const census = fillsGaps ? [] : await takeCensus(project, definition, slice);
@@ -174,34 +175,25 @@ export async function commitSeals(
       );
       if (standing.length === 0 && !fillsGaps) return;
 
-      const { ranges = [], restored, hasGaps } = state.sealing ?? {};
+      const { ranges = [], expired, hasGaps } = state.sealing ?? {};
       const unsealed = without(await findUnsealedRows(project, state), fillsGaps ? [] : standing);
       const sealing = {
         ...state.sealing,
-        ranges: rangesWith(ranges, fillsGaps ? [] : standing, Number(state.entry.run), unsealed),
-        restored: restored && without(restored, standing),
+        ranges: rangesWith(ranges, fillsGaps ? [] : standing, lastWholeRun(state), unsealed),
+        expired: expired && without(expired, standing),
         hasGaps: (hasGaps && !(fillsGaps && slice === slices.at(-1))) || undefined,
       };
-      const entries = standing.map((seal) => ({
-        outcome: sql`'sealed'`,
-        windows: literal(nameOfSeal(seal)),
-        detail: literal(JSON.stringify(sealSchema.parse(seal))),
-      }));
-      const recorded = await record(project, "deployed", { ...state, sealing }, { seals: entries });
+      const recorded = await record(project, { ...state, sealing }, standing.map(sealFact));
       committed.push(...standing);
-      await amongWriters(project, table, () => writeMarker(project, recorded));
+      await writeMarker(project, recorded);
     });
   }
   return committed;
 }
 
-/** Entries for `record` that end each seal which overlaps one of the ranges. What stays sealed of those is a gap. */
-export const endingsOf = (ranges: readonly Range[], reason: "ERASED" | "EXPIRED" | "RESTORED") =>
-  joined(ranges).map((range) => ({
-    outcome: sql`'sealed'`,
-    windows: literal(nameOfSeal(range)),
-    reason: literal(reason),
-  }));
+/** Facts that end each seal which overlaps one of the ranges. What stays sealed of those is a gap. */
+export const endingsOf = (ranges: readonly Range[], act: "erased" | "expired" | "restored") =>
+  joined(ranges).map((range): Fact => ({ fact: "unseal", act, ...asFact(range) }));
 
 /** The sealed ranges that have rows, and none of these seals to count them. `chunks` cut them. */
 export const gapsIn = ({ ranges, expired = [] }: Sealing, seals: readonly Range[], chunks: readonly OpenRange[]) =>
@@ -222,8 +214,8 @@ export async function renewSeals(project: Project, table: string, ended: readonl
   await sealAsTheyStand(project, state, gapsIn(state.sealing, await readSeals(project, state), ended));
 }
 
-/** The last run whose rows are all in the archive. An unfinished one may still add some. */
-export const lastWholeRun = ({ entry }: ArchiveState) => Number(entry.run) - Number(entry.outcome === "started");
+/** The last run that has ended. Any that is under way has a higher number. */
+export const lastWholeRun = ({ progress }: ArchiveState) => Number(progress.run);
 
 /** The newest version of an archive; undefined on an engine without versions. */
 export async function versionOf(project: Project, { table }: Definition): Promise<number | undefined> {

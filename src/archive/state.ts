@@ -1,24 +1,24 @@
 import { command, type Place } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
+import { eventColumns } from "../history/system-columns.ts";
 import type { Project } from "../project.ts";
-import { displayName, qualified, sql, type TableName } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
+import { displayName, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
+import { typed } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
+import type { Range } from "../time.ts";
 import { anyRow } from "./any-row.ts";
-import { BOOKKEEPING, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
-import { deploymentSchema, type Erasure, type Sealing } from "./deployment.ts";
+import { type Definition, FORMAT, outputsOf } from "./definition.ts";
 import type { Feeder } from "./feeder.ts";
-import { policyIn, readProperties } from "./properties.ts";
+import { readLedger } from "./ledger.ts";
+import { notedIn, policyIn, readProperties } from "./properties.ts";
 import { isLogged, markerIn } from "./seal-marker.ts";
-import { keepCounts, keepsLost } from "./statements/kept.ts";
-import { CHANGES_STATE, ENTRY_AS_TEXT, type Entry, partsOf } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
-import { type RuledRanges, SEAL_COUNTS } from "./statements/sealed.ts";
-import { IS_LONG } from "./statements/trim.ts";
+import type { Lookup, Progress } from "./statements/progress.ts";
+import { BEGINNING, positionAt } from "./statements/subject.ts";
 import { stopError } from "./stops.ts";
 
-/** Where an archive stands. */
-export interface ArchiveState {
+/** What the ledger's last entry says. */
+export interface Deployment {
   definition: Definition;
   /** The history that it was deployed on, which may lie outside today's `history_schema`. */
   history: TableName;
@@ -29,142 +29,121 @@ export interface ArchiveState {
   erasure?: Erasure | undefined;
   /** The `expire_after` that someone has confirmed. */
   expireAfter?: string | undefined;
-  /** The log's last entry that changed the state. */
-  entry: Entry;
-  /** The log's record of runs is due for a trim. */
+  /** Ranges that have expired under the present history. Its events there, up to the cursor, add no row again. */
+  forgotten?: (Range & { cursor: string })[] | undefined;
+  /** The archive's columns are being changed, and no refresh may run. */
+  isMigrating?: boolean | undefined;
+  /** JSON: what that migration has yet to do. */
+  reshape?: string | undefined;
+  base: string;
+  lowestCursor: string;
+  /** The next run has to make the mirrored rows those of the history. */
+  recomputes?: boolean | undefined;
+}
+
+/** The rows of a range are sealed if this run, or an earlier one, added them. */
+export interface SealedRange extends Range {
+  run: number;
+}
+
+export interface Sealing {
+  /** Oldest first, and without overlap. */
+  ranges: SealedRange[];
+  /** The seals up to this entry of the ledger no longer count. */
+  voidUntil?: number | undefined;
+  /** Some of that time has no seal with a count and a checksum. */
+  hasGaps?: boolean | undefined;
+  /** The part of `ranges` that has left the archive, and the part of that whose rows may have yet to go. */
+  expired?: Range[] | undefined;
+  expiring?: Range[] | undefined;
+}
+
+/** The last erasure. All but its time is of the present history. */
+export interface Erasure {
+  /** When it last changed the table, in ISO 8601. */
+  at: string;
+  /** The cursor then. */
+  cursor?: string | undefined;
+  /** A WAL position just before its last deletes from the shadow. */
+  lsn?: string | undefined;
+  /** How many deletes the erasures' transactions must have in the history before no erased row is alive there. */
+  deletesOwed?: number | undefined;
+}
+
+/** Where an archive stands. */
+export interface ArchiveState extends Deployment {
+  /** The ledger's last entry, and the log's for the last run since, or 0. */
+  entry: number;
+  logged: number;
+  progress: Progress;
+  /** The log is due for a trim. */
   isLong?: boolean | undefined;
 }
 
-const LOG_SUFFIX = "_refresh_log";
+/** A cursor up to which the archive is known to be exact. */
+export const exactUpTo = ({ recomputes, progress }: ArchiveState) =>
+  recomputes ? BEGINNING : String(progress.reached);
 
-/** The tables that have a refresh log in the output schema. Someone else's table may have such a name too. */
+/** A condition on an event of the state's history: the archive may lack it. */
+export function isUnapplied(state: ArchiveState): Sql {
+  const { system, timestampType } = state.definition;
+  const positionType = system === "current" ? "BIGINT" : timestampType;
+  return sql`${eventColumns(system).position} > ${positionAt({ positionType }, exactUpTo(state))}`;
+}
+
+/** The tables that have a ledger or a refresh log in the output schema. Someone else's table may have such a name too. */
 export async function deployedTables(project: Project): Promise<string[]> {
   const lakehouse = await project.lakehouse();
   const names = new Set(
     (await lakehouse.list(project.config.lakehouse.outputSchema))?.map((name) => name.toLowerCase()),
   );
   const tables: string[] = [];
-  for (const table of [...names].flatMap((name) =>
-    name.endsWith(LOG_SUFFIX) ? name.slice(0, -LOG_SUFFIX.length) : [],
-  )) {
-    const { log, archive, current } = outputsOf(project.config.lakehouse, table);
+  for (const table of new Set([...names].flatMap((name) => /^(.*)_(?:refresh_log|ledger)$/s.exec(name)?.[1] ?? []))) {
+    const { log, ledger, archive, current } = outputsOf(project.config.lakehouse, table);
     const unlessForeign = (error: unknown) =>
       hasCode(error, "LAKEHOUSE_NOT_FOUND", "UNSAFE_NAME") ||
       (hasCode(error, "LAKEHOUSE_DENIED") && !names.has(archive.name))
         ? {}
         : Promise.reject(error);
     const isWhole = names.has(archive.name) && names.has(current.name);
-    if (isWhole || isMarked(await lakehouse.properties(log).catch(unlessForeign), table)) tables.push(table);
+    const book = names.has(log.name) ? log : ledger;
+    if (isWhole || isMarked(await lakehouse.properties(book).catch(unlessForeign), table)) tables.push(table);
   }
   return tables.sort();
 }
 
-/** What a log still has: its last state, and its last deployment. */
-export interface LogRemains {
-  entry?: Entry | undefined;
-  deployment?: Omit<ArchiveState, "entry"> | undefined;
-  /** The state has its deployment, and all the keeps and seals that it tells of. */
-  isWhole: boolean;
-  isLong?: boolean | undefined;
-}
-
-export async function readLog(project: Project, table: string): Promise<LogRemains> {
-  const { log } = outputsOf(project.config.lakehouse, table.toLowerCase());
-  const lakehouse = await project.lakehouse();
-  const lost = keepsLost(
-    { revision: sql`revision`, keeps: sql`keeps` },
-    keepCounts((which) => sql`count_if(${which}) OVER (PARTITION BY generation)`),
-  );
-  const statement = sql`
-    SELECT
-      ${ENTRY_AS_TEXT},
-      ${cast(sql`keeps_lost`, "STRING")} AS keeps_lost,
-      (SELECT concat_ws('/', ${SEAL_COUNTS.found}, ${cast(IS_LONG, "STRING")}) FROM ${qualified(log)}) AS counts
-    FROM (
-      SELECT
-        *,
-        row_number() OVER (PARTITION BY deployment IS NULL ORDER BY entry DESC) AS age,
-        ${lost} AS keeps_lost
-      FROM ${qualified(log)}
-      WHERE ${CHANGES_STATE}
-    ) AS entries
-    WHERE age = 1
-  `;
-  let entries: (Entry & { keeps_lost: string; counts: string })[];
-  try {
-    entries = (await lakehouse.query(statement, project)) as typeof entries;
-  } catch (error) {
-    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return { isWhole: false };
-    if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
-    // A newer release may have changed the log's columns, or the table is not ours at all.
-    const properties = await lakehouse.properties(log);
-    checkFormat(log, properties["coldtier.format"]);
-    if (
-      isMarked(properties, table.toLowerCase()) ||
-      (await lakehouse.columns(log)).some(({ name }) => name === "applied_to")
-    )
-      throw error;
-    return { isWhole: false };
+/** Undefined if `deploy-views` has not yet set the table up. An archive whose ledger or log is damaged or gone is an error. */
+export async function findState(project: Project, given: string): Promise<ArchiveState | undefined> {
+  const table = given.toLowerCase();
+  // The ledger has a seal or a generation before the archive does, so it is read last.
+  const carried = await readProperties(project, table);
+  const { state, isWhole } = await readLedger(project, table);
+  const damaged = (detail: string | null) => stopError(project, table, { reason: "LOG_DAMAGED", detail });
+  if (!state) {
+    if (!isMarked(carried, table)) return undefined;
+    const { archive } = outputsOf(project.config.lakehouse, table);
+    checkFormat(archive, carried["coldtier.format"]);
+    if (Number(carried["coldtier.format"]) < FORMAT) throw upgradeDue(project, table);
+    if (await anyRow(project, qualified(archive)))
+      throw damaged("The archive has rows, and its ledger is gone or empty.");
+    return undefined;
   }
-  const [last] = entries.sort((a, b) => Number(b.entry) - Number(a.entry));
-  if (!last) return { isWhole: false };
-  const { keeps_lost, counts, ...entry } = last;
-  const [seals, isLong] = counts.split("/");
-  checkFormat(log, entry.format);
-  const { deployment: text, revision } = entries.find((each) => each.deployment) ?? {};
-  const found = text ? deploymentSchema.parse(JSON.parse(text)) : undefined;
-  const deployment = found && isRevisionOf(entry, found.definition) ? found : undefined;
-  const recorded = partsOf(entry.revision).seals;
-  const hasSeals = recorded === partsOf(revision).seals && Number(seals) >= Number(recorded ?? 0);
-  const isWhole = deployment !== undefined && keeps_lost !== "true" && hasSeals;
-  return { entry, deployment, isWhole, isLong: isLong === "true" };
+  if (!isWhole || (notedIn(carried)?.definition.generation ?? 0) > state.definition.generation) throw damaged(null);
+  const hasAllSeals = async () => isLogged(markerIn(await readProperties(project, table)), state.sealing);
+  if (!isLogged(markerIn(carried), state.sealing) && !(await hasAllSeals()))
+    throw damaged("The archive has seals that its ledger has lost.");
+  const policySeconds = policyIn(carried);
+  return { ...state, definition: { ...state.definition, ...(policySeconds && { policySeconds }) } };
 }
 
-/** Whether the archive has been told to keep rows that the present history removes. An erasure's lists keep none. */
-export function hasKeeps({ entry, erasure, definition }: ArchiveState): boolean {
-  const ofErasures = erasure?.generation === definition.generation ? erasure.lists : undefined;
-  return entry.keeps === "true" && (ofErasures === undefined || Number(partsOf(entry.revision).lists) !== ofErasures);
-}
-
-export const isRevisionOf = ({ revision }: Entry, definition: Definition) =>
-  partsOf(revision).definition === revisionOf(definition);
-
-/** Undefined if `deploy-views` has not yet set the table up. An archive whose log is damaged or gone is an error. */
-export async function findState(project: Project, table: string): Promise<ArchiveState | undefined> {
-  const { entry, deployment, isWhole, isLong } = await readLog(project, table);
-  let detail = entry ? null : "The archive has rows, and its refresh log is gone or empty.";
-  if (entry && deployment && isWhole) {
-    const carried = deployment.definition.kind === "chronotable" ? await readProperties(project, table) : {};
-    const policySeconds = policyIn(carried);
-    const definition = { ...deployment.definition, ...(policySeconds && { policySeconds }) };
-    if (await hasAllSeals(project, deployment, markerIn(carried))) return { ...deployment, definition, entry, isLong };
-    detail = "The archive has seals that its refresh log has lost.";
-  }
-  if (!entry && !(await hasArchivedRows(project, table))) return undefined;
-  throw stopError(project, table.toLowerCase(), { reason: "LOG_DAMAGED", detail });
-}
-
-async function hasAllSeals(
-  project: Project,
-  { definition: { table }, sealing }: Omit<ArchiveState, "entry">,
-  marked: RuledRanges,
-) {
-  if (isLogged(marked, sealing)) return true;
-  // A seal may have come in between the two readings.
-  return isLogged(marked, (await readLog(project, table)).deployment?.sealing);
-}
-
-async function hasArchivedRows(project: Project, table: string): Promise<boolean> {
-  const lakehouse = await project.lakehouse();
-  const { archive } = outputsOf(project.config.lakehouse, table.toLowerCase());
-  try {
-    const isOurs = (await lakehouse.columns(archive)).some(({ name }) => name === BOOKKEEPING.run);
-    return isOurs && (await anyRow(project, qualified(archive)));
-  } catch (error) {
-    if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return false;
-    throw error;
-  }
-}
+const upgradeDue = (place: Place, table: string) =>
+  new ColdtierError({
+    code: "UPGRADE_DUE",
+    kind: "check",
+    table,
+    message: "The archive is an earlier release's.",
+    hint: `\`${command(place, "deploy-views", table)}\` upgrades it, as does any command that writes to it.`,
+  });
 
 export async function readState(project: Project, table: string): Promise<ArchiveState> {
   const state = await findState(project, table);
@@ -183,9 +162,6 @@ export function notDeployed(table: string, deployed: readonly string[], place: P
   });
 }
 
-/** An earlier release wrote it. */
-export const isOutdated = ({ format }: Partial<Entry>) => Number(format ?? FORMAT) < FORMAT;
-
 export function checkFormat(object: TableName, format: string | null | undefined): void {
   if (!(Number(format) > FORMAT)) return;
   throw new ColdtierError({
@@ -194,3 +170,8 @@ export function checkFormat(object: TableName, format: string | null | undefined
     hint: "Upgrade coldtier.",
   });
 }
+
+export const progressIn =
+  ({ progress, recomputes }: ArchiveState): Lookup =>
+  (column, type) =>
+    typed(column === "recomputes" ? String(Boolean(recomputes)) : progress[column], type);

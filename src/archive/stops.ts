@@ -24,7 +24,7 @@ export const STOPS = {
       `Run ${suggest("deploy-views")}. For a job, then run \`${command(place, "deploy-jobs", undefined)}\`, or \`${command(place, "generate", undefined)}\` and deploy the bundle.`,
   },
   UNREADABLE_EVENT: {
-    cause: "The history has an event that cannot be read.",
+    cause: "The history has an event with an unknown change type, or without a position or a transaction id.",
     hint: (suggest) =>
       `No event is ever skipped. Check that only the change feed writes to the history, and whether a newer coldtier knows such events. To leave it behind, have the feed write a new snapshot with ${suggest("sync resnapshot")}.`,
   },
@@ -38,8 +38,12 @@ export const STOPS = {
     hint: (suggest) =>
       `Undo that change with RESTORE TABLE, which also brings back rows that only the archive had. Or put back what the history holds with ${suggest("refresh", "--full")}.`,
   },
+  BEYOND_THE_JOB: {
+    cause: "Events have come late or meet imported rows, or a keep or a recomputation is unfinished.",
+    hint: (suggest) => `That is beyond the job's SQL. Run ${suggest("refresh")}, or wait for a pass of maintain.`,
+  },
   LOG_DAMAGED: {
-    cause: "The refresh log has lost entries that the archive depends on.",
+    cause: "The ledger has lost entries that the archive depends on, or the refresh log is gone.",
     hint: (suggest) => `Run ${suggest("deploy-views")} to mend it from the archive. No archived row is lost.`,
   },
   OVERTAKEN: {
@@ -79,3 +83,6 @@ export function stopIn(place: Place, table: string, error: string): Problem | un
   const message = error.slice(start < 0 ? 0 : start + table.length + 2, end + UNCHANGED.length);
   return { code, kind: "check", message, hint: stopHint(place, table, code) };
 }
+
+export const overtaken = (place: Place, table: string) =>
+  stopError(place, table, { reason: "OVERTAKEN", detail: null });

@@ -5,7 +5,7 @@ import { startTheFeed } from "../history/feed-advice.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { suggestion } from "../text.ts";
-import { NO_TOTALS, type Totals } from "./run.ts";
+import { NO_TOTALS, type Totals } from "./totals.ts";
 
 const TABLES_AT_ONCE = 4;
 

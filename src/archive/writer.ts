@@ -1,34 +1,25 @@
 import { ColdtierError, hasCode, messageOf } from "../errors.ts";
-import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
 import type { Sql } from "../sql/fragment.ts";
+import { literal, sql } from "../sql/fragment.ts";
+import { anyRow } from "./any-row.ts";
+import { booksOf } from "./ledger.ts";
+import { executeAll } from "./objects.ts";
 import type { ArchiveState } from "./state.ts";
-import { knownBasis } from "./statements/basis.ts";
-import { HISTORY_SHIFTED, runStands } from "./statements/continuity.ts";
-import { CHANGES_STATE, lastEntryQuery } from "./statements/log.ts";
-import { subjectOf } from "./statements/subject.ts";
-import { stopError } from "./stops.ts";
+import { HISTORY_SHIFTED } from "./statements/merge.ts";
+import { overtaken } from "./stops.ts";
 
-/** A change to an archive. A run's MERGE is given the condition that the run still stands. A migration's step, often DDL, carries none. */
-type Write = { merge: (stands: Sql) => Sql } | { alter: Sql };
-
-/**
- * The one way in which the CLI changes an archive's rows or columns: under `entry`, which the caller has logged, and
- * only while no other writer has taken over.
- */
-export async function writeArchive(
+/** A step of a migration, often DDL, which can carry no fence. It is sent only while `state` is the ledger's last entry. */
+export async function alterUnder(
   project: Project,
-  { definition, entry }: Pick<ArchiveState, "definition" | "entry">,
-  change: Write,
-): Promise<Row[]> {
-  const lakehouse = await project.lakehouse();
-  const subject = subjectOf(project.config.lakehouse, definition);
-  if ("merge" in change) return lakehouse.query(change.merge(runStands(subject, knownBasis(entry))), project);
-  if (change.alter.render(lakehouse.dialect) === "") return [];
-  const [last] = await lakehouse.query(lastEntryQuery(subject.log, CHANGES_STATE), project);
-  if (last?.entry !== entry.entry) throw stopError(project, definition.table, { reason: "OVERTAKEN", detail: null });
-  return lakehouse.query(change.alter, project);
+  { definition: { table }, entry }: ArchiveState,
+  statement: Sql,
+): Promise<void> {
+  if (statement.render((await project.lakehouse()).dialect) === "") return;
+  if (await anyRow(project, booksOf(project, table).ledger, sql`entry > ${literal(entry)}`))
+    throw overtaken(project, table);
+  await executeAll(project, [statement]);
 }
 
 const MOST_ATTEMPTS = 12;

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { Removals } from "../archive/statements/start.ts";
+import type { Removals } from "../archive/run.ts";
 
 export interface RemovalFlags {
   allowRemovals?: boolean;

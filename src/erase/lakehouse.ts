@@ -1,15 +1,12 @@
-import { amendState, listsOf } from "../archive/amend.ts";
 import { sealsBroken } from "../archive/broken-seals.ts";
 import { checkClaims, inSlices } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
-import { editArchive } from "../archive/edit.ts";
-import { markErased, withErasure } from "../archive/erasure.ts";
-import { record } from "../archive/record.ts";
+import { type Editing, editArchive } from "../archive/edit.ts";
+import { erasingDeletes, markErased, withErasure } from "../archive/erasure.ts";
+import { amendState } from "../archive/ledger.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { knownBasis } from "../archive/statements/basis.ts";
-import { isVoid, keptSteps, voidItem } from "../archive/statements/kept.ts";
-import { OWN, subjectOf } from "../archive/statements/subject.ts";
+import { OWN, signOf, subjectOf } from "../archive/statements/subject.ts";
 import type { Project } from "../project.ts";
 import { id, nothing, type Sql, sql } from "../sql/fragment.ts";
 import { cast, same } from "../sql/functions.ts";
@@ -25,7 +22,7 @@ export type ArchiveSide = ReturnType<typeof archiveSide>;
 export const countRows = async (project: Project, rows: Sql) =>
   Number((await (await project.lakehouse()).query(sql`SELECT count(*) AS n FROM ${rows}`, project))[0]?.n);
 
-/** What an erasure asks of an archive and its log, and does to them. */
+/** What an erasure asks of an archive and its ledger, and does to them. */
 export function archiveSide(project: Project, target: Target, state: ArchiveState) {
   const { definition } = state;
   const { table } = definition;
@@ -65,15 +62,15 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
   }
 
   /** A subquery takes the value, since Delta writes a MERGE's own condition into the table's log. */
-  function removal(stands: Sql): Sql {
+  function removal({ once }: Editing): Sql {
     const matched = target.terms.flatMap(inAny).map(({ name }) => name);
     const identity = [...new Set([...matched, definition.time ?? []].flat())].map(id);
     return sql`
       MERGE INTO ${archive} AS archive
       USING (
         SELECT DISTINCT ${wrapped([OWN.run, OWN.row, ...identity])}
-        FROM ${archive}
-        WHERE ${all(matches, stands)}
+        FROM ${archive} CROSS JOIN ${once}
+        WHERE ${matches}
       ) AS erased
       ON ${all(...[OWN.run, OWN.row, ...identity].map((column) => same(sql`archive.${column}`, sql`erased.${column}`)))}
       WHEN MATCHED THEN DELETE
@@ -103,32 +100,28 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
       if (broken.length > 0) throw await sealsBroken(project, state, broken);
     },
 
-    /** Logs the history's events of matching rows as void. `now` has the lists so far. */
-    async voidEvents(now: ArchiveState): Promise<void> {
-      const basis = knownBasis(now.entry);
-      const isNew = basis.rules.keeps ? sql`NOT ${isVoid(subject)}` : sql`TRUE`;
+    /** Records how many of the erasure's deletes the history needs before no matching row is alive there. */
+    async noteEvents(): Promise<void> {
       const isEqual = all(...subject.columns.map((column) => same(sql`h.${column}`, sql`e.${column}`)));
-      const ofHidden = sql`
-        UNION ALL
-        SELECT ${voidItem(subject)}
-        FROM ${history} AS e
-        SEMI JOIN hidden AS h ON _coldtier_others = 0 AND ${isEqual}
-        WHERE ${isNew}
-      `;
-      const items = withSteps(
-        [...keptSteps(subject, basis), hiddenStep],
-        sql`
-          SELECT ${voidItem(subject)} AS item
-          FROM ${history} AS e
-          WHERE ${all(showsMatch, isNew)}
-          ${mayHide ? ofHidden : nothing}
-        `,
+      const ofHidden = mayHide
+        ? sql`OR EXISTS (SELECT 1 FROM hidden AS h WHERE _coldtier_others = 0 AND ${isEqual})`
+        : nothing;
+      const statement = withSteps(
+        [
+          hiddenStep,
+          step(
+            sql`alive`,
+            sql`SELECT sum(${signOf(subject)}) AS net FROM ${history} AS e WHERE ${showsMatch} ${ofHidden} GROUP BY ${columns}`,
+          ),
+        ],
+        sql`SELECT count(*) AS found, coalesce(sum(greatest(net, 0)), 0) + (SELECT count(*) FROM ${erasingDeletes(subject)}) AS owed FROM alive`,
       );
-      for await (const kept of listsOf(project, items))
-        await markErased(
-          project,
-          await amendState(project, definition, (each) => withErasure(each, { lists: 1 }), { kept }),
-        );
+      const [row] = await (await project.lakehouse()).query(statement, project);
+      if (row?.found === "0") return;
+      await markErased(
+        project,
+        await amendState(project, definition, (now) => withErasure(now, { deletesOwed: Number(row?.owed) })),
+      );
     },
 
     /** The seals end before the rows go, so that after a kill none is taken for broken, and any pass renews them. */
@@ -138,10 +131,8 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
         const seals = await withMatches(await readSeals(project, settled));
         ended = [...ended, ...seals];
         const { sealing } = settled;
-        if (!sealing || seals.length === 0) return record(project, "deployed", withErasure(settled));
-        return record(project, "deployed", withErasure({ ...settled, sealing: { ...sealing, hasGaps: true } }), {
-          seals: endingsOf(seals, "ERASED"),
-        });
+        const hasGaps = sealing && seals.length > 0 && { sealing: { ...sealing, hasGaps: true } };
+        return { state: withErasure({ ...settled, ...hasGaps }), facts: endingsOf(seals, "erased") };
       }
       const names = target.terms.map((term) => term.names[0]).join(", ");
       await editArchive(project, definition, {
@@ -149,7 +140,7 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
         prepare,
         merges: [removal],
       });
-      await amendState(project, definition, withErasure);
+      await amendState(project, definition, (now) => withErasure(now));
       await renewSeals(project, table, ended);
     },
   };

@@ -1,9 +1,8 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { presentHistory } from "../archive/changed.ts";
 import { outputsOf } from "../archive/definition.ts";
+import { erasingDeletes } from "../archive/erasure.ts";
 import { sameTable } from "../archive/lineage.ts";
-import { knownBasis } from "../archive/statements/basis.ts";
-import { isVoid, keptSteps } from "../archive/statements/kept.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { findHistories } from "../history/discover.ts";
@@ -15,7 +14,6 @@ import type { Project } from "../project.ts";
 import { copyComment } from "../restore/new-table.ts";
 import { displayName, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
-import { withSteps } from "../sql/query.ts";
 import { isColumnType } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { total } from "../total.ts";
@@ -117,33 +115,27 @@ async function inHistories(project: Project, target: Target, histories: Historie
   return found;
 }
 
-/** The events of a row that matched in a retired column are known only as void ones. */
+/** A row that matched in a retired column is known in the history only by the erasure's own delete. */
 async function countEvents(
   project: Project,
   { state, terms, source }: Target,
   history: TableName,
   matches: Sql,
 ): Promise<number> {
-  const basis = state && knownBasis(state.entry);
+  const shown = await countRows(project, sql`${qualified(history)} WHERE ${matches}`);
   const mayHaveHidden =
-    state &&
-    basis?.rules.keeps &&
+    state?.erasure?.cursor &&
     source?.synced &&
     sameTable(history, state.history) &&
     terms.some(({ retired }) => retired.length > 0);
-  if (!mayHaveHidden || (await readBacklog(project, state)).changed)
-    return countRows(project, sql`${qualified(history)} WHERE ${matches}`);
+  if (shown > 0 || !mayHaveHidden || (await readBacklog(project, state)).changed) return shown;
   const subject = subjectOf(project.config.lakehouse, state.definition, { table: history });
-  const events = withSteps(
-    keptSteps(subject, basis),
-    sql`SELECT 1 AS one FROM ${subject.history} AS e WHERE ${matches} OR ${isVoid(subject)}`,
-  );
-  return countRows(project, sql`(${events}) AS events`);
+  return Math.max(await countRows(project, erasingDeletes(subject)), 1);
 }
 
 /** Whether the feed has yet to deliver the last erasure's deletes, which have the values too. */
 async function isOnItsWay(project: Project, { state, source }: Target): Promise<boolean> {
-  const lsn = state?.erasure?.generation === state?.definition.generation ? state?.erasure?.lsn : undefined;
+  const lsn = state?.erasure?.lsn;
   if (!lsn || !source?.synced) return false;
   const committed = feedEntryOf(await inPostgres(project, readFeedStatus), source)?.committedLsn;
   return !committed || lsnValue(committed) <= lsnValue(lsn);

@@ -1,9 +1,8 @@
-import { amendState } from "../archive/amend.ts";
 import { withErasure } from "../archive/erasure.ts";
+import { amendState } from "../archive/ledger.ts";
 import { betweenPasses } from "../archive/pass-lock.ts";
 import { renewSeals } from "../archive/seals.ts";
-import { readState } from "../archive/state.ts";
-import { erasingItem } from "../archive/statements/kept.ts";
+import type { Fact } from "../archive/statements/ledger.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
@@ -58,7 +57,7 @@ export async function eraseTable(given: Project, { table, state }: Target, match
     async function inLakehouse(): Promise<void> {
       if (!archive) return;
       say("erasing from the archive");
-      if (hasHistory) await archive.voidEvents(await readState(project, table));
+      if (hasHistory) await archive.noteEvents();
       await ((await archive.count()) > 0 ? archive.removeRows() : renewSeals(project, table, []));
     }
     if (!project.config.lakebase) return inLakehouse().then(() => ({ ...NOTHING, archive: rows }));
@@ -130,11 +129,11 @@ function fromPostgres(project: Project, connection: Connection, target: Target, 
     const counts = await countPlaces(connection, places);
     await eraseLeases(project, connection, places);
     if (counts.table + counts.shadow + counts.cache === 0) return counts;
-    // The log has the transaction before the history can, so its deletes never meet the guard.
+    // The ledger has the transaction before the history can, so its deletes never meet the guard.
     await eraseLive(project, connection, target, places, async (xids, lsn) => {
       if (!target.state || (places.shadow ? counts.shadow : counts.table) === 0) return;
-      const kept = xids.map((xid) => erasingItem(xid, String(lsnValue(lsn))));
-      await amendState(project, target.state.definition, (state) => withErasure(state, { lists: 1, lsn }), { kept });
+      const facts = xids.map((xid): Fact => ({ fact: "transaction", act: "erasing", xid, lsn: String(lsnValue(lsn)) }));
+      await amendState(project, target.state.definition, (state) => withErasure(state, { lsn }), facts);
     });
     return counts;
   });

@@ -1,9 +1,8 @@
 import { type Backlog, readBacklog } from "../archive/backlog.ts";
-import { lastRun, type Run } from "../archive/last-run.ts";
+import { lastRun, type Run } from "../archive/log.ts";
+import { findOutsideChange } from "../archive/recompute.ts";
 import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
-import { findOutsideChange } from "../archive/tally.ts";
-import { nameUpgrade } from "../archive/upgrade.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
@@ -156,7 +155,6 @@ async function readArchive(project: Project, table: string): Promise<Partial<Tab
   const found: Partial<TableOverview> = {};
   try {
     found.state = await findState(project, table);
-    nameUpgrade(project, found.state);
     found.lastRun = found.state && (await lastRun(project, table));
     found.backlog = found.state && (await readBacklog(project, found.state));
     const changed = found.state && !found.backlog?.changed && (await findOutsideChange(project, found.state));

@@ -1,5 +1,5 @@
 import { type Expiry, readExpiry } from "../archive/expiry.ts";
-import type { Run } from "../archive/last-run.ts";
+import type { Run } from "../archive/log.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";

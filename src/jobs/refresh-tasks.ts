@@ -1,6 +1,6 @@
 import type { Definition } from "../archive/definition.ts";
 import { type RefreshScripts, refreshScripts } from "../archive/script.ts";
-import { HANDOVER } from "../archive/statements/handover.ts";
+import { HANDOVER } from "../archive/statements/plan.ts";
 import { type Config, settingsOf } from "../config/config.ts";
 import type { JobSettings, Task } from "../databricks/jobs.ts";
 import type { Dialect } from "../sql/dialect.ts";

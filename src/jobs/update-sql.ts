@@ -1,9 +1,8 @@
 import pLimit from "p-limit";
-import { type Definition, revisionOf } from "../archive/definition.ts";
+import type { Definition } from "../archive/definition.ts";
 import { readLock } from "../archive/lock.ts";
+import { revisionCheck } from "../archive/script.ts";
 import { olderThan } from "../archive/statements/guard.ts";
-import { HANDED_BASIS } from "../archive/statements/handover.ts";
-import { revisionCheck } from "../archive/statements/job-survey.ts";
 import { settingsOf } from "../config/config.ts";
 import { downloadFile, uploadFile } from "../databricks/files.ts";
 import { messageOf } from "../errors.ts";
@@ -97,7 +96,7 @@ async function updateTable(
   }
 }
 
-const revisionMark = (definition: Definition) => revisionCheck(revisionOf(definition), HANDED_BASIS).render(databricks);
+const revisionMark = (definition: Definition) => revisionCheck(definition).render(databricks);
 
 /** What SQL from a stale lock file, or from an earlier release, would lack: the revision, and the guard that follows LakeTS' policy. */
 function marksOf({ config }: Project, definition: Definition): string[] {

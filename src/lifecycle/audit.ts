@@ -30,7 +30,7 @@ export async function auditSeals(
   const { project, accept, dryRun } = care;
   const state = await readState(project, table);
   const { definition, sealing } = state;
-  if (!sealing || state.entry.outcome === "migrating") return { whole: [], version: undefined };
+  if (!sealing || state.isMigrating) return { whole: [], version: undefined };
 
   const oldest = await readSeals(project, state, { limit: AUDIT_BUDGET.seals });
   const every = accept || sealing.hasGaps || oldest[0]?.isInDoubt ? await readSeals(project, state) : [];
@@ -60,7 +60,7 @@ export async function auditSeals(
   if (!dryRun && (ranges.length > 0 || sealing.hasGaps)) await sealAsTheyStand(project, state, ranges);
   const warn = (message: string) => project.notify({ kind: "warning", table, message });
   if (gaps.length > 0)
-    warn(`The log has no count of ${describeRanges(gaps)} that are sealed, so they are sealed again as they stand.`);
+    warn(`The ledger has no count of ${describeRanges(gaps)} that are sealed, so they are sealed again as they stand.`);
   if (broken.length > 0 && accept)
     warn(`${describeRanges(broken)} differ from their seals, and are sealed again as they stand, as --accept asks.`);
   return { whole: checked.flatMap(({ claim, holds }) => (holds ? claim : [])), version };

@@ -1,5 +1,4 @@
 import { type Claim, takeClaims } from "../archive/claims.ts";
-import { isPastExpiry } from "../archive/expiry.ts";
 import { lastWholeRun } from "../archive/seals.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import type { Obstacle } from "../lakets/gate.ts";
@@ -20,23 +19,16 @@ import type { Care } from "./care.ts";
 export interface Agreement {
   claim: Claim;
   absorbed: number;
-  /** Late rows in a range that has expired, which the archive does not take. */
-  expiredRows: number;
 }
 
 const ON_THEIR_WAY: Obstacle = { differs: false, reason: "Changes are on their way to the archive." };
-
-const HAS_EXPIRED: Obstacle = {
-  differs: true,
-  reason: "Its range expired under an earlier expire_after, so the archive takes no row there.",
-};
 
 /** What `--accept` lets pass: the archive has rows that the table does not. */
 const EXCESS: readonly Fault[] = ["not-in-table", "stale-inherited", "surplus-in-history"];
 
 /** Compares table, shadow and archive for partitions that have ended, which are in order. */
 export async function checkEnded(
-  { project, accept, now, object }: Care,
+  { project, accept, object }: Care,
   source: Mirrored,
   partitions: readonly Range[],
 ): Promise<(Agreement | Obstacle)[]> {
@@ -65,7 +57,6 @@ export async function checkEnded(
       const faults = (Object.keys(FAULTS) as Fault[]).filter((fault) => rowsWith(fault) > 0);
       const isPending =
         rowsWith("unapplied") + rowsWith("undelivered") > 0 || unsettled.some((each) => overlaps(each, claim));
-      const expiredRows = total(parts, ({ segment, rows }) => (segment.isExpired ? rows.table : 0));
       const isAccepted =
         accept &&
         faults.length > 0 &&
@@ -73,12 +64,11 @@ export async function checkEnded(
         (await matchShadow(project, source, state, [claim]))[0]?.unheld === 0;
 
       if (standing.is !== "feeder") verdicts.push({ differs: false, reason: "This shadow does not feed the archive." });
-      else if (expiredRows > 0 && !isPastExpiry(project, state, claim, now)) verdicts.push(HAS_EXPIRED);
       else if (faults.length > 0 && !isAccepted) {
         const found = faults.map((fault) => `${count(rowsWith(fault), "row")} ${FAULTS[fault]}`);
         verdicts.push({ differs: true, reason: `The tiers differ: ${found.join("; ")}.` });
       } else if (isPending || claim.rows !== total(parts, ({ rows }) => rows.archive)) verdicts.push(ON_THEIR_WAY);
-      else verdicts.push({ claim, expiredRows, absorbed: await countAbsorbed(project, state, parts) });
+      else verdicts.push({ claim, absorbed: await countAbsorbed(project, state, parts) });
     }
     project.notify({
       kind: "progress",

@@ -96,10 +96,6 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
       }
       if (isGated && partition.record) done.cleared++;
       if (!isManaged(partition)) done.returned++;
-      if (verdict.expiredRows > 0) {
-        const message = `${count(verdict.expiredRows, "late row")} of ${describeRange(partition)} are past expire_after, and are not archived.`;
-        project.notify({ kind: "warning", table: source.table, message });
-      }
       if (verdict.absorbed > 0) {
         const message = `${count(verdict.absorbed, "late row")} of ${describeRange(partition)} equal sealed rows, and are taken for those.`;
         project.notify({ kind: "warning", table: source.table, message });

@@ -1,13 +1,12 @@
-import { amendState } from "../archive/amend.ts";
 import { inSlices } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
-import { editArchive } from "../archive/edit.ts";
+import { type Editing, editArchive } from "../archive/edit.ts";
 import { expireAfterOf, isExpired } from "../archive/expiry.ts";
+import { amendState } from "../archive/ledger.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
 import { endingsOf } from "../archive/seals.ts";
-import { type ArchiveState, readState } from "../archive/state.ts";
-import { subjectOf } from "../archive/statements/subject.ts";
-import { amongWriters } from "../archive/writer.ts";
+import { type ArchiveState, readState, type SealedRange } from "../archive/state.ts";
+import { OWN, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { isConfirmed } from "../config/expiry.ts";
 import { ColdtierError } from "../errors.ts";
@@ -15,18 +14,21 @@ import { BRIEF_SECONDS } from "../lakebase/yielding.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { readColdness } from "../lakets/cold.ts";
 import { boundsOf } from "../lakets/leases.ts";
+import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { evict } from "../reheat/evict.ts";
-import { type Sql, sql } from "../sql/fragment.ts";
+import { join, literal, sql } from "../sql/fragment.ts";
 import type { Column } from "../sql/types.ts";
 import { count } from "../text.ts";
 import { describeRange, describeRanges, type Range } from "../time.ts";
 import { total } from "../total.ts";
-import { inRanges } from "../values/ranges.ts";
-import { covers, joined, overlaps, without } from "../values/spans.ts";
+import { inRange } from "../values/ranges.ts";
+import { covers, inside, joined, overlaps, without } from "../values/spans.ts";
+import { matchShadow } from "../verify/held.ts";
 import type { Care } from "./care.ts";
 import { counted, type Due, endedSeals, refuseSlips } from "./due.ts";
+import { pruneShadow } from "./prune.ts";
 
 export interface Expired {
   /** Chunks that left the archive for good, and their rows. */
@@ -72,14 +74,18 @@ export async function expireChunks(
     const parts = planned.filter((each) => overlaps(each, seal));
     return without([seal], parts).length === 0 && seal.rows <= total(parts, ({ rows }) => rows);
   });
-  const due = source ? await withoutPartitions(care, source, state, shown) : shown;
+  const cold = source ? await withoutPartitions(care, source, state, shown) : shown;
+  const due = source && isMirrored(source) ? await withoutShadowRows(care, source, state, cold) : cold;
   const result = totalsOf(due);
   if (due.length === 0) return result;
 
   const ranges = joined(due.map(({ from, to }) => ({ from, to })));
-  const expiring = await amendState(project, state.definition, (current) => withExpired(current, ranges), {
-    seals: endingsOf(ranges, "EXPIRED"),
-  });
+  const expiring = await amendState(
+    project,
+    state.definition,
+    (current) => withExpired(current, ranges),
+    endingsOf(ranges, "expired"),
+  );
   await removeExpiring(project, expiring);
   return result;
 }
@@ -92,22 +98,35 @@ function withExpired(state: ArchiveState, ranges: readonly Range[]): ArchiveStat
     throw new ColdtierError({ code: "TABLE_BUSY", table: definition.table, message, hint: "Run it again." });
   }
   const and = (earlier: readonly Range[] = []) => joined([...earlier, ...ranges]);
-  return { ...state, sealing: { ...sealing, expired: and(sealing.expired), expiring: and(sealing.expiring) } };
+  const cursor = String(state.progress.reached);
+  const pieces = [...without(state.forgotten ?? [], ranges), ...ranges.map((range) => ({ ...range, cursor }))];
+  // Neighbours join at the later cursor, so that the list stays short.
+  const forgotten = joined(pieces).map((range) =>
+    ranges.some((each) => overlaps(each, range)) ? { ...range, cursor } : range,
+  );
+  return {
+    ...state,
+    forgotten,
+    sealing: { ...sealing, expired: and(sealing.expired), expiring: and(sealing.expiring) },
+  };
 }
 
-/** The log and the archive's own copy have the rule by now, so nothing brings the rows back. */
+/** Only sealed rows go. One that has come since is sealed, and expires, in its turn. */
 async function removeExpiring(project: Project, state: ArchiveState): Promise<void> {
   const { definition, sealing } = state;
   const ranges = sealing?.expiring;
   if (!ranges) return;
-  await amongWriters(project, definition.table, () => writeMarker(project, state));
+  await writeMarker(project, state);
   const { archive } = subjectOf(project.config.lakehouse, definition);
-  const merges = inSlices(ranges).map(
-    (slice) => (stands: Sql) =>
-      sql`
-      MERGE INTO ${archive}
-      USING (SELECT 1 AS _coldtier_once WHERE ${stands}) AS once
-      ON ${inRanges(timeColumnOf(definition) as Column, slice)}
+  const time = timeColumnOf(definition) as Column;
+  const isSealedIn = (range: SealedRange) =>
+    sql`${inRange(time, range)} AND coalesce(${OWN.run}, 0) <= ${literal(range.run)}`;
+  const merges = inSlices(inside(sealing.ranges, ranges)).map(
+    (slice) =>
+      ({ once }: Editing) =>
+        sql`
+      MERGE INTO ${archive} USING ${once}
+      ON ${join(slice.map(isSealedIn), "\nOR ")}
       WHEN MATCHED THEN DELETE
     `,
   );
@@ -140,6 +159,16 @@ async function withoutPartitions(care: Care, source: Source, state: ArchiveState
   if (held.length > 0 || left.some((lease) => isExpired(state, lease)))
     care.await({ key: "EXPIRY", message: "Expiry waits for a lease that could not be evicted." });
   return cold.filter((seal) => !held.includes(seal));
+}
+
+/** Prunes these seals, whatever `prune` says, or the next snapshot would bring their rows back. */
+async function withoutShadowRows(care: Care, source: Mirrored, state: ArchiveState, seals: readonly Due[]) {
+  const ranges = joined<Range>([...seals, ...(state.sealing?.expired ?? [])]);
+  if (ranges.length > 0) await pruneShadow(care, source, { only: ranges });
+  const left = (await matchShadow(care.project, source, state, seals)).filter(({ rows }) => rows > 0);
+  if (left.length > 0)
+    care.await({ key: "EXPIRY", message: "Expiry waits until the shadow's copies have been pruned." });
+  return seals.filter((seal) => !left.some(({ range }) => range === seal));
 }
 
 function askToConfirm(

@@ -2,12 +2,12 @@ import { timeColumnOf } from "../archive/definition.ts";
 import { readPairings } from "../archive/pairing.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { DEFAULT_MAX_REMOVED } from "../archive/statements/guard.ts";
-import { OWN, subjectOf } from "../archive/statements/subject.ts";
+import { isInheritedRow, subjectOf } from "../archive/statements/subject.ts";
 import { settingsOf } from "../config/config.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { literal, sql } from "../sql/fragment.ts";
+import { sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
@@ -43,8 +43,8 @@ export async function removeOutdated(
 }
 
 /**
- * The live chunks that have a row which the present history has not taken over. Left out are those with such an
- * imported row, and those that had begun when a person adopted this database, which may be from a backup.
+ * The live chunks that have an inherited row which the present history has not taken over. Left out are those that had
+ * begun when a person adopted this database, which may be from a backup.
  */
 async function findInheriting(project: Project, source: Mirrored, state: ArchiveState): Promise<Range[]> {
   const { definition, sealing } = state;
@@ -59,8 +59,8 @@ async function findInheriting(project: Project, source: Mirrored, state: Archive
   const time = timeColumnOf(definition) as Column;
   const statement = sql`
     SELECT ${cast(segmentNumber(time, live), "INT")} AS part FROM ${archive}
-    WHERE ${OWN.generation} < ${literal(definition.generation)} AND ${inRanges(time, joined(live))}
-    GROUP BY 1 HAVING min(${OWN.run}) > 0
+    WHERE ${isInheritedRow(definition)} AND ${inRanges(time, joined(live))}
+    GROUP BY 1
   `;
   const parts = (await (await project.lakehouse()).query(statement, project)).map(({ part }) => Number(part));
   return live.filter((_, part) => parts.includes(part)).map(({ from, to }) => ({ from, to }));

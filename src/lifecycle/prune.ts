@@ -1,7 +1,7 @@
+import { takeCensus } from "../archive/claims.ts";
 import { isPastExpiry } from "../archive/expiry.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
-import { readState } from "../archive/state.ts";
-import { amongWriters } from "../archive/writer.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
 import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
@@ -19,19 +19,24 @@ import { total } from "../total.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { cutAt, joined, without } from "../values/spans.ts";
 import { type Batch, type Held, matchShadow, PAGES_PER_BATCH, placing, ROW_VERSION } from "../verify/held.ts";
+import { readLevels } from "../verify/level.ts";
 import type { Care } from "./care.ts";
 
 /** The feed is behind once a delete has waited this long for it, or this many are waiting. */
 const FEED_ALLOWANCE = { seconds: 60, rows: 5_000_000 };
 
 /** Deletes from the shadow the rows that it finds sealed, and returns how many. What is left is for the next pass. */
-export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED_ALLOWANCE): Promise<number> {
+export async function pruneShadow(
+  care: Care,
+  source: Mirrored,
+  { allowance = FEED_ALLOWANCE, only }: { allowance?: typeof FEED_ALLOWANCE; only?: readonly Range[] } = {},
+): Promise<number> {
   const { project, dryRun } = care;
   const state = await readState(project, source.table);
   const { sealing } = state;
   if (!sealing) return 0;
   const ranges = await inPostgres(project, (connection) =>
-    findPrunable(connection, source, sealing.ranges, sealing.expired),
+    findPrunable(connection, source, only ?? sealing.ranges, sealing.expired),
   );
   if (ranges.length === 0) return 0;
   const pause = (left: string) =>
@@ -41,14 +46,12 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
     return 0;
   }
 
-  const isGivenUp = (range: Range) =>
-    without([range], sealing.expired ?? []).length === 0 && isPastExpiry(project, state, range, care.now);
-  const matched = (await matchShadow(project, source, state, ranges, { sealedOnly: true })).filter(
-    ({ range, rows, unheld }) => rows > 0 && (unheld === 0 || isGivenUp(range)),
-  );
+  const compared = await matchShadow(project, source, state, ranges, { sealedOnly: true });
+  const givenUp = await findGivenUp(care, source, state, compared);
+  const matched = compared.filter(({ range, rows, unheld }) => rows > 0 && (unheld === 0 || givenUp.includes(range)));
   const rows = total(matched, (each) => each.rows);
   if (dryRun || rows === 0) return rows;
-  await amongWriters(project, source.table, () => writeMarker(project, state));
+  await writeMarker(project, state);
 
   return inPostgres(project, async (connection) => {
     await requirePrivileges(connection, source);
@@ -62,6 +65,22 @@ export async function pruneShadow(care: Care, source: Mirrored, allowance = FEED
       care.await({ key: "PRUNE", message: `The shadow changed after its check, which leaves ${left} to prune.` });
     return pruned;
   });
+}
+
+/** An expiry without Postgres leaves the shadow its copies. These are such ranges, to which no late row is on its way. */
+async function findGivenUp({ project, now }: Care, source: Mirrored, state: ArchiveState, compared: readonly Held[]) {
+  const expired = compared.flatMap(({ range, unheld }) =>
+    unheld > 0 &&
+    without([range], state.sealing?.expired ?? []).length === 0 &&
+    isPastExpiry(project, state, range, now)
+      ? range
+      : [],
+  );
+  const [levels, census] = [
+    await readLevels(project, source, state, expired),
+    await takeCensus(project, state.definition, expired),
+  ];
+  return expired.filter((_, index) => levels[index]?.isLevel && census[index]?.rows === 0);
 }
 
 /** The sealed chunks without a writable partition, from the shadow's first row in any of them to its last. */

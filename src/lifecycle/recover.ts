@@ -1,12 +1,11 @@
 import { takeCensus } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
-import { editArchive } from "../archive/edit.ts";
+import { type Editing, editArchive } from "../archive/edit.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { signOf } from "../archive/statements/keyed.ts";
-import { OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
+import { OWN, type Subject, signOf, subjectOf } from "../archive/statements/subject.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { literal, type Sql, sql } from "../sql/fragment.ts";
-import { cast, hash } from "../sql/functions.ts";
+import { ROW_NUMBER } from "../sql/functions.ts";
 import { step, withSteps, wrapped } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
@@ -37,7 +36,7 @@ function lackingSteps(subject: Subject, proof: Proof): Sql[] {
     step(
       sql`lacking`,
       sql`
-        SELECT ${columns}, ${cast(sql`${hash(subject.columns)} & 1023`, "BIGINT")} AS ${alias("group")}
+        SELECT ${columns}
         FROM (
           SELECT
             *,
@@ -51,25 +50,20 @@ function lackingSteps(subject: Subject, proof: Proof): Sql[] {
   ];
 }
 
-function recoverStatement(subject: Subject, proof: Proof, stands: Sql, thisRun: number): Sql {
-  const { archive, columns, alias, definition } = subject;
-  const { run, row, generation } = OWN;
-  const group = alias("group");
-  const source = sql`
-    SELECT *, ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${wrapped(columns)}) AS ${row}
-    FROM lacking
-    WHERE ${stands}
-  `;
+function recoverStatement(subject: Subject, proof: Proof, { once, run: thisRun, mark }: Editing): Sql {
+  const { archive, columns, definition } = subject;
+  const { run, row, generation, held } = OWN;
+  const source = sql`SELECT *, ${ROW_NUMBER} AS ${row} FROM lacking CROSS JOIN ${once}`;
   return sql`
     MERGE INTO ${archive} AS archive
     USING (
       ${withSteps(lackingSteps(subject, proof), source)}
     ) AS found
-    ON archive.${run} = ${literal(thisRun)} AND archive.${row} = found.${row}
+    ON archive.${run} = ${thisRun} AND archive.${row} = found.${row}
     WHEN NOT MATCHED THEN INSERT (
-      ${wrapped([...columns, row, run, generation])}
+      ${wrapped([...columns, row, run, generation, held, OWN.mark])}
     ) VALUES (
-      ${wrapped([...[...columns, row].map((column) => sql`found.${column}`), literal(thisRun), literal(definition.generation)])}
+      ${wrapped([...[...columns, row].map((column) => sql`found.${column}`), thisRun, literal(definition.generation), sql`TRUE`, mark])}
     )
   `;
 }
@@ -93,7 +87,7 @@ export async function recoverPurged(
     if (!dryRun)
       await editArchive(project, definition, {
         purpose,
-        merges: [(stands, run) => recoverStatement(subject, proof, stands, run)],
+        merges: [(editing) => recoverStatement(subject, proof, editing)],
       });
     recovered += rows;
   }

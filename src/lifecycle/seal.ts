@@ -7,7 +7,7 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
-import { describeRanges } from "../time.ts";
+import { describeRanges, type Range } from "../time.ts";
 import { covers, inOrder, overlaps, without } from "../values/spans.ts";
 import { type Care, isAccepted } from "./care.ts";
 import { clearanceDiffers, proofOf } from "./proof.ts";
@@ -33,7 +33,8 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   const { definition } = state;
   const { fresh, proofs, isCold, gate } = await findUnsealed(care, source, state, { clearedOnly });
   if (clearedOnly && proofs.length === 0) return { sealed: 0, recovered: 0, doubted: [] };
-  const earlier = await checkClaims(project, definition, (await sealsWithLateRows(project, state)).filter(isCold));
+  const late = inOrder(await findUnsealedRows(project, state));
+  const earlier = await checkClaims(project, definition, (await sealsAround(project, state, late)).filter(isCold));
   const doubted = earlier.flatMap(({ claim, holds }) => (holds ? [] : claim));
   const renewed = earlier.flatMap(({ claim, holds, isAll, isOutdated }) =>
     holds && (!isAll || isOutdated) ? { from: claim.from, to: claim.to } : [],
@@ -99,8 +100,7 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
   return { sealed: committed.length, recovered: 0, doubted };
 }
 
-async function sealsWithLateRows(project: Project, state: ArchiveState): Promise<Seal[]> {
-  const late = inOrder(await findUnsealedRows(project, state));
+async function sealsAround(project: Project, state: ArchiveState, late: readonly Range[]): Promise<Seal[]> {
   if (late.length === 0) return [];
   const seals = await readSeals(project, state, { from: late[0]?.from, to: late.at(-1)?.to });
   return seals.filter((seal) => late.some((rows) => overlaps(rows, seal)));

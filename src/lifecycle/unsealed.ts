@@ -1,4 +1,5 @@
 import { cellsWithRows } from "../archive/cells.ts";
+import { findUnsealedRows } from "../archive/seals.ts";
 import { readShortfalls } from "../archive/shortfalls.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import type { Source } from "../lakets/catalog.ts";
@@ -8,11 +9,11 @@ import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { fullTime, ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { covers, inOrder, overlaps, without } from "../values/spans.ts";
+import { covers, cutAt, inOrder, inside, overlaps, without } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { proofOf } from "./proof.ts";
 
-/** `fresh` are the cold chunks that have no seal, oldest first. With `clearedOnly` it reads neither archive nor history. */
+/** `fresh` are the cold chunks that have no seal, oldest first. With `clearedOnly` it does not read the history. */
 export async function findUnsealed(care: Care, source: Source, state: ArchiveState, { clearedOnly = false } = {}) {
   const { project } = care;
   const { dropped, writable, gate } = await inPostgres(project, async (connection) => ({
@@ -23,10 +24,15 @@ export async function findUnsealed(care: Care, source: Source, state: ArchiveSta
   const proofs = inOrder(
     (gate?.clearances ?? []).flatMap((each) => proofOf(project, source.table, each) ?? []).filter(isCold),
   );
-  const sealed = state.sealing?.ranges ?? [];
+  // A chunk that has expired has no seal, and needs one again if late rows have come.
+  const late = state.sealing?.expired ? inside(await findUnsealedRows(project, state), state.sealing.expired) : [];
+  const revived = cutAt(state.sealing?.expired ?? [], dropped).filter(
+    (chunk) => isCold(chunk) && late.some((rows) => overlaps(rows, chunk)),
+  );
+  const sealed = without(state.sealing?.ranges ?? [], revived);
 
   // LakeTS' record of a chunk may have been deleted. Ours still say that it was there.
-  const cold = [...dropped];
+  const cold = [...dropped, ...without(revived, dropped)];
   for (const known of [proofs, clearedOnly ? [] : (await readShortfalls(project, source)).filter(isCold)])
     cold.push(
       ...without(

@@ -45,7 +45,7 @@ export async function follow(
       mirrored?.kind !== "chronotable" ||
       !state?.feeder ||
       !sameName(String(state.definition.time), String(mirrored.time)) ||
-      state.entry.outcome === "migrating" ||
+      state.isMigrating ||
       !isOwnDatabase ||
       dryRun
     )

@@ -1,5 +1,6 @@
+import { readLedger } from "../archive/ledger.ts";
 import { readStanding, type Standing } from "../archive/standing.ts";
-import { type ArchiveState, findState, readLog } from "../archive/state.ts";
+import { type ArchiveState, findState } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
 import { listSources, namesakesOf, type Source, sourceAmong } from "../lakets/catalog.ts";
 import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
@@ -43,7 +44,7 @@ export async function locate({ project, hasPostgres, report: { table } }: Report
   const source = sourceAmong(sources, table);
   if (!source) return { state };
 
-  const recorded = state ?? (await readLog(project, table)).deployment;
+  const recorded = state ?? (await readLedger(project, table)).state;
   const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, recorded));
   const isShared = namesakesOf(source, sources).length > 0;
   const isFit = isMirrored(source) && source.shadow.isAligned && !isShared;

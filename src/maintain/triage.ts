@@ -11,6 +11,7 @@ export const PASSING_SECONDS = 2 * 3600;
 
 /** These come of a feed that is a step behind Postgres, or of another command at work. They count only if they last. */
 const PASSING: readonly ErrorCode[] = [
+  "BEYOND_THE_JOB",
   "COLUMNS_DIFFER",
   "DIRTY_BUCKETS",
   "FEED_NOT_STARTED",

@@ -1,5 +1,5 @@
 import { readBacklog } from "../archive/backlog.ts";
-import { lastRun } from "../archive/last-run.ts";
+import { lastRun } from "../archive/log.ts";
 import { equalsShadow } from "../archive/origin.ts";
 import { readStanding } from "../archive/standing.ts";
 import { findState } from "../archive/state.ts";

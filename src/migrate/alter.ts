@@ -1,10 +1,11 @@
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { undoAdvice } from "../archive/edited.ts";
-import { inheritImports } from "../archive/imports.ts";
+import { booksOf, record } from "../archive/ledger.ts";
+import { lastWholeRun } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { COLUMNS_WITH_STATISTICS, clusteringOf } from "../archive/statements/objects.ts";
 import { OWN, subjectOf } from "../archive/statements/subject.ts";
-import { writeArchive } from "../archive/writer.ts";
+import { alterUnder } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { ColumnInfo } from "../lakehouse/lakehouse.ts";
@@ -14,7 +15,7 @@ import { cast } from "../sql/functions.ts";
 import { all } from "../sql/query.ts";
 import { sameName } from "../text.ts";
 import { type FirstRuns, rejoinedQuery, rejoinStatement } from "./rejoin-statements.ts";
-import { inSequence, logReshape, type Rejoin, type Reshape } from "./reshape.ts";
+import { inSequence, type Rejoin, type Reshape, reshapeIn } from "./reshape.ts";
 
 const archiveOf = (project: Project, { table }: Definition) => outputsOf(project.config.lakehouse, table).archive;
 const find = (columns: readonly ColumnInfo[], wanted: string) => columns.find(({ name }) => sameName(name, wanted));
@@ -72,15 +73,16 @@ async function columnLost(project: Project, state: ArchiveState, { name, type }:
 /** Gives the archive the definition's columns, from wherever a kill left it. The `unwidened` ones keep their types. */
 export async function alterArchive(
   project: Project,
-  state: ArchiveState,
-  reshape: Reshape,
+  migrating: ArchiveState,
   unwidened: readonly string[] = [],
-): Promise<void> {
+): Promise<ArchiveState> {
+  let state = migrating;
   const { definition } = state;
+  const reshape = reshapeIn(state);
   const lakehouse = await project.lakehouse();
   const archive = archiveOf(project, definition);
   const columns = await lakehouse.columns(archive);
-  const write = (statement: Sql) => writeArchive(project, state, { alter: statement });
+  const write = (statement: Sql) => alterUnder(project, state, statement);
   let altered = false;
   const alter = (clause: Sql) => {
     altered = true;
@@ -97,10 +99,12 @@ export async function alterArchive(
     }
   };
 
-  await inheritImports(project, state);
   await rename(reshape.renames);
   if (reshape.closing?.length) {
-    await logReshape(project, definition, { ...reshape, renames: reshape.closing, closing: [] });
+    state = await record(project, {
+      ...state,
+      reshape: JSON.stringify({ ...reshape, renames: reshape.closing, closing: [] }),
+    });
     await rename(reshape.closing);
   }
 
@@ -157,6 +161,7 @@ export async function alterArchive(
     }
   }
   for (const name of rejoin?.emptied ?? []) if (find(columns, name)) await alter(sql`DROP COLUMN ${id(name)}`);
+  return state;
 }
 
 function notWidened(project: Project, { table, time }: Definition, name: string, error: unknown): unknown {
@@ -174,13 +179,12 @@ function notWidened(project: Project, { table, time }: Definition, name: string,
 }
 
 export async function readFirstRuns(project: Project, { table }: Definition): Promise<FirstRuns> {
-  const log = qualified(outputsOf(project.config.lakehouse, table).log);
   const statement = sql`
-    SELECT generation, ${cast(sql`min(run)`, "STRING")} AS run
-    FROM ${log}
-    WHERE generation IS NOT NULL
+    SELECT generation, ${cast(sql`min(run) + 1`, "STRING")} AS run
+    FROM ${booksOf(project, table).ledger}
+    WHERE fact = 'state'
     GROUP BY generation
-    HAVING min(entry) = min(CASE WHEN outcome = 'migrating' AND events_seen = 0 THEN entry END)
+    HAVING min(entry) = min(CASE WHEN act = 'migrating' AND events_seen = 0 THEN entry END)
     ORDER BY generation
   `;
   const rows = await (await project.lakehouse()).query(statement, project);
@@ -195,10 +199,10 @@ export async function rejoinSubject(project: Project, definition: Definition) {
 }
 
 async function rejoinRows(project: Project, state: ArchiveState, rejoin: Rejoin): Promise<void> {
-  const [definition, run] = [state.definition, Number(state.entry.run)];
+  const [definition, run] = [state.definition, lastWholeRun(state)];
   const lakehouse = await project.lakehouse();
   const subject = await rejoinSubject(project, definition);
   if ((await lakehouse.query(rejoinedQuery(subject, run), project)).length > 0) return;
   const alter = rejoinStatement(subject, rejoin, await readFirstRuns(project, definition), run);
-  await writeArchive(project, state, { alter });
+  await alterUnder(project, state, alter);
 }

@@ -1,13 +1,14 @@
 import { restoreConflicts } from "../archive/conflicts.ts";
 import type { Definition } from "../archive/definition.ts";
 import { readLock, writeLock } from "../archive/lock.ts";
+import { logEnd } from "../archive/log.ts";
 import { executeAll } from "../archive/objects.ts";
 import { refuseUndrained } from "../archive/reach.ts";
-import { logEnd, NO_TOTALS, previewCatchUp, type Totals } from "../archive/run.ts";
+import { catchUp, type Removals } from "../archive/run.ts";
 import { sameKey } from "../archive/settings.ts";
 import { findState } from "../archive/state.ts";
-import type { Removals } from "../archive/statements/start.ts";
 import { forEachTable, selectTables, type Unfinished, unfinished } from "../archive/tables.ts";
+import { NO_TOTALS, type Totals } from "../archive/totals.ts";
 import type { Place } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { hasCode } from "../errors.ts";
@@ -18,7 +19,7 @@ import { untilSettled } from "../until-settled.ts";
 import { alignShadows, notAligned } from "./align.ts";
 import { awaitSnapshots } from "./awaited.ts";
 import { describePlan } from "./describe.ts";
-import { planMending } from "./mend-log.ts";
+import { planMending } from "./mend.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
 import { gateTables, requireSides } from "./sides.ts";
@@ -129,8 +130,6 @@ async function deployEach(project: Project, options: DeployViewsOptions, seconds
     };
     const deploy = async (objects: readonly string[]): Promise<DeployedTable> => {
       plan = await planTable(project, own, objects, options);
-      // This fails if it is only the log that is missing.
-      if (!plan.state && plan.own.archive) await findState(project, table);
       for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
       const goesUndrained = plan.stages.length > 0 && !plan.drain && !options.skipDrain && !options.lockOnly;
       if (plan.state && goesUndrained) await refuseUndrained(project, plan.state);
@@ -143,7 +142,7 @@ async function deployEach(project: Project, options: DeployViewsOptions, seconds
     try {
       return await deploy(present ?? []).catch(async (error) => {
         if (!hasCode(error, "LOG_DAMAGED")) throw error;
-        const mending = await planMending(project, own, present ?? [], options);
+        const mending = await planMending(project, table, present ?? []);
         announce([mending.description]);
         if (!writes) return { table, outcome: "updated", steps, ...NO_TOTALS };
         await mending.apply();
@@ -172,7 +171,7 @@ function outcomeOf({ state, stages }: TablePlan, steps: readonly string[]): Depl
 /** Warns and stops where a real run would, as far as that shows without writing. */
 async function preview(project: Project, plan: TablePlan, { removals, lockOnly }: DeployViewsOptions): Promise<Totals> {
   const { table, state, stages, drain, definition } = plan;
-  if (!state || !plan.own.archive || state.entry.outcome === "migrating" || lockOnly) return NO_TOTALS;
+  if (!state || !plan.own.archive || state.isMigrating || lockOnly) return NO_TOTALS;
   await previewPlan(project, plan);
   if (stages.length > 0 && !drain) {
     project.notify({ kind: "warning", table, message: await describeGap(project, state, stages[0]?.span?.first) });
@@ -181,12 +180,7 @@ async function preview(project: Project, plan: TablePlan, { removals, lockOnly }
   if (stages.length === 0 && !sameKey(state.definition, definition))
     await checkKeyChange(project, state, definition, removals);
   const guarded = { ...state, definition: { ...state.definition, policySeconds: definition.policySeconds } };
-  return previewCatchUp(project, guarded, {
-    removals,
-    source: drain,
-    skipUnreadable: drain !== undefined,
-    quiet: true,
-  });
+  return catchUp(project, guarded, { removals, source: drain, quiet: true, dryRun: true });
 }
 
 /** A table may have been migrated before it stopped, and the lock file must say what is deployed. */

@@ -1,7 +1,6 @@
 import { catalogChanges } from "../archive/catalog.ts";
-import { type Definition, FORMAT, outputsOf, revisionOf } from "../archive/definition.ts";
+import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
 import { sameKey } from "../archive/settings.ts";
-import { isOutdated } from "../archive/state.ts";
 import { formatDuration } from "../duration.ts";
 import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
@@ -17,16 +16,16 @@ export function describePlan(project: Project, plan: TablePlan): string[] {
   const { state, own, stages, definition } = plan;
   const outputs = outputsOf(project.config.lakehouse, plan.table);
   const steps: string[] = [];
+  if (!own.ledger) steps.push(`create the table ${displayName(outputs.ledger)}`);
   if (!own.log) steps.push(`create the table ${displayName(outputs.log)}`);
   if (!own.archive) steps.push(`create the table ${displayName(outputs.archive)}`);
-  if (state && isOutdated(state.entry)) steps.push(`upgrade ${displayName(outputs.log)} to format ${FORMAT}`);
-  if (state?.entry.outcome === "migrating") steps.push("finish the migration that was cut short");
+  if (state?.isMigrating) steps.push("finish the migration that was cut short");
   steps.push(...plan.amendments.flatMap((amendment) => amendment.steps));
   if (plan.drain) steps.push(`drain ${describeSource(plan.drain)}`);
 
   let previous = state?.definition;
   for (const stage of stages) {
-    const inherits = previous || plan.lastRun ? ", keeping every archived row" : "";
+    const inherits = previous ? ", keeping every archived row" : "";
     steps.push(`${previous ? "switch to" : "read"} ${describeSource(stage.source)}${inherits}`);
     if (previous) steps.push(...stage.steps);
     previous = stage.definition;

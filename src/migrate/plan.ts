@@ -1,13 +1,10 @@
-import { isDeepStrictEqual } from "node:util";
 import type { CatalogSettings } from "../archive/catalog.ts";
 import { presentHistory } from "../archive/changed.ts";
 import { notThePartitionKey } from "../archive/compared.ts";
-import { BOOKKEEPING, type Definition, outputsOf } from "../archive/definition.ts";
+import { type Definition, outputsOf } from "../archive/definition.ts";
 import { adopting } from "../archive/estranged.ts";
 import type { Feeder } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
-import { readLock } from "../archive/lock.ts";
-import { findColumn } from "../archive/names.ts";
 import { inspectObjects } from "../archive/objects.ts";
 import { resolveColumnSettings } from "../archive/settings.ts";
 import { findState } from "../archive/state.ts";
@@ -16,13 +13,12 @@ import { ColdtierError } from "../errors.ts";
 import type { Histories } from "../history/discover.ts";
 import type { Project } from "../project.ts";
 import { databricks } from "../sql/dialect.ts";
-import { displayName, id, qualified, sql, type TableName } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
+import { displayName, qualified, type TableName } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
-import { type Column, isColumnType, isTemporal } from "../sql/types.ts";
+import { isTemporal } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
-import { type Evolved, type Lineage, NO_LINEAGE } from "./evolve.ts";
+import { type Evolved, NO_LINEAGE } from "./evolve.ts";
 import { askLakets, continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
 import { hasNames } from "./numbering.ts";
 import { unfitRenames } from "./rejoin.ts";
@@ -56,8 +52,6 @@ export interface TablePlan extends CatalogSettings {
   definition: Definition;
   feeder: Feeder | undefined;
   options: PlanOptions;
-  /** The highest run number in an archive whose log is gone. */
-  lastRun?: number | undefined;
   warnings: string[];
 }
 
@@ -76,7 +70,7 @@ export async function planTable(
   const own = await inspectObjects(project, table, present);
   const { all } = outputsOf(project.config.lakehouse, table);
   const lacksAll = !own.all && present.some((name) => sameName(name, all.name));
-  const state = own.log && (await findState(project, table));
+  const state = await findState(project, table);
   const choice = await presentHistory(project, histories, state, { adopts: Boolean(options.adopt) });
   const earlier = state ? provenRoute(project, state, choice, options) : choice.earlier;
   const stretch = await readStretch(project, { table: inSchema(choice.history) });
@@ -135,19 +129,10 @@ export async function planTable(
   }
 
   if (!state) {
-    const { lineage, lastRun } = own.archive
-      ? await recoverLineage(project, table)
-      : { lineage: NO_LINEAGE, lastRun: 0 };
-    // Nothing says which declarations have been applied, so one counts only if the archive lacks its new name.
-    const open = Object.entries(declared).filter(([, to]) => !findColumn(lineage.columns, to));
-    const stage = stageOf(project, histories, { definition: lineage }, stretch, {
-      ...clues,
-      declared: Object.fromEntries(open),
-    });
+    const stage = stageOf(project, histories, { definition: NO_LINEAGE }, stretch, clues);
     const plan = await settle(stage.definition, stage.feeder, [stage]);
-    const definition = { ...plan.definition, key: lastRun > 0 ? undefined : plan.definition.key };
     if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));
-    return { ...plan, stages: [{ ...stage, definition }], lastRun };
+    return { ...plan, stages: [{ ...stage, definition: plan.definition }] };
   }
 
   const goesOn = sameTable(state.history, source.table) && (await continues(project, state, source, shape));
@@ -181,32 +166,6 @@ export async function planTable(
   return { ...(await settle(previous.definition, previous.feeder, stages, amendments)), drain };
 }
 
-/** An archive without its log is taken as it is, with all its rows inherited. */
-async function recoverLineage(project: Project, table: string) {
-  const lakehouse = await project.lakehouse();
-  const { archive } = outputsOf(project.config.lakehouse, table);
-  const highest = (column: string) => cast(sql`max(${id(column)})`, "STRING");
-  const [row] = await lakehouse.query(
-    sql`SELECT ${highest(BOOKKEEPING.generation)} AS generation, ${highest(BOOKKEEPING.run)} AS run FROM ${qualified(archive)}`,
-  );
-  const columns = (await lakehouse.columns(archive)).flatMap(({ name, type }) =>
-    isColumnType(type) && !name.startsWith("_coldtier_") ? [{ name, type, since: 1 }] : [],
-  );
-  const generation = Number(row?.generation);
-
-  // Only the lock file still says which rows predate which columns.
-  const locked = readLock(project.config, { optional: true }).find((each) => each.table === table);
-  const listed = (list: readonly Column[]) => list.map(({ name, type }) => `${type} ${name}`).sort();
-  const fits =
-    locked &&
-    locked.generation >= generation &&
-    isDeepStrictEqual(listed([...locked.columns, ...locked.retired]), listed(columns));
-  const lineage: Lineage = fits
-    ? { generation: locked.generation, columns: locked.columns, retired: locked.retired, time: locked.time }
-    : { generation, columns, retired: [] };
-  return { lineage, lastRun: Number(row?.run) };
-}
-
 function earlierHistoryWarning(chosen: string, earlier: readonly string[]): string {
   return (
     `Using ${chosen}. Rows that only ${earlier.join(" or ")} holds are not archived. ` +
@@ -232,13 +191,13 @@ function timeIsSealed(table: string, time: string): ColdtierError {
 }
 
 function archiveMissing(project: Project, table: string): ColdtierError {
-  const { archive, log } = outputsOf(project.config.lakehouse, table);
+  const { archive, ledger, log } = outputsOf(project.config.lakehouse, table);
   return new ColdtierError({
     code: "ARCHIVE_MISSING",
     kind: "check",
     table,
     message: `${displayName(archive)} is gone, and it may have held rows that the present history does not.`,
-    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(log)} another name, and run ${adopting(project, table)}: that starts a new archive from the present history.`,
+    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(ledger)} and ${displayName(log)} other names, and run ${adopting(project, table)}: that starts a new archive from the present history.`,
   });
 }
 

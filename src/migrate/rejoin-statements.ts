@@ -4,9 +4,9 @@ import { cast, hash, same, typed } from "../sql/functions.ts";
 import { step, withSteps, wrapped } from "../sql/query.ts";
 import type { Rejoin } from "./reshape.ts";
 
-const { generation, run, row, offered, offeredIn } = OWN;
+const { generation, run, row, mark, held } = OWN;
 
-/** The first run of each generation, as far as the log has it. */
+/** The first run of each generation, as far as the ledger has it. */
 export type FirstRuns = readonly { generation: number; run: number }[];
 
 /**
@@ -24,7 +24,7 @@ function rejoinSteps({ archive, definition, alias }: Subject, rejoin: Rejoin, fi
     return from === undefined ? [] : [{ from: cast(id(from), type), to: id(name) }];
   });
 
-  // A row that is taken over keeps its run. Where the log has lost that generation, its old values give it away.
+  // A row that is taken over keeps its run. Where the ledger has lost that generation, its old values give it away.
   const first = firstRuns.find((each) => each.generation === rejoin.generation);
   const witnesses = rejoin.moves.filter(({ from }) => !columns.some(({ name }) => name === from));
   const isOld = first
@@ -64,13 +64,13 @@ function rejoinSteps({ archive, definition, alias }: Subject, rejoin: Rejoin, fi
         SELECT
           ${wrapped(images)},
           CASE WHEN ${generation} < ${split} THEN ${generation} ${join(bornIn, "\n")} ELSE ${split} - 1 END AS ${generation},
-          ${run}, ${row}, ${offered}, ${offeredIn}, 'old' AS ${role}, ${generation} >= ${split} AS ${isCopy}
+          ${run}, ${row}, ${held}, 'old' AS ${role}, ${generation} >= ${split} AS ${isCopy}
         FROM ${archive}
         WHERE ${generation} < ${split} OR ${generation} >= ${split} AND ${isMixed}
         UNION ALL
         SELECT
           ${wrapped(all.map(({ name }) => id(name)))},
-          ${generation}, ${run}, ${row}, ${offered}, ${offeredIn},
+          ${generation}, ${run}, ${row}, ${held},
           CASE WHEN ${isOld} AND NOT (${isMixed}) THEN 'kept' ELSE 'new' END, ${isMixed}
         FROM ${archive}
         WHERE ${generation} >= ${split}
@@ -85,10 +85,9 @@ function rejoinSteps({ archive, definition, alias }: Subject, rejoin: Rejoin, fi
       sql`
         SELECT
           ${wrapped(values)},
-          ${generation}, ${run}, ${row}, ${offered}, ${offeredIn}, ${role}, ${isCopy},
+          ${generation}, ${run}, ${row}, ${held}, ${role}, ${isCopy},
           ${role} = 'old' AND ${byKey ? sql`${tally(sql`${role} <> 'old'`)} > 0` : sql`${slot} <= ${tally(sql`${role} = 'new'`)}`} AS ${alias("taken")},
           ${tally(sql`${role} = 'old'`)} AS ${alias("olds")},
-          ${tally(sql`${generation} = ${literal(definition.generation)}`)} AS ${alias("inserts")},
           ${cast(sql`${hash([run, row])} & 1023`, "BIGINT")} AS ${alias("group")}
         FROM queued
       `,
@@ -111,19 +110,18 @@ export function rejoinSurvey(subject: Subject, rejoin: Rejoin, firstRuns: FirstR
   );
 }
 
-/** The MERGE must not run twice. Some of the rows that it writes bear this, in place of a generation. */
+/** The MERGE must not run twice. The rows that it writes bear this, in place of a mark. */
 const markOf = (thisRun: number) => literal(-thisRun);
 
 export function rejoinedQuery({ archive }: Subject, thisRun: number): Sql {
-  return sql`SELECT 1 AS done FROM ${archive} WHERE ${offeredIn} = ${markOf(thisRun)} LIMIT 1`;
+  return sql`SELECT 1 AS done FROM ${archive} WHERE ${mark} = ${markOf(thisRun)} LIMIT 1`;
 }
 
 export function rejoinStatement(subject: Subject, rejoin: Rejoin, firstRuns: FirstRuns, thisRun: number): Sql {
   const { archive, definition, alias } = subject;
-  const [role, action, inserts, group] = [alias("role"), alias("action"), alias("inserts"), alias("group")];
-  const present = literal(definition.generation);
+  const [role, action, group] = [alias("role"), alias("action"), alias("group")];
   const data = [...definition.columns, ...definition.retired].map(({ name }) => id(name));
-  const written = [...data, generation, offered, offeredIn];
+  const written = [...data, generation, mark, held];
   const isAdded = sql`${role} = 'new' AND ${alias("is_copy")}`;
   const source = withSteps(
     rejoinSteps(subject, rejoin, firstRuns),
@@ -135,12 +133,7 @@ export function rejoinStatement(subject: Subject, rejoin: Rejoin, firstRuns: Fir
           WHEN ${isAdded} THEN ${group} * 1000000000000 + row_number() OVER (PARTITION BY ${group} ORDER BY ${run}, ${row})
           ELSE ${row}
         END AS ${row},
-        CASE WHEN ${role} = 'old' THEN ${inserts} ELSE ${offered} END AS ${offered},
-        CASE
-          WHEN ${role} = 'old' AND ${inserts} > 0 THEN ${present}
-          WHEN ${role} = 'old' OR ${isAdded} OR ${generation} = ${present} THEN ${markOf(thisRun)}
-          ELSE ${offeredIn}
-        END AS ${offeredIn},
+        ${markOf(thisRun)} AS ${mark}, ${held},
         CASE WHEN ${alias("taken")} THEN 'remove' WHEN ${isAdded} THEN 'add' ELSE 'update' END AS ${action}
       FROM judged
       WHERE ${alias("olds")} > 0 OR ${isAdded}

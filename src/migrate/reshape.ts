@@ -1,16 +1,13 @@
 import { z } from "zod";
-import { type Definition, outputsOf, revisionOf } from "../archive/definition.ts";
-import { appendStatement, lastEntryQuery } from "../archive/statements/log.ts";
-import type { Project } from "../project.ts";
-import { literal, qualified, sql } from "../sql/fragment.ts";
+import type { ArchiveState } from "../archive/state.ts";
 import { sameName } from "../text.ts";
 
 const move = z.object({ from: z.string(), to: z.string() });
 
 const reshapeSchema = z.object({
-  /** In the log: in an order in which each finds its new name free. */
+  /** In the ledger: in an order in which each finds its new name free. */
   renames: z.array(move),
-  /** Renames that close a cycle. A finished swap looks like one not begun, so the log says when these are due. */
+  /** Renames that close a cycle. A finished swap looks like one not begun, so the ledger says when these are due. */
   closing: z.array(move).optional(),
   /** Copies into the NULLs of `to`, in the rows of generations from `since` and before `until`. */
   fills: z.array(move.extend({ since: z.int().optional(), until: z.int().optional() })),
@@ -23,8 +20,6 @@ export type Reshape = z.infer<typeof reshapeSchema>;
 export type Rejoin = NonNullable<Reshape["rejoin"]>;
 
 export const NO_RESHAPE: Reshape = { renames: [], fills: [] };
-
-export const isEmpty = ({ renames, fills, rejoin }: Reshape) => renames.length + fills.length === 0 && !rejoin;
 
 /** Orders renames that are meant to happen at once. */
 export function inSequence(renames: Reshape["renames"]): Pick<Reshape, "renames" | "closing"> {
@@ -45,36 +40,6 @@ export function inSequence(renames: Reshape["renames"]): Pick<Reshape, "renames"
   return { renames: first, closing };
 }
 
-const logOf = (project: Project, { table }: Definition) => qualified(outputsOf(project.config.lakehouse, table).log);
-
-/** An entry that changes no state: it counts only once a `migrating` entry has the same revision. */
-export async function logReshape(project: Project, definition: Definition, reshape: Reshape): Promise<void> {
-  const values = {
-    outcome: sql`'planned'`,
-    revision: literal(revisionOf(definition)),
-    detail: literal(JSON.stringify(reshape)),
-  };
-  const draft = { steps: [], values, from: sql`FROM head` };
-  await (await project.lakehouse()).query(appendStatement(logOf(project, definition), draft), project);
-}
-
 /** What is left to do of a migration that was cut short. */
-export async function readReshape(project: Project, definition: Definition): Promise<Reshape> {
-  const which = sql`outcome = 'deployed' OR outcome = 'planned' AND revision = ${literal(revisionOf(definition))}`;
-  const [entry] = await (await project.lakehouse()).query(lastEntryQuery(logOf(project, definition), which), project);
-  if (entry?.outcome === "planned") return reshapeSchema.parse(JSON.parse(entry.detail ?? ""));
-  if (Number(entry?.generation) === definition.generation) return NO_RESHAPE;
-
-  // A migration of format 1 may have logged nothing. It only moves aside the columns whose names new ones take.
-  const renames = definition.columns
-    .filter(({ since }) => since === definition.generation)
-    .flatMap(({ name }) => {
-      const aside = definition.retired.findLast((each) => sameName(each.name.replace(/__v\d+$/, ""), name));
-      return aside ? [{ from: name, to: aside.name }] : [];
-    });
-  // Nor has a log that was started again, whose definition knows only of the renames that are due.
-  const due = definition.columns.flatMap(({ name, since, formerly = [] }) =>
-    entry || since === definition.generation ? [] : formerly.slice(-1).map((from) => ({ from, to: name })),
-  );
-  return { ...NO_RESHAPE, renames: [...due, ...renames] };
-}
+export const reshapeIn = ({ reshape }: ArchiveState): Reshape =>
+  reshape ? reshapeSchema.parse(JSON.parse(reshape)) : NO_RESHAPE;

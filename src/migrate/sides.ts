@@ -1,8 +1,9 @@
 import { archiveMissing } from "../archive/estranged.ts";
+import { readLedger } from "../archive/ledger.ts";
 import { liftSeals } from "../archive/lift.ts";
 import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
 import { archiveName } from "../archive/properties.ts";
-import { type ArchiveState, readLog, readState } from "../archive/state.ts";
+import { type ArchiveState, readState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { settingsOf, wantsGate } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
@@ -42,7 +43,7 @@ export async function gateTables(project: Project, named: readonly string[], dry
  */
 export async function requireSides(project: Project, table: string, present: readonly string[] | undefined) {
   if (!project.config.lakebase) return;
-  const { deployment } = await readLog(project, table);
+  const { state: deployment } = await readLedger(project, table);
   const problem = await inPostgres(project, async (connection) => {
     const found = await findEstrangement(project, connection, table, deployment);
     if (found || present) return found;
@@ -62,12 +63,12 @@ export async function requireSides(project: Project, table: string, present: rea
 
 /** A person has said that the two sides go together as they are. It comes before the archive reads its history. */
 export async function adopt(project: Project, state: ArchiveState, refresh: () => unknown): Promise<void> {
-  const { table, key } = state.definition;
+  const { table } = state.definition;
   if (!project.config.lakebase) return;
   const revived = await findRevived(project, state);
-  // A prune's deletes may still be waiting, and without the seals they would remove their rows.
+  // Deletes that the seals are to ignore may still be waiting.
   if (revived.length > 0 && settingsOf(project.config, state.definition).prune) await refresh();
-  await liftSeals(project, await readState(project, table), revived, { recomputes: key !== undefined });
+  await liftSeals(project, await readState(project, table), revived);
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });
     const next = `If the history is from before the restore, run \`${command(project, "sync resnapshot", table)}\`. Then \`${command(project, "verify", table)}\` shows what differs.`;

@@ -9,7 +9,7 @@ import {
 } from "../archive/clashes.ts";
 import type { Definition } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { beginningOf, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
+import { BEGINNING, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
@@ -39,8 +39,7 @@ export async function checkSnapshot(project: Project, state: ArchiveState, stage
 
   const sides = {
     subject,
-    cursor: beginningOf(definition),
-    expired: state.sealing?.expired,
+    cursor: BEGINNING,
     archived: archivedValues(definition, reshape),
   };
   const found = await findClashes(project, sides);

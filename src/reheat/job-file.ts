@@ -55,11 +55,11 @@ export function moverFile(config: Config, definitions: readonly Definition[]): s
     const type = family === "DECIMAL" ? "DECIMAL(38,0)" : family;
     return [family, { text: text(valueText(withoutNul(value, type), type)), field: text(lakehouseField(value, type)) }];
   });
-  const { log, archive } = outputsOf(config.lakehouse, "");
+  const { ledger, archive } = outputsOf(config.lakehouse, "");
   const settings = {
     lakebase: config.lakebase ? address(config.lakebase) : {},
     outputSchema: text(qualified(config.lakehouse.outputSchema)),
-    suffixes: { log: log.name, archive: archive.name },
+    suffixes: { ledger: ledger.name, archive: archive.name },
     format: FORMAT,
     schemaVersion: SCHEMA_VERSION,
     schemaRevision: SCHEMA_REVISION,

@@ -2,7 +2,6 @@ import pMap from "p-map";
 import { inSlices } from "../archive/claims.ts";
 import { liftSeals } from "../archive/lift.ts";
 import type { Seal } from "../archive/seals.ts";
-import { hasKeeps } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
@@ -10,7 +9,7 @@ import { DEFAULT_JOBS } from "../reheat/carry.ts";
 import { loadChunk } from "../reheat/load.ts";
 import { type Range, shortTime } from "../time.ts";
 import { total } from "../total.ts";
-import { joined, overlaps, without } from "../values/spans.ts";
+import { joined, without } from "../values/spans.ts";
 import { homeOf, restorePiece } from "./chunk.ts";
 import { MOVED_ON } from "./fill.ts";
 import type { Piece, Restoring } from "./plan.ts";
@@ -80,18 +79,12 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
   return [...outcomes.values()];
 }
 
-/** A dropped chunk is lifted even if it has no seal yet. The log's entry shuts out one that is on its way. */
 function makeWay({ project, state }: Restoring, pieces: readonly Piece[]): Promise<void> {
-  const isSealed = (piece: Range) => state.sealing?.ranges.some((range) => overlaps(range, piece));
-  const lifted = pieces.filter((piece) => piece.create || isSealed(piece) || hasKeeps(state));
   const isShown = (seal: Seal) =>
-    lifted.some(({ load }) =>
+    pieces.some(({ load }) =>
       (["from", "to", "rows", "checksum"] as const).every((field) => load[field] === seal[field]),
     );
-  // A late row that lost its key to a sealed one now wins it, and has no new event to say so.
-  const recomputes =
-    state.definition.key !== undefined && lifted.some((piece) => isSealed(piece) && piece.rows.table > 0);
-  return liftSeals(project, state, joined(lifted.map(({ from, to }) => ({ from, to }))), { isShown, recomputes });
+  return liftSeals(project, state, joined(pieces.map(({ from, to }) => ({ from, to }))), isShown);
 }
 
 /** What the plan has in store for a piece. */

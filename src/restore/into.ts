@@ -87,7 +87,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
 
   const state = await readState(project, table);
   const { definition } = state;
-  if (state.entry.outcome === "migrating")
+  if (state.isMigrating)
     throw stopError(project, table, { reason: "REDEPLOYED", detail: "A migration is under way, or was cut short." });
   const asked = { from, to, holdsNulls: !from && !to };
   const expired = describeExpired(state, asked);
@@ -99,7 +99,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
   });
   const inArchive = (range: OpenRange) =>
     sql`SELECT * FROM ${archive} WHERE ${inRange(timeColumnOf(definition), range)}`;
-  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive, asked }, warn) : inArchive;
+  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive }) : inArchive;
   const { columns, matches } = await inPostgres(project, async (connection) => {
     const found = await pairColumns(connection, state, !changed);
     return { columns: found, matches: await conditionOf(connection, definition, found, match) };

@@ -96,10 +96,12 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
     return { ...piece, load: { ...piece.load, action }, rows, versions, verdict } as const;
   });
 
-  const { ranges = [], restored = [] } = state.sealing ?? {};
+  const { ranges = [] } = state.sealing ?? {};
   const isLive = (piece: Range) =>
     !ranges.some((each) => overlaps(each, piece)) &&
-    (chunks.some((chunk) => chunk.state === "hot" && covers(chunk, piece)) || without([piece], restored).length === 0);
+    chunks.some(
+      (chunk) => covers(chunk, piece) && (chunk.state === "hot" || (chunk.state === "late" && !covers(piece, chunk))),
+    );
   const full = counted.filter(
     ({ rows, ...piece }) => rows.table === rows.archive && rows.shadow >= rows.table && isLive(piece),
   );

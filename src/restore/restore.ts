@@ -1,7 +1,7 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { comparedColumns } from "../archive/compared.ts";
 import { describeExpired } from "../archive/expiry.ts";
-import { numberImports } from "../archive/imports.ts";
+import { hasImports } from "../archive/imports.ts";
 import { betweenPasses } from "../archive/pass-lock.ts";
 import { refresh } from "../archive/refresh.ts";
 import { readState } from "../archive/state.ts";
@@ -91,7 +91,7 @@ async function restoreOnce(
   if (changed) throw new ColdtierError(changed);
   if (dryRun && events > 0)
     warn(`The archive is ${count(events, "event")} behind. A real run refreshes it first, so its figures may differ.`);
-  if (!dryRun && ((await numberImports(project, deployed)) || events > 0)) await refreshOrStop(project, table);
+  if (!dryRun && (events > 0 || (await hasImports(project, deployed.definition)))) await refreshOrStop(project, table);
   const expired = describeExpired(deployed, range);
   if (expired) warn(expired);
 

@@ -71,6 +71,12 @@ export function id(name: string): Sql {
   return new Sql((dialect) => dialect.identifier(name));
 }
 
+/** One of coldtier's own names, which need no quotes. */
+export function word(name: string): Sql {
+  if (!/^[a-z_][a-z_0-9]*$/.test(name)) throw new RangeError(`${name} needs quotes`);
+  return new Sql(() => name);
+}
+
 export function qualified(object: SchemaName | TableName): Sql {
   return join(nameParts(object).map(id), ".");
 }

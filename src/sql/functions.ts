@@ -93,11 +93,6 @@ export function raise(message: Sql): Sql {
   return perEngine({ databricks: sql`raise_error(${message})`, duckdb: sql`error(${message})` });
 }
 
-/** An aggregate: an array of the distinct values. */
-export function setOf(value: Sql): Sql {
-  return perEngine({ databricks: sql`collect_set(${value})`, duckdb: sql`list(DISTINCT ${value})` });
-}
-
 /** An array of the BIGINTs from `first` to `last`. */
 export function numbersBetween(first: Sql, last: Sql): Sql {
   return perEngine({ databricks: sql`sequence(${first}, ${last})`, duckdb: sql`generate_series(${first}, ${last})` });
@@ -108,15 +103,6 @@ export function elementsOf(array: Sql): Sql {
   return perEngine({ databricks: sql`explode(${array})`, duckdb: sql`unnest(${array})` });
 }
 
-/** A BIGINT that these values give in every statement and session, so it may be stored. */
-export function fingerprint(values: readonly Sql[]): Sql {
-  return perEngine({
-    // xxhash64 passes over a NULL, so it alone would not tell (1, NULL) from (NULL, 1).
-    databricks: hash(values.map((value) => sql`${value}, isnull(${value})`)),
-    duckdb: cast(sql`md5_number_lower(${cast(sql`row(${join(values)})`, "STRING")}) >> 1`, "BIGINT"),
-  });
-}
-
 /** A BIGINT that grows with a BIGINT or a time, to the microsecond. */
 export function ordinal(value: Sql, type: ColumnType): Sql {
   if (!isTemporal(type)) return value;
@@ -125,3 +111,21 @@ export function ordinal(value: Sql, type: ColumnType): Sql {
     duckdb: sql`epoch_us(${value})`,
   });
 }
+
+/** The inverse of `ordinal`. */
+export function fromOrdinal(value: Sql, type: ColumnType): Sql {
+  if (!isTemporal(type)) return value;
+  return perEngine({
+    databricks:
+      type === "TIMESTAMP"
+        ? sql`timestamp_micros(${value})`
+        : sql`(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * ${value})`,
+    duckdb: cast(sql`make_timestamp(${value})`, type),
+  });
+}
+
+/** A number for each row of one statement's result, of which no two are the same. */
+export const ROW_NUMBER = perEngine({
+  databricks: sql`monotonically_increasing_id()`,
+  duckdb: sql`row_number() OVER ()`,
+});

@@ -1,6 +1,6 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { readStanding } from "../archive/standing.ts";
-import { findState, hasKeeps } from "../archive/state.ts";
+import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { ColdtierError, messageOf } from "../errors.ts";
 import { deployOnceFed } from "../history/feed-advice.ts";
@@ -19,8 +19,7 @@ import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { total } from "../total.ts";
 import { findGaps, type Gap } from "../verify/gaps.ts";
-import { keptRows, refuseUndecidedPrune, refuseUndeployedPrune } from "../verify/pruned.ts";
-import { wasTruncated } from "../verify/truncated.ts";
+import { truncatedRows, wasTruncated } from "../verify/truncated.ts";
 
 export interface BackfillOptions {
   table: string;
@@ -61,7 +60,7 @@ export async function backfill(project: Project, options: BackfillOptions): Prom
 export type Start = "created" | "adopted";
 
 /** Where the archive stands. A backfill needs no lakehouse, so not knowing is only a warning. */
-async function readArchive(project: Project, connection: Connection, source: Mirrored, gaps: readonly Gap[]) {
+async function readArchive(project: Project, connection: Connection, source: Mirrored) {
   try {
     const state = await findState(project, source.table);
     if (!state) return undefined;
@@ -69,32 +68,26 @@ async function readArchive(project: Project, connection: Connection, source: Mir
     const { changed } = await readBacklog(project, state);
     const movesOn = standing.is === "other shadow" || Boolean(changed?.code.startsWith("HISTORY_"));
     // A new history takes such rows over, and under a key equal rows count once.
-    const mayKeep = !movesOn && !state.definition.key;
-    const keeps = mayKeep && (hasKeeps(state) || (await wasTruncated(project, source, state)));
-    if (!keeps && gaps.some(({ late, missing }) => late && missing > 0)) {
-      if (changed?.code === "HISTORY_CHANGED") await refuseUndeployedPrune(project, source, state);
-      else if (mayKeep && !changed) await refuseUndecidedPrune(project, source, state);
-    }
-    return { movesOn, keeps };
+    return { movesOn, isTruncated: !movesOn && !state.definition.key && (await wasTruncated(project, source, state)) };
   } catch (error) {
     project.signal?.throwIfAborted();
     if (error instanceof ColdtierError && error.kind === "check") throw error;
-    const message = `Cannot tell whether the archive has kept pruned rows, which a backfill would double. ${messageOf(error)}`;
+    const message = `Cannot tell whether the history has rows that the shadow has lost, which a backfill would double. ${messageOf(error)}`;
     project.notify({ kind: "warning", table: source.table, message });
     return undefined;
   }
 }
 
 /**
- * A row would be counted again if the shadow has an earlier version of it, in whichever chunk, or if it was pruned from
- * the shadow and kept in the archive. The rows that an earlier table took with it are no such versions.
+ * A row would be counted again if the shadow has an earlier version of it, in whichever chunk, or if the shadow has
+ * been truncated. The rows that an earlier table took with it are no such versions.
  */
 async function refuseDoubling(project: Project, connection: Connection, source: Mirrored, gaps: Gap[], start?: Start) {
   const { table } = source;
   const missing = total(gaps, (gap) => gap.missing);
   if (missing === 0 || start === "created") return;
-  const archive = await readArchive(project, connection, source, gaps);
-  if (archive?.keeps) throw keptRows(project, table);
+  const archive = await readArchive(project, connection, source);
+  if (archive?.isTruncated) throw truncatedRows(project, table);
 
   const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));
   if (outdated.length === 0) return;

@@ -94,7 +94,7 @@ async function compareSegments(
       const unmirrored = inTable ? await missingLateRows(snapshot, source, segment) : 0;
       let findings = noFindings();
       if (segment.isSealed && isBounded(segment)) {
-        if (inShadow && !segment.isExpired && !sameTotal(inShadow, inArchive))
+        if (inShadow && !sameTotal(inShadow, inArchive))
           findings.counts = await judgeSealed(project, source, comparison, segment, rows.shadow);
         if (unmirrored) findings.counts["not-in-shadow"] = unmirrored;
       } else if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;
@@ -111,7 +111,7 @@ async function compareSegments(
     }
     const lacking = compared.filter(({ counts }) => counts["not-in-shadow"]);
     if (lacking.length > 0 && !state.definition.key && (await wasTruncated(project, source, state)))
-      for (const each of lacking) each.lacksKept = true;
+      for (const each of lacking) each.isTruncated = true;
     const range = { ...(options.from && { from: options.from }), ...(options.to && { to: options.to }) };
     return { source, state, standing, range, segments: compared, lakehouse };
   });

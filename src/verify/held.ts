@@ -60,8 +60,8 @@ export function placing(source: Mirrored, ranges: readonly Range[]) {
 }
 
 /**
- * Matches each of the shadow's rows with an archived one, or with a sealed one if `sealedOnly`. Under a key, equal rows
- * count as one. The ranges must be in order, and not overlap.
+ * Matches each of the shadow's rows with an archived one, or with a sealed one if `sealedOnly`. Equal rows count as
+ * one under a key, and where one is sealed. The ranges must be in order, and not overlap.
  */
 export async function matchShadow(
   project: Project,
@@ -119,7 +119,6 @@ function archiveSide(
   `;
   return {
     columns,
-    hasKey: definition.key !== undefined,
     async totals(ranges: readonly Range[]) {
       const part = cast(segmentNumber(time, ranges), "INT");
       const statement = sql`SELECT ${part} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum ${rowsIn(ranges)} GROUP BY 1`;
@@ -127,7 +126,8 @@ function archiveSide(
     },
     /** For COPY. */
     async hashes(ranges: readonly Range[]) {
-      const line = cast(lakehouseRowHash(text), "STRING");
+      const standsForAll = definition.key ? sql`TRUE` : sql`coalesce(${isSealed(ranges)}, FALSE)`;
+      const line = sql`concat_ws(chr(9), ${cast(lakehouseRowHash(text), "STRING")}, ${cast(standsForAll, "STRING")})`;
       return (await project.lakehouse()).stream(sql`SELECT ${line} AS line ${rowsIn(ranges)}`, project);
     },
   };
@@ -142,13 +142,11 @@ async function matchRows(
 ) {
   const ranges = surveyed.map(({ range }) => range);
   const { where, part } = placing(source, ranges);
-  const unheld = archived.hasKey
-    ? pg`CASE WHEN copies IS NULL THEN n ELSE 0 END`
-    : pg`greatest(n - coalesce(copies, 0), 0)`;
+  const unheld = pg`CASE WHEN stands_for_all THEN 0 ELSE greatest(n - coalesce(copies, 0), 0) END`;
   const rows = await inPostgres(project, async (connection) => {
-    await connection.script(pg`CREATE TEMP TABLE coldtier_archived (hash int8)`);
+    await connection.script(pg`CREATE TEMP TABLE coldtier_archived (hash int8, stands_for_all bool)`);
     try {
-      await connection.copy(pg`pg_temp.coldtier_archived (hash)`, await archived.hashes(ranges));
+      await connection.copy(pg`pg_temp.coldtier_archived (hash, stands_for_all)`, await archived.hashes(ranges));
       await connection.script(pg`ANALYZE pg_temp.coldtier_archived`);
       return await connection.query(pg`
         SELECT part, sum(n) AS n, sum(versions)::text AS versions, sum(${unheld}) AS unheld
@@ -156,7 +154,7 @@ async function matchRows(
           SELECT ${part} AS part, ${postgresRowHash(postgresRowText(archived.columns))} AS hash,
             count(*) AS n, sum(${ROW_VERSION}) AS versions
           FROM ${source.shadow.relation} WHERE ${where} GROUP BY 1, 2) AS shadow
-        LEFT JOIN (SELECT hash, count(*) AS copies FROM pg_temp.coldtier_archived GROUP BY hash) AS held USING (hash)
+        LEFT JOIN (SELECT hash, count(*) AS copies, bool_or(stands_for_all) AS stands_for_all FROM pg_temp.coldtier_archived GROUP BY hash) AS held USING (hash)
         GROUP BY part`);
     } finally {
       await connection.script(pg`DROP TABLE pg_temp.coldtier_archived`).catch(() => {});

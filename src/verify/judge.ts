@@ -1,8 +1,9 @@
 /** What the lakehouse holds of one distinct row. */
 export interface LakehouseCopies {
   archive: number;
-  /** Of those in the archive. */
+  /** Of those in the archive: the ones from an earlier history, and the kept, imported and restored ones. */
   inherited: number;
+  held: number;
   /** Inserts less deletes. */
   history: number;
   removes: number;
@@ -23,6 +24,7 @@ export interface Copies extends LakehouseCopies {
 export const NO_COPIES: LakehouseCopies = {
   archive: 0,
   inherited: 0,
+  held: 0,
   history: 0,
   removes: 0,
   unapplied: 0,
@@ -52,13 +54,11 @@ export interface Delivered {
   everything: boolean;
   /** Every delete has arrived. */
   deletes: boolean;
-  /** The archive has been told to keep rows that the history removes. */
-  keeps: boolean;
 }
 
 /** Why one row's counts differ, and by how many copies; undefined if they agree. */
 export function judge(copies: Copies, delivered: Delivered): { verdict: Verdict; rows: number } | undefined {
-  const { table, shadow, archive, inherited, removes, unapplied, replays } = copies;
+  const { table, shadow, archive, inherited, held, removes, unapplied, replays } = copies;
   if (table !== undefined && table !== shadow) {
     return { verdict: table > shadow ? "not-in-shadow" : "not-in-table", rows: Math.abs(table - shadow) };
   }
@@ -74,6 +74,6 @@ export function judge(copies: Copies, delivered: Delivered): { verdict: Verdict;
   if (history < shadow) return { verdict: delivered.everything ? "not-delivered" : "undelivered", rows };
   // A dropped chunk's row is also rightly archived if the shadow was started again, or pruned, since.
   if (archive > shadow && table === undefined && (inherited > 0 || removes > 0)) return { verdict: "unchecked", rows };
-  if (archive > shadow && inherited === 0 && removes > 0 && delivered.keeps) return { verdict: "unchecked", rows };
+  if (archive > shadow && archive - held <= shadow) return { verdict: "unchecked", rows };
   return { verdict: archive > shadow && inherited > 0 ? "stale-inherited" : "archive-differs", rows };
 }

@@ -1,6 +1,8 @@
 import { anyRow } from "../archive/any-row.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
+import { isUnapplied } from "../archive/state.ts";
+import { isInheritedRow, OWN } from "../archive/statements/subject.ts";
 import { eventColumns } from "../history/system-columns.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
@@ -37,11 +39,10 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const text = lakehouseRowText(columns);
   const hash = lakehouseRowHash(text);
   const clock = time ? id(time.name) : sql`NULL`;
-  const isInherited = sql`${id(BOOKKEEPING.generation)} < ${literal(definition.generation)}`;
+  const isInherited = isInheritedRow(definition);
+  const isHeld = sql`(${OWN.held} OR ${OWN.run} IS NULL)`;
   const newestColumn = Math.max(...definition.columns.map(({ since }) => since));
   const lacksColumn = sql`${id(BOOKKEEPING.generation)} < ${literal(newestColumn)}`;
-  const cursor = typed(state.entry.applied_to, definition.system === "current" ? "BIGINT" : definition.timestampType);
-
   const within = (range: OpenRange) => inRange(time, range);
 
   function slice({ slices }: Grid): Sql {
@@ -84,28 +85,28 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
     /** What the archive and the history hold of each row of some buckets, by the row's hash. */
     async copies(grid: Grid, buckets: readonly number[]): Promise<Map<string, LakehouseCopies>> {
       const where = inBuckets(grid, buckets);
-      const isUnapplied = late ? sql`TRUE` : sql`${event.position} > ${cursor}`;
+      const isWaiting = late ? sql`TRUE` : isUnapplied(state);
       // Under a key, an event also displaces the other rows of its key, which have the same time.
       const displaced =
         definition.key && time
-          ? sql`${clock} IN (SELECT ${clock} FROM ${history} WHERE ${within(grid)} AND ${isUnapplied})`
+          ? sql`${clock} IN (SELECT ${clock} FROM ${history} WHERE ${within(grid)} AND ${isWaiting})`
           : sql`FALSE`;
       const flag = (condition: Sql) => sql`CASE WHEN ${condition} THEN 1 ELSE 0 END`;
       const rows = await query(sql`
         SELECT
           ${cast(sql`row_hash`, "STRING")} AS row_hash,
-          sum(archive) AS archive, sum(inherited) AS inherited, sum(adds - removes) AS history, sum(removes) AS removes,
+          sum(archive) AS archive, sum(inherited) AS inherited, sum(held) AS held, sum(adds - removes) AS history, sum(removes) AS removes,
           sum(unapplied) AS unapplied, count(added_at) - count(DISTINCT added_at) AS replays, max(older_in) AS older_in
         FROM (
           SELECT
-            ${hash} AS row_hash, 1 AS archive, ${flag(isInherited)} AS inherited, 0 AS adds, 0 AS removes,
+            ${hash} AS row_hash, 1 AS archive, ${flag(isInherited)} AS inherited, ${flag(isHeld)} AS held, 0 AS adds, 0 AS removes,
             ${flag(displaced)} AS unapplied, ${typed(null, "BIGINT")} AS added_at,
             CASE WHEN ${lacksColumn} THEN ${cast(slice(grid), "BIGINT")} END AS older_in
           FROM ${archive} WHERE ${where}
           UNION ALL
           SELECT
-            ${hash}, 0, 0, ${flag(event.adds)}, ${flag(event.removes)},
-            ${flag(isUnapplied)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END, NULL
+            ${hash}, 0, 0, 0, ${flag(event.adds)}, ${flag(event.removes)},
+            ${flag(isWaiting)}, CASE WHEN ${event.adds} AND ${event.xid} <> 0 THEN ${event.lsn} END, NULL
           FROM ${history} WHERE ${where}
         ) AS sides
         GROUP BY row_hash
@@ -113,6 +114,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
       const copiesOf = (row: Row): LakehouseCopies => ({
         archive: Number(row.archive),
         inherited: Number(row.inherited),
+        held: Number(row.held),
         history: Number(row.history),
         removes: Number(row.removes),
         unapplied: Number(row.unapplied),
@@ -141,8 +143,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
       return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
     },
 
-    hasImports: (segment: Segment) =>
-      anyRow(project, archive, sql`${within(segment)} AND ${id(BOOKKEEPING.generation)} IS NULL`),
+    hasImports: (segment: Segment) => anyRow(project, archive, sql`${within(segment)} AND coalesce(${OWN.run}, 0) = 0`),
 
     /** Every event in the history that removes a row. */
     async removals(): Promise<number> {

@@ -2,13 +2,12 @@ import { inSlices } from "../archive/claims.ts";
 import { comparedColumns } from "../archive/compared.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
+import { isUnapplied } from "../archive/state.ts";
 import { readNetTotals } from "../history/net.ts";
-import { eventColumns } from "../history/system-columns.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { sql } from "../sql/fragment.ts";
-import { typed } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
@@ -30,10 +29,9 @@ export interface Level {
  * leaves every count as it was, so this goes by checksums.
  */
 export async function readLevels(project: Project, source: Mirrored, state: ArchiveState, ranges: readonly Range[]) {
-  const { definition, entry, history } = state;
+  const { definition, history } = state;
   const { system } = definition;
   const time = timeColumnOf(definition) as Column;
-  const cursor = typed(entry.applied_to, system === "current" ? "BIGINT" : definition.timestampType);
   const levels: Level[] = [];
   for (const slice of inSlices(ranges)) {
     const columns = comparedColumns(project, source, definition);
@@ -43,7 +41,7 @@ export async function readLevels(project: Project, source: Mirrored, state: Arch
         SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(postgresRowText(columns))} AS checksum, sum(${ROW_VERSION})::text AS versions
         FROM ${source.shadow.relation} WHERE ${where} GROUP BY 1`),
     );
-    const isApplied = sql`${inRanges(time, joined(slice))} AND ${eventColumns(system).position} <= ${cursor}`;
+    const isApplied = sql`${inRanges(time, joined(slice))} AND NOT ${isUnapplied(state)}`;
     const applied = await readNetTotals(
       project,
       { table: history, system, columns },

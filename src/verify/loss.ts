@@ -1,9 +1,9 @@
-import { outputsOf } from "../archive/definition.ts";
 import { feederSchema, standingOf } from "../archive/feeder.ts";
+import { booksOf } from "../archive/ledger.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { countDifferences, isLoss } from "../lakets/reconcile.ts";
 import type { Project } from "../project.ts";
-import { qualified, sql } from "../sql/fragment.ts";
+import { sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
 import { pg } from "../sql/postgres.ts";
 import { isoTime } from "../time.ts";
@@ -49,13 +49,13 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
 
 /** When the table last took the place of another that the archive had followed, in milliseconds. */
 async function succeededAt(project: Project, source: Mirrored, { snapshot, state }: Comparison): Promise<number> {
-  const log = qualified(outputsOf(project.config.lakehouse, source.table).log);
+  const { ledger } = booksOf(project, source.table);
   const statement = sql`
-    SELECT deployment, ${asText(sql`logged_at`, "TIMESTAMP")} AS logged FROM ${log} WHERE deployment IS NOT NULL ORDER BY entry
+    SELECT feeder, ${asText(sql`min(logged_at)`, "TIMESTAMP")} AS logged FROM ${ledger} WHERE fact = 'state' GROUP BY feeder, generation ORDER BY min(entry)
   `;
   const deployments = (await (await project.lakehouse()).query(statement, project)).map((row) => ({
     at: Date.parse(isoTime(String(row.logged))),
-    feeder: feederSchema.safeParse(JSON.parse(String(row.deployment)).feeder).data,
+    feeder: feederSchema.safeParse(JSON.parse(String(row.feeder))).data,
   }));
   const elsewhere = deployments.findLastIndex(
     ({ feeder }) => state.feeder && standingOf(feeder, state.feeder) === "other database",

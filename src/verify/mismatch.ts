@@ -12,8 +12,8 @@ import type { Compared, ComparedSegment } from "./compare.ts";
 import { FAULTS, type Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
 import { within } from "./postgres-side.ts";
-import { keptRows } from "./pruned.ts";
 import { isMendable, repairCommands } from "./repair.ts";
+import { truncatedRows } from "./truncated.ts";
 
 /** What is wrong and what mends it; undefined if the tiers agree. `repairing` is set where a repair was asked for. */
 export async function mismatch(project: Project, compared: Compared, repairing = false): Promise<Problem | undefined> {
@@ -85,7 +85,7 @@ async function remedies(project: Project, compared: Compared, rowsWith: (fault: 
       `A repair cannot mend a history. If ${run("doctor")} finds the feed well, have it write a new snapshot with ${run("sync resnapshot")}.`,
     );
   }
-  if (segments.some(({ lacksKept }) => lacksKept)) advice.push(String(keptRows(project, source.table).hint));
+  if (segments.some(({ isTruncated }) => isTruncated)) advice.push(String(truncatedRows(project, source.table).hint));
   else if (segments.some(isMendable))
     advice.push(`Mend the rows that differ from the table:\n${repairCommands(project, compared, isMendable)}`);
   return advice;

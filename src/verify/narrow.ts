@@ -1,4 +1,4 @@
-import { type ArchiveState, hasKeeps } from "../archive/state.ts";
+import type { ArchiveState } from "../archive/state.ts";
 import { sameTotal } from "../values/checksum.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
@@ -45,7 +45,7 @@ export interface Findings {
   /** Inherited copies that the table lacks, and that are not called stale only because an event near them is waiting. */
   unjudged: number;
   /** The archive still has rows that the shadow lacks: `--keep-removed` kept them, or the shadow was truncated. */
-  lacksKept?: boolean;
+  isTruncated?: boolean;
 }
 
 export const noFindings = (): Findings => ({
@@ -150,13 +150,12 @@ async function examine(comparison: Comparison, round: Round, findings: Findings)
     tally(findings, verdict, rows);
     const { table, shadow, archive, inherited, removes, unapplied } = copies;
     const history = Math.max(copies.history, 0);
-    const isKept = removes > 0 && unapplied === 0 && archive - inherited > history;
-    if (verdict === "not-in-shadow" && isKept) findings.lacksKept = true;
     if (verdict === "archive-differs" && viewed && archive === Number(viewed.has(hash))) findings.underKey += rows;
     if (verdict === "unapplied" && removes === 0 && copies.olderIn === undefined)
       findings.unjudged += Math.max(Math.min(inherited, archive - shadow), 0);
     if (unapplied === 0) findings.unfed += Math.abs(shadow - history);
-    const excess = segment.partition && isFault(verdict) ? Math.min(inherited, archive - (table ?? 0)) : 0;
+    const excess =
+      segment.partition && isFault(verdict) ? Math.min(inherited, archive - copies.held - (table ?? 0)) : 0;
     if (excess <= 0 || mayBeTaken(copies)) continue;
     if (copies.olderIn !== undefined) takeovers.doubted.add(copies.olderIn);
     findings.stale += excess;
@@ -180,17 +179,28 @@ const isUndelivered = ({ verdict }: Judged) => verdict === "undelivered";
 
 async function judgeBuckets(comparison: Comparison, { segment, grid, buckets }: Round): Promise<Judged[]> {
   const { postgres, lakehouse, snapshot, waitSeconds } = comparison;
-  const keeps = hasKeeps(comparison.state);
   const inPostgres = await postgres.copies(segment, grid, buckets);
   async function look(everything: boolean, deletes = false): Promise<Judged[]> {
     const inLakehouse = await lakehouse.copies(grid, buckets);
     return [...new Set([...inPostgres.keys(), ...inLakehouse.keys()])].flatMap((hash) => {
       const { bucket, table = 0, shadow = 0 } = inPostgres.get(hash) ?? {};
-      const { archive, inherited, history, removes, unapplied, replays, olderIn } = inLakehouse.get(hash) ?? NO_COPIES;
+      const { archive, inherited, held, history, removes, unapplied, replays, olderIn } =
+        inLakehouse.get(hash) ?? NO_COPIES;
       // A late partition speaks for the rows that it has, and not for those that it lacks.
       const inTable = segment.partition || table > shadow ? table : undefined;
-      const copies = { table: inTable, shadow, archive, inherited, history, removes, unapplied, replays, olderIn };
-      const judgement = judge(copies, { everything, deletes, keeps });
+      const copies = {
+        table: inTable,
+        shadow,
+        archive,
+        inherited,
+        held,
+        history,
+        removes,
+        unapplied,
+        replays,
+        olderIn,
+      };
+      const judgement = judge(copies, { everything, deletes });
       return judgement ? [{ hash, bucket, copies, verdict: judgement.verdict, rows: judgement.rows }] : [];
     });
   }

@@ -45,7 +45,7 @@ export interface SealReport {
 
 /** Holds the archive against each seal that overlaps the range, whole. It needs no Postgres. */
 export async function verifySeals(project: Project, state: ArchiveState, range: Partial<Range>): Promise<SealReport> {
-  const seals = state.entry.outcome === "migrating" ? [] : inOrder(await readSeals(project, state, range));
+  const seals = state.isMigrating ? [] : inOrder(await readSeals(project, state, range));
   const checked = await checkClaims(project, state.definition, seals);
   const broken = checked.filter(({ holds }) => !holds);
   return { checked, problem: broken.length > 0 ? (await sealsBroken(project, state, broken)).toJSON() : undefined };

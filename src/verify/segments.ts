@@ -1,4 +1,4 @@
-import type { RuledRanges } from "../archive/statements/sealed.ts";
+import type { RuledRanges } from "../archive/seal-marker.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks, listPartitions } from "../lakets/chunks.ts";

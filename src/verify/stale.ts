@@ -24,7 +24,11 @@ export async function removeStale(
   await editArchive(project, compared.state.definition, {
     purpose: `A repair removes inherited rows that the table no longer has: ${describeRange(segment)}.`,
     range: segment,
-    merges: batches.map((pairs) => (stands) => staleMerge(project, compared, segment, pairs, stands)),
+    merges: batches.map(
+      (pairs) =>
+        ({ once }) =>
+          staleMerge(project, compared, segment, pairs, once),
+    ),
   });
 }
 
@@ -33,7 +37,7 @@ function staleMerge(
   { state, lakehouse }: Compared,
   segment: Segment,
   pairs: BigInt64Array,
-  stands: Sql,
+  once: Sql,
 ) {
   const { archive } = subjectOf(project.config.lakehouse, state.definition);
   const { hash, within, isInherited } = lakehouse.expressions;
@@ -46,11 +50,12 @@ function staleMerge(
       SELECT ${run}, ${row} FROM (
         SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
         FROM (
-          SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive} WHERE ${within(segment)}
+          SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive}
+          WHERE ${within(segment)} AND ${OWN.held} IS NOT TRUE
         ) AS archived
         JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
-      ) AS numbered
-      WHERE nth > keep AND ${stands}
+      ) AS numbered CROSS JOIN ${once}
+      WHERE nth > keep
     ) AS stale
     ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
     WHEN MATCHED AND ${isInherited} THEN DELETE

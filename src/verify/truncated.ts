@@ -1,5 +1,8 @@
 import type { ArchiveState } from "../archive/state.ts";
+import { command } from "../command.ts";
+import { ColdtierError } from "../errors.ts";
 import { eventColumns, type SystemColumns } from "../history/system-columns.ts";
+import { restartSyncAdvice } from "../lakets/advice.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -30,4 +33,15 @@ export async function wasTruncated(project: Project, source: Mirrored, state: Ar
   if ((await ask(project, pg`SELECT pg_relation_filenode(${quoteText(oid)}::oid)::text AS file`))?.file === oid)
     return false;
   return (await countAgainstShadow(project, source, state.history, state.definition.system)).surplus > 0;
+}
+
+export function truncatedRows(project: Project, table: string): ColdtierError {
+  return new ColdtierError({
+    code: "SHADOW_PRUNED",
+    kind: "check",
+    table,
+    message:
+      "The history still has rows that were truncated from the shadow, and mirroring them again would double them.",
+    hint: `Start a new shadow:\n${command(project, "refresh", table)}\n${restartSyncAdvice(project, table, "--force")}`,
+  });
 }

@@ -2,7 +2,6 @@ import { isSetBack } from "../archive/estranged.ts";
 import { expiredIn } from "../archive/expiry.ts";
 import { askEstrangement } from "../archive/pairing.ts";
 import { deployedTables, findState } from "../archive/state.ts";
-import { nameUpgrade } from "../archive/upgrade.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
@@ -11,10 +10,10 @@ import { parseRange, type Range } from "../time.ts";
 import { type Chosen, chooseTables } from "./choose.ts";
 import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
 import { mismatch } from "./mismatch.ts";
-import { keptRows, refuseUndecidedPrune } from "./pruned.ts";
 import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, requireFeeder } from "./repair.ts";
 import { sealsReport, type TableReport, tableReport } from "./report.ts";
 import { verifySeals } from "./sealed.ts";
+import { truncatedRows } from "./truncated.ts";
 import { notArchived, notVerified, stoppedWrites } from "./watch.ts";
 
 export interface VerifyOptions {
@@ -148,7 +147,6 @@ async function verifyTable(
   const estrangement = await askEstrangement(project, table);
   if (estrangement && isSetBack(estrangement)) throw new ColdtierError(estrangement);
   let compared = await compareTiers(project, source, comparing);
-  if (!options.repair) nameUpgrade(project, compared.state);
   const repair = options.repair ? await repairTable(project, compared, options) : undefined;
   if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
 
@@ -170,8 +168,8 @@ async function repairTable(project: Project, compared: Compared, options: Verify
   const planned = { applied: false, steps };
   if (steps.length === 0) return planned;
   requireFeeder(project, compared, plan);
-  if (plan.some(({ lacksKept }) => lacksKept)) throw keptRows(project, table);
-  if (plan.some(({ segment }) => segment.late)) await refuseUndecidedPrune(project, compared.source, compared.state);
+  if (plan.some(({ isTruncated }) => isTruncated)) throw truncatedRows(project, table);
+
   if (options.dryRun) return planned;
   project.notify({ kind: "step", table, message: ["the plan is to mend", ...steps.map(describeStep)].join("\n  - ") });
   if (!options.allowRemovals) guardRemovals(project, compared, plan);

@@ -1,4 +1,4 @@
-import { lastRun } from "../archive/last-run.ts";
+import { lastRun } from "../archive/log.ts";
 import { command } from "../command.ts";
 import type { ErrorCode } from "../error-codes.ts";
 import type { Problem } from "../errors.ts";

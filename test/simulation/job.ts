@@ -1,6 +1,6 @@
 import { policyIn, readProperties } from "../../src/archive/properties.ts";
 import { readState } from "../../src/archive/state.ts";
-import { HISTORY_SHIFTED } from "../../src/archive/statements/continuity.ts";
+import { HISTORY_SHIFTED } from "../../src/archive/statements/merge.ts";
 import { stopIn } from "../../src/archive/stops.ts";
 import { settingsOf } from "../../src/config/config.ts";
 import type { Project } from "../../src/project.ts";

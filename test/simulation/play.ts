@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { SLICES } from "../../src/archive/apply.ts";
+import { SLICES } from "../../src/archive/slices.ts";
 import { padLog } from "../support/archive.ts";
 import { type Database, openCopy } from "../support/database.ts";
 import { Killed } from "../support/faults.ts";

@@ -1,5 +1,5 @@
 import type { Definition } from "../../src/archive/definition.ts";
-import { lastRun } from "../../src/archive/last-run.ts";
+import { lastRun } from "../../src/archive/log.ts";
 import { type RefreshScripts, refreshScripts } from "../../src/archive/script.ts";
 import { readState } from "../../src/archive/state.ts";
 import { stopIn } from "../../src/archive/stops.ts";

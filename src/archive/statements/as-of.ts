@@ -1,80 +1,85 @@
 import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { repeated } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
-import type { Range } from "../../time.ts";
-import { compareTime, inRange, inRanges, type OpenRange } from "../../values/ranges.ts";
+import { compareTime, inRange, type OpenRange } from "../../values/ranges.ts";
 import { timeColumnOf } from "../definition.ts";
-import type { Basis } from "./basis.ts";
-import { comparisonOf } from "./comparison.ts";
-import { inKeptTransaction, keptSteps, SAME_TRANSACTION_LSNS } from "./kept.ts";
-import { sealedSteps } from "./sealed.ts";
-import { OWN, type Subject } from "./subject.ts";
-import { slottedTime } from "./waiting.ts";
+import { versionSteps } from "./keyed.ts";
+import { archivedSteps, isNoted, isOfTransaction, notedTransactions } from "./kinds.ts";
+import { OWN, type Subject, scopedTime, signOf } from "./subject.ts";
 
 /** Where the archive stood when the last event up to an ISO `time` had arrived. */
 export interface Moment {
   time: string;
-  /** The last run that had applied no later event. */
+  /** The last run that had applied no later event, and its mark. */
   run: number;
-  /** The present generation's first run. A row that is older was inherited, whatever has taken it over since. */
-  firstRun: number;
-  restored: readonly Range[];
+  mark: bigint;
+  /** The ledger's entry whose seals held when the next run was made. */
+  entry: number;
+  isForgotten(position: Sql): Sql;
 }
 
 /**
- * The rows of a range as a refresh at that moment would have left them, less those that have since been erased or have
- * expired. The subject's `givenRanges` are those of that moment.
+ * The rows of a range as they were at that moment: what the history had, and the archive's older rows that it did not
+ * account for. Those are sealed or held, or have been taken over since.
  */
-export function asOfQuery(subject: Subject, basis: Basis, moment: Moment, range: OpenRange): Sql {
-  const { history, archive, event, definition } = subject;
-  const { generation, run, row, offered, offeredIn } = OWN;
-  const present = literal(definition.generation);
-  const time = timeColumnOf(definition);
+export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): Sql {
+  const { history, archive, event, definition, alias, key } = subject;
+  const columns = wrapped(subject.columns);
+  const [sign, stood, copies] = [alias("sign"), alias("stood"), alias("copies")];
   // Under a key without the time, a row outside the range may displace one within it.
-  const near = inRange(slottedTime(subject), range);
-  const isRestored = time ? inRanges(time, moment.restored) : sql`FALSE`;
-  const wasInherited = sql`${generation} = ${present} AND ${run} < ${literal(moment.firstRun)} AND NOT ${isRestored}`;
-  // Such a row is taken over afresh, so it must forget the inserts that it had met.
-  const [generationThen, offeredInThen] =
-    subject.inheritance.length > 0
-      ? [
-          sql`CASE WHEN ${wasInherited} THEN ${present} - 1 ELSE ${generation} END`,
-          sql`CASE WHEN ${wasInherited} THEN NULL ELSE ${offeredIn} END`,
-        ]
-      : [generation, offeredIn];
-  const action = subject.alias("action");
-
-  const { steps, from, isChange } = comparisonOf(subject, basis, {
-    events: sql`
-      SELECT e.*
-      FROM ${history} AS e
-      ANTI JOIN later ON _coldtier_xid = e.${event.xid} AND coalesce(e.${event.lsn}, 0) > _coldtier_lsn - ${SAME_TRANSACTION_LSNS}
-      WHERE ${near}
-    `,
-    archived: sql`
-      SELECT ${wrapped([...subject.columns, run, row, offered])},
-        ${generationThen} AS ${generation}, ${offeredInThen} AS ${offeredIn}
-      FROM ${archive}
-      WHERE ${near} AND (coalesce(${run}, 0) <= ${literal(moment.run)} OR ${generation} < ${present})
-    `,
-  });
-  const later = step(
-    sql`later`,
-    sql`
-      SELECT ${event.xid} AS _coldtier_xid, min(coalesce(${event.lsn}, 0)) AS _coldtier_lsn
-      FROM ${history} AS e
-      WHERE ${compareTime({ name: "_timestamp", type: definition.timestampType }, sql`>`, moment.time)}
-        ${basis.rules.keeps ? sql`AND NOT ${inKeptTransaction(subject, sql`k.erases`)}` : nothing}
-      GROUP BY 1
-    `,
-    sql`-- A transaction that had not wholly arrived is left out. An erasure counts at all times.`,
-  );
+  const near = inRange(scopedTime(subject), range);
+  const isLater = compareTime({ name: "_timestamp", type: definition.timestampType }, sql`>`, moment.time);
+  const hadStood = sql`
+    SELECT * FROM ${archive} WHERE ${near} AND (coalesce(${OWN.run}, 0) <= ${literal(moment.run)} OR ${OWN.held} AND ${OWN.mark} <= ${literal(moment.mark)})
+  `;
+  const wasUnaccounted = sql`${alias("kind")} <> 'mirrored' OR ${OWN.mark} > ${literal(moment.mark)}`;
+  const fromHistory = key
+    ? sql`SELECT ${columns}, 1 AS ${sign}, 0 AS ${stood}, FALSE AS _coldtier_sealed FROM versions WHERE ${alias("wins")}`
+    : sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}, 0 AS ${stood}, FALSE AS _coldtier_sealed FROM arrived`;
+  const ofKey = (condition: Sql) => sql`bool_or(${condition}) OVER (PARTITION BY ${key ? wrapped(key) : columns})`;
   return withSteps(
-    [...keptSteps(subject, basis), ...sealedSteps(subject, basis), later, ...steps],
+    [
+      step(
+        sql`later`,
+        sql`
+          SELECT xid AS _coldtier_xid, lsn AS _coldtier_lsn
+          FROM (SELECT ${event.xid} AS xid, min(coalesce(${event.lsn}, 0)) AS lsn FROM ${history} WHERE ${isLater} GROUP BY 1) AS t
+          ANTI JOIN ${notedTransactions(subject)} ON _coldtier_act = 'erasing' AND ${isNoted(sql`xid`, sql`lsn`)}
+        `,
+        sql`-- A transaction that had not wholly arrived is left out. An erasure counts at all times.`,
+      ),
+      step(
+        sql`arrived`,
+        sql`
+          SELECT * FROM ${history} AS e ANTI JOIN later ON ${isOfTransaction(subject)}
+          WHERE ${near} AND NOT ${moment.isForgotten(event.position)}
+        `,
+      ),
+      ...(key ? versionSteps(subject, key, sql`arrived`) : []),
+      ...archivedSteps(subject, literal(moment.entry), hadStood),
+      step(
+        sql`counted`,
+        sql`
+          SELECT
+            ${columns},
+            CASE
+              WHEN ${ofKey(sql`bool_or(_coldtier_sealed)`)} THEN sum(${stood})
+              ${key ? sql`WHEN ${ofKey(sql`sum(${sign}) > 0`)} THEN sum(${sign})` : nothing}
+              ELSE greatest(sum(${sign}), sum(${stood}))
+            END AS ${copies}
+          FROM (
+            ${fromHistory}
+            UNION ALL
+            SELECT ${columns}, 0, 1, ${alias("kind")} = 'sealed' FROM archived WHERE ${wasUnaccounted}
+          ) AS both_sides
+          GROUP BY ${columns}
+        `,
+      ),
+    ],
     sql`
-      SELECT ${wrapped(subject.columns)}
-      FROM ${from}
-      WHERE ${inRange(time, range)}
-        AND CASE WHEN ${generation} IS NULL THEN ${isChange} ELSE coalesce(${action} NOT IN ('remove', 'yield'), TRUE) END
+      SELECT ${columns}
+      FROM (SELECT *, ${repeated(copies)} AS ${alias("copy")} FROM counted WHERE ${copies} > 0) AS every_copy
+      WHERE ${inRange(timeColumnOf(definition), range)}
     `,
   );
 }

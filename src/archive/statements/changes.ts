@@ -1,71 +1,75 @@
-import { join, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { hash } from "../../sql/functions.ts";
-import { all, step } from "../../sql/query.ts";
-import type { Basis } from "./basis.ts";
-import { comparisonOf } from "./comparison.ts";
-import { keptSteps } from "./kept.ts";
-import { sealedSteps } from "./sealed.ts";
-import { idsOf, inSlice, type Slice, WHOLE_RUN_IDS } from "./slices.ts";
-import { beginningOf, type Subject } from "./subject.ts";
-import { inWindows, isPending } from "./windows.ts";
+import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { step, wrapped } from "../../sql/query.ts";
+import { FORMS_AT_ONCE, hasOlderForms, pairingSteps } from "./older.ts";
+import { OWN, type Subject } from "./subject.ts";
 
-/** Spark cannot tell how few rows a filter leaves. This many hashes are safe to hand to every executor. */
-const BROADCAST_EVENTS = 2_000_000;
-
-/** Whether the run is known to recompute everything, so that nothing is gained by narrowing. */
-export function isFull({ definition }: Subject, basis: Basis): boolean {
-  return basis.entry?.applied_to === beginningOf(definition);
-}
-
-/** Which rows the run can change, as a condition on the axis. Empty if that is any. */
-export function reachOf(subject: Subject, basis: Basis, slice?: Slice, prefix: Sql = nothing): Sql {
-  if (slice) return inSlice(subject, slice, prefix);
-  return isFull(subject, basis) ? nothing : inWindows(subject, basis, prefix);
-}
+const { run, row, generation } = OWN;
 
 /**
- * The relation `changes`: what turns the archive into what the history says, up to the run's cursor. The column
- * `action` holds add, remove, adopt or recount. Rows are recomputed rather than adjusted, so a repeat changes nothing.
+ * The relation `changes`, from `sides`. Its `action` is add, remove, or update for each surviving equal of a row that
+ * changes. `held` says what a row becomes, and is NULL for one that stays held or sealed. A row that is taken over in
+ * an older form is updated to the new one.
  */
-export function changeSteps(subject: Subject, basis: Basis, slice?: Slice): Sql[] {
-  const { history, archive, event, alias, positionType } = subject;
-  const narrows = subject.scope.length > 0 && !isFull(subject, basis);
-  const digest = alias("hash");
-  const hint = Number(basis.entry?.events_read) <= BROADCAST_EVENTS ? sql`/*+ BROADCAST(touched) */ ` : nothing;
-  const upTo = (cursor: "applied_to" | "read_to") => sql`${event.position} <= ${basis.value(cursor, positionType)}`;
-  const rowsOf = (table: Sql, condition: Sql) => sql`
-    SELECT ${narrows ? hint : nothing}e.*
-    FROM ${table} AS e
-    ${narrows ? sql`SEMI JOIN touched ON touched.${digest} = ${hash(subject.scope.map((column) => sql`e.${column}`))}` : nothing}
-    WHERE ${all(condition, reachOf(subject, basis, slice))}
-  `;
-  const pending = sql`
-    SELECT * FROM ${history}
-    WHERE ${isPending(subject, basis)}
-  `;
-  const { steps, from, isChange } = comparisonOf(subject, basis, {
-    events: narrows
-      ? join([pending, rowsOf(history, upTo("applied_to"))], "\nUNION ALL\n")
-      : rowsOf(history, upTo("read_to")),
-    archived: rowsOf(archive, sql`TRUE`),
-    numbersRows: slice ? idsOf(slice) : WHOLE_RUN_IDS,
-  });
-
+export function changeSteps(subject: Subject, turns = FORMS_AT_ONCE): Sql[] {
+  const { alias } = subject;
+  const [kind, order, mirrored, held] = [alias("kind"), alias("order"), alias("mirrored"), alias("held")];
+  const [copy, copies, holds] = [alias("copy"), alias("copies"), alias("holds")];
+  const [isSealed, isSame] = [alias("sealed"), alias("same")];
+  const columns = wrapped(subject.columns);
+  const pairs = hasOlderForms(subject);
+  const adopts = pairs ? alias("adopts") : undefined;
+  const soFar = (figure: Sql) => (figure === held ? alias("held_so_far") : alias("mirrored_so_far"));
+  const inTheEnd = (figure: Sql) => sql`sum(${figure}) OVER equal - least(min(${soFar(figure)}) OVER equal, 0)`;
+  const isArchived = sql`(${order} IS NULL${adopts ? sql` OR ${adopts}` : nothing})`;
   return [
-    narrows
-      ? step(
-          sql`touched`,
-          sql`
-            SELECT ${hash(subject.scope)} AS ${digest}
-            FROM ${history}
-            WHERE ${isPending(subject, basis)}
-          `,
-          sql`-- The hash only narrows the search. Rows are compared by their values.`,
+    ...(pairs ? pairingSteps(subject, turns) : []),
+    step(
+      sql`walked`,
+      sql`
+        SELECT
+          *, count_if(${kind} <> 'other') OVER in_turn AS ${copy},
+          sum(${mirrored}) OVER in_turn AS ${soFar(mirrored)}, sum(${held}) OVER in_turn AS ${soFar(held)}
+        FROM ${pairs ? sql`paired` : sql`sides`}
+        WINDOW in_turn AS (
+          PARTITION BY ${columns}
+          ORDER BY ${order} NULLS FIRST, ${kind}, ${run} NULLS LAST, ${row} ROWS UNBOUNDED PRECEDING
         )
-      : nothing,
-    ...keptSteps(subject, basis),
-    ...sealedSteps(subject, basis),
-    ...steps,
-    step(sql`changes`, sql`SELECT * FROM ${from} WHERE ${isChange}`),
+      `,
+      sql`-- Among equal rows the archived ones come first, and then the events in their order.`,
+    ),
+    step(
+      sql`counted`,
+      sql`
+        SELECT *, ${join([sql`${copies} = ${alias("had")} AND ${holds} = ${alias("had_held")}`, adopts ? sql`NOT ${alias("any_adopts")}` : nothing], " AND ")} AS ${isSame}
+        FROM (
+          SELECT
+            *, bool_or(${kind} = 'sealed') OVER equal AS ${isSealed},
+            ${adopts ? sql`bool_or(${adopts}) OVER equal AS ${alias("any_adopts")},` : nothing}
+            ${inTheEnd(mirrored)} AS ${copies}, count_if(${kind} = 'mirrored') OVER equal AS ${alias("had")},
+            ${inTheEnd(held)} AS ${holds}, count_if(${kind} = 'held') OVER equal AS ${alias("had_held")}
+          FROM walked
+          WINDOW equal AS (PARTITION BY ${columns})
+        ) AS totals
+      `,
+      sql`-- A running count that stops at zero ends as the sum, less its lowest point. So a delete that finds no row is forgotten.`,
+    ),
+    step(
+      sql`changes`,
+      sql`
+        SELECT
+          ${columns}, ${run}, ${row},
+          CASE WHEN ${copy} > ${holds} THEN FALSE WHEN ${kind} <> 'held' THEN TRUE END AS ${OWN.held},
+          CASE WHEN ${copy} <= ${holds} AND ${kind} = 'held' THEN ${generation} ELSE ${literal(subject.definition.generation)} END AS ${generation},
+          CASE WHEN NOT ${isArchived} THEN 'add' WHEN ${copy} <= ${holds} + ${copies} OR ${isSealed} THEN 'update' ELSE 'remove' END AS _coldtier_action
+        FROM counted
+        WHERE ${join(
+          [
+            sql`NOT (${isSealed} OR ${isSame}) AND (${isArchived} OR ${kind} = 'new' AND ${copy} <= ${holds} + ${copies})`,
+            adopts ?? nothing,
+          ],
+          " OR ",
+        )}
+      `,
+    ),
   ];
 }

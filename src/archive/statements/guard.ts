@@ -1,12 +1,12 @@
 import { formatDuration } from "../../duration.ts";
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { asText, cast, commaList, hash, magnitude, typed } from "../../sql/functions.ts";
-import { step } from "../../sql/query.ts";
+import { asText, cast, hash, magnitude, typed } from "../../sql/functions.ts";
+import { all, step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
-import type { Basis } from "./basis.ts";
-import { isBeyondKeeps, listed, SAME_TRANSACTION_LSNS } from "./kept.ts";
-import { IGNORED, IS_SEALED, mayMeetSeals, sealedRangeOf, unlessExpired } from "./sealed.ts";
+import { isNoted, KEPT, notedTransactions } from "./kinds.ts";
+import type { Span } from "./plan.ts";
 import type { Guard, Subject } from "./subject.ts";
+import { OWN, signOf } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;
 
@@ -34,178 +34,121 @@ export function isOld(subject: Subject, { retentionSeconds, hot }: Guarding): Sq
   return hot ? sql`${isPast} AND NOT ${isHot(subject, hot)}` : isPast;
 }
 
+/** How the CLI's guard differs from the job's. */
+export interface Weighing {
+  /** A condition under which there is anything to weigh. */
+  when?: Sql;
+  /** The events come from `with_keeps`, and a kept delete does not count. */
+  keeps?: boolean;
+  /** Events have turned up behind the cursor, so every transaction is weighed. `archived` must be the whole archive. */
+  isLate?: boolean;
+}
+
 /**
- * The relation `removing`: the transactions with new events that remove rows, or rows of which `old` holds.
- * It goes after `keptSteps` and `sealedSteps`. The events of sealed rows change nothing, and do not count.
+ * The relation `transactions`, for those with pending events. A delete counts if it meets a mirrored row or a pending
+ * insert, and no sealed row. A transaction that has such a delete counts whole, with the part that an earlier run applied.
+ * It goes after `pendingSteps`.
  */
-export function removingSteps(subject: Subject, basis: Basis, old: Sql): Sql[] {
-  const { history, event, positionType, time } = subject;
-  const removedAt = time ? sql`CASE WHEN ${event.removes} THEN ${time.column} END` : typed(null, "DATE");
-  const meetsSeals = time && mayMeetSeals(subject, basis);
+export function transactionSteps(
+  subject: Subject,
+  span: Span,
+  old: Sql,
+  { when = nothing, keeps, isLate }: Weighing = {},
+): Sql[] {
+  const { history, event, time, alias } = subject;
+  const digest = hash(subject.key ?? subject.columns);
+  const isWeighed = isLate ? nothing : sql`(${span.isNew} OR ${span.isRecent})`;
+  const removal = sql`removal < 0 OR target BETWEEN 1 AND 2 OR NOT is_new`;
   return [
     step(
-      meetsSeals ? sql`transacted` : sql`guarded_events`,
+      sql`weighed`,
       sql`
-        SELECT
-          ${event.xid} AS xid,
-          coalesce(${event.lsn}, 0) AS lsn,
-          ${event.position} > ${basis.value("guard_from", positionType)} AS is_new,
-          CASE WHEN ${event.removes} THEN 1 ELSE -1 END AS removal,
-          ${removedAt} AS removed_at,
-          ${meetsSeals ? sql`${digestOf(subject)} AS digest,` : nothing}
-          ${old} AS is_old
-        FROM ${history} AS e
-        ${unlessExpired(subject, basis)}
-        WHERE ${join(
-          [
-            sql`${event.xid} BETWEEN ${basis.value("first_xid")} AND ${basis.value("last_xid")}`,
-            sql`coalesce(${event.lsn} > ${basis.value("first_lsn")} - ${SAME_TRANSACTION_LSNS}, TRUE)`,
-            sql`${event.position} <= ${basis.value("read_to", positionType)}`,
-            basis.rules.keeps ? isBeyondKeeps(subject, basis) : nothing,
-          ],
-          "\nAND ",
-        )}
+        SELECT *, max(stands) OVER (PARTITION BY digest) AS target
+        FROM (
+          SELECT
+            ${digest} AS digest, CASE WHEN ${event.adds} AND ${span.isNew} THEN 1 END AS stands,
+            ${event.xid} AS xid, coalesce(${event.lsn}, 0) AS lsn, ${isLate ? sql`TRUE` : span.isNew} AS is_new,
+            -${signOf(subject)} AS removal, ${time?.column ?? typed(null, "DATE")} AS row_time, ${old} AS is_old
+          FROM ${keeps ? sql`with_keeps` : history}
+          WHERE ${all(sql`TRUE`, when, isWeighed, span.isRead, keeps ? sql`NOT ${KEPT}` : nothing)}
+          UNION ALL
+          SELECT
+            ${digest}, CASE WHEN ${OWN.run} IS NULL THEN 4 WHEN ${alias("kind")} = 'sealed' THEN 3 WHEN ${alias("kind")} = 'mirrored' THEN 2 END,
+            NULL, NULL, NULL, NULL, NULL, NULL
+          FROM archived
+          WHERE ${all(sql`TRUE`, when)}
+        ) AS both_sides
       `,
-      sql`-- A transaction counts whole, with the part of it that an earlier run applied.`,
+      sql`-- What an event meets: 1 a pending insert, 2 a mirrored row, 3 a sealed one, 4 an import that has no id yet.`,
     ),
-    ...(meetsSeals ? unsealedSteps(subject, time.column) : []),
     step(
       sql`transactions`,
       sql`
         SELECT
-          concat_ws(':', xid, min(lsn), sum(removal)) AS item,
-          greatest(sum(removal), 0) AS removals,
-          greatest(sum(CASE WHEN is_old THEN removal ELSE 0 END), 0) AS old_removals,
-          min(removed_at) AS low,
-          max(removed_at) AS high,
-          max(CASE WHEN is_old THEN removed_at END) AS old_high
-        FROM guarded_events
+          xid, min(lsn) AS lsn, bool_or(target = 4) AS meets_import,
+          bool_or(is_new AND removal > 0 AND target < 3) AS deletes,
+          greatest(sum(removal), 0) AS removals, greatest(sum(CASE WHEN is_old THEN removal END), 0) AS old_removals,
+          min(CASE WHEN removal > 0 THEN row_time END) AS low, max(CASE WHEN removal > 0 THEN row_time END) AS high,
+          max(CASE WHEN removal > 0 AND is_old THEN row_time END) AS old_high
+        FROM weighed
+        WHERE xid IS NOT NULL AND (${removal} OR target = 4)
         GROUP BY xid
-        HAVING bool_or(is_new)
-      `,
-    ),
-    step(
-      sql`removing`,
-      sql`
-        SELECT * FROM transactions AS t
-        WHERE removals + old_removals > 0
-        ${notYetPassed(subject, basis)}
       `,
     ),
   ];
 }
 
-const digestOf = ({ scope, time }: Subject) => hash(scope.length > 0 ? scope : [time?.column ?? nothing]);
-
-/** Splits `transacted` into `guarded_events`, and those of rows whose archived copies are all sealed. */
-function unsealedSteps(subject: Subject, time: Sql): Sql[] {
-  return [
-    step(
-      sql`sealed_span`,
-      sql`SELECT min(removed_at) AS low, max(removed_at) AS high FROM transacted JOIN ${sealedRangeOf(sql`removed_at`)}`,
-    ),
-    step(
-      sql`sealed_rows`,
-      sql`
-        SELECT ${digestOf(subject)} AS digest
-        FROM ${subject.archive}
-        JOIN ${sealedRangeOf(time)}
-        WHERE ${time} BETWEEN (SELECT low FROM sealed_span LIMIT 1) AND (SELECT high FROM sealed_span LIMIT 1)
-        GROUP BY 1
-        HAVING bool_and(${IS_SEALED})
-      `,
-    ),
-    step(
-      sql`marked_events`,
-      sql`SELECT e.*, s.digest IS NOT NULL AS is_sealed FROM transacted AS e LEFT JOIN sealed_rows AS s ON s.digest = e.digest`,
-    ),
-    step(sql`guarded_events`, sql`SELECT * FROM marked_events WHERE NOT is_sealed`),
-  ];
-}
+/** A first load is not held to `max_removed`, since its history may have years of deletes. */
+export const isFirstLoad = (cursor: Sql, rows: Sql) => sql`${cursor} = -1 AND ${rows} = 0`;
 
 /**
- * The one-row relation `guard`: what the transactions with new events remove, the objection to that, if any, and a
- * sentence on the deletes that seals have `ignored`.
+ * Ends in the one-row relation `guard`: whether it `stops` the run, its `objection` even if that does not, and whether
+ * the events meet an import or a keep, which are for the CLI to settle.
  */
-export function guardSteps(subject: Subject, basis: Basis, settings: Guarding): Sql[] {
-  const none = typed(null, "STRING");
-  if (basis.entry?.first_xid === null)
-    return [
-      step(sql`guard`, sql`SELECT ${none} AS items, ${none} AS ignored, ${none} AS objection, FALSE AS removes_old`),
-    ];
+export function guardSteps(
+  subject: Subject,
+  span: Span,
+  settings: Guarding,
+  isFirst: Sql,
+  weighing: Weighing = {},
+): Sql[] {
   const { time, definition } = subject;
   const limit = settings.maxRemoved ?? (definition.kind === "plain" ? undefined : DEFAULT_MAX_REMOVED);
-  const retention = time && settings.retentionSeconds;
   const tooMany = limit === undefined ? sql`FALSE` : sql`removals > ${literal(limit)}`;
-
-  const objection = (rows: Sql, from: Sql, to: Sql, why: string) => {
-    const range = time
-      ? sql`coalesce(', dated ' || ${asText(from, time.type)} || ' to ' || ${asText(to, time.type)}, '')`
-      : nothing;
-    return join([sql`'The history removes ' || ${cast(rows, "STRING")} || ' row(s)'`, range, literal(why)], " || ");
-  };
-  const objections = [
-    limit === undefined
-      ? nothing
-      : sql`WHEN ${tooMany} THEN ${objection(sql`removals`, sql`low`, sql`high`, `, which is more than max_removed (${limit}).`)}`,
-    retention
-      ? sql`WHEN old_removals > 0 THEN ${objection(sql`old_removals`, sql`old_low`, sql`old_high`, olderThan(retention))}`
-      : nothing,
-  ];
-
-  const ignored = sql`
-    (
-      SELECT ${literal(IGNORED)} || ${cast(sql`nullif(count(*), 0)`, "STRING")} || ' delete(s).'
-      FROM marked_events WHERE is_sealed AND is_new AND removal = 1
-    )
-  `;
+  const dated = (end: Sql) => asText(end, time?.type ?? "DATE");
+  const counted = (figure: Sql) =>
+    sql`CASE WHEN deletes AND ${weighing.keeps ? sql`coalesce(_coldtier_act, '') <> 'erasing'` : sql`_coldtier_act IS NULL`} THEN ${figure} END`;
   return [
-    ...removingSteps(subject, basis, isOld(subject, settings)),
+    ...transactionSteps(subject, span, isOld(subject, settings), weighing),
+    step(
+      sql`counting`,
+      sql`
+        SELECT t.*, _coldtier_act AS act, ${counted(sql`removals`)} AS lost, ${counted(sql`old_removals`)} AS lost_old
+        FROM transactions AS t
+        LEFT JOIN ${notedTransactions(subject)} ON ${isNoted(sql`xid`, sql`lsn`)}
+      `,
+    ),
     step(
       sql`removed`,
       sql`
         SELECT
-          sum(removals) AS removals,
-          min(low) AS low,
-          max(high) AS high,
-          sum(old_removals) AS old_removals,
-          min(CASE WHEN old_removals > 0 THEN low END) AS old_low,
-          max(CASE WHEN old_removals > 0 THEN old_high END) AS old_high,
-          ${commaList(sql`item`)} AS items
-        FROM removing
+          coalesce(sum(lost), 0) AS removals, min(CASE WHEN lost > 0 THEN low END) AS low, max(CASE WHEN lost > 0 THEN high END) AS high,
+          coalesce(sum(lost_old), 0) AS old_removals, min(CASE WHEN lost_old > 0 THEN low END) AS old_low, max(CASE WHEN lost_old > 0 THEN old_high END) AS old_high,
+          count(CASE WHEN meets_import THEN 1 END) > 0 AS meets_import, count(CASE WHEN deletes AND act = 'kept' THEN 1 END) > 0 AS meets_keep
+        FROM counting
       `,
     ),
     step(
       sql`guard`,
       sql`
         SELECT
-          items,
-          coalesce(old_removals, 0) > 0 AS removes_old,
-          ${mayMeetSeals(subject, basis) ? ignored : none} AS ignored,
-          ${
-            limit === undefined && !retention
-              ? none
-              : sql`
-                CASE
-                  ${join(objections, "\n")}
-                END
-              `
-          } AS objection
+          meets_import, meets_keep, old_removals > 0 OR ${tooMany} AND NOT (${isFirst}) AS stops,
+          'The history removes ' || CASE
+            WHEN ${tooMany} THEN concat_ws('', ${cast(sql`removals`, "STRING")}, ' row(s)', ', dated ' || ${dated(sql`low`)} || ' to ' || ${dated(sql`high`)}, ${literal(`, which is more than max_removed (${limit}).`)})
+            WHEN old_removals > 0 THEN ${cast(sql`old_removals`, "STRING")} || ' row(s), dated ' || ${dated(sql`old_low`)} || ' to ' || ${dated(sql`old_high`)} || ${literal(olderThan(settings.retentionSeconds ?? 0))}
+          END AS objection
         FROM removed
       `,
     ),
   ];
-}
-
-/** Late events could be anywhere, so every transaction is looked at again, but for those that have passed as they are. */
-function notYetPassed(subject: Subject, basis: Basis): Sql {
-  if (basis.entry?.late === "false") return nothing;
-  return sql`
-    AND NOT EXISTS (
-      SELECT 1 FROM (
-        ${listed(subject, sql`removing`, basis.entry ? nothing : basis.value("late"))}
-      ) AS passed
-      WHERE passed.item = t.item
-    )
-  `;
 }

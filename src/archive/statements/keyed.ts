@@ -1,25 +1,19 @@
 import { join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Subject } from "./subject.ts";
-
-/** 1 for an event that adds its row, and -1 for one that removes it. */
-export function signOf({ event }: Subject): Sql {
-  return sql`CASE WHEN ${event.adds} THEN 1 WHEN ${event.removes} THEN -1 ELSE 0 END`;
-}
-
-/** What the history says of each row's copies: the sum of `sign` over `from`, which is `events` or its `versions`. */
-export function countsOf(subject: Subject): { from: Sql; sign: Sql } {
-  return subject.key
-    ? { from: sql`versions`, sign: sql`CASE WHEN ${subject.alias("wins")} THEN 1 ELSE 0 END` }
-    : { from: sql`events`, sign: signOf(subject) };
-}
+import { signOf } from "./subject.ts";
 
 /**
  * The relation `versions`: each distinct row of `events` whose count some transaction changed, and in the column
- * `wins` whether it is its key's present row. `events` has the history's columns. `withPosition` adds the `position` of
- * the last change.
+ * `wins` whether it is its key's present row. `events` has the history's columns. With `isNew`, a row is `raised` if
+ * such an event raised its count, and is `kept` if it was the last of its key to go, and its delete `isKept`.
  */
-export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql, { withPosition = false } = {}): Sql[] {
+export function versionSteps(
+  subject: Subject,
+  key: readonly Sql[],
+  events: Sql,
+  of?: { isNew: Sql; isKept: Sql },
+): Sql[] {
   const { event, alias, definition } = subject;
   const columns = wrapped(subject.columns);
   const [net, place, age, wins] = [alias("net"), alias("place"), alias("age"), alias("wins")];
@@ -32,9 +26,16 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql,
   ];
   const firsts = [
     sql`min(${event.place}) AS ${place}`,
-    withPosition ? sql`min(${event.position}) AS ${alias("position")}` : nothing,
+    of ? sql`bool_or(${of.isNew}) AS ${alias("new")}, bool_or(${of.isKept}) AS ${alias("kept")}` : nothing,
+    of ? sql`max(${event.position}) AS ${alias("position")}` : nothing,
     ...(restarts ? [sql`min(${event.timestamp}) AS ${alias("at")}`, sql`min(${event.lsn}) AS ${alias("lsn")}`] : []),
   ];
+  const isFirst = sql`
+    row_number() OVER (
+      PARTITION BY ${wrapped(key)}
+      ORDER BY ${wrapped([sql`${net} > 0 DESC`, ...newestFirst, ...values.map((value) => sql`${value} DESC NULLS LAST`)])}
+    ) = 1
+  `;
   return [
     step(
       sql`changes_of_count`,
@@ -52,7 +53,7 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql,
     step(
       sql`last_changes`,
       sql`
-        SELECT *, row_number() OVER (PARTITION BY ${columns} ORDER BY ${join(newestFirst)}) AS ${age}
+        SELECT *, row_number() OVER (PARTITION BY ${columns} ORDER BY ${join(newestFirst)}) AS ${age}${of ? sql`, bool_or(${alias("new")} AND ${net} > 0) OVER (PARTITION BY ${columns}) AS ${alias("raised")}` : nothing}
         FROM ${restarts ? sql`epochs` : sql`changes_of_count`}
         WHERE ${net} <> 0
       `,
@@ -61,11 +62,8 @@ export function versionSteps(subject: Subject, key: readonly Sql[], events: Sql,
       sql`versions`,
       sql`
         SELECT
-          ${join([columns, withPosition ? alias("position") : nothing])},
-          ${net} > 0 AND row_number() OVER (
-            PARTITION BY ${wrapped(key)}
-            ORDER BY ${wrapped([sql`${net} > 0 DESC`, ...newestFirst, ...values.map((value) => sql`${value} DESC NULLS LAST`)])}
-          ) = 1 AS ${wins}
+          ${join([columns, of ? sql`${alias("raised")}, ${alias("position")}, ${alias("kept")} AND ${isFirst} AS ${alias("kept")}` : nothing])},
+          ${net} > 0 AND ${isFirst} AS ${wins}
         FROM last_changes
         WHERE ${age} = 1
       `,

@@ -10,20 +10,18 @@ import {
   typeName,
 } from "../../sql/fragment.ts";
 import type { Column } from "../../sql/types.ts";
-import { BOOKKEEPING, type Definition } from "../definition.ts";
+import { BOOKKEEPING, type Definition, FORMAT } from "../definition.ts";
 import { commentClause, ITSELF, type Labels, type Properties, propertyList, withLabels } from "./labels.ts";
+import { LEDGER_COLUMNS } from "./ledger.ts";
 import { LOG_COLUMNS } from "./log.ts";
 
 /** Delta keeps statistics, and so can skip files, on a table's first 32 columns. */
 export const COLUMNS_WITH_STATISTICS = 32;
 
-/** The tables' columns and the views' meaning are those of format 1. The log's entries carry their own format. */
-const OBJECT_FORMAT = 1;
-
 /** The properties by which coldtier knows an object for its own. */
 export function marker(table: string): Properties {
   return {
-    "coldtier.format": String(OBJECT_FORMAT),
+    "coldtier.format": String(FORMAT),
     "coldtier.table": table,
     // Spark redacts a property that holds a word such as url or token, as "hourly" does. Hex digits spell none.
     "coldtier.id": Buffer.from(table).toString("hex"),
@@ -56,8 +54,8 @@ const OWN_COLUMNS: Column[] = [
   { name: BOOKKEEPING.run, type: "BIGINT" },
   { name: BOOKKEEPING.row, type: "BIGINT" },
   { name: BOOKKEEPING.generation, type: "INT" },
-  { name: BOOKKEEPING.offered, type: "BIGINT" },
-  { name: BOOKKEEPING.offeredIn, type: "INT" },
+  { name: BOOKKEEPING.mark, type: "BIGINT" },
+  { name: BOOKKEEPING.held, type: "BOOLEAN" },
 ];
 
 /** The time column, else the first column of the key that Delta can cluster by. */
@@ -84,9 +82,10 @@ export function createArchive(archive: TableName, definition: Definition, labels
   });
 }
 
-export function createLog(log: TableName, table: string, labels: Labels): Sql {
-  const columns = Object.entries(LOG_COLUMNS).map(([name, type]) => ({ name, type }));
-  return createTable(log, columns, { table, labels, settings: LOG_PROPERTIES });
+/** The refresh log or the ledger. */
+export function createBook(role: "log" | "ledger", name: TableName, table: string, labels: Labels): Sql {
+  const columns = Object.entries(role === "log" ? LOG_COLUMNS : LEDGER_COLUMNS).map(([name, type]) => ({ name, type }));
+  return createTable(name, columns, { table, labels, settings: LOG_PROPERTIES });
 }
 
 function createTable(

@@ -1,10 +1,7 @@
 import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { cast, hash, inSpanOf, typed } from "../../sql/functions.ts";
+import { cast, hash, inSpanOf } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
-import type { Range } from "../../time.ts";
-import { inRanges } from "../../values/ranges.ts";
-import { timeColumnOf } from "../definition.ts";
-import { type Inheritance, OWN, type Subject } from "./subject.ts";
+import { type Inheritance, OWN, positionAt, type Subject } from "./subject.ts";
 
 /** A comparison of a history's pending inserts with one level of inherited rows. */
 export interface Overlap {
@@ -12,24 +9,20 @@ export interface Overlap {
   level: Inheritance;
   /** Inserts past this cursor count. */
   cursor: string;
-  /** Those in these ranges do not. */
-  expired?: readonly Range[] | undefined;
   /** A column's values in the archive, which may have yet to be altered. */
   archived(name: string): Sql;
   /** An insert that takes over no row clashes with a row that none takes over, if they are equal in these columns. */
   anchor: readonly string[];
 }
 
-const isInsertPast = ({ event, positionType }: Subject, cursor: string) =>
-  sql`${event.adds} AND ${event.position} > ${typed(cursor, positionType)}`;
+const isInsertPast = (subject: Subject, cursor: string) =>
+  sql`${subject.event.adds} AND ${subject.event.position} > ${positionAt(subject, cursor)}`;
 
 /** The relation `tallies`: for each distinct row, its `matched` pairs, `spare` inserts and `left` inherited rows. */
-function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overlap): Sql[] {
+function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[] {
   const { history, archive, alias, definition } = subject;
   const common = wrapped(level.common);
   const [added, held, own] = [alias("added"), alias("held"), alias("own")];
-  const clock = timeColumnOf(definition);
-  const unexpired = clock && expired ? sql` AND NOT coalesce(${inRanges(clock, expired)}, FALSE)` : nothing;
   const time = anchor.find((name) => name === definition.time);
   const ofKey = (column: Sql) => sql`sum(sum(${column})) OVER (PARTITION BY ${wrapped(level.key ?? [])})`;
   const counts = level.key
@@ -44,7 +37,7 @@ function tallySteps({ subject, level, cursor, expired, archived, anchor }: Overl
       least(sum(${own}), greatest(sum(${held} - ${added}), 0)) AS ${alias("left")}
     `;
   return [
-    step(sql`inserted`, sql`SELECT ${common} FROM ${history} WHERE ${isInsertPast(subject, cursor)}${unexpired}`),
+    step(sql`inserted`, sql`SELECT ${common} FROM ${history} WHERE ${isInsertPast(subject, cursor)}`),
     step(
       sql`both_sides`,
       sql`

@@ -1,8 +1,9 @@
 import type { TableSettings } from "../../config/config.ts";
 import { eventColumns } from "../../history/system-columns.ts";
-import { id, qualified, type Sql } from "../../sql/fragment.ts";
+import { id, literal, nothing, qualified, type Sql, sql } from "../../sql/fragment.ts";
+import { fromOrdinal, hash, typed } from "../../sql/functions.ts";
 import { relationOf, type TableAt } from "../../sql/query.ts";
-import { type ColumnType, isInteger, isTemporal } from "../../sql/types.ts";
+import { type Column, type ColumnType, isInteger, isTemporal } from "../../sql/types.ts";
 import { sameName } from "../../text.ts";
 import { BOOKKEEPING, type Definition, historyOf, outputsOf, type Schemas } from "../definition.ts";
 
@@ -58,6 +59,7 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
     definition,
     history: relationOf(source ?? { table: historyOf(schemas, definition) }),
     archive: qualified(outputs.archive),
+    ledger: qualified(outputs.ledger),
     log: qualified(outputs.log),
     event: eventColumns(definition.system),
     positionType: (definition.system === "current" ? "BIGINT" : definition.timestampType) as ColumnType,
@@ -70,8 +72,6 @@ export function subjectOf(schemas: Schemas, definition: Definition, source?: Tab
     inheritance,
     /** The generations whose rows have their time in a retired column. No insert takes them over. */
     timeless: [...timeless, ...unrelated(definition, starts.at(-1) ?? generation)],
-    /** A `rangesText` in place of the log's last: while a log that has lost it is mended, or to look at an earlier time. */
-    givenRanges: undefined as string | undefined,
     /** A name for a working column that is none of the table's own. */
     alias(name: string): Sql {
       let free = `_${name}`;
@@ -92,9 +92,12 @@ function unrelated(definition: Definition, first: number) {
   return first > 1 && hasLostTime(definition, level) ? [level] : [];
 }
 
-/** A cursor before every event. */
-export function beginningOf({ system }: Pick<Definition, "system">): string {
-  return system === "current" ? "-9223372036854775807" : "1900-01-01 00:00:00";
+/** A cursor before every event. Cursors are BIGINTs: a `_sort_by`, or the microseconds of a `_timestamp`. */
+export const BEGINNING = "-1";
+
+/** A cursor as the history's positions have it, so that Delta can skip files by the comparison. */
+export function positionAt({ positionType }: Pick<Subject, "positionType">, cursor: Sql | string): Sql {
+  return fromOrdinal(typeof cursor === "string" ? typed(cursor, "BIGINT") : cursor, positionType);
 }
 
 /** The archive's own columns, as SQL. */
@@ -102,6 +105,30 @@ export const OWN = {
   generation: id(BOOKKEEPING.generation),
   run: id(BOOKKEEPING.run),
   row: id(BOOKKEEPING.row),
-  offered: id(BOOKKEEPING.offered),
-  offeredIn: id(BOOKKEEPING.offeredIn),
+  mark: id(BOOKKEEPING.mark),
+  held: id(BOOKKEEPING.held),
 };
+
+/** Of an archived row that is not sealed: the present history accounts for it. */
+export const isMirroredRow = ({ generation }: Definition) =>
+  sql`${OWN.generation} = ${literal(generation)} AND ${OWN.held} IS NOT TRUE`;
+
+/** Equal for rows that bear on each other. It only narrows a search: rows are compared by their values. */
+export const digestOf = ({ scope }: Subject, prefix: Sql = nothing) =>
+  hash(scope.length > 0 ? scope.map((column) => sql`${prefix}${column}`) : [sql`0`]);
+
+/** 1 for an event that adds its row, and -1 for one that removes it. */
+export const signOf = ({ event }: Subject) =>
+  sql`CASE WHEN ${event.adds} THEN 1 WHEN ${event.removes} THEN -1 ELSE 0 END`;
+
+/** Transaction ids wrap around, but only after far more than these 32 GiB of WAL. */
+export const SAME_TRANSACTION_LSNS = sql`34359738368`;
+
+/** The time column, if rows that differ in it never bear on each other. */
+export function scopedTime({ axis, definition }: Subject): Column | undefined {
+  return axis && isTemporal(axis.type) ? { name: String(definition.time), type: axis.type } : undefined;
+}
+
+/** Of an archived row: it is held only because an earlier history had it. Such a row may be outdated. */
+export const isInheritedRow = ({ generation }: Definition) =>
+  sql`${OWN.generation} < ${literal(generation)} AND ${OWN.held} IS NOT TRUE`;

@@ -2,11 +2,9 @@ import { id, join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { hash, repeated } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
 import { compareTime } from "../../values/ranges.ts";
-import { loggedBasis } from "./basis.ts";
-import { signOf, versionSteps } from "./keyed.ts";
-import { CHANGES_STATE } from "./log.ts";
-import { canBeSealed, IS_SEALED, sealedRangeOf, sealedSteps } from "./sealed.ts";
+import { versionSteps } from "./keyed.ts";
 import type { Subject } from "./subject.ts";
+import { signOf } from "./subject.ts";
 
 /** The body of `<table>_current`. `prunedUntil` is an ISO time, and changes only how quick it is. */
 export function currentQuery(subject: Subject, prunedUntil?: string): Sql {
@@ -129,36 +127,23 @@ function mirrorQuery(subject: Subject): Sql {
   );
 }
 
-/**
- * The body of `<table>_latest`. It reads the sealed rows too, which pruning takes out of `current`. The other columns
- * settle a tie on time, so that it falls the same way on every run.
- */
-export function latestQuery(subject: Subject, current: Sql, latestBy: readonly string[]): Sql {
-  const { definition, alias, time, archive, log } = subject;
+/** The body of `<table>_latest`. The other columns settle a tie on time, so that it falls the same way on every run. */
+export function latestQuery(subject: Subject, rows: Sql, latestBy: readonly string[]): Sql {
+  const { definition, alias } = subject;
   const columns = wrapped(subject.columns);
   const rest = definition.columns
     .map(({ name }) => name)
     .filter((name) => name !== definition.time && !latestBy.includes(name));
   const order = [definition.time ?? [], rest].flat().map((name) => sql`${id(name)} DESC NULLS LAST`);
-  const sealed =
-    time && canBeSealed(subject)
-      ? sql`SELECT ${columns} FROM ${archive} JOIN ${sealedRangeOf(time.column)} WHERE ${IS_SEALED}`
-      : nothing;
-  return withSteps(
-    [
-      ...sealedSteps(subject, loggedBasis(log, CHANGES_STATE)),
-      step(sql`candidates`, join([sql`SELECT ${columns} FROM ${current}`, sealed], "\nUNION ALL\n")),
-    ],
-    sql`
-      SELECT ${columns}
-      FROM (
-        SELECT *, row_number() OVER (
-          PARTITION BY ${wrapped(latestBy.map(id))}
-          ORDER BY ${wrapped(order)}
-        ) AS ${alias("age")}
-        FROM candidates
-      ) AS ranked
-      WHERE ${alias("age")} = 1
-    `,
-  );
+  return sql`
+    SELECT ${columns}
+    FROM (
+      SELECT *, row_number() OVER (
+        PARTITION BY ${wrapped(latestBy.map(id))}
+        ORDER BY ${wrapped(order)}
+      ) AS ${alias("age")}
+      FROM ${rows}
+    ) AS ranked
+    WHERE ${alias("age")} = 1
+  `;
 }

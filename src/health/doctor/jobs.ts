@@ -1,4 +1,4 @@
-import { hasRunAsJob } from "../../archive/last-run.ts";
+import { hasRunAsJob } from "../../archive/log.ts";
 import { lastPass } from "../../archive/passes.ts";
 import { argument, command } from "../../command.ts";
 import { roughly } from "../../duration.ts";
@@ -58,7 +58,7 @@ async function isMissed({ project, table, job }: Patient): Promise<boolean> {
 
 /** It has missed two turns. A job that runs on update has a turn only when its history changes. */
 function overdue({ state, suggest }: Patient, job: TableJob): Found | undefined {
-  const newest = state?.entry.newest_at;
+  const newest = state?.progress.newest_at;
   const dueAt = job.schedule !== ON_UPDATE ? Date.now() : newest ? Date.parse(isoTime(newest)) : 0;
   if ((dueAt - Date.parse(job.idleSince)) / 1000 <= 2 * job.intervalSeconds + LATENESS_SECONDS) return undefined;
   return {

@@ -1,6 +1,4 @@
-import { hasKeeps } from "../../archive/state.ts";
 import { settingsOf } from "../../config/config.ts";
-import { restartSyncAdvice } from "../../lakets/advice.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import { hasOldVersions, isLoss } from "../../lakets/reconcile.ts";
 import { pg } from "../../sql/postgres.ts";
@@ -44,16 +42,12 @@ function riskTo(gaps: readonly Gap[], { retention }: Mirrored): string {
   return `They are not in the archive, and retention may drop the first of them for good ${when}.`;
 }
 
-/** A backfill only adds, so it would double a row that the archive has in another form, or has kept. */
+/** A backfill only adds, so it would double a row that the archive has in another form. */
 async function mirrorThem(patient: Patient, gaps: readonly Gap[]): Promise<string> {
-  const { project, table, state, suggest } = patient;
+  const { state, suggest } = patient;
   const deploy = (await awaitsDeployment(patient)) ? afterSnapshot(patient) : [];
-  if (state && hasKeeps(state) && !state.definition.key && deploy.length === 0)
-    return lines(suggest("refresh"), restartSyncAdvice(project, table, "--force"));
   const repair = [...deploy, suggest("verify", "--repair")];
-  // Late rows may have been pruned, which the guard has to see before they are mirrored again.
-  const awaitsGuard = patient.backlog?.changed?.code === "HISTORY_CHANGED";
-  if (gaps.some((gap) => (gap.late ? awaitsGuard && gap.missing > 0 : hasOldVersions(gap)))) return lines(repair);
+  if (gaps.some((gap) => !gap.late && hasOldVersions(gap))) return lines(repair);
   const mayHaveInherited = state && (state.definition.generation > 1 || deploy.length > 0);
   return lines(suggest("sync backfill"), mayHaveInherited ? repair : []);
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { editArchive } from "../../../src/archive/edit.ts";
-import { lastRun } from "../../../src/archive/last-run.ts";
+import { lastRun } from "../../../src/archive/log.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/index.ts";

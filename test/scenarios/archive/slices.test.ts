@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { SLICES } from "../../../src/archive/apply.ts";
+import { SLICES } from "../../../src/archive/slices.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { record } from "../../../src/archive/record.ts";
+import { record } from "../../../src/archive/ledger.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews, evict } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";

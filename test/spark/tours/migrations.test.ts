@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
-import { SLICES } from "../../../src/archive/apply.ts";
+import { SLICES } from "../../../src/archive/slices.ts";
 import type { Problem } from "../../../src/index.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, padLog, reading } from "../../support/archive.ts";

@@ -4,7 +4,7 @@ import { wordingOf } from "../../../src/archive/catalog.ts";
 import { firstLabels } from "../../../src/archive/comments.ts";
 import { type Definition, outputsOf } from "../../../src/archive/definition.ts";
 import { refreshScripts } from "../../../src/archive/script.ts";
-import { createArchive, createLog } from "../../../src/archive/statements/objects.ts";
+import { createArchive, createBook } from "../../../src/archive/statements/objects.ts";
 import { databricks } from "../../../src/sql/dialect.ts";
 import { id, literal, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
@@ -35,7 +35,7 @@ test("on Delta, two writers of a table conflict, and an archive is clustered by 
   const { archive, log } = outputsOf(schemas, "metrics");
   const labels = (role) => firstLabels(wordingOf(role, metrics, { own: {}, sourceComments: new Map() }));
   const [ofLog, ofArchive] = [
-    createLog(log, "metrics", labels("log")),
+    createBook("log", log, "metrics", labels("log")),
     createArchive(archive, metrics, labels("archive")),
   ].map((statement) => statement.render(databricks));
   const settingsIn = (text: string) =>

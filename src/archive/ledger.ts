@@ -1,0 +1,175 @@
+import { hasCode } from "../errors.ts";
+import type { Row } from "../lakehouse/lakehouse.ts";
+import type { Project } from "../project.ts";
+import { qualified, type Sql, sql } from "../sql/fragment.ts";
+import { fullTime, isoTime, type Range } from "../time.ts";
+import { inOrder } from "../values/spans.ts";
+import { anyRow } from "./any-row.ts";
+import { type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { feederSchema } from "./feeder.ts";
+import { type ArchiveState, checkFormat, readState } from "./state.ts";
+import type { Properties } from "./statements/labels.ts";
+import { type Fact, type LedgerRow, ledgerStatement, stateQuery } from "./statements/ledger.ts";
+import { byRunner, newRunner } from "./statements/log.ts";
+import { isMarked } from "./statements/objects.ts";
+import { type Books, progressOf } from "./statements/progress.ts";
+import { IS_LONG } from "./statements/trim.ts";
+import { overtaken, stopError } from "./stops.ts";
+import { amongWriters } from "./writer.ts";
+
+// Reads and writes `<table>_ledger`.
+
+export const booksOf = ({ config }: Project, table: string): Books => {
+  const { ledger, log } = outputsOf(config.lakehouse, table);
+  return { ledger: qualified(ledger), log: qualified(log) };
+};
+
+/** A TIMESTAMP's text as an ISO time with six decimals. */
+export const exactTime = (text: string | null) =>
+  fullTime(isoTime(String(text)).replace(/\.\d+Z$/, `.${/\.(\d+)/.exec(String(text))?.[1] ?? 0}Z`));
+
+export const rangeIn = ({ range_from, range_to }: Row): Range => ({
+  from: exactTime(range_from ?? null),
+  to: exactTime(range_to ?? null),
+});
+export const asFact = ({ from, to }: Range) => ({ range_from: from, range_to: to });
+
+/** Whatever the ledger still says. It `isWhole` if the log is there, and knows of no later entry. */
+export async function readLedger(project: Project, table: string): Promise<{ state?: ArchiveState; isWhole: boolean }> {
+  const lakehouse = await project.lakehouse();
+  const { ledger } = outputsOf(project.config.lakehouse, table);
+  const books = booksOf(project, table);
+  const read = (log: Sql) =>
+    lakehouse
+      .query(stateQuery({ ...books, log }, log === books.log ? IS_LONG : sql`count(*) < 0`), project)
+      .catch(async (error) => {
+        if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
+        if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
+        // A newer release may have changed the columns, or a table is not ours at all.
+        const properties = await lakehouse.properties(ledger).catch(() => ({}) as Properties);
+        checkFormat(ledger, properties["coldtier.format"]);
+        return log === books.log || !isMarked(properties, table) ? undefined : Promise.reject(error);
+      });
+  const rows = await read(books.log);
+  const found =
+    rows ?? (await read(sql`(SELECT *, entry AS ledger_entry, '' AS outcome FROM ${books.ledger}) AS no_log`)) ?? [];
+  const own = found.find(({ fact }) => fact === "state");
+  if (!own) return { isWhole: false };
+  checkFormat(ledger, own.format);
+  return {
+    state: toState(own as LedgerRow & Row, found),
+    isWhole: rows !== undefined && own.ledger_entry === own.entry,
+  };
+}
+
+function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
+  const ranges = <T>(act: string, more: (row: Row) => T) => {
+    const found = inOrder(
+      rows.filter((row) => row.fact === "range" && row.act === act).map((row) => ({ ...rangeIn(row), ...more(row) })),
+    );
+    return found.length > 0 ? found : undefined;
+  };
+  const definition = definitionSchema.parse(JSON.parse(String(own.definition)));
+  const sealing = {
+    ranges: ranges("sealed", (row) => ({ run: Number(row.own_run) })) ?? [],
+    voidUntil: Number(own.seals_after),
+    hasGaps: own.has_gaps === "true" || undefined,
+    expired: ranges("expired", () => ({})),
+    expiring: ranges("expiring", () => ({})),
+  };
+  return {
+    definition,
+    history: { catalog: String(own.history_catalog), schema: String(own.history_schema), name: definition.history },
+    feeder: own.feeder ? feederSchema.parse(JSON.parse(own.feeder)) : undefined,
+    sealing: own.seals_after === null ? undefined : sealing,
+    erasure: own.erased_at
+      ? {
+          at: isoTime(own.erased_at),
+          cursor: own.erased_to ?? undefined,
+          lsn: own.erased_lsn ?? undefined,
+          deletesOwed: Number(own.deletes_owed),
+        }
+      : undefined,
+    expireAfter: own.expire_after ?? undefined,
+    forgotten: ranges("forgotten", (row) => ({ cursor: String(row.own_cursor) })),
+    isMigrating: own.act === "migrating",
+    reshape: own.reshape ?? undefined,
+    base: String(own.base),
+    lowestCursor: String(own.lowest_cursor),
+    recomputes: own.recomputes === "true",
+    entry: Number(own.ledger_entry),
+    logged: Number(own.logged),
+    isLong: own.is_long === "true",
+    progress: progressOf(own),
+  };
+}
+
+/** The rows that every entry repeats. */
+export function factsOf(state: ArchiveState): Fact[] {
+  const { definition, history, feeder, sealing, erasure, forgotten = [] } = state;
+  const range = (act: string, bounds: Range): Fact => ({ fact: "range", act, ...asFact(bounds) });
+  return [
+    {
+      fact: "state",
+      act: state.isMigrating ? "migrating" : "deployed",
+      format: FORMAT,
+      revision: revisionOf(definition),
+      base: state.base,
+      lowest_cursor: state.lowestCursor,
+      ...state.progress,
+      recomputes: Boolean(state.recomputes),
+      generation: definition.generation,
+      history_catalog: history.catalog,
+      history_schema: history.schema,
+      definition: JSON.stringify(definitionSchema.parse(definition)),
+      feeder: feeder && JSON.stringify(feeder),
+      reshape: state.reshape,
+      expire_after: state.expireAfter,
+      seals_after: sealing && (sealing.voidUntil ?? 0),
+      has_gaps: sealing?.hasGaps,
+      erased_at: erasure?.at,
+      erased_to: erasure?.cursor,
+      erased_lsn: erasure?.lsn,
+      deletes_owed: erasure?.deletesOwed,
+    },
+    ...(sealing?.ranges ?? []).map((each) => ({ ...range("sealed", each), run: each.run })),
+    ...(sealing?.expired ?? []).map((each) => range("expired", each)),
+    ...(sealing?.expiring ?? []).map((each) => range("expiring", each)),
+    ...forgotten.map((each) => ({ ...range("forgotten", each), reached: each.cursor })),
+  ];
+}
+
+/** Appends the state and these facts in one commit, unless ledger or log have moved since it was read. That fences every run that was surveyed before. */
+export async function record(
+  project: Project,
+  state: ArchiveState,
+  facts: readonly Fact[] = [],
+): Promise<ArchiveState> {
+  const { table, generation } = state.definition;
+  const lakehouse = await project.lakehouse();
+  const books = booksOf(project, table);
+  const runner = newRunner();
+  const rows = [...factsOf(state), ...facts.map((fact) => ({ generation, ...fact }))];
+  await lakehouse.query(ledgerStatement(books, state, runner, rows), project);
+  if (!(await anyRow(project, books.ledger, byRunner(runner)))) throw overtaken(project, table);
+  return { ...state, entry: state.entry + 1, logged: 0 };
+}
+
+/** The archive's state, if it still has this definition. */
+export async function stateOf(project: Project, definition: Definition): Promise<ArchiveState> {
+  const state = await readState(project, definition.table);
+  if (!state.isMigrating && revisionOf(state.definition) === revisionOf(definition)) return state;
+  throw stopError(project, definition.table, { reason: "REDEPLOYED", detail: null });
+}
+
+/** Records a change to the present state. `change` is called again if another writer comes first. */
+export function amendState(
+  project: Project,
+  definition: Definition,
+  change: (state: ArchiveState) => ArchiveState,
+  facts?: readonly Fact[],
+): Promise<ArchiveState> {
+  return amongWriters(project, definition.table, async () =>
+    record(project, change(await stateOf(project, definition)), facts),
+  );
+}
