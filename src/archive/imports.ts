@@ -48,8 +48,12 @@ export function numberImports(project: Project, definition: Definition): Promise
     MERGE INTO ${subject.archive} USING ${once} ON ${run} IS NULL
     WHEN MATCHED THEN UPDATE SET ${row} = ${RANDOM_ID}, ${OWN.mark} = NULL
   `;
+  // As many rows may have gone as have come, which the tally does not show.
+  const prepare = async (state: ArchiveState) => ({
+    state: { ...state, progress: { ...state.progress, in_doubt: "true" } },
+  });
   const merges = [numbering, (editing: Editing) => settlement(subject, editing)];
-  return editArchive(project, definition, { purpose: "Imported rows get their ids.", merges });
+  return editArchive(project, definition, { purpose: "Imported rows get their ids.", prepare, merges });
 }
 
 /** A row that was copied by hand shares its id with the original. */

@@ -1,6 +1,7 @@
 import { hasCode, messageOf, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, qualified, sql } from "../sql/fragment.ts";
+import { typed } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
 import { anyRow } from "./any-row.ts";
 import { outputsOf } from "./definition.ts";
@@ -70,8 +71,13 @@ export async function logRun(project: Project, subject: Subject, runner: string,
   return entry as Entry;
 }
 
-/** Logs a run that an error ended. It is only a record, so failing to write it must not hide the error itself. */
+/** Logs a run that an error ended, unless that is the guard's, which has logged it with its events. */
 export async function logEnd(project: Project, table: string, error: unknown): Promise<void> {
+  if (!hasCode(error, "REMOVALS")) await logStop(project, table, error, null);
+}
+
+/** It is only a record, so failing to write it must not hide the error itself. */
+export async function logStop(project: Project, table: string, error: unknown, events: string | null): Promise<void> {
   const { log } = booksOf(project, table);
   const { code, kind, message } = toProblem(error);
   const values = {
@@ -79,6 +85,7 @@ export async function logEnd(project: Project, table: string, error: unknown): P
     runner: literal(newRunner()),
     outcome: literal(kind === "check" ? "stopped" : "failed"),
     started_at: sql`now()`,
+    events_read: typed(events, "BIGINT"),
     reason: literal(code),
     detail: literal(message),
   };

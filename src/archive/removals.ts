@@ -9,6 +9,7 @@ import { all, withSteps } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { askHotTier, type HotTier } from "./hot.ts";
 import { type Keep, planKeep, recordKeep } from "./keep.ts";
+import { logStop } from "./log.ts";
 import type { Attempt } from "./run.ts";
 import { guardSteps, isFirstLoad } from "./statements/guard.ts";
 import { archivedSteps, keepSteps, pendingSteps } from "./statements/kinds.ts";
@@ -21,9 +22,13 @@ import { stopError } from "./stops.ts";
 // The guard in a run of the CLI, and a person's answers to it.
 
 /** The job's own guard. It reads nothing if no transaction may remove a row. */
-async function weigh({ project, subject, plan }: Attempt, keeps: boolean): Promise<Row> {
+async function weigh({ project, subject, state, plan, options }: Attempt, keeps: boolean): Promise<Row> {
   const isLate = plan.is_late === "true";
   if (plan.may_remove !== "true" && !isLate) return {};
+  const settings = settingsOf(project.config, subject.definition);
+  // A deployment or a pass has asked Postgres anyway, and lets an old row go whose chunk is still hot.
+  const hot =
+    options.quiet && !options.source && settings.retentionSeconds ? await askHotTier(project, state) : undefined;
   const given = literally(plan);
   const span = spanOf(subject, given);
   const steps = [
@@ -34,7 +39,7 @@ async function weigh({ project, subject, plan }: Attempt, keeps: boolean): Promi
     ...guardSteps(
       subject,
       span,
-      settingsOf(project.config, subject.definition),
+      { ...settings, hot: hot?.ranges },
       isFirstLoad(given.value("applied_to"), given.value("rows_before")),
       { keeps, isLate },
     ),
@@ -64,8 +69,11 @@ export async function passGuard(found: Attempt): Promise<{ attempt: Attempt; kee
     verdict = dryRun && keep.rows > 0 ? {} : await weigh(attempt, true);
   }
   if (!verdict.objection) return { attempt, keeps };
-  if (verdict.stops === "true" && removals !== "allow")
-    throw await refusal(attempt, verdict.objection, await askPostgres());
+  if (verdict.stops === "true" && removals !== "allow") {
+    const error = await refusal(attempt, verdict.objection, await askPostgres());
+    if (!dryRun) await logStop(project, table, error, found.plan.events_read);
+    throw error;
+  }
   warn(
     verdict.objection,
     removals === "allow"

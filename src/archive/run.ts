@@ -19,9 +19,9 @@ import { type Entry, newRunner } from "./statements/log.ts";
 import { doneDraft, type Merging, mergeStatement } from "./statements/merge.ts";
 import { literally, type Plan, spanOf } from "./statements/plan.ts";
 import { sideSteps } from "./statements/sides.ts";
-import { BEGINNING, type Subject, subjectOf } from "./statements/subject.ts";
+import { BEGINNING, positionAt, type Subject, signOf, subjectOf } from "./statements/subject.ts";
 import { surveyQuery } from "./statements/survey.ts";
-import { STOPS, stopError } from "./stops.ts";
+import { stopError } from "./stops.ts";
 import { addTotals, NO_TOTALS, type Totals } from "./totals.ts";
 import { amongWriters } from "./writer.ts";
 
@@ -101,14 +101,21 @@ async function surveyed(
 
   const { reason, detail } = plan;
   if (reason === "ARCHIVE_CHANGED") throw await archiveChanged(project, state, String(detail));
-  if (reason === "UNREADABLE_EVENT" && options.source)
-    warn(
-      STOPS[reason].cause,
-      "That history is being left, so such events stay behind, and all the others are applied.",
-    );
-  else if (reason && reason !== "BEYOND_THE_JOB") throw stopError(project, definition.table, { reason, detail: null });
+  if (reason === "UNREADABLE_EVENT") {
+    const oddity = await describeUnreadable(project, subject, after);
+    if (!options.source) throw stopError(project, definition.table, { reason, detail: oddity });
+    warn(oddity, "That history is being left, so such events stay behind, and all the others are applied.");
+  } else if (reason && reason !== "BEYOND_THE_JOB")
+    throw stopError(project, definition.table, { reason, detail: null });
   if (plan.has_imports !== "true" || options.dryRun) return { ...attempt, plan };
   return surveyed({ ...attempt, state: { ...(await numberImports(project, definition)), definition } });
+}
+
+async function describeUnreadable(project: Project, subject: Subject, after: string): Promise<string> {
+  const { history, event } = subject;
+  const statement = sql`SELECT coalesce(${event.change}, 'NULL') AS change FROM ${history} WHERE ${event.position} > ${positionAt(subject, after)} AND ${signOf(subject)} = 0 LIMIT 1`;
+  const [odd] = await (await project.lakehouse()).query(statement, project);
+  return `The history has an event with ${odd ? `the unknown change type ${odd.change}` : "no position or no transaction id"}.`;
 }
 
 async function runOnce(found: Attempt): Promise<Totals> {
@@ -148,7 +155,7 @@ async function pendingChanges({ project, subject: whole, plan }: Attempt, keeps:
     ...(keeps ? keepSteps(subject, BEGINNING) : []),
     ...pendingSteps(subject, span, keeps ? sql`with_keeps` : subject.history),
     ...sideSteps(subject, span, { keeps }),
-    ...changeSteps(subject, Infinity),
+    ...changeSteps(subject, { turns: Infinity }),
   ];
   return { steps, onlyAdds: plan.rows_before === "0" && plan.in_doubt !== "true" };
 }

@@ -14,6 +14,7 @@ import { displayName, id, literal, nothing, perEngine, qualified, type Sql, sql,
 import { cast } from "../sql/functions.ts";
 import { all } from "../sql/query.ts";
 import { sameName } from "../text.ts";
+import { removeDoubles } from "./doubles.ts";
 import { type FirstRuns, rejoinedQuery, rejoinStatement } from "./rejoin-statements.ts";
 import { inSequence, type Rejoin, type Reshape, reshapeIn } from "./reshape.ts";
 
@@ -137,6 +138,7 @@ export async function alterArchive(
     bound === undefined ? nothing : sql`coalesce(${OWN.generation} ${test} ${literal(bound)}, TRUE)`;
   for (const each of reshape.fills) await write(fill(each, within(sql`>=`, each.since), within(sql`<`, each.until)));
 
+  if (reshape.fills.some(({ since }) => since === definition.generation)) await removeDoubles(project, state);
   const { rejoin } = reshape;
   if (rejoin?.emptied.every((name) => find(columns, name))) {
     await rejoinRows(project, state, rejoin);

@@ -191,13 +191,13 @@ function timeIsSealed(table: string, time: string): ColdtierError {
 }
 
 function archiveMissing(project: Project, table: string): ColdtierError {
-  const { archive, ledger, log } = outputsOf(project.config.lakehouse, table);
+  const { archive, ledger } = outputsOf(project.config.lakehouse, table);
   return new ColdtierError({
     code: "ARCHIVE_MISSING",
     kind: "check",
     table,
     message: `${displayName(archive)} is gone, and it may have held rows that the present history does not.`,
-    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(ledger)} and ${displayName(log)} other names, and run ${adopting(project, table)}: that starts a new archive from the present history.`,
+    hint: `Bring it back with UNDROP TABLE ${qualified(archive).render(databricks)}, or rename it back, and run \`${command(project, "deploy-views", table)}\`. Only if it is lost for good, give ${displayName(ledger)} another name, and run ${adopting(project, table)}: that starts a new archive from the present history.`,
   });
 }
 

@@ -8,9 +8,9 @@ const { run, row, generation } = OWN;
 /**
  * The relation `changes`, from `sides`. Its `action` is add, remove, or update for each surviving equal of a row that
  * changes. `held` says what a row becomes, and is NULL for one that stays held or sealed. A row that is taken over in
- * an older form is updated to the new one.
+ * an older form is updated to the new one. `withImports` lists each row that has no id yet, changed or not.
  */
-export function changeSteps(subject: Subject, turns = FORMS_AT_ONCE): Sql[] {
+export function changeSteps(subject: Subject, { turns = FORMS_AT_ONCE, withImports = false } = {}): Sql[] {
   const { alias } = subject;
   const [kind, order, mirrored, held] = [alias("kind"), alias("order"), alias("mirrored"), alias("held")];
   const [copy, copies, holds] = [alias("copy"), alias("copies"), alias("holds")];
@@ -66,6 +66,7 @@ export function changeSteps(subject: Subject, turns = FORMS_AT_ONCE): Sql[] {
           [
             sql`NOT (${isSealed} OR ${isSame}) AND (${isArchived} OR ${kind} = 'new' AND ${copy} <= ${holds} + ${copies})`,
             adopts ?? nothing,
+            withImports ? sql`${order} IS NULL AND ${run} IS NULL` : nothing,
           ],
           " OR ",
         )}

@@ -2,7 +2,7 @@ import { join, literal, nothing, perEngine, type Sql, sql, word } from "../../sq
 import { asText, cast, typed } from "../../sql/functions.ts";
 import { wrapped } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
-import { positionAt, type Subject } from "./subject.ts";
+import { positionAt, SAME_TRANSACTION_LSNS, type Subject } from "./subject.ts";
 
 // What a survey hands to the other statements of its run. The CLI writes the values as literals. A job's first task gives
 // them as one text, `name:value,…`, which is the second's parameter. To the planner both are constants, so Delta skips
@@ -37,6 +37,7 @@ export const PLAN_COLUMNS = {
   has_imports: "BOOLEAN",
   first_xid: "BIGINT",
   last_xid: "BIGINT",
+  first_lsn: "BIGINT",
 } as const satisfies Record<string, ColumnType>;
 
 /** What only the CLI acts on. `windows` are `from/to` ranges of the axis that hold the run's events. */
@@ -117,7 +118,7 @@ export function spanOf(subject: Subject, { value, windows }: Given): Span {
     entry: value("entry"),
     isNew: sql`${event.position} > ${positionAt(subject, value("applied_to"))}`,
     isRead: sql`${event.position} <= ${positionAt(subject, value("read_to"))}`,
-    isRecent: sql`${event.xid} BETWEEN ${value("first_xid")} AND ${value("last_xid")}`,
+    isRecent: sql`${event.xid} BETWEEN ${value("first_xid")} AND ${value("last_xid")} AND ${event.lsn} > ${value("first_lsn")} - ${SAME_TRANSACTION_LSNS}`,
     isNear(prefix = nothing) {
       if (!axis || !windows) return nothing;
       const column = sql`${prefix}${axis.column}`;

@@ -38,7 +38,7 @@ function waitingStep(subject: Subject, guard: Guard, { after }: Known): Sql {
     sql`
       SELECT
         ${join([...blanks, sql`${axis ? tryCast(axis.column, axis.type) : sql`0`} AS _coldtier_axis`])},
-        ${ordinal(event.position, subject.positionType)} AS _coldtier_at, ${event.xid} AS _coldtier_xid, ${event.timestamp} AS _coldtier_arrived,
+        ${ordinal(event.position, subject.positionType)} AS _coldtier_at, ${event.xid} AS _coldtier_xid, ${event.lsn} AS _coldtier_lsn, ${event.timestamp} AS _coldtier_arrived,
         ${signOf(subject)} AS _coldtier_sign,
         ${isOld({ ...subject, time: lenient }, guard)} AS _coldtier_old
       FROM ${history}
@@ -60,6 +60,7 @@ const FIGURES = {
   last_at: [sql`max(_coldtier_arrived)`, sql`max`],
   first_xid: [sql`min(nullif(_coldtier_xid, 0))`, sql`min`],
   last_xid: [sql`max(nullif(_coldtier_xid, 0))`, sql`max`],
+  first_lsn: [sql`min(_coldtier_lsn)`, sql`min`],
 } as const;
 
 /**
@@ -165,7 +166,7 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
           coalesce(origin, ${arrival(sql`first_at`)}) AS origin, coalesce(${arrival(sql`last_at`)}, newest_at) AS newest_at,
           CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
-          in_doubt OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid,
+          in_doubt OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
           windows, removes, surplus > 0 AS is_late, recomputes
         FROM facts
       `,

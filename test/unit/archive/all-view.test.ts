@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { refresh } from "../../../src/archive/refresh.ts";
-import { ColdtierError } from "../../../src/errors.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import { paste } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
@@ -52,7 +51,7 @@ test.for([{}, { key: ["time", "device"] }])(
 
     await history.append(transaction([C], [corrected(C)]));
     const job = await jobOf({ project });
-    for (let statement = 0; statement < 6; statement++) {
+    for (let statement = 0; statement < job.statements; statement++) {
       await job(statement, statement + 1);
       await expectAll([corrected(A), corrected(C), D]);
     }
@@ -101,10 +100,10 @@ test("the guard counts a transaction whole, also the part of it behind the view'
   await expectAll([D]);
 });
 
-test("it holds back removals that are older than retention, and those that turn up behind the cursor", async () => {
+test("it is the archive as it stands while the guard objects, or events have turned up behind the cursor", async () => {
   const old = await open({ settings: { retentionSeconds: 86_400 } });
-  await old.history.append([...deletes(A), ...inserts(D)]);
-  await old.expectAll([A, B, C, D]);
+  await old.history.append([...deletes(A), ...transaction([B], [corrected(B)]), ...inserts(D)]);
+  await old.expectAll([A, B, C]);
 
   const late = await open({ system: "pg", settings: { maxRemoved: 1 } });
   await late.history.append(deletes(A, B), late.history.firstFlush());
@@ -114,12 +113,9 @@ test("it holds back removals that are older than retention, and those that turn 
 test("it is exact wherever a keep or a recovery is killed", async () => {
   const { lake, history, run, onLake, refresh: again, expectAll } = await open({ settings: { maxRemoved: 1 } });
   await history.append([...deletes(A, B), ...inserts(D)]);
-  const keeping = await afterEachWrite(
-    lake,
-    () => expectAll([A, B, C, D]),
-    (watched) => refresh(onLake(watched), { removals: "keep" }),
-  );
-  expect(keeping.length).toBeGreaterThan(4);
+  const days = async () => (await rowsOf(lake, "metrics_all")).map(([time]) => time?.slice(8, 10)).join(" ");
+  const keeping = await afterEachWrite(lake, days, (watched) => refresh(onLake(watched), { removals: "keep" }));
+  expect(keeping).toEqual(["01 10 20", "01 10 20", "01 10 20 21", "01 10 20 21", "01 10 20 21"]);
 
   await history.append(deletes(C));
   await again();
@@ -127,31 +123,21 @@ test("it is exact wherever a keep or a recovery is killed", async () => {
   const [{ last }] = await run("SELECT max(run) AS last FROM lake.cold.metrics_refresh_log");
   await refresh(onLake(recovering), { tables: ["metrics"], recover: Number(last) }).catch(() => {});
   expect(recovering.died()).toBe(true);
+  await expectAll([A, B, D]);
+  await again();
   await expectAll([A, B, C, D]);
 });
 
-test("a keep that may not alter the view leaves it as the archive stands, until the advice is taken", async () => {
-  const { lake, project, history, onLake, expectAll } = await open({ settings: { maxRemoved: 1 } });
-  await history.append(deletes(A, B));
-  const denied = new ColdtierError({ code: "LAKEHOUSE_DENIED", message: "Not the owner." });
-  const stranger = onLake(intercepted(lake, ({ text, run }) => (/ VIEW /.test(text) ? Promise.reject(denied) : run())));
-  expect((await refresh(stranger, { removals: "keep" })).tables[0].outcome).toBe("done");
-  await history.append(inserts(corrected(A)));
-  await expectAll([A, B, C]);
-
-  const [, advice] = /until its owner runs `(.*)`/.exec(stranger.warnings().join()) ?? [];
-  expect((await paste(project, advice)).code).toBe(0);
-  await expectAll([A, corrected(A), B, C]);
-});
-
-test("under a log that has lost a keep, or an unreadable event, it is the archive as it stands", async () => {
+test("under a ledger that has lost entries, or an unreadable event, it is the archive as it stands", async () => {
   const lost = await open();
   await lost.history.append(deletes(A));
   await lost.refresh({ removals: "keep" });
   await lost.history.append(inserts(corrected(A)));
-  await lost.run("DELETE FROM lake.cold.metrics_refresh_log WHERE kept IS NOT NULL");
+  await lost.run(
+    "DELETE FROM lake.cold.metrics_ledger WHERE entry = (SELECT max(entry) FROM lake.cold.metrics_ledger)",
+  );
   await lost.expectAll([A, B, C]);
-  await lost.run("DELETE FROM lake.cold.metrics_refresh_log");
+  await lost.run("DELETE FROM lake.cold.metrics_ledger");
   await lost.expectAll([A, B, C]);
 
   const odd = await open();
@@ -193,22 +179,22 @@ test("wherever a migration is killed, it is right, or as the archive stands, or 
   expect([...new Set(seen)]).toEqual(["01=1.5 10=1.5 20=1.5", "no cpu", "01=1.5 10=1.5 20=1.5 21=1.5"]);
 });
 
-test("the bound moves after many events or a week, and is no change to report", async () => {
+test("the bound moves to before the last transaction after many events or a week, and is no change to report", async () => {
   const { history, run, deploy, bound } = await open();
-  expect(await bound()).toMatchObject({ position: "2", time: "2026-01-19T00:00:00.000Z" });
+  expect(await bound()).toMatchObject({ position: "-1" });
   await history.append(inserts(D, ["2999-01-01 00:00:00Z", "a clock gone wrong", "1"]));
   await deploy();
-  expect(await bound()).toMatchObject({ position: "2" });
+  expect(await bound()).toMatchObject({ position: "-1" });
 
   await history.append(inserts(D), "2027-01-01 00:00:00");
   expect(await deploy()).toMatchObject({ outcome: "unchanged", steps: [] });
-  expect(await bound()).toMatchObject({ position: "5", time: "2026-01-20T00:00:00.000Z" });
+  expect(await bound()).toMatchObject({ position: "4" });
 
   await run(`
     INSERT INTO lake.cdf.lb__shadow_metrics_history
-    SELECT 'insert', 1e9 + n, 80000, '2027-01-01 00:01:00', 6 + n, '2026-02-01 00:00:00Z', 'd', n FROM range(10000) AS t (n)`);
+    SELECT 'insert', 1e9 + n, 80000 + n, '2027-01-01 00:01:00', 6 + n, '2026-02-01 00:00:00Z', 'd', n FROM range(10000) AS t (n)`);
   await deploy();
-  expect(await bound()).toMatchObject({ position: "10005", xid: "80000", time: "2026-01-31T00:00:00.000Z" });
+  expect(await bound()).toMatchObject({ position: "10004" });
 });
 
 test("someone's own metrics_all is left alone, with a warning whose advice makes the view", async () => {

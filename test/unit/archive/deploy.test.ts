@@ -128,12 +128,12 @@ test("a table that the feed cannot have written is refused, and nothing is creat
   expect((await lakehouse.list(lake.config.outputSchema)) ?? []).toEqual([]);
 });
 
-test("a newer format is refused in the log, the archive and the lock file", async () => {
+test("a newer format is refused in the ledger, the archive and the lock file", async () => {
   const { lakehouse, output, project, deploy, refresh } = await openArchive({ events: events() });
   const newer = literal(JSON.stringify({ "coldtier.format": "99", "coldtier.table": "metrics" }));
   await lakehouse.query(sql`COMMENT ON TABLE ${qualified(output("archive"))} IS ${newer}`);
   expect((await deploy()).problem?.code).toBe("NEWER_FORMAT");
-  await lakehouse.query(sql`UPDATE ${qualified(output("refresh_log"))} SET format = 99`);
+  await lakehouse.query(sql`UPDATE ${qualified(output("ledger"))} SET format = 99`);
   expect((await refresh()).problem?.code).toBe("NEWER_FORMAT");
   writeFileSync(lockPath(project), '{"format": 99}');
   await expect(deploy()).rejects.toMatchObject({ code: "NEWER_FORMAT" });
@@ -151,7 +151,7 @@ test("a dropped archive is refilled only while its history holds everything", as
   await drop();
   const { problem } = await deploy();
   expect(problem).toMatchObject({ code: "ARCHIVE_MISSING", hint: expect.stringContaining("UNDROP") });
-  await lakehouse.query(sql`ALTER TABLE ${qualified(output("refresh_log"))} RENAME TO old_log`);
+  await lakehouse.query(sql`ALTER TABLE ${qualified(output("ledger"))} RENAME TO old_ledger`);
   await takeAdvice(project, problem?.hint, "metrics");
   await expectRows([reading(2)]);
 });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { qualified, sql } from "../../../src/sql/fragment.ts";
+import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { createHistory } from "../../support/history.ts";
 
@@ -36,8 +36,9 @@ describe.for(["cli", "job"] as const)("run by the %s", (runner) => {
   ] as const)("by default %s with %i removals is %s", async ([name, removed, outcome]) => {
     const { history, lakehouse, refresh } = await open({ name, events: five() });
     await lakehouse.query(
-      sql`INSERT INTO ${qualified(history.table)} SELECT 'delete', 1, 900, '2027-01-01', 100 + range, now(), 'x', 1 FROM range(10001)
-    WHERE range > 0 OR ${removed === 10_001 ? sql`TRUE` : sql`FALSE`}`,
+      sql`INSERT INTO ${qualified(history.table)}
+        SELECT change, xid, xid, '2027-01-01', xid * 100000 + range, '2026-06-01', 'x', range
+        FROM range(${literal(removed)}), (VALUES ('insert', 899), ('delete', 900)) AS steps (change, xid)`,
     );
     expect((await refresh()).outcome).toBe(outcome);
   });
@@ -51,7 +52,8 @@ describe.for(["cli", "job"] as const)("run by the %s", (runner) => {
     expect((await refresh()).outcome).toBe("stopped");
     await refresh({ removals: "keep" });
     await history.append(prune.slice(3));
-    expect((await refresh()).outcome).toBe("done");
+    expect((await refresh()).problem?.code).toBe(runner === "job" ? "BEYOND_THE_JOB" : undefined);
+    expect((await refresh({})).outcome).toBe("done");
     await refresh({ full: true });
     await expectRows(days(1, 2, 3, 4, 5));
   });
@@ -105,12 +107,24 @@ describe.for(["cli", "job"] as const)("run by the %s", (runner) => {
       await refresh();
     }
     await history.append(inserts(reading(6)), history.firstFlush());
-    expect(await refresh()).toMatchObject({ outcome: "done", rowsAdded: 1 });
+    expect(await refresh({})).toMatchObject({ outcome: "done", rowsAdded: 1 });
 
     await history.append(deletes(...days(3, 4)), history.firstFlush());
-    expect((await refresh()).problem?.message).toContain("removes 2 row");
+    expect((await refresh({})).problem?.message).toContain("removes 2 row");
     await refresh({ removals: "keep" });
     await expectRows(days(3, 4, 5, 6));
+  });
+
+  test("a kept row is taken over by an equal insert, and no delete reaches it before", async () => {
+    const { history, refresh, expectRows } = await open({ events: five(), settings: { maxRemoved: 1 } });
+    await history.append(deletes(...days(1, 2)));
+    await refresh({ removals: "keep" });
+    await history.append([...inserts(reading(1)), ...deletes(reading(2))]);
+    await refresh();
+    await expectRows(days(1, 2, 3, 4, 5));
+    await history.append(deletes(reading(1)));
+    await refresh();
+    await expectRows(days(2, 3, 4, 5));
   });
 
   test("a reload that is kept half-way doubles nothing once its inserts arrive", async () => {

@@ -23,7 +23,8 @@ test.for(["cli", "job"] as const)(
     await archive.imports(a, b, b);
     await archive.history.append(inserts(b, c));
     await archive.expectAll([a, b, b, c]);
-    await archive.refresh();
+    expect((await archive.refresh()).problem?.code).toBe(runner === "job" ? "BEYOND_THE_JOB" : undefined);
+    await archive.refresh({});
     await archive.expectRows([a, b, b, c]);
 
     await archive.deploy();
@@ -33,6 +34,16 @@ test.for(["cli", "job"] as const)(
     await archive.expectRows([b, b, c]);
   },
 );
+
+test("of three imported twins, two stay when the history inserts one and deletes it", async () => {
+  const archive = await openImported();
+  await archive.imports(a, a, a);
+  await archive.history.append([...inserts(a), ...deletes(a)]);
+  await archive.expectAll([a, a]);
+  await archive.refresh();
+  await archive.refresh({ full: true });
+  await archive.expectRows([a, a]);
+});
 
 test("an import of rows that are archived already doubles none, and one of rows that the history had deleted stays", async () => {
   const archive = await openImported();

@@ -23,21 +23,19 @@ async function openEdited(settings = {}) {
   const run = (statement: Sql) => archive.lakehouse.query(statement);
   const [table, logTable] = ["archive", "refresh_log"].map((suffix) => qualified(archive.output(suffix)));
   const details = async () =>
-    (await run(sql`SELECT detail FROM ${logTable} WHERE outcome = 'done' AND detail IS NOT NULL`)).map(
-      ({ detail }) => detail,
-    );
+    (await run(sql`SELECT detail FROM ${logTable} WHERE found_edit`)).map(({ detail }) => detail);
   return { ...archive, run, table, logTable, details, job: await jobOf(archive) };
 }
 
 test.for(KEYS)(
-  "rows that the history holds and the archive lacks stop CLI and job until mended (key: $key)",
+  "rows that the history holds and the archive lacks stop the CLI until mended, also after a job has gone on (key: $key)",
   async (settings) => {
     const { project, history, run, table, job, refresh, expectRows } = await openEdited(settings);
     // As many rows come as go, and one of those that go has an event pending.
     await run(sql`DELETE FROM ${table} WHERE day(time) >= 3`);
     await run(sql`INSERT INTO ${table} (time, device, cpu) SELECT time + INTERVAL 7 DAY, device, cpu FROM ${table}`);
     await history.append(deletes(reading(4)));
-    await expect(job()).rejects.toThrow(/lacks 1 row.*`coldtier refresh metrics --full --target prod`/);
+    await job();
     for (const dryRun of [true, false, false]) {
       expect((await refresh({ dryRun })).problem).toMatchObject({ code: "ARCHIVE_CHANGED", kind: "check" });
     }
@@ -48,25 +46,26 @@ test.for(KEYS)(
 );
 
 test.for(["cli", "job"])(
-  "an edit that the history has no say in is logged once, and the %s goes on",
+  "an edit that the history has no say in is logged once, and the %s goes on unless it has to ask the history",
   async (runner) => {
     const { project, history, run, table, job, refresh, details, expectRows } = await openEdited();
     const go = runner === "job" ? job : async () => expect((await refresh()).outcome).toBe("done");
     await run(sql`DELETE FROM ${table} WHERE day(time) IN (1, 4)`);
     await history.append(deletes(reading(4)));
-    await go();
+    if (runner === "job") await expect(job()).rejects.toThrow(/has 2 row.*`coldtier refresh metrics --target prod`/);
+    expect((await refresh()).outcome).toBe("done");
     await run(sql`INSERT INTO ${table} (time, device, cpu) VALUES ('2026-01-09 00:00:00Z', 'd1', 1.5)`);
     await go();
     await go();
-    const noticed = ["2 row(s), and the last refresh left 4.", "3 row(s), and the last refresh left 2."];
+    const noticed = ["2 row(s) where the last refresh left 4.", "3 row(s) where the last refresh left 2."];
     expect((await details()).sort()).toEqual(noticed.map((text) => expect.stringContaining(text)));
     if (runner === "cli") expect(project.warnings()).toEqual(noticed.map((text) => expect.stringContaining(text)));
     await expectRows(days(2, 3, 9));
   },
 );
 
-test("an earlier state of the archive is noticed, though it has as many rows", async () => {
-  const { project, history, run, table, refresh, expectRows } = await openEdited();
+test("an earlier state of the archive has its own cursor, and catches up", async () => {
+  const { history, run, table, refresh, expectRows } = await openEdited();
   const putBack = async (events: ReturnType<typeof inserts>) => {
     await run(sql`CREATE OR REPLACE TEMP TABLE earlier AS SELECT * FROM ${table}`);
     await history.append(events);
@@ -74,20 +73,19 @@ test("an earlier state of the archive is noticed, though it has as many rows", a
     await run(sql`DELETE FROM ${table}; INSERT INTO ${table} SELECT * FROM earlier`);
     return refresh();
   };
-  await takeAdvice(project, (await putBack(transaction(days(4), days(5)))).problem?.hint, "metrics");
+  expect((await putBack(transaction(days(4), days(5)))).outcome).toBe("done");
   await expectRows(days(1, 2, 3, 5));
 
   expect((await putBack(deletes(reading(2)))).outcome).toBe("done");
-  await takeAdvice(project, project.warnings().at(-1), "metrics");
   await expectRows(days(1, 3, 5));
 });
 
 test("a delete is noticed after a run that was cut short", async () => {
   const { lake, history, run, table, job, refresh: again } = await openEdited();
   await history.append(inserts(...days(5, 6)));
-  await refresh(projectOn(killedAfter(lake, 2)));
+  await refresh(projectOn(killedAfter(lake, 1)));
   await run(sql`DELETE FROM ${table} WHERE day(time) = 3`);
-  await expect(job()).rejects.toThrow("lacks 1 row");
+  await job();
   expect((await again()).problem?.message).toContain("lacks 1 row");
 });
 
@@ -157,81 +155,60 @@ async function openKept(settings = {}) {
   return { ...archive, kept: [...days(1, 2, 3), reading(5, "d1", "2")] };
 }
 
-const TRIMS = {
-  "to its last entry": (log: Sql) => sql`entry < (SELECT max(entry) FROM ${log})`,
-  "past one keep": (log: Sql) => sql`entry <= (SELECT min(entry) FROM ${log} WHERE kept IS NOT NULL)`,
+const LOG_LOSSES = {
+  emptied: (log: Sql) => sql`DELETE FROM ${log}`,
+  "rolled back": (log: Sql) => sql`DELETE FROM ${log} WHERE entry > 1`,
 };
 
-test.for(Object.keys(TRIMS).map((trim, index) => ({ trim, ...KEYS[index % 2] })))(
-  "a log trimmed $trim stops CLI and job, and is mended with its keeps (key: $key)",
-  async ({ trim, key }) => {
-    const { project, run, logTable, job, refresh, deploy, expectRows, kept } = await openKept({ key });
-    await run(sql`DELETE FROM ${logTable} WHERE ${TRIMS[trim](logTable)}`);
-    await expect(job()).rejects.toThrow("(LOG_DAMAGED)");
-    expect((await deploy({ dryRun: true })).steps).toEqual([expect.stringContaining("go on keeping")]);
-    await takeAdvice(project, (await refresh({ full: true })).problem?.hint, "metrics");
+test.for(Object.keys(LOG_LOSSES).map((loss, index) => ({ loss, ...KEYS[index % 2] })))(
+  "a log that is $loss stops nothing, and no id is given twice (key: $key)",
+  async ({ loss, key }) => {
+    const { run, table, logTable, job, refresh, expectRows, kept } = await openKept({ key });
+    await run(LOG_LOSSES[loss](logTable));
     await job();
-    await refresh({ full: true });
     await expectRows(kept);
+    expect((await refresh({ full: true })).outcome).toBe("done");
+    await expectRows(kept);
+    expect(await run(sql`SELECT count(DISTINCT (_coldtier_run, _coldtier_row)) AS ids FROM ${table}`)).toEqual([
+      { ids: "4" },
+    ]);
   },
 );
 
-test("a trimmed log without keeps does not stop the job", async () => {
-  const { project, history, run, logTable, job, refresh, expectRows } = await openEdited();
-  await run(sql`DELETE FROM ${logTable} WHERE ${TRIMS["to its last entry"](logTable)}`);
-  await history.append(inserts(reading(5)));
-  await job();
-  await takeAdvice(project, (await refresh()).problem?.hint, "metrics");
-  await job();
-  await expectRows(days(1, 2, 3, 4, 5));
-});
-
 const LOSSES = {
-  dropped: ({ run, logTable }) => run(sql`DROP TABLE ${logTable}`),
-  emptied: ({ run, logTable }) => run(sql`DELETE FROM ${logTable}`),
-  "trimmed, and the lock file gone": async ({ run, logTable, project }) => {
-    await run(sql`DELETE FROM ${logTable} WHERE ${TRIMS["to its last entry"](logTable)}`);
-    rmSync(join(dirname(project.config.path), "coldtier.lock.json"));
-  },
+  "the log dropped": "DROP TABLE lake.cold.metrics_refresh_log",
+  "the ledger dropped": "DROP TABLE lake.cold.metrics_ledger",
+  "the ledger rolled back past a keep":
+    "DELETE FROM lake.cold.metrics_ledger WHERE entry = (SELECT max(entry) FROM lake.cold.metrics_ledger)",
+  "both rolled back past a migration":
+    "DELETE FROM lake.cold.metrics_ledger WHERE generation = 2; DELETE FROM lake.cold.metrics_refresh_log WHERE generation = 2",
+  "both dropped": "DROP TABLE lake.cold.metrics_ledger; DROP TABLE lake.cold.metrics_refresh_log",
 };
 
 test.for(Object.keys(LOSSES).map((loss, index) => ({ loss, ...KEYS[index % 2] })))(
-  "with the log $loss, kept rows stay and deleted ones do not come back (key: $key)",
+  "with $loss, kept rows stay and deleted ones do not come back (key: $key)",
   async ({ loss, key }) => {
-    const archive = await openKept({ key });
-    const { project, refresh, deploy, expectRows, kept } = archive;
-    await LOSSES[loss](archive);
-    expect((await refresh()).problem?.code).toBe("LOG_DAMAGED");
-    const { problem } = await deploy();
-    expect(problem).toMatchObject({ code: "REMOVALS", message: expect.stringContaining("has 2 rows") });
+    const { project, run, job, refresh, expectRows, kept } = await openKept({ key });
+    await run({ render: () => LOSSES[loss] } as never);
+    rmSync(join(dirname(project.config.path), "coldtier.lock.json"));
+    await expect(job()).rejects.toThrow(/LOG_DAMAGED|REDEPLOYED|does not exist/);
+    const { problem } = await refresh();
+    expect(problem?.code).toBe("LOG_DAMAGED");
     await takeAdvice(project, problem?.hint, "metrics");
+    await job();
+    await expectRows(kept);
     await refresh({ full: true });
     await expectRows(kept);
   },
 );
 
-test("a log that is rolled back behind its archive is started again, and no id is given twice", async () => {
-  const { project, history, run, table, logTable, job, refresh, expectRows } = await openEdited();
-  const [{ last }] = await run(sql`SELECT max(entry) AS last FROM ${logTable}`);
-  await history.append(inserts(reading(5)));
-  await refresh();
-  await run({ render: () => `DELETE FROM lake.cold.metrics_refresh_log WHERE entry > ${last}` } as never);
-  await history.append(inserts(reading(6)));
-  await expect(job()).rejects.toThrow("(LOG_DAMAGED)");
-  await takeAdvice(project, (await refresh()).problem?.hint, "metrics");
-  await expectRows(days(1, 2, 3, 4, 5, 6));
-  expect(await run(sql`SELECT count(DISTINCT (_coldtier_run, _coldtier_row)) AS ids FROM ${table}`)).toEqual([
-    { ids: "6" },
-  ]);
-});
-
-test("with the log dropped, the rest of a backfill still takes over rows that predate a column", async () => {
+test("with the ledger dropped, the rest of a backfill still takes over rows that predate a column", async () => {
   const archive = await openArchive({ events: inserts(...days(1, 2)) });
   const columns = { ...METRICS, site: "STRING" } as const;
   const [first, second] = days(1, 2).map((row) => [...row, "north"]);
   await archive.history.overwrite(inserts(first), columns);
   await archive.deploy();
-  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("refresh_log"))}`);
+  await archive.lakehouse.query(sql`DROP TABLE ${qualified(archive.output("ledger"))}`);
   expect((await archive.deploy()).problem).toBeUndefined();
   await archive.history.append(inserts(second));
   await archive.refresh();
