@@ -3,14 +3,21 @@ import { duckdb } from "../../src/sql/dialect.ts";
 import { text } from "../support/time-travel.ts";
 import type { World } from "../support/world.ts";
 import type { Outcome } from "./cli.ts";
-import { copiesIn } from "./model.ts";
+import { demand } from "./excuses.ts";
 import type { Stage } from "./stage.ts";
 import { isInLake, readArchive, readLake } from "./tiers.ts";
 
 type Rows = Awaited<ReturnType<typeof readLake>>;
 
-const holdsAll = (rows: Rows, others: Rows) =>
-  others.every((row) => copiesIn(rows, row).length >= copiesIn(others, row).length);
+/** The rows in these columns alone. The archive also has retired ones. */
+const listed = (rows: Rows, like: Rows) =>
+  rows
+    .map(({ row }) =>
+      Object.keys(like[0]?.row ?? row)
+        .map((name) => row[name])
+        .join(" "),
+    )
+    .sort();
 
 const RETENTION = /(?<=epoch\("?_timestamp"?\) - )\d+/g;
 
@@ -47,33 +54,27 @@ export function createAnalyst(
           isUndeployed && /Binder Error/.test(message) && "has not deployed",
         ]),
       );
-    if (rows) demands.view(rows, follows());
+    if (!rows) return undefined;
+    // Where a refresh would stop, the view is the archive as it stands. `compare` holds it to the refresh's word.
+    const stands =
+      model.mayBeGuarded() && String(listed(rows, rows)) === String(listed(await readArchive(world), rows));
+    demands.view(rows, follows() && !stands);
     return rows;
   }
 
   /** A refresh leaves the archive with what the view showed, also one that stops. */
-  async function compare(shown: Rows, earlier: Rows, hasStopped: boolean) {
-    const archive = await readArchive(world);
-    // The archive also has retired columns.
-    const names = Object.keys(shown[0]?.row ?? {});
-    const listed = (rows: Rows) => rows.map(({ row }) => names.map((name) => row[name]).join(" ")).sort();
-    const oldest = Date.now() - clock.retentionSeconds() * 1000;
-    const removesOld = model
-      .all()
-      .some(({ time, inHistory, owed }) => Date.parse(`${time}Z`) < oldest && inHistory < owed);
-    const isHeldBack = holdsAll(shown, earlier) && holdsAll(shown, archive);
-    const what = `STALE: the view showed\n${listed(shown).join("\n")}\nand a refresh left\n${listed(archive).join("\n")}`;
-    judge.demand(String(listed(shown)) === String(listed(archive)), what, [
-      hasStopped && isHeldBack && "view under the guard",
-      hasStopped !== isHeldBack && removesOld && "two guards",
-    ]);
+  async function compare(shown: Rows) {
+    const [before, after] = [listed(shown, shown), listed(await readArchive(world), shown)];
+    demand(
+      String(before) === String(after),
+      `STALE: the view showed\n${before.join("\n")}\nand a refresh left\n${after.join("\n")}`,
+    );
   }
 
   /** Goes around each command. One that is `disturbed` may be killed, or overlapped by anything. */
   async function watch(line: string, disturbed: boolean, run: () => Promise<Outcome>) {
     const isRefresh = !disturbed && /^coldtier refresh (metrics )?--target/.test(line);
     const shown = isRefresh && follows() ? await query() : undefined;
-    const earlier = shown && (await readArchive(world));
     const deploys = /^coldtier (deploy-views|maintain|erase)/.test(line) && !/--dry-run|rollup/.test(line);
     isUndeployed ||= deploys && !follows();
 
@@ -81,7 +82,7 @@ export function createAnalyst(
     const cause = String(outcome.problems.map(({ code }) => code));
     if (deploys && !disturbed && !cause && line.includes("deploy-views"))
       [followed, isUndeployed] = [(await isMarked()) ? undefined : model.histories(), false];
-    if (shown && earlier && (cause === "" || cause === "REMOVALS")) await compare(shown, earlier, cause !== "");
+    if (shown && (cause === "" || cause === "REMOVALS")) await compare(shown);
     return outcome;
   }
 

@@ -20,8 +20,7 @@ export function createDemands(model: Model, judge: Judge) {
       const { place, written, alive, gone } = account;
       const has = `the ${tier} has ${found} of ${nameOf(account)} (${place}, written ${written}, alive ${alive})`;
       if (gone === "erased" || gone === "expired") {
-        const wasNotPruned = gone === "expired" && tier === "shadow";
-        judge.demand(found === 0, `RISEN: ${has}, which was ${gone}`, [wasNotPruned && "expired rows in the shadow"]);
+        demand(found === 0, `RISEN: ${has}, which was ${gone}`);
         continue;
       }
       const { least = [], most = [] } = boundsOf(account);
@@ -33,7 +32,7 @@ export function createDemands(model: Model, judge: Judge) {
   /** No row is doubled, and none leaves that the application has not deleted, once `due` copies have been there. */
   function safely({ alive, written, pruned, imported, may }: Account, due: number): ReturnType<Bounds> {
     return {
-      least: [[pruned], [imported, ["imported twins"]], [Math.min(due, alive), may.leave]],
+      least: [[pruned], [imported], [Math.min(due, alive), may.leave]],
       most: [[written, may.double], [2 * written]],
     };
   }

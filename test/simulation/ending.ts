@@ -55,7 +55,6 @@ function excusesFor(site: Site, cause: string, causes: string): Excuses {
     return rows.flatMap(({ place, floor, may }) =>
       place === "dropped" ? [...may.leave, ...(floor === 0 ? may.linger : [])] : [],
     );
-  if (cause === "TIERS_DIFFER" && rows.some(({ imported }) => imported > 0)) return ["imported twins"];
   // Nobody can know which of a late row's two forms under one key is the old one.
   if (cause === "TIERS_DIFFER")
     return rows.flatMap(({ place, late, alive, inHistory, may }) =>

@@ -22,19 +22,12 @@ export const ACTS = {
  * story that meets one does not count as exact.
  */
 export const KNOWN_FAULTS = {
-  "view under the guard":
-    "While the guard objects, _all is not the archive as it stands: it has a corrected row twice.",
-  "two guards": "Only the CLI's guard asks Postgres which old chunks are hot, so _all and a refresh can disagree.",
-  "kept row doubled": "A late row that was pruned and mirrored again stands twice after a keep.",
-  "imported twins":
-    "A row's imported twins are taken for the history's: its delete or a repair removes them, and verify's advice does not end.",
   "respelled twice": "A row that reaches the history respelled after the snapshot stands beside its old form.",
   "late row lingers": "A late row stays if its delete was lost with an overwritten or abandoned history.",
   "keyed row blanked":
     "Under a key, a row that is mirrored again loses what the shadow lacks: a dropped column, or a cold row's rescaled one.",
   "cold values": "Rows that only the archive has lack an added column's default, and a retyped one's new value.",
   "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone, or after --adopt.",
-  "expired rows in the shadow": "Without prune, an expiry leaves the shadow its copies.",
   "erased row returns": "After either side is put back, an erased row returns, and in the end nothing says so.",
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
   "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",

@@ -9,6 +9,51 @@ const UNGATED = { gate: false, mirror: false, statesRetention: true };
 
 /** Each must end exact. */
 const STORIES: Record<string, Story> = {
+  "while the guard objects, the view is the archive as it stands": story(
+    { config: { maxRemoved: 2 } },
+    remove(0),
+    correct(8),
+    DELIVER,
+    run("refresh metrics"),
+  ),
+  "the view and a refresh have one guard": story(
+    { config: { gate: false, mirror: false, statesRetention: true } },
+    A_DAY_PASSES,
+    { kind: "a day passes", drops: "nothing" },
+    PASS,
+    correct(63, "time"),
+    insert(0),
+    DELIVER,
+    correct(16, "time"),
+    LOOK_BACK,
+  ),
+  "a kept row that is mirrored again stands once": story(
+    { maintained: true, age: 1, config: { maxRemoved: 2 } },
+    { kind: "insert", day: 0, readings: 2, twins: true },
+    { kind: "prune", what: "dropped chunks" },
+    { kind: "insert", day: 0, readings: 3, twins: false },
+    {
+      kind: "overlapped",
+      line: "maintain metrics",
+      day: 0,
+      at: 22,
+      meanwhile: [{ kind: "deliver", events: Infinity }],
+    },
+  ),
+  "a delete leaves a row's imported twins": story(
+    {},
+    { kind: "import", what: "live rows, three times", day: 4 },
+    PASS,
+    remove(20),
+    PASS,
+  ),
+  "an expiry prunes the shadow": story(
+    { config: { gate: false, mirror: false, statesRetention: true, expires: true }, policy: "plain" },
+    A_DAY_PASSES,
+    alter("respell"),
+    run("erase metrics ROW --yes"),
+    A_DAY_PASSES,
+  ),
   "an erasure by a column's new name finds the rows that only the archive has": story(
     { config: UNGATED, age: 2 },
     { kind: "prune", what: "dropped chunks" },

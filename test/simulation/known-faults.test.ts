@@ -9,44 +9,11 @@ import { type Story, story } from "./story.ts";
 const COLD = { maintained: true, age: 1 };
 
 const STORIES: Record<KnownFault, Story> = {
-  "view under the guard": story({ config: { maxRemoved: 2 } }, remove(0), correct(8), DELIVER, run("refresh metrics")),
-  "two guards": story(
-    { config: { gate: false, mirror: false, statesRetention: true } },
-    A_DAY_PASSES,
-    { kind: "a day passes", drops: "nothing" },
-    PASS,
-    correct(63, "time"),
-    insert(0),
-    DELIVER,
-    correct(16, "time"),
-    LOOK_BACK,
-  ),
-  "kept row doubled": story(
-    { ...COLD, config: { maxRemoved: 2 } },
-    { kind: "insert", day: 0, readings: 2, twins: true },
-    { kind: "prune", what: "dropped chunks" },
-    { kind: "insert", day: 0, readings: 3, twins: false },
-    {
-      kind: "overlapped",
-      line: "maintain metrics",
-      day: 0,
-      at: 22,
-      meanwhile: [{ kind: "deliver", events: Infinity }],
-    },
-  ),
-  "imported twins": story({}, { kind: "import", what: "live rows, three times", day: 4 }, PASS, remove(20), PASS),
   "respelled twice": story({}, TOGGLE_SYNC, alter("respell"), TOGGLE_SYNC, insert(4), PASS, PASS),
   "late row lingers": story(COLD, insert(0), PASS, remove(16), { kind: "feed", does: "move to _1" }),
   "keyed row blanked": story({ config: { key: true, gate: false }, age: 1 }, alter("rescale", "the table, and aligns")),
   "cold values": story({ ...COLD, config: { prune: true } }, alter("add", "the table"), PASS, PASS),
   "rename undeclared": story(COLD, TOGGLE_SYNC, alter("rename"), TOGGLE_SYNC),
-  "expired rows in the shadow": story(
-    { config: { gate: false, mirror: false, statesRetention: true, expires: true }, policy: "plain" },
-    A_DAY_PASSES,
-    alter("respell"),
-    run("erase metrics ROW --yes"),
-    A_DAY_PASSES,
-  ),
   "erased row returns": story({}, { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] }),
   "past of inherited rows": story(
     {},

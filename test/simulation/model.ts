@@ -105,6 +105,8 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     hasKey,
     licence,
     hot: () => all().filter(({ place, alive }) => place === "hot" && alive > 0),
+    /** A history has had deletes that no refresh is known to have applied, so the guard may object. */
+    mayBeGuarded: () => unsettled.size > 0 || pruners.size > 0,
     wasPruned: () => pruners.size > 0,
     /** How many histories have begun. */
     histories: () => histories,
@@ -201,8 +203,6 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     },
 
     keepRemovals() {
-      for (const { may, late } of all())
-        if (late && may.leave.has("prunes live rows")) may.double.add("kept row doubled");
       for (const { may, place, late } of unsettled) if (place !== "hot" || late) may.stay.add("keeps removals");
     },
 

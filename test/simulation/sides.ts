@@ -80,7 +80,7 @@ export async function loseArchive(
   meanwhile: Meanwhile,
 ) {
   const { world, model } = site;
-  const names = ["metrics_archive", ...(withItsLog ? ["metrics_refresh_log"] : [])];
+  const names = ["metrics_archive", ...(withItsLog ? ["metrics_ledger", "metrics_refresh_log"] : [])];
   if (!(await isPaired(world)) || !(await isInLake(world))) return;
   for (const name of names) await inLake(world, `ALTER TABLE lake.cold.${name} RENAME TO dropped_${name}`);
   site.analyst.loses();
@@ -92,8 +92,8 @@ export async function loseArchive(
     await inLake(world, isUndropped ? `ALTER TABLE ${dropped} RENAME TO ${name}` : `DROP TABLE ${dropped}`);
   }
   if (isUndropped) return;
-  // The advice is to put a log that is left out of the way.
-  await inLake(world, "DROP TABLE IF EXISTS lake.cold.metrics_refresh_log");
+  // The advice is to put a ledger that is left out of the way.
+  await inLake(world, "DROP TABLE IF EXISTS lake.cold.metrics_ledger");
   model.giveUpArchive([]);
   await site.command("coldtier deploy-views metrics --adopt --target prod");
 }

@@ -42,7 +42,7 @@ const alter = step("alter", {
 });
 
 const deliver = step("deliver", { events: oneOf(Infinity, Infinity, Infinity, 1, 2, 5) });
-const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(6, 6, 6, 1, 2, 3, 4, 5) });
+const job = step("job", { run: oneOf("A", "A", "B"), statements: oneOf(4, 4, 4, 1, 2, 3, 1, 2) });
 
 /** Each new command joins this list. DAY stands for a day's range, and ROW for a match on one time of that day. */
 const line = weighted<string>(

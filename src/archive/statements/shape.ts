@@ -1,4 +1,5 @@
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
+import { MARKER_COLUMN } from "../../marker-column.ts";
 import { id, join, literal, perEngine, type Sql, sql } from "../../sql/fragment.ts";
 import { tryCast, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
@@ -26,12 +27,16 @@ function typeOf(columns: readonly Column[]): Sql {
   });
 }
 
-/** The one-row relation `history_shape`, with the column `history_fits`. */
+/** The one-row relation `history_shape`, with the column `history_fits`. The marker of a resnapshot does not count. */
 export function historyShapeStep({ history, definition }: Subject): Sql {
+  const marker = perEngine({
+    databricks: literal(`,${MARKER_COLUMN}:boolean`),
+    duckdb: literal(`, ${MARKER_COLUMN} BOOLEAN`),
+  });
   return step(
     sql`history_shape`,
     sql`
-      SELECT fields = ${typeOf(definition.columns)} AS history_fits
+      SELECT replace(fields, ${marker}, '') = ${typeOf(definition.columns)} AS history_fits
       FROM (${fieldsOf(history, Object.values(SYSTEM_COLUMNS[definition.system]))}) AS found
     `,
   );

@@ -166,7 +166,7 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
           coalesce(origin, ${arrival(sql`first_at`)}) AS origin, coalesce(${arrival(sql`last_at`)}, newest_at) AS newest_at,
           CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
-          in_doubt OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
+          in_doubt OR has_imports OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
           windows, removes, surplus > 0 AS is_late, recomputes
         FROM facts
       `,

@@ -31,7 +31,7 @@ test("no archive is created while Postgres is down; one without a feeder gets on
 
   await world.deploy();
   expect(await state(world)).toMatchObject({
-    entry: { revision: before.entry.revision },
+    definition: before.definition,
     feeder: { shadow: await shadowOf(world), columns: [{ number: 1 }, { number: 2 }, { name: "value", number: 3 }] },
   });
 

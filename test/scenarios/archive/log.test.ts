@@ -24,15 +24,16 @@ test("an idle run of the job writes one entry, and the next goes on from it", as
 
   // The idle entry still has the tally by which an edit is noticed.
   await lakehouse.query(sql`DELETE FROM ${qualified(output("archive"))} WHERE day(time) = 1`);
-  expect((await refresh()).problem?.code).toBe("ARCHIVE_CHANGED");
+  expect((await refresh()).problem?.code).toBe("BEYOND_THE_JOB");
+  expect((await refresh({})).problem?.code).toBe("ARCHIVE_CHANGED");
   await refresh({ full: true });
   await history.append(inserts(reading(5)));
   expect(await refresh()).toMatchObject({ outcome: "done", rowsAdded: 1 });
   await expectRows(days(1, 2, 3, 4, 5));
 });
 
-test.for(["cli", "job"] as const)("the %s trims the record of runs, and no rule", async (runner) => {
-  const { lake, history, refresh, column, expectRows } = await openLogged(runner);
+test("the CLI trims the log, but for the runs that --recover may ask for", async () => {
+  const { lake, history, refresh, column, expectRows } = await openLogged("cli");
   await history.append(deletes(...days(1, 2)));
   await refresh({ removals: "keep" });
   await history.append(deletes(reading(3)));
@@ -40,7 +41,7 @@ test.for(["cli", "job"] as const)("the %s trims the record of runs, and no rule"
   const removing = Number((await column(sql`run`, sql`outcome = 'done' AND rows_removed = 1`))[0]);
   await history.append(inserts(reading(5)));
   await refresh();
-  const rules = sql`deployment IS NOT NULL OR kept IS NOT NULL OR outcome = 'started' AND removing IS NOT NULL`;
+  const rules = sql`may_remove`;
   const kept = await column(sql`entry`, rules);
 
   await padLog(lake, 2100);

@@ -2,12 +2,12 @@ import { expect, test } from "vitest";
 import { displayName, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
 
-test("an archive whose log was dropped keeps every row, and doubles none; a dry run counts what is new", async () => {
+test("an archive whose ledger was dropped keeps every row, and doubles none; a dry run counts what is new", async () => {
   const { lakehouse, output, history, deploy, refresh, expectRows } = await openArchive({
     events: inserts(reading(1), reading(2)),
   });
   await history.overwrite(inserts(reading(2), reading(3)));
-  await lakehouse.query(sql`DROP TABLE ${qualified(output("refresh_log"))}`);
+  await lakehouse.query(sql`DROP TABLE ${qualified(output("ledger"))}`);
   expect(await deploy()).toMatchObject({ rowsAdded: 1, rowsRemoved: 0 });
   await history.append(deletes(reading(3)));
   expect(await refresh({ dryRun: true })).toMatchObject({ outcome: "planned", eventsRead: 1 });

@@ -11,7 +11,7 @@ import { projectOn } from "../../support/lake.ts";
 const TIMELESS = [null, "d1", "1.5"];
 const DAYS = [1, 2, 3, 4].flatMap((day) => [reading(day), reading(day), reading(day, "d2")]);
 
-/** An archive whose deployments go in slices of a day. */
+/** An archive whose deployments go in slices of three events. */
 async function openSliced(options: Parameters<typeof openArchive>[0]) {
   const archive = await openArchive(options);
   const { fewestEvents } = SLICES;
@@ -38,22 +38,24 @@ async function openSliced(options: Parameters<typeof openArchive>[0]) {
   return { ...archive, deploy, expectOwnIds };
 }
 
-test("a first load goes in slices of time, and a kill costs one of them", async () => {
+test("a first load goes in slices of position, and a kill costs one of them", async () => {
   const archive = await openSliced({ events: inserts(...DAYS.toReversed(), TIMELESS), deploy: false });
   expect(await archive.deploy(3)).toBe(3);
-  await archive.expectRows([TIMELESS, ...DAYS.slice(0, 9)]);
+  await archive.expectRows(DAYS.slice(3));
   await archive.expectAll([TIMELESS, ...DAYS]);
 
-  expect(await archive.deploy()).toBe(2);
+  expect(await archive.deploy()).toBe(1);
   await archive.expectRows([TIMELESS, ...DAYS]);
   await archive.expectOwnIds();
-  expect(await archive.log()).toMatchObject([
-    { outcome: "done", events_read: "13", rows_added: "13", rows_removed: "0" },
+  // The third slice left no entry, so the last one answers for it too.
+  expect((await archive.log()).map(({ events_read, rows_added }) => `${events_read} ${rows_added}`)).toEqual([
+    "3 3",
+    "3 3",
+    "7 7",
   ]);
 });
 
 test("a job finishes a first load that was cut short, and no two rows share an id", async () => {
-  // With the time last, the job numbers its rows as a slice would.
   const columns = { device: "STRING", cpu: "DOUBLE", n: "BIGINT" } as const;
   const rows = Array.from({ length: 150 }, (_, index) => [`d${(index * 7) % 150}`, "1.5", String(index * 100)]);
   const archive = await openSliced({ columns, events: inserts(...rows), settings: { key: ["n"] }, deploy: false });
@@ -68,8 +70,8 @@ test("a new history is taken over in slices, and a later run is not cut", async 
   const wider = { ...METRICS, note: "STRING" } as const;
   const noted = DAYS.map((row) => [...row, "x"]);
   await archive.history.overwrite(inserts(...noted), wider);
-  await archive.deploy(2);
-  expect(await archive.deploy()).toBe(3);
+  expect(await archive.deploy(2)).toBe(2);
+  await archive.deploy();
   await archive.expectRows([[...reading(1), null], ...noted], wider);
 
   await archive.history.append(deletes(...noted.slice(3)));

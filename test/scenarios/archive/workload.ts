@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { expect } from "vitest";
 import { refresh } from "../../../src/archive/refresh.ts";
-import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
 import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
@@ -149,9 +148,10 @@ export async function play({ system, keyed, images, runners, first, actions }) {
 
   async function settle({ full = false, kill = undefined, removals = undefined, target = lake } = {}) {
     if (!full && !removals && target === lake && jobsTurn()) {
-      // A job that takes up the CLI's unfinished run leaves the newer events to its next.
-      const takesUp = (await readState(on(lake), "metrics")).entry.outcome === "started";
-      for (const _ of takesUp ? [1, 2] : [1]) expect((await refreshByJob(on(lake))).outcome).toBe("done");
+      // The job leaves late events, and the rest of a kept transaction, to the CLI.
+      const { problem } = await refreshByJob(on(lake));
+      expect(problem?.code).toBeOneOf([undefined, "BEYOND_THE_JOB"]);
+      if (problem) expect((await refresh(on(lake))).tables[0].outcome).toBe("done");
       return;
     }
     const command = mustDeploy ? deployViews : refresh;
