@@ -46,7 +46,7 @@ weighed AS (
     FROM `main`.`cdf`.`lb__shadow_metrics_history`
     WHERE TRUE
     AND (CAST(str_to_map(:survey)['may_remove'] AS BOOLEAN) OR CAST(str_to_map(:survey)['has_imports'] AS BOOLEAN))
-    AND (`_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT) OR `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT))
+    AND (`_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT) OR `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT) AND `_pg_lsn` > CAST(str_to_map(:survey)['first_lsn'] AS BIGINT) - 34359738368)
     AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
     UNION ALL
     SELECT

@@ -24,7 +24,7 @@ standing AS (
 waiting AS (
   SELECT
     CAST(NULL AS TIMESTAMP) AS `time`, TRY_CAST(`time` AS TIMESTAMP) AS _coldtier_axis,
-    `_sort_by` AS _coldtier_at, `_pg_xid` AS _coldtier_xid, `_timestamp` AS _coldtier_arrived,
+    `_sort_by` AS _coldtier_at, `_pg_xid` AS _coldtier_xid, `_pg_lsn` AS _coldtier_lsn, `_timestamp` AS _coldtier_arrived,
     CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS _coldtier_sign,
     FALSE AS _coldtier_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history`
@@ -35,7 +35,7 @@ parts AS (
   SELECT
     floor(unix_seconds(_coldtier_axis) / 3600) AS bucket, min(_coldtier_axis) AS low, max(_coldtier_axis) AS high,
     count(_coldtier_at) AS events, count_if(coalesce(_coldtier_at > _coldtier_reached, TRUE)) AS uncounted, count_if(_coldtier_at > _coldtier_reached) AS arrived, count_if(_coldtier_sign < 0) AS removes, sum(_coldtier_sign) AS net, count_if(_coldtier_sign = 0 OR _coldtier_at + _coldtier_xid IS NULL) AS odd,
-    max(_coldtier_at) AS last_position, min(_coldtier_arrived) AS first_at, max(_coldtier_arrived) AS last_at, min(nullif(_coldtier_xid, 0)) AS first_xid, max(nullif(_coldtier_xid, 0)) AS last_xid
+    max(_coldtier_at) AS last_position, min(_coldtier_arrived) AS first_at, max(_coldtier_arrived) AS last_at, min(nullif(_coldtier_xid, 0)) AS first_xid, max(nullif(_coldtier_xid, 0)) AS last_xid, min(_coldtier_lsn) AS first_lsn
   FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM standing) AS behind
   WHERE coalesce(_coldtier_at > _coldtier_from, TRUE)
   GROUP BY 1, _coldtier_xid, _coldtier_old
@@ -43,7 +43,7 @@ parts AS (
 gaps AS (
   SELECT min(low) AS low, max(high) AS high, bucket - lag(bucket) OVER (ORDER BY bucket) AS gap,
     sum(events) AS events, sum(uncounted) AS uncounted, sum(arrived) AS arrived, sum(removes) AS removes, min(net) AS net, sum(odd) AS odd,
-    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid
+    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid, min(first_lsn) AS first_lsn
   FROM parts GROUP BY bucket
 ),
 cuts AS (
@@ -56,11 +56,11 @@ spans AS (
 work AS (
   SELECT nullif(array_join(collect_list(CASE WHEN low = first_low THEN CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(low) AS STRING) || 'Z' || '/' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(last_high) AS STRING) || 'Z' END), ','), '') AS windows,
     sum(events) AS events, sum(uncounted) AS uncounted, sum(arrived) AS arrived, sum(removes) AS removes, min(net) AS net, sum(odd) AS odd,
-    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid
+    max(last_position) AS last_position, min(first_at) AS first_at, max(last_at) AS last_at, min(first_xid) AS first_xid, max(last_xid) AS last_xid, min(first_lsn) AS first_lsn
   FROM spans
 ),
 history_shape AS (
-  SELECT fields = typeof(named_struct('time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE))) AS history_fits
+  SELECT replace(fields, ',_coldtier_resnapshot:boolean', '') = typeof(named_struct('time', CAST(NULL AS TIMESTAMP), 'device', CAST(NULL AS STRING), 'cpu', CAST(NULL AS DOUBLE))) AS history_fits
   FROM (SELECT typeof(struct(* EXCEPT (`_coldtier_`, `_pg_change_type`, `_pg_lsn`, `_pg_xid`, `_timestamp`, `_sort_by`))) AS fields FROM (SELECT 1 AS _coldtier_) AS one LEFT JOIN (SELECT * FROM `main`.`cdf`.`lb__shadow_metrics_history` LIMIT 0) AS no_row ON TRUE) AS found
 ),
 archive_shape AS (
@@ -105,7 +105,7 @@ survey AS (
     coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
     coalesce(origin, CAST(first_at AS STRING)) AS origin, coalesce(CAST(last_at AS STRING), newest_at) AS newest_at,
     CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
-    in_doubt OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid,
+    in_doubt OR has_imports OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
     windows, removes, surplus > 0 AS is_late, recomputes
   FROM facts
 )
@@ -114,7 +114,7 @@ SELECT CASE WHEN fits THEN concat_ws(
   'reason:' || reason, 'detail:' || detail, 'revision:' || revision, 'started_at:' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(started_at) AS STRING) || 'Z', 'entry:' || entry, 'logged:' || logged,
   'last_run:' || last_run, 'run:' || run, 'base:' || base, 'read_from:' || read_from, 'applied_to:' || applied_to, 'read_to:' || read_to,
   'events_read:' || events_read, 'events_seen:' || events_seen, 'origin:' || origin, 'newest_at:' || newest_at, 'rows_before:' || rows_before, 'in_doubt:' || in_doubt,
-  'may_remove:' || may_remove, 'has_imports:' || has_imports, 'first_xid:' || first_xid, 'last_xid:' || last_xid,
+  'may_remove:' || may_remove, 'has_imports:' || has_imports, 'first_xid:' || first_xid, 'last_xid:' || last_xid, 'first_lsn:' || first_lsn,
   'window_1:' || split_part(repeat(windows || ',', 3), ',', 1),
   'window_2:' || split_part(repeat(windows || ',', 3), ',', 2),
   'window_3:' || split_part(repeat(windows || ',', 3), ',', 3)

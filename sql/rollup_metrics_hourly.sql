@@ -40,7 +40,7 @@ weighed AS (
     FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`
     WHERE TRUE
     AND (CAST(str_to_map(:survey)['may_remove'] AS BOOLEAN) OR CAST(str_to_map(:survey)['has_imports'] AS BOOLEAN))
-    AND (`_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT) OR `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT))
+    AND (`_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT) OR `_pg_xid` BETWEEN CAST(str_to_map(:survey)['first_xid'] AS BIGINT) AND CAST(str_to_map(:survey)['last_xid'] AS BIGINT) AND `_pg_lsn` > CAST(str_to_map(:survey)['first_lsn'] AS BIGINT) - 34359738368)
     AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
     UNION ALL
     SELECT
@@ -202,7 +202,9 @@ USING (
     SELECT
       *,
       bool_or(`_kind` = 'sealed') OVER (PARTITION BY `bucket`, `device`) AS `_sealed`,
-      bool_or(`_wins` OR `_kept` OR `_raised`) OVER (PARTITION BY `bucket`, `device`) AS `_taken`,
+      bool_or(`_wins` OR `_raised`) OVER (PARTITION BY `bucket`, `device`) AS `_taken`,
+      bool_or(`_kept`) OVER (PARTITION BY `bucket`, `device`) AS `_key_kept`,
+      bool_or(`_kind` IN ('mirrored', 'held')) OVER (PARTITION BY `bucket`, `device`) AS `_archived`,
       bool_or(`_wins`) OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`) AS `_winner`,
       bool_or(`_kind` = 'mirrored') OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`) AS `_has`,
       row_number() OVER (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`, `_kind` ORDER BY `_coldtier_run`, `_coldtier_row`) AS `_nth`
@@ -216,7 +218,12 @@ USING (
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_run`, `_coldtier_row`, `_coldtier_generation`, `_kind`, CASE WHEN `_kind` IN ('new', 'other') THEN 1 END AS `_order`,
       CASE WHEN CASE WHEN `_kind` = 'mirrored' THEN `_sealed` OR `_winner` AND `_nth` = 1 ELSE `_wins` AND NOT `_sealed` END THEN 1 ELSE 0 END AS `_mirrored`,
-      CASE WHEN CASE WHEN `_kind` = 'held' THEN `_sealed` OR NOT `_taken` ELSE `_kept` AND NOT `_sealed` END THEN 1 ELSE 0 END AS `_held`
+      CASE
+        WHEN `_kind` = 'held' THEN CASE WHEN `_sealed` OR NOT `_taken` THEN 1 ELSE 0 END
+        WHEN `_sealed` THEN 0
+        WHEN `_kind` = 'mirrored' THEN CASE WHEN `_key_kept` AND NOT `_taken` THEN 1 ELSE 0 END
+        ELSE CASE WHEN `_kept` AND (`_taken` OR NOT `_archived`) THEN 1 ELSE 0 END
+      END AS `_held`
     FROM by_key
     WHERE NOT (`_wins` AND `_has`)
   ),

@@ -44,7 +44,7 @@ export function archiveMissing(project: Project, table: string): Problem {
     kind: "check",
     table,
     message: `${archiveName(project, table)} is gone, and may have had the only copy of cold rows. ${HALTED}`,
-    hint: `Bring it back with UNDROP TABLE ${archive}, and likewise its refresh log, or with UNDROP SCHEMA ${schema}. Only if it is lost for good, run ${adopting(project, table)}, which starts an archive from what the history still has.`,
+    hint: `Bring it back with UNDROP TABLE ${archive}, and likewise its ledger and refresh log, or with UNDROP SCHEMA ${schema}. Only if it is lost for good, run ${adopting(project, table)}, which starts an archive from what the history still has.`,
   };
 }
 
@@ -53,7 +53,7 @@ export const archiveBehind = (project: Project, table: string): Problem => ({
   kind: "check",
   table,
   message: `The archive is from before a seal, an erasure or an expiry that Postgres has seen: it was rolled back or replaced. It may lack pruned rows, and have erased ones. ${HALTED}`,
-  hint: `Put the archive and its refresh log back to their newest versions. To go on with them as they are, run ${adopting(project, table)}, and then repeat any erasure that they have missed.`,
+  hint: `Put the archive, its ledger and its refresh log back to their newest versions. To go on with them as they are, run ${adopting(project, table)}, and then repeat any erasure that they have missed.`,
 });
 
 export const databaseBehind = (project: Project, table: string): Problem => ({

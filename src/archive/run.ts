@@ -166,13 +166,7 @@ async function recompute({ project, subject, state: found, plan: surveyed, ...re
   const plan = { ...surveyed, entry: String(state.entry), logged: "0" };
   await renumberCopies(project, state);
   const span = spanOf(subject, literally(plan, { anywhere: true }));
-  // A late event has no place in the order, so then all go by their net.
-  const steps = await recomputingSteps(
-    project,
-    subject,
-    state,
-    plan.is_late === "true" && !subject.key ? { ...span, isNew: sql`FALSE` } : span,
-  );
+  const steps = await recomputingSteps(project, subject, state, span);
   const done = await commit({ ...rest, project, subject, state, plan }, { steps, isWhole: true });
   return { ...totalsOf(done), eventsRead: Number(plan.events_seen) };
 }

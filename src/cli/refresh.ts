@@ -17,7 +17,7 @@ export function addRefresh(program: Command): void {
     .command("refresh")
     .description("apply each history's new events to its archive")
     .argument("[table...]", "default: every deployed table")
-    .option("--full", "recompute from the whole history, keeping inherited rows");
+    .option("--full", "recompute from the whole history, keeping held and sealed rows");
   addRemovalFlags(command)
     .option("--recover <run>", "bring back the rows that this run of the refresh log removed, and keep them", Number)
     .addOption(

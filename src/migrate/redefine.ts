@@ -7,6 +7,7 @@ import { executeAll } from "../archive/objects.ts";
 import { noteOf, writeProperties } from "../archive/properties.ts";
 import { lastWholeRun } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
+import { readState } from "../archive/state.ts";
 import { lastEntryQuery } from "../archive/statements/log.ts";
 import { createArchive, createBook } from "../archive/statements/objects.ts";
 import { progressOf } from "../archive/statements/progress.ts";
@@ -56,7 +57,8 @@ export async function prepare(project: Project, plan: TablePlan): Promise<Archiv
   await executeAll(project, [
     createArchive(outputs.archive, first.definition, { comments, properties: { ...properties, ...noteOf(first) } }),
   ]);
-  return record(project, { ...migrating, isMigrating: false });
+  await record(project, { ...migrating, isMigrating: false });
+  return readState(project, table);
 }
 
 /** What a stage's history begins with. Its marks lie above all of the `earlier` state's. */

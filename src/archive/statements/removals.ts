@@ -34,8 +34,8 @@ function judgedSteps(subject: Subject, span: Span, { pending, between, guard, is
       : nothing,
     between
       ? sql`
-        SELECT ${event.xid} AS xid, min(coalesce(${event.lsn}, 0)) AS lsn, FALSE AS is_kept
-        FROM ${history}
+        SELECT ${event.xid} AS xid, min(coalesce(${event.lsn}, 0)) AS lsn, count(_coldtier_act) > 0 AS is_kept
+        FROM ${history} LEFT JOIN ${notedTransactions(subject)} ON ${isNoted(event.xid, event.lsn)}
         WHERE ${event.position} > ${at(between.from)} AND ${event.position} <= ${at(between.to)}
         GROUP BY 1
         HAVING sum(${signOf(subject)}) < 0 OR sum(CASE WHEN ${isCold} THEN ${signOf(subject)} END) < 0

@@ -53,6 +53,7 @@ function withArchived(subject: Subject, events: Sql): Sql {
 /**
  * Turns the applied events into the few that close the gap, and lets the `pending` ones follow. Mirrored rows past its net count for nothing. The
  * first inserts make up what is `short`, and the next ones the held copies that kept deletes have left and the archive lacks.
+ * A delete that has found no row comes last, as its insert may be pending.
  */
 function netSteps(subject: Subject, pending: Sql): Sql[] {
   const { alias } = subject;
@@ -93,11 +94,12 @@ function netSteps(subject: Subject, pending: Sql): Sql[] {
       sql`sides`,
       sql`
         SELECT
-          ${columns}, ${run}, ${row}, ${generation}, ${kind}, CASE WHEN ${isInsert} THEN ${nth} - 4611686018427387904 END AS ${order},
-          ${oneIf(sql`${mirrored} = 1 AND ${nth} <= CASE WHEN ${isInsert} THEN ${short} ELSE ${net} END`)} AS ${mirrored},
-          CASE WHEN ${order} IS NULL THEN ${held} WHEN ${nth} <= ${short} THEN -1 ELSE 1 END AS ${held}
+          ${columns}, ${run}, ${row}, ${generation}, ${kind}, ${nth} - ${mirrored} * CASE WHEN ${order} IS NOT NULL THEN 4611686018427387904 END AS ${order},
+          CASE WHEN ${mirrored} < 0 OR ${nth} <= CASE WHEN ${isInsert} THEN ${short} ELSE ${net} END THEN ${mirrored} ELSE 0 END AS ${mirrored},
+          CASE WHEN ${order} IS NULL THEN ${held} WHEN ${mirrored} < 0 THEN 0 WHEN ${nth} <= ${short} THEN -1 ELSE 1 END AS ${held}
         FROM netted
-        WHERE ${order} IS NULL OR ${isInsert} AND ${nth} <= ${short} + greatest(${kept} - greatest(${holds} - ${short}, 0), 0)
+        WHERE ${order} IS NULL OR ${mirrored} < 0 AND ${nth} <= -${net}
+          OR ${isInsert} AND ${nth} <= ${short} + greatest(${kept} - greatest(${holds} - ${short}, 0), 0)
         UNION ALL
         ${pending}
       `,
@@ -105,7 +107,7 @@ function netSteps(subject: Subject, pending: Sql): Sql[] {
   ];
 }
 
-/** Under a key, the history's winner takes the place of every row of that key, unless one is sealed. */
+/** Under a key, the history's winner takes the place of every row of that key, unless one is sealed. A keep holds the row that had the key. */
 function keyedSteps(
   subject: Subject,
   key: readonly Sql[],
@@ -141,7 +143,9 @@ function keyedSteps(
         SELECT
           *,
           bool_or(${kind} = 'sealed') OVER ${sameKey} AS ${isSealed},
-          bool_or(${wins} OR ${kept} OR ${raised}) OVER ${sameKey} AS ${isTaken},
+          bool_or(${wins} OR ${raised}) OVER ${sameKey} AS ${isTaken},
+          bool_or(${kept}) OVER ${sameKey} AS ${alias("key_kept")},
+          bool_or(${kind} IN ('mirrored', 'held')) OVER ${sameKey} AS ${alias("archived")},
           bool_or(${wins}) OVER ${equal} AS ${isWinner},
           bool_or(${kind} = 'mirrored') OVER ${equal} AS ${has},
           row_number() OVER (PARTITION BY ${columns}, ${kind} ORDER BY ${run}, ${row}) AS ${nth}
@@ -158,7 +162,12 @@ function keyedSteps(
         SELECT
           ${columns}, ${run}, ${row}, ${generation}, ${kind}, CASE WHEN ${kind} IN ('new', 'other') THEN 1 END AS ${order},
           ${oneIf(sql`CASE WHEN ${kind} = 'mirrored' THEN ${isSealed} OR ${isWinner} AND ${nth} = 1 ELSE ${wins} AND NOT ${isSealed} END`)} AS ${mirrored},
-          ${oneIf(sql`CASE WHEN ${kind} = 'held' THEN ${isSealed} OR NOT ${isTaken} ELSE ${kept} AND NOT ${isSealed} END`)} AS ${held}
+          CASE
+            WHEN ${kind} = 'held' THEN ${oneIf(sql`${isSealed} OR NOT ${isTaken}`)}
+            WHEN ${isSealed} THEN 0
+            WHEN ${kind} = 'mirrored' THEN ${oneIf(sql`${alias("key_kept")} AND NOT ${isTaken}`)}
+            ELSE ${oneIf(sql`${kept} AND (${isTaken} OR NOT ${alias("archived")})`)}
+          END AS ${held}
         FROM by_key
         WHERE NOT (${wins} AND ${has})
       `,

@@ -25,16 +25,18 @@ test.for(["current", "pg", "beta"] as const)(
   },
 );
 
-test("events that turn up behind the cursor count", async () => {
-  const { history, expectAll } = await openArchive({ system: "pg", events: inserts(A, B) });
+test("with events behind the cursor it is the archive as it stands, until a refresh", async () => {
+  const { history, refresh, expectAll } = await openArchive({ system: "pg", events: inserts(A, B) });
   await history.append(transaction([A], [C]), history.firstFlush());
+  await expectAll([A, B]);
+  await refresh();
   await expectAll([B, C]);
 });
 
-test("while the guard objects it has the additions and no removals, and then follows the choice", async () => {
+test("while the guard objects it is the archive as it stands, and then follows the choice", async () => {
   const { history, refresh, expectAll } = await openArchive({ events: inserts(A, B, C), settings: { maxRemoved: 1 } });
   await history.append([...deletes(A, B), ...inserts(D)]);
-  await expectAll([A, B, C, D]);
+  await expectAll([A, B, C]);
 
   await refresh({ removals: "keep" });
   await history.append([...inserts(corrected(A)), ...deletes(C)]);

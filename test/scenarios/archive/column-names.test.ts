@@ -14,21 +14,37 @@ const schemas = {
 
 test("columns may be named like anything in the generated SQL", async () => {
   const definition = { ...definitionOf("metrics"), generation: 2, key: ["time"] };
-  const view = allQuery(subjectOf(schemas, definition), {}, { keeps: true, seals: true });
+  const view = allQuery(subjectOf(schemas, definition), {});
   const generated = Object.values(refreshScripts(schemas, definition)).join("") + view.render(databricks);
   const words = new Set(generated.replace(/--.*|'[^']*'/g, "").match(/\b[a-z_][a-z_0-9]*\b/g));
-  const names = [...words, "_hash", "_sign", "_copies", "_copy", "_age", "r", "e", "ranked", "counted", "contested"];
+  const names = [
+    ...words,
+    "_hash",
+    "_sign",
+    "_copies",
+    "_copy",
+    "_age",
+    "_kind",
+    "_order",
+    "_held",
+    "_mirrored",
+    "r",
+    "e",
+    "ranked",
+    "counted",
+    "contested",
+  ];
   const usable = [...new Set(names)].filter((name) => !/^(_coldtier_|_pg_|_timestamp$|_sort_by$)/.test(name));
   expect(usable.length).toBeGreaterThan(120);
 
   for (const [time, key, used] of [
     ["events", undefined, usable],
     ["removals", ["removals", "archive"], usable],
-    ["low", undefined, ["low", "high", "events", "basis"]],
+    ["low", undefined, ["low", "high", "events", "base"]],
   ] as const) {
     const columns = Object.fromEntries(used.map((name) => [name, name === time ? "TIMESTAMP" : "STRING"] as const));
     const row = (day: number) => used.map((name) => (name === time ? reading(day)[0] : name));
-    const settings = { key, latestBy: ["basis"], retentionSeconds: 1e9 };
+    const settings = { key, latestBy: ["base"], retentionSeconds: 1e9 };
     const archive = await openRewindable({ columns, settings, events: inserts(row(1), row(2)) });
     await archive.history.overwrite(inserts(row(2)));
     await archive.deploy();

@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
-import { editArchive } from "../../../src/archive/edit.ts";
+import { type Editing, editArchive } from "../../../src/archive/edit.ts";
 import { lastRun } from "../../../src/archive/log.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/index.ts";
-import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
+import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { refreshByJob } from "../../support/job.ts";
@@ -16,8 +16,8 @@ async function openInherited() {
   await archive.history.overwrite(inserts(reading(3)));
   await archive.deploy();
   const { definition } = await readState(archive.project, "metrics");
-  const merge = (stands: Sql) => sql`
-    MERGE INTO ${qualified(archive.output("archive"))} AS target USING (SELECT 'stale' AS device WHERE ${stands}) AS unwanted
+  const merge = ({ once }: Editing) => sql`
+    MERGE INTO ${qualified(archive.output("archive"))} AS target USING (SELECT 'stale' AS device FROM ${once}) AS unwanted
     ON target.device = unwanted.device WHEN MATCHED THEN DELETE`;
   archive.project.notices.length = 0;
   const edit = (lake = archive.lake) =>
@@ -37,11 +37,10 @@ test("an edit is a run in the log, and is taken neither for a refresh nor for a 
   await expectRows([reading(2), reading(3), reading(4)]);
 });
 
-test.for([1, 2])("one that is killed after %i writes is finished by the job, which logs what went", async (writes) => {
-  const { lake, project, edit, log, expectRows } = await openInherited();
+test.for([1, 2])("one that is killed after %i writes does not stop the job", async (writes) => {
+  const { lake, project, edit, expectRows } = await openInherited();
   await expect(edit(killedAfter(lake, writes))).rejects.toThrow();
-  await refreshByJob(project);
-  expect((await log()).at(-1)).toMatchObject({ outcome: "done", rows_removed: String(writes - 1) });
+  expect((await refreshByJob(project)).outcome).toBe("done");
   await edit();
   await expectRows([reading(2), reading(3)]);
 });

@@ -90,10 +90,11 @@ test("another database's word removes nothing", async () => {
   expect(await changes(world)).toEqual(NONE);
 });
 
-test("retention stops a delete in a dropped chunk, and none in a chunk that is still hot", async () => {
+test("retention stops a delete in a dropped chunk, and a deployment lets one pass in a chunk that is still hot", async () => {
   const world = await openCold({ tables: { metrics: { retentionSeconds: 86_400 } } });
   await world.run("DELETE FROM metrics WHERE value = 80.1");
-  expect(await run(world)).toMatchObject({ outcome: "done", rowsRemoved: 1 });
+  expect((await run(world)).problem?.code).toBe("REMOVALS");
+  expect((await deployViews(world.project)).tables[0]).toMatchObject({ outcome: "unchanged", rowsRemoved: 1 });
   await world.run(`DELETE FROM ${SHADOW} WHERE value = 47.2`);
   expect((await run(world)).problem?.message).toMatch(/1 row.*older than retention/);
 });

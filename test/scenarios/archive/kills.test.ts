@@ -110,20 +110,25 @@ test("a user's comment follows a rename, wherever the view's update is killed", 
   }
 });
 
-test("after a kill at any write, a keep takes the removals of an unfinished run, and no earlier ones", async () => {
+test("after a kill at any write, a keep takes the removals that no MERGE has applied, and no others", async () => {
   const days = (...numbers: number[]) => numbers.map((day) => reading(day));
   const archive = await openRewindable({ events: inserts(...days(1, 2, 3, 4, 5)) });
   await archive.history.append(deletes(reading(1)));
   await archive.refresh();
   await archive.history.append(deletes(reading(2)));
   const rewind = await archive.save();
-  for (const first of [{}, { full: true }, { removals: "keep" }] as const) {
-    for (const allowed of [1, 2]) {
+  // The MERGE is a refresh's first write. --full and a keep write to the ledger before it.
+  for (const [first, merge] of [
+    [{}, 1],
+    [{ full: true }, 2],
+    [{ removals: "keep" }, Infinity],
+  ] as const) {
+    for (const allowed of [0, 1, 2]) {
       await rewind();
       await refresh(projectOn(killedAfter(archive.lake, allowed)), first);
       await archive.history.append(deletes(reading(3)));
       expect((await archive.refresh({ removals: "keep" })).problem).toBeUndefined();
-      await archive.expectRows(days(2, 3, 4, 5));
+      await archive.expectRows(allowed < merge ? days(2, 3, 4, 5) : days(3, 4, 5));
     }
   }
 });

@@ -42,28 +42,39 @@ export function viewOf(changes: Change[], columns: string[], key?: string[]): Ro
   return groups(alive, ({ row }) => project(row, key)).map((rivals) => rivals.sort((a, b) => b.place - a.place)[0].row);
 }
 
-/** The changes that count for the archive: a kept transaction's deletes of a row only offset its own inserts of it. */
-export function afterKeeps(changes: Change[], kept: Set<number>, columns: string[]): Change[] {
-  return groups(changes, ({ xid, row }) => `${xid} ${project(row, columns)}`).flatMap((own) =>
-    kept.has(own[0].xid) && net(own) < 0
-      ? own.filter(({ sign }) => sign === 1).flatMap((each) => [each, { ...each, sign: -1 as const }])
-      : own,
-  );
-}
-
-export function archiveOf(inherited: Row[], changes: Change[], columns: string[], key?: string[]): Row[] {
-  let left = [...inherited];
-  if (key) {
-    const changed = new Set(lastChanges(changes, columns).map(({ row }) => project(row, key)));
-    left = left.filter((row) => !changed.has(project(row, key)));
-  } else {
-    const common = (row: Row) => columns.filter((column) => column in row);
-    for (const insert of changes.filter(({ sign }) => sign === 1)) {
-      const [closest] = left
-        .filter((row) => project(row, common(row)) === project(insert.row, common(row)))
-        .sort((a, b) => common(b).length - common(a).length);
-      if (closest) left.splice(left.indexOf(closest), 1);
+/** Event by event: an insert takes over the closest held row, and a kept transaction leaves its net deletes held. */
+export function archiveOf(
+  inherited: Row[],
+  changes: Change[],
+  kept: Set<number>,
+  columns: string[],
+  key?: string[],
+): Row[] {
+  let held = [...inherited];
+  const common = (row: Row) => columns.filter((column) => column in row);
+  for (const own of groups(changes, ({ xid }) => xid)) {
+    const before = viewOf(changes.slice(0, changes.indexOf(own[0])), columns, key);
+    const after = viewOf(changes.slice(0, changes.indexOf(own.at(-1) as Change) + 1), columns, key);
+    const nets = groups(own, ({ row }) => project(row, columns)).map((equal) => ({
+      row: equal[0].row,
+      net: net(equal),
+    }));
+    const isKept = kept.has(own[0].xid);
+    if (key) {
+      const taken = new Set(
+        [...after, ...nets.flatMap(({ row, net }) => (net > 0 ? row : []))].map((row) => project(row, key)),
+      );
+      held = [...held, ...(isKept ? before : [])].filter((row) => !taken.has(project(row, key)));
+      continue;
     }
+    // A kept transaction's own inserts offset its deletes.
+    for (const { row: inserted } of isKept ? [] : own.filter(({ sign }) => sign === 1)) {
+      const [closest] = held
+        .filter((row) => project(row, common(row)) === project(inserted, common(row)))
+        .sort((a, b) => common(b).length - common(a).length);
+      if (closest) held.splice(held.indexOf(closest), 1);
+    }
+    if (isKept) held.push(...nets.flatMap(({ row, net }) => Array.from({ length: -net }, () => ({ ...row }))));
   }
-  return [...left, ...viewOf(changes, columns, key)];
+  return [...held, ...viewOf(changes, columns, key)];
 }

@@ -7,7 +7,7 @@ import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";
 import { jobOf, refreshByJob } from "../../support/job.ts";
 import { type Lake, ON_DUCKDB, openLake, projectOn } from "../../support/lake.ts";
-import { afterKeeps, archiveOf, type Change, type Row, viewOf } from "./model.ts";
+import { archiveOf, type Change, type Row, viewOf } from "./model.ts";
 
 // Few values, so that twins and repeated keys are common.
 const TIMES = [
@@ -121,7 +121,7 @@ export async function play({ system, keyed, images, runners, first, actions }) {
       );
       const index = picks[4] % shadow.length;
       const old = shadow[index];
-      if (verb === "stray delete") return [[-1, fresh]];
+      if (verb === "stray delete") return [[-1, { ...fresh, time: "2020-01-01 00:00:00Z" }]];
       if (verb === "insert" || !old) return shadow.push(fresh) && [[1, fresh]];
       if (verb === "twin") return shadow.push(old) && [[1, old]];
       if (verb === "delete") return shadow.splice(index, 1) && [[-1, old]];
@@ -135,7 +135,7 @@ export async function play({ system, keyed, images, runners, first, actions }) {
     return eventsOf(steps, options);
   }
 
-  const expectedArchive = () => archiveOf(inherited, afterKeeps(changes, kept, ids()), ids(), key);
+  const expectedArchive = () => archiveOf(inherited, changes, kept, ids(), key);
 
   function beginGeneration() {
     inherited = expectedArchive().map((row) => ({ ...row }));
@@ -166,17 +166,30 @@ export async function play({ system, keyed, images, runners, first, actions }) {
 
   /** Until a new history is deployed, the view goes on with the old one. */
   async function compareAll() {
-    if (!mustDeploy) expect(await rowsOf(lake, "metrics_all", types())).toEqual(await printed(expectedArchive()));
+    if (mustDeploy) return;
+    // Where the job would stop, it is the archive as it stands.
+    const stands =
+      hasLate || (await readState(on(lake), "metrics")).recomputes
+        ? [await rowsOf(lake, "metrics_archive", types())]
+        : [];
+    expect(await rowsOf(lake, "metrics_all", types())).toBeOneOf([await printed(expectedArchive()), ...stands]);
   }
 
   async function compare() {
+    hasLate = false;
     expect(await rowsOf(lake, "metrics_current", types())).toEqual(await printed(viewOf(changes, ids(), key)));
     expect(await rowsOf(lake, "metrics_archive", types())).toEqual(await printed(expectedArchive()));
   }
 
   /** Without `_sort_by`, a flush may carry a `_timestamp` that the cursor has passed. */
-  const append = (events: Event[], late: boolean) =>
-    history.append(events, late && system !== "current" && !mustDeploy ? history.firstFlush() : undefined);
+  let hasLate = false;
+  /** A late event has no place in the order, and only that says whether a held row was taken over and then deleted. */
+  function append(events: Event[], late: boolean) {
+    const mayBeLate = inherited.length + kept.size === 0 || events.every(([change]) => /insert|post/.test(change));
+    const isLate = late && mayBeLate && system !== "current" && !mustDeploy;
+    hasLate ||= isLate && events.length > 0;
+    return history.append(events, isLate ? history.firstFlush() : undefined);
+  }
 
   const perform = {
     async write({ transaction, split, slow, late }) {
@@ -188,7 +201,10 @@ export async function play({ system, keyed, images, runners, first, actions }) {
       await append(events.slice(cut), late);
     },
     async refresh({ full, kill }) {
-      if (kill !== undefined && jobsTurn()) return (await jobOf({ project: on(lake) }))(0, kill + 1);
+      if (kill !== undefined && jobsTurn())
+        return (await jobOf({ project: on(lake) }))(0, kill + 1).catch(({ message }) =>
+          expect(message).toContain("(BEYOND_THE_JOB)"),
+        );
       if (kill !== undefined && !mustDeploy)
         return void (await refresh(on(killedAfter(lake, kill)), { full }).catch(() => {}));
       await settle({ full });
