@@ -57,7 +57,9 @@ test("one that a migration overtakes removes nothing", async () => {
 });
 
 test("one does not hide an earlier change from outside", async () => {
-  const { lakehouse, project, output, edit } = await openInherited();
+  const { lakehouse, project, history, output, edit } = await openInherited();
+  await history.append(inserts(reading(4)));
+  await refresh(project);
   await lakehouse.query(sql`DELETE FROM ${qualified(output("archive"))} WHERE day(time) = 3`);
   await edit();
   expect((await refresh(project)).tables[0].problem?.code).toBe("ARCHIVE_CHANGED");
