@@ -36,6 +36,7 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
   await world.run(ONLY_FUTURE);
   await feed.flush();
   const log = qualified({ ...world.lake.config.outputSchema, name: "metrics_refresh_log" });
+  const ledger = qualified({ ...world.lake.config.outputSchema, name: "metrics_ledger" });
 
   /** One pass, which may end in any way. */
   const tryPass = async (asked: MaintainOptions = {}) =>
@@ -64,6 +65,7 @@ export async function openTended({ settings, ...options }: SyncedOptions & { set
   return {
     ...world,
     log,
+    ledger,
     tryPass,
     pass,
     makeDue,

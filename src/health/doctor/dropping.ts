@@ -1,14 +1,8 @@
-import { readClock } from "../../archive/clock.ts";
-import { isPastExpiry } from "../../archive/expiry.ts";
 import type { Source } from "../../lakets/catalog.ts";
 import { asIsoText } from "../../lakets/partitions.ts";
 import { IS_DIRTY } from "../../lakets/rollups.ts";
 import { pg } from "../../sql/postgres.ts";
-import { count } from "../../text.ts";
-import { describeRange, shortTime } from "../../time.ts";
-import { total } from "../../total.ts";
-import { isBounded } from "../../values/spans.ts";
-import type { VerifiedChunk } from "../../verify/report.ts";
+import { shortTime } from "../../time.ts";
 import { verify } from "../../verify/verify.ts";
 import type { Patient } from "./check.ts";
 import { awaitsDeployment, isAllMirrored, lines } from "./steps.ts";
@@ -53,12 +47,6 @@ export async function dirtyRollups({ source, inPostgres }: Patient): Promise<Dir
   return inPostgres((connection) => connection.query<DirtyRollup>(DIRTY, [source.id, leavingAge(source) ?? null]));
 }
 
-const lateRowsIn = (chunks: readonly VerifiedChunk[]) =>
-  count(
-    total(chunks, ({ lateRows = 0 }) => lateRows),
-    "late row",
-  );
-
 /**
  * SQL that lets retention drop rows is given only once the archive is proved to have them, since all of a fix gets
  * pasted. `release` gets the feed's position, and the chunks that were compared.
@@ -68,7 +56,7 @@ export async function onceArchived(
   { from, to }: Bounds,
   release: (committed: string, empty: string[]) => string,
 ) {
-  const { project, table, state, entry, suggest } = patient;
+  const { project, table, entry, suggest } = patient;
   const range = { from: from ?? undefined, to: to ?? undefined };
   const committed = entry?.status === "STREAMING" ? entry.committedLsn : null;
   const isFeeder = !(await awaitsDeployment(patient)) && (await patient.standing()).is !== "estranged";
@@ -81,23 +69,8 @@ export async function onceArchived(
 
   const [compared] = (await verify({ ...project, notify() {} }, { tables: [table], ...range })).tables;
   if (compared && !compared.problem && compared.chunks.every(({ wrong, pending }) => wrong + pending === 0)) {
-    // `verify` does not look for these in the archive, which takes no row there.
-    const expired = compared.chunks.filter((chunk) => chunk.state === "expired" && chunk.lateRows);
-    const now = await readClock(project);
-    const wanted = expired.find((chunk) => !(state && isBounded(chunk) && isPastExpiry(project, state, chunk, now)));
-    if (wanted)
-      return lines(
-        `# The archive takes no row in an expired range, so it lacks ${lateRowsIn([wanted])} of ${describeRange(wanted)}.`,
-        "# No confirmed expire_after gives them up. They can stay. Once they have been saved elsewhere and deleted,",
-        "# this gives the SQL that lets retention go on:",
-        suggest("doctor"),
-      );
-    const held =
-      expired.length > 0
-        ? `all but ${lateRowsIn(expired)} past expire_after, which this gives up for good`
-        : "them all";
     const empty = compared.chunks.flatMap((chunk) => (chunk.archiveRows === 0 && chunk.from) || []);
-    return lines(`-- The archive has been compared with these rows, and holds ${held}.`, release(committed, empty));
+    return lines("-- The archive has been compared with these rows, and holds them all.", release(committed, empty));
   }
   const bounds = Object.entries(range).flatMap(([end, time]) => (time ? [`--${end}`, shortTime(time)] : []));
   return lines(

@@ -14,11 +14,11 @@ const FILL = `
   SELECT timestamptz '2024-03-01Z' + hour * interval '1 hour', (ARRAY['d1', 'acme'])[device], hour + device / 10.0
   FROM generate_series(0, 95) AS hour, generate_series(1, 2) AS device`;
 
-/** The data files of archive, history and log that have the text, whether or not Delta still lists them. DuckDB reads them. */
-async function filesWith({ inLake, archive, history, log }: Tended, value: string) {
+/** The data files of archive, history, ledger and log that have the text, whether or not Delta still lists them. DuckDB reads them. */
+async function filesWith({ inLake, archive, history, ledger, log }: Tended, value: string) {
   const reader = await (await DuckDBInstance.create()).connect();
   const found: string[] = [];
-  for (const table of [archive, history, log]) {
+  for (const table of [archive, history, ledger, log]) {
     const folder = fileURLToPath(String((await inLake(sql`DESCRIBE DETAIL ${table}`))[0].location));
     const names = readdirSync(folder, { recursive: true, encoding: "utf8" });
     const files = names

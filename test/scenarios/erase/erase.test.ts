@@ -68,7 +68,8 @@ test.for([{}, { key: ["time", "device"] }])(
       warnings: expect.not.arrayContaining([expect.objectContaining({ code: "UNSEALED_PRUNE" })]),
     });
     expect((await world.verify({ strict: true })).problem).toBeUndefined();
-    expect(JSON.stringify(await world.inLake(sql`SELECT * FROM ${world.log}`))).not.toMatch(/me \\\\/);
+    for (const book of [world.log, world.ledger])
+      expect(JSON.stringify(await world.inLake(sql`SELECT * FROM ${book}`))).not.toMatch(/me \\\\/);
     expect(
       await world.inLake(sql`SELECT 1 FROM ${world.log} WHERE detail LIKE 'An erasure %' AND outcome = 'done'`),
     ).toHaveLength(1);
@@ -80,17 +81,19 @@ test.for([{}, { key: ["time", "device"] }])(
   },
 );
 
-test("a row that was on its way goes too, and one that is written afterwards is archived, even if it is an erased one", async () => {
+test("a row that was on its way goes too, and one that is written afterwards is archived, even if it was erased or its delete was on its way", async () => {
   const world = await openTended({ settings: { maxRemoved: 1 } });
   await world.deploy();
-  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'd2', 100)");
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'd2', 100); DELETE FROM metrics WHERE value = 1.2");
   expect(placesOf((await erased(world))[0])).toEqual(["history", "feed"]);
   await world.run(unmirrored("INSERT INTO metrics VALUES ('2024-03-04 23:40Z', 'd1', 101)"));
   expect((await backfill(world.project, { table: "metrics" })).rows).toBe(1);
-  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'd2', 0.2)");
-  const wanted = [0.1, 0.2, ...others().slice(1), 101];
+  await world.run("INSERT INTO metrics VALUES ('2024-03-01Z', 'd2', 0.2), ('2024-03-01 01:00Z', 'd2', 1.2)");
+  const wanted = [0.1, 0.2, 1.1, 1.2, ...others().slice(2), 101];
   expect(await world.viewed()).toEqual(wanted);
   await world.refresh();
+  expect(await world.values()).toEqual(wanted);
+  await refresh(world.project, { full: true });
   expect(await world.values()).toEqual(wanted);
 });
 
@@ -239,7 +242,7 @@ test("after a kill at any write, the job and a pass need nobody, and running it 
   expect(await world.verify({ strict: true })).toMatchObject({ outcome: "ok", problem: undefined });
 });
 
-test("the record of an erasure outlasts a trim of the log, and once the log has lost it no earlier time is shown", async () => {
+test("the record of an erasure outlasts a trim of the log, and once the ledger has lost it no earlier time is shown", async () => {
   const world = await openTended();
   await world.deploy();
   await erased(world);
@@ -252,12 +255,12 @@ test("the record of an erasure outlasts a trim of the log, and once the log has 
   expect(runs.length).toBeLessThan(2010);
   expect(runs).toContainEqual({ detail: expect.stringMatching(/^An erasure .*device/), rows_removed: "96" });
 
-  await world.inLake(sql`DELETE FROM ${world.log} WHERE kept LIKE '%:void'`);
+  await world.inLake(sql`DELETE FROM ${world.ledger} WHERE erased_at IS NOT NULL`);
   expect((await refresh(world.project)).tables[0].problem?.code).toBe("LOG_DAMAGED");
   await world.deploy();
   expect(await world.values()).toEqual(others());
   await expect(reheatInto(world.project, { table: "metrics", into: "copy", asOf: "now" })).rejects.toMatchObject({
-    message: expect.stringContaining("has lost which they are"),
+    code: "AS_OF_TOO_EARLY",
   });
 });
 

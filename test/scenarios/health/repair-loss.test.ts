@@ -126,9 +126,7 @@ test("nor on that of another shadow, until the archive has moved to its history"
 
 test("an archive that records no feeder is repaired, with a warning, only where shadow and history agree", async () => {
   const world = await openStale();
-  await world.inLake(sql`
-    UPDATE lake.cold.metrics_refresh_log SET deployment = json_merge_patch(deployment, '{"feeder": null}')
-    WHERE deployment IS NOT NULL`);
+  await world.inLake(sql`UPDATE lake.cold.metrics_ledger SET feeder = NULL`);
   await world.run("DELETE FROM metrics WHERE value = 72.1");
   expect([(await world.verify({ repair: true })).problem?.code, await world.archived()]).toEqual(["OTHER_FEEDER", 192]);
   await world.feed.flush();

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { backfill, type ColdtierError, doctor, enableSync } from "../../../src/index.ts";
-import { commandsIn, paste, takeAdvice } from "../../support/advice.ts";
+import { backfill, type ColdtierError, enableSync } from "../../../src/index.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { openAdvised, VALUES } from "../../support/advised.ts";
 import { WITH_VIRTUAL_COLUMNS } from "../../support/engines.ts";
 import { ENGINES } from "../../support/lake.ts";
@@ -81,41 +81,37 @@ async function openLate(options = {}) {
   return { ...world, prune: () => world.run(`DELETE FROM ${SHADOW} WHERE time < '2024-03-03Z'`) };
 }
 
-test("a late row whose prune may yet be kept is not mirrored again", async () => {
-  const world = await openLate();
+test.for([
+  ["a backfill", "has been kept", ["deliver", "keep", "mirror"]],
+  ["a repair", "has been kept", ["deliver", "keep", "mirror"]],
+  ["a backfill", "is kept afterwards", ["mirror", "deliver", "keep"]],
+] as const)("a late row that %s mirrors again stands once, if its prune %s", async ([by, when, order]) => {
+  const world = await openLate(when === "is kept afterwards" ? { lake: ENGINES } : {});
   await world.prune();
-  await world.feed.flush();
-  expect((await world.verify({ repair: true })).problem?.code).toBe("REMOVALS");
-  expect((await refusal(backfill(world.project, metrics))).hint).toContain("refresh metrics --keep-removed");
-  await world.coldtier("refresh metrics --keep-removed");
-  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
+  const succeeds = async (line: string) => expect(await world.coldtier(line)).toMatchObject({ code: 0 });
+  const steps = {
+    deliver: () => world.feed.flush(),
+    keep: () => succeeds("refresh metrics --keep-removed"),
+    mirror: () =>
+      by === "a repair"
+        ? world.follow("coldtier verify metrics --repair --target prod")
+        : backfill(world.project, metrics),
+  };
+  for (const step of order) await steps[step]();
+  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([97, [...VALUES, 1000]]);
+  await succeeds("refresh metrics --full");
+  expect(await world.archivedValues()).toEqual([...VALUES, 1000]);
 });
 
-test("nor is one whose prune the feed has yet to deliver", async () => {
-  const world = await openLate({ lake: ENGINES });
-  await world.prune();
-  expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
-  await expect(backfill(world.project, metrics)).rejects.toMatchObject({ code: "SHADOW_PRUNED" });
-  await world.feed.flush();
-  await world.coldtier("refresh metrics --keep-removed");
-  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
-});
-
-test("nor is one whose prune is in a history that awaits its deployment", async () => {
+test("so does one whose prune is in a history that awaits its deployment", async () => {
   const world = await openLate();
   await world.run(`ALTER TABLE metrics ADD site text; ALTER TABLE ${SHADOW} ADD site text`);
   await world.feed.flush();
   await world.prune();
+  expect((await backfill(world.project, metrics)).rows).toBe(1);
   await world.feed.flush();
-  const { hint } = await refusal(backfill(world.project, metrics));
-  expect(hint).toContain("deploy-views metrics");
-  const [{ fix }] = (await doctor(world.project)).findings.filter(({ code }) => code === "UNMIRRORED_ROWS");
-  expect(commandsIn(fix)[0]).toContain("deploy-views metrics");
-  const [deploy, repair] = commandsIn(hint);
-  const stop = await paste(world.project, deploy);
+  const stop = await world.coldtier("deploy-views metrics");
   expect(stop.code).toBe(3);
   await takeAdvice(world.project, stop.output, "metrics", "--keep-removed");
-  expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([96, [...VALUES, 1000]]);
-  await world.follow((await paste(world.project, repair)).output);
   expect([await world.count(SHADOW), await world.archivedValues()]).toEqual([97, [...VALUES, 1000]]);
 });

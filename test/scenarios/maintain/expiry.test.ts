@@ -1,7 +1,6 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { doctor, maintain, refresh, reheat, restore, status } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
-import { commandsIn, paste } from "../../support/advice.ts";
 import { killedAfter } from "../../support/faults.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW, until } from "../../support/tended.ts";
@@ -24,8 +23,10 @@ test.for([{}, { key: ["time", "device"] }])(
 
     await world.paste(problem.hint);
     expect([await world.values(), await world.count("metrics")]).toEqual([days(1, 4), 144]);
+    // Without `prune`, the shadow keeps the sealed day that has not expired.
+    expect(await world.valuesIn(SHADOW)).toEqual(days(1, 4));
+    // The history has yet to hear of that.
     await refresh(world.project, { full: true });
-    await world.run(`DELETE FROM ${SHADOW} WHERE value < 3`);
     await job();
     await world.alter("ADD site text");
     expect(await world.pass()).toMatchObject({ deployment: "migrated", audited: 1 });
@@ -47,7 +48,7 @@ test.for([{}, { key: ["time", "device"] }])(
     expect((await status(world.project)).tables[0].timeline[0].tier).toBe("expired");
 
     world.configure({ prune: true });
-    expect((await world.pass()).pruned).toBe(90);
+    expect((await world.pass()).pruned).toBe(48);
   },
 );
 
@@ -62,13 +63,10 @@ test("a shorter setting asks again, even after a longer one, and the flag passes
   expect((await world.pass({ allowRemovals: true })).expired).toBe(1);
 
   world.configure({ expireAfter: "100y" });
-  await world.late("('2024-03-01 00:30Z', 'd1', -1)");
-  await world.feed.flush();
-  expect((await world.tryPass()).returned).toBe(0);
+  await world.pass();
   world.configure({ expireAfter: until(2) });
   expect((await status(world.project)).tables[0].expiry?.confirmed).toBe(false);
   await world.tryPass({ allowRemovals: true });
-  expect((await world.pass()).returned).toBe(1);
 
   await world.run("DELETE FROM metrics WHERE value > 95");
   await world.feed.flush();
@@ -76,7 +74,33 @@ test("a shorter setting asks again, even after a longer one, and the flag passes
   expect(await world.values()).toEqual(days(1, 4));
 });
 
-test("doctor lets late rows of an expired range be dropped only under a setting that gives them up, and says so", async () => {
+test("a late row in an expired range is archived and sealed, and expires in its turn", async () => {
+  const world = await openTended({ settings: { expireAfter: until(2) } });
+  await world.makeDue(3);
+  await world.pass({ allowRemovals: true });
+  await world.seal();
+  async function dropLate(value: number) {
+    await world.late(`('2024-03-01 00:30Z', 'd1', ${value})`);
+    expect((await world.pass()).returned).toBe(1);
+    expect(await world.values()).toEqual([value, ...days(1, 4)]);
+    expect(await world.retain(3)).toBe(1);
+    return world.pass();
+  }
+  // The pass that seals it is the first that can count it.
+  expect(await dropLate(-1)).toMatchObject({ sealed: 1, expired: 1, expiredRows: 1 });
+  expect(await world.values()).toEqual(days(1, 4));
+
+  world.configure({ expireAfter: undefined });
+  expect(await dropLate(-2)).toMatchObject({ sealed: 1, pruned: 1, expired: 0, audited: 2 });
+  await world.feed.flush();
+  await refresh(world.project, { full: true });
+  expect([await world.values(), (await world.verify({ strict: true })).problem]).toEqual([
+    [-2, ...days(1, 4)],
+    undefined,
+  ]);
+});
+
+test("doctor lets retention drop a late row of an expired range only once the archive has it", async () => {
   const world = await openTended({ settings: { gate: false, prune: false, expireAfter: until(2) } });
   await world.makeDue(3);
   await world.pass({ allowRemovals: true });
@@ -85,42 +109,21 @@ test("doctor lets late rows of an expired range be dropped only under a setting 
   await world.late("('2024-03-01 00:30Z', 'd1', -1)");
   await world.makeDue(2);
   await world.feed.flush();
-  await refresh(world.project);
   const advice = async () =>
     (await doctor(world.project, { wait: "0s" })).findings.find(({ code }) => code === "NEVER_DROPPED").fix;
 
-  for (const expireAfter of ["100y", undefined]) {
-    world.configure({ expireAfter });
-    expect(await advice()).toMatch(
-      /^# The archive takes no row in an expired range, so it lacks 1 late row .*(\n#.*)*\ncoldtier doctor .*$/,
-    );
-  }
-  world.configure({ expireAfter: until(2) });
-  const fix = await advice();
-  expect(fix).toMatch(/^-- The archive .* holds all but 1 late row past expire_after, which this gives up for good/);
-  await world.run(fix);
-  expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), days(1, 4)]);
-
-  // Without such a setting, the way on is to delete them and ask again.
-  world.configure({ expireAfter: "100y" });
-  await world.late("('2024-03-01 00:40Z', 'd1', -2)");
-  await world.feed.flush();
+  expect(await advice()).toMatch(/^# The archive does not hold all these rows yet/);
   await refresh(world.project);
-  const [again] = commandsIn(await advice());
-  await world.run("DELETE FROM metrics WHERE value = -2");
-  await world.feed.flush();
-  const { output } = await paste(world.project, again);
-  await world.run(/holds them all\.$([\s\S]+?execute_retention.*)/m.exec(output)[1]);
-  expect(await world.count("pg_class WHERE relname = 'metrics_20240301_000000'")).toBe(0);
-  expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), days(1, 4)]);
+  await world.run(await advice());
+  expect([await world.valuesIn("metrics"), await world.values()]).toEqual([days(1, 4), [-1, ...days(1, 4)]]);
 });
 
-test("an expiry outlives the log", async () => {
+test("an expiry outlives the ledger", async () => {
   const world = await openTended({ settings: { prune: false, expireAfter: until(2) } });
   await world.makeDue(3);
   await world.pass({ allowRemovals: true });
   await world.seal();
-  await world.inLake(sql`DROP TABLE ${world.log}`);
+  await world.inLake(sql`DROP TABLE ${world.ledger}`);
   await world.deploy();
   await refresh(world.project, { full: true });
   expect(await world.values()).toEqual(days(1, 4));

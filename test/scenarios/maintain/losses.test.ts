@@ -127,29 +127,31 @@ test("the audit takes the seals that were checked longest ago, and all of them a
 });
 
 test.for([
-  ["trimmed of its seals", (log) => sql`DELETE FROM ${log} WHERE outcome = 'sealed'`, true],
   [
-    "trimmed of its deployments",
-    (log) => sql`DELETE FROM ${log} WHERE entry < (SELECT max(entry) FROM ${log} WHERE outcome = 'done')`,
+    "ledger was rolled back",
+    ({ ledger }) => sql`DELETE FROM ${ledger} WHERE entry >= (SELECT min(entry) FROM ${ledger} WHERE fact = 'seal')`,
     true,
   ],
   [
-    "rolled back",
-    (log) => sql`DELETE FROM ${log} WHERE entry >= (SELECT min(entry) - 1 FROM ${log} WHERE outcome = 'sealed')`,
+    "ledger was rolled back with its log",
+    ({ ledger }) => sql`DELETE FROM ${ledger} WHERE entry >= (SELECT min(entry) FROM ${ledger} WHERE fact = 'seal')`,
     false,
   ],
-  ["dropped", (log) => sql`DROP TABLE ${log}`, false],
+  ["ledger was dropped", ({ ledger }) => sql`DROP TABLE ${ledger}`, false],
+  ["log was dropped", ({ log }) => sql`DROP TABLE ${log}`, false],
 ] as const)(
-  "nothing writes under a log that was %s, and the mended log keeps the pruned rows",
+  "nothing writes to an archive whose %s, and the mended one keeps the pruned rows",
   async ([how, damage, jobSees]) => {
     // Open-source Delta takes no subquery in a DELETE.
-    const world = await openTended({ lake: /deployments|rolled/.test(how) ? "embedded" : ENGINES });
+    const world = await openTended({ lake: /rolled/.test(how) ? "embedded" : ENGINES });
     await world.deploy();
     const job = await world.job();
     await world.seal();
     if (jobSees) await job();
     await world.feed.flush();
-    await world.inLake(damage(world.log));
+    await world.inLake(damage(world));
+    if (/with its log/.test(how))
+      await world.inLake(sql`DELETE FROM ${world.log} WHERE ledger_entry > (SELECT max(entry) FROM ${world.ledger})`);
 
     const { problem } = (await refresh(world.project, { tables: ["metrics"], removals: "allow" })).tables[0];
     expect(problem?.code).toBe("LOG_DAMAGED");

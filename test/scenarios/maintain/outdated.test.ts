@@ -31,12 +31,14 @@ test.for(Object.entries(CASES))("what a live chunk has lost leaves the archive, 
   expect([await restartAround(world, statement), await world.archived()]).toEqual([outdated, 192 - outdated]);
 });
 
-test("an imported row that the table lacks stays", async () => {
-  const world = await openTended();
-  await world.pass();
+test("an imported row that the table lacks stays, and so does a cold series in _latest", async () => {
+  const world = await openTended({ settings: { latestBy: ["device"] } });
+  await world.run("INSERT INTO metrics VALUES ('2024-03-01 01:00Z', 'retired', -1)");
+  await world.seal();
   await world.inLake(
     sql`INSERT INTO ${world.archive} (time, device, value) VALUES ('2024-03-03 00:30:00+00', 'old', 1000)`,
   );
   await world.tryPass();
-  expect([await restartAround(world, "SELECT"), await world.archived()]).toEqual([0, 193]);
+  expect([await restartAround(world, "SELECT"), await world.archived()]).toEqual([0, 194]);
+  expect(await world.viewed("latest")).toEqual([-1, 95.1, 95.2, 1000]);
 });

@@ -29,10 +29,6 @@ test("a chunk is held, cleared, dropped, sealed, pruned and leased, and the arch
 
   expect(await world.pass()).toMatchObject({ outcome: "ok", eventsRead: 96, sealed: 0, pruned: 0 });
   expect(await world.values()).toEqual(days(0, 4));
-  const noted = await world.inLake(
-    sql`SELECT detail FROM ${world.log} WHERE outcome = 'done' ORDER BY entry DESC LIMIT 1`,
-  );
-  expect(noted).toEqual([{ detail: "The seals ignore 96 delete(s)." }]);
   expect(await world.count("coldtier.clearance")).toBe(2);
 
   const verified = await world.verify({ strict: true, to: "2024-03-05" });

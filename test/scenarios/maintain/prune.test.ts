@@ -24,13 +24,13 @@ test.for([undefined, ["time", "device"]].map((key) => ({ key })))(
 test("it leaves a chunk in which the shadow has a row that is not sealed", async () => {
   const world = await openTended({ settings: { prune: false } });
   await world.seal();
-  await world.run(`DELETE FROM ${SHADOW} WHERE value = 0.1; INSERT INTO ${SHADOW} VALUES ('2024-03-01Z', 'd2', 0.2)`);
+  await world.run(`DELETE FROM ${SHADOW} WHERE value = 0.1; INSERT INTO ${SHADOW} VALUES ('2024-03-01Z', 'd2', 0.15)`);
   world.configure({ prune: true });
   expect(await world.tryPass()).toMatchObject({ pruned: 48 });
   expect(await world.count(`${SHADOW} WHERE time < '2024-03-02Z'`)).toBe(48);
   expect(await world.pass()).toMatchObject({ sealed: 1, pruned: 48 });
   await world.pass();
-  expect(await world.values()).toEqual([0.1, 0.2, ...days(0, 4).slice(1)]);
+  expect(await world.values()).toEqual([0.1, 0.15, ...days(0, 4).slice(1)]);
 });
 
 test("it deletes no row that was written after its check", async () => {
@@ -77,7 +77,7 @@ test("it goes in short transactions, pauses when the feed falls behind, and resu
     object: expect.unreachable,
     await: (delay) => delays.push(delay),
   };
-  expect(await pruneShadow(care, source, { seconds: 60, rows: 1000 })).toBe(1280);
+  expect(await pruneShadow(care, source, { allowance: { seconds: 60, rows: 1000 } })).toBe(1280);
   expect(delays).toMatchObject([{ message: "Pruning pauses until the feed has caught up, with 1,600 rows to go." }]);
   world.configure({ prune: true });
   expect(await world.pass()).toMatchObject({ pruned: 1600 });

@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { logPass } from "../../../src/archive/passes.ts";
 import { refresh } from "../../../src/archive/refresh.ts";
 import { readSeals } from "../../../src/archive/seals.ts";
 import { readState } from "../../../src/archive/state.ts";
@@ -35,8 +34,6 @@ test.for(KEYS.map((key) => ({ key })))(
     );
     await job();
     expect(await world.values()).toEqual([...days(0, 4), 100, ...(key ? [] : [101])]);
-    const noted = await world.inLake(sql`SELECT detail FROM ${world.log} WHERE outcome = 'done' AND runner = 'job'`);
-    expect(noted).toEqual([{ detail: "The seals ignore 96 delete(s)." }]);
 
     if (key) {
       // The late row with a sealed row's key and another value holds its partition.
@@ -67,12 +64,13 @@ test.for(KEYS.map((key) => ({ key })))(
     await world.feed.flush();
     expect((await world.coldtier("refresh metrics --full --allow-removals")).code).toBe(0);
     expect(await world.values()).toEqual(days(0, 4));
-    expect(await world.inLake(sql`SELECT count(site) AS filled FROM ${world.archive}`)).toEqual([{ filled: "144" }]);
+    // Each of the snapshot's inserts gives its row the new column, whatever follows.
+    expect(await world.inLake(sql`SELECT count(site) AS filled FROM ${world.archive}`)).toEqual([{ filled: "192" }]);
     expect(await world.pass()).toMatchObject({ audited: 2 });
   },
 );
 
-test("a sealed range has each row as often as the seal or the history has it, whichever is more", async () => {
+test("neither an insert nor a delete of its equal changes a sealed row", async () => {
   const world = await openTended();
   await world.seal();
   await world.alter("ADD site text");
@@ -92,7 +90,7 @@ test("a sealed range has each row as often as the seal or the history has it, wh
     await copies(twin),
     await copies(all),
     await copies(twin),
-  ]).toEqual([1, 1, 2, 1, 1]);
+  ]).toEqual([1, 1, 1, 1, 1]);
 });
 
 test("a repair leaves sealed rows, though a new table has a hot chunk over them", async () => {
@@ -231,7 +229,7 @@ test("old passes are trimmed from the log, but for those that last audited a sea
     );
   const audited = (await passes()).at(-1);
   await padLog(world.lake, 900, "maintained");
-  await logPass(world.project, "metrics", {}, { whole: [], version: undefined });
+  await world.refresh();
   expect([(await passes()).length, (await passes())[0]]).toEqual([501, audited]);
 
   await padLog(world.lake, 2500);

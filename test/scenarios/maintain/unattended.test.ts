@@ -45,9 +45,9 @@ targets: { prod: }`,
   /** The uploaded file is for Databricks, so this runs DuckDB's form of the definition that it was written for. */
   async function refreshTask({ file: { path }, parameters }) {
     const file = String(mock.files.get(path));
-    const logged = await world.inLake(sql`SELECT deployment FROM ${world.log} WHERE deployment IS NOT NULL`);
+    const logged = await world.inLake(sql`SELECT definition FROM ${world.ledger} WHERE fact = 'state'`);
     const definition = logged
-      .map((row) => JSON.parse(row.deployment).definition)
+      .map((row) => JSON.parse(row.definition))
       .find((each) => file.includes(`'${revisionOf(each)}'`));
     const { survey, apply } = await scriptsOf(project, definition, project.config.defaults);
     return runSqlFile(lakehouse, parameters ? apply : survey, parameters);

@@ -33,10 +33,10 @@ test("the guard holds back the removal of late rows in a sealed range", async ()
   expect(await world.viewed("all")).toEqual([0.05, 0.06, ...days(0, 4)]);
 });
 
-test("under a log that has lost its seals, _all is the archive as it stands", async () => {
+test("under a ledger that has lost its seals, _all is the archive as it stands", async () => {
   const world = await openTended({ settings: { maxRemoved: 1000 } });
   await world.seal();
-  await world.inLake(sql`UPDATE ${world.log} SET detail = NULL WHERE deployment IS NOT NULL`);
-  await world.inLake(sql`DELETE FROM ${world.log} WHERE outcome = 'sealed'`);
+  const { ledger } = world;
+  await world.inLake(sql`DELETE FROM ${ledger} WHERE entry >= (SELECT min(entry) FROM ${ledger} WHERE fact = 'seal')`);
   expect(await world.viewed("all")).toEqual(days(0, 4));
 });

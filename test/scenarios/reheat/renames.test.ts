@@ -116,7 +116,7 @@ test("a split time column stops a re-heat, which would find no rows", async () =
     columns: [{ name: "at", type: "TIMESTAMP", since: generation }, ...columns.slice(1)],
     retired: [{ name: "time", was: "time", type: "TIMESTAMP", since: 1, until: generation }],
   };
-  await record(cold.project, "deployed", { ...state, definition });
+  await record(cold.project, { ...state, definition });
 
   const outcome = await cold.reheat({}, cold.targeted).catch((error) => error);
   expect(outcome.code).toBe("COLUMN_RENAMED");

@@ -102,7 +102,10 @@ test.for([{}, { key: ["time", "device"] }])(
     for (const [asOf, values] of times) expect(await loaded(world, { asOf }), asOf).toEqual(values);
     await erase(world.project, { match: { device: ["d2"] } });
     const [first] = times.keys();
-    expect(await loaded(world, { asOf: first, to: "2024-03-01T02:00" })).toEqual([0.1, 1.1]);
+    await expect(loaded(world, { asOf: first })).rejects.toMatchObject({ code: "AS_OF_TOO_EARLY" });
+    // The history has yet to hear of the erasure.
+    await expect(loaded(world, { asOf: "now" })).rejects.toMatchObject({ code: "AS_OF_TOO_EARLY" });
+    expect(await loaded(world, { asOf: await moment(world), to: "2024-03-02T02:00" })).toEqual([24.1, 25.1]);
   },
 );
 

@@ -99,10 +99,10 @@ test("OTHER_FEEDER advises --adopt, which works", async () => {
   expect(await world.values()).toEqual(days(0, 4));
 });
 
-/** Returns what puts archive and log back to how they are now. DuckDB has no versions, so there it copies them. */
+/** Returns what puts archive, ledger and log back to how they are now. DuckDB has no versions, so there it copies them. */
 async function backUp({ lakehouse, lake }: Tended) {
   const steps = [];
-  for (const name of ["metrics_archive", "metrics_refresh_log"]) {
+  for (const name of ["metrics_archive", "metrics_ledger", "metrics_refresh_log"]) {
     const table = { ...lake.config.outputSchema, name };
     const [own, copy] = [qualified(table), qualified({ ...table, name: `${name}_copy` })];
     const [newest] = await lakehouse.versions(table, 1);

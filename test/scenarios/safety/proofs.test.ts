@@ -129,9 +129,9 @@ test("an archive that was sealed by such a time is corrected, and keeps its prun
   const world = await openTended({ ...TWO_TIMES, lake: ENGINES });
   await world.seal();
   await world.refresh();
-  // No release but 0.2.0 lets this come about, so the log is given that time directly.
+  // No release but 0.2.0 lets this come about, so the ledger is given that time directly.
   const state = await readState(world.project, "metrics");
-  await record(world.project, "deployed", { ...state, definition: { ...state.definition, time: "seen" } });
+  await record(world.project, { ...state, definition: { ...state.definition, time: "seen" } });
   world.configure({ time: "seen" });
   await world.retain(4);
   expect(await world.tryPass()).toMatchObject({ sealed: 0, pruned: 0, outcome: "failed" });

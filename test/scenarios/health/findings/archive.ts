@@ -292,11 +292,8 @@ export const ARCHIVE_CASES: Case[] = [
   },
   {
     code: "LOG_DAMAGED",
-    name: "trimmed",
-    cause: (clinic) =>
-      clinic.inLake(
-        sql`DELETE FROM ${inSchema(clinic, "outputSchema", "metrics_refresh_log")} WHERE deployment IS NOT NULL`,
-      ),
+    name: "emptied ledger",
+    cause: (clinic) => clinic.inLake(sql`DELETE FROM ${inSchema(clinic, "outputSchema", "metrics_ledger")}`),
     monitor: 3,
   },
   {
