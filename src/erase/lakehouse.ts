@@ -6,14 +6,14 @@ import { erasingDeletes, markErased, withErasure } from "../archive/erasure.ts";
 import { amendState } from "../archive/ledger.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { OWN, signOf, subjectOf } from "../archive/statements/subject.ts";
+import { isMirroredRow, OWN, signOf, subjectOf } from "../archive/statements/subject.ts";
 import type { Project } from "../project.ts";
-import { id, nothing, type Sql, sql } from "../sql/fragment.ts";
-import { cast, same } from "../sql/functions.ts";
+import { id, join, literal, nothing, type Sql, sql } from "../sql/fragment.ts";
+import { cast, ROW_NUMBER, same } from "../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../sql/query.ts";
 import type { Range } from "../time.ts";
 import { type ComparedColumn, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
-import { inRanges, segmentNumber } from "../values/ranges.ts";
+import { inRange, inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
 import { inAny, inPresent, matchesIn, type Target } from "./targets.ts";
 
@@ -77,6 +77,38 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
     `;
   }
 
+  /** A MERGE into the hidden rows that share their present columns with someone else's, where a delete takes one of them. */
+  function forTwins({ once, state: { sealing } }: Editing, change: Sql): Sql {
+    const time = timeColumnOf(definition);
+    const isSealed = (sealing?.ranges ?? []).map(
+      (range) => sql`${inRange(time, range)} AND ${OWN.run} <= ${literal(range.run)}`,
+    );
+    const isMirrored = isMirroredRow(definition);
+    return sql`
+      MERGE INTO ${archive} AS archive
+      USING (
+        SELECT ${OWN.run}, ${OWN.row}, ${ROW_NUMBER} AS _coldtier_number
+        FROM (
+          SELECT
+            ${OWN.run}, ${OWN.row},
+            ${isHidden} AND ${isMirrored}
+              AND bool_or(NOT (${matches}) AND ${isMirrored}) OVER equal
+              AND NOT bool_or(coalesce(${join([sql`FALSE`, ...isSealed], "\nOR ")}, FALSE)) OVER equal AS _coldtier_twin
+          FROM ${archive}
+          WINDOW equal AS (PARTITION BY ${columns})
+        ) AS equals CROSS JOIN ${once}
+        WHERE _coldtier_twin
+      ) AS twin
+      ON archive.${OWN.run} = twin.${OWN.run} AND archive.${OWN.row} = twin.${OWN.row}
+      WHEN MATCHED THEN UPDATE SET ${change}
+    `;
+  }
+
+  const hasTwins = async () => {
+    const statement = withSteps([hiddenStep], sql`SELECT 1 AS twin FROM hidden WHERE _coldtier_others > 0 LIMIT 1`);
+    return mayHide && (await (await project.lakehouse()).query(statement, project)).length > 0;
+  };
+
   return {
     withMatches,
     count: () => countRows(project, sql`${archive} WHERE ${matches}`),
@@ -124,8 +156,22 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
       );
     },
 
-    /** The seals end before the rows go, so that after a kill none is taken for broken, and any pass renews them. */
-    async removeRows(): Promise<void> {
+    /** A delete takes the newest of equal rows, and Postgres' must not take someone else's. */
+    async putTwinsLast(): Promise<void> {
+      if (!(await hasTwins())) return;
+      await editArchive(project, definition, {
+        purpose: "An erasure sets rows apart from their equals.",
+        merges: [(editing) => forTwins(editing, sql`${OWN.run} = ${editing.run}, ${OWN.row} = _coldtier_number`)],
+      });
+    },
+
+    /**
+     * The seals end before the rows go, so that after a kill none is taken for broken, and any pass renews them. A twin
+     * that `awaitsDeletes` only loses its retired values: it then says no more than its equal, until its delete takes it.
+     */
+    async removeRows({ awaitsDeletes }: { awaitsDeletes: boolean }): Promise<void> {
+      const blanks = join(definition.retired.map(({ name }) => sql`${id(name)} = NULL`));
+      const blanking = awaitsDeletes && (await hasTwins()) ? [(editing: Editing) => forTwins(editing, blanks)] : [];
       let ended: Seal[] = [];
       async function prepare(settled: ArchiveState) {
         const seals = await withMatches(await readSeals(project, settled));
@@ -138,7 +184,7 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
       await editArchive(project, definition, {
         purpose: `An erasure removes the rows that match on ${names}.`,
         prepare,
-        merges: [removal],
+        merges: [...blanking, removal],
       });
       await amendState(project, definition, (now) => withErasure(now));
       await renewSeals(project, table, ended);

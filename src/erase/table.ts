@@ -54,11 +54,13 @@ export async function eraseTable(given: Project, { table, state }: Target, match
     const rows = (await archive?.count()) ?? 0;
     if (rows > 0) await archive?.requireWholeSeals();
 
+    const awaitsDeletes = hasHistory && target.shadow !== undefined;
+
     async function inLakehouse(): Promise<void> {
       if (!archive) return;
       say("erasing from the archive");
       if (hasHistory) await archive.noteEvents();
-      await ((await archive.count()) > 0 ? archive.removeRows() : renewSeals(project, table, []));
+      await ((await archive.count()) > 0 ? archive.removeRows({ awaitsDeletes }) : renewSeals(project, table, []));
     }
     if (!project.config.lakebase) return inLakehouse().then(() => ({ ...NOTHING, archive: rows }));
 
@@ -66,6 +68,7 @@ export async function eraseTable(given: Project, { table, state }: Target, match
       if (await findInstalled(connection)) await ensureInstalled(project, connection);
     });
     if (archive && rows > 0) await withdrawProofs(project, target, archive);
+    if (awaitsDeletes) await archive?.putTwinsLast();
     if (archive) await evictTelltales(project, target, archive);
     return inPostgres(project, (connection) =>
       alone(project, connection, target, async () => {

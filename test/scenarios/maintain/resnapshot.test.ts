@@ -44,14 +44,14 @@ test.for(["run again", "left to maintain"])("one that the feed has not answered 
   await expectShrunk(world);
 });
 
-test("until it has finished, _all shows the archive as it stands, and then the rows written meanwhile", async () => {
+test("a deployment goes ahead before it has finished, and _all shows the rows written meanwhile", async () => {
   const world = await openTended();
   await world.seal();
   await world.feed.flush();
   const { output } = await paste(world.project, "coldtier sync resnapshot metrics --wait 0s");
   await world.deploy();
   await world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'new', 100)");
-  expect(await world.viewed()).toEqual(days(0, 4));
+  expect(await world.viewed()).toEqual([...days(0, 4), 100]);
   await world.paste(output);
   expect(await world.viewed()).toEqual([...days(0, 4), 100]);
 });

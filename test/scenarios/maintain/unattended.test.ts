@@ -250,7 +250,7 @@ test("lag that a pass cannot make up pages once it is past max_lag", async () =>
   const { lakehouse } = world;
   const conflict = new ColdtierError({ code: "REFRESH_CONTENDED", message: "Other writers got in the way." });
   const query = (statement, options) =>
-    /^INSERT.*AS "removing"/s.test(statement.render(lakehouse.dialect))
+    /^MERGE INTO \S+metrics_archive/.test(statement.render(lakehouse.dialect))
       ? Promise.reject(conflict)
       : lakehouse.query(statement, options);
   world.project.lakehouse = async () => ({ ...lakehouse, query });

@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { enableSync, erase, type ReheatIntoOptions, reheat, reheatInto, restore } from "../../../src/index.ts";
+import { enableSync, erase, type ReheatIntoOptions, refresh, reheat, reheatInto, restore } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { DAILY_ROLLUP } from "../../support/synced.ts";
 import { days, openTended, type Tended } from "../../support/tended.ts";
@@ -100,6 +100,8 @@ test.for([{}, { key: ["time", "device"] }])(
     await world.feed.flush();
 
     for (const [asOf, values] of times) expect(await loaded(world, { asOf }), asOf).toEqual(values);
+    // The restored rows are past their retention.
+    await refresh(world.project, { removals: "allow" });
     await erase(world.project, { match: { device: ["d2"] } });
     const [first] = times.keys();
     await expect(loaded(world, { asOf: first })).rejects.toMatchObject({ code: "AS_OF_TOO_EARLY" });

@@ -183,22 +183,23 @@ test("inherited rows come back in chunks of their own interval, with a later col
 });
 
 // The simulation also kills it between Postgres' statements.
-test.for(["restore", "maintain"])(
-  "a kill just after the seals are lifted loses nothing, if %s runs next",
-  async (next) => {
-    const world = await openTended();
-    await world.seal();
-    await world.refresh();
-    const dying = killedAfter(world.lake, 1);
-    await restore({ ...world.project, lakehouse: async () => dying.lakehouse }, COLD).catch(() => {});
-    expect(dying.died()).toBe(true);
-    await refresh(world.project, { full: true });
-    expect(await world.values()).toEqual(days(0, 4));
-    if (next === "maintain") expect((await world.pass()).sealed).toBe(2);
-    await restored(world);
-    await expectEverywhere(world, days(0, 4));
-  },
-);
+test.for([
+  ["after the seals are lifted", "restore", 5],
+  ["after the seals are lifted", "maintain", 5],
+  ["before that, with the rows held", "maintain", 4],
+] as const)("a kill just %s loses nothing, if %s runs next", async ([, next, writes]) => {
+  const world = await openTended();
+  await world.seal();
+  await world.refresh();
+  const dying = killedAfter(world.lake, writes);
+  await restore({ ...world.project, lakehouse: async () => dying.lakehouse }, COLD).catch(() => {});
+  expect(dying.died()).toBe(true);
+  await refresh(world.project, { full: true });
+  expect(await world.values()).toEqual(days(0, 4));
+  if (next === "maintain") expect((await world.pass()).sealed).toBe(writes === 5 ? 2 : 0);
+  await restored(world);
+  await expectEverywhere(world, days(0, 4));
+});
 
 test("an empty partition keeps what is its own, and no trigger of the user's fires", async () => {
   const world = await openTended({ settings: { gate: false } });
