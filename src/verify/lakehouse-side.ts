@@ -1,4 +1,3 @@
-import { anyRow } from "../archive/any-row.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { isUnapplied } from "../archive/state.ts";
@@ -142,8 +141,6 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
         columns.map((column, index) => [column.postgresName ?? column.name, row[`v${index}`]]);
       return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
     },
-
-    hasImports: (segment: Segment) => anyRow(project, archive, sql`${within(segment)} AND coalesce(${OWN.run}, 0) = 0`),
 
     /** Every event in the history that removes a row. */
     async removals(): Promise<number> {

@@ -27,7 +27,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
   const other = compared.standing.problem;
   if (other) return { ...problem, message: `${differ} ${other.message}`, hint: other.hint };
   const lost = segments.filter((segment) => segment.lost);
-  if (lost.length === 0) return { ...problem, hint: (await remedies(project, compared, rowsWith)).join("\n") };
+  if (lost.length === 0) return { ...problem, hint: remedies(project, compared, rowsWith).join("\n") };
 
   const range = describeRange({ from: lost[0]?.segment.from ?? null, to: lost.at(-1)?.segment.to ?? null });
   const preview = repairCommands(project, compared, (segment) => segment.lost, "--allow-removals", "--dry-run");
@@ -37,7 +37,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
     message: `${differ} Postgres has lost ${count(total(lost, removalsOf), "row")} in ${count(lost.length, "chunk")} (${range}). They stay where they are.`,
     hint: [
       await puttingBack(project, compared, lost),
-      ...(await remedies(project, compared, rowsWith)),
+      ...remedies(project, compared, rowsWith),
       repairing
         ? `If the lost rows were deleted on purpose, this shows the plan that removes their last copies:\n${preview}`
         : 'If the lost rows were deleted on purpose, see "A loss in Postgres" in docs/verifying.md.',
@@ -49,7 +49,7 @@ export async function mismatch(project: Project, compared: Compared, repairing =
 export const outrankedIn = ({ segments, state }: Compared) =>
   segments.filter(({ segment, counts }) => state.definition.key && segment.isSealed && counts["archive-differs"]);
 
-async function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): Promise<string[]> {
+function remedies(project: Project, compared: Compared, rowsWith: (fault: Fault) => number): string[] {
   const { segments, source, state } = compared;
   const run = (verb: string, ...flags: string[]) => `\`${command(project, verb, source.table, ...flags)}\``;
   const underKey = total(segments, (segment) => segment.underKey);
@@ -78,7 +78,6 @@ async function remedies(project: Project, compared: Compared, rowsWith: (fault: 
   }
   if (rowsWith("archive-differs") > underKey + total(outranked, ({ counts }) => counts["archive-differs"])) {
     advice.push(`A repair cannot mend an archive that differs from its history. Run ${run("refresh", "--full")}.`);
-    advice.push(...(await ofImports(project, compared)));
   }
   if (rowsWith("not-delivered") + rowsWith("surplus-in-history") > 0) {
     advice.push(
@@ -93,20 +92,6 @@ async function remedies(project: Project, compared: Compared, rowsWith: (fault: 
 
 const restoring = (project: Project, { source }: Compared, { from, to }: Range) =>
   command(project, "restore", source.table, "--from", shortTime(from), "--to", shortTime(to));
-
-/** No refresh and no repair removes an imported row that the history lacks: the archive may be its only copy. */
-async function ofImports(project: Project, compared: Compared): Promise<string[]> {
-  const ranges: Range[] = [];
-  for (const { segment, counts } of compared.source.kind === "chronotable" ? compared.segments : [])
-    if (counts["archive-differs"] && isBounded(segment) && (await compared.lakehouse.hasImports(segment)))
-      ranges.push(segment);
-  if (ranges.length === 0) return [];
-  const commands = joined(ranges).map((range) => `\`${restoring(project, compared, range)}\``);
-  const putIn = registryFirst(project, compared) ?? `If they belong in the table, run ${commands.join(" and ")}.`;
-  return [
-    `That leaves any imported rows which the table lacks. If they are unwanted, delete them from the archive. ${putIn}`,
-  ];
-}
 
 /** No row can be put back while writes fail. */
 function registryFirst(project: Project, { source }: Compared): string | undefined {

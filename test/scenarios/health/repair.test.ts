@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { disableSync, enableSync, refresh } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
-import { backfill } from "../../../src/sync/backfill.ts";
 import { openAdvised } from "../../support/advised.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { openArchived, unmirrored } from "../../support/synced.ts";
@@ -108,13 +107,20 @@ test("it keeps to its range, and removes more than max_removed rows only as its 
   expect(await world.count("lakets_cdf._shadow_metrics")).toBe(3 * 36 + 48);
 });
 
-test("it will not double hot rows that were pruned and kept, and doctor does not advise a backfill for them", async () => {
+test("hot rows that were pruned and kept are mirrored again, and stand once", async () => {
   const world = await openArchived({ tables: { metrics: { maxRemoved: 0 } } });
   await world.run("DELETE FROM lakets_cdf._shadow_metrics WHERE value < 1");
   await world.feed.flush();
   await refresh(world.project, { removals: "keep" });
-  expect((await world.verify({ repair: true })).problem?.code).toBe("SHADOW_PRUNED");
-  await expect(backfill(world.project, { table: "metrics" })).rejects.toMatchObject({ code: "SHADOW_PRUNED" });
-  expect(await world.count("lakets_cdf._shadow_metrics")).toBe(190);
-  expect(await world.findings()).toMatchObject([{ fix: expect.stringContaining("sync disable metrics --force") }]);
+  expect(await world.findings()).toMatchObject([{ fix: expect.stringContaining("sync backfill metrics") }]);
+  await world.verify({ repair: true });
+  await world.expectMirrored(192);
+  await world.refresh();
+  expect([await world.archived(), (await world.verify()).outcome]).toEqual([192, "ok"]);
+
+  // They are the table's again, so a delete takes them.
+  await world.run("DELETE FROM metrics WHERE value = 0.1");
+  await world.feed.flush();
+  await refresh(world.project, { removals: "allow" });
+  expect(await world.archived()).toBe(191);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { backfill, verify } from "../../../src/index.ts";
+import { backfill, refresh, restore, verify } from "../../../src/index.ts";
 import { listSources } from "../../../src/lakets/catalog.ts";
 import type { Mirrored } from "../../../src/lakets/mirror.ts";
 import { sql } from "../../../src/sql/fragment.ts";
@@ -137,13 +137,15 @@ test("a late row whose update the mirror missed is not blamed on the key alone",
   ).toEqual([{ value: "-2" }]);
 });
 
-test("an imported row that a hot chunk lacks outlasts a full refresh, and the advice puts it into the table", async () => {
+test("an imported row that a hot chunk lacks is unchecked, outlasts a full refresh and a repair, and can be restored", async () => {
   const world = await openArchived({ lake: ENGINES });
   await world.inLake(
     sql`INSERT INTO ${world.archive} (time, device, value) VALUES ('2024-03-02 00:30:00Z', 'old', -1)`,
   );
-  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "--full");
-  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "restore");
+  await refresh(world.project, { full: true });
+  const { problem, chunks } = await world.verify({ repair: true });
+  expect([problem, chunks[1].unchecked, await world.archived()]).toEqual([undefined, 1, 193]);
+  await restore(world.project, { table: "metrics", from: "2024-03-02", to: "2024-03-03" });
   await world.refresh();
   expect([await world.count("metrics"), await world.archived(), (await world.verify()).outcome]).toEqual([
     193,
@@ -152,17 +154,13 @@ test("an imported row that a hot chunk lacks outlasts a full refresh, and the ad
   ]);
 });
 
-test("that advice begins with doctor's while LakeTS knows the time column by an old name", async () => {
+test("the advice on a loss begins with doctor's while LakeTS knows the time column by an old name", async () => {
   const world = await openArchived();
   await world.run("ALTER TABLE metrics RENAME time TO ts; ALTER TABLE lakets_cdf._shadow_metrics RENAME time TO ts");
   await world.deploy();
-  await world.inLake(sql`INSERT INTO ${world.archive} (ts, device, value) VALUES ('2024-03-02 00:30:00Z', 'old', -1)`);
-  await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "--full");
-  expect(commandsIn((await world.verify()).problem?.hint)).toEqual([
-    "coldtier refresh metrics --full",
-    "coldtier doctor metrics",
-  ]);
+  await world.run("TRUNCATE metrics_20240302_000000");
+  expect(commandsIn((await world.verify()).problem?.hint)[0]).toBe("coldtier doctor metrics");
   await world.run(String((await world.findings()).find(({ code }) => code === "TIME_RENAMED")?.fix));
   await takeAdvice(world.project, (await world.verify()).problem?.hint, "metrics", "restore");
-  expect(await world.count("metrics")).toBe(193);
+  expect(await world.count("metrics")).toBe(192);
 });

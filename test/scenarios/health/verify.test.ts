@@ -67,7 +67,7 @@ test("every type of column compares equal, and no row leaves an engine", async (
   const [result] = (await verify(projectOn(watched, { lakebase: world.lakebase }))).tables;
   expect(result).toMatchObject({ outcome: "ok", differences: [] });
   const totals = Array(2).fill({ part: expect.any(String), n: "6", checksum: expect.any(String) });
-  expect(replies).toEqual([{ fault: null }, ...totals]);
+  expect(replies).toEqual([{ lacking: null }, ...totals]);
 });
 
 test.for(["timestamp", "date"])("a time column of type %s is cut into the same chunks on both sides", async (type) => {
