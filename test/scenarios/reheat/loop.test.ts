@@ -25,7 +25,8 @@ test("rows that were written, changed, archived and dropped come back equal, and
     $$, '1 day', 'metrics');
     SELECT lakets.enable_rollup_invalidation('daily')`);
   await world.feed.flush();
-  await refresh(project);
+  // The deleted rows are past their retention.
+  await refresh(project, { removals: "allow" });
 
   const written = await world.rows("metrics");
   expect(written).toHaveLength(192 + 2 - 12 + 2);

@@ -184,9 +184,9 @@ test("inherited rows come back in chunks of their own interval, with a later col
 
 // The simulation also kills it between Postgres' statements.
 test.for([
-  ["after the seals are lifted", "restore", 5],
-  ["after the seals are lifted", "maintain", 5],
-  ["before that, with the rows held", "maintain", 4],
+  ["after the seals are lifted", "restore", 4],
+  ["after the seals are lifted", "maintain", 4],
+  ["before that, with the rows held", "maintain", 3],
 ] as const)("a kill just %s loses nothing, if %s runs next", async ([, next, writes]) => {
   const world = await openTended();
   await world.seal();
@@ -196,7 +196,7 @@ test.for([
   expect(dying.died()).toBe(true);
   await refresh(world.project, { full: true });
   expect(await world.values()).toEqual(days(0, 4));
-  if (next === "maintain") expect((await world.pass()).sealed).toBe(writes === 5 ? 2 : 0);
+  if (next === "maintain") expect((await world.pass()).sealed).toBe(writes === 4 ? 2 : 0);
   await restored(world);
   await expectEverywhere(world, days(0, 4));
 });
