@@ -1,21 +1,30 @@
 import type { Project } from "../project.ts";
-import { literal, type Sql, sql } from "../sql/fragment.ts";
+import { join, literal, type Sql, sql } from "../sql/fragment.ts";
 import { step, withSteps, wrapped } from "../sql/query.ts";
 import type { Column } from "../sql/types.ts";
 import { describeRanges, type Range } from "../time.ts";
-import { inRanges } from "../values/ranges.ts";
+import { inRange, inRanges } from "../values/ranges.ts";
 import { inside, joined, overlaps, without } from "../values/spans.ts";
 import { anyRow } from "./any-row.ts";
 import { sealsBroken } from "./broken-seals.ts";
 import { checkClaims, inSlices } from "./claims.ts";
 import { timeColumnOf } from "./definition.ts";
 import { type Editing, editArchive } from "./edit.ts";
-import { record } from "./ledger.ts";
+import { booksOf, rangeIn, record } from "./ledger.ts";
 import { writeMarker } from "./seal-marker.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "./seals.ts";
 import type { ArchiveState } from "./state.ts";
 import { versionSteps } from "./statements/keyed.ts";
-import { isMirroredRow, OWN, positionAt, type Subject, signOf, subjectOf } from "./statements/subject.ts";
+import { asTexts } from "./statements/ledger.ts";
+import {
+  isInheritedRow,
+  isMirroredRow,
+  OWN,
+  positionAt,
+  type Subject,
+  signOf,
+  subjectOf,
+} from "./statements/subject.ts";
 import { overtaken } from "./stops.ts";
 import { amongWriters } from "./writer.ts";
 
@@ -57,12 +66,28 @@ function holding(subject: Subject, ranges: readonly Range[], { once, state }: Ed
   `;
 }
 
+/**
+ * A condition on an archived row: an earlier history had it, and it may be outdated. A row that an adoption has made
+ * held counts too, since its seal may have ignored a real delete in a database from a backup.
+ */
+export async function readInherited(project: Project, { definition, sealing }: ArchiveState): Promise<Sql> {
+  if (!sealing || definition.generation === 1) return isInheritedRow(definition);
+  const { ledger } = booksOf(project, definition.table);
+  const columns = { range_from: "TIMESTAMP", range_to: "TIMESTAMP", generation: "INT" } as const;
+  const statement = sql`SELECT ${asTexts(columns)} FROM ${ledger} WHERE fact = 'unseal' AND act = 'adopted'`;
+  const adopted = (await (await project.lakehouse()).query(statement, project)).map((fact) => {
+    const last = Math.min(Number(fact.generation), definition.generation - 1);
+    return sql`${inRange(timeColumnOf(definition), rangeIn(fact))} AND ${OWN.generation} <= ${literal(last)} AND ${run} > 0`;
+  });
+  return sql`(${join([isInheritedRow(definition), ...adopted], " OR ")})`;
+}
+
 /** Lets the history have its say again on these ranges, which are in order. `isShown` is true of a seal that the caller has just counted. */
 export async function liftSeals(
   project: Project,
   state: ArchiveState,
   ranges: readonly Range[],
-  isShown?: (seal: Seal) => boolean,
+  { act = "adopted", isShown }: { act?: "adopted" | "restored"; isShown?: (seal: Seal) => boolean } = {},
 ): Promise<void> {
   const { definition, history } = state;
   const lifted = joined(inside(ranges, state.sealing?.ranges ?? []));
@@ -95,7 +120,7 @@ export async function liftSeals(
     const recomputes = edited.recomputes || (subject.key && (await anyRow(project, subject.history, isOutranked)));
     const next = { ...edited, recomputes, sealing: { ...sealing, ranges: without(sealing.ranges, lifted), hasGaps } };
     await writeMarker(project, next);
-    await record(project, next, endingsOf(lifted, "restored"));
+    await record(project, next, endingsOf(lifted, act));
   });
   await renewSeals(project, definition.table, seals);
 }

@@ -192,7 +192,7 @@ export async function commitSeals(
 }
 
 /** Facts that end each seal which overlaps one of the ranges. What stays sealed of those is a gap. */
-export const endingsOf = (ranges: readonly Range[], act: "erased" | "expired" | "restored") =>
+export const endingsOf = (ranges: readonly Range[], act: "erased" | "expired" | "restored" | "adopted") =>
   joined(ranges).map((range): Fact => ({ fact: "unseal", act, ...asFact(range) }));
 
 /** The sealed ranges that have rows, and none of these seals to count them. `chunks` cut them. */

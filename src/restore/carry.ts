@@ -84,7 +84,7 @@ function makeWay({ project, state }: Restoring, pieces: readonly Piece[]): Promi
     pieces.some(({ load }) =>
       (["from", "to", "rows", "checksum"] as const).every((field) => load[field] === seal[field]),
     );
-  return liftSeals(project, state, joined(pieces.map(({ from, to }) => ({ from, to }))), isShown);
+  return liftSeals(project, state, joined(pieces.map(({ from, to }) => ({ from, to }))), { act: "restored", isShown });
 }
 
 /** What the plan has in store for a piece. */

@@ -1,5 +1,6 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { comparedColumns } from "../archive/compared.ts";
+import { readInherited } from "../archive/lift.ts";
 import { readStanding, type Standing } from "../archive/standing.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { ColdtierError } from "../errors.ts";
@@ -74,7 +75,13 @@ async function compareSegments(
   const columns = comparedColumns(project, source, state.definition);
   const time = columns.find((column) => column.postgresName === source.time);
   const late = backlog.events > 0 && (state.definition.system !== "current" || !backlog.oldestAt);
-  const lakehouse = lakehouseSide(project, { state, columns, time, late });
+  const lakehouse = lakehouseSide(project, {
+    state,
+    columns,
+    time,
+    late,
+    isInherited: await readInherited(project, state),
+  });
   const standing = await inPostgres(project, (connection) => readStanding(project, connection, source, state));
 
   return withSnapshot({ lakebase: await project.lakebase(), source, signal }, async (snapshot): Promise<Compared> => {

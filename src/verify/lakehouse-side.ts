@@ -1,7 +1,7 @@
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { isUnapplied } from "../archive/state.ts";
-import { isInheritedRow, OWN } from "../archive/statements/subject.ts";
+import { OWN } from "../archive/statements/subject.ts";
 import { eventColumns } from "../history/system-columns.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
@@ -25,10 +25,12 @@ export interface Compared {
   time: Column | undefined;
   /** Events have turned up behind the cursor, so any of them may be unapplied. */
   late: boolean;
+  /** A condition on an archived row. */
+  isInherited: Sql;
 }
 
 /** Queries over an archive and its history. */
-export function lakehouseSide(project: Project, { state, columns, time, late }: Compared) {
+export function lakehouseSide(project: Project, { state, columns, time, late, isInherited }: Compared) {
   const { definition } = state;
   const query = async (statement: Sql) => (await project.lakehouse()).query(statement, project);
   const outputs = outputsOf(project.config.lakehouse, definition.table);
@@ -38,8 +40,7 @@ export function lakehouseSide(project: Project, { state, columns, time, late }: 
   const text = lakehouseRowText(columns);
   const hash = lakehouseRowHash(text);
   const clock = time ? id(time.name) : sql`NULL`;
-  const isInherited = isInheritedRow(definition);
-  const isHeld = sql`(${OWN.held} OR ${OWN.run} IS NULL)`;
+  const isHeld = sql`(${OWN.run} IS NULL OR ${OWN.held} AND NOT (${isInherited}))`;
   const newestColumn = Math.max(...definition.columns.map(({ since }) => since));
   const lacksColumn = sql`${id(BOOKKEEPING.generation)} < ${literal(newestColumn)}`;
   const within = (range: OpenRange) => inRange(time, range);

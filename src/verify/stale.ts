@@ -51,7 +51,7 @@ function staleMerge(
         SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
         FROM (
           SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive}
-          WHERE ${within(segment)} AND ${OWN.held} IS NOT TRUE
+          WHERE ${within(segment)} AND (${OWN.held} IS NOT TRUE OR ${isInherited})
         ) AS archived
         JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
       ) AS numbered CROSS JOIN ${once}

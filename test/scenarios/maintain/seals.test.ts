@@ -65,7 +65,9 @@ test.for(KEYS.map((key) => ({ key })))(
     expect((await world.coldtier("refresh metrics --full --allow-removals")).code).toBe(0);
     expect(await world.values()).toEqual(days(0, 4));
     // Each of the snapshot's inserts gives its row the new column, whatever follows. Under a key only a winner does.
-    expect(await world.inLake(sql`SELECT count(site) AS filled FROM ${world.archive}`)).toEqual([{ filled: key ? "144" : "192" }]);
+    expect(await world.inLake(sql`SELECT count(site) AS filled FROM ${world.archive}`)).toEqual([
+      { filled: key ? "144" : "192" },
+    ]);
     expect(await world.pass()).toMatchObject({ audited: 2 });
   },
 );
