@@ -10,7 +10,7 @@ import { sealsBroken } from "./broken-seals.ts";
 import { checkClaims, inSlices } from "./claims.ts";
 import { timeColumnOf } from "./definition.ts";
 import { type Editing, editArchive } from "./edit.ts";
-import { booksOf, rangeIn, record } from "./ledger.ts";
+import { amendState, booksOf, rangeIn, record } from "./ledger.ts";
 import { writeMarker } from "./seal-marker.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "./seals.ts";
 import type { ArchiveState } from "./state.ts";
@@ -91,7 +91,11 @@ export async function liftSeals(
 ): Promise<void> {
   const { definition, history } = state;
   const lifted = joined(inside(ranges, state.sealing?.ranges ?? []));
-  if (lifted.length === 0) return;
+  if (lifted.length === 0) {
+    // A new entry shuts out a seal that is on its way.
+    if (ranges.length > 0) await amendState(project, definition, (now) => now);
+    return;
+  }
   const near = await readSeals(project, state, { from: lifted[0]?.from, to: lifted.at(-1)?.to });
   const seals = near.filter((seal) => lifted.some((range) => overlaps(range, seal)));
   const broken = (

@@ -48,16 +48,16 @@ function staleMerge(
     MERGE INTO ${archive} AS target
     USING (
       SELECT ${run}, ${row} FROM (
-        SELECT ${run}, ${row}, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
+        SELECT ${run}, ${row}, is_inherited, keep, row_number() OVER (PARTITION BY row_hash ORDER BY is_inherited, ${run}, ${row}) AS nth
         FROM (
           SELECT ${run}, ${row}, ${isInherited} AS is_inherited, ${hash} AS row_hash FROM ${archive}
           WHERE ${within(segment)} AND (${OWN.held} IS NOT TRUE OR ${isInherited})
         ) AS archived
         JOIN (VALUES ${join(wanted)}) AS wanted (wanted_hash, keep) ON wanted_hash = row_hash
       ) AS numbered CROSS JOIN ${once}
-      WHERE nth > keep
+      WHERE nth > keep AND is_inherited
     ) AS stale
     ON target.${run} = stale.${run} AND target.${row} = stale.${row} AND ${within(segment)}
-    WHEN MATCHED AND ${isInherited} THEN DELETE
+    WHEN MATCHED THEN DELETE
   `;
 }
