@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { DuckDBInstance } from "@duckdb/node-api";
 import { expect, test } from "vitest";
-import { erase, reheatInto, restore } from "../../../src/index.ts";
+import { erase, refresh, reheatInto, restore } from "../../../src/index.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
 import { days, openTended, type Tended } from "../../support/tended.ts";
@@ -77,7 +77,9 @@ test("an import, an expiry, a restore and an earlier time, on one archive", asyn
   await world.feed.flush();
   const asOf = new Date().toISOString();
   await world.run("SELECT pg_sleep(0.01); DELETE FROM metrics WHERE value IN (-1, 24.1)");
-  await world.refresh();
+  await world.feed.flush();
+  // The restored rows are past their retention.
+  await refresh(world.project, { removals: "allow" });
   expect(await world.values()).toEqual(days(1, 4).slice(1));
   await reheatInto(world.project, { table: "metrics", into: "before", asOf });
   expect(await world.valuesIn("before")).toEqual([-1, ...days(1, 4)]);
