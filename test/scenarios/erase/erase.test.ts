@@ -157,6 +157,7 @@ test("a match in a dropped column takes the rows from Postgres by their other va
   const [own] = await erased(world, asked);
   expect([own.rows.archive, placesOf(own)]).toEqual([97, ["history", "feed"]]);
   await world.refresh();
+  expect(await world.values()).toEqual([...others(), 95.2]);
   await erased(world, asked);
   await refresh(world.project, { full: true });
   expect([await world.values(), await world.valuesIn(SHADOW)]).toEqual(Array(2).fill([...others(), 95.2]));
