@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { DuckDBInstance } from "@duckdb/node-api";
 import { expect, test } from "vitest";
-import { erase, reheatInto, restore } from "../../../src/index.ts";
+import { erase, refresh, reheatInto, restore } from "../../../src/index.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading } from "../../support/archive.ts";
 import { days, openTended, type Tended } from "../../support/tended.ts";
@@ -14,11 +14,11 @@ const FILL = `
   SELECT timestamptz '2024-03-01Z' + hour * interval '1 hour', (ARRAY['d1', 'acme'])[device], hour + device / 10.0
   FROM generate_series(0, 95) AS hour, generate_series(1, 2) AS device`;
 
-/** The data files of archive, history and log that have the text, whether or not Delta still lists them. DuckDB reads them. */
-async function filesWith({ inLake, archive, history, log }: Tended, value: string) {
+/** The data files of archive, history, ledger and log that have the text, whether or not Delta still lists them. DuckDB reads them. */
+async function filesWith({ inLake, archive, history, ledger, log }: Tended, value: string) {
   const reader = await (await DuckDBInstance.create()).connect();
   const found: string[] = [];
-  for (const table of [archive, history, log]) {
+  for (const table of [archive, history, ledger, log]) {
     const folder = fileURLToPath(String((await inLake(sql`DESCRIBE DETAIL ${table}`))[0].location));
     const names = readdirSync(folder, { recursive: true, encoding: "utf8" });
     const files = names
@@ -77,7 +77,9 @@ test("an import, an expiry, a restore and an earlier time, on one archive", asyn
   await world.feed.flush();
   const asOf = new Date().toISOString();
   await world.run("SELECT pg_sleep(0.01); DELETE FROM metrics WHERE value IN (-1, 24.1)");
-  await world.refresh();
+  await world.feed.flush();
+  // The restored rows are past their retention.
+  await refresh(world.project, { removals: "allow" });
   expect(await world.values()).toEqual(days(1, 4).slice(1));
   await reheatInto(world.project, { table: "metrics", into: "before", asOf });
   expect(await world.valuesIn("before")).toEqual([-1, ...days(1, 4)]);

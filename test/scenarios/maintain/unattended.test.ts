@@ -45,9 +45,9 @@ targets: { prod: }`,
   /** The uploaded file is for Databricks, so this runs DuckDB's form of the definition that it was written for. */
   async function refreshTask({ file: { path }, parameters }) {
     const file = String(mock.files.get(path));
-    const logged = await world.inLake(sql`SELECT deployment FROM ${world.log} WHERE deployment IS NOT NULL`);
+    const logged = await world.inLake(sql`SELECT definition FROM ${world.ledger} WHERE fact = 'state'`);
     const definition = logged
-      .map((row) => JSON.parse(row.deployment).definition)
+      .map((row) => JSON.parse(row.definition))
       .find((each) => file.includes(`'${revisionOf(each)}'`));
     const { survey, apply } = await scriptsOf(project, definition, project.config.defaults);
     return runSqlFile(lakehouse, parameters ? apply : survey, parameters);
@@ -250,7 +250,7 @@ test("lag that a pass cannot make up pages once it is past max_lag", async () =>
   const { lakehouse } = world;
   const conflict = new ColdtierError({ code: "REFRESH_CONTENDED", message: "Other writers got in the way." });
   const query = (statement, options) =>
-    /^INSERT.*AS "removing"/s.test(statement.render(lakehouse.dialect))
+    /^MERGE INTO \S+metrics_archive/.test(statement.render(lakehouse.dialect))
       ? Promise.reject(conflict)
       : lakehouse.query(statement, options);
   world.project.lakehouse = async () => ({ ...lakehouse, query });
