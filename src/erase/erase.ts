@@ -3,6 +3,7 @@ import { renewSeals } from "../archive/seals.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
+import { findUpgrades, upgrade } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { severalValues } from "../reheat/match-advice.ts";
 import { count, sameName } from "../text.ts";
@@ -47,6 +48,8 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
   const { dryRun = false } = options;
   const match = readMatch(options.match);
   const deadline = Date.now() + (requireDuration("--wait", options.wait) ?? 0) * 1000;
+  const named = options.tables?.map((name) => name.split(".").at(-1) ?? name);
+  for (const table of dryRun ? [] : await findUpgrades(project, named)) await upgrade(project, table);
   const targets: Target[] = [];
   for (const target of await chooseTargets(project, options.tables ?? [], match)) {
     if (project.config.lakebase) await requirePair(project, target.table);

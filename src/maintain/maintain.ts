@@ -5,11 +5,12 @@ import { NEVER } from "../config/expiry.ts";
 import { rememberingJobs } from "../databricks/remembering.ts";
 import type { Workspace } from "../databricks/workspace.ts";
 import { requireDuration } from "../duration.ts";
-import { ColdtierError, type Problem } from "../errors.ts";
+import { ColdtierError, messageOf, type Problem } from "../errors.ts";
 import { maxLagOf } from "../health/alarm.ts";
 import { type Overview, readOverview, type TableOverview } from "../health/overview.ts";
 import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { untilSettled } from "../until-settled.ts";
 import { afterAnother, type MaintainedTable } from "./report.ts";
@@ -68,6 +69,12 @@ export async function maintain(given: Project, options: MaintainOptions = {}): P
 
   let done = 0;
   async function care({ table }: TableOverview): Promise<MaintainedTable> {
+    // If it fails, the pass ends with UPGRADE_DUE.
+    if (!dryRun)
+      await upgradeArchive(project, table).catch((error) => {
+        project.signal?.throwIfAborted();
+        project.notify({ kind: "warning", table, message: `Cannot upgrade the archive. ${messageOf(error)}` });
+      });
     const pass = () =>
       maintainTable(project, table, {
         dryRun,

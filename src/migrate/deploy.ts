@@ -23,6 +23,7 @@ import { planMending } from "./mend.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
 import { gateTables, requireSides } from "./sides.ts";
+import { describeUpgrade, findUpgrades, readOldDefinition, upgrade } from "./upgrade.ts";
 
 export interface DeployViewsOptions extends PlanOptions {
   /** Default: every table that the configuration covers. */
@@ -58,13 +59,15 @@ export async function deployViews(given: Project, options: DeployViewsOptions = 
   const seconds = requireDuration("--wait", options.wait);
   // A damaged lock file is refused before anything is written.
   readLock(project.config, { optional: true });
-  if (options.lockOnly) return deployEach(project, options, seconds);
+  const upgrades = await upgradeTables(project, options);
+  if (options.lockOnly) return deployEach(project, options, seconds, upgrades);
 
   const deadline = Date.now() + (seconds ?? 0) * 1000;
   const alignments = await alignShadows(project, options.tables ?? [], options.dryRun);
   let isUnfinished = false;
   async function deploy(earlier: DeployViewsResult | undefined) {
-    const result = await deployEach(project, options, seconds && Math.max(0, (deadline - Date.now()) / 1000));
+    const left = seconds && Math.max(0, (deadline - Date.now()) / 1000);
+    const result = await deployEach(project, options, left, { ...upgrades, due: earlier ? [] : upgrades.due });
     isUnfinished = result.tables.some(({ table, problem }) => alignments.get(table) === "blocked" && !problem);
     // The deployment may have been what a shadow was waiting for.
     const waiting = [...alignments.keys()].filter((table) =>
@@ -83,6 +86,25 @@ export async function deployViews(given: Project, options: DeployViewsOptions = 
   return { ...result, tables };
 }
 
+interface Upgrades {
+  /** The tables whose archives were an earlier release's. Without a write they still are. */
+  due: string[];
+  failures: Map<string, unknown>;
+}
+
+/** It comes first, as no other step can read such an archive. */
+async function upgradeTables(project: Project, { tables, dryRun, lockOnly }: DeployViewsOptions): Promise<Upgrades> {
+  // The gates must not wait for the lakehouse, whose trouble shows after them.
+  const found = await findUpgrades(project, tables).catch(() => []);
+  // Another configuration may share the output schema.
+  const histories = found.length > 0 ? await discoverHistories(project).catch(() => undefined) : undefined;
+  const due = found.filter((table) => histories?.has(table));
+  const failures = new Map<string, unknown>();
+  if (!dryRun && !lockOnly)
+    await forEachTable(due, (table) => upgrade(project, table).catch((error) => failures.set(table, error)));
+  return { due, failures };
+}
+
 /** Two deployments as one. */
 function afterAnother(earlier: DeployViewsResult, later: DeployViewsResult): DeployViewsResult {
   const tables = later.tables.map((own) => {
@@ -98,7 +120,12 @@ function afterAnother(earlier: DeployViewsResult, later: DeployViewsResult): Dep
   return { ...later, tables };
 }
 
-async function deployEach(project: Project, options: DeployViewsOptions, seconds: number | undefined) {
+async function deployEach(
+  project: Project,
+  options: DeployViewsOptions,
+  seconds: number | undefined,
+  { due, failures }: Upgrades,
+) {
   const { outputSchema } = project.config.lakehouse;
   const writes = !options.dryRun && !options.lockOnly;
   const locked = new Map<string, Definition>();
@@ -108,10 +135,11 @@ async function deployEach(project: Project, options: DeployViewsOptions, seconds
   const known = new Set([...histories.keys(), ...(awaited?.keys() ?? [])]);
   const names = selectTables(project, [...known].sort(), options.tables);
   const present = await (await project.lakehouse()).list(outputSchema);
-  const stops = new Map<string, unknown>(awaited);
+  const stops = new Map<string, unknown>([...(awaited ?? []), ...failures]);
   if (!options.adopt && !options.lockOnly)
-    await forEachTable(names, (table) =>
-      requireSides(project, table, present).catch((error) => stops.set(table, error)),
+    await forEachTable(
+      names.filter((table) => !failures.has(table)),
+      (table) => requireSides(project, table, present).catch((error) => stops.set(table, error)),
     );
   if (!present && writes && names.some((table) => !stops.has(table))) {
     await executeAll(project, [sql`CREATE SCHEMA IF NOT EXISTS ${qualified(outputSchema)}`]);
@@ -120,7 +148,7 @@ async function deployEach(project: Project, options: DeployViewsOptions, seconds
   const tables = await forEachTable(names, async (table): Promise<DeployedTable> => {
     if (stops.has(table)) return { ...unfinished(table, stops.get(table)), steps: [] };
     let plan: TablePlan | undefined;
-    let steps: string[] = [];
+    let steps = due.includes(table) ? [describeUpgrade(project, table)] : [];
     const own = histories.get(table) as Histories;
     const announce = (planned: readonly string[]) => {
       steps = [...steps, ...planned];
@@ -140,6 +168,16 @@ async function deployEach(project: Project, options: DeployViewsOptions, seconds
       return { table, outcome: outcomeOf(plan, steps), history: plan.definition.history, steps, ...totals };
     };
     try {
+      if (due.includes(table) && !writes) {
+        const definition = await readOldDefinition(project, table);
+        if (definition) locked.set(table, definition);
+        project.notify({
+          kind: "warning",
+          table,
+          message: "What else a deployment would do shows only after the upgrade.",
+        });
+        return { table, outcome: "updated", history: definition?.history, steps, ...NO_TOTALS };
+      }
       return await deploy(present ?? []).catch(async (error) => {
         if (!hasCode(error, "LOG_DAMAGED")) throw error;
         const mending = await planMending(project, table, present ?? []);

@@ -20,7 +20,7 @@ import { withSteps } from "../sql/query.ts";
 import { joined, without } from "../values/spans.ts";
 
 /** An `_timestamp` that no history has, so that the next deployment inherits every row. */
-const NO_ORIGIN = "1900-01-01 00:00:00";
+export const NO_ORIGIN = "1900-01-01 00:00:00";
 
 /**
  * Plans a whole ledger and a log for an archive that has lost one, or whose ledger was rolled back. The archive says
@@ -102,7 +102,7 @@ async function recoverState(project: Project, table: string): Promise<ArchiveSta
 }
 
 /** The sealed ranges, from what is left of the ledger and from the archive's own copy. `maintain` counts them again. */
-function recoverSealing(marked: RuledRanges, logged: Sealing | undefined, entry: number): Sealing | undefined {
+export function recoverSealing(marked: RuledRanges, logged: Sealing | undefined, entry: number): Sealing | undefined {
   const lost = unlogged(marked, logged);
   if (!logged && lost.length === 0) return undefined;
   const ranges = joined([...without(logged?.ranges ?? [], lost), ...lost], (a, b) => a.run === b.run);

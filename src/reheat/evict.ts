@@ -3,6 +3,7 @@ import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { ensureInstalled, findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { describeRange, parseRange, type Range } from "../time.ts";
 import { carry, DEFAULT_JOBS, parseWait, withClaim } from "./carry.ts";
@@ -121,9 +122,10 @@ async function pinForEviction(
   project: Project,
   call: Call,
   { table }: Target,
-  { all, from, to }: Asked,
+  { all, from, to, dryRun }: Asked,
 ): Promise<Pinned> {
   try {
+    if (!dryRun) await upgradeArchive(project, table);
     return await pinArchive(project, call, table);
   } catch (cause) {
     if (!hasCode(cause, "NOT_DEPLOYED", "LAKEHOUSE_NOT_FOUND")) throw cause;

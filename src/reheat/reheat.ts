@@ -3,6 +3,7 @@ import { type ArchiveState, readState } from "../archive/state.ts";
 import { ColdtierError, hasCode, type Problem } from "../errors.ts";
 import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { retrying } from "../retry.ts";
 import { total } from "../total.ts";
@@ -54,6 +55,7 @@ const TRANSIENT =
 export async function reheat(project: Project, options: ReheatOptions): Promise<ReheatResult> {
   const asked = parseOptions(options);
   const lakebase = await project.lakebase();
+  if (!asked.dryRun) await upgradeArchive(project, asked.table);
   const state = await readState(project, asked.table);
   const { table } = state.definition;
   const warnings = new Set<string>();

@@ -9,6 +9,7 @@ import { ColdtierError, hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { freshen } from "../reheat/freshen.ts";
 import { archiveName, checkMaxRows, refuseMoreRows } from "../reheat/options.ts";
@@ -63,6 +64,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
   const maxRows = checkMaxRows(options.maxRows);
   const into = await inPostgres(project, (connection) => freeTableName(connection, options.into));
 
+  if (!dryRun) await upgradeArchive(project, archiveName(options.table));
   const deployed = await readState(project, archiveName(options.table));
   const { table, time } = deployed.definition;
   if (!time && (from || to)) {

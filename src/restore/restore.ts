@@ -11,6 +11,7 @@ import { ensureInstalled } from "../lakebase/install.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
 import { evictOrStop } from "../reheat/evict.ts";
@@ -54,6 +55,7 @@ export async function restore(project: Project, options: RestoreOptions): Promis
   const { dryRun = false } = options;
   const source = await findRestorable(project, options.table);
   const { table } = source;
+  if (!dryRun) await upgradeArchive(project, table);
   const warnings = new Set<string>();
   const warn = (message: string) => {
     if (!warnings.has(message)) project.notify({ kind: "warning", table, message });

@@ -14,6 +14,7 @@ import type { Partition } from "../lakets/partitions.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { hasOldVersions, isLoss, reconcile } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
@@ -60,8 +61,9 @@ export async function backfill(project: Project, options: BackfillOptions): Prom
 export type Start = "created" | "adopted";
 
 /** Where the archive stands. A backfill needs no lakehouse, so not knowing is only a warning. */
-async function readArchive(project: Project, connection: Connection, source: Mirrored) {
+async function readArchive(project: Project, connection: Connection, source: Mirrored, dryRun: boolean) {
   try {
+    if (!dryRun) await upgradeArchive(project, source.table);
     const state = await findState(project, source.table);
     if (!state) return undefined;
     const standing = await readStanding(project, connection, source, state);
@@ -82,11 +84,17 @@ async function readArchive(project: Project, connection: Connection, source: Mir
  * A row would be counted again if the shadow has an earlier version of it, in whichever chunk, or if the shadow has
  * been truncated. The rows that an earlier table took with it are no such versions.
  */
-async function refuseDoubling(project: Project, connection: Connection, source: Mirrored, gaps: Gap[], start?: Start) {
+async function refuseDoubling(
+  project: Project,
+  connection: Connection,
+  source: Mirrored,
+  gaps: Gap[],
+  { start, dryRun }: { start: Start | undefined; dryRun: boolean },
+) {
   const { table } = source;
   const missing = total(gaps, (gap) => gap.missing);
   if (missing === 0 || start === "created") return;
-  const archive = await readArchive(project, connection, source);
+  const archive = await readArchive(project, connection, source, dryRun);
   if (archive?.isTruncated) throw truncatedRows(project, table);
 
   const outdated = gaps.filter((gap) => !gap.late && hasOldVersions(gap) && !(start === "adopted" && isLoss(gap)));
@@ -128,7 +136,7 @@ export function backfillResult(table: string, dryRun: boolean, all: readonly Bac
 export async function planBackfill(project: Project, connection: Connection, source: Mirrored, start?: Start) {
   const gaps = await findGaps(project, source);
   warnOfLoss(project, source, gaps);
-  await refuseDoubling(project, connection, source, gaps, start);
+  await refuseDoubling(project, connection, source, gaps, { start, dryRun: true });
   const chunks = gaps.map(({ from, to, missing }) => ({ from, to, rows: missing }));
   return backfillResult(source.table, true, chunks);
 }
@@ -153,7 +161,7 @@ export async function fillShadow(
   for (const gap of gaps.filter(({ missing }) => missing > 0))
     lacking.set(gap.partition.oid, [...(lacking.get(gap.partition.oid) ?? []), gap]);
   warnOfLoss(project, source, gaps);
-  await refuseDoubling(project, connection, source, gaps, start).catch(async (error) => {
+  await refuseDoubling(project, connection, source, gaps, { start, dryRun: false }).catch(async (error) => {
     // An earlier hold on rows that the shadow lacks stays until the repair.
     const staying = new Set(before.filter(({ oid, held }) => held && lacking.has(oid)).map(({ oid }) => oid));
     for (const partition of partitions) if (!staying.has(partition.oid)) await letGo(partition, null);

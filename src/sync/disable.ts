@@ -23,6 +23,7 @@ import {
 import { sweepMirrors } from "../lakets/mirroring.ts";
 import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
 import { total } from "../total.ts";
@@ -66,6 +67,7 @@ export async function disableSync(project: Project, options: DisableOptions): Pr
       if (!dryRun) await switchOff(project, source, async () => {});
     } else {
       const mirrored = requireMirror(project, source, sources);
+      if (!dryRun) await upgradeArchive(project, table);
       const drained = (held: Project) => drain(held, mirrored, waitSeconds);
       if (!dryRun) await betweenPasses(project, table, drained);
       else if (await needsProof(project, mirrored)) pending = await countPending(project, mirrored, undefined);

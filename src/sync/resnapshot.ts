@@ -18,6 +18,7 @@ import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { MARKER_COLUMN } from "../marker-column.ts";
 import { type DeployedTable, deployViews } from "../migrate/deploy.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql, type TableName } from "../sql/fragment.ts";
 import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
@@ -59,6 +60,7 @@ export async function resnapshot(project: Project, options: ResnapshotOptions): 
   const source = await ((await chooseTables(project, [options.table]))[0] as Chosen).find();
   const { table } = source;
   await inPostgres(project, (connection) => requirePrivileges(connection, source));
+  if (!dryRun) await upgradeArchive(project, table);
   await requirePair(project, table);
 
   let marks = await readMarks(project, source);

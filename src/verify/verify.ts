@@ -5,6 +5,7 @@ import { deployedTables, findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
+import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { parseRange, type Range } from "../time.ts";
 import { type Chosen, chooseTables } from "./choose.ts";
@@ -69,6 +70,7 @@ export async function verify(project: Project, options: VerifyOptions = {}): Pro
   const tables: VerifiedTable[] = [];
   for (const each of chosen) {
     try {
+      if (options.repair && !options.dryRun) await upgradeArchive(project, each.table);
       tables.push(
         await verifyTable(project, each, { ...comparing, listsStale: options.repair }, { ...options, monitors }),
       );

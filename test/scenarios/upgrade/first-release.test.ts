@@ -31,14 +31,12 @@ test("0.1.0's archive, edited by hand, needs no other command before status, evi
   await world.write("INSERT INTO metrics VALUES ('2024-03-06 01:00Z', 'd3', 6.5, 'new')");
 
   const { tables, unreachable } = await status(project);
-  expect([unreachable, tables[0].problem]).toEqual([[], undefined]);
+  expect(unreachable).toEqual([]);
   expect(tables).toMatchObject([
     {
       table: "metrics",
       feed: "streaming",
-      archive: "behind",
-      behind: { events: 1 },
-      lastRefresh: { outcome: "done", runner: "job" },
+      problem: { code: "UPGRADE_DUE" },
       leases: [{ from: "2024-03-01T00:00:00Z", rows: 3, ended: false, attached: true }],
     },
   ]);
@@ -49,6 +47,9 @@ test("0.1.0's archive, edited by hand, needs no other command before status, evi
   expect((await evicted()).map((chunk) => [chunk.action, chunk.problem])).toEqual([["evict", undefined]]);
   expect([await count("metrics WHERE time < '2024-03-02Z'"), await count("metrics")]).toEqual([0, 3]);
   await world.expectArchived(rows);
+  expect((await status(project)).tables).toMatchObject([
+    { archive: "behind", behind: { events: 1 }, lastRefresh: { outcome: "done", runner: "job" } },
+  ]);
 
   expect((await refresh(project)).tables).toEqual([
     { table: "metrics", outcome: "done", eventsRead: 1, rowsAdded: 1, rowsRemoved: 0 },

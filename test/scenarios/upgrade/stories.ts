@@ -57,13 +57,13 @@ export async function secondReleaseOpens(world: FrozenTended) {
   await expectRows("all", refreshed);
 
   // Reading names both steps, and takes neither.
-  expect(problemsOf(await status(project))).toEqual([]);
-  expect(
-    project
-      .warnings()
-      .map((warning) => /an earlier release's. `(.*?)`/.exec(warning)?.[1])
-      .sort(),
-  ).toEqual(["coldtier deploy-views levels", "coldtier deploy-views metrics", "coldtier install"]);
+  expect(problemsOf(await status(project))).toMatchObject(
+    ["levels", "metrics"].map((table) => ({
+      code: "UPGRADE_DUE",
+      hint: expect.stringContaining(`\`coldtier deploy-views ${table}\``),
+    })),
+  );
+  expect(project.warnings()).toEqual([expect.stringContaining("an earlier release's. `coldtier install`")]);
   expect(await world.query("SELECT coldtier.version()")).toEqual([{ version: 1 }]);
 
   expect(problemsOf(await refresh(project))).toEqual([]);
