@@ -10,7 +10,7 @@ test("the first release's lease is renewed, reloaded and evicted, under a schema
   const frozen = await openFrozen({ lake: "embedded" });
   const { project } = frozen;
   const [leased, old] = [await frozen.rows("metrics"), await frozen.rows(FUNCTIONS)];
-  expect(actions(await reheat(project, { ...LEASED, dryRun: true }))).toEqual(["renew 3"]);
+  await expect(reheat(project, { ...LEASED, dryRun: true })).rejects.toMatchObject({ code: "UPGRADE_DUE" });
   expect(await frozen.rows(FUNCTIONS)).toEqual(old);
 
   const renewal = await reheat(project, LEASED);

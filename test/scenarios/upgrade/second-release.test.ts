@@ -144,8 +144,13 @@ test("an erasure needs no other command first, and an archive that has lost its 
   const { project, lake, lakehouse } = world;
   await world.feed.flush();
   await lakehouse.query(sql`DROP TABLE ${qualified({ ...lake.config.outputSchema, name: "metrics_refresh_log" })}`);
-  const [deployed] = (await deployViews(project, { tables: ["metrics"], removals: "keep" })).tables;
-  expect([deployed.problem, deployed.outcome]).toEqual([undefined, "migrated"]);
+  // The history is read again from its start, so the guard asks again about the prunes.
+  const deploy = async (removals?: "keep" | "allow") =>
+    (await deployViews(project, { tables: ["metrics"], removals })).tables[0];
+  expect((await deploy()).problem?.code).toBe("REMOVALS");
+  await world.expectRows("archive", { metrics: left.metrics });
+  await deploy("keep");
+  expect((await deploy("allow")).problem).toBeUndefined();
   await world.expectRows("archive", { metrics: refreshed.metrics });
   expect((await readState(project, "metrics")).sealing?.ranges.at(-1)).toMatchObject({
     to: "2024-03-03T00:00:00.000000Z",
