@@ -9,7 +9,7 @@ import { writeMarker } from "../archive/seal-marker.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { type Properties, setProperties } from "../archive/statements/labels.ts";
 import { createBook, isMarked, marker } from "../archive/statements/objects.ts";
-import { BEGINNING, OWN } from "../archive/statements/subject.ts";
+import { OWN } from "../archive/statements/subject.ts";
 import { amongWriters } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { hasCode } from "../errors.ts";
@@ -126,8 +126,8 @@ async function moveToLedger(project: Project, table: string, own: OwnObjects): P
   }
   if (own.archive) {
     await detachViews(project, state, own);
-    const keeps = trusted?.last.keeps === "true" || Boolean(trusted?.deployment.sealing?.restored?.length);
-    state = await moveArchive(project, state, { keeps, ended: trusted?.ended ?? BEGINNING });
+    const keeps = !trusted || trusted.last.keeps === "true" || Boolean(trusted.deployment.sealing?.restored?.length);
+    state = await moveArchive(project, state, { keeps, ended: trusted?.ended ?? state.lowestCursor });
     await writeMarker(project, state);
     await noteDeployment(project, state);
   }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { presentHistory } from "../archive/changed.ts";
-import { type Definition, historyOf, outputsOf } from "../archive/definition.ts";
+import { type Definition, hasShape, historyOf, outputsOf } from "../archive/definition.ts";
 import { ERASED } from "../archive/erasure.ts";
 import { readLock } from "../archive/lock.ts";
 import type { OwnObjects } from "../archive/objects.ts";
@@ -9,14 +9,17 @@ import { resolveColumnSettings } from "../archive/settings.ts";
 import type { ArchiveState, Sealing } from "../archive/state.ts";
 import type { Properties } from "../archive/statements/labels.ts";
 import { progressOf } from "../archive/statements/progress.ts";
-import { BEGINNING, OWN } from "../archive/statements/subject.ts";
+import { BEGINNING, OWN, subjectOf } from "../archive/statements/subject.ts";
 import { stopError } from "../archive/stops.ts";
+import { hasCode } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
 import { readShape } from "../history/inspect.ts";
+import type { Row } from "../lakehouse/lakehouse.ts";
 import { NO_ORIGIN, recoverSealing } from "../migrate/mend.ts";
 import type { Project } from "../project.ts";
-import { qualified, sql } from "../sql/fragment.ts";
-import { cast } from "../sql/functions.ts";
+import { literal, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { asText, cast, ordinal, same } from "../sql/functions.ts";
+import { all } from "../sql/query.ts";
 import { type Column, isColumnType } from "../sql/types.ts";
 import { without } from "../values/spans.ts";
 import { type OldLog, queryRows, readCursors, readReshape } from "./old-log.ts";
@@ -75,15 +78,45 @@ export async function translate(
   if (!own.archive) return undefined;
   const definition = await recoverDefinition(project, table, old, Number(newest?.generation ?? 1));
   const erasedAt = old?.deployment.erasure?.at ?? (carried[ERASED] && new Date().toISOString());
+  const place = await findPlace(project, definition);
+  const { reached } = place;
   const state: ArchiveState = {
     ...common,
     definition,
     history: historyOf(project.config.lakehouse, definition),
-    erasure: erasedAt ? { at: erasedAt } : undefined,
-    lowestCursor: BEGINNING,
-    progress: progressOf({ run, origin: NO_ORIGIN, reached: BEGINNING, events_seen: "0" }),
+    erasure: erasedAt ? { at: erasedAt, cursor: reached } : undefined,
+    forgotten: sealing?.expired?.map((range) => ({ ...range, cursor: reached })),
+    lowestCursor: reached,
+    progress: progressOf({ ...place, run, in_doubt: "true" }),
   };
   return { state };
+}
+
+/**
+ * Where an archive without a log stands: at the last insert whose row it has. The next refresh audits that. If its
+ * history has none, or other columns by now, the next deployment inherits every row.
+ */
+async function findPlace(project: Project, definition: Definition): Promise<Row & { reached: string }> {
+  const nowhere = { origin: NO_ORIGIN, reached: BEGINNING, events_seen: "0" };
+  const { history, archive, event, columns, positionType } = subjectOf(project.config.lakehouse, definition);
+  const shape = await readShape(await project.lakehouse(), {
+    table: historyOf(project.config.lakehouse, definition),
+  }).catch((error) => (hasCode(error, "LAKEHOUSE_NOT_FOUND") ? undefined : Promise.reject(error)));
+  if (!shape || !hasShape(definition, shape)) return nowhere;
+  const isOwn = all(
+    sql`own.${OWN.generation} = ${literal(definition.generation)}`,
+    ...columns.map((column) => same(sql`own.${column}`, sql`e.${column}`)),
+  );
+  const arrival = (end: Sql) => asText(sql`${end}(${event.timestamp})`, definition.timestampType);
+  const statement = sql`
+    SELECT
+      ${cast(ordinal(sql`max(${event.position})`, positionType), "STRING")} AS reached, count(*) AS events_seen,
+      ${arrival(sql`min`)} AS origin, ${arrival(sql`max`)} AS newest_at
+    FROM ${history}
+    WHERE ${event.position} <= (SELECT max(${event.position}) FROM ${history} AS e SEMI JOIN ${archive} AS own ON ${isOwn} WHERE ${event.adds})
+  `;
+  const [found] = await queryRows(project, statement);
+  return found?.reached ? { ...found, reached: found.reached } : nowhere;
 }
 
 /** The log's seals, and those that only the archive still tells of. */

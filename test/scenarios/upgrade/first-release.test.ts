@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { evict, generate, refresh, reheat, status } from "../../../src/index.ts";
+import { deployViews, evict, generate, refresh, reheat, status } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
-import { FROZEN_ROWS, openFrozen, ROLLUP } from "../../support/frozen.ts";
+import { ALL_FROZEN_ROWS, FROZEN_ROWS, openFrozen, ROLLUP } from "../../support/frozen.ts";
 import { firstReleaseOpens } from "./stories.ts";
 
 const { leased, inherited, kept, cold, hot } = FROZEN_ROWS;
@@ -51,10 +51,12 @@ test("0.1.0's archive, edited by hand, needs no other command before status, evi
     { archive: "behind", behind: { events: 1 }, lastRefresh: { outcome: "done", runner: "job" } },
   ]);
 
-  expect((await refresh(project)).tables).toEqual([
-    { table: "metrics", outcome: "done", eventsRead: 1, rowsAdded: 1, rowsRemoved: 0 },
+  // An import has the archive audited, and only the history's row can come back.
+  expect((await refresh(project)).tables).toMatchObject([{ problem: { code: "ARCHIVE_CHANGED" } }]);
+  expect((await refresh(project, { full: true })).tables).toMatchObject([
+    { outcome: "done", rowsAdded: 2, rowsRemoved: 0 },
   ]);
-  await world.expectArchived([...rows, ["2024-03-06 01:00:00Z", "d3", "6.5", "new", null, null]]);
+  await world.expectArchived([...rows, cold[0], ["2024-03-06 01:00:00Z", "d3", "6.5", "new", null, null]]);
 
   await reheat(project, { table: "metrics", from: "2024-03-02", to: "2024-03-04" });
   expect(await world.rows("metrics WHERE time < '2024-03-04Z'")).toEqual([
@@ -63,4 +65,30 @@ test("0.1.0's archive, edited by hand, needs no other command before status, evi
     '("2024-03-03 02:00:00+00",d2,3.25,low)',
     '("2024-03-03 03:00:00+00",d2,3.75,high)',
   ]);
+});
+
+test("kept rows survive a recomputation, and their inserts take them over", async () => {
+  const world = await openFrozen({ lake: "embedded" });
+  const { project } = world;
+  expect((await refresh(project, { full: true })).tables).toMatchObject([
+    { outcome: "done", rowsAdded: 0, rowsRemoved: 0 },
+  ]);
+  await world.expectArchived(ALL_FROZEN_ROWS);
+
+  await world.write("INSERT INTO lakets_cdf._shadow_metrics VALUES ('2024-03-03 02:00Z', 'd2', 3.25, 'low')");
+  expect((await refresh(project)).tables).toMatchObject([{ eventsRead: 1, rowsAdded: 0 }]);
+  await refresh(project, { full: true });
+  await world.expectArchived(ALL_FROZEN_ROWS);
+});
+
+test("an old archive that comes back after its log was upgraded is upgraded too", async () => {
+  const world = await openFrozen({ lake: "embedded" });
+  const { project, lakehouse } = world;
+  const named = (name: string) => qualified({ ...world.lake.config.outputSchema, name });
+  await lakehouse.query(sql`ALTER TABLE ${named("metrics_archive")} RENAME TO aside`);
+  expect((await deployViews(project)).tables).toMatchObject([{ problem: { code: "ARCHIVE_MISSING" } }]);
+  await lakehouse.query(sql`ALTER TABLE ${named("aside")} RENAME TO metrics_archive`);
+  expect((await deployViews(project)).tables).toMatchObject([{ outcome: "updated", rowsAdded: 0, rowsRemoved: 0 }]);
+  expect((await refresh(project, { full: true })).tables).toMatchObject([{ rowsAdded: 0, rowsRemoved: 0 }]);
+  await world.expectArchived(ALL_FROZEN_ROWS);
 });

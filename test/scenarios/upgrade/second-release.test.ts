@@ -144,13 +144,11 @@ test("an erasure needs no other command first, and an archive that has lost its 
   const { project, lake, lakehouse } = world;
   await world.feed.flush();
   await lakehouse.query(sql`DROP TABLE ${qualified({ ...lake.config.outputSchema, name: "metrics_refresh_log" })}`);
-  // The history is read again from its start, so the guard asks again about the prunes.
-  const deploy = async (removals?: "keep" | "allow") =>
-    (await deployViews(project, { tables: ["metrics"], removals })).tables[0];
+  // The last insert that the archive has comes before the prune that was kept, so the guard asks about that again.
+  const deploy = async (removals?: "keep") => (await deployViews(project, { tables: ["metrics"], removals })).tables[0];
   expect((await deploy()).problem?.code).toBe("REMOVALS");
   await world.expectRows("archive", { metrics: left.metrics });
-  await deploy("keep");
-  expect((await deploy("allow")).problem).toBeUndefined();
+  expect((await deploy("keep")).problem).toBeUndefined();
   await world.expectRows("archive", { metrics: refreshed.metrics });
   expect((await readState(project, "metrics")).sealing?.ranges.at(-1)).toMatchObject({
     to: "2024-03-03T00:00:00.000000Z",
