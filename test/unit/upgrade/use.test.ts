@@ -10,6 +10,8 @@ const grantsNothing = (json) => Object.assign(json, { grants: [] });
 /** By command line: the values that differ on purpose. Each follows from a line of the changelog. */
 const CHANGED: Record<string, (json) => unknown> = {
   install: (json) => Object.assign(json, { outcome: "unchanged", version: 2, revision: expect.any(Number) }),
+  // A deployment no longer takes a run's number.
+  "status metrics --max-lag 1h": (json) => Object.assign(json.tables[0].lastRefresh, { run: 2 }),
   "sync enable metrics --dry-run": grantsNothing,
   "sync enable metrics --batch-size 50": grantsNothing,
   "sync enable --all": (json) => json.tables.map(grantsNothing),
