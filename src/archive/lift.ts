@@ -31,7 +31,7 @@ import { amongWriters } from "./writer.ts";
 const { run, row, held } = OWN;
 
 /** The rows of these ranges that the history does not account for, as after a prune, become held. */
-function holding(subject: Subject, ranges: readonly Range[], { once, state }: Editing): Sql {
+function holding(subject: Subject, ranges: readonly Range[], { once, mark, state }: Editing): Sql {
   const { archive, history, event, definition, key, alias } = subject;
   const columns = wrapped(subject.columns);
   const sign = alias("sign");
@@ -60,7 +60,7 @@ function holding(subject: Subject, ranges: readonly Range[], { once, state }: Ed
       ${source}
     ) AS found
     ON archive.${run} = found.${run} AND archive.${row} = found.${row} AND ${within}
-    WHEN MATCHED AND _coldtier_holds AND ${held} IS NOT TRUE THEN UPDATE SET ${held} = TRUE
+    WHEN MATCHED AND _coldtier_holds AND ${held} IS NOT TRUE THEN UPDATE SET ${held} = TRUE, ${OWN.mark} = ${mark}
     WHEN MATCHED AND NOT (_coldtier_holds OR ${isMirroredRow(definition)}) THEN UPDATE SET
       ${held} = FALSE, ${OWN.generation} = ${literal(definition.generation)}
   `;

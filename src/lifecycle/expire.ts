@@ -4,7 +4,7 @@ import { type Editing, editArchive } from "../archive/edit.ts";
 import { expireAfterOf, isExpired } from "../archive/expiry.ts";
 import { amendState } from "../archive/ledger.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
-import { endingsOf } from "../archive/seals.ts";
+import { endingsOf, lastWholeRun } from "../archive/seals.ts";
 import { type ArchiveState, readState, type SealedRange } from "../archive/state.ts";
 import { OWN, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
@@ -24,7 +24,7 @@ import { count } from "../text.ts";
 import { describeRange, describeRanges, type Range } from "../time.ts";
 import { total } from "../total.ts";
 import { inRange } from "../values/ranges.ts";
-import { covers, inside, joined, overlaps, without } from "../values/spans.ts";
+import { covers, inOrder, inside, joined, overlaps, without } from "../values/spans.ts";
 import { matchShadow } from "../verify/held.ts";
 import type { Care } from "./care.ts";
 import { counted, type Due, endedSeals, refuseSlips } from "./due.ts";
@@ -104,10 +104,15 @@ function withExpired(state: ArchiveState, ranges: readonly Range[]): ArchiveStat
   const forgotten = joined(pieces).map((range) =>
     ranges.some((each) => overlaps(each, range)) ? { ...range, cursor } : range,
   );
+  // The count that was confirmed takes in any late rows that could not be sealed.
+  const going = inOrder([
+    ...without(sealing.ranges, ranges),
+    ...ranges.map((range) => ({ ...range, run: lastWholeRun(state) })),
+  ]);
   return {
     ...state,
     forgotten,
-    sealing: { ...sealing, expired: and(sealing.expired), expiring: and(sealing.expiring) },
+    sealing: { ...sealing, ranges: going, expired: and(sealing.expired), expiring: and(sealing.expiring) },
   };
 }
 

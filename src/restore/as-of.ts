@@ -84,6 +84,7 @@ async function readMoment(project: Project, state: ArchiveState, time: string) {
   const [row] = await (await project.lakehouse()).query(statement, project);
   return {
     run: Number(row?.run ?? 0),
+    base: BigInt(state.base),
     mark: BigInt(state.base) + BigInt(row?.reached ?? BEGINNING),
     entry: Number(row?.entry ?? state.entry),
   };

@@ -13,6 +13,8 @@ export interface Moment {
   /** The last run that had applied no later event, and its mark. */
   run: number;
   mark: bigint;
+  /** The lowest mark of the present history. */
+  base: bigint;
   /** The ledger's entry whose seals held when the next run was made. */
   entry: number;
   isForgotten(position: Sql): Sql;
@@ -33,9 +35,13 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
     SELECT * FROM ${archive} WHERE ${near} AND (coalesce(${OWN.run}, 0) <= ${literal(moment.run)} OR ${OWN.held} AND ${OWN.mark} <= ${literal(moment.mark)})
   `;
   const wasUnaccounted = sql`${alias("kind")} <> 'mirrored' OR ${OWN.mark} > ${literal(moment.mark)}`;
+  // Such a row has been held ever since, so the history's copies are others. An upgrade holds rows without marking them.
+  const isMarked = sql`${OWN.generation} < ${literal(definition.generation)} OR coalesce(${OWN.run}, 0) = 0 OR ${OWN.mark} >= ${literal(moment.base)}`;
+  const wasHeld = sql`${alias("kind")} = 'held' AND coalesce(${OWN.mark} <= ${literal(moment.mark)}, TRUE) AND (${isMarked})`;
+  const flags = sql`FALSE AS _coldtier_sealed, FALSE AS _coldtier_held, FALSE AS _coldtier_counts`;
   const fromHistory = key
-    ? sql`SELECT ${columns}, 1 AS ${sign}, 0 AS ${stood}, FALSE AS _coldtier_sealed FROM versions WHERE ${alias("wins")}`
-    : sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}, 0 AS ${stood}, FALSE AS _coldtier_sealed FROM arrived`;
+    ? sql`SELECT ${columns}, 1 AS ${sign}, 0 AS ${stood}, ${flags} FROM versions WHERE ${alias("wins")}`
+    : sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}, 0 AS ${stood}, ${flags} FROM arrived`;
   const ofKey = (condition: Sql) => sql`bool_or(${condition}) OVER (PARTITION BY ${key ? wrapped(key) : columns})`;
   return withSteps(
     [
@@ -65,12 +71,13 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
             CASE
               WHEN ${ofKey(sql`bool_or(_coldtier_sealed)`)} THEN sum(${stood})
               ${key ? sql`WHEN ${ofKey(sql`sum(${sign}) > 0`)} THEN sum(${sign})` : nothing}
-              ELSE greatest(sum(${sign}), sum(${stood}))
+              WHEN bool_or(_coldtier_counts) THEN greatest(greatest(sum(${sign}), 0) + count_if(_coldtier_held), sum(${stood}))
+              ELSE sum(${sign})
             END AS ${copies}
           FROM (
             ${fromHistory}
             UNION ALL
-            SELECT ${columns}, 0, 1, ${alias("kind")} = 'sealed' FROM archived WHERE ${wasUnaccounted}
+            SELECT ${columns}, 0, 1, ${alias("kind")} = 'sealed', ${wasHeld}, ${wasUnaccounted} FROM archived
           ) AS both_sides
           GROUP BY ${columns}
         `,

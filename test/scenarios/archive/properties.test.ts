@@ -13,6 +13,11 @@ test.concurrent.for([false, true])(
   { timeout: runs * (ON_DUCKDB ? 60_000 : 1_800_000) },
   async (keyed) => {
     const property = fc.asyncProperty(workloads(actions), (workload) => play({ ...workload, keyed }));
-    await fc.assert(property, { seed: seed + Number(keyed), numRuns: runs, endOnFailure: !ON_DUCKDB, includeErrorInReport: true });
+    await fc.assert(property, {
+      seed: seed + Number(keyed),
+      numRuns: runs,
+      endOnFailure: !ON_DUCKDB,
+      includeErrorInReport: true,
+    });
   },
 );

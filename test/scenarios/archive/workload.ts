@@ -196,7 +196,7 @@ export async function play({ system, keyed, images, runners, first, actions }) {
     async write({ transaction, split, slow, late }) {
       const events = transact(transaction, { slow });
       // Half of a transaction may take over a key that the whole leaves alone, so that split has no one right answer.
-      const cut = split === null || (keyed && inherited.length > 0) ? 0 : split % events.length;
+      const cut = split === null || (keyed && inherited.length + kept.size > 0) ? 0 : split % events.length;
       await append(events.slice(0, cut), late);
       if (cut > 0) await settle();
       await append(events.slice(cut), late);
