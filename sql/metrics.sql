@@ -253,7 +253,7 @@ WHEN NOT MATCHED AND _coldtier_action = 'add' THEN INSERT (
 INSERT INTO `main`.`cold`.`metrics_refresh_log` (
   entry, logged_at, runner, outcome, started_at, run,
   detail, events_read, events_seen, origin, newest_at, read_from,
-  in_doubt, may_remove, rows_added, rows_removed, archived, top_mark,
+  is_doubtful, may_remove, rows_added, rows_removed, rows_after, top_mark,
   generation, ledger_entry, reached, recomputes, found_edit
 )
 WITH
@@ -285,7 +285,7 @@ SELECT
   str_to_map(:survey)['origin'],
   str_to_map(:survey)['newest_at'],
   CAST(str_to_map(:survey)['read_from'] AS BIGINT),
-  CAST(str_to_map(:survey)['in_doubt'] AS BOOLEAN),
+  CAST(str_to_map(:survey)['is_doubtful'] AS BOOLEAN),
   CAST(str_to_map(:survey)['may_remove'] AS BOOLEAN),
   added,
   greatest(CAST(str_to_map(:survey)['rows_before'] AS BIGINT) + added - rows_now, 0),

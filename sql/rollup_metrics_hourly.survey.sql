@@ -5,9 +5,9 @@ state AS (
   SELECT * FROM `main`.`cold`.`rollup_metrics_hourly_ledger` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1
 ),
 progress AS (
-  SELECT entry AS ledger_entry, 0 AS logged, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM state
+  SELECT entry AS ledger_entry, 0 AS logged, run, generation, origin, reached, events_seen, newest_at, rows_after, top_mark, is_doubtful, recomputes FROM state
   UNION ALL
-  SELECT ledger_entry, entry, run, generation, origin, reached, events_seen, newest_at, archived, top_mark, in_doubt, recomputes FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done'
+  SELECT ledger_entry, entry, run, generation, origin, reached, events_seen, newest_at, rows_after, top_mark, is_doubtful, recomputes FROM `main`.`cold`.`rollup_metrics_hourly_refresh_log` WHERE outcome = 'done'
   ORDER BY ledger_entry DESC, logged DESC LIMIT 1
 ),
 tally AS (
@@ -17,7 +17,7 @@ standing AS (
   SELECT *, greatest(mark_now - base, lowest_cursor, CASE WHEN is_as_left THEN reached END) AS applied_to
   FROM (
     SELECT
-      *, archived IS NULL OR archived = rows_now AND top_mark <=> mark_now AS is_as_left
+      *, rows_after IS NULL OR rows_after = rows_now AND top_mark <=> mark_now AS is_as_left
     FROM (SELECT entry, logged_at, act, revision, base, lowest_cursor FROM state) AS deployed CROSS JOIN progress CROSS JOIN tally
   ) AS both_sides
 ),
@@ -82,8 +82,8 @@ facts AS (
     (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history`) - coalesce(uncounted, 0) - events_seen AS surplus,
     origin IS NULL OR (SELECT 1 FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_timestamp` = (SELECT CAST(origin AS TIMESTAMP_NTZ) FROM standing LIMIT 1) LIMIT 1) IS NOT NULL AS has_origin,
     (SELECT 1 FROM `main`.`cold`.`rollup_metrics_hourly_archive` WHERE `_coldtier_run` IS NULL LIMIT 1) IS NOT NULL AS has_imports,
-    rows_now < archived - coalesce(removes, 0) AS has_lost,
-    rows_now > archived + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
+    rows_now < rows_after - coalesce(removes, 0) AS has_lost,
+    rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
   FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
 ),
 survey AS (
@@ -98,15 +98,15 @@ survey AS (
     END AS reason,
     CASE
       WHEN lacking IS NOT NULL THEN 'The archive was changed outside coldtier: its column ' || lacking || ' is gone or has another type.'
-      WHEN has_lost OR has_gained THEN 'The archive was changed outside coldtier: it has ' || CAST(rows_now AS STRING) || ' row(s) where the last refresh left ' || CAST(archived AS STRING) || '.'
+      WHEN has_lost OR has_gained THEN 'The archive was changed outside coldtier: it has ' || CAST(rows_now AS STRING) || ' row(s) where the last refresh left ' || CAST(rows_after AS STRING) || '.'
     END AS detail,
     history_fits AND lacking IS NULL AS fits, revision, now() AS started_at, entry, logged, base,
     run AS last_run, greatest(run, run_now) + 1 AS run,
     least(applied_to, reached) AS read_from, applied_to, greatest(applied_to, reached, last_position) AS read_to,
     coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
     coalesce(origin, CAST(first_at AS STRING)) AS origin, coalesce(CAST(last_at AS STRING), newest_at) AS newest_at,
-    CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
-    in_doubt OR has_imports OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
+    CASE WHEN has_lost OR has_gained OR rows_after IS NULL THEN rows_now ELSE rows_after END AS rows_before,
+    is_doubtful OR has_imports OR NOT is_as_left AS is_doubtful, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
     windows, removes, surplus > 0 AS is_late, recomputes
   FROM facts
 )
@@ -114,7 +114,7 @@ SELECT CASE WHEN fits THEN concat_ws(
   ',',
   'reason:' || reason, 'detail:' || detail, 'revision:' || revision, 'started_at:' || CAST(TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * unix_micros(started_at) AS STRING) || 'Z', 'entry:' || entry, 'logged:' || logged,
   'last_run:' || last_run, 'run:' || run, 'base:' || base, 'read_from:' || read_from, 'applied_to:' || applied_to, 'read_to:' || read_to,
-  'events_read:' || events_read, 'events_seen:' || events_seen, 'origin:' || origin, 'newest_at:' || newest_at, 'rows_before:' || rows_before, 'in_doubt:' || in_doubt,
+  'events_read:' || events_read, 'events_seen:' || events_seen, 'origin:' || origin, 'newest_at:' || newest_at, 'rows_before:' || rows_before, 'is_doubtful:' || is_doubtful,
   'may_remove:' || may_remove, 'has_imports:' || has_imports, 'first_xid:' || first_xid, 'last_xid:' || last_xid, 'first_lsn:' || first_lsn,
   'window_1:' || split_part(repeat(windows || ',', 3), ',', 1),
   'window_2:' || split_part(repeat(windows || ',', 3), ',', 2),

@@ -48,7 +48,7 @@ export async function beforeEdit(project: Project, state: ArchiveState) {
   const statement = withSteps(standingSteps(subject), sql`SELECT ${asTexts(columns)} FROM standing`);
   const [found = {}] = await (await project.lakehouse()).query(statement, project);
   const run = String(Math.max(Number(state.progress.run), Number(found.run_now)) + 1);
-  const progress = { ...state.progress, run, ...(found.is_as_left === "true" && { archived: null }) };
+  const progress = { ...state.progress, run, ...(found.is_as_left === "true" && { rows_after: null }) };
   return { state: { ...state, lowestCursor: String(found.applied_to), progress }, rows: String(found.rows_now) };
 }
 
@@ -97,8 +97,8 @@ export async function editArchive(
 
     const runner = newRunner("edit");
     const draft = doneDraft(subject, given, runner);
-    const offTally = progress.archived !== null && {
-      archived: sql`rows_now + ${literal(BigInt(progress.archived) - BigInt(rows))}`,
+    const offTally = progress.rows_after !== null && {
+      rows_after: sql`rows_now + ${literal(BigInt(progress.rows_after) - BigInt(rows))}`,
       top_mark: typed(progress.top_mark, "BIGINT"),
     };
     const values = {

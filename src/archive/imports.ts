@@ -50,7 +50,7 @@ export function numberImports(project: Project, definition: Definition): Promise
   `;
   // As many rows may have gone as have come, which the tally does not show.
   const prepare = async (state: ArchiveState) => ({
-    state: { ...state, progress: { ...state.progress, in_doubt: "true" } },
+    state: { ...state, progress: { ...state.progress, is_doubtful: "true" } },
   });
   const merges = [numbering, (editing: Editing) => settlement(subject, editing)];
   return editArchive(project, definition, { purpose: "Imported rows get their ids.", prepare, merges });

@@ -90,7 +90,7 @@ export async function findOutsideChange(project: Project, state: ArchiveState): 
   const subject = subjectOf(project.config.lakehouse, state.definition);
   const doubt = withSteps(
     standingSteps(subject),
-    sql`SELECT 1 AS doubt FROM standing WHERE in_doubt OR NOT is_as_left`,
+    sql`SELECT 1 AS doubt FROM standing WHERE is_doubtful OR NOT is_as_left`,
   );
   if (state.isMigrating || (await (await project.lakehouse()).query(doubt, project)).length === 0) return undefined;
   try {

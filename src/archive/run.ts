@@ -121,13 +121,13 @@ async function describeUnreadable(project: Project, subject: Subject, after: str
 async function runOnce(found: Attempt): Promise<Totals> {
   const { project, options } = found;
   const isDue = ({ plan, state }: Attempt) => Boolean(options.full || state.recomputes || plan.is_late === "true");
-  if (found.plan.in_doubt === "true")
+  if (found.plan.is_doubtful === "true")
     await checkOutsideChange(found, { audits: !isDue(found) && !(options.dryRun && options.source) });
   const { attempt, keeps } = await passGuard(found);
   const { plan } = attempt;
   if (options.dryRun) return { ...NO_TOTALS, eventsRead: Number(isDue(attempt) ? plan.events_seen : plan.events_read) };
   if (isDue(attempt)) return recompute(attempt);
-  if (plan.events_read === "0" && plan.in_doubt !== "true" && options.quiet) return NO_TOTALS;
+  if (plan.events_read === "0" && plan.is_doubtful !== "true" && options.quiet) return NO_TOTALS;
 
   let totals = NO_TOTALS;
   let last: Entry | undefined;
@@ -137,7 +137,7 @@ async function runOnce(found: Attempt): Promise<Totals> {
       logged: last.entry,
       last_run: last.run,
       run: String(Number(last.run) + 1),
-      rows_before: last.archived,
+      rows_before: last.rows_after,
     };
     const own = { ...attempt, plan: { ...slice, ...follows } };
     last = await commit(own, slice.applied_to === slice.read_to ? undefined : await pendingChanges(own, keeps));
@@ -157,7 +157,7 @@ async function pendingChanges({ project, subject: whole, plan }: Attempt, keeps:
     ...sideSteps(subject, span, { keeps }),
     ...changeSteps(subject, { turns: Infinity }),
   ];
-  return { steps, onlyAdds: plan.rows_before === "0" && plan.in_doubt !== "true" };
+  return { steps, onlyAdds: plan.rows_before === "0" && plan.is_doubtful !== "true" };
 }
 
 /** The ledger says first that it is due, which fences other runs, and leaves it to the next one after a kill. */
@@ -173,7 +173,7 @@ async function recompute({ project, subject, state: found, plan: surveyed, ...re
 
 /** The job's last two statements. */
 async function commit({ project, subject, plan, options }: Attempt, merging: Merging | undefined): Promise<Entry> {
-  const given = literally({ ...plan, in_doubt: "false" }, { anywhere: Boolean(merging?.isWhole) });
+  const given = literally({ ...plan, is_doubtful: "false" }, { anywhere: Boolean(merging?.isWhole) });
   if (merging)
     await executeAll(project, [mergeStatement(subject, given, { ...merging, drains: options.source !== undefined })]);
   const runner = newRunner();

@@ -87,7 +87,7 @@ export async function readSeals(
       FROM seals
       LEFT JOIN audits ON ${cast(sql`name`, "BIGINT")} = floor(${magnitude(sql`range_from`, "TIMESTAMP")})
       CROSS JOIN edits
-      ORDER BY greatest(logged_at, audited_at), seals.range_from
+      ORDER BY greatest(seals.logged_at, audited_at), seals.range_from
       ${limit === undefined ? nothing : sql`LIMIT ${literal(limit)}`}
     `,
   );

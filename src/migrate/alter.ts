@@ -1,10 +1,11 @@
+import { anyRow } from "../archive/any-row.ts";
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { undoAdvice } from "../archive/edited.ts";
 import { booksOf, record } from "../archive/ledger.ts";
 import { lastWholeRun } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { COLUMNS_WITH_STATISTICS, clusteringOf } from "../archive/statements/objects.ts";
-import { OWN, subjectOf } from "../archive/statements/subject.ts";
+import { BEGINNING, OWN, subjectOf } from "../archive/statements/subject.ts";
 import { alterUnder } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
@@ -100,6 +101,16 @@ export async function alterArchive(
     }
   };
 
+  // An upgrade rewrites no sealed row, so a sealed import may lack its generation.
+  const isUndated = sql`${OWN.run} = 0 AND ${OWN.generation} IS NULL`;
+  if (
+    state.lowestCursor === BEGINNING &&
+    definition.generation > 1 &&
+    (await anyRow(project, qualified(archive), isUndated))
+  )
+    await write(
+      sql`UPDATE ${qualified(archive)} SET ${OWN.generation} = ${literal(definition.generation - 1)}, ${OWN.held} = TRUE WHERE ${isUndated}`,
+    );
   await rename(reshape.renames);
   if (reshape.closing?.length) {
     state = await record(project, {

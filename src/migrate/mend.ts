@@ -78,9 +78,9 @@ async function recoverState(project: Project, table: string): Promise<ArchiveSta
     ...counted,
     run: String(run),
     origin,
-    archived: null,
+    rows_after: null,
     top_mark: null,
-    in_doubt: "true",
+    is_doubtful: "true",
   };
   const isErased = carried[ERASED]?.startsWith(`${definition.generation}/`);
   return {

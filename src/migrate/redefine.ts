@@ -48,7 +48,7 @@ export async function prepare(project: Project, plan: TablePlan): Promise<Archiv
     ? []
     : await (await project.lakehouse()).query(lastEntryQuery(qualified(outputs.log), sql`outcome = 'done'`), project);
   const first = state
-    ? { ...state, recomputes: true, progress: { ...state.progress, archived: null } }
+    ? { ...state, recomputes: true, progress: { ...state.progress, rows_after: null } }
     : { ...beginning(stages[0] as Stage), entry: Number(last?.ledger_entry ?? 0), logged: Number(last?.entry ?? 0) };
   const migrating = await record(project, { ...first, isMigrating: true });
   // Without a state, an archive that is there has no rows.

@@ -165,7 +165,7 @@ async function readmit(project: Project, found: ArchiveState): Promise<ArchiveSt
   const state = await record(project, {
     ...moved,
     entry: found.entry,
-    progress: { ...moved.progress, in_doubt: "true" },
+    progress: { ...moved.progress, is_doubtful: "true" },
   });
   await noteDeployment(project, state);
   return state;

@@ -57,7 +57,7 @@ export async function translate(
     const isMigrating = last.outcome === "migrating";
     const recomputes = last.outcome === "started" || last.applied_to !== last.read_to;
     // The tally was `rows/imports/run`, in the column that a run under way had for its windows.
-    const archived = recomputes || isMigrating ? undefined : /^(\d+)\//.exec(last.windows ?? "")?.[1];
+    const rows = recomputes || isMigrating ? undefined : /^(\d+)\//.exec(last.windows ?? "")?.[1];
     const isErasedHere = erasure?.generation === definition.generation;
     const state: ArchiveState = {
       ...common,
@@ -70,7 +70,7 @@ export async function translate(
       reshape: isMigrating ? await readReshape(project, old) : undefined,
       lowestCursor: reached,
       recomputes,
-      progress: progressOf({ ...last, run, reached, archived, in_doubt: "false" }),
+      progress: progressOf({ ...last, run, reached, rows_after: rows, is_doubtful: "false" }),
     };
     return { state, trusted: { ...old, ended } };
   }
@@ -87,7 +87,7 @@ export async function translate(
     erasure: erasedAt ? { at: erasedAt, cursor: reached } : undefined,
     forgotten: sealing?.expired?.map((range) => ({ ...range, cursor: reached })),
     lowestCursor: reached,
-    progress: progressOf({ ...place, run, in_doubt: "true" }),
+    progress: progressOf({ ...place, run, is_doubtful: "true" }),
   };
   return { state };
 }

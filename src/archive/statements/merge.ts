@@ -123,7 +123,7 @@ export function doneDraft(subject: Subject, given: Given, runner: string): Draft
     "origin",
     "newest_at",
     "read_from",
-    "in_doubt",
+    "is_doubtful",
     "may_remove",
   ] as const;
   return {
@@ -134,7 +134,7 @@ export function doneDraft(subject: Subject, given: Given, runner: string): Draft
       ...Object.fromEntries(copied.map((column) => [column, value(column)])),
       rows_added: sql`added`,
       rows_removed: sql`greatest(${value("rows_before")} + added - rows_now, 0)`,
-      archived: sql`rows_now`,
+      rows_after: sql`rows_now`,
       top_mark: sql`mark_now`,
       generation: literal(subject.definition.generation),
       ledger_entry: value("entry"),

@@ -32,7 +32,7 @@ export const PLAN_COLUMNS = {
   origin: "STRING",
   newest_at: "STRING",
   rows_before: "BIGINT",
-  in_doubt: "BOOLEAN",
+  is_doubtful: "BOOLEAN",
   may_remove: "BOOLEAN",
   has_imports: "BOOLEAN",
   first_xid: "BIGINT",

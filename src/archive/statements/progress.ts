@@ -18,10 +18,10 @@ export const PROGRESS_COLUMNS = {
   events_seen: "BIGINT",
   newest_at: "STRING",
   /** The archive's tally: its rows and its greatest mark. Without one, the next run takes it as it finds it. */
-  archived: "BIGINT",
+  rows_after: "BIGINT",
   top_mark: "BIGINT",
   /** A job has found another tally than it expected, and the CLI has yet to hold the archive against the history. */
-  in_doubt: "BOOLEAN",
+  is_doubtful: "BOOLEAN",
   /** The next run has to make the mirrored rows those of the history. */
   recomputes: "BOOLEAN",
 } as const satisfies Record<string, ColumnType>;
@@ -72,7 +72,7 @@ export function standingSteps(subject: Subject): Sql[] {
         SELECT *, greatest(mark_now - base, lowest_cursor, CASE WHEN is_as_left THEN reached END) AS applied_to
         FROM (
           SELECT
-            *, archived IS NULL OR archived = rows_now AND ${same(sql`top_mark`, sql`mark_now`)} AS is_as_left
+            *, rows_after IS NULL OR rows_after = rows_now AND ${same(sql`top_mark`, sql`mark_now`)} AS is_as_left
           FROM (SELECT entry, logged_at, act, revision, base, lowest_cursor FROM state) AS deployed CROSS JOIN progress CROSS JOIN tally
         ) AS both_sides
       `,

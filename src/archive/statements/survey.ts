@@ -138,8 +138,8 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           (SELECT count(*) FROM ${history}) - coalesce(uncounted, 0) - events_seen AS surplus,
           origin IS NULL OR (SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${origin} LIMIT 1) IS NOT NULL AS has_origin,
           (SELECT 1 FROM ${archive} WHERE ${OWN.run} IS NULL LIMIT 1) IS NOT NULL AS has_imports,
-          rows_now < archived - coalesce(removes, 0) AS has_lost,
-          rows_now > archived + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
+          rows_now < rows_after - coalesce(removes, 0) AS has_lost,
+          rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
         FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
       `,
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
@@ -158,15 +158,15 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           END AS reason,
           CASE
             WHEN lacking IS NOT NULL THEN ${literal(`${EDITED}: its column `)} || lacking || ' is gone or has another type.'
-            WHEN has_lost OR has_gained THEN ${literal(`${EDITED}: it has `)} || ${rows(sql`rows_now`)} || ' row(s) where the last refresh left ' || ${rows(sql`archived`)} || '.'
+            WHEN has_lost OR has_gained THEN ${literal(`${EDITED}: it has `)} || ${rows(sql`rows_now`)} || ' row(s) where the last refresh left ' || ${rows(sql`rows_after`)} || '.'
           END AS detail,
           history_fits AND lacking IS NULL AS fits, revision, now() AS started_at, entry, logged, base,
           run AS last_run, greatest(run, run_now) + 1 AS run,
           least(applied_to, reached) AS read_from, applied_to, greatest(applied_to, reached, last_position) AS read_to,
           coalesce(events, 0) AS events_read, events_seen + surplus + coalesce(arrived, 0) AS events_seen,
           coalesce(origin, ${arrival(sql`first_at`)}) AS origin, coalesce(${arrival(sql`last_at`)}, newest_at) AS newest_at,
-          CASE WHEN has_lost OR has_gained OR archived IS NULL THEN rows_now ELSE archived END AS rows_before,
-          in_doubt OR has_imports OR NOT is_as_left AS in_doubt, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
+          CASE WHEN has_lost OR has_gained OR rows_after IS NULL THEN rows_now ELSE rows_after END AS rows_before,
+          is_doubtful OR has_imports OR NOT is_as_left AS is_doubtful, coalesce(net < 0, FALSE) AS may_remove, has_imports, first_xid, last_xid, first_lsn,
           windows, removes, surplus > 0 AS is_late, recomputes
         FROM facts
       `,
