@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { takeClaims } from "../src/archive/claims.ts";
-import { refresh } from "../src/archive/refresh.ts";
 import { commitSeals, lastWholeRun } from "../src/archive/seals.ts";
 import { readState } from "../src/archive/state.ts";
 import { deployViews } from "../src/migrate/deploy.ts";
+import { refresh } from "../src/refresh/refresh.ts";
 import { literal, qualified, sql } from "../src/sql/fragment.ts";
 import { openLake, projectOn } from "../test/support/lake.ts";
 import { alternate, type Benchmark, ratio, seconds, size } from "./harness.ts";

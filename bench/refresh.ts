@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { refresh } from "../src/archive/refresh.ts";
+import { refresh } from "../src/refresh/refresh.ts";
 import { literal, qualified, type Sql, sql } from "../src/sql/fragment.ts";
 import { jobOf } from "../test/support/job.ts";
 import type { Lake } from "../test/support/lake.ts";

@@ -1,4 +1,3 @@
-export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./archive/refresh.ts";
 export type { Config, TableSettings } from "./config/config.ts";
 export { loadConfig } from "./config/load.ts";
 export { type ErasedTable, type EraseOptions, type EraseResult, erase } from "./erase/erase.ts";
@@ -16,6 +15,7 @@ export type { MaintainedTable } from "./maintain/report.ts";
 export { type DeployedTable, type DeployViewsOptions, type DeployViewsResult, deployViews } from "./migrate/deploy.ts";
 export { type OpenOptions, withProject } from "./open.ts";
 export type { Notice, Project } from "./project.ts";
+export { type RefreshedTable, type RefreshOptions, type RefreshResult, refresh } from "./refresh/refresh.ts";
 export { type EvictedChunk, type EvictedTable, type EvictOptions, type EvictResult, evict } from "./reheat/evict.ts";
 export type { ReheatOptions } from "./reheat/options.ts";
 export { type ReheatedChunk, type ReheatResult, reheat } from "./reheat/reheat.ts";

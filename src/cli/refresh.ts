@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { type RefreshedTable, refresh } from "../archive/refresh.ts";
+import { type RefreshedTable, refresh } from "../refresh/refresh.ts";
 import { refreshRemotely } from "./remote.ts";
 import { addRemovalFlags, type RemovalFlags, removalsOf } from "./removals.ts";
 import { examples, runInProject } from "./run.ts";

@@ -1,6 +1,5 @@
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { refresh } from "../archive/refresh.ts";
 import { ColdtierError, type Problem } from "../errors.ts";
 import { type StatusResult, status } from "../health/status.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -8,6 +7,7 @@ import { maintain } from "../maintain/maintain.ts";
 import { deployViews } from "../migrate/deploy.ts";
 import { type OpenOptions, withProject } from "../open.ts";
 import type { Project } from "../project.ts";
+import { refresh } from "../refresh/refresh.ts";
 import { reheat } from "../reheat/reheat.ts";
 import { qualified, type Sql, sql } from "../sql/fragment.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";

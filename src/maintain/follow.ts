@@ -1,5 +1,4 @@
 import { isSetBack } from "../archive/estranged.ts";
-import { refresh } from "../archive/refresh.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { wantsGate } from "../config/config.ts";
@@ -16,6 +15,7 @@ import { inPostgres } from "../lakets/session.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import { alignShadows, keepMirrorBuilt } from "../migrate/align.ts";
 import { type DeployedTable, deployViews } from "../migrate/deploy.ts";
+import { refresh } from "../refresh/refresh.ts";
 import { backfill } from "../sync/backfill.ts";
 import { finishResnapshot } from "../sync/resnapshot.ts";
 import { sameName } from "../text.ts";

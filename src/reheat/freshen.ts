@@ -1,9 +1,9 @@
 import { type Bounds, readBacklog } from "../archive/backlog.ts";
 import type { Definition } from "../archive/definition.ts";
-import { refresh } from "../archive/refresh.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
+import { refresh } from "../refresh/refresh.ts";
 import { literal, type Sql } from "../sql/fragment.ts";
 import { cast, zonelessBound } from "../sql/functions.ts";
 import { count } from "../text.ts";

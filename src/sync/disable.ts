@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import { betweenPasses } from "../archive/pass-lock.ts";
-import { refresh } from "../archive/refresh.ts";
 import { readStanding } from "../archive/standing.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
@@ -25,6 +24,7 @@ import { requirePrivileges } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
+import { refresh } from "../refresh/refresh.ts";
 import { pg } from "../sql/postgres.ts";
 import { total } from "../total.ts";
 import { sumOf } from "../values/checksum.ts";

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "vitest";
-import { refresh } from "../../src/archive/refresh.ts";
 import { deployViews } from "../../src/migrate/deploy.ts";
+import { refresh } from "../../src/refresh/refresh.ts";
 import { asPrinted, createHistory, rowsOf } from "../support/history.ts";
 import { refreshByJob } from "../support/job.ts";
 import { ON_DUCKDB, openLake, projectOn } from "../support/lake.ts";

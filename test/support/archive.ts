@@ -1,7 +1,7 @@
 import { expect, onTestFinished } from "vitest";
-import { type RefreshOptions, refresh } from "../../src/archive/refresh.ts";
 import type { TableSettings } from "../../src/config/config.ts";
 import { type DeployViewsOptions, deployViews } from "../../src/migrate/deploy.ts";
+import { type RefreshOptions, refresh } from "../../src/refresh/refresh.ts";
 import { literal, qualified, sql } from "../../src/sql/fragment.ts";
 import { asPrinted, type Columns, createHistory, type Event, METRICS, rowsOf, type Values } from "./history.ts";
 import { refreshByJob } from "./job.ts";

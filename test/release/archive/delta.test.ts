@@ -1,7 +1,7 @@
 import { renameSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { qualified, type Sql, sql, type TableName } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { projectOn } from "../../support/lake.ts";

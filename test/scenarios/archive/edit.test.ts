@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { type Editing, editArchive } from "../../../src/archive/edit.ts";
 import { lastRun } from "../../../src/archive/log.ts";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/index.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { inserts, openArchive, reading } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";

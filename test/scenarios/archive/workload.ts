@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import type { ColumnType } from "../../../src/sql/types.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";
 import { asPrinted, createHistory, type Event, type History, rowsOf } from "../../support/history.ts";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { AUDIT_BUDGET } from "../../../src/lifecycle/audit.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";

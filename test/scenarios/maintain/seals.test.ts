@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { readSeals } from "../../../src/archive/seals.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { maintain } from "../../../src/maintain/maintain.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { padLog } from "../../support/archive.ts";
 import { intercepted } from "../../support/faults.ts";

@@ -8,7 +8,7 @@ import { text } from "../../support/time-travel.ts";
 
 const [t1, t2, t3, t4] = [1, 2, 3, 4].map((day) => reading(day)[0]);
 
-test("an archive is loaded in slices, imported into, migrated in every way, restored, and given a new log", async () => {
+test("an archive is loaded in slices, imported into, migrated in every way, restored, and given a new ledger", async () => {
   const { fewestEvents } = SLICES;
   onTestFinished(() => void Object.assign(SLICES, { fewestEvents }));
   SLICES.fewestEvents = 1;
@@ -18,7 +18,7 @@ test("an archive is loaded in slices, imported into, migrated in every way, rest
   });
   SLICES.fewestEvents = fewestEvents;
   const { lake, lakehouse, history, output, deploy, refresh, expectRows } = archive;
-  const [table, log] = ["archive", "refresh_log"].map((suffix) => qualified(output(suffix)));
+  const [table, ledger, log] = ["archive", "ledger", "refresh_log"].map((suffix) => qualified(output(suffix)));
   const runAdvised = (problem: Problem | undefined, verb: string) =>
     lakehouse.query(text(String(new RegExp(`^${verb} .*(?=;$)`, "m").exec(String(problem?.hint)))));
   await lakehouse.query(
@@ -53,13 +53,11 @@ test("an archive is loaded in slices, imported into, migrated in every way, rest
   expect((await refresh()).outcome).toBe("done");
   expect((await archive.log()).length).toBeLessThan(2010);
 
-  // A row is kept, and stays so when the log loses its deployments, and then everything.
+  // A row is kept, and stays so when ledger and log are lost.
   await history.append(deletes([t1, "D1", "9", "1"]));
   await refresh({ removals: "keep" });
-  await lakehouse.query(sql`DELETE FROM ${log} WHERE deployment IS NOT NULL OR kept IS NOT NULL`);
+  for (const book of [ledger, log]) await lakehouse.query(sql`DROP TABLE ${book}`);
   expect((await deploy()).problem).toBeUndefined();
-  await lakehouse.query(sql`DROP TABLE ${log}`);
-  expect((await deploy({ removals: "keep" })).problem).toBeUndefined();
 
   // The rest of a snapshot has inherited rows in another form.
   await history.append(inserts(...imported.map((row) => row.with(3, "-1"))));

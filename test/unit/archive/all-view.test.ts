@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { paste } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter, writes } from "../../support/faults.ts";

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { lakehouseFailure } from "../../../src/lakehouse/failure.ts";
 import { deployViews } from "../../../src/migrate/deploy.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { intercepted, killedAfter } from "../../support/faults.ts";

@@ -1,7 +1,7 @@
 import { rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { refresh } from "../../../src/archive/refresh.ts";
+import { refresh } from "../../../src/refresh/refresh.ts";
 import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../support/advice.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";

@@ -1,19 +1,19 @@
+import { checkHistory, historyChanged } from "../archive/changed.ts";
+import { restoreConflicts } from "../archive/conflicts.ts";
+import { sameTable } from "../archive/lineage.ts";
+import { logEnd } from "../archive/log.ts";
+import { findEstrangement } from "../archive/pairing.ts";
+import { catchUp, type Removals } from "../archive/run.ts";
+import { resolveColumnSettings, sameKey } from "../archive/settings.ts";
+import { type ArchiveState, deployedTables, findState, notDeployed } from "../archive/state.ts";
+import { forEachTable, selectTables, type Unfinished, unfinished } from "../archive/tables.ts";
+import { NO_TOTALS, type Totals } from "../archive/totals.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { discoverHistories, type Histories } from "../history/discover.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
-import { checkHistory, historyChanged } from "./changed.ts";
-import { restoreConflicts } from "./conflicts.ts";
-import { sameTable } from "./lineage.ts";
-import { logEnd } from "./log.ts";
-import { findEstrangement } from "./pairing.ts";
-import { catchUp, type Removals } from "./run.ts";
-import { resolveColumnSettings, sameKey } from "./settings.ts";
-import { type ArchiveState, deployedTables, findState, notDeployed } from "./state.ts";
-import { forEachTable, selectTables, type Unfinished, unfinished } from "./tables.ts";
-import { NO_TOTALS, type Totals } from "./totals.ts";
 
 export interface RefreshOptions {
   /** Default: every deployed table that the configuration covers. */
@@ -53,7 +53,7 @@ export async function refresh(project: Project, options: RefreshOptions = {}): P
     async (table): Promise<RefreshedTable[]> => {
       let state: ArchiveState | undefined;
       try {
-        if (!options.dryRun) await upgradeArchive(project, table);
+        if (!options.dryRun && (named || histories.has(table))) await upgradeArchive(project, table);
         state = await findState(project, table);
         if (!state) {
           if (named || deployed.length === 0) throw notDeployed(table, [], project);
@@ -74,6 +74,7 @@ export async function refresh(project: Project, options: RefreshOptions = {}): P
         const totals = await refreshTable(project, state, histories.get(table), options);
         return [{ table, outcome: options.dryRun ? "planned" : "done", ...totals }];
       } catch (error) {
+        if (hasCode(error, "UPGRADE_DUE") && !named && !histories.has(table)) return [];
         if (state && !options.dryRun) await logEnd(project, table, error);
         return [unfinished(table, error)];
       }
