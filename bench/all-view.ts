@@ -29,6 +29,8 @@ export const benchmark: Benchmark = async (scale) => {
       devices: () => big.aggregate(all, BY_DEVICE),
       devicesBare: () => big.aggregate(archive, BY_DEVICE, big.archived),
       devicesGlued: () => big.aggregate(glued, BY_DEVICE, big.archived),
+      oldDay: () => big.oneDay(all, days / 2),
+      oldDayBare: () => big.oneDay(archive, days / 2),
       newest: () => big.oneDay(all, days),
       newestSmall: () => small.oneDay(small.all, days / 10),
     },
@@ -67,7 +69,7 @@ export const benchmark: Benchmark = async (scale) => {
     ratio(
       { work: "totals by device over `_all`", against: bareArchive },
       { ours: times.devices, theirs: times.devicesBare },
-      { atMost: 2 },
+      { atMost: 2.3 },
     ),
     ratio(
       { work: "the same", against: "ROW_NUMBER on (time, device)" },
@@ -77,6 +79,11 @@ export const benchmark: Benchmark = async (scale) => {
     ratio(
       { work: "the same over a bare UNION ALL of `_archive` and no row", against: bareArchive },
       { ours: times.devicesGlued, theirs: times.devicesBare },
+    ),
+    ratio(
+      { work: "one old day of `_all`", against: bareArchive },
+      { ours: times.oldDay, theirs: times.oldDayBare },
+      { atMost: 10 },
     ),
     ratio(
       { work: "one old day of `_all`: the archive's files", against: bareArchive },

@@ -16,7 +16,7 @@ export const benchmark: Benchmark = async (scale) => {
     );
     for (const each of [wide, plain]) await each.check();
     const against = (work: string, ours: number, theirs: number) =>
-      ratio({ work, against: "after none" }, { ours, theirs, unit: "ms of CPU" }, { atMost: 2 });
+      ratio({ work, against: "after none" }, { ours, theirs, unit: "ms of CPU" }, { atMost: 1.5 });
     return [
       against(`the CLI's refresh of one event after ${added} added columns (DuckDB)`, cpu.cli, cpu.cliPlain),
       against("the job's SQL, the same", cpu.job, cpu.jobPlain),

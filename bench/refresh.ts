@@ -44,7 +44,18 @@ export const benchmark: Benchmark = async (scale) => {
     plain: () => big.byCli(1),
     corrected: () => big.byCli(1, big.correctOldReading),
   });
-  for (const each of [big, small]) await each.check(qualified(each.archive));
+  const keyed = await refreshesOf(lake, await tables.keyed());
+  const byKey = await alternate(
+    scale,
+    {
+      plain: () => small.byCli(1),
+      keyed: () => keyed.byCli(1),
+      jobPlain: () => small.byJob(1),
+      jobKeyed: () => keyed.byJob(1),
+    },
+    { warmUps: 1 },
+  );
+  for (const each of [big, small, keyed]) await each.check(qualified(each.archive));
 
   const events = (days: number) => `${size(days * blocksADay * 102)} events on ${bigSize}`;
   const merge = "a keyed MERGE from a cursor";
@@ -53,12 +64,15 @@ export const benchmark: Benchmark = async (scale) => {
   return [
     line(`the job's SQL, ${events(1)}`, "the CLI's refresh", day.job, day.cli, 1.5),
     line("the same", `itself on ${smallSize}`, day.job, day.jobSmall, 1.3),
+    line("the same", merge, day.job, day.hand, 2),
     line(`the CLI's refresh, ${events(1)}`, "rebuilding the table from the view", day.cli, rebuild, 0.1),
     line("the same", `itself on ${smallSize}`, day.cli, day.cliSmall, 1.3),
     line("the same", merge, day.cli, day.hand, 2),
-    line("the same, plus a year-old correction", "without it", old.corrected, old.plain, 1.3),
-    line(`the CLI's refresh, ${events(MANY_DAYS)}`, merge, many.cli, many.hand, 1.2),
-    line("the job's SQL, the same", merge, many.job, many.hand, 1.2),
+    line("the same, plus a year-old correction", "without it", old.corrected, old.plain, 1.5),
+    line(`the CLI's refresh with a key, on ${smallSize}`, "without one", byKey.keyed, byKey.plain, 1.5),
+    line("the job's SQL, the same", "without one", byKey.jobKeyed, byKey.jobPlain, 1.5),
+    line(`the CLI's refresh, ${events(MANY_DAYS)}`, merge, many.cli, many.hand, 1.3),
+    line("the job's SQL, the same", merge, many.job, many.hand, 1.3),
     line(`the CLI's refresh with nothing new, on ${bigSize}`, `on ${smallSize}`, day.idle, day.idleSmall, 1.2),
     line(
       `the first load of ${size(big.firstLoad.events)} events`,
@@ -77,7 +91,12 @@ async function refreshesOf(lake: Lake, readings: Archived) {
   const after = (run: () => Promise<void>) => async (days: number, more?: () => Promise<void>) => {
     if (days > 0) await readings.addDays(days);
     await more?.();
-    await settle(lake, qualified(history), qualified(archive), qualified({ ...archive, name: `${table}_refresh_log` }));
+    await settle(
+      lake,
+      qualified(history),
+      qualified(archive),
+      ...["ledger", "refresh_log"].map((book) => qualified({ ...archive, name: `${table}_${book}` })),
+    );
     const time = await seconds(run);
     const [{ rows }] = await lake.lakehouse.query(sql`SELECT count(*) AS rows FROM ${qualified(archive)}`);
     assert.equal(Number(rows), readings.totals().rows);

@@ -143,7 +143,7 @@ async function play(
   );
   const deleted = await write(
     pg`DELETE FROM metrics WHERE time = $1::timestamptz + '13h' AND device < 'device-11'`,
-    from,
+    daysAgo(today, 2),
   );
   events += await feed.flush();
   const applied = succeeded((await refresh(project)).tables);

@@ -11,7 +11,7 @@ const { run, row, generation } = OWN;
 /** How many forms a job or a view provides for among rows that are equal in the oldest columns. */
 export const FORMS_AT_ONCE = 2;
 export const TOO_MANY_FORMS =
-  "Equal rows from before three different changes of columns meet an insert. Run coldtier refresh. (BEYOND_THE_JOB)";
+  "Equal rows from before three different changes of columns meet an insert. The archive is unchanged. Only the CLI or a pass can apply it. (BEYOND_THE_JOB)";
 
 /** Pairs the inserts of `sides` with held and sealed rows, in so many `turns`. The newest form goes first. Ends in `paired`. */
 export function pairingSteps(subject: Subject, turns: number): Sql[] {

@@ -75,12 +75,12 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
   const asOf = new Date().toISOString();
   await world.run("SELECT pg_sleep(0.01); DELETE FROM metrics WHERE value = 94.1");
   await world.feed.flush();
+  await reheatInto(project, { table: "metrics", into: "earlier", asOf });
+  expect(await world.valuesIn("earlier")).toEqual(left);
   // Only the archive still has the column to match in.
   await erase(project, { match: { customer: ["acme"] } });
-  await reheatInto(project, { table: "metrics", into: "earlier", asOf });
-  const earlier = left.filter((value) => String(value).endsWith(".1"));
-  const others = earlier.filter((value) => value !== 94.1);
-  expect([await world.valuesIn("earlier"), await world.values()]).toEqual([earlier, others]);
+  const others = left.filter((value) => String(value).endsWith(".1") && value !== 94.1);
+  expect(await world.values()).toEqual(others);
   expect(await world.valuesIn("metrics")).toEqual(others.filter((value) => value < 48 || value > 72));
 
   await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 48.1`);
