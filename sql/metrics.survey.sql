@@ -79,7 +79,7 @@ facts AS (
   SELECT
     *,
     (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - coalesce(uncounted, 0) - events_seen AS surplus,
-    origin IS NULL OR (SELECT 1 FROM `main`.`cdf`.`lb__shadow_metrics_history` WHERE `_timestamp` = (SELECT CAST(origin AS TIMESTAMP_NTZ) FROM standing LIMIT 1) LIMIT 1) IS NOT NULL AS has_origin,
+    TRUE AS has_origin,
     (SELECT 1 FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL LIMIT 1) IS NOT NULL AS has_imports,
     rows_now < rows_after - coalesce(removes, 0) AS has_lost,
     rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained

@@ -91,6 +91,7 @@ verdict AS (
     objection,
     CASE
       WHEN str_to_map(:survey)['revision'] <> 'b16126037095' THEN 'REDEPLOYED'
+      WHEN (str_to_map(:survey)['origin'] IS NOT NULL AND (SELECT 1 FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_timestamp` = CAST(str_to_map(:survey)['origin'] AS TIMESTAMP_NTZ) LIMIT 1) IS NULL) THEN 'HISTORY_CHANGED'
       WHEN str_to_map(:survey)['reason'] IS NOT NULL THEN str_to_map(:survey)['reason']
       WHEN meets_import OR meets_keep THEN 'BEYOND_THE_JOB'
       WHEN stops THEN 'REMOVALS'
@@ -240,24 +241,21 @@ USING (
   ),
   -- A running count that stops at zero ends as the sum, less its lowest point. So a delete that finds no row is forgotten.
   counted AS (
-    SELECT *, `_copies` = `_had` AND `_holds` = `_had_held` AS `_same`
-    FROM (
-      SELECT
-        *, bool_or(`_kind` = 'sealed') OVER equal AS `_sealed`,
-        sum(`_mirrored`) OVER equal - least(min(`_mirrored_so_far`) OVER equal, 0) AS `_copies`, count_if(`_kind` = 'mirrored') OVER equal AS `_had`,
-        sum(`_held`) OVER equal - least(min(`_held_so_far`) OVER equal, 0) AS `_holds`, count_if(`_kind` = 'held') OVER equal AS `_had_held`
-      FROM walked
-      WINDOW equal AS (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`)
-    ) AS totals
+    SELECT
+      *, bool_or(`_kind` = 'sealed') OVER equal AS `_sealed`,
+      sum(`_mirrored`) OVER equal - least(min(`_mirrored_so_far`) OVER equal, 0) AS `_copies`, count_if(`_kind` = 'mirrored') OVER equal AS `_had`,
+      sum(`_held`) OVER equal - least(min(`_held_so_far`) OVER equal, 0) AS `_holds`, count_if(`_kind` = 'held') OVER equal AS `_had_held`
+    FROM walked
+    WINDOW equal AS (PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`)
   ),
   changes AS (
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_run`, `_coldtier_row`,
       CASE WHEN `_copy` > `_holds` THEN FALSE WHEN `_kind` <> 'held' THEN TRUE END AS `_coldtier_held`,
       CASE WHEN `_copy` <= `_holds` AND `_kind` = 'held' THEN `_coldtier_generation` ELSE 1 END AS `_coldtier_generation`,
-      CASE WHEN NOT (`_order` IS NULL) THEN 'add' WHEN `_copy` <= `_holds` + `_copies` OR `_sealed` THEN 'update' ELSE 'remove' END AS _coldtier_action
-    FROM counted
-    WHERE NOT (`_sealed` OR `_same`) AND ((`_order` IS NULL) OR `_kind` = 'new' AND `_copy` <= `_holds` + `_copies`)
+      CASE WHEN NOT `_order` IS NULL THEN 'add' WHEN _coldtier_stays THEN 'update' ELSE 'remove' END AS _coldtier_action
+    FROM (SELECT *, CASE WHEN `_sealed` THEN `_order` IS NULL ELSE `_kind` <> 'other' AND `_copy` <= `_holds` + `_copies` END AS _coldtier_stays FROM counted) AS judged
+    WHERE NOT `_sealed` AND (`_copies` <> `_had` OR `_holds` <> `_had_held`) AND (`_order` IS NULL OR _coldtier_stays)
   ),
   moved AS (
     SELECT count(*) AS _coldtier_news FROM (

@@ -38,7 +38,7 @@ export async function recomputingSteps(
     ...(keeps ? keepSteps(subject, state.erasure?.cursor ?? BEGINNING) : []),
     ...archivedSteps(subject, span.entry, sql`SELECT * FROM ${subject.archive}`),
     ...sideSteps(subject, span, { keeps, recomputes: { isForgotten } }),
-    ...changeSteps(subject, { turns: Infinity }),
+    ...changeSteps(subject, Infinity),
   ];
 }
 

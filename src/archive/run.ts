@@ -5,7 +5,7 @@ import { sql } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
 import { numberImports, renumberCopies } from "./imports.ts";
-import { narrowInheritance } from "./inheritance.ts";
+import { generationsWithin, narrowedTo } from "./inheritance.ts";
 import { record, stateOf } from "./ledger.ts";
 import { logRun, trimLog } from "./log.ts";
 import { executeAll } from "./objects.ts";
@@ -150,14 +150,19 @@ async function runOnce(found: Attempt): Promise<Totals> {
 
 async function pendingChanges({ project, subject: whole, plan }: Attempt, keeps: boolean): Promise<Merging> {
   const span = spanOf(whole, literally(plan));
-  const subject = await narrowInheritance(project, whole, span.isNear());
+  const generations = await generationsWithin(project, whole, span.isNear());
+  const onlyAdds = generations.length === 0;
+  const subject = {
+    ...narrowedTo(whole, generations),
+    ...(onlyAdds && { archive: sql`(SELECT * FROM ${whole.archive} LIMIT 0)` }),
+  };
   const steps = [
     ...(keeps ? keepSteps(subject, BEGINNING) : []),
     ...pendingSteps(subject, span, keeps ? sql`with_keeps` : subject.history),
     ...sideSteps(subject, span, { keeps }),
-    ...changeSteps(subject, { turns: Infinity }),
+    ...changeSteps(subject, Infinity),
   ];
-  return { steps, onlyAdds: plan.rows_before === "0" && plan.is_doubtful !== "true" };
+  return { steps, onlyAdds };
 }
 
 /** The ledger says first that it is due, which fences other runs, and leaves it to the next one after a kill. */

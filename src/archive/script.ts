@@ -12,7 +12,7 @@ import { doneDraft, mergeStatement } from "./statements/merge.ts";
 import { HANDED, handoverText, JOB_WINDOWS, spanOf } from "./statements/plan.ts";
 import { sideSteps } from "./statements/sides.ts";
 import { type Guard, subjectOf } from "./statements/subject.ts";
-import { surveySteps } from "./statements/survey.ts";
+import { isOriginGone, surveySteps } from "./statements/survey.ts";
 import { STOPS, type StopCode, stopHint, UNCHANGED } from "./stops.ts";
 
 /** The SQL files of a table's two tasks. `survey` is one query, whose result is the parameter of `apply`. */
@@ -55,6 +55,7 @@ export function refreshScripts(
         objection,
         CASE
           WHEN ${revisionCheck(definition)} THEN 'REDEPLOYED'
+          WHEN ${isOriginGone(subject, value("origin"))} THEN 'HISTORY_CHANGED'
           WHEN ${value("reason")} IS NOT NULL THEN ${value("reason")}
           WHEN meets_import OR meets_keep THEN 'BEYOND_THE_JOB'
           WHEN stops THEN 'REMOVALS'

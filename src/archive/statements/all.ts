@@ -1,15 +1,16 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
-import { ordinal, tryCast, typed } from "../../sql/functions.ts";
+import { ordinal } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
 import { revisionOf } from "../definition.ts";
-import { changeSteps } from "./changes.ts";
+import { countingSteps, stays } from "./changes.ts";
 import { guardSteps, isFirstLoad } from "./guard.ts";
 import { pendingSteps } from "./kinds.ts";
 import type { Span } from "./plan.ts";
 import { standingSteps } from "./progress.ts";
 import { feedStep, historyShapeStep } from "./shape.ts";
 import { sideSteps } from "./sides.ts";
-import { BEGINNING, digestOf, type Guard, OWN, positionAt, type Subject, signOf } from "./subject.ts";
+import { BEGINNING, digestOf, type Guard, positionAt, type Subject, signOf } from "./subject.ts";
+import { isOriginGone } from "./survey.ts";
 
 /** Literals for a view, since open-source Delta skips no files by a subquery. They change only how quick it is. */
 export interface Bound {
@@ -19,16 +20,12 @@ export interface Bound {
   position: string;
 }
 
-const { run, row } = OWN;
-
 const lookUp = (value: Sql, relation = sql`standing`) => sql`(SELECT ${value} FROM ${relation} LIMIT 1)`;
 
 /** Ends in the one-row relation `outlook`: whether the survey of a refresh would let it go ahead. */
 function outlookSteps(subject: Subject, bound: Bound | undefined): Sql[] {
   const { history, event, definition } = subject;
-  const origin = bound
-    ? typed(bound.origin, definition.timestampType)
-    : lookUp(tryCast(sql`origin`, definition.timestampType));
+  const origin = bound ? literal(bound.origin) : lookUp(sql`origin`);
   const at = ordinal(event.position, subject.positionType);
   return [
     historyShapeStep(subject),
@@ -50,7 +47,7 @@ function outlookSteps(subject: Subject, bound: Bound | undefined): Sql[] {
             // The ledger may be read at a later instant than the archive.
             sql`logged_at <= now() AND applied_to >= ${literal(BigInt(bound?.position ?? BEGINNING))}`,
             sql`history_fits AND coalesce(odd, 0) = 0 AND (SELECT count(*) FROM ${history}) = coalesce(uncounted, 0) + events_seen`,
-            sql`(origin IS NULL OR (SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${origin} LIMIT 1) IS NOT NULL)`,
+            sql`NOT ${isOriginGone(subject, origin)}`,
           )} AS goes
         FROM standing CROSS JOIN arrived CROSS JOIN history_shape
       `,
@@ -65,15 +62,13 @@ export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
   const subject = { ...table, ...names };
   const { event, axis, archive } = subject;
   const columns = wrapped(subject.columns);
+  const earliest = axis && lookUp(sql`min(${axis.column})`, sql`pending`);
   const span: Span = {
     entry: sql`(SELECT max(entry) FROM ledger)`,
     isNew: sql`${event.position} > ${positionAt(subject, lookUp(sql`applied_to`))}`,
     isRead: sql`${event.position} IS NOT NULL`,
     isRecent: sql`${event.xid} <> 0`,
-    isNear: () =>
-      axis
-        ? sql`(${axis.column} >= ${lookUp(sql`min(${axis.column})`, sql`pending`)} OR ${axis.column} IS NULL)`
-        : nothing,
+    isNear: () => (axis && earliest ? sql`(${axis.column} >= ${earliest} OR ${axis.column} IS NULL)` : nothing),
   };
   const isFirst = bound ? sql`FALSE` : lookUp(isFirstLoad(sql`applied_to`, sql`rows_now`));
   const digest = digestOf(subject);
@@ -99,26 +94,29 @@ export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
       ...pendingSteps(subject, span, sql`recent`),
       ...guardSteps({ ...subject, history: sql`placed` }, { ...span, isNew: sql`_coldtier_new` }, guard, isFirst),
       ...sideSteps({ ...subject, history: sql`feed` }, span),
-      ...changeSteps(subject, { withImports: true }),
+      ...countingSteps(subject),
       step(
-        sql`judged`,
-        sql`
-          SELECT * FROM changes
-          CROSS JOIN (SELECT coalesce(goes AND NOT (stops OR meets_keep), FALSE) AS _coldtier_goes FROM guard LEFT JOIN outlook ON TRUE) AS verdict
-        `,
+        sql`verdict`,
+        sql`SELECT coalesce(goes AND NOT (stops OR meets_keep), FALSE) AS _coldtier_goes FROM guard LEFT JOIN outlook ON TRUE`,
       ),
     ],
-    sql`
-      SELECT ${columns} FROM ${archive}
-      ANTI JOIN (SELECT ${run}, ${row} FROM judged WHERE _coldtier_goes AND ${run} IS NOT NULL) AS changed USING (${run}, ${row})
-      WHERE ${run} IS NOT NULL
-      UNION ALL
-      SELECT ${columns} FROM ${archive} AS own
-      ANTI JOIN (SELECT ${digest} AS _coldtier_digest FROM pending) AS touched ON _coldtier_digest = ${join([digest, span.isNear()], " AND ")}
-      WHERE ${run} IS NULL
-      UNION ALL
-      SELECT ${columns} FROM judged
-      WHERE CASE WHEN _coldtier_goes THEN _coldtier_action <> 'remove' ELSE ${run} IS NULL AND _coldtier_action <> 'add' END
-    `,
+    join(
+      [
+        // Rows from before every waiting event need no join.
+        axis && earliest
+          ? sql`SELECT ${columns} FROM ${archive} WHERE ${axis.column} IS NOT NULL AND coalesce(${axis.column} < ${earliest}, TRUE)`
+          : nothing,
+        sql`
+          SELECT ${columns} FROM ${archive} AS own
+          ANTI JOIN (SELECT ${digest} AS _coldtier_digest FROM pending) AS touched ON _coldtier_digest = ${digest}
+          WHERE ${all(sql`TRUE`, span.isNear())}
+        `,
+        sql`
+          SELECT ${columns} FROM counted CROSS JOIN verdict
+          WHERE CASE WHEN _coldtier_goes THEN ${stays(subject)} ELSE ${subject.alias("order")} IS NULL END
+        `,
+      ],
+      "\nUNION ALL\n",
+    ),
   );
 }

@@ -35,6 +35,7 @@ export function pairingSteps(subject: Subject, turns: number): Sql[] {
     ...later.map(({ name, since }) => sql`CASE WHEN ${turn} >= ${literal(since)} THEN ${id(name)} END`),
   ]);
   const isInsert = sql`${kind} = 'new' AND ${row} IS NULL`;
+  const yields = sql`(${heir} AND ${role} = 'old')`;
   const ofOld = (column: Sql) =>
     sql`max(CASE WHEN ${role} = 'old' THEN ${column} END) OVER (PARTITION BY ${equal}, ${slot})`;
   const named = (stage: string, number: number) => word(`${stage}_${number}`);
@@ -57,9 +58,9 @@ export function pairingSteps(subject: Subject, turns: number): Sql[] {
           ${wrapped(columns)}, ${generation}, ${order}, ${mirrored},
           CASE WHEN ${heir} THEN ${alias("old_run")} ELSE ${run} END AS ${run},
           CASE WHEN ${heir} THEN ${alias("old_row")} ELSE ${row} END AS ${row},
-          CASE WHEN ${heir} AND ${alias("old_kind")} = 'sealed' THEN 'sealed' ELSE ${kind} END AS ${kind},
-          CASE WHEN ${heir} THEN greatest(${held}, 0) ELSE ${held} END AS ${held},
-          ${heir} OR ${adopts} AS ${adopts},
+          CASE WHEN ${yields} THEN 'other' WHEN ${heir} AND ${alias("old_kind")} = 'sealed' THEN 'sealed' ELSE ${kind} END AS ${kind},
+          CASE WHEN ${yields} THEN 0 WHEN ${heir} THEN greatest(${held}, 0) ELSE ${held} END AS ${held},
+          ${heir} AND NOT ${yields} OR ${adopts} AS ${adopts},
           CASE WHEN ${form} < ${turn} THEN ${form} END AS ${form}
         FROM (
           SELECT
@@ -73,7 +74,6 @@ export function pairingSteps(subject: Subject, turns: number): Sql[] {
             )}
           FROM ${named("queued", number)}
         ) AS pairs
-        WHERE NOT (${heir} AND ${role} = 'old')
       `,
     ),
   ];

@@ -20,6 +20,7 @@ const BUCKET = sql`3600`;
 export interface Known {
   /** A cursor that is no later than the run's `read_from`. If it is later, the survey says `is_late`. */
   after?: string | undefined;
+  /** A job has to look it up, and checks it in its next statement. */
   origin?: string | null | undefined;
 }
 
@@ -116,13 +117,15 @@ function workSteps({ axis }: Subject, most: number): Sql[] {
   ];
 }
 
+/** Whether the history lacks the event that it began with, whose `_timestamp` is this text. */
+export const isOriginGone = ({ history, event, definition }: Subject, origin: Sql) =>
+  sql`(${origin} IS NOT NULL AND (SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${cast(origin, definition.timestampType)} LIMIT 1) IS NULL)`;
+
 /** Ends in the one-row relation `survey`, which has the columns of a plan. */
 export function surveySteps(subject: Subject, guard: Guard, known: Known, windows = MOST_WINDOWS): Sql[] {
-  const { history, archive, event, definition } = subject;
+  const { history, archive, definition } = subject;
   const arrival = (time: Sql) => asText(time, definition.timestampType);
-  const origin = known.origin
-    ? typed(known.origin, definition.timestampType)
-    : lookUp(cast(sql`origin`, definition.timestampType));
+  const hasOrigin = known.origin ? sql`NOT ${isOriginGone(subject, typed(known.origin, "STRING"))}` : sql`TRUE`;
   const rows = (figure: Sql) => cast(figure, "STRING");
   return [
     ...standingSteps(subject),
@@ -136,7 +139,7 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
         SELECT
           *,
           (SELECT count(*) FROM ${history}) - coalesce(uncounted, 0) - events_seen AS surplus,
-          origin IS NULL OR (SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${origin} LIMIT 1) IS NOT NULL AS has_origin,
+          ${hasOrigin} AS has_origin,
           (SELECT 1 FROM ${archive} WHERE ${OWN.run} IS NULL LIMIT 1) IS NOT NULL AS has_imports,
           rows_now < rows_after - coalesce(removes, 0) AS has_lost,
           rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
@@ -184,13 +187,11 @@ export function surveyQuery(subject: Subject, guard: Guard, known: Known): Sql {
 
 /** The one-row relation `history_now`: whether it has been `overwritten` since a progress, and its `surplus`. */
 export function continuityStep(subject: Subject, value: Lookup): Sql {
-  const { history, event, definition } = subject;
-  const origin = value("origin", definition.timestampType);
+  const { history, event } = subject;
   return step(
     sql`history_now`,
     sql`
-      SELECT surplus, surplus < 0 OR ${origin} IS NOT NULL
-        AND (SELECT 1 FROM ${history} WHERE ${event.timestamp} = ${origin} LIMIT 1) IS NULL AS overwritten
+      SELECT surplus, surplus < 0 OR ${isOriginGone(subject, value("origin", "STRING"))} AS overwritten
       FROM (
         SELECT (SELECT count(*) FROM ${history}) - count(*) - ${value("events_seen", "BIGINT")} AS surplus
         FROM ${history}
