@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import { timeColumnOf } from "../src/archive/definition.ts";
-import { amendState } from "../src/archive/ledger.ts";
 import { lastWholeRun } from "../src/archive/seals.ts";
-import { readState } from "../src/archive/state.ts";
+import { amendState, readState } from "../src/archive/state.ts";
 import { subjectOf } from "../src/archive/statements/subject.ts";
 import { deployViews } from "../src/migrate/deploy.ts";
 import type { Project } from "../src/project.ts";

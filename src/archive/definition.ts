@@ -1,8 +1,11 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
 import type { LakehouseConfig } from "../config/config.ts";
+import { ColdtierError } from "../errors.ts";
 import type { HistoryShape } from "../history/inspect.ts";
+import type { Project } from "../project.ts";
 import type { TableName } from "../sql/fragment.ts";
+import { displayName, qualified } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
 
 /** The format of an archive, its ledger and log, and the lock file. An earlier one is upgraded by the first write. */
@@ -104,3 +107,17 @@ export function hasShape(definition: Definition, { system, timestampType, column
 
 /** Undefined if the table has no time column. */
 export const timeColumnOf = ({ columns, time }: Definition) => columns.find(({ name }) => name === time);
+
+export const booksOf = ({ config }: Project, table: string) => {
+  const { ledger, log } = outputsOf(config.lakehouse, table);
+  return { ledger: qualified(ledger), log: qualified(log) };
+};
+
+export function checkFormat(object: TableName, format: string | null | undefined): void {
+  if (!(Number(format) > FORMAT)) return;
+  throw new ColdtierError({
+    code: "NEWER_FORMAT",
+    message: `${displayName(object)} has format ${format}, and this release of coldtier reads up to format ${FORMAT}.`,
+    hint: "Upgrade coldtier.",
+  });
+}

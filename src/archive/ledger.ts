@@ -1,28 +1,22 @@
 import { hasCode } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
-import { qualified, type Sql, sql } from "../sql/fragment.ts";
+import { type Sql, sql } from "../sql/fragment.ts";
 import { fullTime, isoTime, type Range } from "../time.ts";
 import { inOrder } from "../values/spans.ts";
 import { anyRow } from "./any-row.ts";
-import { type Definition, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
+import { booksOf, checkFormat, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import { feederSchema } from "./feeder.ts";
-import { type ArchiveState, checkFormat, readState } from "./state.ts";
+import type { ArchiveState } from "./state.ts";
 import type { Properties } from "./statements/labels.ts";
 import { type Fact, type LedgerRow, ledgerStatement, stateQuery } from "./statements/ledger.ts";
 import { byRunner, newRunner } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
-import { type Books, progressOf } from "./statements/progress.ts";
+import { progressOf } from "./statements/progress.ts";
 import { IS_LONG } from "./statements/trim.ts";
-import { overtaken, stopError } from "./stops.ts";
-import { amongWriters } from "./writer.ts";
+import { overtaken } from "./stops.ts";
 
 // Reads and writes `<table>_ledger`.
-
-export const booksOf = ({ config }: Project, table: string): Books => {
-  const { ledger, log } = outputsOf(config.lakehouse, table);
-  return { ledger: qualified(ledger), log: qualified(log) };
-};
 
 /** A TIMESTAMP's text as an ISO time with six decimals. */
 export const exactTime = (text: string | null) =>
@@ -153,23 +147,4 @@ export async function record(
   await lakehouse.query(ledgerStatement(books, state, runner, rows), project);
   if (!(await anyRow(project, books.ledger, byRunner(runner)))) throw overtaken(project, table);
   return { ...state, entry: state.entry + 1, logged: 0 };
-}
-
-/** The archive's state, if it still has this definition. */
-export async function stateOf(project: Project, definition: Definition): Promise<ArchiveState> {
-  const state = await readState(project, definition.table);
-  if (!state.isMigrating && revisionOf(state.definition) === revisionOf(definition)) return state;
-  throw stopError(project, definition.table, { reason: "REDEPLOYED", detail: null });
-}
-
-/** Records a change to the present state. `change` is called again if another writer comes first. */
-export function amendState(
-  project: Project,
-  definition: Definition,
-  change: (state: ArchiveState) => ArchiveState,
-  facts?: readonly Fact[],
-): Promise<ArchiveState> {
-  return amongWriters(project, definition.table, async () =>
-    record(project, change(await stateOf(project, definition)), facts),
-  );
 }

@@ -8,12 +8,13 @@ import { inside, joined, overlaps, without } from "../values/spans.ts";
 import { anyRow } from "./any-row.ts";
 import { sealsBroken } from "./broken-seals.ts";
 import { checkClaims, inSlices } from "./claims.ts";
-import { timeColumnOf } from "./definition.ts";
+import { booksOf, timeColumnOf } from "./definition.ts";
 import { type Editing, editArchive } from "./edit.ts";
-import { amendState, booksOf, rangeIn, record } from "./ledger.ts";
+import { rangeIn, record } from "./ledger.ts";
 import { writeMarker } from "./seal-marker.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "./seals.ts";
 import type { ArchiveState } from "./state.ts";
+import { amendState } from "./state.ts";
 import { versionSteps } from "./statements/keyed.ts";
 import { asTexts } from "./statements/ledger.ts";
 import {

@@ -4,8 +4,7 @@ import { literal, qualified, sql } from "../sql/fragment.ts";
 import { typed } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
 import { anyRow } from "./any-row.ts";
-import { outputsOf } from "./definition.ts";
-import { booksOf } from "./ledger.ts";
+import { booksOf, outputsOf } from "./definition.ts";
 import {
   appendStatement,
   byRunner,

@@ -3,8 +3,7 @@ import { ColdtierError, hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, type Sql, type TableName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
-import { outputsOf, type Role } from "./definition.ts";
-import { checkFormat } from "./state.ts";
+import { checkFormat, outputsOf, type Role } from "./definition.ts";
 import type { Properties } from "./statements/labels.ts";
 import { isMarked } from "./statements/objects.ts";
 

@@ -5,7 +5,7 @@ import type { Project } from "../project.ts";
 import { displayName, sql } from "../sql/fragment.ts";
 import { asText } from "../sql/functions.ts";
 import { isoTime } from "../time.ts";
-import { booksOf } from "./ledger.ts";
+import { booksOf } from "./definition.ts";
 import { searchForDrain } from "./lineage.ts";
 import type { ArchiveState } from "./state.ts";
 import { IS_EDIT } from "./statements/log.ts";

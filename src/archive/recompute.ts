@@ -1,5 +1,4 @@
 import { command } from "../command.ts";
-import { hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { literal, nothing, type Sql, sql } from "../sql/fragment.ts";
 import { all, withSteps } from "../sql/query.ts";
@@ -10,14 +9,13 @@ import { timeColumnOf } from "./definition.ts";
 import { archiveChanged, undoAdvice } from "./edited.ts";
 import { readForgotten } from "./erasure.ts";
 import { narrowInheritance } from "./inheritance.ts";
-import { type Attempt, catchUp } from "./run.ts";
+import type { Attempt } from "./run.ts";
 import type { ArchiveState } from "./state.ts";
 import { changeSteps } from "./statements/changes.ts";
 import { archivedSteps, keepSteps } from "./statements/kinds.ts";
 import { literally, type Span, spanOf } from "./statements/plan.ts";
-import { standingSteps } from "./statements/progress.ts";
 import { sideSteps } from "./statements/sides.ts";
-import { BEGINNING, digestOf, positionAt, type Subject, subjectOf } from "./statements/subject.ts";
+import { BEGINNING, digestOf, positionAt, type Subject } from "./statements/subject.ts";
 import { EDITED } from "./statements/survey.ts";
 
 // What the history says of the whole archive.
@@ -83,21 +81,4 @@ export async function checkOutsideChange(
     warn(
       `The history does not account for ${removed} of its rows. If they should go, run \`${command(project, "refresh", definition.table, "--full")}\`.`,
     );
-}
-
-/** Why the next refresh will stop, if that is because the archive was changed from outside. It only reads. */
-export async function findOutsideChange(project: Project, state: ArchiveState): Promise<Problem | undefined> {
-  const subject = subjectOf(project.config.lakehouse, state.definition);
-  const doubt = withSteps(
-    standingSteps(subject),
-    sql`SELECT 1 AS doubt FROM standing WHERE is_doubtful OR NOT is_as_left`,
-  );
-  if (state.isMigrating || (await (await project.lakehouse()).query(doubt, project)).length === 0) return undefined;
-  try {
-    await catchUp({ ...project, notify() {} }, state, { removals: "allow", dryRun: true });
-  } catch (error) {
-    if (hasCode(error, "ARCHIVE_CHANGED", "LOG_DAMAGED")) return toProblem(error);
-    if (!hasCode(error, "UNREADABLE_EVENT")) throw error;
-  }
-  return undefined;
 }

@@ -1,23 +1,25 @@
 import { settingsOf } from "../config/config.ts";
-import { hasCode } from "../errors.ts";
+import { hasCode, type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { sql } from "../sql/fragment.ts";
 import type { TableAt } from "../sql/query.ts";
+import { withSteps } from "../sql/query.ts";
 import { archiveChanged, mendColumns, orArchiveGone } from "./edited.ts";
 import { numberImports, renumberCopies } from "./imports.ts";
 import { generationsWithin, narrowedTo } from "./inheritance.ts";
-import { record, stateOf } from "./ledger.ts";
+import { record } from "./ledger.ts";
 import { logRun, trimLog } from "./log.ts";
 import { executeAll } from "./objects.ts";
 import { checkOutsideChange, recomputingSteps } from "./recompute.ts";
 import { passGuard } from "./removals.ts";
 import { slicesOf } from "./slices.ts";
-import { type ArchiveState, readState } from "./state.ts";
+import { type ArchiveState, readState, stateOf } from "./state.ts";
 import { changeSteps } from "./statements/changes.ts";
 import { keepSteps, pendingSteps } from "./statements/kinds.ts";
 import { type Entry, newRunner } from "./statements/log.ts";
 import { doneDraft, type Merging, mergeStatement } from "./statements/merge.ts";
 import { literally, type Plan, spanOf } from "./statements/plan.ts";
+import { standingSteps } from "./statements/progress.ts";
 import { sideSteps } from "./statements/sides.ts";
 import { BEGINNING, positionAt, type Subject, signOf, subjectOf } from "./statements/subject.ts";
 import { surveyQuery } from "./statements/survey.ts";
@@ -190,3 +192,20 @@ const totalsOf = (done: Entry): Totals => ({
   rowsAdded: Number(done.rows_added),
   rowsRemoved: Number(done.rows_removed),
 });
+
+/** Why the next refresh will stop, if that is because the archive was changed from outside. It only reads. */
+export async function findOutsideChange(project: Project, state: ArchiveState): Promise<Problem | undefined> {
+  const subject = subjectOf(project.config.lakehouse, state.definition);
+  const doubt = withSteps(
+    standingSteps(subject),
+    sql`SELECT 1 AS doubt FROM standing WHERE is_doubtful OR NOT is_as_left`,
+  );
+  if (state.isMigrating || (await (await project.lakehouse()).query(doubt, project)).length === 0) return undefined;
+  try {
+    await catchUp({ ...project, notify() {} }, state, { removals: "allow", dryRun: true });
+  } catch (error) {
+    if (hasCode(error, "ARCHIVE_CHANGED", "LOG_DAMAGED")) return toProblem(error);
+    if (!hasCode(error, "UNREADABLE_EVENT")) throw error;
+  }
+  return undefined;
+}

@@ -2,20 +2,22 @@ import { command, type Place } from "../command.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import { eventColumns } from "../history/system-columns.ts";
 import type { Project } from "../project.ts";
-import { displayName, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
+import { qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
 import { typed } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
 import type { Range } from "../time.ts";
 import { anyRow } from "./any-row.ts";
-import { type Definition, FORMAT, outputsOf } from "./definition.ts";
+import { checkFormat, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
 import type { Feeder } from "./feeder.ts";
-import { readLedger } from "./ledger.ts";
+import { readLedger, record } from "./ledger.ts";
 import { notedIn, policyIn, readProperties } from "./properties.ts";
 import { isLogged, markerIn } from "./seal-marker.ts";
+import type { Fact } from "./statements/ledger.ts";
 import { isMarked } from "./statements/objects.ts";
 import type { Lookup, Progress } from "./statements/progress.ts";
 import { BEGINNING, positionAt } from "./statements/subject.ts";
 import { stopError } from "./stops.ts";
+import { amongWriters } from "./writer.ts";
 
 /** What the ledger's last entry says. */
 export interface Deployment {
@@ -162,16 +164,26 @@ export function notDeployed(table: string, deployed: readonly string[], place: P
   });
 }
 
-export function checkFormat(object: TableName, format: string | null | undefined): void {
-  if (!(Number(format) > FORMAT)) return;
-  throw new ColdtierError({
-    code: "NEWER_FORMAT",
-    message: `${displayName(object)} has format ${format}, and this release of coldtier reads up to format ${FORMAT}.`,
-    hint: "Upgrade coldtier.",
-  });
-}
-
 export const progressIn =
   ({ progress, recomputes }: ArchiveState): Lookup =>
   (column, type) =>
     typed(column === "recomputes" ? String(Boolean(recomputes)) : progress[column], type);
+
+/** The archive's state, if it still has this definition. */
+export async function stateOf(project: Project, definition: Definition): Promise<ArchiveState> {
+  const state = await readState(project, definition.table);
+  if (!state.isMigrating && revisionOf(state.definition) === revisionOf(definition)) return state;
+  throw stopError(project, definition.table, { reason: "REDEPLOYED", detail: null });
+}
+
+/** Records a change to the present state. `change` is called again if another writer comes first. */
+export function amendState(
+  project: Project,
+  definition: Definition,
+  change: (state: ArchiveState) => ArchiveState,
+  facts?: readonly Fact[],
+): Promise<ArchiveState> {
+  return amongWriters(project, definition.table, async () =>
+    record(project, change(await stateOf(project, definition)), facts),
+  );
+}

@@ -4,7 +4,7 @@ import { retrying } from "../retry.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { literal, sql } from "../sql/fragment.ts";
 import { anyRow } from "./any-row.ts";
-import { booksOf } from "./ledger.ts";
+import { booksOf } from "./definition.ts";
 import { executeAll } from "./objects.ts";
 import type { ArchiveState } from "./state.ts";
 import { HISTORY_SHIFTED } from "./statements/merge.ts";

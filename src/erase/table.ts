@@ -1,7 +1,7 @@
 import { withErasure } from "../archive/erasure.ts";
-import { amendState } from "../archive/ledger.ts";
 import { betweenPasses } from "../archive/pass-lock.ts";
 import { renewSeals } from "../archive/seals.ts";
+import { amendState } from "../archive/state.ts";
 import type { Fact } from "../archive/statements/ledger.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";

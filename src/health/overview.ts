@@ -1,6 +1,6 @@
 import { type Backlog, readBacklog } from "../archive/backlog.ts";
 import { lastRun, type Run } from "../archive/log.ts";
-import { findOutsideChange } from "../archive/recompute.ts";
+import { findOutsideChange } from "../archive/run.ts";
 import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { command } from "../command.ts";

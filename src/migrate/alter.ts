@@ -1,7 +1,7 @@
 import { anyRow } from "../archive/any-row.ts";
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { undoAdvice } from "../archive/edited.ts";
-import { booksOf, record } from "../archive/ledger.ts";
+import { record } from "../archive/ledger.ts";
 import { lastWholeRun } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { COLUMNS_WITH_STATISTICS, clusteringOf } from "../archive/statements/objects.ts";
@@ -16,7 +16,8 @@ import { cast } from "../sql/functions.ts";
 import { all } from "../sql/query.ts";
 import { sameName } from "../text.ts";
 import { removeDoubles } from "./doubles.ts";
-import { type FirstRuns, rejoinedQuery, rejoinStatement } from "./rejoin-statements.ts";
+import { readFirstRuns } from "./first-runs.ts";
+import { rejoinedQuery, rejoinStatement } from "./rejoin-statements.ts";
 import { inSequence, type Rejoin, type Reshape, reshapeIn } from "./reshape.ts";
 
 const archiveOf = (project: Project, { table }: Definition) => outputsOf(project.config.lakehouse, table).archive;
@@ -189,19 +190,6 @@ function notWidened(project: Project, { table, time }: Definition, name: string,
     hint: name === time ? again : again + instead,
     cause: error,
   });
-}
-
-export async function readFirstRuns(project: Project, { table }: Definition): Promise<FirstRuns> {
-  const statement = sql`
-    SELECT generation, ${cast(sql`min(run) + 1`, "STRING")} AS run
-    FROM ${booksOf(project, table).ledger}
-    WHERE fact = 'state'
-    GROUP BY generation
-    HAVING min(entry) = min(CASE WHEN act = 'migrating' AND events_seen = 0 THEN entry END)
-    ORDER BY generation
-  `;
-  const rows = await (await project.lakehouse()).query(statement, project);
-  return rows.map(({ generation, run }) => ({ generation: Number(generation), run: Number(run) }));
 }
 
 /** A retired column that someone has dropped holds nothing to carry along. */

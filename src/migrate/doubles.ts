@@ -6,7 +6,7 @@ import type { Project } from "../project.ts";
 import { join, literal, sql } from "../sql/fragment.ts";
 import { all, wrapped } from "../sql/query.ts";
 import { inRange } from "../values/ranges.ts";
-import { readFirstRuns } from "./alter.ts";
+import { readFirstRuns } from "./first-runs.ts";
 
 /**
  * For a column that is retired in the middle of a history. A row that this history added beside its old form leaves,

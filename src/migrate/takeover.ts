@@ -18,8 +18,9 @@ import { displayName, id, join, literal, type Sql, sql } from "../sql/fragment.t
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
-import { readFirstRuns, rejoinSubject } from "./alter.ts";
+import { rejoinSubject } from "./alter.ts";
 import type { Evolved } from "./evolve.ts";
+import { readFirstRuns } from "./first-runs.ts";
 import { rejoinSurvey } from "./rejoin-statements.ts";
 import type { Reshape } from "./reshape.ts";
 import type { Stage } from "./stages.ts";

@@ -1,8 +1,8 @@
 import { firstLabels } from "../archive/comments.ts";
 import { restoreConflicts } from "../archive/conflicts.ts";
-import { type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
+import { booksOf, type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
 import { describeBook } from "../archive/descriptions.ts";
-import { booksOf, factsOf, readLedger, record } from "../archive/ledger.ts";
+import { factsOf, readLedger, record } from "../archive/ledger.ts";
 import { executeAll, inspectObjects, type OwnObjects } from "../archive/objects.ts";
 import { archiveName, notedIn, policyIn, readProperties } from "../archive/properties.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
@@ -16,15 +16,15 @@ import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
-import { columnNames, extendLog, fenceLog, reshapeArchive, runsStatement } from "../upgrade/columns.ts";
-import { measureErasure } from "../upgrade/erasure.ts";
-import { copyFacts, onceStatement, readPastStates } from "../upgrade/facts.ts";
-import { holdRows } from "../upgrade/held.ts";
-import { queryRows, readOldLog } from "../upgrade/old-log.ts";
-import { translate } from "../upgrade/state.ts";
-import { attachViews, detachViews } from "../upgrade/views.ts";
 import { noteDeployment } from "./redefine.ts";
 import { reshapeIn } from "./reshape.ts";
+import { columnNames, extendLog, fenceLog, reshapeArchive, runsStatement } from "./upgrade/columns.ts";
+import { measureErasure } from "./upgrade/erasure.ts";
+import { copyFacts, onceStatement, readPastStates } from "./upgrade/facts.ts";
+import { holdRows } from "./upgrade/held.ts";
+import { queryRows, readOldLog } from "./upgrade/old-log.ts";
+import { translate } from "./upgrade/state.ts";
+import { attachViews, detachViews } from "./upgrade/views.ts";
 
 // An archive of the formats 1 to 5 moves to today's in steps, each of which may be taken again:
 //   1. An entry in the log stops the earlier release, so that the state which the log holds is final.

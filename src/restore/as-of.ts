@@ -1,5 +1,5 @@
+import { booksOf } from "../archive/definition.ts";
 import { isErasureOwed, readForgotten } from "../archive/erasure.ts";
-import { booksOf } from "../archive/ledger.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { asOfQuery } from "../archive/statements/as-of.ts";
 import { BEGINNING, type Subject, subjectOf } from "../archive/statements/subject.ts";

@@ -1,5 +1,5 @@
+import { booksOf } from "../archive/definition.ts";
 import { feederSchema, standingOf } from "../archive/feeder.ts";
-import { booksOf } from "../archive/ledger.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { countDifferences, isLoss } from "../lakets/reconcile.ts";
 import type { Project } from "../project.ts";

@@ -18,7 +18,7 @@ export const UNSENT: { file: string; begins?: string; why: string }[] = [
     why: "The re-heat job sends it through Spark Connect, in test/release/reheat/job.test.ts.",
   },
   ...["columns", "erasure", "facts", "held", "old-log", "state", "views"]
-    .map((name) => `upgrade/${name}.ts`)
+    .map((name) => `migrate/upgrade/${name}.ts`)
     .concat("migrate/upgrade.ts")
     .map((file) => ({ file, why: "It needs an earlier release's archive, which test/release/upgrade has." })),
   { file: "erase/remains.ts", begins: "VACUUM", why: "Advice, which test/release/erase/delta.test.ts runs." },

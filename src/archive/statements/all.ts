@@ -3,8 +3,8 @@ import { ordinal } from "../../sql/functions.ts";
 import { all, step, withSteps, wrapped } from "../../sql/query.ts";
 import { revisionOf } from "../definition.ts";
 import { countingSteps, stays } from "./changes.ts";
-import { guardSteps, isFirstLoad } from "./guard.ts";
-import { pendingSteps } from "./kinds.ts";
+import { guardSteps, isFirstLoad, isOld } from "./guard.ts";
+import { pendingSteps, withKinds } from "./kinds.ts";
 import type { Span } from "./plan.ts";
 import { standingSteps } from "./progress.ts";
 import { feedStep, historyShapeStep } from "./shape.ts";
@@ -55,6 +55,28 @@ function outlookSteps(subject: Subject, bound: Bound | undefined): Sql[] {
   ];
 }
 
+/**
+ * The relation `at_risk`: the archived rows that a transaction with net removals may meet. The slots are few enough to
+ * broadcast, and while there are none Spark opens no file for it.
+ */
+function atRiskStep(subject: Subject, guard: Guard): Sql {
+  const { event, archive } = subject;
+  const slot = sql`(${digestOf(subject)} & 1048575)`;
+  const rows = sql`
+    SELECT /*+ BROADCAST(suspects) */ * FROM ${archive} AS own
+    SEMI JOIN (
+      SELECT DISTINCT ${slot} AS _coldtier_slot
+      FROM placed AS e
+      SEMI JOIN (
+        SELECT ${event.xid} AS _coldtier_xid FROM placed WHERE _coldtier_new
+        GROUP BY ${event.xid}, (${isOld(subject, guard)}) IS TRUE HAVING sum(${signOf(subject)}) < 0
+      ) AS removing ON ${event.xid} = _coldtier_xid
+      WHERE _coldtier_new AND ${event.removes}
+    ) AS suspects ON _coldtier_slot = ${slot}
+  `;
+  return step(sql`at_risk`, withKinds(subject, rows));
+}
+
 /** The body of `<table>_all`: the archive, with the changes that a refresh would make now. */
 export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
   // Spark asks the catalog once for each mention of a table.
@@ -92,7 +114,10 @@ export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
       ),
       ...outlookSteps(subject, bound),
       ...pendingSteps(subject, span, sql`recent`),
-      ...guardSteps({ ...subject, history: sql`placed` }, { ...span, isNew: sql`_coldtier_new` }, guard, isFirst),
+      atRiskStep(subject, guard),
+      ...guardSteps({ ...subject, history: sql`placed` }, { ...span, isNew: sql`_coldtier_new` }, guard, isFirst, {
+        met: sql`at_risk`,
+      }),
       ...sideSteps({ ...subject, history: sql`feed` }, span),
       ...countingSteps(subject),
       step(

@@ -34,10 +34,12 @@ export function isOld(subject: Subject, { retentionSeconds, hot }: Guarding): Sq
   return hot ? sql`${isPast} AND NOT ${isHot(subject, hot)}` : isPast;
 }
 
-/** How the CLI's guard differs from the job's. */
+/** What differs between the guards of job, CLI and view. */
 export interface Weighing {
   /** A condition under which there is anything to weigh. */
   when?: Sql;
+  /** The archived rows that a removal may meet, if they are fewer than `archived`. */
+  met?: Sql;
   /** The events come from `with_keeps`, and a kept delete does not count. */
   keeps?: boolean;
   /** Events have turned up behind the cursor, so every transaction is weighed. `archived` must be the whole archive. */
@@ -53,7 +55,7 @@ export function transactionSteps(
   subject: Subject,
   span: Span,
   old: Sql,
-  { when = nothing, keeps, isLate }: Weighing = {},
+  { when = nothing, met = sql`archived`, keeps, isLate }: Weighing = {},
 ): Sql[] {
   const { history, event, time, alias } = subject;
   const digest = hash(subject.key ?? subject.columns);
@@ -75,7 +77,7 @@ export function transactionSteps(
           SELECT
             ${digest}, CASE WHEN ${OWN.run} IS NULL THEN 4 WHEN ${alias("kind")} = 'sealed' THEN 3 WHEN ${alias("kind")} = 'mirrored' THEN 2 END,
             NULL, NULL, NULL, NULL, NULL, NULL
-          FROM archived
+          FROM ${met}
           WHERE ${all(sql`TRUE`, when)}
         ) AS both_sides
       `,

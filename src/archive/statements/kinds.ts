@@ -32,29 +32,30 @@ export function nearPending(subject: Subject, span: Span, table: Sql, ...conditi
   `;
 }
 
-/** Ends in the relation `archived`: these rows of the archive, each with its `kind`, which is sealed, mirrored or held. */
+const sealedTime = ({ definition, time }: Subject) => (definition.kind === "chronotable" ? time : undefined);
+
+/** These rows of the archive, each with its `kind`, which is sealed, mirrored or held. It goes after `archivedSteps`. */
+export function withKinds(subject: Subject, rows: Sql): Sql {
+  const time = sealedTime(subject);
+  return sql`
+    SELECT
+      ${wrapped([...subject.columns, OWN.run, OWN.row, OWN.generation, OWN.mark])},
+      CASE
+        ${time ? sql`WHEN coalesce(${OWN.run}, 0) <= _coldtier_sealed THEN 'sealed'` : nothing}
+        WHEN ${isMirroredRow(subject.definition)} THEN 'mirrored'
+        ELSE 'held'
+      END AS ${subject.alias("kind")}
+    FROM (
+      ${rows}
+    ) AS near
+    ${time ? sql`LEFT JOIN sealed_ranges ON ${time.column} >= _coldtier_from AND ${time.column} < _coldtier_to` : nothing}
+  `;
+}
+
+/** Ends in the relation `archived`: these rows of the archive with their kinds, under the seals of the ledger's `entry`. */
 export function archivedSteps(subject: Subject, entry: Sql, rows: Sql): Sql[] {
-  const { time, definition, alias } = subject;
-  const sealed = definition.kind === "chronotable" ? time : undefined;
-  return [
-    sealed ? sealedStep(subject, sealed.type, entry) : nothing,
-    step(
-      sql`archived`,
-      sql`
-        SELECT
-          ${wrapped([...subject.columns, OWN.run, OWN.row, OWN.generation, OWN.mark])},
-          CASE
-            ${sealed ? sql`WHEN coalesce(${OWN.run}, 0) <= _coldtier_sealed THEN 'sealed'` : nothing}
-            WHEN ${isMirroredRow(definition)} THEN 'mirrored'
-            ELSE 'held'
-          END AS ${alias("kind")}
-        FROM (
-          ${rows}
-        ) AS near
-        ${sealed ? sql`LEFT JOIN sealed_ranges ON ${sealed.column} >= _coldtier_from AND ${sealed.column} < _coldtier_to` : nothing}
-      `,
-    ),
-  ];
+  const time = sealedTime(subject);
+  return [time ? sealedStep(subject, time.type, entry) : nothing, step(sql`archived`, withKinds(subject, rows))];
 }
 
 /** The relations `pending` and `archived`, from the relation or table `events`. */

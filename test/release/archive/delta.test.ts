@@ -213,8 +213,8 @@ test("a job's MERGE opens none of the archive's files outside its windows", asyn
   await history.append(deletes(reading(10)));
   await history.append(inserts(reading(11)));
   const job = await jobOf(archive);
-  await job(0, 4);
-  const [ofArchive] = await filesOpened(lake, [output("archive")], () => job(4, 5));
+  await job(0, 2);
+  const [ofArchive] = await filesOpened(lake, [output("archive")], () => job(2, 3));
   expect(ofArchive).toEqual({ opened: 1, of: 2 });
   await archive.expectRows([reading(1), reading(11)]);
 });

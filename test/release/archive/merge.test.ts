@@ -28,8 +28,8 @@ test("a run reports its rows also when another runner's MERGE wrote them", async
   const { lake, history, log } = await openArchive({ events: inserts(reading(1)) });
   await history.append(transaction([reading(1)], [reading(2), reading(3)]));
   const overtaken = intercepted(lake, async ({ text, run }) => {
-    // The other runner takes the run up, and dies after its MERGE.
-    if (text.startsWith("MERGE")) await refresh(projectOn(killedAfter(lake, 2)));
+    // The other runner applies the same events, and dies after its MERGE.
+    if (text.startsWith("MERGE")) await refresh(projectOn(killedAfter(lake, 1)));
     return run();
   });
   expect((await refresh(projectOn(overtaken))).tables).toMatchObject([

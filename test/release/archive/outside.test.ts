@@ -17,7 +17,7 @@ test("after a DELETE, and a RESTORE across a widening, CLI and job stop, and the
   const job = await jobOf(archive);
 
   const edits = [
-    [sql`DELETE FROM ${table}`, "lacks 1 row"],
+    [sql`DELETE FROM ${table}`, "changed outside coldtier"],
     [sql`RESTORE TABLE ${table} TO VERSION AS OF ${literal(narrow)}`, "its column cpu is gone or has another type"],
   ] as const;
   for (const [edit, cause] of edits) {
@@ -45,14 +45,14 @@ test("a job's stale run does not finish another, and a dropped log does not forg
   const [stale, job] = [await jobOf(archive), await jobOf(archive)];
   await stale(0, 1);
   await history.append(deletes(reading(2)));
-  await job(0, 3);
+  await job(0, 2);
   await stale(1);
   await archive.expectRows([reading(1), reading(2), reading(3)]);
-  await job(3);
+  await job(2);
   await archive.expectRows([reading(1), reading(3)]);
 
   await history.append(transaction([reading(3)], [reading(4)]));
   await lakehouse.query(sql`DROP TABLE ${qualified(archive.output("refresh_log"))}`);
-  await takeAdvice(project, (await archive.deploy()).problem?.hint, "metrics");
+  await takeAdvice(project, (await archive.refresh()).problem?.hint, "metrics");
   await archive.expectRows([reading(1), reading(4)]);
 });

@@ -32,7 +32,7 @@ test("deletion vectors are turned off again before a refresh writes", async () =
   const { lakehouse, history, output, project, refresh, expectRows } = await openArchive({
     events: inserts(reading(1)),
   });
-  const tables = [output("archive"), output("refresh_log")];
+  const tables = [output("archive"), output("ledger"), output("refresh_log")];
   for (const table of tables) {
     await lakehouse.query(
       sql`ALTER TABLE ${qualified(table)} SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')`,

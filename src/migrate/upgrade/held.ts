@@ -1,15 +1,15 @@
-import { anyRow } from "../archive/any-row.ts";
-import { outputsOf, timeColumnOf } from "../archive/definition.ts";
-import { findDrainSource } from "../archive/lineage.ts";
-import type { ArchiveState } from "../archive/state.ts";
-import { versionSteps } from "../archive/statements/keyed.ts";
-import { KEPT, keepSteps } from "../archive/statements/kinds.ts";
-import { BEGINNING, OWN, positionAt, type Subject, signOf, subjectOf } from "../archive/statements/subject.ts";
-import { reshapeIn } from "../migrate/reshape.ts";
-import type { Project } from "../project.ts";
-import { join, literal, type Sql, sql } from "../sql/fragment.ts";
-import { step, withSteps, wrapped } from "../sql/query.ts";
-import { inRange } from "../values/ranges.ts";
+import { anyRow } from "../../archive/any-row.ts";
+import { outputsOf, timeColumnOf } from "../../archive/definition.ts";
+import { findDrainSource } from "../../archive/lineage.ts";
+import type { ArchiveState } from "../../archive/state.ts";
+import { versionSteps } from "../../archive/statements/keyed.ts";
+import { KEPT, keepSteps } from "../../archive/statements/kinds.ts";
+import { BEGINNING, OWN, positionAt, type Subject, signOf, subjectOf } from "../../archive/statements/subject.ts";
+import type { Project } from "../../project.ts";
+import { join, literal, type Sql, sql } from "../../sql/fragment.ts";
+import { step, withSteps, wrapped } from "../../sql/query.ts";
+import { inRange } from "../../values/ranges.ts";
+import { reshapeIn } from "../reshape.ts";
 import { columnNames } from "./columns.ts";
 import { queryRows } from "./old-log.ts";
 

@@ -1,9 +1,9 @@
-import { anyRow } from "../archive/any-row.ts";
-import { BOOKKEEPING, FORMAT } from "../archive/definition.ts";
-import { executeAll } from "../archive/objects.ts";
-import { setProperties } from "../archive/statements/labels.ts";
-import { LOG_COLUMNS } from "../archive/statements/log.ts";
-import type { Project } from "../project.ts";
+import { anyRow } from "../../archive/any-row.ts";
+import { BOOKKEEPING, FORMAT } from "../../archive/definition.ts";
+import { executeAll } from "../../archive/objects.ts";
+import { setProperties } from "../../archive/statements/labels.ts";
+import { LOG_COLUMNS } from "../../archive/statements/log.ts";
+import type { Project } from "../../project.ts";
 import {
   id,
   join,
@@ -15,7 +15,7 @@ import {
   sql,
   type TableName,
   typeName,
-} from "../sql/fragment.ts";
+} from "../../sql/fragment.ts";
 import { asCursor, CHANGED_STATE, FENCE, type OldLog, ofGeneration, queryRows } from "./old-log.ts";
 
 // The columns of log and archive. None of these changes rewrites a file of the archive.

@@ -1,14 +1,14 @@
 import { z } from "zod";
-import { type Definition, definitionSchema, FORMAT } from "../archive/definition.ts";
-import { feederSchema } from "../archive/feeder.ts";
-import { asTexts } from "../archive/statements/ledger.ts";
-import { BEGINNING } from "../archive/statements/subject.ts";
-import type { Row } from "../lakehouse/lakehouse.ts";
-import type { Reshape } from "../migrate/reshape.ts";
-import type { Project } from "../project.ts";
-import { literal, type Sql, sql } from "../sql/fragment.ts";
-import { cast, ordinal } from "../sql/functions.ts";
-import { sameName } from "../text.ts";
+import { type Definition, definitionSchema, FORMAT } from "../../archive/definition.ts";
+import { feederSchema } from "../../archive/feeder.ts";
+import { asTexts } from "../../archive/statements/ledger.ts";
+import { BEGINNING } from "../../archive/statements/subject.ts";
+import type { Row } from "../../lakehouse/lakehouse.ts";
+import type { Project } from "../../project.ts";
+import { literal, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, ordinal } from "../../sql/functions.ts";
+import { sameName } from "../../text.ts";
+import type { Reshape } from "../reshape.ts";
 
 // Up to format 5 the refresh log held an archive's state. Each entry that changed the state carried all of its cursors,
 // and some a `deployment` as JSON or a list of `kept` transactions.

@@ -1,13 +1,13 @@
-import { erasingDeletes } from "../archive/erasure.ts";
-import { findDrainSource } from "../archive/lineage.ts";
-import type { ArchiveState, Erasure } from "../archive/state.ts";
-import { isNoted, notedTransactions } from "../archive/statements/kinds.ts";
-import { type Subject, signOf, subjectOf } from "../archive/statements/subject.ts";
-import { SYSTEM_COLUMNS } from "../history/system-columns.ts";
-import type { Project } from "../project.ts";
-import { id, join, perEngine, type Sql, sql } from "../sql/fragment.ts";
-import { cast, hash, ordinal } from "../sql/functions.ts";
-import { step, withSteps, wrapped } from "../sql/query.ts";
+import { erasingDeletes } from "../../archive/erasure.ts";
+import { findDrainSource } from "../../archive/lineage.ts";
+import type { ArchiveState, Erasure } from "../../archive/state.ts";
+import { isNoted, notedTransactions } from "../../archive/statements/kinds.ts";
+import { type Subject, signOf, subjectOf } from "../../archive/statements/subject.ts";
+import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
+import type { Project } from "../../project.ts";
+import { id, join, perEngine, type Sql, sql } from "../../sql/fragment.ts";
+import { cast, hash, ordinal } from "../../sql/functions.ts";
+import { step, withSteps, wrapped } from "../../sql/query.ts";
 import { keptItems } from "./facts.ts";
 import { asCursor, type OldLog, queryRows } from "./old-log.ts";
 

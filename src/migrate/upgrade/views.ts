@@ -1,15 +1,15 @@
-import { allView } from "../archive/all-view.ts";
-import { viewsOf } from "../archive/catalog.ts";
-import { outputsOf } from "../archive/definition.ts";
-import type { OwnObjects } from "../archive/objects.ts";
-import { resolveColumnSettings } from "../archive/settings.ts";
-import type { ArchiveState } from "../archive/state.ts";
-import { hasQuery, updateView, type View } from "../archive/view-writer.ts";
-import { command } from "../command.ts";
-import { hasCode } from "../errors.ts";
-import type { Project } from "../project.ts";
-import { displayName, id, qualified, sql } from "../sql/fragment.ts";
-import { wrapped } from "../sql/query.ts";
+import { allView } from "../../archive/all-view.ts";
+import { viewsOf } from "../../archive/catalog.ts";
+import { outputsOf } from "../../archive/definition.ts";
+import type { OwnObjects } from "../../archive/objects.ts";
+import { resolveColumnSettings } from "../../archive/settings.ts";
+import type { ArchiveState } from "../../archive/state.ts";
+import { hasQuery, updateView, type View } from "../../archive/view-writer.ts";
+import { command } from "../../command.ts";
+import { hasCode } from "../../errors.ts";
+import type { Project } from "../../project.ts";
+import { displayName, id, qualified, sql } from "../../sql/fragment.ts";
+import { wrapped } from "../../sql/query.ts";
 
 // The old `_all` and `_latest` name columns that go, and today's need the ledger. In between they show the archive as it
 // stands. Under an unfinished migration the archive has other columns, and the deployment that ends it writes them.

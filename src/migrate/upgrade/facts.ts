@@ -1,13 +1,13 @@
 import { z } from "zod";
-import { claimSchema, inSlices } from "../archive/claims.ts";
-import { asFact } from "../archive/ledger.ts";
-import { markerIn } from "../archive/seal-marker.ts";
-import { sealFact } from "../archive/seals.ts";
-import { type Fact, LEDGER_COLUMNS, type LedgerColumn } from "../archive/statements/ledger.ts";
-import type { Project } from "../project.ts";
-import { join, literal, perEngine, type Sql, sql, word } from "../sql/fragment.ts";
-import { asText, cast, itemsOf } from "../sql/functions.ts";
-import { wrapped } from "../sql/query.ts";
+import { claimSchema, inSlices } from "../../archive/claims.ts";
+import { asFact } from "../../archive/ledger.ts";
+import { markerIn } from "../../archive/seal-marker.ts";
+import { sealFact } from "../../archive/seals.ts";
+import { type Fact, LEDGER_COLUMNS, type LedgerColumn } from "../../archive/statements/ledger.ts";
+import type { Project } from "../../project.ts";
+import { join, literal, perEngine, type Sql, sql, word } from "../../sql/fragment.ts";
+import { asText, cast, itemsOf } from "../../sql/functions.ts";
+import { wrapped } from "../../sql/query.ts";
 import { type OldLog, ofGeneration, queryRows } from "./old-log.ts";
 
 // What an old log knew, as facts of the ledger. Each keeps its entry's number, so that their order stays as it was.
