@@ -67,7 +67,7 @@ export function revisionOf(definition: Definition): string {
 export const BOOKKEEPING = {
   /** The generation whose history last had the row. In any later one it is held. */
   generation: "_coldtier_generation",
-  /** The run that added the row, or 0 for an import. With `row`, it identifies the row. */
+  /** The run that added the row. For an import it is 0 or less. With `row`, it identifies the row. */
   run: "_coldtier_run",
   row: "_coldtier_row",
   /** How far the last run that changed the row, or an equal one, had read. The greatest mark is the archive's cursor. */

@@ -9,14 +9,14 @@ import type { ArchiveState } from "./state.ts";
 import { digestOf, isMirroredRow, OWN, type Subject, subjectOf } from "./statements/subject.ts";
 import { alterUnder } from "./writer.ts";
 
-// A row that someone inserts into an archive has no id, so no MERGE can change it alone. It gets one under run 0, which
-// leaves it as sealed as it was, and is held from then on.
+// A row that someone inserts into an archive has no id, so no MERGE can change it alone. It gets one under the negative of a
+// run's number, which leaves it as sealed as it was, and is held from then on.
 
 const { generation, run, row, held } = OWN;
 const RANDOM_ID = perEngine({ databricks: sql`xxhash64(uuid())`, duckdb: cast(sql`hash(uuid()) >> 1`, "BIGINT") });
 
 /** Each mirrored row has already taken over one equal import, or under a key every import of that key. Those go. */
-function settlement(subject: Subject, { once }: Editing): Sql {
+function settlement(subject: Subject, { once, run: thisRun }: Editing): Sql {
   const { archive, key, definition } = subject;
   const isImport = sql`${run} IS NULL`;
   const equal = wrapped(key ?? subject.columns);
@@ -35,7 +35,7 @@ function settlement(subject: Subject, { once }: Editing): Sql {
     ) AS found
     ON archive.${run} IS NULL AND archive.${row} = found.${row}
     WHEN MATCHED AND _coldtier_taken THEN DELETE
-    WHEN MATCHED THEN UPDATE SET ${run} = 0, ${generation} = ${literal(definition.generation)}, ${held} = TRUE
+    WHEN MATCHED THEN UPDATE SET ${run} = -${thisRun}, ${generation} = ${literal(definition.generation)}, ${held} = TRUE
   `;
 }
 

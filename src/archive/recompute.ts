@@ -65,7 +65,9 @@ export async function checkOutsideChange(
 ) {
   const { history, event, definition } = subject;
   const time = timeColumnOf(definition);
-  const cursor = String(plan.applied_to);
+  // An archive that has lost its last runs is held to the log's word, while RESTORE can still undo that.
+  const isBehind = plan.detail !== null && BigInt(String(plan.applied_to)) < BigInt(String(state.progress.reached));
+  const cursor = String(isBehind ? state.progress.reached : plan.applied_to);
   const isUnsealed = time
     ? sql`NOT coalesce(${inRanges(time, joined(state.sealing?.ranges ?? []))}, FALSE)`
     : sql`TRUE`;

@@ -74,16 +74,18 @@ async function readMoment(project: Project, state: ArchiveState, time: string) {
   const ofEarlier = (column: Sql) =>
     cast(sql`max(CASE WHEN NOT coalesce(${isLater}, FALSE) THEN ${column} END)`, "STRING");
   const statement = sql`
-    SELECT ${ofEarlier(sql`run`)} AS run, ${ofEarlier(sql`reached`)} AS reached, min(CASE WHEN ${isLater} THEN coalesce(entry, 1) END) AS entry
+    SELECT ${ofEarlier(sql`run`)} AS run, ${ofEarlier(sql`reached`)} AS reached,
+      max(CASE WHEN logged_at <= ${typed(time, "TIMESTAMP")} THEN run END) AS ended, min(CASE WHEN ${isLater} THEN coalesce(entry, 1) END) AS entry
     FROM (
-      SELECT run, reached, newest_at, ledger_entry AS entry FROM ${log} WHERE outcome = 'done' AND generation = ${literal(generation)}
+      SELECT run, reached, newest_at, logged_at, ledger_entry AS entry FROM ${log} WHERE outcome = 'done' AND generation = ${literal(generation)}
       UNION ALL
-      SELECT run, reached, newest_at, entry FROM ${ledger} WHERE fact = 'state' AND generation = ${literal(generation)}
+      SELECT run, reached, newest_at, logged_at, entry FROM ${ledger} WHERE fact = 'state' AND generation = ${literal(generation)}
     ) AS runs
   `;
   const [row] = await (await project.lakehouse()).query(statement, project);
   return {
     run: Number(row?.run ?? 0),
+    ended: Number(row?.ended ?? 0),
     base: BigInt(state.base),
     mark: BigInt(state.base) + BigInt(row?.reached ?? BEGINNING),
     entry: Number(row?.entry ?? state.entry),

@@ -13,6 +13,8 @@ export interface Moment {
   /** The last run that had applied no later event, and its mark. */
   run: number;
   mark: bigint;
+  /** The last run that had ended by then. An imported row counts from the run that gave it its id. */
+  ended: number;
   /** The lowest mark of the present history. */
   base: bigint;
   /** The ledger's entry whose seals held when the next run was made. */
@@ -32,11 +34,12 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
   const near = inRange(scopedTime(subject), range);
   const isLater = compareTime({ name: "_timestamp", type: definition.timestampType }, sql`>`, moment.time);
   const hadStood = sql`
-    SELECT * FROM ${archive} WHERE ${near} AND (coalesce(${OWN.run}, 0) <= ${literal(moment.run)} OR ${OWN.held} AND ${OWN.mark} <= ${literal(moment.mark)})
+    SELECT * FROM ${archive}
+    WHERE ${near} AND (${OWN.run} BETWEEN ${literal(-moment.ended)} AND ${literal(moment.run)} OR ${OWN.run} > 0 AND ${OWN.held} AND ${OWN.mark} <= ${literal(moment.mark)})
   `;
   const wasUnaccounted = sql`${alias("kind")} <> 'mirrored' OR ${OWN.mark} > ${literal(moment.mark)}`;
   // Such a row has been held ever since, so the history's copies are others. An upgrade holds rows without marking them.
-  const isMarked = sql`${OWN.generation} < ${literal(definition.generation)} OR coalesce(${OWN.run}, 0) = 0 OR ${OWN.mark} >= ${literal(moment.base)}`;
+  const isMarked = sql`${OWN.generation} < ${literal(definition.generation)} OR ${OWN.run} <= 0 OR ${OWN.mark} >= ${literal(moment.base)}`;
   const wasHeld = sql`${alias("kind")} = 'held' AND coalesce(${OWN.mark} <= ${literal(moment.mark)}, TRUE) AND (${isMarked})`;
   const flags = sql`FALSE AS _coldtier_sealed, FALSE AS _coldtier_held, FALSE AS _coldtier_counts`;
   const fromHistory = key

@@ -49,6 +49,7 @@ test("a job's stale run does not finish another, and a dropped log does not forg
   await stale(1);
   await archive.expectRows([reading(1), reading(2), reading(3)]);
   await job(2);
+  await job();
   await archive.expectRows([reading(1), reading(3)]);
 
   await history.append(transaction([reading(3)], [reading(4)]));

@@ -41,7 +41,7 @@ test("deletion vectors are turned off again before a refresh writes", async () =
   await history.append(inserts(reading(2)));
   expect((await refresh()).outcome).toBe("done");
   for (const table of tables) expect((await lakehouse.properties(table))["delta.enableDeletionVectors"]).toBe("false");
-  expect(project.warnings()).toHaveLength(2);
+  expect(project.warnings()).toHaveLength(3);
   await expectRows([reading(1), reading(2)]);
 });
 
