@@ -15,6 +15,7 @@ import { total } from "../total.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { isBounded, joined } from "../values/spans.ts";
 import { type Compared, compareTiers } from "../verify/compare.ts";
+import type { Findings } from "../verify/narrow.ts";
 import { listSegments } from "../verify/segments.ts";
 import { removeStale } from "../verify/stale.ts";
 import type { Care } from "./care.ts";
@@ -33,7 +34,9 @@ export async function removeOutdated(
   for (const stretch of joined(await findInheriting(project, source, state)))
     comparisons.push(await compareTiers(project, source, { ...stretch, listsStale: !dryRun }));
   const found = comparisons.flatMap((compared) =>
-    compared.segments.filter(({ stale, lost }) => stale > 0 && !lost).map((own) => ({ compared, ...own })),
+    compared.segments
+      .filter(({ stale, lost, counts }) => stale > 0 && !lost && !isAwaiting(counts))
+      .map((own) => ({ compared, ...own })),
   );
   const rows = total(found, ({ stale }) => stale);
   if (rows > (settingsOf(project.config, state.definition).maxRemoved ?? DEFAULT_MAX_REMOVED)) return 0;
@@ -41,6 +44,10 @@ export async function removeOutdated(
     await removeStale(project, compared, segment, staleRows);
   return rows;
 }
+
+/** The archive lacks rows of the chunk, which may be the new forms of inherited ones. */
+const isAwaiting = (counts: Findings["counts"]) =>
+  Boolean(counts["not-in-shadow"] || counts.undelivered || counts.unapplied);
 
 /**
  * The live chunks that have an inherited row which the present history has not taken over. Left out are those that had

@@ -9,6 +9,14 @@ const UNGATED = { gate: false, mirror: false, statesRetention: true };
 
 /** Each must end exact. */
 const STORIES: Record<string, Story> = {
+  "a pass removes no inherited row whose new form has yet to arrive": story(
+    { maintained: true },
+    { kind: "mirror", is: "disabled" },
+    alter("drop", "the table"),
+    { kind: "deliver", events: 2 },
+    alter("rescale", "the table"),
+    { kind: "overlapped", line: "maintain metrics", day: 0, at: 81, meanwhile: [DELIVER] },
+  ),
   "while the guard objects, the view is the archive as it stands": story(
     { config: { maxRemoved: 2 } },
     remove(0),
