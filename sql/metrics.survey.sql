@@ -14,11 +14,13 @@ tally AS (
   SELECT count(*) AS rows_now, max(`_coldtier_mark`) AS mark_now, max(`_coldtier_run`) AS run_now FROM `main`.`cold`.`metrics_archive`
 ),
 standing AS (
-  SELECT *, greatest(mark_now - base, lowest_cursor, CASE WHEN is_as_left THEN reached END) AS applied_to
+  SELECT
+    *, coalesce(gained, 0) = 0 AND has_mark AS is_as_left,
+    greatest(mark_now - base, lowest_cursor, CASE WHEN coalesce(gained, 0) BETWEEN 0 AND imports AND has_mark THEN reached END) AS applied_to
   FROM (
-    SELECT
-      *, rows_after IS NULL OR rows_after = rows_now AND top_mark <=> mark_now AS is_as_left
+    SELECT *, rows_now - rows_after AS gained, rows_after IS NULL OR top_mark <=> mark_now AS has_mark
     FROM (SELECT entry, logged_at, act, revision, base, lowest_cursor FROM state) AS deployed CROSS JOIN progress CROSS JOIN tally
+    CROSS JOIN (SELECT count(*) AS imports FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unnumbered
   ) AS both_sides
 ),
 waiting AS (
@@ -80,7 +82,7 @@ facts AS (
     *,
     (SELECT count(*) FROM `main`.`cdf`.`lb__shadow_metrics_history`) - coalesce(uncounted, 0) - events_seen AS surplus,
     TRUE AS has_origin,
-    (SELECT 1 FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL LIMIT 1) IS NOT NULL AS has_imports,
+    imports > 0 AS has_imports,
     rows_now < rows_after - coalesce(removes, 0) AS has_lost,
     rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
   FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape

@@ -60,7 +60,7 @@ export const tallyStep = ({ archive }: Subject) =>
 /**
  * Ends in the one-row relation `standing`, whose `applied_to` is the archive's cursor: its greatest mark, less the
  * generation's `base`. A run that leaves no mark has removed every row that it touched, so its events may be applied
- * again. The log spares that, if the archive is as that run left it.
+ * again. The log spares that, if the archive is as that run left it, or has only gained imports, which a replay could take over.
  */
 export function standingSteps(subject: Subject): Sql[] {
   return [
@@ -69,11 +69,13 @@ export function standingSteps(subject: Subject): Sql[] {
     step(
       sql`standing`,
       sql`
-        SELECT *, greatest(mark_now - base, lowest_cursor, CASE WHEN is_as_left THEN reached END) AS applied_to
+        SELECT
+          *, coalesce(gained, 0) = 0 AND has_mark AS is_as_left,
+          greatest(mark_now - base, lowest_cursor, CASE WHEN coalesce(gained, 0) BETWEEN 0 AND imports AND has_mark THEN reached END) AS applied_to
         FROM (
-          SELECT
-            *, rows_after IS NULL OR rows_after = rows_now AND ${same(sql`top_mark`, sql`mark_now`)} AS is_as_left
+          SELECT *, rows_now - rows_after AS gained, rows_after IS NULL OR ${same(sql`top_mark`, sql`mark_now`)} AS has_mark
           FROM (SELECT entry, logged_at, act, revision, base, lowest_cursor FROM state) AS deployed CROSS JOIN progress CROSS JOIN tally
+          CROSS JOIN (SELECT count(*) AS imports FROM ${subject.archive} WHERE ${OWN.run} IS NULL) AS unnumbered
         ) AS both_sides
       `,
     ),

@@ -7,7 +7,7 @@ import { asTexts } from "./ledger.ts";
 import { CLI_COLUMNS, PLAN_COLUMNS } from "./plan.ts";
 import { type Lookup, standingSteps } from "./progress.ts";
 import { archiveShapeStep, historyShapeStep } from "./shape.ts";
-import { type Guard, OWN, positionAt, type Subject, scopedTime, signOf } from "./subject.ts";
+import { type Guard, positionAt, type Subject, scopedTime, signOf } from "./subject.ts";
 
 // The first statement of a run: where the archive stands, what has arrived since, and whether anything is in the way.
 
@@ -123,7 +123,7 @@ export const isOriginGone = ({ history, event, definition }: Subject, origin: Sq
 
 /** Ends in the one-row relation `survey`, which has the columns of a plan. */
 export function surveySteps(subject: Subject, guard: Guard, known: Known, windows = MOST_WINDOWS): Sql[] {
-  const { history, archive, definition } = subject;
+  const { history, definition } = subject;
   const arrival = (time: Sql) => asText(time, definition.timestampType);
   const hasOrigin = known.origin ? sql`NOT ${isOriginGone(subject, typed(known.origin, "STRING"))}` : sql`TRUE`;
   const rows = (figure: Sql) => cast(figure, "STRING");
@@ -140,7 +140,7 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           *,
           (SELECT count(*) FROM ${history}) - coalesce(uncounted, 0) - events_seen AS surplus,
           ${hasOrigin} AS has_origin,
-          (SELECT 1 FROM ${archive} WHERE ${OWN.run} IS NULL LIMIT 1) IS NOT NULL AS has_imports,
+          imports > 0 AS has_imports,
           rows_now < rows_after - coalesce(removes, 0) AS has_lost,
           rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
         FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape

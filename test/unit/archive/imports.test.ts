@@ -56,6 +56,18 @@ test("an import of rows that are archived already doubles none, and one of rows 
   await archive.expectRows([a, b]);
 });
 
+test("an import stays though the last runs, which left no mark, inserted and deleted its equal", async () => {
+  const archive = await openImported({ events: inserts(b) });
+  for (const events of [inserts(a), deletes(a)]) {
+    await archive.history.append(events);
+    await archive.refresh();
+  }
+  await archive.imports(a);
+  await archive.expectAll([a, b]);
+  await archive.refresh();
+  await archive.expectRows([a, b]);
+});
+
 test("with a key, the history's row takes the place of the imported one", async () => {
   const archive = await openImported({ settings: { key: ["time", "device"] } });
   await archive.imports(a, b);
