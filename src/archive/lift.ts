@@ -68,19 +68,19 @@ function holding(subject: Subject, ranges: readonly Range[], { once, mark, state
 }
 
 /**
- * A condition on an archived row: an earlier history had it, and it may be outdated. A row that an adoption has made
- * held counts too, since its seal may have ignored a real delete in a database from a backup.
+ * A condition on an archived row: an earlier history had it, and it may be outdated. A row that was kept then counts
+ * too, since Postgres may have had no say in that keep. One that a restore has yet to put back does not.
  */
 export async function readInherited(project: Project, { definition, sealing }: ArchiveState): Promise<Sql> {
   if (!sealing || definition.generation === 1) return isInheritedRow(definition);
   const { ledger } = booksOf(project, definition.table);
   const columns = { range_from: "TIMESTAMP", range_to: "TIMESTAMP", generation: "INT" } as const;
-  const statement = sql`SELECT ${asTexts(columns)} FROM ${ledger} WHERE fact = 'unseal' AND act = 'adopted'`;
-  const adopted = (await (await project.lakehouse()).query(statement, project)).map((fact) => {
-    const last = Math.min(Number(fact.generation), definition.generation - 1);
-    return sql`${inRange(timeColumnOf(definition), rangeIn(fact))} AND ${OWN.generation} <= ${literal(last)} AND ${run} > 0`;
-  });
-  return sql`(${join([isInheritedRow(definition), ...adopted], " OR ")})`;
+  const statement = sql`SELECT ${asTexts(columns)} FROM ${ledger} WHERE fact = 'unseal' AND act = 'restored'`;
+  const awaited = (await (await project.lakehouse()).query(statement, project)).map(
+    (fact) =>
+      sql`${inRange(timeColumnOf(definition), rangeIn(fact))} AND ${OWN.generation} <= ${literal(Number(fact.generation))}`,
+  );
+  return sql`(${isInheritedRow(definition)} AND NOT coalesce(${held} AND (${join([sql`FALSE`, ...awaited], " OR ")}), FALSE))`;
 }
 
 /** Lets the history have its say again on these ranges, which are in order. `isShown` is true of a seal that the caller has just counted. */

@@ -179,10 +179,9 @@ async function recompute({ project, subject, state: found, plan: surveyed, ...re
 }
 
 /** The job's last two statements. */
-async function commit({ project, subject, plan, options }: Attempt, merging: Merging | undefined): Promise<Entry> {
+async function commit({ project, subject, plan }: Attempt, merging: Merging | undefined): Promise<Entry> {
   const given = literally({ ...plan, is_doubtful: "false" }, { anywhere: Boolean(merging?.isWhole) });
-  if (merging)
-    await executeAll(project, [mergeStatement(subject, given, { ...merging, drains: options.source !== undefined })]);
+  if (merging) await executeAll(project, [mergeStatement(subject, given, merging)]);
   const runner = newRunner();
   return logRun(project, subject, runner, doneDraft(subject, given, runner));
 }

@@ -113,7 +113,9 @@ async function finish(project: Project, migrating: ArchiveState, unwidened?: rea
         hasGaps: true,
       },
     };
-  return record(project, { ...state, ...afresh, isMigrating: false, reshape: undefined });
+  await record(project, { ...state, ...afresh, isMigrating: false, reshape: undefined });
+  // A stage's definition lacks LakeTS' policy, which the guard needs.
+  return readState(project, state.definition.table);
 }
 
 /** A run on the earlier history may have committed just after the ledger's entry. */

@@ -1,7 +1,7 @@
 /** What the lakehouse holds of one distinct row. */
 export interface LakehouseCopies {
   archive: number;
-  /** Of those in the archive: the ones from an earlier history, and the kept, imported and restored ones. */
+  /** Of those in the archive: the ones from an earlier history, and the other held ones. */
   inherited: number;
   held: number;
   /** Inserts less deletes. */

@@ -9,6 +9,13 @@ const UNGATED = { gate: false, mirror: false, statesRetention: true };
 
 /** Each must end exact. */
 const STORIES: Record<string, Story> = {
+  "a real delete that was kept while sync was off leaves with the next history": story(
+    { config: { maxRemoved: 0 } },
+    remove(0),
+    DELIVER,
+    TOGGLE_SYNC,
+    run("refresh metrics --keep-removed"),
+  ),
   "a pass removes no inherited row whose new form has yet to arrive": story(
     { maintained: true },
     { kind: "mirror", is: "disabled" },

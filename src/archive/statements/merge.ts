@@ -45,8 +45,6 @@ export interface Merging {
   isWhole?: boolean | undefined;
   /** A query for another `failure` to raise. */
   stop?: Sql | undefined;
-  /** The history is being drained, and Postgres had no say in a keep. Its rows are about to be inherited, and no more than that. */
-  drains?: boolean | undefined;
   /** No archived row can change. Delta has a much quicker way with a MERGE that only inserts. */
   onlyAdds?: boolean | undefined;
 }
@@ -55,7 +53,7 @@ export interface Merging {
 export function mergeStatement(
   subject: Subject,
   given: Given,
-  { steps, isWhole = false, stop = nothing, drains, onlyAdds }: Merging,
+  { steps, isWhole = false, stop = nothing, onlyAdds }: Merging,
 ): Sql {
   const { archive, columns, axis } = subject;
   const source = withSteps(
@@ -72,7 +70,6 @@ export function mergeStatement(
       FROM failures WHERE failure IS NOT NULL
     `,
   );
-  const becomes = drains ? sql`CASE WHEN change.${held} IS NOT NULL THEN FALSE END` : sql`change.${held}`;
   const adopted = hasOlderForms(subject) ? columns : [];
   const matched = sql`
     WHEN MATCHED AND _coldtier_action = 'remove' THEN DELETE
@@ -80,7 +77,7 @@ export function mergeStatement(
       ${join(
         [
           ...[...adopted, generation].map((column) => sql`${column} = change.${column}`),
-          sql`${held} = coalesce(${becomes}, archive.${held})`,
+          sql`${held} = coalesce(change.${held}, archive.${held})`,
           sql`${mark} = ${markAt(given, "read_to")}`,
         ],
         ",\n",
@@ -101,7 +98,7 @@ export function mergeStatement(
     WHEN NOT MATCHED AND _coldtier_action = 'add' THEN INSERT (
       ${wrapped([...columns, generation, held, row, run, mark])}
     ) VALUES (
-      ${wrapped([...[...columns, generation].map((column) => sql`change.${column}`), becomes])},
+      ${wrapped([...columns, generation, held].map((column) => sql`change.${column}`))},
       _coldtier_number, ${given.value("run")}, ${markAt(given, "read_to")}
     )
   `;

@@ -126,7 +126,7 @@ test("--max-lag takes a dropped chunk without rows for missing only if it is kno
   await world.run(`${READINGS} WHERE hour / 24 <> 1`);
   await world.deploy();
   await world.run("DELETE FROM metrics WHERE value > 72");
-  await world.refresh();
+  await world.deploy();
   await world.run(`
     SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-05', '2024-03-05');
     INSERT INTO metrics VALUES ('2024-03-05Z', 'x', 1)`);

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { POLICY, writeProperties } from "../../../src/archive/properties.ts";
 import { literal, qualified, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, reading, transaction } from "../../support/archive.ts";
 import { createHistory } from "../../support/history.ts";
@@ -167,6 +168,14 @@ test("the first refresh of an empty archive only warns", async () => {
   const { project, expectRows } = await openArchive({ events, settings: { maxRemoved: 1 } });
   expect(project.warnings()).toEqual([expect.stringMatching(/removes 2 row.*first refresh/)]);
   await expectRows(days(3, 4, 5));
+});
+
+test("a new history's first run obeys LakeTS' policy", async () => {
+  const { project, history, deploy, expectRows } = await openArchive({ events: five() });
+  await writeProperties(project, "metrics", { [POLICY]: "86400" });
+  await history.overwrite([...five(), ...deletes(reading(1))]);
+  expect((await deploy()).problem?.message).toContain("older than retention (1d)");
+  await expectRows(days(1, 2, 3, 4, 5));
 });
 
 test("a drain obeys it", async () => {
