@@ -4,9 +4,10 @@ import { asText, cast, hash, magnitude, typed } from "../../sql/functions.ts";
 import { all, step } from "../../sql/query.ts";
 import { inRange, type OpenRange } from "../../values/ranges.ts";
 import { isNoted, KEPT, notedTransactions } from "./kinds.ts";
+import { hasOlderForms } from "./older.ts";
 import type { Span } from "./plan.ts";
 import type { Guard, Subject } from "./subject.ts";
-import { OWN, signOf } from "./subject.ts";
+import { digestOf, OWN, signOf } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;
 
@@ -60,14 +61,22 @@ export function transactionSteps(
   const { history, event, time, alias } = subject;
   const digest = hash(subject.key ?? subject.columns);
   const isWeighed = isLate ? nothing : sql`(${span.isNew} OR ${span.isRecent})`;
+  const newest = literal(Math.max(...subject.definition.columns.map(({ since }) => since)));
+  const ifOlder = (part: Sql) => (hasOlderForms(subject) ? part : nothing);
+  const meets = sql`max(stands) OVER (PARTITION BY digest)`;
+  // A pending insert that takes over a sealed row of an older form is as sealed as that row.
+  const target = hasOlderForms(subject)
+    ? sql`CASE WHEN ${meets} = 1 AND bool_or(older_seal) OVER (PARTITION BY kin) THEN 3 ELSE ${meets} END`
+    : meets;
   const removal = sql`removal < 0 OR target BETWEEN 1 AND 2 OR NOT is_new`;
   return [
     step(
       sql`weighed`,
       sql`
-        SELECT *, max(stands) OVER (PARTITION BY digest) AS target
+        SELECT *, ${target} AS target
         FROM (
           SELECT
+            ${ifOlder(sql`${digestOf(subject)} AS kin, FALSE AS older_seal,`)}
             ${digest} AS digest, CASE WHEN ${event.adds} AND ${span.isNew} THEN 1 END AS stands,
             ${event.xid} AS xid, coalesce(${event.lsn}, 0) AS lsn, ${isLate ? sql`TRUE` : span.isNew} AS is_new,
             -${signOf(subject)} AS removal, ${time?.column ?? typed(null, "DATE")} AS row_time, ${old} AS is_old
@@ -75,6 +84,7 @@ export function transactionSteps(
           WHERE ${all(sql`TRUE`, when, isWeighed, span.isRead, keeps ? sql`NOT ${KEPT}` : nothing)}
           UNION ALL
           SELECT
+            ${ifOlder(sql`${digestOf(subject)}, ${alias("kind")} = 'sealed' AND ${OWN.generation} < ${newest},`)}
             ${digest}, CASE WHEN ${OWN.run} IS NULL THEN 4 WHEN ${alias("kind")} = 'sealed' THEN 3 WHEN ${alias("kind")} = 'mirrored' THEN 2 END,
             NULL, NULL, NULL, NULL, NULL, NULL
           FROM ${met}
