@@ -25,10 +25,10 @@ export function load(url, context, next) { writeSync(2, url + "\\n"); return nex
 
 /** The demo has run the loop, and left a folder in which the commands that it suggests work. */
 function checkDemo(folder: string, bin: string, printed: string) {
-  // 36 devices, 288 times a day: ten days less the ten deleted rows, and two days less the same ten.
+  // 36 devices, 288 times a day: ten days and the three hot ones, each less the ten deleted rows, and two cold days.
   assert.match(
     printed,
-    /The gate held back .*pruned the shadow from 103,670 rows to the table's 31,104\. The archive has all 103,670\..*20,726 rows, equal to what was written.*metrics_all has all 104,102 rows/s,
+    /The gate held back .*pruned the shadow from 103,670 rows to the table's 31,094\. The archive has all 103,670\..*20,736 rows, equal to what was written.*metrics_all has all 104,102 rows/s,
   );
   const suggested = [...printed.matchAll(/^ {2}(?:node \S+|(?:npx )?coldtier) (.*)/gm)].map(([, words]) =>
     Array.from(words.matchAll(/"([^"]*)"|\S+/g), ([word, quoted]) => quoted ?? word),
