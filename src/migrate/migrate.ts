@@ -13,7 +13,7 @@ import { previewRecomputing } from "../archive/recompute.ts";
 import { catchUp, type Removals, type RunOptions } from "../archive/run.ts";
 import { sameKey } from "../archive/settings.ts";
 import { findAllShortfalls, recordShortfalls } from "../archive/shortfalls.ts";
-import { type ArchiveState, readState } from "../archive/state.ts";
+import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { addTotals, NO_TOTALS, type Totals } from "../archive/totals.ts";
 import { amongWriters } from "../archive/writer.ts";
@@ -34,7 +34,10 @@ import { adopt } from "./sides.ts";
 import type { Stage } from "./stages.ts";
 import { checkRejoin, checkSnapshot } from "./takeover.ts";
 
-/** Carries out a plan and refreshes. Every step can be cut short: the next plan starts from what the ledger says. */
+/**
+ * Carries out a plan and refreshes. Every step can be cut short: the next plan starts from what the ledger says. It stops
+ * once another deployment has changed the definition, since a stage that is begun twice applies its events twice.
+ */
 export async function applyPlan(project: Project, plan: TablePlan, removals: Removals | undefined): Promise<Totals> {
   const { table, stages, definition } = plan;
   const checks = !plan.options.keepBoth;
@@ -66,7 +69,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (!drained)
       project.notify({ kind: "warning", table, message: await describeGap(project, state, next.span?.first) });
     if (await hasImports(project, state.definition)) await numberImports(project, state.definition);
-    state = await readState(project, table);
+    state = await stateOf(project, state.definition);
     if (drained) await noteShortfalls(project, state, source);
   };
 
@@ -92,7 +95,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   await (plan.options.adopt
     ? adopt(project, state, () => stages.length === 0 && refresh())
     : witnessOrWarn(project, table));
-  if (plan.options.adopt) state = await readState(project, table);
+  if (plan.options.adopt) state = await stateOf(project, state.definition);
 
   let { own } = plan;
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
@@ -102,7 +105,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
       own = await inspectObjects(project, table, names ?? []);
     }
     await refresh();
-    state = await readState(project, table);
+    state = await stateOf(project, state.definition);
     const rekeys = !sameKey(state.definition, definition);
     if (rekeys) await checkKeyChange(project, state, definition, removals);
     // The seals' ranges are those of dropped chunks, and so hold for the column that the table is partitioned by.
@@ -119,7 +122,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
   await refresh();
   if (totals.eventsRead > 0 || !isDeepStrictEqual(state.feeder, plan.feeder))
-    state = await recordFeeder(project, await readState(project, table), plan);
+    state = await recordFeeder(project, await stateOf(project, state.definition), plan);
   if (notedIn(plan.own.archive ?? {})?.origin !== state.progress.origin) await noteDeployment(project, state);
   if (!plan.lacksAll) await advanceBound(project, state, own.all);
   return totals;
@@ -143,7 +146,7 @@ async function recordFeeder(project: Project, state: ArchiveState, { feeder }: T
 async function recordPolicy(project: Project, state: ArchiveState, { table, policySeconds }: Definition) {
   if (state.definition.policySeconds === policySeconds) return state;
   await amongWriters(project, table, () => writeProperties(project, table, { [POLICY]: String(policySeconds ?? 0) }));
-  return readState(project, table);
+  return stateOf(project, state.definition);
 }
 
 /** The last chance to learn from a history that a chunk was pruned before its seal. */

@@ -7,7 +7,7 @@ import { executeAll } from "../archive/objects.ts";
 import { noteOf, writeProperties } from "../archive/properties.ts";
 import { lastWholeRun } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { readState } from "../archive/state.ts";
+import { stateOf } from "../archive/state.ts";
 import { lastEntryQuery } from "../archive/statements/log.ts";
 import { createArchive, createBook } from "../archive/statements/objects.ts";
 import { progressOf } from "../archive/statements/progress.ts";
@@ -58,7 +58,7 @@ export async function prepare(project: Project, plan: TablePlan): Promise<Archiv
     createArchive(outputs.archive, first.definition, { comments, properties: { ...properties, ...noteOf(first) } }),
   ]);
   await record(project, { ...migrating, isMigrating: false });
-  return readState(project, table);
+  return stateOf(project, first.definition);
 }
 
 /** What a stage's history begins with. Its marks lie above all of the `earlier` state's. */
@@ -115,7 +115,7 @@ async function finish(project: Project, migrating: ArchiveState, unwidened?: rea
     };
   await record(project, { ...state, ...afresh, isMigrating: false, reshape: undefined });
   // A stage's definition lacks LakeTS' policy, which the guard needs.
-  return readState(project, state.definition.table);
+  return stateOf(project, state.definition);
 }
 
 /** A run on the earlier history may have committed just after the ledger's entry. */

@@ -3,7 +3,7 @@ import { readLedger } from "../archive/ledger.ts";
 import { liftSeals } from "../archive/lift.ts";
 import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
 import { archiveName } from "../archive/properties.ts";
-import { type ArchiveState, readState } from "../archive/state.ts";
+import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { command } from "../command.ts";
 import { settingsOf, wantsGate } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
@@ -68,7 +68,7 @@ export async function adopt(project: Project, state: ArchiveState, refresh: () =
   const revived = await findRevived(project, state);
   // Deletes that the seals are to ignore may still be waiting.
   if (revived.length > 0 && settingsOf(project.config, state.definition).prune) await refresh();
-  await liftSeals(project, await readState(project, table), revived);
+  await liftSeals(project, await stateOf(project, state.definition), revived);
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });
     const next = `If the history is from before the restore, run \`${command(project, "sync resnapshot", table)}\`. Then \`${command(project, "verify", table)}\` shows what differs.`;

@@ -22,7 +22,7 @@ export interface Stage extends Stretch, Evolved {
   feeder?: Feeder | undefined;
   /** Columns whose values there is reason to think rewritten, so that one row that differs in them is too many. */
   suspects: string[];
-  /** The columns that have another type in Postgres. */
+  /** The columns that have another type in Postgres or in the history. */
   retyped: string[];
   /** The columns that are retired on request. */
   respelled: readonly string[];
@@ -84,7 +84,7 @@ export function stageOf(
   const history = source.table.name;
   const filled = absorb({ table, kind, history, system, timestampType, ...next.definition, ...settings }, declared);
 
-  const retyped = retypedOf(previous.feeder, clues.found?.feeder, matches);
+  const retyped = retypedOf(previous.feeder, clues.found?.feeder, matches, stretch);
   const losesTime = old.time !== undefined && next.definition.time === undefined;
   const unexplained = old.columns.filter((column) => !dropped.has(column) && !(losesTime && column.name === old.time));
   return {
@@ -145,12 +145,18 @@ function suspectsOf(previous: Predecessor, { shape }: Stretch, { found }: StageC
     : undefined;
 }
 
-function retypedOf(before: Feeder | undefined, now: Feeder | undefined, matches: Matches): string[] {
+function retypedOf(
+  before: Feeder | undefined,
+  now: Feeder | undefined,
+  matches: Matches,
+  { shape }: Stretch,
+): string[] {
   const typeIn = (feeder: Feeder | undefined, wanted: string) =>
     feeder?.columns.find(({ name }) => name === wanted)?.type;
   return [...matches].flatMap(([name, old]) => {
     const [was, is] = [typeIn(before, old.name), typeIn(now, name)];
-    return was !== undefined && is !== undefined && was !== is ? [name] : [];
+    const isInHistory = shape.columns.some((column) => column.name === name && column.type !== old.type);
+    return isInHistory || (was !== undefined && is !== undefined && was !== is) ? [name] : [];
   });
 }
 

@@ -38,11 +38,12 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
     if (isLoss({ ...counted, surplus: removalsOf(findings) + findings.unjudged })) return { lost: true, replaced };
     if (source.kind !== "chronotable") return { lost: false, replaced };
 
-    // New writes can outnumber what was lost: in a table that began again, or in a new partition with a hole in time.
+    // New writes can outnumber what was lost: in a table that began again, or in a partition that may have been truncated.
+    // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows count only as a hole in time.
     succession ??= succeededAt(project, source, comparison);
     const [file] = await snapshot.query(pg`SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew`, [partition.oid]);
-    const lost = Date.parse(segment.from ?? "") < (await succession) || Boolean(file?.anew && findings.emptySlices > 1);
-    return { lost, replaced };
+    const isTruncated = Boolean(file?.anew) && (counted.surplus > replaced || findings.emptySlices > 1);
+    return { lost: isTruncated || Date.parse(segment.from ?? "") < (await succession), replaced };
   }
   return judge;
 }

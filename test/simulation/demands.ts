@@ -101,7 +101,8 @@ export function createDemands(model: Model, judge: Judge) {
       for (const account of all()) {
         const { others, older, filled, may } = account;
         const held = copiesIn(rows, account);
-        account.floor = Math.max(account.floor, Math.min(held.length, account.alive));
+        account.floor = Math.max(account.floor, Math.min(held.length, account.alive - (account.revived ?? 0)));
+        account.isTakenBack &&= held.length < account.alive;
         for (const column of OTHERS) {
           const found = held.flatMap((row) => [row.others[column] ?? [], row.others[`${column}__v1`] ?? []].flat());
           const where = `${column} of ${nameOf(account)}`;
@@ -123,7 +124,9 @@ export function createDemands(model: Model, judge: Judge) {
 
     /** Neither the gate nor advice lets retention drop a row that the archive lacks. */
     dropped(accounts: readonly Account[], archive: readonly Held[]) {
-      expectCopies("archive", archive, (it) => ({ least: accounts.includes(it) ? [[it.alive, it.may.leave]] : [] }));
+      expectCopies("archive", archive, (it) => ({
+        least: accounts.includes(it) ? [[it.alive, [...it.may.leave, it.isTakenBack && "gives up the archive"]]] : [],
+      }));
     },
 
     /** What holds once nothing is on its way. `agreed` says that nothing objects any more. */
@@ -136,7 +139,10 @@ export function createDemands(model: Model, judge: Judge) {
         const undeleted = written - Math.max(0, account.deletes - pruned);
         const most: Bound[] = [[Math.max(alive, undeleted), stays]];
         if (agreed || place !== "hot")
-          most.push([alive + imported, [...stays, ...(place !== "hot" || late ? may.linger : [])]]);
+          most.push([
+            Math.max(alive, Number(account.isUnmatched ?? 0)) + imported,
+            [...stays, ...(place !== "hot" || late ? may.linger : [])],
+          ]);
         if (agreed && gone === "returned") most.push([0, ["erased row returns"]]);
         return { least: [isExact(account) ? [alive] : [Math.min(owed, alive), may.leave]], most };
       });

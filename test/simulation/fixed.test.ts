@@ -127,6 +127,28 @@ const STORIES: Record<string, Story> = {
     ...[DELIVER, run("deploy-views metrics"), insert(3), DELIVER],
     run("verify metrics --repair"),
   ),
+  "a repair takes no row of a truncated chunk that has gained more since": story(
+    { time: "date" },
+    { kind: "truncate", day: 1 },
+    { kind: "insert", day: 1, readings: 2, twins: true },
+  ),
+  "a deployment that a pass overtakes does not begin the same history again": story(
+    { time: "timestamp", rollup: "synced", bucketDays: 2, config: { prune: true } },
+    ...[run("sync disable metrics"), run("sync enable --all"), DELIVER, correct(32)],
+    { kind: "deliver", events: 5 },
+    {
+      kind: "overlapped",
+      line: "deploy-views metrics --wait 0s",
+      day: 0,
+      at: 83,
+      meanwhile: [run("maintain metrics"), DELIVER],
+    },
+  ),
+  "an import that an insert took over leaves with its row's hidden delete": story(
+    {},
+    { kind: "import", what: "live rows", day: 3 },
+    ...[PASS, TOGGLE_SYNC, remove(20), TOGGLE_SYNC],
+  ),
   "the advice that follows --adopt gets through": story(
     { config: { prune: true } },
     { kind: "roll back the archive", meanwhile: [PASS, A_DAY_PASSES, PASS, PASS] },

@@ -48,7 +48,7 @@ export async function importRows(site: Site, { what, day }: StepOf<"import">) {
   if (accounts.length === 0) return;
   const lacked = await insertIntoArchive(site, Array(copies).fill(accounts).flat());
   for (const account of accounts) {
-    Object.assign(account, { written: copies, imported: copies - 1 });
+    Object.assign(account, { written: copies, imported: copies - 1, isUnmatched: true });
     for (const name of lacked) account.older[name] = null;
   }
   return site.checkArchive();

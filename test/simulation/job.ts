@@ -9,7 +9,8 @@ import type { Stage } from "./stage.ts";
 import { isInLake } from "./tiers.ts";
 
 /** What the engine says to a job that was written for other columns. */
-const OTHER_COLUMNS = /Binder Error: .*(not found|does not have a column|not have a column named)/s;
+const OTHER_COLUMNS =
+  /Binder Error: .*(not found|does not have a column|not have a column named|for a LATERAL reference)/s;
 
 /** The refresh job, as it was last deployed. Its runs move a statement at a time, and may overlap. */
 export async function deployJob({ world, judge, log, checkArchive }: Stage, project: Project) {

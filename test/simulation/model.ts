@@ -36,6 +36,8 @@ export interface Account extends Reading {
   alive: number;
   /** The copies that were imported beyond those. No delete in Postgres is meant for them. */
   imported: number;
+  /** It was imported too, and no history has had the insert that takes that copy over. */
+  isUnmatched?: boolean;
   /** `lost` is from a live chunk, without a delete. */
   place: "hot" | "lost" | "dropped";
   /** It was written to a day whose chunk had been dropped. */
@@ -48,6 +50,10 @@ export interface Account extends Reading {
   inHistory: number;
   /** The deletes that reached a history, a stranger's prune aside. The archive must come to follow them. */
   deletes: number;
+  /** The copies that a backup has brought back after their deletes, which the old history may still have to apply. */
+  revived?: number;
+  /** Someone has put back an archive that lacks it, and Postgres cannot know that. */
+  isTakenBack?: boolean;
   /** The copies that `maintain` has deleted from the shadow at once. Whatever happens, the archive must have them. */
   pruned: number;
   /** The other columns in which the archive has had its value. */
@@ -184,6 +190,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         const account = accountOf("history", reading);
         if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
           account.may.double.add("respelled twice");
+        account.isUnmatched &&= change !== "insert";
         account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);
         const removes = change !== "insert" && !pruners.has(xid);
@@ -198,6 +205,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
 
     /** A refresh has read the newest history to its end. */
     refreshed() {
+      for (const account of all()) account.revived = 0;
       for (const account of unsettled)
         if (account.written - account.deletes <= account.alive) unsettled.delete(account);
     },
@@ -228,6 +236,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         const floor = Math.min(found, account.alive);
         const [pruned, imported] = [Math.min(found, account.pruned), Math.min(found, account.imported)];
         Object.assign(account, {
+          isTakenBack: floor < Math.min(account.floor, account.alive),
           floor,
           owed: Math.max(floor, account.inHistory),
           pruned,
@@ -250,7 +259,8 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
           if (account.gone) account.gone = account.gone === "expired" ? undefined : "returned";
           if (then.place === account.place && then.alive === account.alive) continue;
           const floor = account.may.leave.size > 0 ? 0 : Math.min(account.floor, account.alive);
-          Object.assign(account, then, { floor, owed: floor, deletes: 0, pruned: 0 });
+          const revived = Math.min(account.deletes, Math.max(Number(then.alive) - account.alive, 0)) || 0;
+          Object.assign(account, then, { floor, owed: floor, deletes: 0, pruned: 0, revived });
           account.may.linger.add("gives up the database");
         }
       };

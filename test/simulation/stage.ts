@@ -4,7 +4,7 @@ import { createDemands } from "./demands.ts";
 import type { Judge } from "./excuses.ts";
 import { createModel } from "./model.ts";
 import type { Setting } from "./story.ts";
-import { readArchive, readShadow, readTable, readWritable } from "./tiers.ts";
+import { readArchive, readRecorded, readShadow, readTable, readWritable } from "./tiers.ts";
 
 export type Stage = ReturnType<typeof createStage>;
 
@@ -20,9 +20,14 @@ export function createStage(engines: World, setting: Setting, judge: Judge, log:
   async function writableDays() {
     const days = (await readWritable(world)).map(calendar.positionOf);
     const isRestoring = setting.zone !== "UTC" && model.licence.restores > 0;
-    judge.demandOrEnd(days.every(Number.isInteger), `ASKEW: partitions begin on the days ${days}`, [
-      isRestoring && "restore off the grid",
-    ]);
+    const recorded = (await readRecorded(world)).map(
+      (moment) => (moment - calendar.momentOf(0)) / calendar.seconds / 1000,
+    );
+    judge.demandOrEnd(
+      [...days, ...recorded].every(Number.isInteger),
+      `ASKEW: partitions begin on the days ${days}, and LakeTS' records on ${recorded}`,
+      [isRestoring && "restore off the grid"],
+    );
     return days;
   }
 

@@ -61,6 +61,12 @@ export async function readWritable(world: World) {
   return found.map(({ start }) => start);
 }
 
+/** When each chunk begins by LakeTS' record, in milliseconds. */
+export async function readRecorded(world: World) {
+  const found = await world.query("SELECT extract(epoch FROM range_start) * 1000 AS start FROM lakets._chunk_metadata");
+  return found.map(({ start }) => Number(start));
+}
+
 /** The rows of a lakehouse's table. Where it has a column under both its names, the new one counts. */
 export async function readLake(world: World, relation: string) {
   const rows = await world.lakehouse.query(

@@ -13,7 +13,7 @@ export const FORMS_AT_ONCE = 2;
 export const TOO_MANY_FORMS =
   "Equal rows from before three different changes of columns meet an insert. The archive is unchanged. Only the CLI or a pass can apply it. (BEYOND_THE_JOB)";
 
-/** Pairs the inserts of `sides` with held and sealed rows, in so many `turns`. The newest form goes first. Ends in `paired`. */
+/** Pairs the inserts of `sides` with held and sealed rows, in so many `turns`. The newest form goes first, and of that the latest row, so an import goes last. Ends in `paired`. */
 export function pairingSteps(subject: Subject, turns: number): Sql[] {
   const { alias, inheritance, definition, columns } = subject;
   const [kind, order, held, mirrored] = [alias("kind"), alias("order"), alias("held"), alias("mirrored")];
@@ -44,7 +44,7 @@ export function pairingSteps(subject: Subject, turns: number): Sql[] {
     step(
       named("queued", number),
       sql`
-        SELECT *, row_number() OVER (PARTITION BY ${equal}, ${role} ORDER BY ${kind}, ${order}, ${run}, ${row}, ${wrapped(columns)}) AS ${slot}
+        SELECT *, row_number() OVER (PARTITION BY ${equal}, ${role} ORDER BY ${kind}, ${order}, ${run} DESC NULLS LAST, ${row} DESC, ${wrapped(columns)}) AS ${slot}
         FROM (
           SELECT *, CASE WHEN ${form} = ${turn} THEN 'old' WHEN ${isInsert} THEN 'new' END AS ${role}
           FROM (SELECT *, max(${form}) OVER (PARTITION BY ${wrapped(always)}) AS ${turn} FROM ${named("unpaired", number)}) AS turns

@@ -129,6 +129,6 @@ export function scopedTime({ axis, definition }: Subject): Column | undefined {
   return axis && isTemporal(axis.type) ? { name: String(definition.time), type: axis.type } : undefined;
 }
 
-/** Of an archived row: an earlier history had it, and it is no import. Such a row may be outdated. */
+/** Of an archived row: an earlier history had it, and it is no import, or one that an insert took over. Such a row may be outdated. */
 export const isInheritedRow = ({ generation }: Definition) =>
-  sql`${OWN.generation} < ${literal(generation)} AND ${OWN.run} > 0`;
+  sql`${OWN.generation} < ${literal(generation)} AND (${OWN.run} > 0 OR ${OWN.run} IS NOT NULL AND ${OWN.held} IS NOT TRUE)`;

@@ -24,7 +24,7 @@ export interface Known {
   origin?: string | null | undefined;
 }
 
-const lookUp = (value: Sql) => sql`(SELECT ${value} FROM standing LIMIT 1)`;
+const lookUp = (value: Sql) => sql`(SELECT ${value} FROM outset LIMIT 1)`;
 
 /** The relation `waiting`: the events that the log does not answer for, with the few columns that a survey needs. */
 function waitingStep(subject: Subject, guard: Guard, { after }: Known): Sql {
@@ -81,7 +81,7 @@ function workSteps({ axis }: Subject, most: number): Sql[] {
         SELECT
           floor(${size(sql`_coldtier_axis`)} / ${BUCKET}) AS bucket, min(_coldtier_axis) AS low, max(_coldtier_axis) AS high,
           ${wrapped(figures.map(([name, [figure]]) => sql`${figure} AS ${word(name)}`))}
-        FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM standing) AS behind
+        FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM outset) AS behind
         WHERE coalesce(_coldtier_at > _coldtier_from, TRUE)
         GROUP BY 1, _coldtier_xid, _coldtier_old
       `,
@@ -129,6 +129,11 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
   const rows = (figure: Sql) => cast(figure, "STRING");
   return [
     ...standingSteps(subject),
+    step(
+      sql`outset`,
+      sql`SELECT *, random() AS once FROM standing`,
+      sql`-- Spark works a step out again for each use, unless it may vary.`,
+    ),
     waitingStep(subject, guard, known),
     ...workSteps(subject, windows),
     historyShapeStep(subject),
@@ -143,7 +148,7 @@ export function surveySteps(subject: Subject, guard: Guard, known: Known, window
           imports > 0 AS has_imports,
           rows_now < rows_after - coalesce(removes, 0) AS has_lost,
           rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
-        FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
+        FROM outset CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
       `,
       sql`-- surplus: how many more events lie up to the cursor than did when it was set.`,
     ),
