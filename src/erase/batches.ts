@@ -83,11 +83,18 @@ export const lockBatch = (batch: Batch) =>
     "\n",
   );
 
-export async function deleteBatch(connection: Connection, batch: Batch): Promise<number> {
+/** `then` is an expression that is worked out once the rows have been picked, and before their triggers fire. */
+export async function deleteBatch(connection: Connection, batch: Batch, then = pg`NULL`): Promise<number> {
   const steps = batch.map((rows, place) => pg`gone_${place} AS (DELETE FROM ${rows} RETURNING 1)`);
   const gone = joinPg(
     batch.map((_, place) => pg`TABLE gone_${place}`),
     " UNION ALL ",
   );
-  return Number((await connection.query(pg`WITH ${steps} SELECT count(*) FROM (${gone}) AS gone`))[0]?.count);
+  return Number(
+    (
+      await connection.query(
+        pg`WITH ${steps} SELECT count(*), CASE WHEN count(*) > 0 THEN ${then} END FROM (${gone}) AS gone`,
+      )
+    )[0]?.count,
+  );
 }

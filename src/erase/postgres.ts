@@ -1,9 +1,10 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { whenFree, yielding } from "../lakebase/yielding.ts";
-import { registryOf } from "../lakets/catalog.ts";
+import { registryOf, type Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks } from "../lakets/chunks.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
+import { boundOf, enterZone, LEAVE_ZONE } from "../lakets/zone.ts";
 import type { Project } from "../project.ts";
 import { copyRows } from "../reheat/load.ts";
 import type { Sql } from "../sql/fragment.ts";
@@ -179,8 +180,9 @@ export async function eraseLive(
     if (!source) return plainly(batch);
     const chunks = source.kind === "chronotable" ? await listChunks(connection, source) : [];
     await whenFree(connection, signal, joinPg([mirror(false), lockBatch(batch)], "\n"));
-    const gone = await sparingColdBuckets(connection, source.id, chunks, () => deleteBatch(connection, batch));
-    await connection.script(mirror(true));
+    const zone = source.kind === "chronotable" ? enterZone(source) : undefined;
+    const gone = await sparingColdBuckets(connection, source, chunks, () => deleteBatch(connection, batch, zone));
+    await connection.script(pg`${LEAVE_ZONE} ${mirror(true)}`);
     return gone;
   }
 
@@ -211,7 +213,7 @@ function withoutCopiesOf(table: Doomed, shadow: Doomed): Doomed {
 /** A delete makes LakeTS recompute its bucket from the rows in Postgres, which would lose those of a dropped chunk. */
 async function sparingColdBuckets<T>(
   connection: Connection,
-  chronotable: number,
+  source: Source,
   chunks: readonly Chunk[],
   work: () => Promise<T>,
 ): Promise<T> {
@@ -226,8 +228,8 @@ async function sparingColdBuckets<T>(
       WHERE entry.id > $2::int8 AND entry.xmin = pg_current_xact_id()::xid AND rollup.id = rollup_id AND source_chronotable_id = $1
         AND EXISTS (
           SELECT FROM unnest($3::timestamptz[], $4::timestamptz[]) AS cold (low, high)
-          WHERE tstzrange(low, high) && tstzrange(bucket_start, bucket_start + bucket_interval))`,
-    [chronotable, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
+          WHERE tstzrange(low, high) && tstzrange(${boundOf(source, pg`bucket_start`)}, ${boundOf(source, pg`bucket_start + bucket_interval`)}))`,
+    [source.id, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
   );
   return result;
 }

@@ -3,6 +3,7 @@ import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
 import { asSpanEnd, LATE_MARK, type Partition } from "./partitions.ts";
+import { instantOf } from "./zone.ts";
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 export const isManaged = ({ record, mirrored }: Partition) =>
@@ -18,9 +19,9 @@ export function handBack(
   isLate: boolean,
   position: string,
 ) {
-  const [chunk, end] = [quoteText(`${source.schema}.${name}`), quoteText(String(to))];
+  const [chunk, end] = [quoteText(`${source.schema}.${name}`), instantOf(source, String(to))];
   const active = pg`status = 'active', last_write_lsn = ${quoteText(position)}, range_end = greatest(chunk.range_end, ${end})`;
-  const values = pg`VALUES (${source.id}, ${chunk}, ${quoteText(from ?? "-infinity")}, ${end}, ${quoteText(position)})`;
+  const values = pg`VALUES (${source.id}, ${chunk}, ${instantOf(source, from ?? "-infinity")}, ${end}, ${quoteText(position)})`;
   const orUpdate = pg`ON CONFLICT (chronotable_id, range_start) DO UPDATE SET chunk_name = ${chunk}, ${active}`;
   return [
     ...(isLate ? [pg`COMMENT ON TABLE ${relation} IS ${quoteText(LATE_MARK)};`] : []),

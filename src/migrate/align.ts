@@ -125,7 +125,8 @@ async function rebuildMirror(project: Project, connection: Connection, source: M
 /** Whatever only the history shows must have been settled. */
 async function mayOverwrite(project: Project, connection: Connection, source: Mirrored, isCorrected: boolean) {
   const feed = await readFeedStatus(connection);
-  if (feed !== "denied" && !feedEntryOf(feed, source)) return true;
+  // A feed that does not carry the shadow begins with a snapshot anyway.
+  if (feed !== "denied" && (feedEntryOf(feed, source)?.status ?? "SKIPPED") === "SKIPPED") return true;
   const state = await findState(project, source.table);
   if (!state || (await readStanding(project, connection, source, state)).is === "estranged") return false;
   const { changed, events } = await readBacklog(project, state);

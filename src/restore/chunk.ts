@@ -8,6 +8,7 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import { LATE_MARK, type Partition } from "../lakets/partitions.ts";
 import { handBack } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { callLakeTs, instantOf } from "../lakets/zone.ts";
 import type { StagingTable } from "../reheat/functions.ts";
 import { joinPg, type Pg, pg } from "../sql/postgres.ts";
 import { describeRange, type Range, secondsSince } from "../time.ts";
@@ -80,6 +81,7 @@ export function restorePiece(
 
 /** LakeTS makes chunks of its present interval, so it is lent the chunk's own for the moment. */
 async function createChunk({ project, source }: Restoring, connection: Connection, chunk: Range): Promise<void> {
+  const start = instantOf(source, chunk.from);
   const setInterval = (interval: unknown) =>
     connection.query(pg`UPDATE lakets._chronotable_registry SET chunk_interval = $2::interval WHERE id = $1`, [
       source.id,
@@ -93,14 +95,11 @@ async function createChunk({ project, source }: Restoring, connection: Connectio
     );
     // After a bare DROP TABLE the record says that the chunk is there, and LakeTS would pass over it.
     await connection.query(
-      pg`UPDATE lakets._chunk_metadata SET status = 'dropped' WHERE chronotable_id = $1 AND range_start = $2 AND status <> 'dropped'`,
-      [source.id, chunk.from],
+      pg`UPDATE lakets._chunk_metadata SET status = 'dropped' WHERE chronotable_id = $1 AND range_start = ${start} AND status <> 'dropped'`,
+      [source.id],
     );
     if (own) await setInterval(own);
-    await connection.query(pg`SELECT lakets._ensure_partitions($1, 0, 0, $2::timestamptz, $2::timestamptz)`, [
-      source.id,
-      chunk.from,
-    ]);
+    await callLakeTs(connection, source, pg`lakets._ensure_partitions(${source.id}, 0, 0, ${start}, ${start})`);
     if (own) await setInterval(present);
   }).catch((error) =>
     (error as { code?: string }).code === "42P17" ? noChunk(chunk, `${messageOf(error)}.`) : Promise.reject(error),
@@ -132,12 +131,12 @@ async function register(
       FROM lakets._chunk_metadata WHERE id = $2 AND status <> 'dropped'`,
     [passed ?? null, partition.record?.id ?? null],
   );
-  const bounds = [source.id, partition.from, partition.to];
+  const isWithin = pg`chronotable_id = ${source.id} AND range_start >= ${instantOf(source, partition.from)} AND range_end <= ${instantOf(source, partition.to)}`;
   // The proof of the chunk that was dropped says nothing of this one.
   await connection.query(
     pg`DELETE FROM coldtier.clearance USING lakets._chunk_metadata AS chunk
-      WHERE chunk_id = chunk.id AND chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND relations[1] <> $4::regclass`,
-    [...bounds, partition.relation],
+      WHERE chunk_id = chunk.id AND ${isWithin} AND relations[1] <> $1::regclass`,
+    [partition.relation],
   );
   await connection.script(joinPg(handBack(source, partition, lacksRows, String(stamp?.lsn)), "\n"));
   if (lacksRows) return;
@@ -145,8 +144,5 @@ async function register(
     partition.relation,
   ]);
   if (comment?.text === LATE_MARK) await connection.script(pg`COMMENT ON TABLE ${partition.relation} IS NULL`);
-  await connection.query(
-    pg`DELETE FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND range_start >= $2 AND range_end <= $3 AND status = 'dropped'`,
-    bounds,
-  );
+  await connection.query(pg`DELETE FROM lakets._chunk_metadata WHERE ${isWithin} AND status = 'dropped'`);
 }

@@ -6,7 +6,8 @@ import { listSources, type Source } from "../lakets/catalog.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { pg, quoteName } from "../sql/postgres.ts";
+import { boundOf, callLakeTs, instantOf, isZoneless } from "../lakets/zone.ts";
+import { pg, quoteName, quoteText } from "../sql/postgres.ts";
 import { describeRange, type Range } from "../time.ts";
 import { covers, joined } from "../values/spans.ts";
 import { within } from "../verify/postgres-side.ts";
@@ -29,15 +30,15 @@ export function recomputeRollups(
       for (const range of joined(ranges)) spans.push(await wholeBuckets(restoring, connection, rollup, range, warn));
       await yielding(connection, project.signal, async () => {
         for (const { from, to } of spans.filter(({ from, to }) => from < to)) {
-          const invalidate = pg`SELECT lakets.invalidate_rollup_range($1, $2::timestamptz, $3::timestamptz - interval '1 microsecond')`;
-          await connection.query(invalidate, [rollup.name, from, to]);
+          const span = pg`${instantOf(source, from)}, ${instantOf(source, to)} - interval '1 microsecond'`;
+          await callLakeTs(connection, source, pg`lakets.invalidate_rollup_range(${quoteText(rollup.name)}, ${span})`);
         }
         // LakeTS refreshes at most once in `refresh_lag`.
         await connection.query(
           pg`UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag - interval '1 second' WHERE id = $1`,
           [rollup.id],
         );
-        await connection.query(pg`SELECT lakets.refresh_rollup($1)`, [rollup.name]);
+        await callLakeTs(connection, source, pg`lakets.refresh_rollup(${quoteText(rollup.name)})`);
       });
     }
     return rollups.map(({ name }) => name);
@@ -53,7 +54,8 @@ async function wholeBuckets(
   warn: (message: string) => void,
 ): Promise<Range> {
   // Only the RollUp's own rows tell where its buckets start.
-  const origin = pg`coalesce((SELECT ${quoteName(String(rollup.time))}::timestamptz FROM ${rollup.relation} LIMIT 1), '2000-01-01Z')`;
+  const bucket = pg`(SELECT ${quoteName(String(rollup.time))}::timestamptz FROM ${rollup.relation} LIMIT 1)`;
+  const origin = pg`coalesce(${isZoneless(rollup) ? bucket : boundOf(source, bucket)}, '2000-01-01Z')`;
   const [first, last] = (await connection.query<Range>(
     pg`SELECT ${asIsoText(pg`lower(bucket)`)} AS from, ${asIsoText(pg`upper(bucket)`)} AS to
       FROM lakets._rollup_registry, unnest(ARRAY[$2::timestamptz, $3::timestamptz - interval '1 microsecond']) AS edge,

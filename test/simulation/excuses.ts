@@ -32,7 +32,6 @@ export const KNOWN_FAULTS = {
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
   "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",
   "dirty after its clearance": "A cleared chunk is dropped though a write to another chunk has dirtied its bucket.",
-  "restore off the grid": "restore fails, or misplaces a partition or a bucket, in a database whose zone is not UTC.",
 };
 
 export type Act = keyof typeof ACTS;

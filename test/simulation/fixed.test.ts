@@ -149,6 +149,23 @@ const STORIES: Record<string, Story> = {
     { kind: "import", what: "live rows", day: 3 },
     ...[PASS, TOGGLE_SYNC, remove(20), TOGGLE_SYNC],
   ),
+  ...Object.fromEntries(
+    (["timestamptz", "timestamp", "date"] as const).map((time) => [
+      `a restore and an erasure keep to the chunks and buckets of a ${time} in the database's zone`,
+      story(
+        {
+          maintained: true,
+          age: 2,
+          time,
+          zone: time === "date" ? "Europe/Berlin" : "America/St_Johns",
+          rollup: "synced",
+        },
+        run("restore metrics DAY"),
+        run("erase metrics ROW --yes", 2),
+        ...[{ kind: "refresh the RollUp" } as const, PASS, A_DAY_PASSES],
+      ),
+    ]),
+  ),
   "the advice that follows --adopt gets through": story(
     { config: { prune: true } },
     { kind: "roll back the archive", meanwhile: [PASS, A_DAY_PASSES, PASS, PASS] },

@@ -31,7 +31,6 @@ const STORIES: Record<KnownFault, Story> = {
     kind: "refresh the RollUp",
   }),
   "dirty after its clearance": story({ maintained: true, rollup: "local", bucketDays: 2 }, insert(1), A_DAY_PASSES),
-  "restore off the grid": story({ ...COLD, zone: "Europe/Berlin" }, run("restore metrics DAY")),
 };
 
 test.for(Object.keys(KNOWN_FAULTS) as KnownFault[])("%s", async (fault) => {

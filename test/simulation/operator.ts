@@ -7,10 +7,13 @@ import { readArchive, readTable } from "./tiers.ts";
 const SQL = String.raw`(?:BEGIN;$[\s\S]*?^COMMIT;|DO \$[\s\S]*?\$;|(?:SELECT|ALTER|GRANT|UPDATE|COMMENT|DROP|CREATE|INSERT|DELETE) [\s\S]*?;)$`;
 const ON_ITS_OWN_LINE = new RegExp(`^(?:coldtier .+|${SQL})`, "gm");
 
+const respelledIn = (line: string) => [...line.matchAll(/--respelled (\w+)/g)].map(([, name]) => name);
+
 /** Someone who pastes what the tool says, in order, and knows only what people have done: a prune, a loss, a retype, a branch. */
 export function createOperator(site: Site) {
   const { world, model, calendar, application, log } = site;
-  let retired = false;
+  /** The columns that the last command has retired. */
+  let retired: string[] = [];
 
   /** Within the range that a command names, if it names one. */
   function wasLost(line = "") {
@@ -22,11 +25,10 @@ export function createOperator(site: Site) {
 
   /** Whether the condition holds under which a command is offered. */
   function fits(line: string) {
-    const respelled = [...line.matchAll(/--respelled (\w+)/g)].map(([, name]) => name);
+    const offered = respelledIn(line).filter((name) => !retired.includes(name));
     const isRespelled = (name: string) => name === "tags" || (name === "level" && application.made.has("rescale"));
-    if (respelled.length > 0 && !respelled.some(isRespelled)) return false;
     // Who has respelled a column takes the advice to retire it, whichever others it names.
-    if (respelled.length > 1 && retired) return false;
+    if (offered.length > 0 && !offered.some(isRespelled)) return false;
     if (/verify .*--allow-removals/.test(line)) return !wasLost(line);
     return !/--keep-removed|--recover/.test(line) || model.wasPruned();
   }
@@ -61,7 +63,7 @@ export function createOperator(site: Site) {
           `ADVICE: it lacks its table or target: ${step}`,
         );
         await site.feed.deliver();
-        retired = step.includes("--respelled");
+        retired = respelledIn(step);
         if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, [...taken, advice]);
       }
     }

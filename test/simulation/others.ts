@@ -20,9 +20,15 @@ export function createOthers({ world, model, demands, calendar, setting, checkPo
   const retentionSeconds = () => Math.floor((Date.now() - calendar.momentOf(passed)) / 1000) - 60;
 
   /** What a database has besides its rows. A copy lacks the first, and is behind on the second. */
+  async function setUpDatabase() {
+    await world.run(`ALTER DATABASE ${new URL(String(world.url)).pathname.slice(1)} SET TimeZone = '${setting.zone}'`);
+    // Only a new session has the new default.
+    await world.lakebase.close();
+    await setClock();
+  }
+
   const setClock = () =>
     world.run(`
-      ALTER DATABASE ${new URL(String(world.url)).pathname.slice(1)} SET TimeZone = '${setting.zone}';
       UPDATE lakets._policy_registry SET config = config || '{"drop_after": "${retentionSeconds()} seconds"}'
       WHERE config ? 'drop_after'`);
 
@@ -40,14 +46,14 @@ export function createOthers({ world, model, demands, calendar, setting, checkPo
   return {
     noteDrops,
     retentionSeconds,
-    setClock,
+    setUpDatabase,
     daysPassed: () => passed,
 
     /** A chunk for each day and no others, and a policy. */
     async install() {
       const range = `'${calendar.moment(0)}', '${calendar.moment(DAYS - 1)}'`;
       await world.run(`${NO_CHUNKS}; SELECT lakets._ensure_partitions(1, 0, 0, ${range}); ${POLICIES[setting.policy]}`);
-      await setClock();
+      await setUpDatabase();
     },
 
     async passDay({ drops }: Pick<StepOf<"a day passes">, "drops">) {

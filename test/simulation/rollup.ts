@@ -1,7 +1,7 @@
 // A RollUp that counts each kind of device's readings, in buckets of one day or two, and what its own archive must hold.
 import { text } from "../support/time-travel.ts";
 import { refreshRollup } from "../support/world.ts";
-import type { Excuses } from "./excuses.ts";
+import { demand, type Excuses } from "./excuses.ts";
 import type { Stage } from "./stage.ts";
 import { DAYS } from "./story.ts";
 import { isGated } from "./tiers.ts";
@@ -47,10 +47,9 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
       if (setting.rollup === "none") return;
       const totals = await readTable();
       const isRestoring = model.licence.restores > 0;
-      judge.demandOrEnd(
+      demand(
         [...totals.keys()].every((day) => day % width === 0),
         `ASKEW: buckets begin on the days ${[...totals.keys()]}`,
-        [setting.zone !== "UTC" && isRestoring && "restore off the grid"],
       );
       const dropped = await world.query(
         "SELECT extract(epoch FROM range_start) AS epoch FROM lakets._chunk_metadata WHERE status = 'dropped'",

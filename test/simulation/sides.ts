@@ -130,7 +130,7 @@ export async function rollBackDatabase(site: Site, meanwhile: Meanwhile) {
   } finally {
     await backup.close();
   }
-  await site.others.setClock();
+  await site.others.setUpDatabase();
   await site.feed.act({ does: "move to _1" });
   await site.rollup.observe(true);
 }
@@ -143,7 +143,7 @@ export async function loseDatabase(site: Site) {
   await world.run("UPDATE lakets._chronotable_registry SET created_at = now(); SELECT lakets.disable_sync('metrics')");
   await application.migrateAgain();
   await world.run("SELECT lakets.enable_sync('metrics')");
-  await others.setClock();
+  await others.setUpDatabase();
   await site.feed.act({ does: "move to _1" });
   await site.rollup.observe(true);
 }

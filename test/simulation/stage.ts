@@ -1,7 +1,7 @@
 import type { World } from "../support/world.ts";
 import { createCalendar } from "./calendar.ts";
 import { createDemands } from "./demands.ts";
-import type { Judge } from "./excuses.ts";
+import { demand, type Judge } from "./excuses.ts";
 import { createModel } from "./model.ts";
 import type { Setting } from "./story.ts";
 import { readArchive, readRecorded, readShadow, readTable, readWritable } from "./tiers.ts";
@@ -19,14 +19,12 @@ export function createStage(engines: World, setting: Setting, judge: Judge, log:
   /** The days whose partition the application can write to. */
   async function writableDays() {
     const days = (await readWritable(world)).map(calendar.positionOf);
-    const isRestoring = setting.zone !== "UTC" && model.licence.restores > 0;
     const recorded = (await readRecorded(world)).map(
       (moment) => (moment - calendar.momentOf(0)) / calendar.seconds / 1000,
     );
-    judge.demandOrEnd(
+    demand(
       [...days, ...recorded].every(Number.isInteger),
       `ASKEW: partitions begin on the days ${days}, and LakeTS' records on ${recorded}`,
-      [isRestoring && "restore off the grid"],
     );
     return days;
   }
