@@ -23,6 +23,10 @@ standing AS (
     CROSS JOIN (SELECT count(*) AS imports FROM `main`.`cold`.`metrics_archive` WHERE `_coldtier_run` IS NULL) AS unnumbered
   ) AS both_sides
 ),
+-- Spark works a step out again for each use, unless it may vary.
+outset AS (
+  SELECT *, random() AS once FROM standing
+),
 waiting AS (
   SELECT
     CAST(NULL AS TIMESTAMP) AS `time`, TRY_CAST(`time` AS TIMESTAMP) AS _coldtier_axis,
@@ -30,7 +34,7 @@ waiting AS (
     CASE WHEN `_pg_change_type` IN ('insert', 'update_postimage') THEN 1 WHEN `_pg_change_type` IN ('delete', 'update_preimage') THEN -1 ELSE 0 END AS _coldtier_sign,
     FALSE AS _coldtier_old
   FROM `main`.`cdf`.`lb__shadow_metrics_history`
-  WHERE `_sort_by` > (SELECT least(applied_to, reached) FROM standing LIMIT 1) OR `_sort_by` IS NULL
+  WHERE `_sort_by` > (SELECT least(applied_to, reached) FROM outset LIMIT 1) OR `_sort_by` IS NULL
 ),
 -- By hour and transaction. If no part has a net below zero, the guard has nothing to weigh.
 parts AS (
@@ -38,7 +42,7 @@ parts AS (
     floor(unix_seconds(_coldtier_axis) / 3600) AS bucket, min(_coldtier_axis) AS low, max(_coldtier_axis) AS high,
     count(_coldtier_at) AS events, count_if(coalesce(_coldtier_at > _coldtier_reached, TRUE)) AS uncounted, count_if(_coldtier_at > _coldtier_reached) AS arrived, count_if(_coldtier_sign < 0) AS removes, sum(_coldtier_sign) AS net, count_if(_coldtier_sign = 0 OR _coldtier_at + _coldtier_xid IS NULL) AS odd,
     max(_coldtier_at) AS last_position, min(_coldtier_arrived) AS first_at, max(_coldtier_arrived) AS last_at, min(nullif(_coldtier_xid, 0)) AS first_xid, max(nullif(_coldtier_xid, 0)) AS last_xid, min(_coldtier_lsn) AS first_lsn
-  FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM standing) AS behind
+  FROM waiting CROSS JOIN (SELECT reached AS _coldtier_reached, least(applied_to, reached) AS _coldtier_from FROM outset) AS behind
   WHERE coalesce(_coldtier_at > _coldtier_from, TRUE)
   GROUP BY 1, _coldtier_xid, _coldtier_old
 ),
@@ -85,7 +89,7 @@ facts AS (
     imports > 0 AS has_imports,
     rows_now < rows_after - coalesce(removes, 0) AS has_lost,
     rows_now > rows_after + CASE WHEN applied_to > reached THEN events ELSE 0 END AS has_gained
-  FROM standing CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
+  FROM outset CROSS JOIN work CROSS JOIN history_shape CROSS JOIN archive_shape
 ),
 survey AS (
   SELECT

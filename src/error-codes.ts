@@ -83,7 +83,7 @@ export const ERRORS = {
       "Another database or an earlier shadow feeds the archive, or a new history may be another database's.",
     OTHER_ARCHIVE: "Postgres clears and prunes the table's rows for another archive.",
     ROLLED_BACK: "Postgres or the archive is from before a seal, an erasure or an expiry that the other knows of.",
-    COLUMNS_DIFFER: "The table's columns are not its history's.",
+    COLUMNS_DIFFER: "The table's columns are not its history's, or have changed while the command ran.",
     TIERS_DIFFER: "Table, shadow and archive do not agree.",
     NOT_ARCHIVED: "The archive lacks rows of a dropped chunk.",
     NOT_VERIFIED: "Under `--strict`, something is pending or unchecked.",

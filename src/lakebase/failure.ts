@@ -6,6 +6,11 @@ const FAILURES: { pattern: RegExp; code: ErrorCode; hint: string }[] = [
   { pattern: /^(22|23)/, code: "VALUE_REFUSED", hint: "Mend the value or its column, and run it again." },
   { pattern: /^(55P03|40P01)/, code: "LOCK_BUSY", hint: "Another transaction holds a lock. Run it again." },
   {
+    pattern: /^(42703|42804)/,
+    code: "COLUMNS_DIFFER",
+    hint: "A column has changed since the command looked at the table. Run it again.",
+  },
+  {
     pattern: /^42501/,
     code: "LAKEBASE_DENIED",
     hint: "Connect as the table's owner, or have this role granted the use of that object, and run it again.",

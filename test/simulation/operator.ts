@@ -59,7 +59,7 @@ export function createOperator(site: Site) {
       else if (step.startsWith("coldtier deploy-jobs")) await site.job.redeploy();
       else {
         demand(
-          / (metrics|rollup_daily) (.* )?--target prod/.test(step),
+          / (metrics|rollup_daily|install) (.* )?--target prod/.test(step),
           `ADVICE: it lacks its table or target: ${step}`,
         );
         await site.feed.deliver();

@@ -32,13 +32,4 @@ export const UNSENT: { file: string; begins?: string; why: string }[] = [
     begins: "ALTER COLUMN … FIRST",
     why: "It needs a table of over 32 columns, which test/release/archive/delta.test.ts has.",
   },
-  ...[
-    { file: "archive/imports.ts", begins: "MERGE INTO … AS archive USING … ON archive.… = shared.…" },
-    { file: "archive/run.ts", begins: "SELECT coalesce(…, 'NULL') AS change" },
-    { file: "archive/statements/as-of.ts", begins: "SELECT …, 1 AS …, 0 AS …, … FROM versions" },
-    { file: "archive/statements/older.ts", begins: "SELECT * FROM (SELECT *, … AS … FROM …) AS left_over" },
-    { file: "erase/lakehouse.ts", begins: "MERGE INTO … AS archive USING ( SELECT …, …, … AS _coldtier_number" },
-    { file: "migrate/alter.ts", begins: "UPDATE … SET … = …, … = TRUE" },
-    { file: "migrate/doubles.ts" },
-  ].map((statement) => ({ ...statement, why: "No tour meets its case, and it is not known to have run on Spark." })),
 ];

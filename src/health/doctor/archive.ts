@@ -117,10 +117,10 @@ export const lakehousePrivileges: Check = async ({ project, table, histories, st
   const { lakehouse } = project.config;
   if (!("warehouseId" in lakehouse) || !(histories || state || problem)) return undefined;
   const history = histories && { ...lakehouse.historySchema, name: String(histories.candidates.at(-1)) };
-  const { archive, log } = outputsOf(lakehouse, table);
+  const { archive, ledger, log } = outputsOf(lakehouse, table);
   const probes = [
     ...(history ? [sql`SELECT * FROM ${qualified(history)}`] : []),
-    ...(state ? [archive, log].map((each) => sql`DELETE FROM ${qualified(each)} WHERE FALSE`) : []),
+    ...(state ? [archive, ledger, log].map((each) => sql`DELETE FROM ${qualified(each)} WHERE FALSE`) : []),
   ];
   let denial = problem?.code === "LAKEHOUSE_DENIED" ? problem.message : undefined;
   for (const probe of probes) denial ??= await denialOf(project, probe);

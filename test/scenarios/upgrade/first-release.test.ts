@@ -2,6 +2,8 @@ import { expect, test } from "vitest";
 import { deployViews, evict, generate, refresh, reheat, status } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { ALL_FROZEN_ROWS, FROZEN_ROWS, openFrozen, ROLLUP } from "../../support/frozen.ts";
+import { readerOf } from "../../support/frozen-files.ts";
+import { refreshByJob, runSqlFile } from "../../support/job.ts";
 import { firstReleaseOpens } from "./stories.ts";
 
 const { leased, inherited, kept, cold, hot } = FROZEN_ROWS;
@@ -11,6 +13,22 @@ test("what 0.1.0 stored opens whole", async () => {
   const { files } = generate({ config: world.project.config.path });
   expect(files.map(({ path }) => path)).toEqual(expect.arrayContaining(["sql/metrics.sql", `sql/${ROLLUP}.sql`]));
   await firstReleaseOpens(world);
+});
+
+test("0.1.0's job runs until the upgrade, and then stops before it changes a row", async () => {
+  const world = await openFrozen({ lake: "embedded" });
+  const oldJob = () => runSqlFile(world.lakehouse, readerOf("963af11", world).read("duckdb/job/metrics.sql"));
+  await world.write("INSERT INTO metrics VALUES ('2024-03-06Z', 'd3', 6.5)");
+  await oldJob();
+  const rows = [...ALL_FROZEN_ROWS, ["2024-03-06 00:00:00Z", "d3", "6.5", null, null, null]];
+  await world.expectArchived(rows);
+  expect((await refresh(world.project)).tables).toMatchObject([{ outcome: "done", rowsAdded: 0 }]);
+
+  await world.write("DELETE FROM metrics WHERE device = 'd3'");
+  await expect(oldJob()).rejects.toThrow(/The archive is unchanged.*deploy/s);
+  await world.expectArchived(rows);
+  expect(await refreshByJob(world.project)).toMatchObject({ outcome: "done", rowsRemoved: 1 });
+  await world.expectArchived(ALL_FROZEN_ROWS);
 });
 
 test("0.1.0's archive, edited by hand, needs no other command before status, evict, refresh and reheat", async () => {

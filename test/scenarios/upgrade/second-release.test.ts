@@ -2,7 +2,18 @@ import { expect, test } from "vitest";
 import { readLock } from "../../../src/archive/lock.ts";
 import { readSeals } from "../../../src/archive/seals.ts";
 import { readState } from "../../../src/archive/state.ts";
-import { deployJobs, deployViews, doctor, erase, maintain, refresh, verify } from "../../../src/index.ts";
+import {
+  backfill,
+  deployJobs,
+  deployViews,
+  disableSync,
+  doctor,
+  erase,
+  maintain,
+  refresh,
+  restore,
+  verify,
+} from "../../../src/index.ts";
 import { sqlFiles } from "../../../src/jobs/refresh-tasks.ts";
 import { upgradeArchive } from "../../../src/migrate/upgrade.ts";
 import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
@@ -123,6 +134,24 @@ test("what only reads names the upgrade, and leaves it undone", async () => {
   expect([deployed.problem, deployed.steps[0]]).toEqual([undefined, steps[0]]);
   await expectRows("archive", { metrics: refreshed.metrics });
   expect((await deployViews(project, { tables })).tables).toMatchObject([{ outcome: "unchanged" }]);
+});
+
+const metrics = { table: "metrics" };
+
+test.for([
+  ["restore", (project) => restore(project, { ...metrics, from: "2024-03-02", to: "2024-03-03" })],
+  ["verify --repair", (project) => verify(project, { tables: ["metrics"], repair: true })],
+  ["sync backfill", (project) => backfill(project, metrics)],
+  ["sync disable", (project) => disableSync(project, metrics)],
+] as const)("%s may be the first command, and changes no archived row", async ([name, work]) => {
+  const { project, feed, run, expectRows } = await openFrozenTended({ lake: "embedded" });
+  if (name === "sync backfill") await run("DELETE FROM lakets_cdf._shadow_metrics WHERE reading = 6.5");
+  await feed.flush();
+  await work(project);
+  expect((await readState(project, "metrics")).expireAfter).toBe("100y");
+  await feed.flush();
+  expect((await refresh(project, { tables: ["metrics"] })).tables).toMatchObject([{ outcome: "done" }]);
+  await expectRows("archive", { metrics: refreshed.metrics });
 });
 
 test("a run that 0.2.0's job left unfinished is finished first, and its late statements change nothing", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { doctor, erase, refresh, restore } from "../../../src/index.ts";
+import { doctor, erase, refresh, reheatInto, restore } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
@@ -42,6 +42,12 @@ test("a table that is given a key is kept, recovered, sealed, restored, and repa
   const { repair } = await world.verify({ repair: true, from: "2024-03-04", to: "2024-03-05" });
   expect([repair?.steps[0].removeFromArchive, (await world.pass()).outdated]).toEqual([2, 1]);
   expect(await world.values()).toEqual(left.filter((value) => ![48.1, 72.1, 72.2].includes(value)));
+
+  const asOf = new Date().toISOString();
+  await world.run("SELECT pg_sleep(0.01); UPDATE metrics SET value = 200 WHERE value = 73.1");
+  await world.feed.flush();
+  await reheatInto(project, { table: "metrics", into: "earlier", asOf, from: "2024-03-04", to: "2024-03-05" });
+  expect(await world.valuesIn("earlier")).toEqual(left.filter((value) => value > 73 && value < 100));
 
   await world.inLake(sql`DELETE FROM ${world.archive} WHERE value = 48.2`);
   const { differences } = await world.verify({ from: "2024-03-03", to: "2024-03-03T01:00" });

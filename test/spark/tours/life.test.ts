@@ -62,6 +62,8 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
 
   expect((await restore(project, { table: "metrics", from: "2024-03-02", to: "2024-03-03" })).rows).toBe(48);
 
+  // Once the column is gone, this row and another customer's are equal.
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:00Z', 'd1', 95.1, 'acme')");
   await world.feed.flush();
   await world.run("COMMENT ON TABLE metrics IS 'Readings.'; COMMENT ON COLUMN metrics.value IS 'Load.'");
   await world.alter("DROP customer");
@@ -76,9 +78,10 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
   await world.run("SELECT pg_sleep(0.01); DELETE FROM metrics WHERE value = 94.1");
   await world.feed.flush();
   await reheatInto(project, { table: "metrics", into: "earlier", asOf });
-  expect(await world.valuesIn("earlier")).toEqual(left);
+  expect(await world.valuesIn("earlier")).toEqual([...left, 95.1]);
   // Only the archive still has the column to match in.
   await erase(project, { match: { customer: ["acme"] } });
+  await world.refresh();
   const others = left.filter((value) => String(value).endsWith(".1") && value !== 94.1);
   expect(await world.values()).toEqual(others);
   expect(await world.valuesIn("metrics")).toEqual(others.filter((value) => value < 48 || value > 72));
