@@ -43,11 +43,11 @@ const OBSTACLES: ErrorCode[] = [
 export async function readBacklog(project: Project, state: ArchiveState, bounds: Bounds = {}): Promise<Backlog> {
   const { table } = state.definition;
   try {
+    await checkArchive(project, state);
     await checkHistory(project, state, (await discoverHistories(project)).get(table));
     const subject = subjectOf(project.config.lakehouse, state.definition);
     const [row] = await (await project.lakehouse()).query(queryOn(subject, [], progressIn(state), bounds), project);
     if (row?.changed === "true") throw await historyChanged(project, state);
-    await checkArchive(project, state);
     return { events: Number(row?.events), oldestAt: row?.oldest_at ? isoTime(row.oldest_at) : undefined };
   } catch (error) {
     if (!hasCode(error, ...OBSTACLES)) throw error;

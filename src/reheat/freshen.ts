@@ -1,7 +1,7 @@
 import { type Bounds, readBacklog } from "../archive/backlog.ts";
 import type { Definition } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { type Problem, toProblem } from "../errors.ts";
+import { ColdtierError, type Problem, toProblem } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { refresh } from "../refresh/refresh.ts";
 import { literal, type Sql } from "../sql/fragment.ts";
@@ -45,6 +45,7 @@ export async function freshen(
   }
   project.signal?.throwIfAborted();
   if (!problem) return;
+  if (problem.code === "ARCHIVE_MISSING") throw new ColdtierError(problem);
   warn(
     `The archive cannot be refreshed, so it is loaded as it stands. ${problem.message} ${problem.hint ?? ""}`.trim(),
   );

@@ -28,6 +28,10 @@ test("a load that either side fails names the cause, leaves nothing, and goes th
   expect(await failureWith(sending(() => Promise.reject(vacuumed)))).toEqual(
     problemLike("VERSION_GONE", "File does not exist", /VACUUM.*Run it again/),
   );
+  const dropped = lakehouseFailure(new Error("[TABLE_OR_VIEW_NOT_FOUND] metrics_archive cannot be found."));
+  expect(await failureWith(sending(() => Promise.reject(dropped)))).toEqual(
+    problemLike("LAKEHOUSE_NOT_FOUND", "metrics_archive", "dropped or renamed"),
+  );
   hurried.mockRestore();
 
   await cold.run(`
@@ -40,7 +44,7 @@ test("a load that either side fails names the cause, leaves nothing, and goes th
 
   await cold.lakehouse.query(text("ALTER TABLE lake.cold.metrics_archive RENAME TO moved"));
   await expect(cold.reheat(ONE_DAY)).rejects.toThrow(
-    problemLike("LAKEHOUSE_NOT_FOUND", "metrics_archive", "dropped or renamed"),
+    problemLike("ARCHIVE_MISSING", "metrics_archive is gone", "UNDROP TABLE"),
   );
   await cold.lakehouse.query(text("ALTER TABLE lake.cold.moved RENAME TO metrics_archive"));
 
