@@ -30,9 +30,9 @@ export function createDemands(model: Model, judge: Judge) {
   }
 
   /** No row is doubled, and none leaves that the application has not deleted, once `due` copies have been there. */
-  function safely({ alive, written, pruned, imported, may }: Account, due: number): ReturnType<Bounds> {
+  function safely({ alive, written, pruned, imported, reloads = 0, may }: Account, due: number): ReturnType<Bounds> {
     return {
-      least: [[pruned], [imported], [Math.min(due, alive), may.leave]],
+      least: [[pruned], [imported - reloads], [Math.min(due, alive), may.leave]],
       most: [[written, may.double], [2 * written]],
     };
   }

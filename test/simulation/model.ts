@@ -36,6 +36,8 @@ export interface Account extends Reading {
   alive: number;
   /** The copies that were imported beyond those. No delete in Postgres is meant for them. */
   imported: number;
+  /** How often a reload has inserted it again, which each time takes over one of those. */
+  reloads?: number;
   /** It was imported too, and no history has had the insert that takes that copy over. */
   isUnmatched?: boolean;
   /** `lost` is from a live chunk, without a delete. */
@@ -190,6 +192,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         const account = accountOf("history", reading);
         if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
           account.may.double.add("respelled twice");
+        if (change === "insert" && pruners.has(xid)) account.reloads = (account.reloads ?? 0) + 1;
         account.isUnmatched &&= change !== "insert";
         account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);

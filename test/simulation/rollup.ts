@@ -56,7 +56,10 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
       );
       for (const bucket of buckets) {
         const isWhole = dropped.every(({ epoch }) => Math.floor(dayAt(epoch) / width) * width !== bucket);
-        if (isWhole && (isRestoring || isRolledBack)) cold.delete(bucket);
+        // A late partition does not make it whole.
+        const isRestored =
+          isRestoring && rowsIn(bucket).every(({ place, alive }) => place !== "dropped" || alive === 0);
+        if (isWhole && (isRestored || isRolledBack)) cold.delete(bucket);
         if (isWhole || cold.has(bucket)) continue;
         const [found, wanted] = [totals.get(bucket) ?? "", trueTotals(bucket)];
         cold.set(bucket, found);
