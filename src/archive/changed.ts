@@ -8,11 +8,12 @@ import { displayName } from "../sql/fragment.ts";
 import { sameName } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { checkLateClashes } from "./clashes.ts";
-import { hasShape } from "./definition.ts";
+import { type Definition, hasShape, historyOf } from "./definition.ts";
 import { lastSeen, sameTable } from "./lineage.ts";
 import { type Origin, traceOrigins } from "./origin.ts";
 import { describeReach } from "./reach.ts";
 import type { ArchiveState } from "./state.ts";
+import { stopError } from "./stops.ts";
 
 /**
  * Fails if the history has gone, moved or changed its columns, and otherwise returns warnings about it.
@@ -118,4 +119,13 @@ export async function historyChanged(project: Project, state: ArchiveState, caus
     message: `${cause ?? `${deployed} has been overwritten.`} The archive is unchanged.`,
     hint: `Run \`${command(project, "deploy-views", state.definition.table)}\` to migrate. ${reach}`,
   });
+}
+
+/** A statement's error, or a better one if the feed has changed the history's columns since they were checked. */
+export async function orHistoryChanged(project: Project, definition: Definition, error: unknown): Promise<unknown> {
+  if (!hasCode(error, "LAKEHOUSE_FAILED")) return error;
+  const table = historyOf(project.config.lakehouse, definition);
+  const shape = await readShape(await project.lakehouse(), { table }).catch(() => undefined);
+  if (!shape || hasShape(definition, shape)) return error;
+  return stopError(project, definition.table, { reason: "HISTORY_CHANGED", detail: null });
 }

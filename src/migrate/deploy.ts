@@ -1,3 +1,4 @@
+import { orHistoryChanged } from "../archive/changed.ts";
 import { restoreConflicts } from "../archive/conflicts.ts";
 import type { Definition } from "../archive/definition.ts";
 import { readLock, writeLock } from "../archive/lock.ts";
@@ -186,7 +187,8 @@ async function deployEach(
         await mending.apply();
         return deploy((await (await project.lakehouse()).list(outputSchema)) ?? []);
       });
-    } catch (error) {
+    } catch (cause) {
+      const error = plan ? await orHistoryChanged(project, plan.definition, cause) : cause;
       if (plan && writes) await recordFailure(project, table, error, locked);
       return { ...unfinished(table, error), history: plan?.definition.history, steps };
     }

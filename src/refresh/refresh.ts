@@ -1,4 +1,4 @@
-import { checkHistory, historyChanged } from "../archive/changed.ts";
+import { checkHistory, historyChanged, orHistoryChanged } from "../archive/changed.ts";
 import { restoreConflicts } from "../archive/conflicts.ts";
 import { sameTable } from "../archive/lineage.ts";
 import { logEnd } from "../archive/log.ts";
@@ -73,7 +73,8 @@ export async function refresh(project: Project, options: RefreshOptions = {}): P
 
         const totals = await refreshTable(project, state, histories.get(table), options);
         return [{ table, outcome: options.dryRun ? "planned" : "done", ...totals }];
-      } catch (error) {
+      } catch (cause) {
+        const error = state ? await orHistoryChanged(project, state.definition, cause) : cause;
         if (hasCode(error, "UPGRADE_DUE") && !named && !histories.has(table)) return [];
         if (state && !options.dryRun) await logEnd(project, table, error);
         return [unfinished(table, error)];
