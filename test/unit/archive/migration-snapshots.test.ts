@@ -171,3 +171,23 @@ test("looking for clashes does not hide that the archive has lost a column", asy
   await lakehouse.query(sql`ALTER TABLE ${qualified(output("archive"))} DROP cpu`);
   expect((await refresh()).problem?.code).toBe("ARCHIVE_CHANGED");
 });
+
+test("a history that loses a column under a deployment is named as the cause", async () => {
+  const { lake, history, deploy, expectRows } = await openArchive({ events: inserts(reading(1)) });
+  await history.append(inserts(reading(2)));
+  const raced = intercepted(lake, async ({ text, run }) => {
+    if (text.startsWith("MERGE"))
+      await history.overwrite(inserts(reading(1).slice(0, 2)), { time: "TIMESTAMP", device: "STRING" });
+    return run();
+  });
+  expect((await deployViews(projectOn(raced))).tables[0].problem?.code).toBe("HISTORY_CHANGED");
+  await expectRows([reading(1)]);
+  expect((await deploy({ skipDrain: true })).problem).toBeUndefined();
+});
+
+test("one row that differs in a column which the history shows widened stops a new history", async () => {
+  const columns = { ...METRICS, cpu: "INT" } as const;
+  const { lake, deploy } = await openArchive({ columns, events: inserts(reading(1, "d1", "7")) });
+  await createHistory(lake, { name: NEXT, columns: { ...METRICS, cpu: "BIGINT" }, events: inserts(reading(1, "d1", "700")) });
+  expect((await deploy()).problem?.code).toBe("SNAPSHOT_DIFFERS");
+});
