@@ -84,7 +84,9 @@ export async function secondReleaseOpens(world: FrozenTended) {
   await expectRows("archive", { metrics: refreshed.metrics });
 
   // The fourth to the sixth day are sealed on the release's clearances, and the last two leave the shadow.
-  expect((await maintain(project)).tables).toMatchObject([
+  // On a busy Spark the pass takes so long that a feed which stood still would count as stuck.
+  const delivering = setInterval(feed.flush, 5000);
+  expect((await maintain(project).finally(() => clearInterval(delivering))).tables).toMatchObject([
     { table: "levels", problems: [], gate: "kept", mirror: "installed", cleared: 1 },
     {
       table: "metrics",
