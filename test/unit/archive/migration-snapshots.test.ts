@@ -188,6 +188,10 @@ test("a history that loses a column under a deployment is named as the cause", a
 test("one row that differs in a column which the history shows widened stops a new history", async () => {
   const columns = { ...METRICS, cpu: "INT" } as const;
   const { lake, deploy } = await openArchive({ columns, events: inserts(reading(1, "d1", "7")) });
-  await createHistory(lake, { name: NEXT, columns: { ...METRICS, cpu: "BIGINT" }, events: inserts(reading(1, "d1", "700")) });
+  await createHistory(lake, {
+    name: NEXT,
+    columns: { ...METRICS, cpu: "BIGINT" },
+    events: inserts(reading(1, "d1", "700")),
+  });
   expect((await deploy()).problem?.code).toBe("SNAPSHOT_DIFFERS");
 });
