@@ -3,8 +3,8 @@
 -- Writers go on throughout: while the two differ they only add to the queue, and do not touch the shadow.
 
 -- Sets the `doubted` columns of the shadow's rows to what their rows in the table have, and returns those that it changed.
--- Rows are paired by their other columns, so none is added or removed. It looks only at `times`, if given, and not
--- at one that has a queued write.
+-- Rows are paired by their other columns, so none is added or removed. It looks at `times`, or else at each time that
+-- has no queued write.
 CREATE OR REPLACE FUNCTION coldtier.mend(parent oid, shadow oid, doubted int2[], times text[] DEFAULT NULL) RETURNS int2[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -19,8 +19,9 @@ BEGIN
   doubted := ARRAY(SELECT number FROM unnest(doubted) AS number ORDER BY 1);
   SELECT * INTO clock FROM coldtier.finding_column(parent) WHERE number <> ALL (doubted);
   IF FOUND THEN
-    wanted := format('NOT EXISTS (SELECT FROM coldtier.queue AS q WHERE q.shadow = %s AND q.image[%s]::%s = held.%I)', shadow, clock.number, clock.type, clock.name)
-      || CASE WHEN times IS NULL THEN '' ELSE format(' AND (held.%1$I = ANY ($1::%2$s[]) OR held.%1$I IS NULL)', clock.name, clock.type) END;
+    wanted := CASE WHEN times IS NULL
+      THEN format('NOT EXISTS (SELECT FROM coldtier.queue AS q WHERE q.shadow = %s AND q.image[%s]::%s = held.%I)', shadow, clock.number, clock.type, clock.name)
+      ELSE format('(held.%1$I = ANY ($1::%2$s[]) OR held.%1$I IS NULL)', clock.name, clock.type) END;
   END IF;
   FOR part IN
     SELECT oid::regclass AS relation, coalesce(pg_get_partition_constraintdef(oid), 'true') AS condition FROM pg_class
@@ -168,6 +169,10 @@ BEGIN
   PERFORM coldtier.blank(shadow, name, type) FROM jsonb_to_recordset(changes) AS each (number int2, name name, type text, is_retyped boolean)
   WHERE is_retyped AND number = ANY (disproved);
   IF FOUND THEN PERFORM coldtier.mend(parent, shadow, doubted); END IF;
+  -- A time with a queued write proves nothing, but its rows need their values before the snapshot too. Mended after it, they
+  -- would leave the archive and come back without their retired columns.
+  PERFORM coldtier.mend(parent, shadow, doubted, ARRAY(SELECT DISTINCT image[number] FROM coldtier.queue AS q WHERE q.shadow = reshape.shadow))
+  FROM coldtier.finding_column(parent) WHERE number <> ALL (doubted);
   PERFORM coldtier.record_alignment(parent, shadow, ARRAY(
     SELECT DISTINCT unnest(unsure || CASE WHEN coldtier.has_queue(shadow) THEN doubted END)));
   -- Last, as a writer may have to wait for the registry's row.

@@ -1,15 +1,22 @@
 import { messageOf } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
-import { listSources, type Source } from "../lakets/catalog.ts";
+import { listSources, type Shadow, type Source } from "../lakets/catalog.ts";
 import { inChunk, listChunks } from "../lakets/chunks.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
-import { lakehouseRowHash, lakehouseRowText, postgresRowHash, postgresRowText } from "../values/checksum.ts";
+import {
+  type ComparedColumn,
+  lakehouseRowHash,
+  lakehouseRowText,
+  postgresRowHash,
+  postgresRowText,
+} from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { covers } from "../values/spans.ts";
+import type { Definition } from "./definition.ts";
 import { readFeeder, standingOf } from "./feeder.ts";
 import type { ArchiveState } from "./state.ts";
 import { stopError } from "./stops.ts";
@@ -41,20 +48,17 @@ export async function askHotTier(
       if (!shadow) throw new Error("It does not sync the table.");
       const standing = standingOf(feeder, await readFeeder(project, connection, shadow));
       if (standing.startsWith("other")) throw new Error(`The archive is fed by an${standing}.`);
-      const columns = definition.columns.map((column) => {
-        const twin = source.columns.find(({ name }) => sameName(name, column.name));
-        if (!twin) throw new Error(`The table has no column ${column.name}.`);
-        return { ...column, postgresName: twin.name, postgresType: twin.baseType };
-      });
-
+      const { inTable, inShadow } = sharedColumns(definition, source, shadow);
       const ranges = await hotRanges(connection, source);
-      const hash = postgresRowHash(postgresRowText(columns));
-      const isHot = ranges.map((range) => inChunk(quoteName(String(source.time)), { ...range, holdsNulls: false }));
-      const side = (relation: Pg, sign: number) =>
-        pg`SELECT ${hash} AS hash, ${sign} AS sign FROM ${relation} WHERE ${joinPg(isHot, " OR ")}`;
+      const side = (relation: Pg, columns: ComparedColumn[], sign: number) => {
+        const time = columns.find(({ name }) => name === definition.time)?.postgresName;
+        if (!time) throw new Error(`The archive lacks the table's time column, ${source.time}.`);
+        const isHot = ranges.map((range) => inChunk(quoteName(time), { ...range, holdsNulls: false }));
+        return pg`SELECT ${postgresRowHash(postgresRowText(columns))} AS hash, ${sign} AS sign FROM ${relation} WHERE ${joinPg(isHot, " OR ")}`;
+      };
       const excess = pg`
         SELECT hash::text, sum(sign)::int AS copies
-        FROM (${side(source.relation, 1)} UNION ALL ${side(shadow.relation, -1)}) AS sides
+        FROM (${side(source.relation, inTable, 1)} UNION ALL ${side(shadow.relation, inShadow, -1)}) AS sides
         WHERE hash = ANY ($1::int8[]) GROUP BY sides.hash HAVING sum(sign) > 0`;
 
       const unmirrored: HotTier["unmirrored"] = (hashes) =>
@@ -66,7 +70,7 @@ export async function askHotTier(
             throw stopError(project, table, { reason: "OVERTAKEN", detail: "A chunk was dropped meanwhile." });
           return new Map(rows.map((row) => [row.hash, row.copies]));
         });
-      return { ranges, rowHash: lakehouseRowHash(lakehouseRowText(columns)), unmirrored };
+      return { ranges, rowHash: lakehouseRowHash(lakehouseRowText(inShadow)), unmirrored };
     });
   } catch (error) {
     project.signal?.throwIfAborted();
@@ -74,6 +78,21 @@ export async function askHotTier(
     project.notify({ kind: "warning", table, message });
     return undefined;
   }
+}
+
+/** The archive's columns that table and shadow have alike. A change to the table's may be waiting for this very refresh. */
+function sharedColumns({ columns, time }: Definition, source: Source, shadow: Shadow) {
+  const [inTable, inShadow]: [ComparedColumn[], ComparedColumn[]] = [[], []];
+  for (const column of columns) {
+    const names = column.name === time ? [String(source.time), column.name] : [column.name];
+    const [own, held] = [source, shadow].map(
+      (side) => names.flatMap((name) => side.columns.filter((each) => sameName(each.name, name)))[0],
+    );
+    if (!own || own.baseType !== held?.baseType) continue;
+    inTable.push({ ...column, postgresName: own.name, postgresType: own.baseType });
+    inShadow.push({ ...column, postgresName: held.name, postgresType: held.baseType });
+  }
+  return { inTable, inShadow };
 }
 
 /** Neighbouring chunks make one range. */

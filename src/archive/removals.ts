@@ -58,25 +58,26 @@ export async function passGuard(found: Attempt): Promise<{ attempt: Attempt; kee
   // Postgres has moved on from a history that is being drained, and its rows may be spelt otherwise by now.
   const askPostgres = async () => (options.source ? undefined : askHotTier(project, state));
   const between = recover === undefined ? undefined : await spanOfRun(found, recover);
-  const isAsked = removals === "keep" || between !== undefined;
+  const [keepsAll, allows] = [removals === "keep" || removals === "both", removals === "allow" || removals === "both"];
+  const isAsked = keepsAll || between !== undefined;
 
   let [attempt, verdict] = [found, await weigh(found, false)];
   const keeps = isAsked || verdict.meets_keep === "true";
   if (keeps) {
-    const keep = await planKeep(found, { pending: removals === "keep" ? "all" : "kept", between }, await askPostgres());
+    const keep = await planKeep(found, { pending: keepsAll ? "all" : "kept", between }, await askPostgres());
     if (!dryRun) attempt = await recordKeep(found, keep);
     if (isAsked) await announceKeep(found, keep);
     verdict = dryRun && keep.rows > 0 ? {} : await weigh(attempt, true);
   }
   if (!verdict.objection) return { attempt, keeps };
-  if (verdict.stops === "true" && removals !== "allow") {
+  if (verdict.stops === "true" && !allows) {
     const error = await refusal(attempt, verdict.objection, await askPostgres());
     if (!dryRun) await logStop(project, table, error, found.plan.events_read);
     throw error;
   }
   warn(
     verdict.objection,
-    removals === "allow"
+    allows
       ? "They leave the archive, as --allow-removals asks."
       : "This is the archive's first refresh, which max_removed does not stop: only the history has those rows.",
     !dryRun &&
@@ -99,7 +100,7 @@ async function refusal(attempt: Attempt, detail: string, hot: HotTier | undefine
     ...error.toJSON(),
     hint:
       "The ChronoTable itself has lost these rows, in chunks that are hot, so they cannot be kept. If that was a mistake, " +
-      `first insert them again: the archive still has them. Then run \`${command(project, verb, table, "--allow-removals")}\`.`,
+      `first insert them again: the archive still has them. Then run \`${command(project, verb, table, "--keep-removed", "--allow-removals")}\`, which lets these go, and keeps any cold row that is removed meanwhile.`,
   });
 }
 

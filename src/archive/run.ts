@@ -27,8 +27,8 @@ import { stopError } from "./stops.ts";
 import { addTotals, NO_TOTALS, type Totals } from "./totals.ts";
 import { amongWriters } from "./writer.ts";
 
-/** What to do with the rows that pending transactions remove. Without one, the guard decides. */
-export type Removals = "allow" | "keep";
+/** What to do with the rows that pending transactions remove. `both` keeps those that can be kept. Without one, the guard decides. */
+export type Removals = "allow" | "keep" | "both";
 
 export interface RunOptions {
   full?: boolean | undefined;

@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import type { Removals } from "../archive/run.ts";
 
 export interface RemovalFlags {
@@ -9,11 +9,11 @@ export interface RemovalFlags {
 /** The guard's two ways on, which `refresh` and `deploy-views` share. */
 export function addRemovalFlags(command: Command): Command {
   return command
-    .addOption(new Option("--allow-removals", "apply the removals that the guard objects to").conflicts("keepRemoved"))
+    .option("--allow-removals", "apply the removals that the guard objects to")
     .option("--keep-removed", "keep, for good, the rows that pending transactions remove");
 }
 
 export function removalsOf({ allowRemovals, keepRemoved }: RemovalFlags): Removals | undefined {
-  if (allowRemovals) return "allow";
+  if (allowRemovals) return keepRemoved ? "both" : "allow";
   return keepRemoved ? "keep" : undefined;
 }

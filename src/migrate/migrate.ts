@@ -174,7 +174,7 @@ export async function checkKeyChange(
   const { removed: dropped } = await previewRecomputing(project, subject, state, String(state.progress.reached));
   if (dropped === 0) return;
   const message = `${key ? `The key [${key.join(", ")}]` : "Dropping the key"} removes ${count(dropped, "row")} from the archive`;
-  if (removals === "allow")
+  if (removals === "allow" || removals === "both")
     return project.notify({ kind: "warning", table, message: `${message}, as --allow-removals permits.` });
   throw new ColdtierError({
     code: "KEY_REMOVES_ROWS",

@@ -24,7 +24,7 @@ export const removalsOf = ({ counts, stale }: Findings) => (counts["not-in-table
 /** Tells a loss in Postgres from deletes that were not mirrored. It always judges the whole chunk. */
 export function lossJudge(project: Project, source: Mirrored, comparison: Comparison) {
   const { snapshot } = comparison;
-  let succession: Promise<number> | undefined;
+  let succession: number | undefined;
 
   async function judge(segment: Segment, findings: Findings): Promise<Loss> {
     const { partition } = segment;
@@ -40,10 +40,10 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
 
     // New writes can outnumber what was lost: in a table that began again, or in a partition that may have been truncated.
     // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows count only as a hole in time.
-    succession ??= succeededAt(project, source, comparison);
+    succession ??= await succeededAt(project, source, comparison);
     const [file] = await snapshot.query(pg`SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew`, [partition.oid]);
     const isTruncated = Boolean(file?.anew) && (counted.surplus > replaced || findings.emptySlices > 1);
-    return { lost: isTruncated || Date.parse(segment.from ?? "") < (await succession), replaced };
+    return { lost: isTruncated || Date.parse(segment.from ?? "") < succession, replaced };
   }
   return judge;
 }

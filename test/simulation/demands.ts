@@ -1,5 +1,5 @@
 // What each tier must hold, by the model's accounts.
-import { demand, type Excuses, type Judge } from "./excuses.ts";
+import { demand, type Excuse, type Excuses, type Judge } from "./excuses.ts";
 import { type Account, copiesIn, type Held, type Model, nameOf } from "./model.ts";
 
 /** A number of copies, and the excuses for missing it. */
@@ -102,7 +102,7 @@ export function createDemands(model: Model, judge: Judge) {
         const { others, older, filled, may } = account;
         const held = copiesIn(rows, account);
         account.floor = Math.max(account.floor, Math.min(held.length, account.alive - (account.revived ?? 0)));
-        account.isTakenBack &&= held.length < account.alive;
+        account.isTakenBack &&= held.length < account.alive || held.length > account.alive + account.imported;
         for (const column of OTHERS) {
           const found = held.flatMap((row) => [row.others[column] ?? [], row.others[`${column}__v1`] ?? []].flat());
           const where = `${column} of ${nameOf(account)}`;
@@ -134,7 +134,8 @@ export function createDemands(model: Model, judge: Judge) {
       const isExact = ({ place, may }: Account) => agreed && place === "hot" && !may.leave.has("confirms an expiry");
       expectCopies("archive", archive, (account) => {
         const { alive, written, owed, pruned, imported, place, late, gone, may } = account;
-        const stays = [...may.stay, ...may.double];
+        const stays: Excuse[] = [...may.stay, ...may.double];
+        if (place === "dropped" && account.isTakenBack) stays.push("gives up the archive");
         // The deletes of a pass's own prune remove nothing.
         const undeleted = written - Math.max(0, account.deletes - pruned);
         const most: Bound[] = [[Math.max(alive, undeleted), stays]];

@@ -19,6 +19,8 @@ export const nameOf = ({ time, device, value }: Reading) => `${time} ${device} $
 export const copiesIn = <Row extends Reading>(rows: readonly Row[], { time, device, value }: Reading) =>
   rows.filter((row) => row.time === time && row.device === device && Object.is(row.value, value));
 
+const hasKeyOf = (row: Reading, { time, device }: Reading) => row.time === time && row.device === device;
+
 /**
  * What an excuse lets a row do in the archive: `leave` though it is alive, `stay` though it was deleted, `linger` if its
  * delete has reached no history, stand there twice, or lose a value that the shadow no longer has.
@@ -54,7 +56,7 @@ export interface Account extends Reading {
   deletes: number;
   /** The copies that a backup has brought back after their deletes, which the old history may still have to apply. */
   revived?: number;
-  /** Someone has put back an archive that lacks it, and Postgres cannot know that. */
+  /** Someone has put back an archive that has another number of it, and Postgres cannot know that. */
   isTakenBack?: boolean;
   /** The copies that `maintain` has deleted from the shadow at once. Whatever happens, the archive must have them. */
   pruned: number;
@@ -101,7 +103,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
   function noteSharedKeys() {
     const live = all().filter(({ inHistory }) => inHistory > 0);
     for (const account of live) {
-      const sharers = live.filter(({ time, device }) => time === account.time && device === account.device);
+      const sharers = live.filter((each) => hasKeyOf(each, account));
       if (sharers.length > 1 && sharers.some(({ unmirrored }) => unmirrored)) account.may.leave.add("stops the mirror");
     }
   }
@@ -239,7 +241,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         const floor = Math.min(found, account.alive);
         const [pruned, imported] = [Math.min(found, account.pruned), Math.min(found, account.imported)];
         Object.assign(account, {
-          isTakenBack: floor < Math.min(account.floor, account.alive),
+          isTakenBack: floor < Math.min(account.floor, account.alive) || found > account.alive + imported,
           floor,
           owed: Math.max(floor, account.inHistory),
           pruned,
@@ -253,13 +255,17 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
       }
     },
 
-    /** Returns what notes that Postgres has been put back to how it is now. */
-    backUpDatabase() {
+    /** Returns what notes that Postgres has been put back to how it is now, with these rows in its shadow. */
+    backUpDatabase(shadow: readonly Held[]) {
       const saved = new Map(all().map((account) => [account, { place: account.place, alive: account.alive }]));
       return () => {
         for (const account of all()) {
           const then = saved.get(account) ?? (account.day < 0 ? { place: "dropped" } : { place: "hot", alive: 0 });
           if (account.gone) account.gone = account.gone === "expired" ? undefined : "returned";
+          // Its correction was still queued then, so the new history has the key's earlier row first.
+          const isQueued =
+            hasKey && copiesIn(shadow, account).length === 0 && shadow.some((row) => hasKeyOf(row, account));
+          if (isQueued && account.alive > 0) Object.assign(account, { floor: 0, owed: 0, revived: account.alive });
           if (then.place === account.place && then.alive === account.alive) continue;
           const floor = account.may.leave.size > 0 ? 0 : Math.min(account.floor, account.alive);
           const revived = Math.min(account.deletes, Math.max(Number(then.alive) - account.alive, 0)) || 0;

@@ -9,7 +9,7 @@ import { lineOf } from "./commands.ts";
 import { demand } from "./excuses.ts";
 import type { Site } from "./site.ts";
 import type { StepOf } from "./story.ts";
-import { exists, isInLake, listTables, readArchive, SHADOW } from "./tiers.ts";
+import { exists, isInLake, listTables, readArchive, readShadow, SHADOW } from "./tiers.ts";
 
 type Meanwhile = () => Promise<void>;
 
@@ -122,7 +122,7 @@ export async function rollBackArchive(site: Site, meanwhile: Meanwhile) {
 export async function rollBackDatabase(site: Site, meanwhile: Meanwhile) {
   const backup = await openCopy(site.world);
   try {
-    const putBack = site.model.backUpDatabase();
+    const putBack = site.model.backUpDatabase(await readShadow(site.world));
     await meanwhile();
     await rollBack(site.world, backup);
     site.log("Postgres is put back.");

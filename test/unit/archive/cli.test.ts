@@ -45,7 +45,7 @@ test("deploy-views and refresh print each run, and their exit codes report the w
     stdout: expect.stringMatching(/metrics +done +2 +0 +2\npruned +stopped/),
     stderr: expect.stringMatching(/^error: pruned: The history removes 2 row/),
   });
-  await expect(run("refresh --allow-removals --keep-removed")).rejects.toThrow("cannot be used with");
+  await expect(run("refresh --allow-removals --remote")).rejects.toThrow("cannot be used with");
   expect(await run("refresh prunde")).toMatchObject({
     status: 2,
     stderr: expect.stringContaining("Did you mean pruned?"),
