@@ -152,7 +152,8 @@ export const ERRORS = {
     RESTORE_PENDING: "A chunk was skipped, as the archive has yet to get all its changes.",
     CHUNK_IN_THE_WAY: "A detached or overlapping partition keeps LakeTS from creating a chunk.",
     NOT_CONFIRMED: "An erasure was not confirmed.",
-    COPIES_REMAIN: "Erased rows have copies that a further step removes, or that could not be looked for.",
+    COPIES_REMAIN:
+      "Erased rows have copies that a further step removes, or that could not be looked for, or an erasure has to be run again.",
   },
   "Jobs, the bundle and the demo": {
     NOT_LOCKED: "The lock file has no entry for the target.",

@@ -12,6 +12,8 @@ CREATE TABLE IF NOT EXISTS coldtier.pairing (
   announced int NOT NULL,
   -- When a person last said that the two go together as they are.
   adopted_at timestamptz,
+  -- The archive's last erasure, as of when one last ran to its end. If the ledger has another, a side may have erased rows.
+  erased_at timestamptz,
   PRIMARY KEY (table_name, place)
 );
 

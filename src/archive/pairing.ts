@@ -13,7 +13,7 @@ import type { Project } from "../project.ts";
 import { displayName } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
-import type { Range } from "../time.ts";
+import { fullTime, type Range, shortTime } from "../time.ts";
 import { inside, joined, without } from "../values/spans.ts";
 import * as estranged from "./estranged.ts";
 import { type Address, isSameAddress, readAddress } from "./feeder.ts";
@@ -40,6 +40,7 @@ export interface PairingRecord {
   announced: number;
   /** When a person last said that the two sides go together, in ISO 8601. */
   adoptedAt: string | null;
+  erasedAt: string | null;
 }
 
 const placeOf = ({ endpoint, database }: Address) => `${endpoint}/${database}`;
@@ -50,7 +51,7 @@ export async function readPairings(project: Project, connection: Connection, tab
   if (!schema?.installed) return [];
   return connection.query<PairingRecord>(
     pg`SELECT table_name AS table, place = $1 AS "isHere", archive, history, parent::oid::text, seen, announced,
-        ${asIsoText(pg`adopted_at`)} AS "adoptedAt"
+        ${asIsoText(pg`adopted_at`)} AS "adoptedAt", ${asIsoText(pg`erased_at`)} AS "erasedAt"
       FROM coldtier.pairing WHERE table_name = coalesce($2, table_name) ORDER BY table_name`,
     [placeOf(await readAddress(project, connection)), table ?? null],
   );
@@ -177,6 +178,8 @@ async function raiseMark(
   await ensureInstalled(project, connection);
   const next = Math.max(mark?.number ?? 0, own?.announced ?? 0) + 1;
   const place = placeOf(await readAddress(project, connection));
+  const known = own ?? (await readPairings(project, connection, table)).find((each) => each.archive === archive);
+  const erasedAt = known || adopts ? known?.erasedAt : state.erasure?.at;
   async function announce() {
     if (adopts || !own)
       await connection.query(pg`SELECT coldtier.shut_chunks($1::oid, $2)`, [oid, adopts ? null : archive]);
@@ -187,8 +190,8 @@ async function raiseMark(
       archive,
     ]);
     await connection.query(
-      pg`INSERT INTO coldtier.pairing VALUES ($1, $2, $3::oid, $4, $5, $6, $7, CASE WHEN $8 THEN now() ELSE $9::timestamptz END)`,
-      [table, place, oid, archive, history, mark?.number ?? 0, next, adopts, own?.adoptedAt ?? null],
+      pg`INSERT INTO coldtier.pairing VALUES ($1, $2, $3::oid, $4, $5, $6, $7, CASE WHEN $8 THEN now() ELSE $9::timestamptz END, $10)`,
+      [table, place, oid, archive, history, mark?.number ?? 0, next, adopts, own?.adoptedAt ?? null, erasedAt ?? null],
     );
   }
   await yielding(connection, project.signal, announce, BRIEF_SECONDS);
@@ -198,6 +201,27 @@ async function raiseMark(
     place,
     next,
   ]);
+}
+
+/** Says so if only one side has the last erasure to its end. */
+export async function findOpenErasure(project: Project, connection: Connection, { definition, erasure }: ArchiveState) {
+  const own = await readOwn(project, connection, definition.table);
+  const times = [own?.erasedAt, erasure?.at].map((time) => (time ? fullTime(time) : "")).sort();
+  if (!own || times[0] === times[1]) return undefined;
+  return `The erasure of ${shortTime(String(times[1]))} was cut short, or Postgres or the archive is from before it.`;
+}
+
+/** An erasure has run to its end. It records no value, so it has to stand for any that was open. */
+export async function settleErasure(project: Project, table: string): Promise<void> {
+  const state = await findState(project, table);
+  await inPostgres(project, async (connection) => {
+    if (!state || !(await findOpenErasure(project, connection, state))) return;
+    await connection.query(pg`UPDATE coldtier.pairing SET erased_at = $3 WHERE table_name = $1 AND place = $2`, [
+      table,
+      placeOf(await readAddress(project, connection)),
+      state.erasure?.at ?? null,
+    ]);
+  });
 }
 
 /** For a command that has done its own work. The next pass makes up for it, or fails. */

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import type { Cascade } from "../erase/cascades.ts";
 import { type ErasedTable, type EraseOptions, type EraseResult, erase } from "../erase/erase.ts";
 import type { Remainder } from "../erase/remains.ts";
 import type { Problem } from "../errors.ts";
@@ -42,11 +43,16 @@ export function addErase(program: Command): void {
     );
 }
 
-const countLines = (tables: readonly ErasedTable[]) =>
-  columns(
+const describeCascade = ({ table, action, rows }: Cascade) =>
+  `${rows === null ? "rows" : count(rows, "row")} of ${table}, ${action === "delete" ? "deleted" : "changed"} by a foreign key`;
+
+const countLines = (tables: readonly ErasedTable[]) => [
+  ...columns(
     ["", "leases", "table", "shadow", "cache", "archive"],
     tables.map(({ table, rows }) => [table, rows.leases, rows.table, rows.shadow, rows.cache, rows.archive]),
-  );
+  ),
+  ...tables.flatMap(({ table, cascades }) => cascades.map((each) => `With ${table}: ${describeCascade(each)}`)),
+];
 
 function describeRemainder({ place, name, rows, command, vacuumAfter }: Remainder): string {
   const where = name ? `${place} ${name}` : place;
@@ -54,16 +60,19 @@ function describeRemainder({ place, name, rows, command, vacuumAfter }: Remainde
   if (rows !== null) return `${where}: ${count(rows, place.endsWith("history") ? "event" : "row")}`;
   const why = {
     feed: "the deletes, which have the values, are on their way to the history",
-    rollup: "it lacks the column, and may count the rows among others",
+    rollup: "it lacks the column, and a bucket that has lost a chunk may count the rows among others",
   };
   return `${where}: ${why[place as keyof typeof why] ?? "could not be looked at"}`;
 }
 
-function describe({ dryRun, applied, tables }: EraseResult): string[] {
+function describe({ dryRun, applied, tables, passedOver }: EraseResult): string[] {
   const remaining = tables.flatMap(({ table, remaining }) =>
     remaining.map((each) => `  ${table}: ${describeRemainder(each)}`),
   );
-  const isSure = tables.every(({ problem }) => !problem);
+  const unseen = passedOver.map(
+    ({ table, lacks }) => `  ${table}: ${lacks.length > 0 ? `it has no ${lacks.join(", ")}` : "it is excluded"}`,
+  );
+  const isSure = unseen.length === 0 && tables.every(({ problem }) => !problem);
   return [
     applied ? "Erased:" : dryRun ? "Dry run: it would erase" : "It would erase",
     ...countLines(tables),
@@ -72,5 +81,6 @@ function describe({ dryRun, applied, tables }: EraseResult): string[] {
       : applied && isSure
         ? ["", "No copy is left."]
         : []),
+    ...(unseen.length > 0 ? ["", "Not looked at:", ...unseen] : []),
   ];
 }

@@ -1,17 +1,20 @@
-import { requirePair } from "../archive/pairing.ts";
+import { findOpenErasure, requirePair, settleErasure } from "../archive/pairing.ts";
 import { renewSeals } from "../archive/seals.ts";
 import { command } from "../command.ts";
 import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
+import { inPostgres } from "../lakets/session.ts";
 import { findUpgrades, upgrade } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { severalValues } from "../reheat/match-advice.ts";
 import { count, sameName } from "../text.ts";
 import { untilSettled } from "../until-settled.ts";
 import { badMatch, checkMatch, type Match } from "../values/match.ts";
+import { refreshDirtyRollups } from "./buckets.ts";
+import type { Cascade } from "./cascades.ts";
 import { findRemainders, matchFlags, type Remainder } from "./remains.ts";
-import { type Counts, countMatches, eraseTable, withPresentNames } from "./table.ts";
-import { chooseTargets, type Target } from "./targets.ts";
+import { type Counts, countMatches, eraseTable, findCascades, withPresentNames } from "./table.ts";
+import { chooseTargets, type PassedOver, type Target } from "./targets.ts";
 
 export interface EraseOptions {
   /** Default: every table that has the columns. */
@@ -29,6 +32,8 @@ export interface ErasedTable {
   table: string;
   /** The matching rows that were removed, or unless `applied` would be. */
   rows: Counts;
+  /** What foreign keys do to other tables, or would. */
+  cascades: Cascade[];
   /** Where copies are left, or would be. */
   remaining: Remainder[];
   problem?: Problem | undefined;
@@ -39,6 +44,7 @@ export interface EraseResult {
   /** False on a dry run, and if it was not confirmed. */
   applied: boolean;
   tables: ErasedTable[];
+  passedOver: PassedOver[];
 }
 
 const MOST_VALUES = 1000;
@@ -51,8 +57,10 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
   const named = options.tables?.map((name) => name.split(".").at(-1) ?? name);
   for (const table of dryRun ? [] : await findUpgrades(project, named)) await upgrade(project, table);
   const targets: Target[] = [];
-  for (const target of await chooseTargets(project, options.tables ?? [], match)) {
+  const { chosen, passedOver } = await chooseTargets(project, options.tables ?? [], match);
+  for (const target of chosen) {
     if (project.config.lakebase) await requirePair(project, target.table);
+    await warnOfOpenErasure(project, target);
     targets.push(await withPresentNames(project, target, match, dryRun));
   }
 
@@ -64,6 +72,7 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
     found.push({
       table: target.table,
       rows: await countMatches(project, target),
+      cascades: await findCascades(project, target),
       remaining: remaining.filter((each) => !isErasedToo(each)),
     });
   }
@@ -74,24 +83,36 @@ export async function erase(project: Project, options: EraseOptions): Promise<Er
     severalValues(Object.entries(match).flatMap(([column, values]) => values.map((value) => [column, value] as const)));
   if (advice) project.notify({ kind: "warning", message: advice });
   if (dryRun || (found.some(hasWork) && options.confirm && !(await options.confirm(found))))
-    return { dryRun, applied: false, tables: found };
+    return { dryRun, applied: false, tables: found, passedOver };
 
   const tables = await untilSettled<ErasedTable[]>(
     async (earlier) => {
       const erased: ErasedTable[] = [];
       for (const [index, target] of targets.entries()) {
         const before = (earlier ?? found)[index] as ErasedTable;
-        erased.push(await eraseOne(project, target, match, hasWork(before), earlier?.[index]?.rows));
+        const { cascades } = before;
+        erased.push({ ...(await eraseOne(project, target, match, hasWork(before), earlier?.[index]?.rows)), cascades });
         project.notify({ kind: "progress", label: "erase", done: index + 1, total: targets.length, unit: "tables" });
       }
       // A table's report takes in its RollUps, so those have to be done first.
-      for (const each of erased) await report(project, each, match);
+      for (const [index, each] of erased.entries()) await conclude(project, targets[index] as Target, each, match);
       return erased;
     },
     (erased) => erased.some(({ remaining }) => remaining.some(({ place }) => place === "feed")),
     { deadline, signal: project.signal },
   );
-  return { dryRun, applied: true, tables };
+  return { dryRun, applied: true, tables, passedOver };
+}
+
+async function warnOfOpenErasure(project: Project, { table, state, source }: Target): Promise<void> {
+  const open =
+    state && source && (await inPostgres(project, (connection) => findOpenErasure(project, connection, state)));
+  if (open)
+    project.notify({
+      kind: "warning",
+      table,
+      message: `${open} Unless this is the same one, run it again too: no later command will say so.`,
+    });
 }
 
 /** Spellings of one column are one column. */
@@ -122,7 +143,7 @@ async function eraseOne(
   match: Match,
   hasWork: boolean,
   earlier = NO_ROWS,
-): Promise<ErasedTable> {
+): Promise<Omit<ErasedTable, "cascades">> {
   const { table, state } = target;
   const rows = { ...earlier };
   try {
@@ -137,18 +158,24 @@ async function eraseOne(
   }
 }
 
-async function report(project: Project, erased: ErasedTable, match: Match): Promise<void> {
-  const { table } = erased;
+/** Brings the RollUps and Postgres' record up to date, and looks everywhere again. */
+async function conclude(project: Project, { table, source }: Target, erased: ErasedTable, match: Match): Promise<void> {
   try {
+    if (source && !erased.problem) {
+      await refreshDirtyRollups(project, source);
+      await settleErasure(project, table);
+    }
     erased.remaining = await findRemainders(project, table, match);
   } catch (error) {
     project.signal?.throwIfAborted();
     erased.problem ??= toProblem(error, table);
   }
-  const open = erased.remaining.filter(({ command, place }) => command || place === "postgres");
+  const open = erased.remaining.filter(({ command, place }) => command || place === "postgres" || place === "copy");
   if (open.length === 0) return;
   const check = command(project, "erase", table, ...matchFlags(match), "--yes");
-  const steps = open.flatMap(({ place, command }) => {
+  const steps = open.flatMap(({ place, name, command }) => {
+    if (place === "copy" && !command)
+      return `-- In Postgres: ${name} lacks the column, or this role may not read it. Remove the rows yourself, or drop it.`;
     if (place === "postgres")
       return "Postgres was not looked at, and its next snapshot would bring the rows back. Add `lakebase` to the configuration.";
     const engine =

@@ -1,10 +1,9 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { whenFree, yielding } from "../lakebase/yielding.ts";
-import { registryOf, type Source } from "../lakets/catalog.ts";
-import { type Chunk, listChunks } from "../lakets/chunks.ts";
+import { registryOf } from "../lakets/catalog.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
-import { boundOf, enterZone, LEAVE_ZONE } from "../lakets/zone.ts";
+import { enterZone, LEAVE_ZONE } from "../lakets/zone.ts";
 import type { Project } from "../project.ts";
 import { copyRows } from "../reheat/load.ts";
 import type { Sql } from "../sql/fragment.ts";
@@ -12,6 +11,7 @@ import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
 import { type ComparedColumn, postgresRowHash, postgresRowText } from "../values/checksum.ts";
 import { type Batch, type Doomed, deleteBatch, inBatches, lockBatch, rowText } from "./batches.ts";
+import { bucketsOf } from "./buckets.ts";
 import type { ArchiveSide } from "./lakehouse.ts";
 import { conditionOn, isInStep, type Relation, relationsWhere, type Target } from "./targets.ts";
 
@@ -178,10 +178,10 @@ export async function eraseLive(
 
   async function fromTable(batch: Batch): Promise<number> {
     if (!source) return plainly(batch);
-    const chunks = source.kind === "chronotable" ? await listChunks(connection, source) : [];
+    const buckets = await bucketsOf(connection, source);
     await whenFree(connection, signal, joinPg([mirror(false), lockBatch(batch)], "\n"));
     const zone = source.kind === "chronotable" ? enterZone(source) : undefined;
-    const gone = await sparingColdBuckets(connection, source, chunks, () => deleteBatch(connection, batch, zone));
+    const gone = await buckets.dirtying(batch, () => deleteBatch(connection, batch, zone));
     await connection.script(pg`${LEAVE_ZONE} ${mirror(true)}`);
     return gone;
   }
@@ -208,28 +208,4 @@ function withoutCopiesOf(table: Doomed, shadow: Doomed): Doomed {
     ...shadow,
     where: pg`${shadow.where} AND ${text} NOT IN (SELECT ${text} FROM ${table.relation} WHERE ${table.where})`,
   };
-}
-
-/** A delete makes LakeTS recompute its bucket from the rows in Postgres, which would lose those of a dropped chunk. */
-async function sparingColdBuckets<T>(
-  connection: Connection,
-  source: Source,
-  chunks: readonly Chunk[],
-  work: () => Promise<T>,
-): Promise<T> {
-  const cold = chunks.filter(({ state }) => state !== "hot");
-  if (cold.length === 0) return work();
-  const [last] = await connection.query(
-    pg`SELECT coalesce(max(id), 0)::text AS id FROM lakets._rollup_invalidation_log`,
-  );
-  const result = await work();
-  await connection.query(
-    pg`DELETE FROM lakets._rollup_invalidation_log AS entry USING lakets._rollup_registry AS rollup
-      WHERE entry.id > $2::int8 AND entry.xmin = pg_current_xact_id()::xid AND rollup.id = rollup_id AND source_chronotable_id = $1
-        AND EXISTS (
-          SELECT FROM unnest($3::timestamptz[], $4::timestamptz[]) AS cold (low, high)
-          WHERE tstzrange(low, high) && tstzrange(${boundOf(source, pg`bucket_start`)}, ${boundOf(source, pg`bucket_start + bucket_interval`)}))`,
-    [source.id, last?.id, cold.map(({ from }) => from), cold.map(({ to }) => to)],
-  );
-  return result;
 }

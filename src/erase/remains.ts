@@ -20,7 +20,7 @@ import { total } from "../total.ts";
 import type { Match } from "../values/match.ts";
 import { countRows } from "./lakehouse.ts";
 import { countMatches } from "./table.ts";
-import { conditionOn, isQueueing, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
+import { conditionOn, hasColumns, isQueueing, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
 
 /** A place that has erased rows still, or may have. */
 export interface Remainder {
@@ -141,7 +141,13 @@ async function isOnItsWay(project: Project, { state, source }: Target): Promise<
   return !committed || lsnValue(committed) <= lsnValue(lsn);
 }
 
-/** Its RollUps, and the tables that `reheat --into` has made of it. */
+/** LakeTS has a record of it as a chunk, whatever that says, and it is no partition. */
+const IS_DETACHED = pg`NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = own.oid AND NOT inhdetachpending) AND EXISTS (
+  SELECT FROM lakets._chunk_metadata JOIN lakets._chronotable_registry AS entry ON entry.id = chronotable_id
+  WHERE entry.id = $1 AND own.relnamespace = to_regnamespace(quote_ident(schema_name))
+    AND own.relname = substr(chunk_name, length(schema_name) + 2)::name)`;
+
+/** Its RollUps, its detached partitions, and the tables that `reheat --into` has made of it. */
 async function besideTheTable(
   project: Project,
   target: Target,
@@ -151,7 +157,13 @@ async function besideTheTable(
   const found: Remainder[] = [];
   const rollups = await inPostgres(project, async (connection) => {
     const isCopy = pg`starts_with(obj_description(own.oid, 'pg_class'), $1)`;
-    for (const copy of await relationsWhere(connection, isCopy, [copyComment(target.table)])) {
+    const copies = [
+      ...(await relationsWhere(connection, isCopy, [copyComment(target.table)])),
+      ...(target.source?.kind === "chronotable"
+        ? await relationsWhere(connection, IS_DETACHED, [target.source.id])
+        : []),
+    ];
+    for (const copy of copies) {
       const where = await conditionOn(connection, copy, target);
       const [access] = await connection.query(pg`SELECT has_table_privilege($1, 'SELECT') AS granted`, [copy.relation]);
       const rows =
@@ -168,11 +180,10 @@ async function besideTheTable(
     }
     return target.source ? rollupsOf(connection, await listSources(connection), target.source) : [];
   });
-  for (const { table, columns } of rollups) {
+  for (const { table } of rollups) {
     const rollup = await readTarget(project, table, match);
     // One without the column may count the rows among others, which nothing can take apart.
-    const hasColumns = Object.keys(match).every((wanted) => columns.some(({ name }) => sameName(name, wanted)));
-    const counts = hasColumns ? await countMatches(project, rollup) : undefined;
+    const counts = hasColumns(rollup) ? await countMatches(project, rollup) : undefined;
     const rows = counts ? total(Object.values(counts), Number) : null;
     if (rows !== 0) found.push({ place: "rollup", name: table, rows, command: counts ? erasing(table) : null });
   }

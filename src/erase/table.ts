@@ -18,6 +18,7 @@ import { deployViews } from "../migrate/deploy.ts";
 import type { Project } from "../project.ts";
 import { withClaim } from "../reheat/carry.ts";
 import type { Match } from "../values/match.ts";
+import { type Cascade, countCascades, listReferences } from "./cascades.ts";
 import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
 import { evictTelltales, withdrawProofs } from "./make-way.ts";
 import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
@@ -38,6 +39,18 @@ export async function countMatches(project: Project, target: Target): Promise<Co
       )
     : NOTHING;
   return { ...inPostgresNow, archive: (await archive?.count()) ?? 0 };
+}
+
+export async function findCascades(project: Project, target: Target): Promise<Cascade[]> {
+  const { source, state } = target;
+  if (!source) return [];
+  return inPostgres(project, async (connection) => {
+    if ((await listReferences(connection, source.relation)).length === 0) return [];
+    const archive = state && archiveSide(project, target, state);
+    return withPlaces(project, connection, target, archive, async ({ table }) =>
+      table ? countCascades(connection, table) : [],
+    );
+  });
 }
 
 /**

@@ -5,6 +5,7 @@ import { selectTables } from "../archive/tables.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { columnsOf, listSources, pickSource, type Source, type SourceColumn } from "../lakets/catalog.ts";
+import { originsOf } from "../lakets/lineage.ts";
 import { refuseNamesakes } from "../lakets/mirror.ts";
 import { rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -16,6 +17,7 @@ import type { Column } from "../sql/types.ts";
 import { haveSameNames, sameName, suggestion } from "../text.ts";
 import { asPrinted, badMatch, hasValue, type Match, valueOfType } from "../values/match.ts";
 import { sourceOf } from "../verify/source.ts";
+import { findSpellings } from "./spellings.ts";
 
 /** A table in Postgres. */
 export interface Relation {
@@ -28,7 +30,7 @@ export interface Relation {
 interface Term {
   /** Every name that the column has had. */
   names: string[];
-  /** As they were given, and as Postgres prints them. */
+  /** As they were given, as Postgres prints them, and in each other spelling that it takes for equal. */
   values: string[];
   present: Column[];
   retired: Column[];
@@ -48,7 +50,7 @@ export interface Target {
 export const relationsWhere = (connection: Connection, where: Pg, values: readonly unknown[]) =>
   connection.query<Relation>(
     pg`SELECT format('%s.%I', own.relnamespace::regnamespace, own.relname) AS relation, ${columnsOf(pg`own.oid`)} AS columns
-      FROM pg_class AS own WHERE own.relkind = 'r' AND ${where} ORDER BY 1`,
+      FROM pg_class AS own WHERE own.relkind IN ('r', 'p') AND ${where} ORDER BY 1`,
     values,
   );
 
@@ -95,17 +97,28 @@ function termOf(definition: Definition | undefined, wanted: string, values: read
 /** How a table stands now, whether or not it has the columns. */
 export async function readTarget(project: Project, table: string, match: Match): Promise<Target> {
   const state = await findState(project, table);
-  const terms = Object.entries(match).map(([column, values]) => termOf(state?.definition, column, values));
-  if (!project.config.lakebase) return { table, state, source: undefined, shadow: undefined, terms };
+  const termsBy = (nameOf: (column: string) => string) =>
+    Object.entries(match).map(([column, values]) => termOf(state?.definition, nameOf(column), values));
+  if (!project.config.lakebase) return { table, state, source: undefined, shadow: undefined, terms: termsBy(String) };
   return inPostgres(project, async (connection) => {
     const sources = await listSources(connection);
     const source = await sourceOf(connection, sources, table, state);
     if (source?.synced && state?.definition.kind !== "plain") refuseNamesakes(source, sources);
+    const isRollup = source?.kind === "rollup" && state?.definition.kind !== "plain";
+    const origins = isRollup ? [...(await originsOf(connection, sources, source))] : [];
+    const terms = termsBy((wanted) => origins.find(([, origin]) => sameName(origin, wanted))?.[0] ?? wanted);
     const isLeft = pg`own.relnamespace = to_regnamespace('lakets_cdf') AND lower(own.relname) = '_shadow_' || $1`;
     const shadow = source?.shadow ?? (await relationsWhere(connection, isLeft, [table]))[0];
+    const own = source ?? shadow;
     for (const term of terms) {
-      const column = columnFor((source ?? shadow)?.columns ?? [], term);
-      if (column) term.values = [...new Set([...term.values, ...(await asPrinted(connection, column, term.values))])];
+      const column = columnFor(own?.columns ?? [], term);
+      if (!own || !column) continue;
+      const printed = await asPrinted(connection, column, term.values);
+      const isAlike = shadow?.columns.some(({ name, type }) => name === column.name && type === column.type);
+      const relations = [own.relation, ...(shadow && isAlike ? [shadow.relation] : [])] as const;
+      const names = [...term.names, ...term.retired.map(({ name }) => name)];
+      const spellings = await findSpellings(project, connection, { table, state, relations, column, names }, printed);
+      term.values = [...new Set([...term.values, ...printed, ...spellings])];
     }
     return { table, state, source, shadow, terms };
   });
@@ -140,8 +153,17 @@ const columnNames = ({ state, source, shadow }: Target) => [
 const has = (target: Target, term: Term) =>
   inAny(term).length > 0 || columnNames(target).some((name) => sameName(name, term.names[0] ?? ""));
 
+export const hasColumns = (target: Target) => target.terms.every((term) => has(target, term));
+
+/** A table that may have such rows, and is not looked at. */
+export interface PassedOver {
+  table: string;
+  /** The columns of the match that it does not have. Empty for one that the configuration excludes. */
+  lacks: string[];
+}
+
 /** The named tables, or every archived or synced one that has the columns, with its RollUps. ChronoTables come first. */
-export async function chooseTargets(project: Project, named: readonly string[], match: Match): Promise<Target[]> {
+export async function chooseTargets(project: Project, named: readonly string[], match: Match) {
   const { exclude, lakebase } = project.config;
   const deployed = await deployedTables(project);
   const { sources, covered } = lakebase
@@ -160,17 +182,24 @@ export async function chooseTargets(project: Project, named: readonly string[], 
 
   const targets: Target[] = [];
   for (const table of tables) targets.push(await readTarget(project, table, match));
-  const chosen = targets.filter((target) => target.terms.every((term) => has(target, term)));
+  const chosen = targets.filter(hasColumns);
   const lacking = named.length > 0 ? targets.filter((target) => !chosen.includes(target)).slice(0, 1) : targets;
   if (chosen.length === 0 || (named.length > 0 && lacking.length > 0))
     throw noSuchColumn(lacking, match, named.length > 0);
   await requireValues(project, chosen, match);
 
-  const passedOver = named.length > 0 ? [] : known.filter((table) => exclude.includes(table));
-  if (passedOver.length > 0)
-    project.notify({ kind: "warning", message: `Excluded, and so not looked at: ${passedOver.join(", ")}.` });
+  const wanted = Object.keys(match);
+  const passedOver: PassedOver[] = [
+    ...(named.length > 0 ? [] : known.filter((table) => exclude.includes(table))).map((table) => ({
+      table,
+      lacks: [],
+    })),
+    ...targets
+      .map((own) => ({ table: own.table, lacks: wanted.filter((_, place) => !has(own, own.terms[place] as Term)) }))
+      .filter(({ lacks }) => lacks.length > 0 && lacks.length < wanted.length),
+  ];
   const isRollup = ({ source, state }: Target) => Number((source ?? state?.definition)?.kind !== "chronotable");
-  return chosen.toSorted((a, b) => isRollup(a) - isRollup(b));
+  return { chosen: chosen.toSorted((a, b) => isRollup(a) - isRollup(b)), passedOver };
 }
 
 async function coveredSources(connection: Connection, deployed: readonly string[]) {

@@ -1,8 +1,9 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { pg } from "../sql/postgres.ts";
+import { pg, quoteText } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
 import { asIsoText } from "./partitions.ts";
+import { callLakeTs } from "./zone.ts";
 
 /**
  * Of an entry in LakeTS' invalidation log, joined to its RollUp. A refresh recomputes the last two buckets and leaves
@@ -19,11 +20,27 @@ export function listDirtyBuckets(connection: Connection, source: Source) {
   return connection.query<Range & { name: string }>(statement, [source.id]);
 }
 
-/** Those of `sources` that are RollUps of this one. */
+/** The ids of a ChronoTable's RollUps, and of those that build on them, each with how far it is from the table. */
+const ROLLUPS = pg`
+  WITH RECURSIVE built (id, depth) AS (
+    SELECT id, 0 FROM lakets._rollup_registry WHERE source_chronotable_id = $1
+    UNION ALL
+    SELECT later.id, depth + 1 FROM built JOIN lakets._rollup_registry AS later ON built.id = ANY (later.depends_on)
+  ) CYCLE id SET is_cycle USING path
+  SELECT id::int FROM built GROUP BY id ORDER BY max(depth), id`;
+
+/** Those of `sources` that are RollUps of this one. Each comes after those that it builds on. */
 export async function rollupsOf(connection: Connection, sources: readonly Source[], source: Source): Promise<Source[]> {
   if (source.kind !== "chronotable") return [];
-  const own = await connection.query(pg`SELECT id::int FROM lakets._rollup_registry WHERE source_chronotable_id = $1`, [
-    source.id,
-  ]);
-  return sources.filter(({ kind, id }) => kind === "rollup" && own.some((row) => row.id === id));
+  const own = await connection.query(ROLLUPS, [source.id]);
+  return own.flatMap((row) => sources.filter(({ kind, id }) => kind === "rollup" && id === row.id));
+}
+
+/** Has LakeTS refresh a RollUp now, which it otherwise does once in `refresh_lag`. It needs a transaction. */
+export async function refreshRollup(connection: Connection, source: Source, { id, name }: Source): Promise<void> {
+  await connection.query(
+    pg`UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag - interval '1 second' WHERE id = $1`,
+    [id],
+  );
+  await callLakeTs(connection, source, pg`lakets.refresh_rollup(${quoteText(name)})`);
 }

@@ -93,7 +93,7 @@ export function stageOf(
     reshape: { ...next.reshape, fills: [...next.reshape.fills, ...filled.reshape.fills] },
     steps: [...next.steps, ...filled.steps],
     feeder,
-    suspects: suspectsOf(previous, stretch, clues, inPlace) ?? retyped,
+    suspects: [...(suspectsOf(previous, stretch, clues, inPlace) ?? []), ...retyped],
     retyped,
     respelled,
     incomplete:

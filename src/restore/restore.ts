@@ -25,6 +25,7 @@ import { joined, overlaps } from "../values/spans.ts";
 import { carryOut, outcomeOf, type RestoredChunk } from "./carry.ts";
 import { planRestore } from "./plan.ts";
 import { recomputeRollups } from "./rollups.ts";
+import { advanceSequences } from "./sequences.ts";
 import { findRestorable, requireFeeder } from "./source.ts";
 
 export interface RestoreOptions {
@@ -123,6 +124,7 @@ async function restoreOnce(
     return withClaim(project, connection, target, () =>
       withShadowLock(connection, source, async () => {
         const { restoring, pieces } = await plan(call);
+        await advanceSequences(restoring, warn);
         const chunks = await carryOut(restoring, pieces);
         const whole = chunks.filter(({ action }) => action !== "skip");
         return { chunks, rollups: await recomputeRollups(restoring, whole, warn) };

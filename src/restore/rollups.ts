@@ -4,7 +4,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, type Source } from "../lakets/catalog.ts";
 import { asIsoText } from "../lakets/partitions.ts";
-import { rollupsOf } from "../lakets/rollups.ts";
+import { refreshRollup, rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { boundOf, callLakeTs, instantOf, isZoneless } from "../lakets/zone.ts";
 import { pg, quoteName, quoteText } from "../sql/postgres.ts";
@@ -33,12 +33,7 @@ export function recomputeRollups(
           const span = pg`${instantOf(source, from)}, ${instantOf(source, to)} - interval '1 microsecond'`;
           await callLakeTs(connection, source, pg`lakets.invalidate_rollup_range(${quoteText(rollup.name)}, ${span})`);
         }
-        // LakeTS refreshes at most once in `refresh_lag`.
-        await connection.query(
-          pg`UPDATE lakets._rollup_registry SET last_refreshed_at = last_refreshed_at - refresh_lag - interval '1 second' WHERE id = $1`,
-          [rollup.id],
-        );
-        await callLakeTs(connection, source, pg`lakets.refresh_rollup(${quoteText(rollup.name)})`);
+        await refreshRollup(connection, source, rollup);
       });
     }
     return rollups.map(({ name }) => name);

@@ -144,7 +144,7 @@ export function createDemands(model: Model, judge: Judge) {
             Math.max(alive, Number(account.isUnmatched ?? 0)) + imported,
             [...stays, ...(place !== "hot" || late ? may.linger : [])],
           ]);
-        if (agreed && gone === "returned") most.push([0, ["erased row returns"]]);
+        if (agreed && gone === "returned") most.push([0]);
         return { least: [isExact(account) ? [alive] : [Math.min(owed, alive), may.leave]], most };
       });
       expectCopies("shadow", shadow, (it) =>

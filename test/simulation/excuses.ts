@@ -28,7 +28,6 @@ export const KNOWN_FAULTS = {
     "Under a key, a row that is mirrored again loses what the shadow lacks: a dropped column, or a cold row's rescaled one.",
   "cold values": "Rows that only the archive has lack an added column's default, and a retyped one's new value.",
   "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone, or after --adopt.",
-  "erased row returns": "After either side is put back, an erased row returns, and in the end nothing says so.",
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
   "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",
   "dirty after its clearance": "A cleared chunk is dropped though a write to another chunk has dirtied its bucket.",

@@ -40,6 +40,19 @@ const STORIES: Record<string, Story> = {
     alter("rescale", "the table"),
     correct(0),
   ),
+  "an erasure that a restored database has missed is called for again": story(
+    {},
+    { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] },
+  ),
+  "so is one that a restored archive has missed": story(
+    { maintained: true, age: 1, config: { prune: true } },
+    { kind: "roll back the archive", meanwhile: [run("erase metrics ROW --yes", 0)] },
+  ),
+  "a conversion that an archive was built before is not taken for new rows": story(
+    { maintained: true, age: 3 },
+    alter("rescale", "the table, and aligns"),
+    { kind: "lose the archive", withItsLog: false, isUndropped: false, meanwhile: [A_DAY_PASSES] },
+  ),
   "a pass removes no inherited row whose new form has yet to arrive": story(
     { maintained: true },
     { kind: "mirror", is: "disabled" },

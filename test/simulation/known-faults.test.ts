@@ -14,7 +14,6 @@ const STORIES: Record<KnownFault, Story> = {
   "keyed row blanked": story({ config: { key: true, gate: false }, age: 1 }, alter("rescale", "the table, and aligns")),
   "cold values": story({ ...COLD, config: { prune: true } }, alter("add", "the table"), PASS, PASS),
   "rename undeclared": story(COLD, TOGGLE_SYNC, alter("rename"), TOGGLE_SYNC),
-  "erased row returns": story({}, { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] }),
   "past of inherited rows": story(
     {},
     { kind: "restart sync", by: "a stranger" },

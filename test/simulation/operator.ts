@@ -30,7 +30,7 @@ export function createOperator(site: Site) {
     // Who has respelled a column takes the advice to retire it, whichever others it names.
     if (offered.length > 0 && !offered.some(isRespelled)) return false;
     if (/verify .*--allow-removals/.test(line)) return !wasLost(line);
-    return !/--keep-removed|--recover/.test(line) || model.wasPruned();
+    return !/--keep-removed|--recover/.test(line) || line.includes("--allow-removals") || model.wasPruned();
   }
 
   /** What stands on its own lines, or else the first of the commands that the text offers. */
@@ -72,6 +72,7 @@ export function createOperator(site: Site) {
   /** `taken` is the advice that has led here, which is not taken again. */
   async function mend(problems: readonly Problem[], taken: string[] = []) {
     for (const { code, hint = "", table } of taken.length < 4 ? problems : []) {
+      if (code === "COPIES_REMAIN") continue;
       if (code === "HISTORY_AMBIGUOUS") await site.feed.dropBranches();
       if (code === "UNKNOWN_COLUMN") site.config.keyTime = application.time();
       // Where nobody pruned, or the rows have not come back, they are taken to be gone.
@@ -85,6 +86,20 @@ export function createOperator(site: Site) {
     }
   }
 
+  /** Returns what has kept them from running to their ends. */
+  async function repeatErasures() {
+    const stops: Problem[] = [];
+    for (const time of site.erasures.times) {
+      await site.feed.deliver();
+      const { problems } = await site.command(
+        `coldtier erase metrics --match ${application.time()}=${time} --yes --target prod`,
+      );
+      stops.push(...problems.filter(({ code }) => code !== "COPIES_REMAIN"));
+    }
+    site.erasures.areOwed = stops.length > 0;
+    return stops;
+  }
+
   /** Runs a command, takes its advice, and returns the codes of what it objected to. */
   return async function attend(verb: "doctor" | "verify" | "refresh" | "maintain"): Promise<string[]> {
     const { result, problems } = await site.command(`coldtier ${verb} --target prod`);
@@ -94,6 +109,10 @@ export function createOperator(site: Site) {
       await follow(fix, []);
     }
     await mend(problems);
-    return [...findings.filter(({ severity }) => severity === "error"), ...problems].map(({ code }) => code);
+    const found = [...findings.filter(({ severity }) => severity === "error"), ...problems].map(({ code }) => code);
+    if (!site.erasures.areOwed && !found.includes("COPIES_REMAIN")) return found;
+    const stops = await repeatErasures();
+    await mend(stops);
+    return [...found, ...stops.map(({ code }) => code)];
   };
 }

@@ -36,6 +36,8 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
   let firstShadow: unknown;
   let renamed = {};
+  /** The times that people have set out to erase, and whether they have been told to do so again. */
+  const erasures = { times: new Set<string>(), areOwed: false };
 
   async function configure() {
     const { key, maxRemoved, gate, mirror, prune, statesRetention } = config;
@@ -92,8 +94,12 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     const restores = Number(line.startsWith("coldtier restore"));
     licence.expires ||= isExpiring() && isPass && line.includes("--allow-removals");
     licence.restores += restores;
-    licence.erases.push(/^coldtier erase .*=(\S+)/.exec(line)?.[1] ?? "");
+    const [, erased = ""] = /^coldtier erase .*=(\S+)/.exec(line) ?? [];
+    licence.erases.push(erased);
+    const notices = world.project.notices.length;
     const outcome = await analyst.watch(line, Boolean(before), () => runCommand(project, hasty, before));
+    if (erased) erasures.times.add(erased);
+    erasures.areOwed ||= JSON.stringify(world.project.notices.slice(notices)).includes("run it again too");
     for (const { code, message } of outcome.problems) {
       log(`  ${code}: ${message}`);
       demand(code !== "SEAL_BROKEN", `BROKEN: nobody has edited the archive. ${message}`);
@@ -145,5 +151,5 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   }
   const looks: { time: string; rows: Held[]; inHistory: Map<string, number> }[] = [];
   const actors = { analyst, feed, application, others, rollup, job };
-  return { ...stage, ...actors, project, config, looks, emptyDatabase, check, command, runJob };
+  return { ...stage, ...actors, project, config, erasures, looks, emptyDatabase, check, command, runJob };
 }

@@ -2,6 +2,7 @@ import { presentHistory } from "../../archive/changed.ts";
 import { findLaxTables } from "../../archive/conflicts.ts";
 import { outputsOf } from "../../archive/definition.ts";
 import { planWayBack } from "../../archive/edited.ts";
+import { findOpenErasure } from "../../archive/pairing.ts";
 import type { ArchiveState } from "../../archive/state.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
 import { hasCode, messageOf } from "../../errors.ts";
@@ -24,6 +25,22 @@ export const estranged: Check = async ({ standing }) => {
     message: problem.message,
     consequence,
     fix: comment(String(problem.hint)),
+  };
+};
+
+/** No erased value is on record, so the command cannot be spelt out. */
+export const openErasure: Check = async ({ project, state, source, standing, inPostgres }) => {
+  if (!state || !source || (await standing()).is === "estranged") return undefined;
+  const message = await inPostgres((connection) => findOpenErasure(project, connection, state));
+  if (!message) return undefined;
+  return {
+    code: "COPIES_REMAIN",
+    severity: "error",
+    message,
+    consequence: "Rows that were to be erased may be there, and would stay in the archive for good.",
+    fix: comment(
+      "Run that erasure again, and any earlier one that a side has missed. The next that runs to its end settles this, even if it finds no row.",
+    ),
   };
 };
 

@@ -119,7 +119,8 @@ test("kept, inherited and imported rows go, and each remaining copy is named wit
     ["history", 96],
     ["feed", null],
     ["copy", 97],
-    ["rollup", 4],
+    // Its two hot buckets have been recomputed.
+    ["rollup", 2],
   ]);
   await world.feed.flush();
   await refresh(world.project, { full: true });
@@ -170,6 +171,29 @@ test("a match in a dropped column takes the rows from Postgres by their other va
   ]);
 });
 
+test("an erasure by a dropped column that is killed at any write, and run again, spares someone else's twin", async () => {
+  const world = await openTended({
+    table: { columns: "time timestamptz NOT NULL, device text, value float8, customer text" },
+    fill: `INSERT INTO metrics SELECT '2024-03-04Z', 'd1', n, customer FROM generate_series(1, 20) AS n, unnest(ARRAY['c' || n, 'other']) AS customer`,
+  });
+  await world.pass();
+  await world.alter("DROP customer");
+  await world.pass();
+  let erasures = 0;
+  for (let died = true; died; ) {
+    const asked = { match: { customer: [`c${++erasures}`] } };
+    const dying = killedAfter(world.lake, erasures);
+    await erase({ ...world.project, lakehouse: async () => dying.lakehouse }, asked).catch(() => {});
+    died = dying.died();
+    if (erasures % 2 === 0) await world.refresh();
+    await erased(world, asked);
+  }
+  await world.pass();
+  const left = Array.from({ length: 20 }, (_, index) => Array(index < erasures ? 1 : 2).fill(index + 1)).flat();
+  expect([await world.values(), await world.valuesIn("metrics")]).toEqual([left, left]);
+  expect(await world.inLake(sql`SELECT 1 FROM ${world.archive} WHERE customer = 'other'`)).toHaveLength(20);
+});
+
 test("with no table it takes each that has the column, and leaves a RollUp's cold buckets as they are", async () => {
   const world = await openTended({ settings: { gate: false } });
   await world.createTable({ name: "events", columns: "time timestamptz NOT NULL, kind text" });
@@ -218,13 +242,14 @@ test("a chunk that was cleared and dropped is not recovered from the history, an
   expect([await world.archived(), await world.count("metrics")]).toEqual([191, 96]);
 });
 
-test("after a kill at any write, the job and a pass need nobody, and running it again finishes it", async () => {
+test("after a kill at any write, the job goes on, a pass calls for nothing but the erasure, and running it again finishes it", async () => {
   const world = await openTended({ settings: { maxRemoved: 0 } });
   await world.deploy();
   const job = await world.job();
   await world.seal();
   await world.pass();
   let left = days(0, 4);
+  const objections: string[] = [];
   for (let allowed = 1, died = true; died; allowed++) {
     // A sealed row and a hot one.
     const values = [left[0], left.at(-1)];
@@ -233,13 +258,14 @@ test("after a kill at any write, the job and a pass need nobody, and running it 
     await erase({ ...world.project, lakehouse: async () => dying.lakehouse }, asked).catch(() => {});
     died = dying.died();
     await job();
-    if (allowed % 2 === 0) await world.pass();
+    if (allowed % 2 === 0) objections.push(...(await world.objections()));
     await erased(world, asked);
     left = left.slice(1, -1);
     expect(await world.values()).toEqual(left);
   }
   expect(left.length).toBeLessThan(180);
-  await world.refresh();
+  expect([...new Set(objections)]).toEqual(["COPIES_REMAIN"]);
+  await world.pass();
   expect(await world.verify({ strict: true })).toMatchObject({ outcome: "ok", problem: undefined });
 });
 

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { HOURLY } from "../../../../src/config/schedule.ts";
-import { deployJobs, disableSync, enableSync, maintain } from "../../../../src/index.ts";
+import { deployJobs, disableSync, enableSync, erase, maintain } from "../../../../src/index.ts";
 import { lakehouseFailure } from "../../../../src/lakehouse/failure.ts";
 import { literal, qualified, sql } from "../../../../src/sql/fragment.ts";
 import { takeAdvice } from "../../../support/advice.ts";
@@ -243,6 +243,13 @@ export const ARCHIVE_CASES: Case[] = [
     cause: "DROP SCHEMA coldtier CASCADE",
     monitor: 3,
     byHand: ({ project }, fix) => takeAdvice(project, fix, "metrics", "--adopt"),
+  },
+  {
+    code: "COPIES_REMAIN",
+    name: "Postgres has seen an erasure that the archive has not",
+    cause: "UPDATE coldtier.pairing SET erased_at = '2024-04-01Z'",
+    says: /The erasure of 2024-04-01/,
+    byHand: ({ project }) => erase(project, { tables: ["metrics"], match: { value: ["-1"] } }),
   },
   {
     code: "REFRESH_STOPPED",
