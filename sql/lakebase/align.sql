@@ -61,6 +61,28 @@ BEGIN
   RETURN all_changed;
 END $$;
 
+-- A column's default, if that is always the same. A length or a precision makes a function's call of a constant.
+CREATE OR REPLACE FUNCTION coldtier.constant_default(parent oid, of_column name) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT format('(%s)::%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+  FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+  WHERE (attrelid, attname, attgenerated) = (parent, of_column, '') AND adbin::text !~ 'SQLVALUEFUNCTION' AND NOT EXISTS (
+    SELECT FROM regexp_matches(adbin::text, 'funcid (\d+)', 'g') AS called JOIN pg_proc ON oid = called[1]::oid WHERE provolatile <> 'i')
+$$;
+
+-- For a migration, when writes may have changed any row of a rewritten table: that default, unless some row went without.
+CREATE OR REPLACE FUNCTION coldtier.rewritten_fill(parent oid, of_column name) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  constant_default text := coldtier.constant_default(parent, of_column);
+  fill text;
+BEGIN
+  IF constant_default IS NOT NULL AND coldtier.rewritten_files(parent) <> '{}' THEN
+    EXECUTE format('SELECT %s WHERE NOT EXISTS (SELECT FROM %s WHERE %I IS NULL AND tableoid NOT IN (SELECT relation FROM coldtier.lease))',
+      coldtier.as_text(constant_default), parent::regclass, of_column)
+    INTO fill;
+  END IF;
+  RETURN fill;
+END $$;
+
 -- The one value that Postgres gave the table's rows when the column was added. A volatile default leaves none. Once the
 -- table has been rewritten, that of a constant one is in the rows that nobody has written since. Without any, it is the default.
 CREATE OR REPLACE FUNCTION coldtier.fill_of(parent oid, shadow oid, of_column name) RETURNS text LANGUAGE plpgsql AS $$
@@ -68,9 +90,7 @@ DECLARE
   fill text := (
     SELECT min((attmissingval::text::text[])[1]) FROM coldtier.family(parent) AS member
     JOIN pg_attribute ON (attrelid, attname) = (member, of_column) WHERE atthasmissing HAVING count(DISTINCT attmissingval::text) = 1);
-  constant_default text := (
-    SELECT pg_get_expr(adbin, adrelid) FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    WHERE (attrelid, attname) = (parent, of_column) AND starts_with(adbin::text, '{CONST'));
+  constant_default text := coldtier.constant_default(parent, of_column);
   same_time text := coalesce(
     (SELECT format('q.image[%s]::%s = held.%I', number, type, name) FROM coldtier.finding_column(parent)), 'true');
 BEGIN

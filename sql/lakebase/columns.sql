@@ -46,6 +46,8 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
   ), traced AS (
     SELECT own.name, coalesce(twin.name, own.name) AS mirrored_as, recorded.name AS recorded_as,
       twin.name IS NOT NULL AND recorded.name IS NULL AND EXISTS (SELECT FROM recorded) AS is_new,
+      own.name IN (SELECT name FROM mirrored) AND own.name IN (
+        SELECT twins.name FROM shadow, coldtier.twins((source ->> 'parent')::oid, shadow.oid) WHERE twins.twin IS NULL) AS is_replaced,
       regexp_replace(recorded.type, '\(.*?\)', '') <> format_type(twin.type, NULL) AS is_retyped
     FROM own
     LEFT JOIN mirrored AS twin ON twin.name = own.name OR (twin.number, twin.type) = (own.number, own.type)
@@ -54,20 +56,19 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
   ), unclaimed AS (
     SELECT * FROM deployed WHERE name NOT IN (SELECT recorded_as FROM traced WHERE recorded_as IS NOT NULL)
   )
-  SELECT name, coalesce(
+  SELECT name, CASE WHEN NOT (is_new OR is_replaced) OR name = source ->> 'timeColumn' THEN coalesce(
     recorded_as,
     (SELECT min(name) FROM unclaimed WHERE lower(name) = lower(mirrored_as)),
     -- A branch may be older than a rename.
-    (SELECT min(name) FROM unclaimed WHERE NOT is_new AND formerly ? mirrored_as AND name NOT IN (SELECT mirrored_as FROM traced)),
+    (SELECT min(name) FROM unclaimed WHERE formerly ? mirrored_as AND name NOT IN (SELECT mirrored_as FROM traced)),
     (SELECT min(was) FROM coldtier.live_leases((source ->> 'parent')::oid) AS held, coldtier.lease_columns(held) AS leased
-     WHERE NOT is_new AND leased.name = traced.name AND leased.name <> ALL (held.columns)
-       AND was IN (SELECT name FROM unclaimed EXCEPT SELECT mirrored_as FROM traced))), is_new, is_retyped
+     WHERE leased.name = traced.name AND leased.name <> ALL (held.columns)
+       AND was IN (SELECT name FROM unclaimed EXCEPT SELECT mirrored_as FROM traced))) END, is_new OR is_replaced, is_retyped
   FROM traced
 $$;
 
 -- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
--- A retired column that left as its successor came was retyped, or moved by a drop and an add. One that was dropped, and
--- added again in a later migration, stays out.
+-- A retired column that left as its successor came was retyped. One that was added, and so has a `fill`, continues none.
 CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -79,6 +80,7 @@ BEGIN
   WHILE origin IS NOT NULL LOOP
     origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
       || jsonb_build_object('until', origins -> -1 -> 'since'));
+    EXIT WHEN origin ? 'fill';
     names := coalesce(origin -> 'formerly', '[]') || coalesce(origin -> 'was', origin -> 'name') || names;
     SELECT retired INTO origin
     FROM jsonb_array_elements(definition -> 'retired') AS retired, jsonb_array_elements_text(names) WITH ORDINALITY AS each (name, age)

@@ -14,14 +14,16 @@ CREATE OR REPLACE FUNCTION coldtier.converted(own jsonb, origin jsonb) RETURNS t
   FROM to_regtype(origin ->> 'twin') AS twin, to_regtype(own ->> 'base') AS base
 $$;
 
--- A column's value, from the origin that the row's generation had. A row inserted by hand has none, and counts as new.
+-- A column's value, from the origin that the row's generation had, or else its fill. A row inserted by hand has no generation,
+-- and counts as new. Where that leaves a later NOT NULL column without a value, it takes its default.
 CREATE OR REPLACE FUNCTION coldtier.filling(own jsonb) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN count(*) = 1 AND min((origin ->> 'since')::int) = 1 THEN min(coldtier.converted(own, origin))
-    ELSE format('CASE %s ELSE (%s)::%s END',
+    ELSE format('coalesce(CASE %s ELSE %L::%s END, (%s)::%3$s)',
       string_agg(
         format('WHEN (generation::int < %s) IS NOT TRUE THEN %s', (origin ->> 'since')::int, coldtier.converted(own, origin)),
         ' ' ORDER BY place),
-      coalesce(CASE WHEN own -> 'required' = 'true' THEN own ->> 'default' END, 'NULL'), own ->> 'base')
+      own -> 'origins' -> -1 ->> 'fill', own ->> 'base',
+      coalesce(CASE WHEN own -> 'required' = 'true' AND min((origin ->> 'since')::int) > 1 THEN own ->> 'default' END, 'NULL'))
     END
   FROM jsonb_array_elements(own -> 'origins') WITH ORDINALITY AS each (origin, place)
 $$;

@@ -118,6 +118,13 @@ CREATE OR REPLACE FUNCTION coldtier.time_filter(source jsonb, bounds tstzrange) 
   FROM jsonb_array_elements(source -> 'time' -> 'origins') AS origin, coldtier.snap(bounds, origin ->> 'twin') AS snapped
 $$;
 
+-- A test for the rows from before a column, in a list of its own, if their fill is among the `normals`.
+CREATE OR REPLACE FUNCTION coldtier.filled_rows(source jsonb, own jsonb, normals jsonb) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT coalesce(jsonb_agg(coldtier.within_origin(source, jsonb_build_object('until', oldest -> 'since'), '{}')), '[]')
+  FROM (SELECT own -> 'origins' -> -1) AS origins (oldest)
+  WHERE CASE WHEN oldest ->> 'fill' IS NOT NULL THEN normals ? coldtier.normal_value(own, oldest ->> 'fill') END
+$$;
+
 -- A match on a column that has since been dropped no longer narrows anything.
 CREATE OR REPLACE FUNCTION coldtier.filter(source jsonb, selections jsonb) RETURNS jsonb LANGUAGE sql AS $$
   SELECT jsonb_build_object('any', jsonb_agg(jsonb_build_object('all',
@@ -125,7 +132,8 @@ CREATE OR REPLACE FUNCTION coldtier.filter(source jsonb, selections jsonb) RETUR
       SELECT jsonb_build_object('any', jsonb_agg(coldtier.within_origin(source, origin, ARRAY[
         coldtier.test(origin, 'in', ARRAY(
           SELECT coldtier.origin_value(origin, normal)
-          FROM jsonb_array_elements_text(selection -> 'match' -> (own ->> 'name')) AS normal))])))
+          FROM jsonb_array_elements_text(selection -> 'match' -> (own ->> 'name')) AS normal))]))
+        || coldtier.filled_rows(source, own, selection -> 'match' -> (own ->> 'name')))
       FROM jsonb_array_elements(source -> 'columns') AS own, jsonb_array_elements(own -> 'origins') AS origin
       WHERE selection -> 'match' ? (own ->> 'name')
       GROUP BY own))))

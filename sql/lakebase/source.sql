@@ -152,7 +152,7 @@ BEGIN
     -- Postgres adds a column at the end. One that comes before an archived column has given its name to another.
     IF suspect IS NOT NULL THEN displaced := own.archived; END IF;
 
-    is_plain := jsonb_array_length(origins) = 1 AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1)
+    is_plain := jsonb_array_length(origins) = 1 AND origins -> 0 ->> 'fill' IS NULL AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1)
       AND (origins -> 0 -> 'parsed' = 'true' OR coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
     carried := carried || origins;
     columns := columns || jsonb_build_object(

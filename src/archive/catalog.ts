@@ -7,6 +7,7 @@ import { type Definition, outputsOf, type Role } from "./definition.ts";
 import { describe, describeBook } from "./descriptions.ts";
 import { executeAll, type OwnObjects } from "./objects.ts";
 import type { ArchiveState } from "./state.ts";
+import { filledRows } from "./statements/filled.ts";
 import type { Comments, Properties } from "./statements/labels.ts";
 import { subjectOf } from "./statements/subject.ts";
 import { currentQuery, latestQuery } from "./statements/views.ts";
@@ -57,7 +58,11 @@ export function viewsOf(project: Project, definition: Definition, settings: Cata
     all: lacksAll ? undefined : allView(project, definition, boundIn(definition, state, own.all), sourceComments),
     current: view("current", currentQuery(subject, prunedUntilOf(project, state))),
     latest:
-      latestBy && view("latest", latestQuery(subject, qualified(lacksAll ? outputs.archive : outputs.all), latestBy)),
+      latestBy &&
+      view(
+        "latest",
+        latestQuery(subject, lacksAll ? filledRows(definition, subject.archive) : qualified(outputs.all), latestBy),
+      ),
   };
 }
 

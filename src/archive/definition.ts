@@ -13,6 +13,8 @@ export const FORMAT = 6;
 
 export const columnType = z.custom<ColumnType>((type) => typeof type === "string" && isColumnType(type));
 const generation = z.int().positive();
+/** Only a column that was added has one: its value in earlier rows, as Postgres prints it. It continues no retired column. */
+const fill = z.string().nullable().optional();
 
 /** What an archive is built from. The ledger holds the deployed one, and the lock file a copy. */
 export const definitionSchema = z.object({
@@ -27,11 +29,11 @@ export const definitionSchema = z.object({
   /** Counts the histories that have fed the archive. Rows of an earlier generation are inherited. */
   generation,
   /**
-   * The source's columns. A column is NULL in rows from before generation `since`. `formerly` has its earlier names,
+   * The source's columns. The archive has NULL for one in rows from before generation `since`. `formerly` has its earlier names,
    * oldest first.
    */
   columns: z.array(
-    z.object({ name: z.string(), type: columnType, since: generation, formerly: z.array(z.string()).optional() }),
+    z.object({ name: z.string(), type: columnType, since: generation, formerly: z.array(z.string()).optional(), fill }),
   ),
   /**
    * Columns that only the archive still has, oldest first. `name` is the archive's name for one, and `was` the
@@ -46,6 +48,7 @@ export const definitionSchema = z.object({
       since: generation,
       until: generation,
       formerly: z.array(z.string()).optional(),
+      fill,
     }),
   ),
   time: z.string().optional(),

@@ -15,7 +15,7 @@ import type { Range } from "../time.ts";
 import { type ComparedColumn, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
 import { inRange, inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
-import { inAny, inPresent, matchesIn, type Target } from "./targets.ts";
+import { asArchived, inAny, inPresent, matchesIn, type Target } from "./targets.ts";
 
 export type ArchiveSide = ReturnType<typeof archiveSide>;
 
@@ -29,9 +29,9 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
   const subject = subjectOf(project.config.lakehouse, definition, { table: state.history });
   const { archive, history } = subject;
   const columns = wrapped(subject.columns);
-  const [matches, showsMatch] = [matchesIn(target, inAny), matchesIn(target, inPresent)];
+  const matches = matchesIn(target, asArchived(inAny));
   /** The row matches only in a column that the history and Postgres no longer have. */
-  const isHidden = sql`${matches} AND NOT (${showsMatch})`;
+  const isHidden = sql`${matches} AND NOT (${matchesIn(target, asArchived(inPresent))})`;
   const mayHide = target.terms.some(({ retired }) => retired.length > 0);
 
   /** The relation `hidden`: each such row in its present columns, and how many equal rows do not match. */
@@ -143,7 +143,7 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
           hiddenStep,
           step(
             sql`alive`,
-            sql`SELECT sum(${signOf(subject)}) AS net FROM ${history} AS e WHERE ${showsMatch} ${ofHidden} GROUP BY ${columns}`,
+            sql`SELECT sum(${signOf(subject)}) AS net FROM ${history} AS e WHERE ${matchesIn(target, inPresent)} ${ofHidden} GROUP BY ${columns}`,
           ),
         ],
         sql`SELECT count(*) AS found, coalesce(sum(greatest(net, 0)), 0) + (SELECT count(*) FROM ${erasingDeletes(subject)}) AS owed FROM alive`,

@@ -8,6 +8,7 @@ import { command } from "../command.ts";
 import { findHistories } from "../history/discover.ts";
 import { MOST_VERSIONS, reachableUntil } from "../history/versions.ts";
 import { feedEntryOf, listSources, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
+import { isQueueing } from "../lakets/mirror.ts";
 import { rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -20,7 +21,7 @@ import { total } from "../total.ts";
 import type { Match } from "../values/match.ts";
 import { countRows } from "./lakehouse.ts";
 import { countMatches } from "./table.ts";
-import { conditionOn, hasColumns, isQueueing, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
+import { conditionOn, hasColumns, matchesIn, readTarget, relationsWhere, type Target } from "./targets.ts";
 
 /** A place that has erased rows still, or may have. */
 export interface Remainder {
@@ -65,7 +66,7 @@ export async function findRemainders(
     ...counts.flatMap(([place, rows]): Remainder[] =>
       rows > 0 ? [{ place: place as Remainder["place"], name: null, rows, command: again(table) }] : [],
     ),
-    ...(isQueueing(target)
+    ...(isQueueing(target.source)
       ? [{ place: "shadow" as const, name: "coldtier.queue", rows: null, command: again(table) }]
       : []),
     ...(await inHistories(project, target, histories)),

@@ -1,12 +1,13 @@
 import type { Definition } from "../archive/definition.ts";
 import { findColumn } from "../archive/names.ts";
 import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
+import { filledValue } from "../archive/statements/filled.ts";
 import { selectTables } from "../archive/tables.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { columnsOf, listSources, pickSource, type Source, type SourceColumn } from "../lakets/catalog.ts";
 import { originsOf } from "../lakets/lineage.ts";
-import { refuseNamesakes } from "../lakets/mirror.ts";
+import { isQueueing, refuseNamesakes } from "../lakets/mirror.ts";
 import { rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -32,8 +33,8 @@ interface Term {
   names: string[];
   /** As they were given, as Postgres prints them, and in each other spelling that it takes for equal. */
   values: string[];
-  present: Column[];
-  retired: Column[];
+  present: Definition["columns"];
+  retired: Definition["columns"];
 }
 
 /** A table to erase from, in whichever tiers it has. */
@@ -60,6 +61,10 @@ export const matchesIn = ({ terms }: Target, columnsOf: (term: Term) => readonly
 
 export const inPresent = (term: Term) => term.present;
 export const inAny = (term: Term) => [...term.present, ...term.retired];
+
+/** The same columns of the archive, where a row from before one has its fill. */
+export const asArchived = (columnsOf: typeof inAny) => (term: Term) =>
+  columnsOf(term).map((column) => ({ ...column, value: filledValue(column) }));
 
 /** The one of these columns that goes by one of a term's names, the present name first. */
 const columnFor = <T extends { name: string }>(columns: readonly T[], { names }: Pick<Term, "names">) =>
@@ -124,14 +129,10 @@ export async function readTarget(project: Project, table: string, match: Match):
   });
 }
 
-/** The mirror's queue may have rows that are in no tier. */
-export const isQueueing = ({ source }: Pick<Target, "source">) =>
-  source?.mirror === "coldtier" && source.shadow?.isAligned === false;
-
 /** Whether table, shadow and archive have the same columns, as far as there are those, and no row waits in the mirror's queue. */
 export function isInStep({ state, source, shadow }: Target): boolean {
   const [first, ...others] = [state?.definition, source, shadow].filter((tier) => tier !== undefined);
-  return !isQueueing({ source }) && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
+  return !isQueueing(source) && others.every(({ columns }) => haveSameNames(columns, first?.columns ?? []));
 }
 
 /** The archive lacks a column of the match and has one that the table lacks, so it may have that one under an older name. */

@@ -16,9 +16,9 @@ export const SCHEMA_REVISION = 7;
 
 /** A function in SQL may only call those before it. */
 const FILES = [
-  ...["schema", "advice", "columns", "source", "request", "proof", "late", "chunks", "warnings", "plan"],
+  ...["schema", "advice", "source", "twins", "columns", "request", "proof", "late", "chunks", "warnings", "plan"],
   ...["constraints", "convert", "arrival", "stage", "reload", "attach", "evict", "gate", "pairing"],
-  ...["twins", "registry", "queue", "mirror", "align"],
+  ...["registry", "queue", "mirror", "align"],
 ];
 
 /** What the files refer to as :'name'. */

@@ -56,6 +56,10 @@ export async function refuseQueued(connection: Pick<Connection, "query">, source
   });
 }
 
+/** The mirror's queue may have writes that neither shadow nor archive has. */
+export const isQueueing = (source: Source | undefined) =>
+  source?.mirror === "coldtier" && source.shadow?.isAligned === false;
+
 export async function hasMarker(connection: Connection, { oid }: { oid: string }): Promise<boolean> {
   const statement = pg`SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2`;
   return (await connection.query(statement, [oid, MARKER_COLUMN])).length > 0;

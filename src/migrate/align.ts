@@ -60,7 +60,7 @@ export async function alignShadows(
   return behind;
 }
 
-/** For a deployment that has waited in vain. */
+/** For a command that cannot do without the queued writes. */
 export function notAligned(project: Project, table: string): ColdtierError {
   return new ColdtierError({
     code: "SHADOW_OUT_OF_STEP",
@@ -68,7 +68,7 @@ export function notAligned(project: Project, table: string): ColdtierError {
     table,
     message:
       "The shadow has yet to follow a change to the table's columns, so the archive lacks the writes since then.",
-    hint: `Run \`${deployOnceFed(project, table)}\` to go on waiting. \`${command(project, "doctor", table)}\` has a way that does not wait.`,
+    hint: `Run \`${deployOnceFed(project, table)}\` to wait for it. \`${command(project, "doctor", table)}\` has a way that does not wait.`,
   });
 }
 

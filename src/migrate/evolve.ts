@@ -17,6 +17,8 @@ export interface Evolved<T extends Lineage = Definition> {
   steps: string[];
 }
 
+export const withFill = (fill: Column["fill"]) => (fill === undefined ? {} : { fill });
+
 export const holdsValuesOf = (from: ColumnType, to: ColumnType) => from === to || widens(from, to);
 
 /** The archive's columns once a history of this shape has begun to feed it. */
@@ -25,6 +27,7 @@ export function nextGeneration(
   shape: HistoryShape,
   matches: Matches = byName(previous, shape),
   respelled: readonly string[] = [],
+  fills: ReadonlyMap<string, string> = new Map(),
 ): Evolved<Lineage> {
   const generation = previous.generation + 1;
   const fates = shape.columns.map(({ name, type }) => {
@@ -33,7 +36,8 @@ export function nextGeneration(
     const goesOn = old && holdsValuesOf(old.type, type) && (isTime || !respelled.some((each) => sameName(each, name)));
     const formerly = old && !sameName(old.name, name) ? [...(old.formerly ?? []), old.name] : old?.formerly;
     const since = old && (goesOn || isTime) ? old.since : generation;
-    return { old, goesOn, isTime, column: { name, type, since, ...(formerly && { formerly }) } };
+    const fill = old || generation === 1 ? (goesOn ? old?.fill : undefined) : (fills.get(name) ?? null);
+    return { old, goesOn, isTime, column: { name, type, since, ...(formerly && { formerly }), ...withFill(fill) } };
   });
   const columns = fates.map(({ column }) => column);
   const leaving = previous.columns.filter((column) => !fates.some(({ old, goesOn }) => goesOn && old === column));
@@ -78,13 +82,14 @@ function byName(previous: Lineage, { columns }: HistoryShape): Matches {
 function retire(previous: Lineage, leaving: readonly Column[], columns: readonly Column[], until: number) {
   const all = [
     ...previous.retired,
-    ...leaving.map(({ name, type, since, formerly }) => ({
+    ...leaving.map(({ name, type, since, formerly, fill }) => ({
       name,
       type,
       was: name,
       since,
       until,
       ...(formerly && { formerly }),
+      ...withFill(fill),
     })),
   ];
   const taken = [...columns, ...all].map(({ name }) => name);
@@ -103,7 +108,7 @@ function retire(previous: Lineage, leaving: readonly Column[], columns: readonly
 export function retireNow(previous: Definition, leaving: readonly Column[]): Evolved {
   const { generation } = previous;
   const columns = previous.columns.map((column) =>
-    leaving.some(({ name }) => name === column.name) ? { ...column, since: generation } : column,
+    leaving.some(({ name }) => name === column.name) ? { ...column, since: generation, fill: undefined } : column,
   );
   const { retired, renames } = retire(previous, leaving, columns, generation);
   return {

@@ -20,6 +20,7 @@ import { sameName } from "../text.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
 import { type Evolved, NO_LINEAGE } from "./evolve.ts";
 import { askLakets, continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
+import { readFills } from "./fills.ts";
 import { hasNames } from "./numbering.ts";
 import { unfitRenames } from "./rejoin.ts";
 import { provenRoute } from "./route.ts";
@@ -143,10 +144,8 @@ export async function planTable(
     : [];
   const amended = amendments.at(-1)?.definition ?? state.definition;
   const recorded = options.adopt && found ? undefined : state.feeder;
-  if (goesOn) {
-    const names = shape.columns.map(({ name }) => name);
-    return settle(amended, continuedFeeder(recorded, found?.feeder, names), [], amendments);
-  }
+  const names = shape.columns.map(({ name }) => name);
+  if (goesOn) return settle(amended, continuedFeeder(recorded, found?.feeder, names), [], amendments);
 
   const drain = await findDrainSource(project, state);
   const route = [state.history, ...earlier.map(inSchema)].filter(
@@ -154,12 +153,18 @@ export async function planTable(
   );
   const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
   const skipped = await findSkippedStretches(project, state, [...route.filter(exists), source.table]);
+  const numberOf = (feeder: Feeder | undefined, wanted: string) =>
+    feeder?.columns.find(({ name }) => name === wanted)?.number;
+  const mayBeAdded = (name: string) =>
+    amended.columns.every((column) => column.name !== name) ||
+    numberOf(recorded, name) !== numberOf(found?.feeder, name);
+  const fills = found && lakets && (await readFills(project, table, names.filter(mayBeAdded)));
   const stages: Stage[] = [];
   let previous: Predecessor & { definition: Definition } = { ...state, definition: amended, feeder: recorded };
   for (const each of [...skipped, stretch]) {
     // A migration stops at the stage that differs, so on the next run that is the first.
     const isFirst = stages.length === 0 && amendments.every(({ reshape }) => reshape.renames.length === 0);
-    const stage = stageOf(project, histories, previous, each, { ...clues, respelled: isFirst ? respelled : [] });
+    const stage = stageOf(project, histories, previous, each, { ...clues, fills, respelled: isFirst ? respelled : [] });
     stages.push(stage);
     previous = { ...stage, history: each.source.table };
   }

@@ -25,6 +25,7 @@ const fits = (from: Column, to: Column, { time }: Definition) =>
 const joined = (from: Column, to: Column, old: string, born: boolean): Column => ({
   ...to,
   since: from.since,
+  fill: from.fill,
   formerly: [...(from.formerly ?? []), old, ...(born ? (to.formerly ?? []) : [])],
 });
 
@@ -54,7 +55,7 @@ export function rejoin(definition: Definition, declared: Declared): Evolved | un
       const pair = pairs.find(({ to }) => to === column);
       if (pair) return joined(pair.from, column, pair.old, column.since === generation);
       return pairs.some(({ from }) => from === column)
-        ? { name: column.name, type: column.type, since: generation }
+        ? { name: column.name, type: column.type, since: generation, fill: null }
         : column;
     });
     const moves = pairs.map(({ from, to }) => ({ from: from.name, to: to.name }));

@@ -47,6 +47,7 @@ export interface StageClues {
   present: Stretch;
   declared: Declared;
   respelled: readonly string[];
+  fills?: ReadonlyMap<string, string> | undefined;
 }
 
 const isFeeder = (recorded: Feeder | undefined, found: Found | undefined) =>
@@ -74,7 +75,9 @@ export function stageOf(
   const feeder = feederOf(previous, stretch, clues, sameShadow);
   const numbers = sameShadow ? numbersOf(previous, feeder, clues) : {};
   const { matches, dropped } = matchColumns(old, namesOf(shape), { ...numbers, declared });
-  const next = nextGeneration(old, shape, matches, respelled);
+  // Beside a column that has left unexplained, a new one may be that one, and have other values than its default.
+  const isExplained = old.columns.every((column) => dropped.has(column) || [...matches.values()].includes(column));
+  const next = nextGeneration(old, shape, matches, respelled, isExplained ? clues.fills : undefined);
 
   const wantedKey = "key" in old ? old.key : undefined;
   const key = namesOf(shape).filter((name) => wantedKey?.includes(matches.get(name)?.name ?? ""));

@@ -4,11 +4,14 @@ import { describeExpired } from "../archive/expiry.ts";
 import { findColumn } from "../archive/names.ts";
 import { versionOf } from "../archive/seals.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
+import { filledRows } from "../archive/statements/filled.ts";
 import { stopError } from "../archive/stops.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources } from "../lakets/catalog.ts";
+import { isQueueing } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
+import { notAligned } from "../migrate/align.ts";
 import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { freshen } from "../reheat/freshen.ts";
@@ -83,7 +86,8 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
     project.notify({ kind: "warning", table, message });
   };
   const { changed } = await readBacklog(project, deployed);
-  if (asOf && changed) throw new ColdtierError(changed);
+  // Hot rows may have changed since the archive's history did. One that is gone has no later word.
+  if (changed && (asOf || changed.code === "HISTORY_CHANGED")) throw new ColdtierError(changed);
   if (!asOf)
     await freshen(project, deployed, { from: from ?? ORDINARY_TIMES.from, to: to ?? ORDINARY_TIMES.to, dryRun }, warn);
 
@@ -99,14 +103,15 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
     table: outputsOf(project.config.lakehouse, table).archive,
     version: await versionOf(project, definition),
   });
-  const inArchive = (range: OpenRange) =>
-    sql`SELECT * FROM ${archive} WHERE ${inRange(timeColumnOf(definition), range)}`;
-  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive }) : inArchive;
+  const within = (rows: Sql) => (range: OpenRange) =>
+    sql`SELECT * FROM ${rows} WHERE ${inRange(timeColumnOf(definition), range)}`;
+  const filled = filledRows(definition, archive);
+  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive: filled }) : within(filled);
   const { columns, matches } = await inPostgres(project, async (connection) => {
-    const found = await pairColumns(connection, state, !changed);
+    const found = await pairColumns(project, connection, state, !changed);
     return { columns: found, matches: await conditionOf(connection, definition, found, match) };
   });
-  await warnOfRetired(project, definition, inArchive(asked), warn);
+  await warnOfRetired(project, definition, within(archive)(asked), warn);
 
   const copy = {
     columns,
@@ -137,11 +142,17 @@ function parseAsOf(text: string | undefined): string | null {
 }
 
 /** Each column takes the type that it has in the source, if that is there and `isInStep`, and else the nearest to Delta's. */
-async function pairColumns(connection: Connection, state: ArchiveState, isInStep: boolean): Promise<CopiedColumn[]> {
+async function pairColumns(
+  project: Project,
+  connection: Connection,
+  state: ArchiveState,
+  isInStep: boolean,
+): Promise<CopiedColumn[]> {
   const sources = await listSources(connection).catch((error) =>
     hasCode(error, "LAKETS_DENIED") ? [] : Promise.reject(error),
   );
   const source = isInStep ? await sourceOf(connection, sources, state.definition.table, state) : undefined;
+  if (isQueueing(source)) throw notAligned(project, state.definition.table);
   return state.definition.columns.map(({ name, type }) => {
     const own = source?.columns.find((column) => sameName(column.name, name));
     if (own) return { name, type, postgresName: own.name, postgresType: own.baseType, declared: own.type };

@@ -76,10 +76,10 @@ function timeOfType(text: string, type: ColumnType): Sql | undefined {
 }
 
 /** In the lakehouse: one of the columns has one of the values. Never NULL. */
-export function hasValue(columns: readonly Column[], values: readonly string[]): Sql {
-  const tests = columns.flatMap(({ name, type }) => {
+export function hasValue(columns: readonly (Column & { value?: Sql })[], values: readonly string[]): Sql {
+  const tests = columns.flatMap(({ name, type, value = id(name) }) => {
     const wanted = values.flatMap((text) => valueOfType(text, type) ?? []);
-    return wanted.length > 0 ? sql`${id(name)} IS NOT NULL AND ${id(name)} IN (${join(wanted)})` : [];
+    return wanted.length > 0 ? sql`${value} IS NOT NULL AND ${value} IN (${join(wanted)})` : [];
   });
   return tests.length > 0 ? sql`(${join(tests, " OR ")})` : sql`FALSE`;
 }

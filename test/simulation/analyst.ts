@@ -9,12 +9,15 @@ import { isInLake, readArchive, readLake } from "./tiers.ts";
 
 type Rows = Awaited<ReturnType<typeof readLake>>;
 
+/** What an added column is in older rows, for which the archive itself keeps NULL. `checkValues` holds the view to it. */
+const FILLS: Record<string, string> = { site: "here", zone: "z" };
+
 /** The rows in these columns alone. The archive also has retired ones. */
 const listed = (rows: Rows, like: Rows) =>
   rows
     .map(({ row }) =>
       Object.keys(like[0]?.row ?? row)
-        .map((name) => row[name])
+        .map((name) => row[name] ?? FILLS[name])
         .join(" "),
     )
     .sort();

@@ -109,6 +109,8 @@ export function createDemands(model: Model, judge: Judge) {
           const isRight = found.every((each) => each === others[column] || each === older[column]);
           demand(isRight, `ALTERED: in the archive, ${where} is ${found}, and should be ${others[column]}`);
           if (found.length > 0) filled.add(column);
+          // The old history's delete may still take the row, which the new one then adds without its retired columns.
+          if (account.revived) filled.delete(column);
           const mustStay = filled.has(column) && account.alive === account.written && held.length > 0;
           const unless = [...may.leave, ...(["note", "level"].includes(column) ? may.blank : [])];
           judge.demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`, unless);

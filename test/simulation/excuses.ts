@@ -26,7 +26,8 @@ export const KNOWN_FAULTS = {
   "late row lingers": "A late row stays if its delete was lost with an overwritten or abandoned history.",
   "keyed row blanked":
     "Under a key, a row that is mirrored again loses what the shadow lacks: a dropped column, or a cold row's rescaled one.",
-  "cold values": "Rows that only the archive has lack an added column's default, and a retyped one's new value.",
+  "cold values":
+    "Rows that only the archive has lack a retyped column's new value, and an added one's default if Postgres could not tell it.",
   "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone, or after --adopt.",
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
   "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",

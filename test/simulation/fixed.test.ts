@@ -44,14 +44,26 @@ const STORIES: Record<string, Story> = {
     {},
     { kind: "roll back the database", meanwhile: [run("erase metrics ROW --yes", 4)] },
   ),
-  "so is one that a restored archive has missed": story(
+  "pruned rows have an added column's default in the view, a re-heat, a copy and a restore": story(
+    { maintained: true, age: 2, config: { prune: true } },
+    alter("add", "the table"),
+    alter("add a required one", "the table"),
+    PASS,
+    PASS,
+    run("reheat metrics DAY", 0),
+    run("reheat metrics DAY --into COPY", 1),
+    run("restore metrics DAY", 1),
+  ),
+  "an erasure that a restored archive has missed is called for again": story(
     { maintained: true, age: 1, config: { prune: true } },
     { kind: "roll back the archive", meanwhile: [run("erase metrics ROW --yes", 0)] },
   ),
   "a conversion that an archive was built before is not taken for new rows": story(
-    { maintained: true, age: 3 },
+    {},
+    ...[0, 0, 0, 0, 0, 0].map((pick) => remove(pick)),
+    DELIVER,
     alter("rescale", "the table, and aligns"),
-    { kind: "lose the archive", withItsLog: false, isUndropped: false, meanwhile: [A_DAY_PASSES] },
+    { kind: "lose the archive", withItsLog: false, isUndropped: false, meanwhile: [] },
   ),
   "a pass removes no inherited row whose new form has yet to arrive": story(
     { maintained: true },

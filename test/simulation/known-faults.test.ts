@@ -12,7 +12,7 @@ const STORIES: Record<KnownFault, Story> = {
   "respelled twice": story({}, TOGGLE_SYNC, alter("respell"), TOGGLE_SYNC, insert(4), PASS, PASS),
   "late row lingers": story(COLD, insert(0), PASS, remove(16), { kind: "feed", does: "move to _1" }),
   "keyed row blanked": story({ config: { key: true, gate: false }, age: 1 }, alter("rescale", "the table, and aligns")),
-  "cold values": story({ ...COLD, config: { prune: true } }, alter("add", "the table"), PASS, PASS),
+  "cold values": story({ ...COLD, config: { prune: true } }, alter("retype", "the table"), PASS, PASS),
   "rename undeclared": story(COLD, TOGGLE_SYNC, alter("rename"), TOGGLE_SYNC),
   "past of inherited rows": story(
     {},

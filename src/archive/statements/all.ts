@@ -1,8 +1,9 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { ordinal } from "../../sql/functions.ts";
-import { all, step, withSteps, wrapped } from "../../sql/query.ts";
+import { all, step, withSteps } from "../../sql/query.ts";
 import { revisionOf } from "../definition.ts";
 import { countingSteps, stays } from "./changes.ts";
+import { filledColumns } from "./filled.ts";
 import { guardSteps, isFirstLoad, isOld } from "./guard.ts";
 import { pendingSteps, withKinds } from "./kinds.ts";
 import type { Span } from "./plan.ts";
@@ -83,7 +84,7 @@ export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
   const names = { history: sql`history`, archive: sql`archive`, ledger: sql`ledger`, log: sql`refresh_log` };
   const subject = { ...table, ...names };
   const { event, axis, archive } = subject;
-  const columns = wrapped(subject.columns);
+  const columns = filledColumns(subject.definition);
   const earliest = axis && lookUp(sql`min(${axis.column})`, sql`pending`);
   const span: Span = {
     entry: sql`(SELECT max(entry) FROM ledger)`,

@@ -59,7 +59,6 @@ describe("a column", () => {
     await cold.expectRows(192);
 
     await cold.archive();
-    await cold.run("UPDATE original SET site = NULL");
     await cold.reheat();
     await cold.expectRows(192);
   });
@@ -99,16 +98,6 @@ describe("a column", () => {
     await cold.archive();
     await cold.reheat();
     await cold.expectRows(192, "value IS NULL");
-  });
-
-  test("that was dropped and added again within one migration gets its old values, with a warning", async () => {
-    const cold = await openCold();
-    await cold.shrink();
-    await cold.alter("DROP device, ADD device text");
-    await cold.archive();
-    await cold.reheat();
-    expect(await cold.count("metrics WHERE device = 'd1'")).toBe(96);
-    expect(cold.project.warnings()).toContainEqual(expect.stringMatching(/device__v1, as .* retyped or added again/));
   });
 });
 

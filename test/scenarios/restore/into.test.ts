@@ -127,3 +127,17 @@ test("--as-of leaves out a transaction that had only partly arrived, and refuses
   const [, earliest] = /The earliest time that it does is (\S+Z)\./.exec(error.message) ?? [];
   expect(await loaded(world, { asOf: earliest })).toEqual(days(0, 4));
 });
+
+test("a copy waits for a change of columns, as the archive lacks what was written since", async () => {
+  const world = await openTended();
+  await world.pass();
+  await world.run("ALTER TABLE metrics ADD site text");
+  await world.run("DELETE FROM metrics WHERE device = 'd2'");
+  await expect(loaded(world)).rejects.toMatchObject({ code: "SHADOW_OUT_OF_STEP" });
+  await world.pass();
+  await world.feed.flush();
+  await expect(loaded(world)).rejects.toMatchObject({ code: "HISTORY_CHANGED" });
+  await world.pass();
+  await world.feed.flush();
+  expect(await loaded(world)).toEqual(await world.valuesIn("metrics"));
+});
