@@ -18,6 +18,11 @@ const inLake = ({ lakehouse }: World, statement: string) => lakehouse.query(text
 const isPaired = async (world: World) =>
   (await exists(world, "coldtier.pairing")) && (await world.count("coldtier.pairing WHERE table_name = 'metrics'")) > 0;
 
+/** Once both sides have been put back, neither knows of an erasure. The manual says to repeat it then. */
+function noteSetBack({ erasures }: Site, side: "archive" | "database") {
+  erasures.areOwed ||= erasures.setBack.add(side).size === 2;
+}
+
 /** Every row that a stranger's command could change in Postgres. */
 async function fingerprint(world: World) {
   const tables = await world.query(`
@@ -95,6 +100,7 @@ export async function loseArchive(
   // The advice is to put a ledger that is left out of the way.
   await inLake(world, "DROP TABLE IF EXISTS lake.cold.metrics_ledger");
   model.giveUpArchive([]);
+  noteSetBack(site, "archive");
   await site.command("coldtier deploy-views metrics --adopt --target prod");
 }
 
@@ -115,6 +121,7 @@ export async function rollBackArchive(site: Site, meanwhile: Meanwhile) {
   }
   site.log("The archive and its log are put back.");
   model.giveUpArchive(await readArchive(world));
+  noteSetBack(site, "archive");
   site.analyst.loses();
 }
 
@@ -127,6 +134,7 @@ export async function rollBackDatabase(site: Site, meanwhile: Meanwhile) {
     await rollBack(site.world, backup);
     site.log("Postgres is put back.");
     putBack();
+    noteSetBack(site, "database");
   } finally {
     await backup.close();
   }
@@ -140,6 +148,7 @@ export async function loseDatabase(site: Site) {
   const { world, application, others } = site;
   await rollBack(world, site.emptyDatabase as Database);
   site.model.loseDatabase();
+  noteSetBack(site, "database");
   await world.run("UPDATE lakets._chronotable_registry SET created_at = now(); SELECT lakets.disable_sync('metrics')");
   await application.migrateAgain();
   await world.run("SELECT lakets.enable_sync('metrics')");

@@ -36,8 +36,8 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
   let firstShadow: unknown;
   let renamed = {};
-  /** The times that people have set out to erase, and whether they have been told to do so again. */
-  const erasures = { times: new Set<string>(), areOwed: false };
+  /** The times that people have set out to erase, whether they have been told to do so again, and the sides that they have put back. */
+  const erasures = { times: new Set<string>(), areOwed: false, setBack: new Set<string>() };
 
   async function configure() {
     const { key, maxRemoved, gate, mirror, prune, statesRetention } = config;

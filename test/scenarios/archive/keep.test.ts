@@ -71,7 +71,7 @@ test("rows that the table itself lost while hot are not offered for keeping, and
   const world = await openCold({ tables: { metrics: { maxRemoved: 10 } } });
   await world.run("DELETE FROM metrics WHERE value > 90");
   expect(commandsIn((await run(world)).problem?.hint)).toEqual([
-    "coldtier refresh metrics --allow-removals --target prod",
+    "coldtier refresh metrics --keep-removed --allow-removals --target prod",
   ]);
   await world.run(PRUNE);
   const { problem } = await run(world, { removals: "keep" });

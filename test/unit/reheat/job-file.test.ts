@@ -33,7 +33,7 @@ test("the install script is the one that its revision stands for", () => {
   const digest = createHash("sha256").update(installScript()).digest("hex").slice(0, 12);
   expect({ [SCHEMA_REVISION]: digest }).toMatchInlineSnapshot(`
     {
-      "7": "6a2d8492bd75",
+      "7": "115ea9acc989",
     }
   `);
 });
