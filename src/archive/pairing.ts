@@ -221,6 +221,10 @@ export async function settleErasure(project: Project, table: string): Promise<vo
       placeOf(await readAddress(project, connection)),
       state.erasure?.at ?? null,
     ]);
+  }).catch((error) => {
+    project.signal?.throwIfAborted();
+    const message = `Postgres has no record that the erasure has ended, so each pass calls for it until the table's owner has run it. ${toProblem(error).message}`;
+    project.notify({ kind: "warning", table, message });
   });
 }
 

@@ -19,9 +19,11 @@ const LINES_PER_BATCH = 100_000;
 const PLAIN = ["bool", "int2", "int4", "int8", "float4", "float8", "bytea", "uuid", "date", "timestamp", "timestamptz"];
 const TEXT = ["text", "varchar"];
 
-const COLLATION = pg`
-  SELECT attcollation::regcollation::text AS name, collisdeterministic AS "isExact"
-  FROM pg_attribute JOIN pg_collation ON pg_collation.oid = attcollation WHERE (attrelid, attname) = ($1::regclass, $2)`;
+const TRAITS = pg`
+  SELECT nullif(attcollation, 0)::regcollation::text AS collation,
+    typtype = 'e' OR $3::boolean AND collisdeterministic AS "hasOneSpelling"
+  FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+  WHERE (attrelid, attname) = ($1::regclass, $2)`;
 
 const NO_EQUALITY = "42883";
 
@@ -45,11 +47,15 @@ export async function findSpellings(
   const { relations, column } = spelt;
   const { quoted, type, baseType } = column;
   if (PLAIN.includes(baseType) || values.length === 0) return [];
-  const [collation] = await connection.query<{ name: Pg; isExact: boolean }>(COLLATION, [relations[0], column.name]);
-  if (TEXT.includes(baseType) && collation?.isExact) return [];
+  const [traits] = await connection.query<{ collation: Pg | null; hasOneSpelling: boolean }>(TRAITS, [
+    relations[0],
+    column.name,
+    TEXT.includes(baseType),
+  ]);
+  if (traits?.hasOneSpelling) return [];
 
   // Arrays are compared by their type's own equality, whichever schema its operator is in.
-  const collate = collation ? pg`COLLATE ${collation.name}` : pg``;
+  const collate = traits?.collation ? pg`COLLATE ${traits.collation}` : pg``;
   const isEqual = (value: Pg) =>
     pg`ARRAY[ROW(${value} ${collate})] <@ ARRAY(SELECT ROW(given::${type} ${collate}) FROM unnest($1::text[]) AS given)`;
   const hasEquality = await connection.query(pg`SELECT ${isEqual(pg`($1::text[])[1]::${type}`)}`, [values]).then(

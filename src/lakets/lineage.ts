@@ -18,8 +18,8 @@ const ORIGINS = pg`
   JOIN pg_attribute AS own ON (own.attrelid, own.attnum) = ($1::regclass, number)
   JOIN pg_attribute AS origin ON (origin.attrelid, origin.attnum) = (found[1]::oid, found[2]::int2)`;
 
-/** A query that names a table or a column that is gone has this class of error. */
-const isOutdated = ({ code }: { code?: string }) => code === "42703" || code === "42P01";
+/** The query names something that is gone, or that this role cannot find. */
+const isUnreadable = ({ code }: { code?: string }) => code?.startsWith("42");
 
 /** For each column that the RollUp's query passes on unchanged, its name at the source. */
 export async function originsOf(
@@ -35,7 +35,7 @@ export async function originsOf(
     .script(pg`CREATE OR REPLACE VIEW ${VIEW} AS SELECT * FROM (${entry?.text ?? pg`SELECT`}\n) AS own`)
     .then(
       () => true,
-      (error) => (isOutdated(error) ? false : Promise.reject(error)),
+      (error) => (isUnreadable(error) ? false : Promise.reject(error)),
     );
   if (!isCreated) return new Map();
   const columns = await connection

@@ -1,3 +1,5 @@
+import type { Definition } from "../archive/definition.ts";
+import type { Feeder } from "../archive/feeder.ts";
 import { findInstalled } from "../lakebase/install.ts";
 import { findSource } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -10,6 +12,21 @@ const notedIn = (relation: Pg) => pg`(
   WHERE (attrelid = ${relation} OR attrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = ${relation}))
     AND attname = name AND atthasmissing
   HAVING count(DISTINCT attmissingval::text) = 1)`;
+
+/** Those of a history's columns that the archive lacks, or that have another number in the same shadow. */
+export function mayBeAdded(
+  { columns }: Definition,
+  recorded: Feeder | undefined,
+  found: Feeder,
+  names: readonly string[],
+) {
+  const numberIn = (feeder: Feeder, wanted: string) => feeder.columns.find(({ name }) => name === wanted)?.number;
+  return names.filter(
+    (name) =>
+      columns.every((column) => column.name !== name) ||
+      (recorded?.shadow === found.shadow && numberIn(recorded, name) !== numberIn(found, name)),
+  );
+}
 
 /** For each of these columns, the one value that Postgres gave the table's old rows, if it gave one. */
 export function readFills(project: Project, table: string, names: readonly string[]): Promise<Map<string, string>> {

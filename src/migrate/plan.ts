@@ -20,7 +20,7 @@ import { sameName } from "../text.ts";
 import { checkNamed, planAmendments } from "./amend.ts";
 import { type Evolved, NO_LINEAGE } from "./evolve.ts";
 import { askLakets, continuedFeeder, feederWarning, findFeeder } from "./feeding.ts";
-import { readFills } from "./fills.ts";
+import { mayBeAdded, readFills } from "./fills.ts";
 import { hasNames } from "./numbering.ts";
 import { unfitRenames } from "./rejoin.ts";
 import { provenRoute } from "./route.ts";
@@ -153,12 +153,8 @@ export async function planTable(
   );
   const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
   const skipped = await findSkippedStretches(project, state, [...route.filter(exists), source.table]);
-  const numberOf = (feeder: Feeder | undefined, wanted: string) =>
-    feeder?.columns.find(({ name }) => name === wanted)?.number;
-  const mayBeAdded = (name: string) =>
-    amended.columns.every((column) => column.name !== name) ||
-    numberOf(recorded, name) !== numberOf(found?.feeder, name);
-  const fills = found && lakets && (await readFills(project, table, names.filter(mayBeAdded)));
+  const fills =
+    found && lakets && (await readFills(project, table, mayBeAdded(amended, recorded, found.feeder, names)));
   const stages: Stage[] = [];
   let previous: Predecessor & { definition: Definition } = { ...state, definition: amended, feeder: recorded };
   for (const each of [...skipped, stretch]) {

@@ -35,7 +35,7 @@ const STORIES: Record<string, Story> = {
     { kind: "operator", asks: "refresh" },
   ),
   "a row keeps its dropped column through a conversion, though a write at its time is queued": story(
-    {},
+    { maintained: true },
     alter("drop", "the table"),
     alter("rescale", "the table"),
     correct(0),
@@ -59,8 +59,8 @@ const STORIES: Record<string, Story> = {
     { kind: "roll back the archive", meanwhile: [run("erase metrics ROW --yes", 0)] },
   ),
   "a conversion that an archive was built before is not taken for new rows": story(
-    {},
-    ...[0, 0, 0, 0, 0, 0].map((pick) => remove(pick)),
+    { maintained: true },
+    ...Array.from({ length: 8 }, () => remove(0)),
     DELIVER,
     alter("rescale", "the table, and aligns"),
     { kind: "lose the archive", withItsLog: false, isUndropped: false, meanwhile: [] },

@@ -60,6 +60,18 @@ test("a RollUp without invalidation stops counting the rows, in the buckets that
   expect(totals.map(({ n }) => n)).toEqual([48, 24, 24, 24]);
 });
 
+test("a RollUp is not refreshed while that would empty a cold bucket", async () => {
+  const world = await openTended({ settings: { gate: false } });
+  await world.run(`${rollup("total", `SELECT ${DAY}, count(*) AS n FROM metrics GROUP BY 1`)} ${LONG_AGO}
+    SELECT lakets.invalidate_rollup_range('total', '2024-03-01Z', '2024-03-01Z')`);
+  await world.deploy();
+  await world.dropChunks("2024-03-02");
+
+  await erase(world.project, D2);
+  expect(await world.count("_rollup_total WHERE n = 48")).toBe(4);
+  expect(world.project.warnings()).toContainEqual(expect.stringContaining("total counts the rows until LakeTS"));
+});
+
 test("what foreign keys delete or change is counted before anything goes", async () => {
   const world = await openTended({ settings: { gate: false } });
   await world.run(`

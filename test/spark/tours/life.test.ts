@@ -28,8 +28,8 @@ function withLargeChunks(project: Project, lakebase: Lakebase): Project {
 test("chunks without a key are recovered, sealed, pruned, expired, re-heated, restored, erased from, and read as of a time", async () => {
   const world = await openTended({
     lake: ENGINES,
-    table: { columns: "time timestamptz NOT NULL, device text, value float8, customer text" },
-    fill: `${READINGS}; UPDATE metrics SET customer = 'acme' WHERE device = 'd2'`,
+    table: { columns: "time timestamptz NOT NULL, device text, value float8, customer text, id int" },
+    fill: `${READINGS}; UPDATE metrics SET customer = 'acme' WHERE device = 'd2'; UPDATE metrics SET id = value`,
     settings: { latestBy: ["device"] },
   });
   const { project } = world;
@@ -60,13 +60,15 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
   expect(await world.valuesIn("metrics")).toEqual(days(2, 4).slice(0, -1));
   await evict(project, { all: true });
 
+  await world.run("CREATE SEQUENCE ids; ALTER TABLE metrics ALTER id SET DEFAULT nextval('ids')");
   expect((await restore(project, { table: "metrics", from: "2024-03-02", to: "2024-03-03" })).rows).toBe(48);
+  expect(await world.query("SELECT nextval('ids')::int AS id")).toEqual([{ id: 96 }]);
 
   // Once the column is gone, this row and another customer's are equal.
-  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:00Z', 'd1', 95.1, 'acme')");
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:00Z', 'd1', 95.1, 'acme', 95)");
   await world.feed.flush();
   await world.run("COMMENT ON TABLE metrics IS 'Readings.'; COMMENT ON COLUMN metrics.value IS 'Load.'");
-  await world.alter("DROP customer");
+  await world.alter("DROP customer, ADD period interval DEFAULT '24 hours'");
   world.configure({ latestBy: undefined });
   await world.deploy();
   expect(await commentsOn(world.lake, "archive")).toMatchObject({
@@ -79,8 +81,9 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
   await world.feed.flush();
   await reheatInto(project, { table: "metrics", into: "earlier", asOf });
   expect(await world.valuesIn("earlier")).toEqual([...left, 95.1]);
-  // Only the archive still has the column to match in.
-  await erase(project, { match: { customer: ["acme"] } });
+  expect(await world.count("earlier WHERE period IS NULL")).toBe(0);
+  // Only the archive still has the first column, and it spells the second otherwise.
+  await erase(project, { match: { customer: ["acme"], period: ["1 day"] } });
   await world.refresh();
   const others = left.filter((value) => String(value).endsWith(".1") && value !== 94.1);
   expect(await world.values()).toEqual(others);
