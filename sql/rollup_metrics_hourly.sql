@@ -9,11 +9,16 @@ pending AS (
   SELECT * FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
   AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
 ),
+sealed_ranges AS (
+  SELECT range_from AS _coldtier_from, range_to AS _coldtier_to, run AS _coldtier_sealed
+  FROM `main`.`cold`.`rollup_metrics_hourly_ledger` WHERE entry = CAST(str_to_map(:survey)['entry'] AS BIGINT) AND act = 'sealed'
+),
 archived AS (
   SELECT
     `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_run`, `_coldtier_row`,
     `_coldtier_generation`, `_coldtier_mark`,
     CASE
+      WHEN coalesce(`_coldtier_run`, 0) <= _coldtier_sealed THEN 'sealed'
       WHEN `_coldtier_generation` = 1 AND `_coldtier_held` IS NOT TRUE THEN 'mirrored'
       ELSE 'held'
     END AS `_kind`
@@ -28,6 +33,7 @@ archived AS (
       OR `bucket` BETWEEN CAST(split_part(str_to_map(:survey)['window_3'], '/', 1) AS TIMESTAMP) AND CAST(split_part(str_to_map(:survey)['window_3'], '/', 2) AS TIMESTAMP)
     )
   ) AS near
+  LEFT JOIN sealed_ranges ON `bucket` >= _coldtier_from AND `bucket` < _coldtier_to
 ),
 -- What an event meets: 1 a pending insert, 2 a mirrored row, 3 a sealed one, 4 an import that has no id yet.
 weighed AS (
@@ -120,11 +126,16 @@ USING (
     SELECT * FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` WHERE `_sort_by` > CAST(str_to_map(:survey)['applied_to'] AS BIGINT)
     AND `_sort_by` <= CAST(str_to_map(:survey)['read_to'] AS BIGINT)
   ),
+  sealed_ranges AS (
+    SELECT range_from AS _coldtier_from, range_to AS _coldtier_to, run AS _coldtier_sealed
+    FROM `main`.`cold`.`rollup_metrics_hourly_ledger` WHERE entry = CAST(str_to_map(:survey)['entry'] AS BIGINT) AND act = 'sealed'
+  ),
   archived AS (
     SELECT
       `bucket`, `device`, `avg_cpu`, `readings`, `_coldtier_run`, `_coldtier_row`,
       `_coldtier_generation`, `_coldtier_mark`,
       CASE
+        WHEN coalesce(`_coldtier_run`, 0) <= _coldtier_sealed THEN 'sealed'
         WHEN `_coldtier_generation` = 1 AND `_coldtier_held` IS NOT TRUE THEN 'mirrored'
         ELSE 'held'
       END AS `_kind`
@@ -139,6 +150,7 @@ USING (
         OR `bucket` BETWEEN CAST(split_part(str_to_map(:survey)['window_3'], '/', 1) AS TIMESTAMP) AND CAST(split_part(str_to_map(:survey)['window_3'], '/', 2) AS TIMESTAMP)
       )
     ) AS near
+    LEFT JOIN sealed_ranges ON `bucket` >= _coldtier_from AND `bucket` < _coldtier_to
   ),
   of_keys AS (
     SELECT * FROM `main`.`cdf`.`lb__shadow_rollup_metrics_hourly_history` AS own
@@ -234,6 +246,7 @@ USING (
       *, count_if(`_kind` <> 'other') OVER in_turn AS `_copy`,
       sum(`_mirrored`) OVER in_turn AS `_mirrored_so_far`, sum(`_held`) OVER in_turn AS `_held_so_far`
     FROM sides
+    ANTI JOIN sealed_ranges ON `_order` IS NOT NULL AND `bucket` >= _coldtier_from AND `bucket` < _coldtier_to
     WINDOW in_turn AS (
       PARTITION BY `bucket`, `device`, `avg_cpu`, `readings`
       ORDER BY `_order` NULLS FIRST, `_kind`, `_coldtier_run` NULLS LAST, `_coldtier_row` ROWS UNBOUNDED PRECEDING

@@ -42,6 +42,15 @@ CREATE TABLE IF NOT EXISTS coldtier.prune (
   lsn pg_lsn NOT NULL
 );
 
+-- When each chunk of a table with a synced RollUp was dropped. What LakeTS makes of its buckets after that lacks its rows.
+CREATE TABLE IF NOT EXISTS coldtier.dropped (
+  parent regclass NOT NULL,
+  bounds tstzrange NOT NULL,
+  lsn pg_lsn NOT NULL,
+  dropped_at timestamptz NOT NULL,
+  PRIMARY KEY (parent, bounds)
+);
+
 -- The functions that the application's writes set off run as the schema's owner, so that no writer needs a grant.
 CREATE OR REPLACE FUNCTION coldtier.is_noted(written oid) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -86,6 +95,36 @@ CREATE OR REPLACE FUNCTION coldtier.holds_exclusively(of_relation regclass) RETU
     SELECT FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND relation = of_relation AND mode = 'AccessExclusiveLock')
 $$;
 
+-- A RollUp that has yet to count the rows of this range: a bucket there is dirty, or a refresh has deleted it to compute it
+-- again. A refresh takes the last two buckets and leaves their entries in the log, so those are dirty only if written since.
+CREATE OR REPLACE FUNCTION coldtier.awaiting_rollup(of_chronotable int, bounds tstzrange) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN (
+    SELECT min(name) FROM lakets._rollup_registry AS rollup
+    WHERE source_chronotable_id = of_chronotable AND (
+      EXISTS (
+        SELECT FROM lakets._rollup_invalidation_log
+        WHERE rollup_id = rollup.id AND tstzrange(bucket_start, bucket_start + bucket_interval) && bounds
+          AND (bucket_start >= watermark - bucket_interval AND invalidated_at <= last_refreshed_at) IS NOT true)
+      OR upper(bounds) > watermark - bucket_interval AND EXISTS (
+        SELECT FROM pg_locks
+        WHERE relation = to_regclass(format('public.%I', rollup_table)) AND mode = 'RowExclusiveLock' AND pid <> pg_backend_pid()
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))));
+END $$;
+
+-- A write to another chunk can dirty a cleared one's bucket. The drop of a late partition leaves its chunk's time on record.
+CREATE OR REPLACE FUNCTION coldtier.let_drop(gate coldtier.gate, chunk text, bounds tstzrange) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  awaiting text := coldtier.awaiting_rollup(gate.chronotable_id, bounds);
+BEGIN
+  IF awaiting IS NOT NULL THEN
+    RAISE 'coldtier''s gate holds the chunk %: the RollUp % has yet to be refreshed there', chunk, awaiting;
+  END IF;
+  INSERT INTO coldtier.dropped SELECT gate.parent, bounds, pg_current_wal_insert_lsn(), clock_timestamp()
+  WHERE EXISTS (SELECT FROM lakets._rollup_registry WHERE source_chronotable_id = gate.chronotable_id AND sync_enabled)
+  ON CONFLICT DO NOTHING;
+END $$;
+
 CREATE OR REPLACE FUNCTION coldtier.hold_chunk() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -104,7 +143,10 @@ BEGIN
     RAISE 'coldtier''s gate lets chunks of % go only at READ COMMITTED', gate.table_name;
   END IF;
   -- The lock shows that it was the watched partition that went, and not another of its name.
-  IF coldtier.is_cleared(own) AND coldtier.holds_exclusively(own.relations[1]) THEN RETURN NULL; END IF;
+  IF coldtier.is_cleared(own) AND coldtier.holds_exclusively(own.relations[1]) THEN
+    PERFORM coldtier.let_drop(gate, OLD.chunk_name, tstzrange(OLD.range_start, OLD.range_end));
+    RETURN NULL;
+  END IF;
   -- A record whose partition went long ago is only being tidied.
   IF NOT coldtier.holds_exclusively(gate.parent) AND NOT EXISTS (
     SELECT FROM pg_inherits JOIN pg_class ON oid = inhrelid
@@ -222,6 +264,10 @@ BEGIN
     AND storage = coldtier.storage_version(relations[1])
   RETURNING * INTO own;
   UPDATE lakets._chunk_metadata SET last_write_lsn = passed WHERE id = own.chunk_id;
+  -- A chunk that was restored is whole again.
+  DELETE FROM coldtier.dropped USING lakets._chunk_metadata
+  WHERE id = own.chunk_id AND parent = own.parent AND bounds <@ tstzrange(range_start, range_end)
+    AND obj_description(own.relations[1], 'pg_class') IS DISTINCT FROM 'coldtier: late rows of a dropped chunk';
   RETURN own.chunk_id IS NOT NULL;
 END $$;
 
@@ -247,4 +293,5 @@ BEGIN
   WITH gone AS (DELETE FROM coldtier.clearance WHERE parent = of_parent RETURNING chunk_id, stamp)
   UPDATE lakets._chunk_metadata SET last_write_lsn = stamp FROM gone WHERE id = chunk_id AND status <> 'dropped';
   DELETE FROM coldtier.write WHERE parent = of_parent;
+  DELETE FROM coldtier.dropped WHERE parent = of_parent;
 END $$;

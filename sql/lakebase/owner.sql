@@ -5,7 +5,7 @@ DECLARE
 BEGIN
   FOR ledger IN
     SELECT oid FROM pg_class
-    WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune, coldtier.pairing, coldtier.shortfall, coldtier.alignment}'::regclass[])
+    WHERE oid = ANY ('{coldtier.gate, coldtier.clearance, coldtier.write, coldtier.prune, coldtier.dropped, coldtier.pairing, coldtier.shortfall, coldtier.alignment}'::regclass[])
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'owners_write')
   LOOP
     EXECUTE format('CREATE TRIGGER owners_write BEFORE INSERT OR UPDATE OR DELETE ON %s

@@ -10,6 +10,9 @@ import { asIsoText, type Partition } from "./partitions.ts";
 export interface Obstacle {
   differs: boolean;
   reason: string;
+  /** The RollUp whose refresh it waits for, and the ISO time before which that cannot help. */
+  rollup?: string;
+  until?: string;
 }
 
 /** What the gate knows of a chunk that has ended. */

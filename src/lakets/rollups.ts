@@ -1,23 +1,39 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { pg, quoteText } from "../sql/postgres.ts";
-import type { Range } from "../time.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
+import type { OpenRange } from "../values/ranges.ts";
 import type { Source } from "./catalog.ts";
 import { asIsoText } from "./partitions.ts";
-import { callLakeTs } from "./zone.ts";
+import { boundOf, callLakeTs } from "./zone.ts";
 
 /**
  * Of an entry in LakeTS' invalidation log, joined to its RollUp. A refresh recomputes the last two buckets and leaves
- * their entries in the log, so those are dirty only if written since.
+ * their entries in the log, so those are dirty only if written since. The gate has its own copy, since this must work without our schema.
  */
 export const IS_DIRTY = pg`(bucket_start >= watermark - bucket_interval AND invalidated_at <= last_refreshed_at) IS NOT true`;
 
-/** The buckets of a table's RollUps that await a refresh. */
-export function listDirtyBuckets(connection: Connection, source: Source) {
+/** Buckets that a RollUp has yet to count, as a range of its table's time. */
+export interface Uncounted extends OpenRange {
+  name: string;
+  /** Null for a dirty bucket. Else they are those that had not ended at the last refresh, and this is when the first ends. */
+  endsAt: string | null;
+}
+
+export function listUncounted(connection: Connection, source: Source) {
+  const bound = (instant: Pg) => asIsoText(boundOf(source, instant));
+  // The watermark is the start of the newest bucket.
   const statement = pg`
-    SELECT DISTINCT name, ${asIsoText(pg`bucket_start`)} AS from, ${asIsoText(pg`bucket_start + bucket_interval`)} AS to
+    SELECT DISTINCT name, ${bound(pg`bucket_start`)} AS from, ${bound(pg`bucket_start + bucket_interval`)} AS to, NULL AS "endsAt"
     FROM lakets._rollup_registry AS rollup JOIN lakets._rollup_invalidation_log ON rollup_id = rollup.id
-    WHERE source_chronotable_id = $1 AND ${IS_DIRTY}`;
-  return connection.query<Range & { name: string }>(statement, [source.id]);
+    WHERE source_chronotable_id = $1 AND ${IS_DIRTY}
+    UNION ALL
+    SELECT name, ${bound(pg`start`)}, NULL, ${asIsoText(pg`start + bucket_interval`)}
+    FROM lakets._rollup_registry, coalesce(last_refreshed_at, created_at) AS refreshed, coalesce(
+      CASE
+        WHEN extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0 THEN date_bin(bucket_interval, refreshed, watermark)
+        WHEN watermark + bucket_interval > refreshed THEN least(watermark, refreshed)
+      END, refreshed) AS start
+    WHERE source_chronotable_id = $1`;
+  return connection.query<Uncounted>(statement, [source.id]);
 }
 
 /** The ids of a ChronoTable's RollUps, and of those that build on them, each with how far it is from the table. */

@@ -26,11 +26,12 @@ export const isZoneless = ({ columns, time }: Source) =>
   columns.find(({ name }) => name === time)?.baseType !== "timestamptz";
 
 /** A bound of a partition, which coldtier reads in UTC, as the instant that LakeTS records for it. */
-export function instantOf(source: Source, bound: string): Pg {
-  const moment = pg`${quoteText(bound)}::timestamptz`;
-  return isZoneless(source) ? pg`(${moment} AT TIME ZONE 'UTC' AT TIME ZONE ${zoneOf(source)})` : moment;
-}
+export const instantOf = (source: Source, bound: string) => asInstant(source, pg`${quoteText(bound)}::timestamptz`);
 
-/** The inverse, of an expression. */
-export const boundOf = (source: Source, instant: Pg) =>
-  isZoneless(source) ? pg`((${instant}) AT TIME ZONE ${zoneOf(source)} AT TIME ZONE 'UTC')` : instant;
+/** The same, of an expression. */
+export const asInstant = (source: Source, bound: Pg) =>
+  isZoneless(source) ? pg`(${bound} AT TIME ZONE 'UTC' AT TIME ZONE ${zoneOf(source)})` : bound;
+
+/** The inverse, for the time of the table or of one of its RollUps. */
+export const boundOf = (source: Source, instant: Pg, of = source) =>
+  isZoneless(of) ? pg`((${instant}) AT TIME ZONE ${zoneOf(source)} AT TIME ZONE 'UTC')` : instant;

@@ -9,7 +9,7 @@ import { listChunks } from "../lakets/chunks.ts";
 import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
 import { handBack, isManaged } from "../lakets/retention.ts";
-import { listDirtyBuckets } from "../lakets/rollups.ts";
+import { listUncounted, type Uncounted } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { joinPg, pg } from "../sql/postgres.ts";
@@ -33,10 +33,10 @@ export interface Clearing {
  */
 export async function clearChunks(care: Care, source: Source, unfit: string | undefined): Promise<Clearing> {
   const { project, dryRun } = care;
-  const { chunks, gate, dirty } = await inPostgres(project, async (connection) => ({
+  const { chunks, gate, uncounted } = await inPostgres(project, async (connection) => ({
     chunks: await listChunks(connection, source),
     gate: await readGate(connection, source),
-    dirty: await listDirtyBuckets(connection, source),
+    uncounted: await listUncounted(connection, source),
   }));
   const isGated = dryRun ? wantsGate(project.config, source) : Boolean(gate);
   const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
@@ -47,11 +47,11 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
   if (ended.length === 0) return done;
 
   const state = await findState(project, source.table).catch(() => undefined);
-  const dirtyIn = (partition: Ended) => dirty.find((bucket) => overlaps(bucket, partition));
+  const uncountedIn = (partition: Ended) => uncounted.find((bucket) => overlaps(bucket, partition));
   const standing = state
     ? await stillCleared(project, state, gate, ended)
     : ended.filter((each) => isCleared(gate, each));
-  const open = ended.filter((each) => !standing.includes(each) || dirtyIn(each));
+  const open = ended.filter((each) => !standing.includes(each) || uncountedIn(each));
   const candidates = state ? await withEarlierRows(care, source, state, gate, open) : open;
 
   const obstacles = new Map<Ended, Obstacle>();
@@ -63,10 +63,10 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
 
   const watches = new Map<Ended, string>();
   for (const partition of candidates) {
-    const bucket = dirtyIn(partition);
+    const bucket = uncountedIn(partition);
     if (unfit) shut(partition, unfit);
     else if (partition.held) shut(partition, "A backfill holds it.");
-    else if (bucket) shut(partition, `The RollUp ${bucket.name} has a dirty bucket in it.`);
+    else if (bucket) obstacles.set(partition, asObstacle(bucket));
     else if (isGated && partition.record && !dryRun) {
       const values = [partition.record.id, source.oid, partition.oid];
       const [row] =
@@ -118,6 +118,12 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
     else if (dryRun || !gate) project.notify({ kind: "warning", table: source.table, message });
   }
   return done;
+}
+
+function asObstacle({ name, endsAt }: Uncounted): Obstacle {
+  if (!endsAt) return { differs: false, reason: `The RollUp ${name} has a dirty bucket in it.`, rollup: name };
+  const reason = `The RollUp ${name} has a bucket in it that has yet to end and be refreshed.`;
+  return { differs: false, reason, rollup: name, until: endsAt };
 }
 
 /** Where the WAL has come to, and the feed. */

@@ -108,7 +108,7 @@ function warnOfSettings({ config, notify }: Project, { tables }: Overview): void
     if ((gate || prune) && kind && kind !== "chronotable")
       warn("Only a ChronoTable has chunks, so `gate` and `prune` do nothing.", table);
     if (expireAfter && expireAfter !== NEVER && kind && kind !== "chronotable")
-      warn("Only a ChronoTable has seals, so `expire_after` does nothing.", table);
+      warn("Only a ChronoTable has chunks, so `expire_after` does nothing.", table);
   }
 }
 

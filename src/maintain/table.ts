@@ -11,6 +11,7 @@ import { listChunks } from "../lakets/chunks.ts";
 import { listLeases } from "../lakets/leases.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { type Audit, auditSeals } from "../lifecycle/audit.ts";
+import { sealBuckets } from "../lifecycle/buckets.ts";
 import { clearChunks } from "../lifecycle/clear.ts";
 import { findDue } from "../lifecycle/due.ts";
 import { expireChunks } from "../lifecycle/expire.ts";
@@ -97,6 +98,10 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
         report.pruned = (await attempt(() => pruneShadow(round, mirrored))) ?? 0;
     }
     report.evicted = (await attempt(() => evictEnded(round))) ?? 0;
+  }
+  if (mirrored?.kind === "rollup" && !unfit) {
+    report.sealed = (await attempt(() => sealBuckets(round, mirrored))) ?? 0;
+    await record();
   }
   if (!state) return undefined;
 

@@ -101,7 +101,8 @@ async function compareSegments(
       const unmirrored = inTable ? await missingLateRows(snapshot, source, segment) : 0;
       let findings = noFindings();
       if (segment.isSealed && isBounded(segment)) {
-        if (inShadow && !sameTotal(inShadow, inArchive))
+        // A RollUp's shadow has whatever LakeTS has made of a cold bucket since.
+        if (source.kind === "chronotable" && inShadow && !sameTotal(inShadow, inArchive))
           findings.counts = await judgeSealed(project, source, comparison, segment, rows.shadow);
         if (unmirrored) findings.counts["not-in-shadow"] = unmirrored;
       } else if (!segment.partition && !inShadow && !unmirrored) findings.counts.unchecked = rows.archive;

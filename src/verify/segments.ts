@@ -60,7 +60,7 @@ function clip(segments: Segment[], range: Partial<Range>): Segment[] {
   });
 }
 
-/** A table that is not partitioned is one chunk. */
+/** A table that is not partitioned is one chunk, but for a RollUp's sealed buckets. */
 export async function listSegments(
   connection: Connection,
   source: Source,
@@ -70,7 +70,13 @@ export async function listSegments(
   if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range, sealing);
   const [partition] = await listPartitions(connection, source);
   const hasTime = source.columns.some((column) => column.name === source.time);
-  return clip([{ from: null, to: null, holdsNulls: true, partition, isChunk: true }], hasTime ? range : {});
+  const ranges = joined(sealing?.ranges ?? []);
+  const segments = cutAt<Segment>([{ from: null, to: null, isChunk: true }], ranges).map((segment) =>
+    ranges.some((each) => overlaps(each, segment))
+      ? { ...segment, isSealed: true }
+      : { ...segment, partition, holdsNulls: segment.to === null },
+  );
+  return clip(segments, hasTime ? range : {});
 }
 
 /** Where the table keeps its rows of the segment. */

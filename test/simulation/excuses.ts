@@ -30,8 +30,6 @@ export const KNOWN_FAULTS = {
     "Rows that only the archive has lack a retyped column's new value, and an added one's default if Postgres could not tell it.",
   "rename undeclared": "A rename has to be declared once the shadow that knew of it is gone, or after --adopt.",
   "past of inherited rows": "--as-of lacks rows that only the archive had then, if they have left it since.",
-  "bucket recomputed from a part": "A RollUp's archive follows when LakeTS recomputes a bucket that has lost a chunk.",
-  "dirty after its clearance": "A cleared chunk is dropped though a write to another chunk has dirtied its bucket.",
 };
 
 export type Act = keyof typeof ACTS;

@@ -234,6 +234,16 @@ const STORIES: Record<string, Story> = {
     ...[0, 0, 0, 0].map((pick) => correct(pick)),
     alter("widen", "the table, and aligns"),
   ),
+  "a RollUp's archive keeps a bucket that LakeTS recomputes from a part": story(
+    { maintained: true, age: 1, rollup: "synced", bucketDays: 2 },
+    correct(0),
+    { kind: "refresh the RollUp" },
+  ),
+  "a cleared chunk stays once a write to another has dirtied its bucket": story(
+    { maintained: true, rollup: "local", bucketDays: 2 },
+    insert(1),
+    A_DAY_PASSES,
+  ),
 };
 
 test.for(Object.keys(STORIES))("%s", async (name) => {

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { KNOWN_FAULTS, type KnownFault } from "./excuses.ts";
 import { play } from "./play.ts";
-import { A_DAY_PASSES, alter, correct, DELIVER, insert, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
+import { alter, DELIVER, insert, LOOK_BACK, PASS, remove, run, TOGGLE_SYNC } from "./steps.ts";
 import { type Story, story } from "./story.ts";
 
 /** The first day has been dropped and sealed. */
@@ -26,10 +26,6 @@ const STORIES: Record<KnownFault, Story> = {
     PASS,
     LOOK_BACK,
   ),
-  "bucket recomputed from a part": story({ ...COLD, rollup: "synced", bucketDays: 2 }, correct(0), {
-    kind: "refresh the RollUp",
-  }),
-  "dirty after its clearance": story({ maintained: true, rollup: "local", bucketDays: 2 }, insert(1), A_DAY_PASSES),
 };
 
 test.for(Object.keys(KNOWN_FAULTS) as KnownFault[])("%s", async (fault) => {

@@ -1,7 +1,7 @@
 // A RollUp that counts each kind of device's readings, in buckets of one day or two, and what its own archive must hold.
 import { text } from "../support/time-travel.ts";
 import { refreshRollup } from "../support/world.ts";
-import { demand, type Excuses } from "./excuses.ts";
+import { demand } from "./excuses.ts";
 import type { Stage } from "./stage.ts";
 import { DAYS } from "./story.ts";
 import { isGated } from "./tiers.ts";
@@ -17,6 +17,8 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
   const rowsIn = (bucket: number) => model.all().filter(({ day }) => day >= bucket && day < bucket + width);
   /** What the RollUp had for a bucket when that lost a chunk. */
   const cold: Totals = new Map();
+  /** Those that lost it without the gate, which alone can tell when that was. */
+  const ungated = new Set<number>();
 
   const totalsOf = (relation: string) =>
     `SELECT extract(epoch FROM bucket) AS epoch, string_agg(device || n, ',' ORDER BY device, n) AS totals
@@ -63,15 +65,10 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
         if (isWhole || cold.has(bucket)) continue;
         const [found, wanted] = [totals.get(bucket) ?? "", trueTotals(bucket)];
         cold.set(bucket, found);
-        const isDirty = await world.count(
-          `lakets._rollup_invalidation_log WHERE bucket_start = '${calendar.moment(bucket)}'`,
-        );
-        const unless: Excuses = [
-          ...rowsIn(bucket).flatMap(({ may }) => [...may.linger]),
-          isDirty > 0 && "dirty after its clearance",
-        ];
-        if (await isGated(world))
-          judge.demand(found === wanted, `DIRTY: bucket ${bucket} went cold with ${found} of ${wanted}`, unless);
+        const unless = rowsIn(bucket).flatMap(({ may }) => [...may.linger]);
+        ungated.delete(bucket);
+        if (!(await isGated(world))) ungated.add(bucket);
+        else judge.demand(found === wanted, `DIRTY: bucket ${bucket} went cold with ${found} of ${wanted}`, unless);
       }
     },
 
@@ -85,7 +82,7 @@ export function createRollup({ world, model, judge, calendar, setting }: Stage) 
         judge.demand(
           found === wanted,
           `ROLLUP: its archive has "${found}" in bucket ${bucket}, and must have "${wanted}"`,
-          [found === now && "bucket recomputed from a part"],
+          [ungated.has(bucket) && "drops without the gate"],
         );
       }
     },

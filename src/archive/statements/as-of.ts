@@ -4,7 +4,7 @@ import { step, withSteps, wrapped } from "../../sql/query.ts";
 import { compareTime, inRange, type OpenRange } from "../../values/ranges.ts";
 import { timeColumnOf } from "../definition.ts";
 import { versionSteps } from "./keyed.ts";
-import { archivedSteps, isNoted, isOfTransaction, notedTransactions } from "./kinds.ts";
+import { archivedSteps, isNoted, isOfTransaction, notedTransactions, outsideColdBuckets } from "./kinds.ts";
 import { OWN, type Subject, scopedTime, signOf } from "./subject.ts";
 
 /** Where the archive stood when the last event up to an ISO `time` had arrived. */
@@ -48,6 +48,7 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
   const ofKey = (condition: Sql) => sql`bool_or(${condition}) OVER (PARTITION BY ${key ? wrapped(key) : columns})`;
   return withSteps(
     [
+      ...archivedSteps(subject, literal(moment.entry), hadStood),
       step(
         sql`later`,
         sql`
@@ -61,11 +62,11 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
         sql`arrived`,
         sql`
           SELECT * FROM ${history} AS e ANTI JOIN later ON ${isOfTransaction(subject)}
+          ${outsideColdBuckets(subject, sql`TRUE`)}
           WHERE ${near} AND NOT ${moment.isForgotten(event.position)}
         `,
       ),
       ...(key ? versionSteps(subject, key, sql`arrived`) : []),
-      ...archivedSteps(subject, literal(moment.entry), hadStood),
       step(
         sql`counted`,
         sql`

@@ -1,6 +1,7 @@
 import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import { FORMS_AT_ONCE, hasOlderForms, pairingSteps } from "./older.ts";
+import { sidesOf } from "./sides.ts";
 import { OWN, type Subject } from "./subject.ts";
 
 const { run, row, generation } = OWN;
@@ -35,7 +36,7 @@ export function countingSteps(subject: Subject, turns = FORMS_AT_ONCE): Sql[] {
         SELECT
           *, count_if(${kind} <> 'other') OVER in_turn AS ${alias("copy")},
           sum(${mirrored}) OVER in_turn AS ${soFar(mirrored)}, sum(${held}) OVER in_turn AS ${soFar(held)}
-        FROM ${pairs ? sql`paired` : sql`sides`}
+        FROM ${pairs ? sql`paired` : sidesOf(subject)}
         WINDOW in_turn AS (
           PARTITION BY ${columns}
           ORDER BY ${order} NULLS FIRST, ${kind}, ${run} NULLS LAST, ${row} ROWS UNBOUNDED PRECEDING

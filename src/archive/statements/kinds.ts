@@ -32,7 +32,15 @@ export function nearPending(subject: Subject, span: Span, table: Sql, ...conditi
   `;
 }
 
-const sealedTime = ({ definition, time }: Subject) => (definition.kind === "chronotable" ? time : undefined);
+const sealedTime = ({ definition, time }: Subject) => (definition.kind === "plain" ? undefined : time);
+
+const isInSealedRange = (time: Sql) => sql`${time} >= _coldtier_from AND ${time} < _coldtier_to`;
+
+/** A RollUp's sealed ranges take no event. This join leaves out the rows there that meet a condition, and is empty for other tables. */
+export function outsideColdBuckets({ definition, time }: Subject, isEvent: Sql): Sql {
+  if (definition.kind !== "rollup" || !time) return nothing;
+  return sql`ANTI JOIN sealed_ranges ON ${isEvent} AND ${isInSealedRange(time.column)}`;
+}
 
 /** These rows of the archive, each with its `kind`, which is sealed, mirrored or held. It goes after `archivedSteps`. */
 export function withKinds(subject: Subject, rows: Sql): Sql {
@@ -48,7 +56,7 @@ export function withKinds(subject: Subject, rows: Sql): Sql {
     FROM (
       ${rows}
     ) AS near
-    ${time ? sql`LEFT JOIN sealed_ranges ON ${time.column} >= _coldtier_from AND ${time.column} < _coldtier_to` : nothing}
+    ${time ? sql`LEFT JOIN sealed_ranges ON ${isInSealedRange(time.column)}` : nothing}
   `;
 }
 

@@ -1,6 +1,7 @@
 import { id, join, literal, type Sql, sql, word } from "../../sql/fragment.ts";
 import { cast, raise } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
+import { sidesOf } from "./sides.ts";
 import { OWN, type Subject } from "./subject.ts";
 
 // Rows are equal in the columns that both have. A row's `form` is the generation from which on it has every column.
@@ -87,7 +88,7 @@ export function pairingSteps(subject: Subject, turns: number): Sql[] {
         SELECT *, FALSE AS ${adopts}, CASE WHEN ${mayBeTaken} THEN CASE
           ${join(forms, "\n")}
         END END AS ${form}
-        FROM sides
+        FROM ${sidesOf(subject)}
       `,
     ),
     ...Array.from({ length: Math.min(turns, starts.length) }, (_, number) => turnSteps(number)).flat(),

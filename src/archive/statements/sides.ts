@@ -2,7 +2,7 @@ import { join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { ordinal, typed } from "../../sql/functions.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import { versionSteps } from "./keyed.ts";
-import { KEPT, nearPending } from "./kinds.ts";
+import { KEPT, nearPending, outsideColdBuckets } from "./kinds.ts";
 import type { Span } from "./plan.ts";
 import { OWN, type Subject, signOf } from "./subject.ts";
 
@@ -25,6 +25,11 @@ const namesOf = ({ alias }: Subject) => ({
   mirrored: alias("mirrored"),
   held: alias("held"),
 });
+
+/** The lines of `sides` that count. */
+export const sidesOf = (subject: Subject) =>
+  join([sql`sides`, outsideColdBuckets(subject, sql`${namesOf(subject).order} IS NOT NULL`)], "\n");
+
 const oneIf = (condition: Sql) => sql`CASE WHEN ${condition} THEN 1 ELSE 0 END`;
 
 /** The events of a relation. An insert takes over a held copy, a delete removes a mirrored one, and a kept delete leaves it held. */

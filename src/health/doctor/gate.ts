@@ -4,6 +4,7 @@ import { wantsGate } from "../../config/config.ts";
 import { roughly } from "../../duration.ts";
 import { clearanceOf, endedPartitions, isCleared } from "../../lakets/gate.ts";
 import { isManaged } from "../../lakets/retention.ts";
+import { pg, quoteText } from "../../sql/postgres.ts";
 import { count } from "../../text.ts";
 import { describeRange, type Range, secondsSince, shortTime } from "../../time.ts";
 import { total } from "../../total.ts";
@@ -34,7 +35,7 @@ export const gateShut: Check = ({ source, chunks, gate, suggest }) => {
       const obstacle = own?.partition === partition.oid || !own?.partition ? own?.obstacle : undefined;
       const overdue = secondsSince(partition.to) - policy;
       // A late partition is past its retention from the start.
-      const waited = own ? secondsSince(own.since) : isManaged(partition) ? Infinity : 0;
+      const waited = own ? secondsSince(obstacle?.until ?? own.since) : isManaged(partition) ? Infinity : 0;
       const isUrgent = obstacle?.differs ? overdue >= 0 : Math.min(overdue, waited) > GRACE_SECONDS;
       return isUrgent || obstacle?.differs ? [{ ...partition, obstacle, overdue, isUrgent }] : [];
     });
@@ -49,13 +50,17 @@ export const gateShut: Check = ({ source, chunks, gate, suggest }) => {
         : "";
   const others = shut.length > 1 ? ` and ${count(shut.length - 1, "other chunk")}` : "";
   const bounds = ["--from", shortTime(first.from), "--to", shortTime(first.to)];
+  let mending = first.obstacle
+    ? ["# This says how the tiers differ, and how to mend that:", suggest("verify", ...bounds)]
+    : [];
+  if (first.obstacle?.rollup) mending = [pg`SELECT lakets.refresh_rollup(${quoteText(first.obstacle.rollup)});`];
   return {
     code: "GATE_SHUT",
     severity: first.isUrgent ? "error" : "warning",
     message: `The gate holds ${describeRange(first)}${due}${others ? `,${others}` : ""}. ${first.obstacle?.reason ?? "No pass of maintain has cleared it."}`,
     consequence: "No row is lost, and the table keeps growing until the chunk is cleared.",
     fix: lines(
-      first.obstacle ? ["# This says how the tiers differ, and how to mend that:", suggest("verify", ...bounds)] : [],
+      mending,
       suggest("maintain"),
       first.obstacle?.differs
         ? comment(`If the archive is right to have rows that the table lacks: ${suggest("maintain", "--accept")}`)

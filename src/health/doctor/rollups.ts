@@ -15,8 +15,7 @@ export const dirtyBuckets: Check = async (patient) => {
     code: "DIRTY_BUCKETS",
     severity: "error",
     message: rollups.map(describe).join(" "),
-    consequence:
-      "A refresh after the drop recomputes them from the rows that are left, so they shrink or vanish. A synced RollUp's archive follows.",
+    consequence: "A refresh after the drop recomputes them from the rows that are left, so they shrink or vanish.",
     fix: inTransaction(rollups.flatMap(clean)),
   };
 };
