@@ -11,7 +11,7 @@ const { timeout, workers, isolate } = {
   embedded: { timeout: 180_000, workers: 2, isolate: false },
   // A worker often waits for a server, so a third one fills the gaps.
   postgres: { timeout: 900_000, workers: 3, isolate: false },
-  real: { timeout: 900_000, workers: 3, isolate: true },
+  real: { timeout: 1_500_000, workers: 3, isolate: true },
   workspace: { timeout: 1_800_000, workers: 2, isolate: true },
 }[engines];
 

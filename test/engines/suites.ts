@@ -11,16 +11,18 @@ export interface Suite {
   postgres?: number;
 }
 
-const ON_A_SERVER = ["scenarios", "postgres", "simulation"];
+const ON_A_SERVER = ["scenarios", "postgres"];
+const SWEEPS = ["sweeps", "simulation"];
 
 /** `npm test` is the first, CI the first three, and a release all but the last. */
 export const SUITES = {
   quick: { engines: "embedded", folders: ["unit", "history", "commands"] },
   postgres: { engines: "postgres", folders: ON_A_SERVER },
   spark: { engines: "real", folders: ["spark"] },
-  "postgres-17": { engines: "postgres", folders: ON_A_SERVER, postgres: 17 },
-  "all-spark": { engines: "real", folders: ["history", "scenarios", "release"] },
-  workspace: { engines: "workspace", folders: ["history", "scenarios", "workspace"] },
+  sweeps: { engines: "postgres", folders: SWEEPS },
+  "postgres-17": { engines: "postgres", folders: [...ON_A_SERVER, ...SWEEPS], postgres: 17 },
+  "all-spark": { engines: "real", folders: ["history", "scenarios", "sweeps", "release"] },
+  workspace: { engines: "workspace", folders: ["history", "scenarios", "sweeps", "workspace"] },
 } satisfies Record<string, Suite>;
 
 export type SuiteName = keyof typeof SUITES;

@@ -3,7 +3,7 @@ import { disableSync, doctor, enableSync, reheat } from "../../../src/index.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { DAILY_ROLLUP, type Filled, openArchived, RETENTION } from "../../support/synced.ts";
 import { READINGS, refreshRollup } from "../../support/world.ts";
-import { anHourPasses } from "./findings/archive.ts";
+import { anHourPasses } from "../../sweeps/health/findings/archive.ts";
 
 // What it must not report, and what runs on the lakehouse's own engine. findings.test.ts causes each finding.
 
