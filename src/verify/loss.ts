@@ -21,6 +21,12 @@ export interface Loss {
 /** What following the table would take out of the shadow and the archive. */
 export const removalsOf = ({ counts, stale }: Findings) => (counts["not-in-table"] ?? 0) + stale;
 
+/** Whether a partition has a new file, and got it `alone`: one that was there by then still has its first. Files take OIDs. */
+const FILE = pg`
+  SELECT file <> $1::oid AS anew, EXISTS (
+    SELECT FROM pg_inherits WHERE inhparent = $2::oid AND inhrelid < file AND pg_relation_filenode(inhrelid) = inhrelid) AS alone
+  FROM pg_relation_filenode($1::oid) AS file`;
+
 /** Tells a loss in Postgres from deletes that were not mirrored. It always judges the whole chunk. */
 export function lossJudge(project: Project, source: Mirrored, comparison: Comparison) {
   const { snapshot } = comparison;
@@ -39,10 +45,10 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
     if (source.kind !== "chronotable") return { lost: false, replaced };
 
     // New writes can outnumber what was lost: in a table that began again, or in a partition that may have been truncated.
-    // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows count only as a hole in time.
+    // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows then count only as a hole in time.
     succession ??= await succeededAt(project, source, comparison);
-    const [file] = await snapshot.query(pg`SELECT pg_relation_filenode($1::oid) <> $1::oid AS anew`, [partition.oid]);
-    const isTruncated = Boolean(file?.anew) && (counted.surplus > replaced || findings.emptySlices > 1);
+    const [file] = await snapshot.query(FILE, [partition.oid, source.oid]);
+    const isTruncated = Boolean(file?.anew && (file.alone || counted.surplus > replaced || findings.emptySlices > 1));
     return { lost: isTruncated || Date.parse(segment.from ?? "") < succession, replaced };
   }
   return judge;

@@ -176,6 +176,13 @@ const STORIES: Record<string, Story> = {
     ...[DELIVER, run("deploy-views metrics"), insert(3), DELIVER],
     run("verify metrics --repair"),
   ),
+  "a repair takes no inherited row of a truncated chunk, though all that it lacks are of one time": story(
+    {},
+    run("erase metrics ROW --yes", 3),
+    { kind: "truncate", day: 3 },
+    { kind: "insert", day: 3, readings: 3, twins: false },
+    TOGGLE_SYNC,
+  ),
   "a repair takes no row of a truncated chunk that has gained more since": story(
     { time: "date" },
     { kind: "truncate", day: 1 },
