@@ -24,6 +24,7 @@ export const SMALL_DATA = {
   "spark.sql.dataFrameQueryContext.enabled": "false",
   "spark.sql.shuffle.partitions": "1",
   "spark.sql.codegen.wholeStage": "false",
+  "spark.sql.codegen.factoryMode": "NO_CODEGEN",
   "spark.databricks.delta.allFilesInCrc.enabled": "false",
   "spark.sql.adaptive.enabled": "false",
   // No statement may depend on the session's zone, and a job cannot set it.
