@@ -246,6 +246,13 @@ const STORIES: Record<string, Story> = {
     correct(0),
     { kind: "refresh the RollUp" },
   ),
+  "under LakeTS' trigger, a shadow whose columns are in another order is made anew": story(
+    { config: { mirror: false } },
+    { kind: "mirror", is: "disabled" },
+    alter("add", "the table"),
+    alter("add a required one"),
+    insert(4),
+  ),
   "a cleared chunk stays once a write to another has dirtied its bucket": story(
     { maintained: true, rollup: "local", bucketDays: 2 },
     insert(1),

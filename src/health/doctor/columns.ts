@@ -1,10 +1,11 @@
+import { equalsShadow } from "../../archive/origin.ts";
 import { wantsMirror } from "../../config/config.ts";
-import type { SourceColumn } from "../../lakets/catalog.ts";
+import { fitsByPosition, type SourceColumn } from "../../lakets/catalog.ts";
 import { incomparableColumns, type Mirrored, storeVirtual, virtualColumns } from "../../lakets/mirror.ts";
 import { misnamedColumns, renameColumns } from "../../lakets/names.ts";
 import { pg, quoteText } from "../../sql/postgres.ts";
-import type { Check } from "./check.ts";
-import { afterSnapshot, comment, installFirst, inTransaction, lines } from "./steps.ts";
+import type { Check, Patient } from "./check.ts";
+import { afterSnapshot, awaitsDeployment, comment, installFirst, inTransaction, lines } from "./steps.ts";
 
 // Users have found the feed unable to carry the first two, and its Beta did not support the others.
 const DOUBTFUL_TYPES = ["tsvector", "vector", "geometry", "geography", "hstore"];
@@ -32,9 +33,37 @@ export const shadowColumns: Check = async (patient) => {
           afterSnapshot(patient),
           comment(`To go on without waiting for the feed, run this in Postgres first: ${align}`),
         )
-      : lines(await installFirst(patient), align, afterSnapshot(patient), suggest("verify", "--repair")),
+      : differsInOrder(mirrored)
+        ? await newShadow(patient, mirrored)
+        : lines(await installFirst(patient), align, afterSnapshot(patient), suggest("verify", "--repair")),
   };
 };
+
+const byName = (columns: readonly SourceColumn[]) =>
+  columns.toSorted((a, b) => Number(a.name > b.name) - Number(a.name < b.name));
+
+const differsInOrder = ({ columns, shadow }: Mirrored) => fitsByPosition(byName(columns), byName(shadow.columns));
+
+/** Postgres cannot move a column. The old shadow may go only once its history has all of it. */
+async function newShadow(patient: Patient, { shadow }: Mirrored): Promise<string> {
+  const { project, state, suggest, inPostgres } = patient;
+  const isDelivered =
+    state &&
+    !(await awaitsDeployment(patient)) &&
+    (await inPostgres((connection) => equalsShadow(project, connection, state.history, shadow)));
+  return lines(
+    "# Only a new shadow can have the table's order. Without `mirror: false`, the order does not matter.",
+    afterSnapshot(patient),
+    isDelivered
+      ? [
+          suggest("sync disable", "--force"),
+          suggest("sync enable"),
+          ...afterSnapshot(patient),
+          suggest("verify", "--repair"),
+        ]
+      : ["# Once the history has all that the shadow has, this gives the commands:", suggest("doctor")],
+  );
+}
 
 function retype({ relation, shadow }: Mirrored, columns: readonly SourceColumn[]): string {
   const changes = columns.map(({ quoted, baseType }) => {
