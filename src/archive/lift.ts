@@ -83,6 +83,18 @@ export async function readInherited(project: Project, { definition, sealing }: A
   return sql`(${isInheritedRow(definition)} AND NOT coalesce(${held} AND (${join([sql`FALSE`, ...awaited], " OR ")}), FALSE))`;
 }
 
+/** The rows that the history has added in these ranges, and the archive lacks. */
+function unarchived({ history, archive, event, definition, columns }: Subject, ranges: readonly Range[]): Sql {
+  const within = inRanges(timeColumnOf(definition) as Column, ranges);
+  return sql`
+    (
+      SELECT ${wrapped(columns)} FROM ${history} WHERE ${within} AND ${event.adds}
+      EXCEPT
+      SELECT ${wrapped(columns)} FROM ${archive} WHERE ${within}
+    ) AS unarchived
+  `;
+}
+
 /** Lets the history have its say again on these ranges, which are in order. `isShown` is true of a seal that the caller has just counted. */
 export async function liftSeals(
   project: Project,
@@ -120,9 +132,7 @@ export async function liftSeals(
     if (BigInt(String(progress.reached)) > BigInt(lowestCursor)) throw overtaken(project, definition.table);
     const hasGaps = sealing.hasGaps || without(seals, lifted).length > 0;
     // A late row that lost its key to a sealed one now wins it, and has no new event to say so.
-    const time = timeColumnOf(definition) as Column;
-    const isOutranked = sql`${inRanges(time, lifted)} AND ${subject.event.adds}`;
-    const recomputes = edited.recomputes || (subject.key && (await anyRow(project, subject.history, isOutranked)));
+    const recomputes = edited.recomputes || (subject.key && (await anyRow(project, unarchived(subject, lifted))));
     const next = { ...edited, recomputes, sealing: { ...sealing, ranges: without(sealing.ranges, lifted), hasGaps } };
     await writeMarker(project, next);
     await record(project, next, endingsOf(lifted, act));

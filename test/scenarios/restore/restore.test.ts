@@ -123,6 +123,14 @@ test("kept rows are not doubled, and can be deleted again", async () => {
   expect(await world.values()).toEqual(days(0, 4).slice(1));
 });
 
+test("with a key and no late row, no recomputation falls due, which after a kill would hold up job and view", async () => {
+  const world = await openTended({ settings: { key: ["time", "device"] } });
+  await world.seal();
+  await world.pass();
+  expect((await restore(world.project, { table: "metrics", from: "2024-03-01", to: "2024-03-02" })).rows).toBe(48);
+  expect(await world.inLake(sql`SELECT entry FROM ${world.ledger} WHERE recomputes`)).toEqual([]);
+});
+
 test.for([true, false])("with a key, a late row wins over the sealed one (prune: %s)", async (prune) => {
   const world = await openTended({ settings: { key: ["time", "device"], prune } });
   await world.seal();
