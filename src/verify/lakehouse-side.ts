@@ -1,3 +1,4 @@
+import { anyRow } from "../archive/any-row.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { isUnapplied } from "../archive/state.ts";
@@ -141,6 +142,12 @@ export function lakehouseSide(project: Project, { state, columns, time, late, is
       const named = (row: Values) =>
         columns.map((column, index) => [column.postgresName ?? column.name, row[`v${index}`]]);
       return new Map(rows.map((row) => [String(row.row_hash), Object.fromEntries(named(row))]));
+    },
+
+    /** Whether the present history has any of the rows that were the first to be archived in a range. */
+    hasOldest(range: OpenRange): Promise<boolean> {
+      const first = sql`(SELECT min(${OWN.run}) FROM ${archive} WHERE ${within(range)} AND ${OWN.run} > 0)`;
+      return anyRow(project, archive, sql`${within(range)} AND ${OWN.run} = ${first} AND NOT (${isInherited})`);
     },
 
     /** Every event in the history that removes a row. */

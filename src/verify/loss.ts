@@ -45,10 +45,12 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
     if (source.kind !== "chronotable") return { lost: false, replaced };
 
     // New writes can outnumber what was lost: in a table that began again, or in a partition that may have been truncated.
-    // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows then count only as a hole in time.
+    // A retype gives it a new file too, and its snapshot hides deletes, so inherited rows then count only as a hole in time,
+    // or if the oldest are all among them.
     succession ??= await succeededAt(project, source, comparison);
     const [file] = await snapshot.query(FILE, [partition.oid, source.oid]);
-    const isTruncated = Boolean(file?.anew && (file.alone || counted.surplus > replaced || findings.emptySlices > 1));
+    const isEvident = file?.alone || counted.surplus > replaced || findings.emptySlices > 1;
+    const isTruncated = Boolean(file?.anew) && Boolean(isEvident || !(await comparison.lakehouse.hasOldest(segment)));
     return { lost: isTruncated || Date.parse(segment.from ?? "") < succession, replaced };
   }
   return judge;

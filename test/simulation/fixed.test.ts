@@ -183,6 +183,13 @@ const STORIES: Record<string, Story> = {
     { kind: "insert", day: 3, readings: 3, twins: false },
     TOGGLE_SYNC,
   ),
+  "a repair takes no inherited row of a truncated chunk that a retype has rewritten since": story(
+    { time: "date" },
+    TOGGLE_SYNC,
+    { kind: "truncate", day: 1 },
+    alter("widen"),
+    { kind: "insert", day: 1, readings: 3, twins: false },
+  ),
   "a repair takes no row of a truncated chunk that has gained more since": story(
     { time: "date" },
     { kind: "truncate", day: 1 },
