@@ -130,7 +130,13 @@ test("corrections that a respelled snapshot brings along do not get their column
   expect(second.output).toContain("48 archived rows in value.");
   await takeAdvice(world.project, second.output, "metrics", "--keep-both");
   expect(await world.archived()).toBe(192 + 48);
-  await takeAdvice(world.project, second.output, "metrics", "--repair");
+  // A rewritten chunk that has none of its earlier rows may as well have been truncated.
+  const repair = await paste(
+    world.project,
+    String(commandsIn(second.output).find((line) => line.includes("--repair"))),
+  );
+  expect([repair.code, await world.archived()]).toEqual([3, 192 + 48]);
+  expect((await paste(world.project, "coldtier verify metrics --repair --allow-removals")).code).toBe(0);
   expect(await world.inLake(sql`SELECT 1 FROM ${world.archive} WHERE value IS NOT NULL`)).toHaveLength(192);
 });
 
