@@ -166,14 +166,14 @@ def condition(node: Json) -> Column:
 
 
 def deployed(spark: SparkSession, table: str) -> Json:
-    """A table's definition and feeder. Its name reaches a statement only as the catalog spells it."""
+    """A table's definition, feeder and readings. Its name reaches a statement only as the catalog spells it."""
     schema, suffix = SETTINGS["outputSchema"], SETTINGS["suffixes"]["ledger"]
     for row in spark.sql(f"SHOW TABLES IN {schema}").collect():
         if row.tableName.lower() == table.strip().lower() + suffix:
             for entry in spark.sql(SETTINGS["deployment"].replace("`?`", f"{schema}.{quote(row.tableName)}")).collect():
                 if entry.format > SETTINGS["format"]:
                     raise ColdtierError("The archive has a newer format than this job reads. Deploy the jobs again.")
-                return {key: json.loads(entry[key] or "null") for key in ("definition", "feeder")}
+                return {key: json.loads(entry[key] or "null") for key in ("definition", "feeder", "readings")}
     raise ColdtierError(
         f"There is no archive of {table!r} in {schema}. Check the name, or run {command('deploy-views', table)}."
     )
@@ -185,6 +185,8 @@ def pin(spark: SparkSession, postgres: pg.Connection, table: str) -> tuple[DataF
     version = int(spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0].version)
     archive = spark.sql(f"SELECT * FROM {name} VERSION AS OF {version}")
     found = deployment | {"version": version, "columnNames": archive.columns}
+    if converted := {each["name"]: f.expr(each["value"]) for each in deployment["readings"]}:
+        archive = archive.withColumns(converted)
     return archive, call(postgres, "describe", found | SETTINGS["archiveForm"])
 
 
@@ -198,9 +200,7 @@ def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
     fields = (render("field", column, loose.get(column["name"], "")) for column in source["carried"])
     row_text = f.concat_ws(",", *fields).alias("?")
     probes = {
-        f"probe_{index}": f.expr(quote(probe["column"])).isNotNull()
-        & (condition(probe["filter"]) if "filter" in probe else f.lit(True))
-        for index, probe in enumerate(source["probes"])
+        f"probe_{index}": f.expr(quote(probe["column"])).isNotNull() for index, probe in enumerate(source["probes"])
     }
     values = [row_text, *(test.alias(name) for name, test in probes.items())]
     totals = [f.count("*"), f.expr(SETTINGS["checksum"]), f.sum(f.length("?")), *map(f.count_if, probes)]
@@ -218,13 +218,13 @@ def survey(archive: DataFrame, source: Json, chunks: list[Json]) -> list[Json]:
 
 def parts(rows: DataFrame, source: Json, chunk: Json) -> list[DataFrame]:
     """A chunk's rows, cut by time so that each part has about `stagedBytes`. The cuts only balance them."""
-    count, origin = -(-chunk["textBytes"] // SETTINGS["stagedBytes"]), source["time"]["origins"][0]
+    count, origin = -(-chunk["textBytes"] // SETTINGS["stagedBytes"]), source["time"]["origin"]
     if count <= 1:
         return [rows]
     column = f.expr(quote(origin["name"]))
     quantiles = f.percentile_approx(column, [index / count for index in range(1, count)]).cast("array<string>")
     cuts = [f.lit(cut).cast(origin["type"]) for cut in dict.fromkeys(rows.select(quantiles).collect()[0][0] or [])]
-    below = [(column < cut) | column.isNull() for cut in cuts]
+    below = [column < cut for cut in cuts]
     return [rows.where(~start & end) for start, end in pairwise([f.lit(False), *below, f.lit(True)])]
 
 
@@ -303,8 +303,8 @@ def reheat(spark: SparkSession, postgres: pg.Connection, asked: Json) -> list[Js
     with claim(postgres, target):
         archive, source = pin(spark, postgres, asked["table"])
         request = call(postgres, "request", source, asked)
-        origins = source["time"]["origins"]
-        ends = [render("text", each, f"{end}({quote(each['name'])})") for each in origins for end in ("min", "max")]
+        origin = source["time"]["origin"]
+        ends = [render("text", origin, f"{end}({quote(origin['name'])})") for end in ("min", "max")]
         extent = list(archive.where(condition(request["filter"])).select(*ends).collect()[0])
         chunks = survey(archive, source, call(postgres, "chunks", source, request, extent))
         plan = call(postgres, "plan", source, request, chunks)
@@ -371,7 +371,7 @@ SETTINGS_JSON = r"""
   "waitSeconds": 60,
   "chunksPerSurvey": 50,
   "session": "SET statement_timeout = 0; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0; SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) IS NOT NULL; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 1; SET bytea_output = 'hex'; SET standard_conforming_strings = on; SET row_security = off",
-  "deployment": "SELECT format, definition, feeder FROM `?` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1",
+  "deployment": "SELECT format, definition, feeder, readings FROM `?` WHERE fact = 'state' ORDER BY entry DESC LIMIT 1",
   "checksum": "CAST(coalesce(CAST(sum(shiftright(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT), 30)) AS DECIMAL(20,0)) * 1073741824 + sum(CAST(conv(string(substr(binary(md5(`?`)), 1, 15)), 16, 10) AS BIGINT) & 1073741823), 0) AS STRING)",
   "looseJson": "replace(replace(`?`, ', ', ','), ': ', ':')",
   "types": {

@@ -117,6 +117,7 @@ export const ERRORS = {
     SNAPSHOT_PENDING:
       "The feed has yet to finish a snapshot that was waited for, or whose rows may differ from the archived ones.",
     SNAPSHOT_DIFFERS: "A new history differs from archived rows, and would double them.",
+    NOT_CONVERTED: "Nothing says what a retyped column is in the rows that only the archive has.",
     TIME_COLUMN_LOST: "A new history lacks the time column.",
     RENAME_DIFFERS: "The two columns of a declared rename have different values.",
     KEY_REMOVES_ROWS: "A new key would remove archived rows.",

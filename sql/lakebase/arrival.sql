@@ -11,7 +11,7 @@ LANGUAGE sql STABLE AS $$
   SELECT format(
     $sum$SELECT count(*), coalesce(sum(('0x' || md5(%s))::varchar(17)::int8), 0)::text FROM (SELECT %s FROM %s %s) AS arrived$sum$,
     coalesce(string_agg(format($field$coalesce(%s, '')$field$, format(origin ->> 'field', origin ->> 'slot')),
-      $comma$ || ',' || $comma$ ORDER BY own_place, place), $none$''$none$),
+      $comma$ || ',' || $comma$ ORDER BY place), $none$''$none$),
     string_agg(format(
       -- The feed may leave out the space that jsonb puts after a comma or a colon, so neither side counts it.
       CASE WHEN origin -> 'jsonb' = 'true' THEN $loose$replace(replace(%s, ', ', ','), ': ', ':') AS %I$loose$ ELSE '%s AS %I' END,
@@ -27,8 +27,7 @@ LANGUAGE sql STABLE AS $$
     rows,
     -- A field can name its value twice. This has each value worked out once.
     CASE WHEN bool_or(form <> 'stored' OR origin -> 'parsed' = 'true') THEN 'OFFSET 0' END)
-  FROM jsonb_array_elements(columns) WITH ORDINALITY AS columns (own, own_place),
-    jsonb_array_elements(own -> 'origins') WITH ORDINALITY AS origins (origin, place)
+  FROM jsonb_array_elements(columns) WITH ORDINALITY AS columns (own, place), jsonb_extract_path(own, 'origin') AS origin
 $$;
 
 CREATE OR REPLACE FUNCTION coldtier.plain_columns(source jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$

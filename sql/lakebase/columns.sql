@@ -22,6 +22,11 @@ LANGUAGE sql STABLE AS $$
   WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
 $$;
 
+-- A text's greatest length changes no value.
+CREATE OR REPLACE FUNCTION coldtier.kind_of(type text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT regexp_replace(type, '^character varying(\(\d+\))?', 'text')
+$$;
+
 -- Each of the ChronoTable's columns, with its name in the archive, which may not have been migrated yet. `is_new` says
 -- that it is known to be an added column. Postgres knows of a rename in three ways:
 --   the mirror writes by position, so a column that was renamed in the table alone still fills the shadow's
@@ -48,7 +53,9 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
       twin.name IS NOT NULL AND recorded.name IS NULL AND EXISTS (SELECT FROM recorded) AS is_new,
       own.name IN (SELECT name FROM mirrored) AND own.name IN (
         SELECT twins.name FROM shadow, coldtier.twins((source ->> 'parent')::oid, shadow.oid) WHERE twins.twin IS NULL) AS is_replaced,
-      regexp_replace(recorded.type, '\(.*?\)', '') <> format_type(twin.type, NULL) AS is_retyped
+      (SELECT coldtier.kind_of(was ->> 'type') <> coldtier.kind_of(format_type(atttypid, atttypmod))
+       FROM jsonb_array_elements(archive #> '{feeder,columns}') AS was, pg_attribute
+       WHERE was ->> 'name' = coalesce(recorded.name, own.name) AND (attrelid, attnum) = ((source ->> 'parent')::oid, own.number)) AS is_retyped
     FROM own
     LEFT JOIN mirrored AS twin ON twin.name = own.name OR (twin.number, twin.type) = (own.number, own.type)
       AND twin.name NOT IN (SELECT name FROM own) AND own.name NOT IN (SELECT name FROM mirrored)
@@ -67,28 +74,7 @@ RETURNS TABLE (name text, archived text, is_new boolean, is_retyped boolean) LAN
   FROM traced
 $$;
 
--- The archive's columns that hold one column's values, newest first, each for the generations [since, until).
--- A retired column that left as its successor came was retyped. One that was added, and so has a `fill`, continues none.
-CREATE OR REPLACE FUNCTION coldtier.origins(definition jsonb, column_name text, fields jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  origin jsonb;
-  origins jsonb := '[]';
-  names jsonb := '[]';
-BEGIN
-  SELECT own INTO origin FROM jsonb_array_elements(definition -> 'columns') AS own WHERE own ->> 'name' = column_name;
-  WHILE origin IS NOT NULL LOOP
-    origins := origins || (origin || (fields -> split_part(origin ->> 'type', '(', 1))
-      || jsonb_build_object('until', origins -> -1 -> 'since'));
-    EXIT WHEN origin ? 'fill';
-    names := coalesce(origin -> 'formerly', '[]') || coalesce(origin -> 'was', origin -> 'name') || names;
-    SELECT retired INTO origin
-    FROM jsonb_array_elements(definition -> 'retired') AS retired, jsonb_array_elements_text(names) WITH ORDINALITY AS each (name, age)
-    WHERE lower(retired ->> 'was') = lower(name) AND retired -> 'until' = origin -> 'since' AND retired -> 'since' < origin -> 'since'
-    ORDER BY age LIMIT 1;
-  END LOOP;
-  RETURN origins;
-END $$;
+DROP FUNCTION IF EXISTS coldtier.origins(jsonb, text, jsonb);
 
 -- A lease's selections, with each matched column under its present name.
 CREATE OR REPLACE FUNCTION coldtier.present_selections(source jsonb, held coldtier.lease) RETURNS jsonb
@@ -105,7 +91,7 @@ $$;
 -- The retired columns whose values a migration converted into the time column, which no row may lack.
 CREATE OR REPLACE FUNCTION coldtier.former_times(source jsonb, definition jsonb) RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
   SELECT retired FROM jsonb_array_elements(definition -> 'retired') AS retired
-  WHERE source -> 'time' -> 'names' ? (retired ->> 'was') AND retired -> 'since' >= source -> 'time' -> 'origins' -> 0 -> 'since'
+  WHERE source -> 'time' -> 'names' ? (retired ->> 'was') AND retired -> 'since' >= source -> 'time' -> 'origin' -> 'since'
 $$;
 
 -- The archive's columns that fill none of the ChronoTable's. A retired one has an `heir` if a column came as it left,
@@ -113,11 +99,14 @@ $$;
 CREATE OR REPLACE FUNCTION coldtier.left_behind(source jsonb, definition jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT coalesce(jsonb_agg(spare || jsonb_build_object('heir', (
     SELECT own -> 'name' FROM jsonb_array_elements(source -> 'columns') AS own
-    WHERE own -> 'origins' -> -1 -> 'since' = spare -> 'until'
+    WHERE own -> 'origin' -> 'since' = spare -> 'until'
       AND (own <> source -> 'time' OR spare ->> 'type' IN ('DATE', 'TIMESTAMP', 'TIMESTAMP_NTZ'))
-    ORDER BY own -> 'origins' -> -1 -> 'type' = spare -> 'type' DESC, own = source -> 'time' DESC LIMIT 1))), '[]')
+    ORDER BY own -> 'origin' -> 'type' = spare -> 'type' DESC, own = source -> 'time' DESC LIMIT 1))), '[]')
   FROM jsonb_array_elements((definition -> 'columns') || (definition -> 'retired')) AS spare
   WHERE NOT source -> 'carried' @> jsonb_build_array(jsonb_build_object('name', spare -> 'name'))
+    AND NOT EXISTS (
+      SELECT FROM jsonb_array_elements(source -> 'readings') AS reading
+      WHERE reading -> 'earlier' ? (spare ->> 'name') AND source -> 'carried' @> jsonb_build_array(jsonb_build_object('name', reading -> 'name')))
     AND spare NOT IN (SELECT coldtier.former_times(source, definition))
     AND NOT EXISTS (
       SELECT FROM pg_attribute
@@ -130,7 +119,7 @@ CREATE OR REPLACE FUNCTION coldtier.split_advice(source jsonb, spares jsonb) RET
   FROM jsonb_array_elements(spares) AS spare WHERE spare ->> 'heir' IS NOT NULL
 $$;
 
--- Warnings that apply only if a re-heated row has a value in `column`, and meets `filter`. The mover counts those rows.
+-- Warnings that apply only if a re-heated row has a value in `column`. The mover counts those rows.
 CREATE OR REPLACE FUNCTION coldtier.probes(source jsonb, definition jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN to_jsonb(ARRAY(
@@ -140,14 +129,8 @@ BEGIN
       coldtier.split_advice(source, jsonb_build_array(spare))))
     FROM jsonb_array_elements(source -> 'leftBehind') AS spare
     UNION ALL
-    SELECT jsonb_strip_nulls(jsonb_build_object(
-      'column', origin -> 'name',
-      'filter', CASE WHEN origin ->> 'until' IS NOT NULL THEN coldtier.within_origin(source, origin, '{}') END,
-      'warning', format(
-        'Values of %I come from the archive''s column %I, as they were before it was retyped or added again. '
-        'They are cast to %s, and a USING expression is not repeated.', own ->> 'name', origin ->> 'name', own ->> 'type')))
-    FROM jsonb_array_elements(source -> 'columns') AS own, LATERAL (
-      SELECT jsonb_array_elements(own -> 'origins')
-      UNION ALL SELECT coldtier.former_times(source, definition) WHERE own = source -> 'time') AS each (origin)
-    WHERE origin ->> 'until' IS NOT NULL OR own -> 'retyped' = 'true'));
+    SELECT jsonb_build_object('column', former -> 'name', 'warning', format(
+      'Values of %I come from the archive''s column %I, as they were before it was retyped. They are taken to be in UTC.',
+      source ->> 'timeColumn', former ->> 'name'))
+    FROM coldtier.former_times(source, definition) AS former));
 END $$;

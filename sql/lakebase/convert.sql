@@ -14,18 +14,15 @@ CREATE OR REPLACE FUNCTION coldtier.converted(own jsonb, origin jsonb) RETURNS t
   FROM to_regtype(origin ->> 'twin') AS twin, to_regtype(own ->> 'base') AS base
 $$;
 
--- A column's value, from the origin that the row's generation had, or else its fill. A row inserted by hand has no generation,
--- and counts as new. Where that leaves a later NOT NULL column without a value, it takes its default.
+-- A column's value, or in a row from before it its fill. A row inserted by hand has no generation, and counts as new.
+-- Where that leaves a later NOT NULL column without a value, it takes its default.
 CREATE OR REPLACE FUNCTION coldtier.filling(own jsonb) RETURNS text LANGUAGE sql STABLE AS $$
-  SELECT CASE WHEN count(*) = 1 AND min((origin ->> 'since')::int) = 1 THEN min(coldtier.converted(own, origin))
-    ELSE format('coalesce(CASE %s ELSE %L::%s END, (%s)::%3$s)',
-      string_agg(
-        format('WHEN (generation::int < %s) IS NOT TRUE THEN %s', (origin ->> 'since')::int, coldtier.converted(own, origin)),
-        ' ' ORDER BY place),
-      own -> 'origins' -> -1 ->> 'fill', own ->> 'base',
-      coalesce(CASE WHEN own -> 'required' = 'true' AND min((origin ->> 'since')::int) > 1 THEN own ->> 'default' END, 'NULL'))
+  SELECT CASE WHEN since = 1 THEN coldtier.converted(own, origin)
+    ELSE format('coalesce(%s, CASE WHEN generation::int < %s THEN %L::%s END, (%s)::%4$s)',
+      coldtier.converted(own, origin), since, origin ->> 'fill', own ->> 'base',
+      coalesce(CASE WHEN own -> 'required' = 'true' THEN own ->> 'default' END, 'NULL'))
     END
-  FROM jsonb_array_elements(own -> 'origins') WITH ORDINALITY AS each (origin, place)
+  FROM jsonb_extract_path(own, 'origin') AS origin, CAST(origin ->> 'since' AS int) AS since
 $$;
 
 DROP FUNCTION IF EXISTS coldtier.refuse_row(jsonb, regclass, tid, text, text);
@@ -41,7 +38,7 @@ BEGIN
     format('Postgres refuses %s (%s): %s.',
       coalesce('the column ' || quote_ident(nullif(column_name, '')) || ' of the row', 'the row'),
       (SELECT left(string_agg(format('%s=%s', origin ->> 'name', left(slots ->> (origin ->> 'slot'), 60)), ', '
-        ORDER BY NOT source -> 'time' -> 'origins' @> jsonb_build_array(origin), n), 400)
+        ORDER BY source -> 'time' -> 'origin' <> origin, n), 400)
        FROM jsonb_array_elements(source -> 'carried') WITH ORDINALITY AS each (origin, n)
        WHERE slots ->> (origin ->> 'slot') IS NOT NULL),
       left(cause, 300)),
@@ -104,7 +101,7 @@ BEGIN
     INTO place USING source ->> 'nul';
     IF place IS NOT NULL THEN
       PERFORM coldtier.refuse_row(
-        source, texts, place, coalesce(origin ->> 'was', origin ->> 'name'), 'text cannot hold a NUL character', NULL);
+        source, texts, place, origin ->> 'name', 'text cannot hold a NUL character', NULL);
     END IF;
   END LOOP;
 END $$;

@@ -42,12 +42,14 @@ CREATE TABLE IF NOT EXISTS coldtier.prune (
   lsn pg_lsn NOT NULL
 );
 
--- When each chunk of a table with a synced RollUp was dropped. What LakeTS makes of its buckets after that lacks its rows.
+-- When the gate first let each chunk go. What LakeTS makes of its buckets after that lacks its rows.
 CREATE TABLE IF NOT EXISTS coldtier.dropped (
   parent regclass NOT NULL,
   bounds tstzrange NOT NULL,
   lsn pg_lsn NOT NULL,
   dropped_at timestamptz NOT NULL,
+  -- The proof of its last drop, which may be a late partition's. Any later row is one of the present partition.
+  proof jsonb NOT NULL,
   PRIMARY KEY (parent, bounds)
 );
 
@@ -113,16 +115,16 @@ BEGIN
 END $$;
 
 -- A write to another chunk can dirty a cleared one's bucket. The drop of a late partition leaves its chunk's time on record.
-CREATE OR REPLACE FUNCTION coldtier.let_drop(gate coldtier.gate, chunk text, bounds tstzrange) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION coldtier.let_drop(gate coldtier.gate, chunk text, bounds tstzrange, proof jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   awaiting text := coldtier.awaiting_rollup(gate.chronotable_id, bounds);
 BEGIN
   IF awaiting IS NOT NULL THEN
     RAISE 'coldtier''s gate holds the chunk %: the RollUp % has yet to be refreshed there', chunk, awaiting;
   END IF;
-  INSERT INTO coldtier.dropped SELECT gate.parent, bounds, pg_current_wal_insert_lsn(), clock_timestamp()
-  WHERE EXISTS (SELECT FROM lakets._rollup_registry WHERE source_chronotable_id = gate.chronotable_id AND sync_enabled)
-  ON CONFLICT DO NOTHING;
+  INSERT INTO coldtier.dropped VALUES (gate.parent, bounds, pg_current_wal_insert_lsn(), clock_timestamp(), proof)
+  ON CONFLICT ON CONSTRAINT dropped_pkey DO UPDATE SET proof = excluded.proof;
 END $$;
 
 CREATE OR REPLACE FUNCTION coldtier.hold_chunk() RETURNS trigger
@@ -144,7 +146,7 @@ BEGIN
   END IF;
   -- The lock shows that it was the watched partition that went, and not another of its name.
   IF coldtier.is_cleared(own) AND coldtier.holds_exclusively(own.relations[1]) THEN
-    PERFORM coldtier.let_drop(gate, OLD.chunk_name, tstzrange(OLD.range_start, OLD.range_end));
+    PERFORM coldtier.let_drop(gate, OLD.chunk_name, tstzrange(OLD.range_start, OLD.range_end), own.proof);
     RETURN NULL;
   END IF;
   -- A record whose partition went long ago is only being tidied.

@@ -45,8 +45,9 @@ DROP FUNCTION IF EXISTS coldtier.defaulted_columns(jsonb, regclass), coldtier.un
 CREATE OR REPLACE FUNCTION coldtier.defaulted_columns(source jsonb, newest int) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT to_jsonb(ARRAY(
     SELECT own -> 'name' FROM jsonb_array_elements(source -> 'columns') AS own
-    WHERE own -> 'required' = 'true' AND (own -> 'origins' -> -1 ->> 'since')::int > newest AND NOT EXISTS (
-      SELECT FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'until' = own -> 'origins' -> -1 -> 'since')))
+    WHERE own -> 'required' = 'true' AND (own -> 'origin' ->> 'since')::int > newest
+      AND NOT source -> 'readings' @> jsonb_build_array(jsonb_build_object('name', own -> 'origin' -> 'name')) AND NOT EXISTS (
+      SELECT FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'until' = own -> 'origin' -> 'since')))
 $$;
 
 -- A chunk that has `asked` is a re-heat's, and any other an eviction's.

@@ -103,40 +103,31 @@ CREATE OR REPLACE FUNCTION coldtier.test(origin jsonb, test text, operands text[
     'column', origin -> 'name', 'type', origin -> 'type', 'test', test, 'values', array_remove(operands, NULL)) END
 $$;
 
--- Confines tests on a retired column to the rows from before its successor. Later ones may keep a stale value there.
-CREATE OR REPLACE FUNCTION coldtier.within_origin(source jsonb, origin jsonb, tests jsonb[]) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-  SELECT jsonb_build_object('all', tests || ARRAY(
-    SELECT coldtier.test(jsonb_build_object('name', source -> 'generationColumn', 'type', 'BIGINT'), '<', ARRAY[origin ->> 'until'])
-    WHERE origin ->> 'until' IS NOT NULL))
-$$;
+DROP FUNCTION IF EXISTS coldtier.within_origin(jsonb, jsonb, jsonb[]), coldtier.filled_rows(jsonb, jsonb, jsonb);
 
 CREATE OR REPLACE FUNCTION coldtier.time_filter(source jsonb, bounds tstzrange) RETURNS jsonb LANGUAGE sql AS $$
-  SELECT jsonb_build_object('any', jsonb_agg(coldtier.within_origin(source, origin, ARRAY[
+  SELECT jsonb_build_object('all', ARRAY[
     coldtier.test(origin, '>=', ARRAY[coldtier.origin_value(origin, lower(snapped)::text)]),
-    coldtier.test(origin, '<', ARRAY[coldtier.origin_value(origin, upper(snapped)::text)])])))
-  FROM jsonb_array_elements(source -> 'time' -> 'origins') AS origin, coldtier.snap(bounds, origin ->> 'twin') AS snapped
+    coldtier.test(origin, '<', ARRAY[coldtier.origin_value(origin, upper(snapped)::text)])])
+  FROM jsonb_extract_path(source, 'time', 'origin') AS origin, coldtier.snap(bounds, origin ->> 'twin') AS snapped
 $$;
 
--- A test for the rows from before a column, in a list of its own, if their fill is among the `normals`.
-CREATE OR REPLACE FUNCTION coldtier.filled_rows(source jsonb, own jsonb, normals jsonb) RETURNS jsonb LANGUAGE sql AS $$
-  SELECT coalesce(jsonb_agg(coldtier.within_origin(source, jsonb_build_object('until', oldest -> 'since'), '{}')), '[]')
-  FROM (SELECT own -> 'origins' -> -1) AS origins (oldest)
-  WHERE CASE WHEN oldest ->> 'fill' IS NOT NULL THEN normals ? coldtier.normal_value(own, oldest ->> 'fill') END
+-- The rows that have one of the `normals` in a column, or are from before it and have one as their fill.
+CREATE OR REPLACE FUNCTION coldtier.match_filter(source jsonb, own jsonb, normals jsonb) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT jsonb_build_object('any',
+    coldtier.test(origin, 'in', ARRAY(SELECT coldtier.origin_value(origin, normal) FROM jsonb_array_elements_text(normals) AS normal))
+    || ARRAY(
+      SELECT coldtier.test(jsonb_build_object('name', source -> 'generationColumn', 'type', 'BIGINT'), '<', ARRAY[origin ->> 'since'])
+      WHERE CASE WHEN origin ->> 'fill' IS NOT NULL THEN normals ? coldtier.normal_value(own, origin ->> 'fill') END))
+  FROM jsonb_extract_path(own, 'origin') AS origin
 $$;
 
 -- A match on a column that has since been dropped no longer narrows anything.
 CREATE OR REPLACE FUNCTION coldtier.filter(source jsonb, selections jsonb) RETURNS jsonb LANGUAGE sql AS $$
   SELECT jsonb_build_object('any', jsonb_agg(jsonb_build_object('all',
     coldtier.time_filter(source, coldtier.range_of(selection)) || ARRAY(
-      SELECT jsonb_build_object('any', jsonb_agg(coldtier.within_origin(source, origin, ARRAY[
-        coldtier.test(origin, 'in', ARRAY(
-          SELECT coldtier.origin_value(origin, normal)
-          FROM jsonb_array_elements_text(selection -> 'match' -> (own ->> 'name')) AS normal))]))
-        || coldtier.filled_rows(source, own, selection -> 'match' -> (own ->> 'name')))
-      FROM jsonb_array_elements(source -> 'columns') AS own, jsonb_array_elements(own -> 'origins') AS origin
-      WHERE selection -> 'match' ? (own ->> 'name')
-      GROUP BY own))))
+      SELECT coldtier.match_filter(source, own, selection -> 'match' -> (own ->> 'name'))
+      FROM jsonb_array_elements(source -> 'columns') AS own WHERE selection -> 'match' ? (own ->> 'name')))))
   FROM jsonb_array_elements(selections) AS selection
 $$;
 
@@ -150,6 +141,7 @@ DECLARE
     SELECT spare FROM jsonb_array_elements(source -> 'leftBehind') AS spare WHERE spare -> 'heir' = source -> 'timeColumn' LIMIT 1);
   bounds tstzrange;
 BEGIN
+  PERFORM coldtier.fail_with(source -> 'refusal');
   IF low < high THEN bounds := coldtier.snap(tstzrange(low, high), source -> 'time' ->> 'base'); END IF;
   IF bounds IS NULL OR isempty(bounds) THEN
     PERFORM coldtier.fail('usage', 'BAD_RANGE',

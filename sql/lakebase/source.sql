@@ -91,22 +91,25 @@ LANGUAGE sql STABLE AS $$
   END
 $$;
 
--- `archive` is {definition, version, columnNames, feeder, generationColumn, nul, fields}, the first three read in that order.
+-- `archive` is {definition, version, columnNames, feeder, readings, generationColumn, nul, fields}, the first three read in that order.
+-- The mover has given each column of the `readings` the converted values of its `earlier` forms.
 -- `fields` has the Postgres half of the checksum for each Delta type, so both halves come from one release.
 -- A mover has `parsed` text copied into a column of any type, and starts again if it comes out respelled.
 -- The result is the `source` that later steps take:
---   columns  the ChronoTable's columns that the archive fills, each with its origins and every name that it has had
+--   columns  the ChronoTable's columns that the archive fills, each with its origin there and every name that it has had
+--   refusal  why no row may be loaded now
 --   carried  the archive's columns that the mover sends, in order
 --   direct   whether all are `plain`, and can be copied as they are. If not, they go into a table of text and are converted from there.
 CREATE OR REPLACE FUNCTION coldtier.describe(archive jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   source jsonb := coldtier.find_chronotable(archive -> 'definition');
   own record;
-  origins jsonb;
+  origin jsonb;
+  retyped text;
   columns jsonb := '[]';
   carried jsonb := '[]';
   warnings jsonb := '[]';
-  is_plain boolean;
+  is_unchanged boolean;
   -- The first column that the archive lacks, and that may be a renamed one.
   suspect text;
   displaced text;
@@ -133,15 +136,10 @@ BEGIN
     WHERE attrelid = (source ->> 'parent')::oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum
   LOOP
-    SELECT jsonb_agg(origin || jsonb_build_object(
-      'slot', 'v' || jsonb_array_length(carried) + place, 'uuid', own.base = 'uuid'::regtype,
-      'parsed', origin ->> 'twin' = 'text' AND NOT coldtier.takes_unchanged(own.base, own.modifier, origin),
-      'jsonb', origin ->> 'twin' = 'text' AND own.base = 'jsonb'::regtype) ORDER BY place)
-    INTO origins
-    FROM jsonb_array_elements(coldtier.origins(archive -> 'definition', own.archived, archive -> 'fields'))
-      WITH ORDINALITY AS each (origin, place);
+    SELECT each || (archive -> 'fields' -> split_part(each ->> 'type', '(', 1)) INTO origin
+    FROM jsonb_array_elements(archive #> '{definition,columns}') AS each WHERE each ->> 'name' = own.archived;
 
-    IF origins IS NULL THEN
+    IF origin IS NULL THEN
       IF NOT own.is_new THEN suspect := coalesce(suspect, own.attname); END IF;
       IF own.attname = source ->> 'timeColumn' OR own.is_required AND own.fallback IS NULL THEN
         unfilled := coalesce(unfilled, own.attname);
@@ -152,15 +150,19 @@ BEGIN
     -- Postgres adds a column at the end. One that comes before an archived column has given its name to another.
     IF suspect IS NOT NULL THEN displaced := own.archived; END IF;
 
-    is_plain := jsonb_array_length(origins) = 1 AND origins -> 0 ->> 'fill' IS NULL AND NOT (own.is_required AND (origins -> 0 ->> 'since')::int > 1)
-      AND (origins -> 0 -> 'parsed' = 'true' OR coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
-    carried := carried || origins;
+    is_unchanged := coldtier.takes_unchanged(own.base, own.modifier, origin);
+    origin := origin || jsonb_build_object(
+      'slot', 'v' || jsonb_array_length(carried) + 1, 'uuid', own.base = 'uuid'::regtype,
+      'parsed', origin ->> 'twin' = 'text' AND NOT is_unchanged, 'jsonb', origin ->> 'twin' = 'text' AND own.base = 'jsonb'::regtype);
+    IF own.is_retyped OR origin ->> 'twin' <> 'text' AND own.base <> (origin ->> 'twin')::regtype AND NOT is_unchanged THEN
+      retyped := own.attname;
+    END IF;
+    carried := carried || origin;
     columns := columns || jsonb_build_object(
       'name', own.attname, 'type', own.type, 'base', format_type(own.base, -1), 'required', own.is_required,
-      'default', own.fallback, 'origins', origins, 'plain', is_plain,
-      'names', jsonb_build_array(own.attname, own.archived) || coalesce(origins -> 0 -> 'formerly', '[]'),
-      'retyped', own.is_retyped OR origins -> 0 ->> 'twin' <> 'text' AND own.base <> (origins -> 0 ->> 'twin')::regtype
-        AND NOT coldtier.takes_unchanged(own.base, own.modifier, origins -> 0));
+      'default', own.fallback, 'origin', origin,
+      'plain', origin ->> 'fill' IS NULL AND NOT (own.is_required AND (origin ->> 'since')::int > 1) AND (origin -> 'parsed' = 'true' OR is_unchanged),
+      'names', jsonb_build_array(own.attname, own.archived) || coalesce(origin -> 'formerly', '[]'));
     IF own.attname = source ->> 'timeColumn' THEN source := source || jsonb_build_object('time', columns -> -1); END IF;
   END LOOP;
 
@@ -191,6 +193,12 @@ BEGIN
       format('The archive has no column %I, and %s needs a value for it.', unfilled, source ->> 'parentName'),
       format('If the column is new, give it a default for the older rows, and run %s.',
         coldtier.command('deploy-views', source ->> 'table')));
+  END IF;
+  IF retyped IS NOT NULL THEN
+    source := source || jsonb_build_object('refusal', jsonb_build_object('kind', 'check', 'code', 'COLUMNS_DIFFER',
+      'message', format('The column %I has another type than the archive knows of, and its values may have been converted.', retyped),
+      'hint', format('Run %s, and then this again. If the feed writes no snapshot for that change, %s asks for one.',
+        coldtier.command('deploy-views', source ->> 'table', '--wait', '10m'), coldtier.command('sync resnapshot', source ->> 'table'))));
   END IF;
   RETURN source || jsonb_build_object('probes', coldtier.probes(source, archive -> 'definition'));
 END $$;

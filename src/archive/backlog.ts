@@ -62,9 +62,9 @@ export function backlogQuery(schemas: Schemas, definition: Definition, bounds: B
   return queryOn(subject, progressSteps(subject), lookUp, bounds);
 }
 
-/** For a job: one row with the ledger's `format`, and its `definition` and `feeder`, which are JSON. */
+/** For a job: one row with the ledger's `format`, and its `definition`, `feeder` and `readings`, which are JSON. */
 export const deploymentQuery = (ledger: Sql) =>
-  sql`SELECT format, definition, feeder FROM ${ledger} WHERE fact = 'state' ORDER BY entry DESC LIMIT 1`;
+  sql`SELECT format, definition, feeder, readings FROM ${ledger} WHERE fact = 'state' ORDER BY entry DESC LIMIT 1`;
 
 function queryOn(subject: Subject, steps: Sql[], value: Lookup, { from, to }: Bounds): Sql {
   const { history, event, definition } = subject;

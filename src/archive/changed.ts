@@ -45,7 +45,7 @@ export async function checkHistory(
 }
 
 /** A snapshot or a backfill may go on arriving until the archive has a day of the history's events. */
-function isYoung({ progress: { origin, newest_at }, isMigrating }: ArchiveState): boolean {
+export function isYoung({ progress: { origin, newest_at }, isMigrating }: ArchiveState): boolean {
   if (isMigrating) return false;
   return !origin || !newest_at || Date.parse(isoTime(newest_at)) - Date.parse(isoTime(origin)) < 86_400_000;
 }

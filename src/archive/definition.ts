@@ -7,6 +7,7 @@ import type { Project } from "../project.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { displayName, qualified } from "../sql/fragment.ts";
 import { type ColumnType, isColumnType } from "../sql/types.ts";
+import type { Conversion } from "./conversions.ts";
 
 /** The format of an archive, its ledger and log, and the lock file. An earlier one is upgraded by the first write. */
 export const FORMAT = 6;
@@ -58,7 +59,8 @@ export const definitionSchema = z.object({
 /** With LakeTS' retention policy, which the guard falls back on. It is no part of the revision, and the ledger lacks it. */
 export const lockedSchema = definitionSchema.extend({ policySeconds: z.int().positive().optional() });
 
-export type Definition = z.infer<typeof lockedSchema>;
+/** The `conversions` are those of its state. They change no statement of a refresh, so they are no part of the revision either. */
+export type Definition = z.infer<typeof lockedSchema> & { conversions?: Conversion[] | undefined };
 
 /** Changes whenever the statements of a refresh would. A job's SQL carries it, and stops if it is not the deployed one. */
 export function revisionOf(definition: Definition): string {

@@ -20,6 +20,14 @@ export const feederSchema = z.object({
 
 export type Feeder = z.infer<typeof feederSchema>;
 
+/** A history's columns, each with its number in the ChronoTable of that OID, and with its type in Postgres. Both outlive any shadow. */
+export const tracesSchema = z.object({
+  oid: z.string().optional(),
+  columns: z.array(z.object({ name: z.string(), number: z.int().optional(), type: z.string().optional() })),
+});
+
+export type Traces = z.infer<typeof tracesSchema>;
+
 const FEEDER = pg`
   SELECT current_database() AS database, coalesce(pg_relation_filenode($1::oid), $1::oid)::text AS file,
     json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns

@@ -1,13 +1,17 @@
+import { z } from "zod";
 import { hasCode } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
+import { databricks } from "../sql/dialect.ts";
 import { type Sql, sql } from "../sql/fragment.ts";
 import { fullTime, isoTime, type Range } from "../time.ts";
 import { inOrder } from "../values/spans.ts";
 import { anyRow } from "./any-row.ts";
+import { conversionSchema } from "./conversions.ts";
 import { booksOf, checkFormat, definitionSchema, FORMAT, outputsOf, revisionOf } from "./definition.ts";
-import { feederSchema } from "./feeder.ts";
+import { feederSchema, tracesSchema } from "./feeder.ts";
 import type { ArchiveState } from "./state.ts";
+import { readingsOf } from "./statements/filled.ts";
 import type { Properties } from "./statements/labels.ts";
 import { type Fact, type LedgerRow, ledgerStatement, stateQuery } from "./statements/ledger.ts";
 import { byRunner, newRunner } from "./statements/log.ts";
@@ -75,6 +79,8 @@ function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
     definition,
     history: { catalog: String(own.history_catalog), schema: String(own.history_schema), name: definition.history },
     feeder: own.feeder ? feederSchema.parse(JSON.parse(own.feeder)) : undefined,
+    traces: own.traces ? tracesSchema.parse(JSON.parse(own.traces)) : undefined,
+    conversions: own.conversions ? z.array(conversionSchema).parse(JSON.parse(own.conversions)) : undefined,
     sealing: own.seals_after === null ? undefined : sealing,
     erasure: own.erased_at
       ? {
@@ -100,7 +106,11 @@ function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
 
 /** The rows that every entry repeats. */
 export function factsOf(state: ArchiveState): Fact[] {
-  const { definition, history, feeder, sealing, erasure, forgotten = [] } = state;
+  const { definition, history, feeder, sealing, erasure, forgotten = [], traces, conversions } = state;
+  const readings = readingsOf({ ...definition, conversions }).map((each) => ({
+    ...each,
+    value: each.value.render(databricks),
+  }));
   const range = (act: string, bounds: Range): Fact => ({ fact: "range", act, ...asFact(bounds) });
   return [
     {
@@ -117,6 +127,9 @@ export function factsOf(state: ArchiveState): Fact[] {
       history_schema: history.schema,
       definition: JSON.stringify(definitionSchema.parse(definition)),
       feeder: feeder && JSON.stringify(feeder),
+      traces: traces && JSON.stringify(traces),
+      conversions: conversions && JSON.stringify(conversions),
+      readings: JSON.stringify(readings),
       reshape: state.reshape,
       expire_after: state.expireAfter,
       seals_after: sealing && (sealing.voidUntil ?? 0),

@@ -1,3 +1,4 @@
+import type { Place } from "../command.ts";
 import { command } from "../command.ts";
 import { settingsOf } from "../config/config.ts";
 import { ColdtierError } from "../errors.ts";
@@ -27,8 +28,9 @@ async function weigh({ project, subject, state, plan, options }: Attempt, keeps:
   if (plan.may_remove !== "true" && !isLate) return {};
   const settings = settingsOf(project.config, subject.definition);
   // A deployment or a pass has asked Postgres anyway, and lets an old row go whose chunk is still hot.
-  const hot =
-    options.quiet && !options.source && settings.retentionSeconds ? await askHotTier(project, state) : undefined;
+  // A database that is being adopted has not made these deletes.
+  const asks = options.quiet && !options.source && !(project as Place).isAdopting && settings.retentionSeconds;
+  const hot = asks ? await askHotTier(project, state) : undefined;
   const given = literally(plan);
   const span = spanOf(subject, given);
   const steps = [

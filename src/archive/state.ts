@@ -7,8 +7,9 @@ import { typed } from "../sql/functions.ts";
 import { suggestion } from "../text.ts";
 import type { Range } from "../time.ts";
 import { anyRow } from "./any-row.ts";
+import type { Conversion } from "./conversions.ts";
 import { checkFormat, type Definition, FORMAT, outputsOf, revisionOf } from "./definition.ts";
-import type { Feeder } from "./feeder.ts";
+import type { Feeder, Traces } from "./feeder.ts";
 import { readLedger, record } from "./ledger.ts";
 import { notedIn, policyIn, readProperties } from "./properties.ts";
 import { isLogged, markerIn } from "./seal-marker.ts";
@@ -26,6 +27,9 @@ export interface Deployment {
   history: TableName;
   /** The shadow behind that history. Absent until `deploy-views` has been able to ask Postgres. */
   feeder?: Feeder | undefined;
+  /** Its columns in the ChronoTable, as far as those are known. */
+  traces?: Traces | undefined;
+  conversions?: Conversion[] | undefined;
   /** Absent until the first seal. */
   sealing?: Sealing | undefined;
   erasure?: Erasure | undefined;
@@ -135,7 +139,9 @@ export async function findState(project: Project, given: string): Promise<Archiv
   if (!isLogged(markerIn(carried), state.sealing) && !(await hasAllSeals()))
     throw damaged("The archive has seals that its ledger has lost.");
   const policySeconds = policyIn(carried);
-  return { ...state, definition: { ...state.definition, ...(policySeconds && { policySeconds }) } };
+  const { conversions } = state;
+  const known = { ...(policySeconds && { policySeconds }), ...(conversions && { conversions }) };
+  return { ...state, definition: { ...state.definition, ...known } };
 }
 
 const upgradeDue = (place: Place, table: string) =>

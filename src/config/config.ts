@@ -57,6 +57,8 @@ export interface TableSettings {
   history?: string | undefined;
   /** New column names by old. */
   renamed?: Record<string, string> | undefined;
+  /** By retyped column: an expression in the lakehouse's SQL for its value in older rows. */
+  converted?: Record<string, string> | undefined;
   /** Gives the table a refresh job of its own. */
   schedule?: Schedule | undefined;
 }

@@ -80,6 +80,10 @@ const table = section({
     ),
     "Renamed columns, as `{old: new}`, where Postgres cannot be asked. It also mends an archive that missed a rename.",
   ),
+  converted: setting(
+    named(value.name, value.expression, value.MAX_LIST),
+    'What a retyped column is in rows that only the archive has, where a cast is not: `{value: "value__v1 * 100"}`, in the lakehouse\'s SQL.',
+  ),
   schedule: setting(schedule, "Gives the table a refresh job of its own. It has the keys of `schedule`."),
 });
 

@@ -2,7 +2,7 @@ import { unescape as unescapeQuery } from "node:querystring";
 import { z } from "zod";
 import { parseDuration } from "../duration.ts";
 import { rememberSecret } from "../secrets.ts";
-import { checkName } from "../sql/dialect.ts";
+import { checkName, isSafeName } from "../sql/dialect.ts";
 import type { SchemaName } from "../sql/fragment.ts";
 import { suggestion } from "../text.ts";
 import { HOST_FORM, parseHost } from "./host.ts";
@@ -103,6 +103,10 @@ function unquote(part: string): string | undefined {
 }
 
 export const name = parsed(unquote, `a name, ${NAME_RULE}`);
+export const expression = parsed((value) => {
+  const line = value.trim().replace(/\s*\n\s*/g, " ");
+  return isSafeName(line) && !/--|\/\*/.test(line) ? line : undefined;
+}, `an SQL expression that has no comment, ${NAME_RULE}`);
 export const tableName = parsed((value) => unquote(value)?.toLowerCase(), `a table's name, ${NAME_RULE}`);
 
 /** Reads `catalog.schema`, where either part may be in backticks. Unity Catalog keeps names in lower case. */

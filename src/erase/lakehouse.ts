@@ -15,7 +15,7 @@ import type { Range } from "../time.ts";
 import { type ComparedColumn, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
 import { inRange, inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
-import { asArchived, inAny, inPresent, matchesIn, type Target } from "./targets.ts";
+import { asArchived, asMirrored, inAny, inPresent, matchesIn, type Target } from "./targets.ts";
 
 export type ArchiveSide = ReturnType<typeof archiveSide>;
 
@@ -29,9 +29,9 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
   const subject = subjectOf(project.config.lakehouse, definition, { table: state.history });
   const { archive, history } = subject;
   const columns = wrapped(subject.columns);
-  const matches = matchesIn(target, asArchived(inAny));
+  const matches = matchesIn(target, asArchived(definition));
   /** The row matches only in a column that the history and Postgres no longer have. */
-  const isHidden = sql`${matches} AND NOT (${matchesIn(target, asArchived(inPresent))})`;
+  const isHidden = sql`${matches} AND NOT (${matchesIn(target, asMirrored)})`;
   const mayHide = target.terms.some(({ retired }) => retired.length > 0);
 
   /** The relation `hidden`: each such row in its present columns, and how many equal rows do not match. */

@@ -3,6 +3,7 @@ import { betweenPasses } from "../archive/pass-lock.ts";
 import { renewSeals } from "../archive/seals.ts";
 import { amendState } from "../archive/state.ts";
 import type { Fact } from "../archive/statements/ledger.ts";
+import { requireConverted } from "../archive/unconverted.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
 import { discoverHistories } from "../history/discover.ts";
@@ -22,7 +23,7 @@ import { type Cascade, countCascades, listReferences } from "./cascades.ts";
 import { type ArchiveSide, archiveSide } from "./lakehouse.ts";
 import { evictTelltales, withdrawProofs } from "./make-way.ts";
 import { countPlaces, eraseLeases, eraseLive, type PostgresCounts, withPlaces } from "./postgres.ts";
-import { isInStep, mayBeRenamed, readTarget, type Target } from "./targets.ts";
+import { inPresent, isInStep, mayBeRenamed, readTarget, type Target } from "./targets.ts";
 
 /** Matching rows, by where they are. */
 export interface Counts extends PostgresCounts {
@@ -64,6 +65,7 @@ export async function eraseTable(given: Project, { table, state }: Target, match
     const target = await readTarget(project, table, match);
     const archive = target.state && archiveSide(project, target, target.state);
     if (!isInStep(target) && (target.source?.synced || (await archive?.hasHidden()))) throw outOfStep(project, table);
+    await requireKnownValues(project, target);
     const rows = (await archive?.count()) ?? 0;
     if (rows > 0) await archive?.requireWholeSeals();
 
@@ -97,11 +99,16 @@ export async function eraseTable(given: Project, { table, state }: Target, match
 
 /** The target, once its archive knows the match's columns by their names. Until then its rows cannot even be counted. */
 export async function withPresentNames(project: Project, target: Target, match: Match, dryRun: boolean) {
-  if (!mayBeRenamed(target)) return target;
+  if (!mayBeRenamed(target)) return requireKnownValues(project, target).then(() => target);
   if (!dryRun) await migrate(project, target.table);
   const migrated = await readTarget(project, target.table, match);
   if (mayBeRenamed(migrated)) throw outOfStep(project, target.table);
   return migrated;
+}
+
+/** No match can be told in a row whose value has yet to be converted. */
+async function requireKnownValues(project: Project, { state, terms }: Target): Promise<void> {
+  if (state) await requireConverted(project, state.definition, { columns: terms.flatMap(inPresent) });
 }
 
 /** The column may go by another name in one tier, which would then keep its rows. */

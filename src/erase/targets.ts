@@ -1,7 +1,7 @@
 import type { Definition } from "../archive/definition.ts";
 import { findColumn } from "../archive/names.ts";
 import { type ArchiveState, deployedTables, findState } from "../archive/state.ts";
-import { filledValue } from "../archive/statements/filled.ts";
+import { convertedColumns, convertedValue, filledValue } from "../archive/statements/filled.ts";
 import { selectTables } from "../archive/tables.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
@@ -62,9 +62,16 @@ export const matchesIn = ({ terms }: Target, columnsOf: (term: Term) => readonly
 export const inPresent = (term: Term) => term.present;
 export const inAny = (term: Term) => [...term.present, ...term.retired];
 
-/** The same columns of the archive, where a row from before one has its fill. */
-export const asArchived = (columnsOf: typeof inAny) => (term: Term) =>
-  columnsOf(term).map((column) => ({ ...column, value: filledValue(column) }));
+/** The present columns of the archive, as the shadow has them too: a row from before one has its fill. */
+export const asMirrored = (term: Term) => term.present.map((column) => ({ ...column, value: filledValue(column) }));
+
+/** Every value that an archived row has or had in a term's column. */
+export const asArchived = (definition: Definition) => (term: Term) => [
+  ...inAny(term).map((column) => ({ ...column, value: filledValue(column) })),
+  ...convertedColumns(definition)
+    .filter(({ name }) => term.present.some((each) => each.name === name))
+    .map((column) => ({ ...column, value: convertedValue(definition, column) })),
+];
 
 /** The one of these columns that goes by one of a term's names, the present name first. */
 const columnFor = <T extends { name: string }>(columns: readonly T[], { names }: Pick<Term, "names">) =>

@@ -17,7 +17,7 @@ export const SCHEMA_REVISION = 7;
 /** A function in SQL may only call those before it. */
 const FILES = [
   ...["schema", "advice", "source", "twins", "columns", "request", "proof", "late", "chunks", "warnings", "plan"],
-  ...["constraints", "convert", "arrival", "stage", "reload", "attach", "evict", "gate", "pairing"],
+  ...["constraints", "convert", "arrival", "stage", "reload", "attach", "evict", "gate", "buckets", "pairing"],
   ...["registry", "queue", "mirror", "align"],
 ];
 

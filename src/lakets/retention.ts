@@ -31,6 +31,9 @@ export function handBack(
   ];
 }
 
+/** For a late partition that is handed back. It needs the `coldtier` schema. */
+export const spareBuckets = ({ id }: Source) => pg`SELECT coldtier.spare_buckets(${id});`;
+
 // A tiering policy stamps every chunk that there is, written to or not, and no write is stamped before that. So a stamp
 // proves a write if the chunk is younger than every policy, or if it lies past the stamp of the only one.
 export const writtenChunks = (part: Pg) => pg`

@@ -8,7 +8,7 @@ import { feedEntryOf, readFeedStatus, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
-import { handBack, isManaged } from "../lakets/retention.ts";
+import { handBack, isManaged, spareBuckets } from "../lakets/retention.ts";
 import { listUncounted, type Uncounted } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
@@ -143,7 +143,8 @@ async function letGo(
   { token, proof, stamp }: { token: string | undefined; proof: Proof; stamp: string },
 ) {
   await connection.script(pg`SAVEPOINT shut`);
-  if (!isManaged(partition)) await connection.script(joinPg(handBack(source, partition, true, stamp), "\n"));
+  if (!isManaged(partition))
+    await connection.script(joinPg([spareBuckets(source), ...handBack(source, partition, true, stamp)], "\n"));
   if (!token) return true;
   const values = [partition.record?.id, token, JSON.stringify(proof), stamp];
   const [row] = await connection.query(pg`SELECT coldtier.clear_chunk($1, $2, $3::text::jsonb, $4) AS cleared`, values);

@@ -5,7 +5,6 @@ import { lossHint } from "../archive/shortfalls.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import type { Problem } from "../errors.ts";
 import { lsnValue, type Source } from "../lakets/catalog.ts";
-import type { Clearance } from "../lakets/gate.ts";
 import type { Project } from "../project.ts";
 import { count, sameName } from "../text.ts";
 import { describeRanges } from "../time.ts";
@@ -23,7 +22,11 @@ const proofSchema = claimSchema.extend({
 export type Proof = z.infer<typeof proofSchema>;
 
 /** Undefined also where it speaks of another archive. */
-export function proofOf(project: Project, table: string, clearance: Clearance | undefined): Proof | undefined {
+export function proofOf(
+  project: Project,
+  table: string,
+  clearance: { proof?: unknown } | undefined,
+): Proof | undefined {
   const proof = proofSchema.safeParse(clearance?.proof).data;
   return proof && sameName(proof.archive, archiveName(project, table)) ? proof : undefined;
 }

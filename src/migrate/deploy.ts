@@ -23,10 +23,11 @@ import { describePlan } from "./describe.ts";
 import { planMending } from "./mend.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
+import { Retiring } from "./retypes.ts";
 import { gateTables, requireSides } from "./sides.ts";
 import { describeUpgrade, findUpgrades, readOldDefinition, upgrade } from "./upgrade.ts";
 
-export interface DeployViewsOptions extends PlanOptions {
+export interface DeployViewsOptions extends Omit<PlanOptions, "retiring"> {
   /** Default: every table that the configuration covers. */
   tables?: readonly string[] | undefined;
   dryRun?: boolean | undefined;
@@ -157,8 +158,18 @@ async function deployEach(
         project.notify({ kind: "step", table, message: ["the plan is to", ...planned].join("\n  - ") });
       }
     };
-    const deploy = async (objects: readonly string[]): Promise<DeployedTable> => {
-      plan = await planTable(project, own, objects, options);
+    const listAgain = async () => (await (await project.lakehouse()).list(outputSchema)) ?? [];
+    const deploy = async (objects: readonly string[], asked: PlanOptions = options): Promise<DeployedTable> => {
+      const before = steps;
+      return deployAsPlanned(objects, asked).catch(async (error) => {
+        if (!(error instanceof Retiring)) throw error;
+        project.notify({ kind: "step", table, message: error.message });
+        steps = before;
+        return deploy(await listAgain(), { ...options, respelled: [], keepBoth: false, retiring: error.columns });
+      });
+    };
+    const deployAsPlanned = async (objects: readonly string[], asked: PlanOptions): Promise<DeployedTable> => {
+      plan = await planTable(project, own, objects, asked);
       for (const message of plan.warnings) project.notify({ kind: "warning", table, message });
       const goesUndrained = plan.stages.length > 0 && !plan.drain && !options.skipDrain && !options.lockOnly;
       if (plan.state && goesUndrained) await refuseUndrained(project, plan.state);
@@ -185,7 +196,7 @@ async function deployEach(
         announce([mending.description]);
         if (!writes) return { table, outcome: "updated", steps, ...NO_TOTALS };
         await mending.apply();
-        return deploy((await (await project.lakehouse()).list(outputSchema)) ?? []);
+        return deploy(await listAgain());
       });
     } catch (cause) {
       const error = plan ? await orHistoryChanged(project, plan.definition, cause) : cause;

@@ -67,7 +67,7 @@ export async function askLakets(project: Project, { table, kind }: Histories, fo
   const source = await inPostgres(project, (connection) => findSource(connection, table)).catch((error) =>
     !found || hasCode(error, "LAKETS_DENIED", "LAKEBASE_DENIED") ? undefined : Promise.reject(error),
   );
-  return source && { time: source.time, policySeconds: source.retention?.seconds || undefined };
+  return source && { source, time: source.time, policySeconds: source.retention?.seconds || undefined };
 }
 
 /** The feeder of a history with these columns, which goes on. Another database or shadow does not take its place. */

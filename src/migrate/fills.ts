@@ -1,7 +1,6 @@
-import type { Definition } from "../archive/definition.ts";
-import type { Feeder } from "../archive/feeder.ts";
+import type { Traces } from "../archive/feeder.ts";
 import { findInstalled } from "../lakebase/install.ts";
-import { findSource } from "../lakets/catalog.ts";
+import type { Source } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { type Pg, pg } from "../sql/postgres.ts";
@@ -13,26 +12,15 @@ const notedIn = (relation: Pg) => pg`(
     AND attname = name AND atthasmissing
   HAVING count(DISTINCT attmissingval::text) = 1)`;
 
-/** Those of a history's columns that the archive lacks, or that have another number in the same shadow. */
-export function mayBeAdded(
-  { columns }: Definition,
-  recorded: Feeder | undefined,
-  found: Feeder,
-  names: readonly string[],
-) {
-  const numberIn = (feeder: Feeder, wanted: string) => feeder.columns.find(({ name }) => name === wanted)?.number;
-  return names.filter(
-    (name) =>
-      columns.every((column) => column.name !== name) ||
-      (recorded?.shadow === found.shadow && numberIn(recorded, name) !== numberIn(found, name)),
-  );
+/** Those of a history's columns that are not known to be one of the traced ones. */
+export function mayBeAdded(traces: Traces, source: Source, names: readonly string[]): string[] {
+  const numberIn = ({ columns }: Traces, wanted: string) => columns.find(({ name }) => name === wanted)?.number;
+  return names.filter((name) => traces.oid !== source.oid || numberIn(traces, name) !== numberIn(source, name));
 }
 
 /** For each of these columns, the one value that Postgres gave the table's old rows, if it gave one. */
-export function readFills(project: Project, table: string, names: readonly string[]): Promise<Map<string, string>> {
+export function readFills(project: Project, source: Source, names: readonly string[]): Promise<Map<string, string>> {
   return inPostgres(project, async (connection) => {
-    const source = await findSource(connection, table);
-    if (!source) return new Map();
     const rewritten = (await findInstalled(connection))?.isCurrent
       ? pg`coldtier.rewritten_fill($1::oid, name)`
       : pg`NULL`;

@@ -16,6 +16,7 @@ import { findAllShortfalls, recordShortfalls } from "../archive/shortfalls.ts";
 import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { addTotals, NO_TOTALS, type Totals } from "../archive/totals.ts";
+import { findUnconverted } from "../archive/unconverted.ts";
 import { amongWriters } from "../archive/writer.ts";
 import { command } from "../command.ts";
 import { ColdtierError } from "../errors.ts";
@@ -28,6 +29,7 @@ import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { checkReshape } from "./alter.ts";
+import { settleConversions } from "./convert.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { beginning, noteDeployment, prepare, redefine } from "./redefine.ts";
 import { adopt } from "./sides.ts";
@@ -101,8 +103,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
     if (stages.length > 0) {
       await applyCatalog(project, plan, state);
-      const names = await (await project.lakehouse()).list(project.config.lakehouse.outputSchema);
-      own = await inspectObjects(project, table, names ?? []);
+      own = await inspectAgain(project, table);
     }
     await refresh();
     state = await stateOf(project, state.definition);
@@ -121,8 +122,16 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   await applyCatalog(project, { ...plan, own }, state);
   if (stages.length > 0) say(`loading ${displayName(state.history)} into the archive`);
   await refresh();
-  if (totals.eventsRead > 0 || !isDeepStrictEqual(state.feeder, plan.feeder))
+  if (totals.eventsRead > 0 || !isRecorded(state, plan))
     state = await recordFeeder(project, await stateOf(project, state.definition), plan);
+  const unsettled = state;
+  state = await settleConversions(project, state, !checks);
+  if (state !== unsettled) {
+    own = await inspectAgain(project, table);
+    await applyCatalog(project, { ...plan, own }, state);
+  }
+  const unconverted = await findUnconverted(project, state.definition);
+  if (unconverted) project.notify({ kind: "warning", table, message: `${unconverted.message} ${unconverted.hint}` });
   if (notedIn(plan.own.archive ?? {})?.origin !== state.progress.origin) await noteDeployment(project, state);
   if (!plan.lacksAll) await advanceBound(project, state, own.all);
   return totals;
@@ -138,9 +147,17 @@ export async function previewPlan(project: Project, { state, amendments, stages,
   await checkSnapshot(project, state, stage);
 }
 
+const inspectAgain = async (project: Project, table: string) =>
+  inspectObjects(project, table, (await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? []);
+
+const isRecorded = (state: ArchiveState, { feeder, traces }: TablePlan) =>
+  isDeepStrictEqual(state.feeder, feeder) && isDeepStrictEqual(state.traces, JSON.parse(JSON.stringify(traces)));
+
 /** The revision stays, so jobs go on. */
-async function recordFeeder(project: Project, state: ArchiveState, { feeder }: TablePlan): Promise<ArchiveState> {
-  return isDeepStrictEqual(state.feeder, feeder) ? state : record(project, { ...state, feeder });
+async function recordFeeder(project: Project, state: ArchiveState, plan: TablePlan): Promise<ArchiveState> {
+  if (isRecorded(state, plan)) return state;
+  await record(project, { ...state, feeder: plan.feeder, traces: plan.traces });
+  return stateOf(project, state.definition);
 }
 
 async function recordPolicy(project: Project, state: ArchiveState, { table, policySeconds }: Definition) {

@@ -3,7 +3,8 @@ import { presentHistory } from "../archive/changed.ts";
 import { notThePartitionKey } from "../archive/compared.ts";
 import { type Definition, outputsOf } from "../archive/definition.ts";
 import { adopting } from "../archive/estranged.ts";
-import type { Feeder } from "../archive/feeder.ts";
+import type { Feeder, Traces } from "../archive/feeder.ts";
+import { standingOf } from "../archive/feeder.ts";
 import { continues, findDrainSource, sameTable } from "../archive/lineage.ts";
 import { inspectObjects } from "../archive/objects.ts";
 import { resolveColumnSettings } from "../archive/settings.ts";
@@ -27,6 +28,7 @@ import { provenRoute } from "./route.ts";
 import { readSourceComments } from "./source-comments.ts";
 import { type Predecessor, type Stage, splitTimeWarning, stageOf } from "./stages.ts";
 import { findSkippedStretches, readStretch } from "./stretches.ts";
+import { completedTraces, tracesOf, withoutLaterNumbers } from "./traces.ts";
 
 export interface PlanOptions {
   /** This database, this history and this archive are meant to go together, whatever either side has on record. */
@@ -35,6 +37,8 @@ export interface PlanOptions {
   renamed?: Record<string, string> | undefined;
   /** Columns whose values have been rewritten under the same type. Each is retired, as a retyped one is. */
   respelled?: readonly string[] | undefined;
+  /** Columns that the first new history has not shown to have kept their values. */
+  retiring?: readonly string[] | undefined;
   /** Apply a history even if it fails to take over archived rows that look like its own. */
   keepBoth?: boolean | undefined;
   /** Migrate without the events of a history that time travel refuses, or that may be another database's. */
@@ -52,6 +56,7 @@ export interface TablePlan extends CatalogSettings {
   /** What is deployed in the end. It differs from the last stage's where the key or the time column changes. */
   definition: Definition;
   feeder: Feeder | undefined;
+  traces: Traces;
   options: PlanOptions;
   warnings: string[];
 }
@@ -80,10 +85,14 @@ export async function planTable(
     ? undefined
     : await findFeeder(project, histories, state?.feeder, options.adopt ? undefined : source.table);
   const lakets = await askLakets(project, histories, found);
-  const clues = { found, present: stretch, declared, respelled };
+  const clues = { source: lakets?.source, found, present: stretch, declared, respelled };
 
   /** Completes the plan with the configuration's settings, which may name a column as it is or as it was. */
-  async function settle(staged: Definition, feeder: Feeder | undefined, stages: Stage[], amendments: Evolved[] = []) {
+  async function settle(
+    { definition: staged, feeder, traces }: Pick<Stage, "definition" | "feeder" | "traces">,
+    stages: Stage[],
+    amendments: Evolved[] = [],
+  ) {
     const isAsInPostgres =
       found &&
       hasNames(
@@ -102,7 +111,7 @@ export async function planTable(
     );
     if (partitionKey && time !== partitionKey) throw notThePartitionKey(project, table, String(time), partitionKey);
     const { policySeconds } = lakets ?? state?.definition ?? {};
-    const definition = { ...staged, time, key, policySeconds };
+    const definition = { ...staged, time, key, policySeconds, conversions: state?.conversions };
     checkNamed(definition, respelled, renamed);
     if (state?.sealing && staged.time && time !== staged.time && !partitionKey) throw timeIsSealed(table, staged.time);
     const warnings = [
@@ -122,6 +131,7 @@ export async function planTable(
       stages,
       definition,
       feeder,
+      traces,
       latestBy,
       lacksAll,
       sourceComments: await readSourceComments(project, histories),
@@ -131,7 +141,7 @@ export async function planTable(
 
   if (!state) {
     const stage = stageOf(project, histories, { definition: NO_LINEAGE }, stretch, clues);
-    const plan = await settle(stage.definition, stage.feeder, [stage]);
+    const plan = await settle(stage, [stage]);
     if (choice.earlier.length > 0) plan.warnings.push(earlierHistoryWarning(choice.history, choice.earlier));
     return { ...plan, stages: [{ ...stage, definition: plan.definition }] };
   }
@@ -145,7 +155,16 @@ export async function planTable(
   const amended = amendments.at(-1)?.definition ?? state.definition;
   const recorded = options.adopt && found ? undefined : state.feeder;
   const names = shape.columns.map(({ name }) => name);
-  if (goesOn) return settle(amended, continuedFeeder(recorded, found?.feeder, names), [], amendments);
+  const traces = options.adopt ? withoutLaterNumbers(tracesOf(state), amended) : tracesOf(state);
+  if (goesOn) {
+    const feeder = continuedFeeder(recorded, found?.feeder, names);
+    const shadow = found && standingOf(feeder, found.feeder) === "feeder" ? found.feeder.columns : undefined;
+    return settle(
+      { definition: amended, feeder, traces: completedTraces(traces, { ...clues, shadow }) },
+      [],
+      amendments,
+    );
+  }
 
   const drain = await findDrainSource(project, state);
   const route = [state.history, ...earlier.map(inSchema)].filter(
@@ -153,18 +172,18 @@ export async function planTable(
   );
   const exists = (each: TableName) => drain || histories.candidates.some((name) => sameTable(inSchema(name), each));
   const skipped = await findSkippedStretches(project, state, [...route.filter(exists), source.table]);
-  const fills =
-    found && lakets && (await readFills(project, table, mayBeAdded(amended, recorded, found.feeder, names)));
+  const fills = lakets && (await readFills(project, lakets.source, mayBeAdded(traces, lakets.source, names)));
   const stages: Stage[] = [];
-  let previous: Predecessor & { definition: Definition } = { ...state, definition: amended, feeder: recorded };
+  let previous: Predecessor = { ...state, definition: amended, feeder: recorded, traces };
   for (const each of [...skipped, stretch]) {
     // A migration stops at the stage that differs, so on the next run that is the first.
     const isFirst = stages.length === 0 && amendments.every(({ reshape }) => reshape.renames.length === 0);
-    const stage = stageOf(project, histories, previous, each, { ...clues, fills, respelled: isFirst ? respelled : [] });
+    const retiring = [...(isFirst ? respelled : []), ...(stages.length === 0 ? (options.retiring ?? []) : [])];
+    const stage = stageOf(project, histories, previous, each, { ...clues, fills, respelled: retiring });
     stages.push(stage);
     previous = { ...stage, history: each.source.table };
   }
-  return { ...(await settle(previous.definition, previous.feeder, stages, amendments)), drain };
+  return { ...(await settle(stages.at(-1) as Stage, stages, amendments)), drain };
 }
 
 function earlierHistoryWarning(chosen: string, earlier: readonly string[]): string {

@@ -18,6 +18,7 @@ import { literal, qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import { joined } from "../values/spans.ts";
 import { alterArchive, checkReshape } from "./alter.ts";
+import { withoutRenamed } from "./convert.ts";
 import type { TablePlan } from "./plan.ts";
 import { NO_RESHAPE, type Reshape, reshapeIn } from "./reshape.ts";
 import type { Stage } from "./stages.ts";
@@ -62,11 +63,12 @@ export async function prepare(project: Project, plan: TablePlan): Promise<Archiv
 }
 
 /** What a stage's history begins with. Its marks lie above all of the `earlier` state's. */
-export function beginning({ definition, source, feeder, span }: Stage, earlier?: ArchiveState) {
+export function beginning({ definition, source, feeder, traces, span }: Stage, earlier?: ArchiveState) {
   return {
     definition,
     history: source.table,
     feeder,
+    traces,
     base: earlier ? String(BigInt(earlier.base) + BigInt(earlier.lowestCursor) + 2n) : "0",
     lowestCursor: BEGINNING,
     recomputes: false,
@@ -92,7 +94,8 @@ export async function redefine(
   const changes = change(settled);
   const reshape = JSON.stringify(await checkReshape(project, state, changes.definition, planned));
   await check?.();
-  return finish(project, await record(project, { ...settled, ...changes, isMigrating: true, reshape }));
+  const conversions = withoutRenamed(settled.conversions, planned);
+  return finish(project, await record(project, { ...settled, ...changes, conversions, isMigrating: true, reshape }));
 }
 
 /** A change of its properties also fails any MERGE that is still under way. */

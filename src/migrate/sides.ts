@@ -5,7 +5,7 @@ import { findEstrangement, findRevived, readPairings, witness } from "../archive
 import { archiveName } from "../archive/properties.ts";
 import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { command } from "../command.ts";
-import { settingsOf, wantsGate } from "../config/config.ts";
+import { wantsGate } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
 import { startTheFeed } from "../history/feed-advice.ts";
 import { listSources } from "../lakets/catalog.ts";
@@ -67,7 +67,7 @@ export async function adopt(project: Project, state: ArchiveState, refresh: () =
   if (!project.config.lakebase) return;
   const revived = await findRevived(project, state);
   // Deletes that the seals are to ignore may still be waiting.
-  if (revived.length > 0 && settingsOf(project.config, state.definition).prune) await refresh();
+  if (revived.length > 0) await refresh();
   await liftSeals(project, await stateOf(project, state.definition), revived);
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });

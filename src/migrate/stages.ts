@@ -1,4 +1,5 @@
 import { type Definition, hasShape } from "../archive/definition.ts";
+import type { Traces } from "../archive/feeder.ts";
 import { type Feeder, standingOf } from "../archive/feeder.ts";
 import { sameTable } from "../archive/lineage.ts";
 import type { Declared } from "../archive/names.ts";
@@ -6,6 +7,7 @@ import { type ColumnSettings, timeAmong } from "../archive/settings.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import type { Histories } from "../history/discover.ts";
+import type { Source } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
 import type { TableName } from "../sql/fragment.ts";
 import { isTemporal } from "../sql/types.ts";
@@ -16,14 +18,18 @@ import { hasNames, type Numbering, numberAfresh } from "./numbering.ts";
 import { absorb } from "./rejoin.ts";
 import { type Matches, matchColumns } from "./renames.ts";
 import type { Stretch } from "./stretches.ts";
+import { isRetyped, nextTraces, numbersInTable } from "./traces.ts";
 
 /** A new generation of the archive, and the history that feeds it. */
 export interface Stage extends Stretch, Evolved {
   feeder?: Feeder | undefined;
+  traces: Traces;
   /** Columns whose values there is reason to think rewritten, so that one row that differs in them is too many. */
   suspects: string[];
   /** The columns that have another type in Postgres or in the history. */
   retyped: string[];
+  /** Those of them that go on, if Postgres has been asked. The snapshot has to show that they have kept their values. */
+  doubted: string[];
   /** The columns that are retired on request. */
   respelled: readonly string[];
   /** The feed has yet to finish the snapshot. */
@@ -39,9 +45,11 @@ export interface Predecessor {
   definition: Lineage | Definition;
   history?: TableName | undefined;
   feeder?: Feeder | undefined;
+  traces?: Traces | undefined;
 }
 
 export interface StageClues {
+  source: Source | undefined;
   /** The shadow that Postgres has, and the history that the feed writes to now. */
   found: Found | undefined;
   present: Stretch;
@@ -73,7 +81,11 @@ export function stageOf(
     (isFeeder(previous.feeder, clues.found) &&
       hasNames(clues.found?.feeder.columns ?? [], namesOf(clues.present.shape)));
   const feeder = feederOf(previous, stretch, clues, sameShadow);
-  const numbers = sameShadow ? numbersOf(previous, feeder, clues) : {};
+  const inShadow = sameShadow ? numbersOf(previous, feeder, clues) : {};
+  const numbers =
+    inShadow.after?.length && inShadow.before?.length
+      ? inShadow
+      : numbersInTable(previous.traces, clues.source, namesOf(shape));
   const { matches, dropped } = matchColumns(old, namesOf(shape), { ...numbers, declared });
   // Beside a column that has left unexplained, a new one may be that one, and have other values than its default.
   const isExplained = old.columns.every((column) => dropped.has(column) || [...matches.values()].includes(column));
@@ -87,7 +99,15 @@ export function stageOf(
   const history = source.table.name;
   const filled = absorb({ table, kind, history, system, timestampType, ...next.definition, ...settings }, declared);
 
-  const retyped = retypedOf(previous.feeder, clues.found?.feeder, matches, stretch);
+  const now = { source: clues.source, shadow: clues.found?.feeder.columns };
+  const retyped = shape.columns.flatMap(({ name, type }) => {
+    const was = matches.get(name);
+    return was && (was.type !== type || isRetyped(previous.traces, now, was.name, name)) ? name : [];
+  });
+  const goingOn = filled.definition.columns.filter(
+    ({ name, since }) => since < next.definition.generation && name !== time,
+  );
+  const successors = shape.columns.map(({ name }) => ({ name, was: matches.get(name)?.name }));
   const losesTime = old.time !== undefined && next.definition.time === undefined;
   const unexplained = old.columns.filter((column) => !dropped.has(column) && !(losesTime && column.name === old.time));
   return {
@@ -97,7 +117,9 @@ export function stageOf(
     steps: [...next.steps, ...filled.steps],
     feeder,
     suspects: [...(suspectsOf(previous, stretch, clues, inPlace) ?? []), ...retyped],
+    traces: nextTraces(previous.traces, stretch === clues.present ? now : { ...now, shadow: undefined }, successors),
     retyped,
+    doubted: clues.source || clues.found ? namesOf({ columns: goingOn }).filter((name) => retyped.includes(name)) : [],
     respelled,
     incomplete:
       stretch === clues.present && Boolean(clues.found?.snapshotting || (clues.found?.filled && !stretch.span)),
@@ -146,21 +168,6 @@ function suspectsOf(previous: Predecessor, { shape }: Stretch, { found }: StageC
   return inPlace && "system" in previous.definition && hasShape(previous.definition, shape)
     ? namesOf(shape)
     : undefined;
-}
-
-function retypedOf(
-  before: Feeder | undefined,
-  now: Feeder | undefined,
-  matches: Matches,
-  { shape }: Stretch,
-): string[] {
-  const typeIn = (feeder: Feeder | undefined, wanted: string) =>
-    feeder?.columns.find(({ name }) => name === wanted)?.type;
-  return [...matches].flatMap(([name, old]) => {
-    const [was, is] = [typeIn(before, old.name), typeIn(now, name)];
-    const isInHistory = shape.columns.some((column) => column.name === name && column.type !== old.type);
-    return isInHistory || (was !== undefined && is !== undefined && was !== is) ? [name] : [];
-  });
 }
 
 function possibleRenames(project: Project, next: Definition, unexplained: Definition["columns"], matches: Matches) {

@@ -8,6 +8,7 @@ import {
   tally,
 } from "../archive/clashes.ts";
 import type { Definition } from "../archive/definition.ts";
+import { timeColumnOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { BEGINNING, OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
@@ -18,11 +19,14 @@ import { displayName, id, join, literal, type Sql, sql } from "../sql/fragment.t
 import { cast } from "../sql/functions.ts";
 import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
+import { inRanges } from "../values/ranges.ts";
+import { joined } from "../values/spans.ts";
 import { rejoinSubject } from "./alter.ts";
 import type { Evolved } from "./evolve.ts";
 import { readFirstRuns } from "./first-runs.ts";
 import { rejoinSurvey } from "./rejoin-statements.ts";
 import type { Reshape } from "./reshape.ts";
+import { requireSameValues } from "./retypes.ts";
 import type { Stage } from "./stages.ts";
 
 /**
@@ -43,7 +47,8 @@ export async function checkSnapshot(project: Project, state: ArchiveState, stage
     cursor: BEGINNING,
     archived: archivedValues(definition, reshape),
   };
-  const found = await findClashes(project, sides);
+  await requireSameValues(project, stage, sides);
+  const found = await clashesOf(project, stage, sides);
   const inPlace = previous.history === definition.history;
 
   const [level] = subject.inheritance;
@@ -57,7 +62,7 @@ export async function checkSnapshot(project: Project, state: ArchiveState, stage
     }
   }
 
-  if (found.columns.length === 0) return;
+  if (found.columns.length === 0 || (await areOnlyLate(project, state, stage, sides))) return;
   const isSuspect = found.columns.some((name) => suspects.includes(name)) && (found.alike || time !== undefined);
   // The first rows of a snapshot stand for the rest, however few they are.
   const mostClash = found.alike && found.clashes > found.matched;
@@ -71,6 +76,29 @@ export async function checkSnapshot(project: Project, state: ArchiveState, stage
   if (!found.alike) return;
   const message = `${describe(source, found)} If those rows were changed while no history saw it, the archive holds both forms.${repairAdvice(project, definition)}`;
   project.notify({ kind: "warning", table, message });
+}
+
+type Sides = Parameters<typeof findClashes>[1];
+
+/** Under a key a changed row takes its old form's place. Rewritten values would do so in the hot rows alone. */
+async function clashesOf(project: Project, { suspects, retyped }: Stage, sides: Sides) {
+  const { subject } = sides;
+  if (subject.key && suspects.length > 0) {
+    const inheritance = subject.inheritance.map((level) => ({ ...level, key: undefined }));
+    const found = await findClashes(project, { ...sides, subject: { ...subject, inheritance } });
+    if (isWholesale(found.clashes, found.matched) || found.columns.some((name) => retyped.includes(name))) return found;
+  }
+  return findClashes(project, sides);
+}
+
+/** Whether all clashes lie in sealed ranges, while other rows are taken over. They are then late rows at pruned rows' times. */
+async function areOnlyLate(project: Project, { sealing }: ArchiveState, stage: Stage, sides: Sides): Promise<boolean> {
+  const time = timeColumnOf(stage.definition);
+  if (!sealing || !time) return false;
+  const only = (valueIn: Sides["archived"]) =>
+    sql`NOT coalesce(${inRanges({ ...time, value: valueIn(time.name) }, joined(sealing.ranges))}, FALSE)`;
+  const { matched, columns } = await clashesOf(project, stage, { ...sides, only });
+  return matched > 0 && columns.length === 0;
 }
 
 /** Stops the mending of a rename under which most rows have other values than they had before. */

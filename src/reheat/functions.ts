@@ -20,15 +20,16 @@ export interface Pairing extends Target {
   /** `parsed` text goes into a column of another type. */
   carried: (Column & { uuid: boolean; parsed: boolean; jsonb: boolean })[];
   direct: boolean;
-  time: { origins: Column[] };
+  time: { origin: Column };
+  /** Why no row may be loaded now. */
+  refusal?: Problem | null;
   probes: Probe[];
   warnings?: string[];
 }
 
-/** Asks how many rows have a value in a column, among those that meet a filter. */
+/** Asks how many rows have a value in a column. */
 export interface Probe {
   column: string;
-  filter?: Filter;
   warning?: string;
 }
 

@@ -1,9 +1,15 @@
-import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
+import type { Definition } from "../archive/definition.ts";
+import { BOOKKEEPING, outputsOf, timeColumnOf } from "../archive/definition.ts";
 import { readState } from "../archive/state.ts";
+import { convertedRows, readingsOf } from "../archive/statements/filled.ts";
+import { requireConverted } from "../archive/unconverted.ts";
+import { ColdtierError } from "../errors.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { relationOf } from "../sql/query.ts";
+import type { Range } from "../time.ts";
 import { POSTGRES_FIELDS } from "../values/checksum.ts";
+import { inRange } from "../values/ranges.ts";
 import type { Call, Filter, Pairing, PlannedChunk } from "./functions.ts";
 import { NUL_MARKER, surveyQuery } from "./queries.ts";
 
@@ -11,6 +17,7 @@ import { NUL_MARKER, surveyQuery } from "./queries.ts";
 export interface Pinned {
   archive: Sql;
   source: Pairing;
+  definition: Definition;
 }
 
 /** What `coldtier.describe` needs to know of any archive. */
@@ -28,8 +35,15 @@ export async function pinArchive(project: Project, call: Call, name: string): Pr
   const table = outputsOf(project.config.lakehouse, definition.table).archive;
   const version = (await lakehouse.versions(table, 1))[0]?.version;
   const columnNames = (await lakehouse.columns(table)).map((column) => column.name);
-  const source = await call("describe", { definition, version, columnNames, feeder, ...ARCHIVE_FORM });
-  return { archive: relationOf({ table, version }), source };
+  const readings = readingsOf(definition).map(({ name, earlier }) => ({ name, earlier }));
+  const source = await call("describe", { definition, version, columnNames, feeder, readings, ...ARCHIVE_FORM });
+  return { archive: convertedRows(definition, relationOf({ table, version })), source, definition };
+}
+
+/** Refuses a range whose rows would get NULL, or a value in another unit, in a retyped column. */
+export async function requireLoadable(project: Project, { source, definition }: Pinned, range: Range): Promise<void> {
+  if (source.refusal) throw new ColdtierError({ ...source.refusal, table: source.table });
+  await requireConverted(project, definition, { wanted: inRange(timeColumnOf(definition), range) });
 }
 
 /** Adds the archive's count, checksum and answers to the probes to each chunk that has a filter. */

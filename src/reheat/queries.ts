@@ -1,5 +1,5 @@
 import { BOOKKEEPING } from "../archive/definition.ts";
-import { id, join, literal, nothing, perEngine, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
 import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
@@ -28,12 +28,9 @@ function group(filters: readonly Filter[], operator: " OR " | " AND "): Sql {
 
 /** The first and the last time within a filter. */
 export function extentQuery(archive: Sql, source: Pairing, filter: Filter): Sql {
-  const ends = source.time.origins
-    .flatMap(({ name, type }) => [sql`min(${id(name)})`, sql`max(${id(name)})`].map((end) => valueText(end, type)))
-    .map((end, index) => sql`${end} AS ${id(`end_${index}`)}`);
+  const { name, type } = source.time.origin;
   return sql`
-    SELECT
-      ${join(ends, ",\n")}
+    SELECT ${valueText(sql`min(${id(name)})`, type)} AS first_at, ${valueText(sql`max(${id(name)})`, type)} AS last_at
     FROM ${archive}
     WHERE ${condition(filter)}
   `;
@@ -45,9 +42,9 @@ export const looseJson = (text: Sql) => sql`replace(replace(${text}, ', ', ','),
 /** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
 export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
-  const probes = source.probes.map(({ column, filter }, place) => ({
+  const probes = source.probes.map(({ column }, place) => ({
     name: id(`probe_${place}`),
-    test: sql`${id(column)} IS NOT NULL${filter ? sql` AND ${condition(filter)}` : nothing}`,
+    test: sql`${id(column)} IS NOT NULL`,
   }));
   const totals = [
     sql`${cast(sql`count(*)`, "STRING")} AS row_count`,
@@ -89,7 +86,6 @@ const SORTED_BY = perEngine({ databricks: sql`SORT BY`, duckdb: sql`ORDER BY` })
 
 /** The rows that meet `where`, as COPY lines: for the staging table itself, or for a table of text. */
 export function exportQuery(archive: Sql, source: Pairing, where: Sql, { asText }: { asText: boolean }): Sql {
-  const [time] = source.time.origins;
   const fields = asText
     ? [
         { value: id(BOOKKEEPING.generation), type: "BIGINT" as const },
@@ -101,6 +97,6 @@ export function exportQuery(archive: Sql, source: Pairing, where: Sql, { asText 
       ${copyLine(fields)} AS line
     FROM ${archive}
     WHERE ${where}
-    ${time ? sql`${SORTED_BY} ${id(time.name)}` : nothing}
+    ${SORTED_BY} ${id(source.time.origin.name)}
   `;
 }

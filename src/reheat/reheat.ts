@@ -12,7 +12,7 @@ import { freshen } from "./freshen.ts";
 import { type Call, callerOn, type PlannedChunk, trialCaller } from "./functions.ts";
 import { severalValues } from "./match-advice.ts";
 import { type Asked, parseOptions, type ReheatOptions, refuseMoreRows } from "./options.ts";
-import { pinArchive, survey } from "./pinned.ts";
+import { pinArchive, requireLoadable, survey } from "./pinned.ts";
 import { extentQuery } from "./queries.ts";
 
 export interface ReheatedChunk {
@@ -122,6 +122,7 @@ async function runPass(
   async function plan(call: Call) {
     const pinned = await pinArchive(project, call, definition.table);
     const { archive, source } = pinned;
+    await requireLoadable(project, pinned, asked);
     const request = await call("request", source, asked).catch((error) => {
       const hint =
         hasCode(error, "BAD_MATCH") && error.message.includes("no value of type") && severalValues(asked.match);

@@ -15,11 +15,15 @@ const CELLS = 1024;
  * Conditions of which each of a chunk's rows meets exactly one. They cut by time, so that the lakehouse skips files,
  * and by row id where too many rows share a moment. The counts only balance them.
  */
-export async function slicesOf(project: Project, { archive, source }: Pinned, chunk: PlannedChunk): Promise<Sql[]> {
+export async function slicesOf(
+  project: Project,
+  { archive, source }: Pick<Pinned, "archive" | "source">,
+  chunk: PlannedChunk,
+): Promise<Sql[]> {
   const whole = condition(chunk.filter as Filter);
-  const [time] = source.time.origins;
+  const time = source.time.origin;
   const { rows = 0, textBytes = 0 } = chunk;
-  if (!time || textBytes <= SLICE_BYTES) return [whole];
+  if (textBytes <= SLICE_BYTES) return [whole];
 
   const most = Math.ceil((rows * SLICE_BYTES) / textBytes);
   const start = Math.floor(Date.parse(chunk.from) / 1000);
@@ -46,11 +50,7 @@ export async function slicesOf(project: Project, { archive, source }: Pinned, ch
     const to = spans[index + 1]?.from;
     const tests = [whole];
     if (index > 0) tests.push(compareTime(time, sql`>=`, from));
-    // Rows from before this column have NULL in it.
-    if (to)
-      tests.push(
-        index > 0 ? compareTime(time, sql`<`, to) : sql`(${compareTime(time, sql`<`, to)} OR ${id(time.name)} IS NULL)`,
-      );
+    if (to) tests.push(compareTime(time, sql`<`, to));
     const shares = Math.ceil(rows / most);
     const share = sql`abs(coalesce(${id(BOOKKEEPING.run)} + ${id(BOOKKEEPING.row)}, 0)) % ${literal(shares)}`;
     return Array.from({ length: shares }, (_, nth) =>

@@ -10,6 +10,7 @@ import { loadChunk } from "../reheat/load.ts";
 import { type Range, shortTime } from "../time.ts";
 import { total } from "../total.ts";
 import { joined, without } from "../values/spans.ts";
+import { releaseBlanks } from "./blanks.ts";
 import { homeOf, restorePiece } from "./chunk.ts";
 import { MOVED_ON } from "./fill.ts";
 import type { Piece, Restoring } from "./plan.ts";
@@ -28,7 +29,7 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
   const { project, source, state, pinned } = restoring;
   const { table } = source;
   const due = pieces.filter(({ verdict }) => verdict === "restore");
-  await makeWay(restoring, due);
+  const blanked = await makeWay(restoring, due);
   const sealed = without(state.sealing?.ranges ?? [], due);
   const outcomes = new Map(pieces.map((piece) => [piece, outcomeOf(project, table, piece)]));
 
@@ -72,19 +73,22 @@ export async function carryOut(restoring: Restoring, pieces: readonly Piece[]): 
     }));
     // Each locks the table for a moment, for which any other that is at work would be in the way.
     const filled = await take(staged, 1, async (each) => ({
-      rows: await restorePiece(restoring, { ...each, ...(await homeOf(restoring, each.piece)) }, sealed),
+      rows: await restorePiece(restoring, { ...each, blanked, ...(await homeOf(restoring, each.piece)) }, sealed),
     }));
     for (const { piece, rows } of filled) outcomes.set(piece, { ...outcomeOf(project, table, piece), rows });
   }
   return [...outcomes.values()];
 }
 
-function makeWay({ project, state }: Restoring, pieces: readonly Piece[]): Promise<void> {
+/** Returns the columns in which the shadow's rows may be blank. */
+async function makeWay({ project, state, pinned }: Restoring, pieces: readonly Piece[]): Promise<string[]> {
   const isShown = (seal: Seal) =>
     pieces.some(({ load }) =>
       (["from", "to", "rows", "checksum"] as const).every((field) => load[field] === seal[field]),
     );
-  return liftSeals(project, state, joined(pieces.map(({ from, to }) => ({ from, to }))), { act: "restored", isShown });
+  const ranges = joined(pieces.map(({ from, to }) => ({ from, to })));
+  await liftSeals(project, state, ranges, { act: "restored", isShown });
+  return releaseBlanks(project, pinned.definition, ranges);
 }
 
 /** What the plan has in store for a piece. */

@@ -6,7 +6,7 @@ import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { LATE_MARK, type Partition } from "../lakets/partitions.ts";
-import { handBack } from "../lakets/retention.ts";
+import { handBack, spareBuckets } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { callLakeTs, instantOf } from "../lakets/zone.ts";
 import type { StagingTable } from "../reheat/functions.ts";
@@ -44,7 +44,7 @@ export function homeOf(restoring: Restoring, piece: Piece): Promise<Home> {
 /** Puts a piece's staged rows in place, and returns how many the table lacked. `sealed` is what stays sealed. */
 export function restorePiece(
   restoring: Restoring,
-  { piece, stage, partition, isOverDropped }: Home & { piece: Piece; stage: StagingTable },
+  { piece, stage, partition, isOverDropped, blanked }: Home & { piece: Piece; stage: StagingTable; blanked: string[] },
   sealed: readonly Range[],
 ): Promise<number> {
   const { project, source, state } = restoring;
@@ -63,7 +63,7 @@ export function restorePiece(
     );
     const swaps = piece.load.action === "load" && isRecorded && (await canSwap(connection, source, partition, staged));
     return yielding(connection, project.signal, async () => {
-      const filled = await fillPiece(connection, restoring, { piece, partition, staged, swaps });
+      const filled = await fillPiece(connection, restoring, { piece, partition, staged, swaps, blanked });
       if (isRecorded) {
         const [counted] =
           census && !swaps ? await connection.query(pg`SELECT count(*) FROM ${partition.relation}`) : [];
@@ -139,7 +139,7 @@ async function register(
     [partition.relation],
   );
   await connection.script(joinPg(handBack(source, partition, lacksRows, String(stamp?.lsn)), "\n"));
-  if (lacksRows) return;
+  if (lacksRows) return connection.script(spareBuckets(source));
   const [comment] = await connection.query(pg`SELECT obj_description($1::regclass, 'pg_class') AS text`, [
     partition.relation,
   ]);

@@ -4,7 +4,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { refuseQueued } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
-import { type Pg, pg } from "../sql/postgres.ts";
+import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { postgresRowText, sameTotal, type Total } from "../values/checksum.ts";
 import { ROW_VERSION } from "../verify/held.ts";
 import { quickChecksum, within } from "../verify/postgres-side.ts";
@@ -23,15 +23,24 @@ export interface Filled {
   shadow: number;
 }
 
+interface Filling {
+  piece: Piece;
+  partition: Partition;
+  staged: Pg;
+  /** The staged table takes the place of the partition, which is empty. */
+  swaps: boolean;
+  /** The shadow's rows that are NULL in one of these columns are written anew. */
+  blanked: readonly string[];
+}
+
 /**
  * Gives a partition and the shadow the `staged` rows that each lacks, with no row trigger firing. Call it in a
- * transaction. It throws `MOVED_ON` unless both then have just those rows. If it `swaps`, the staged table takes the
- * place of the partition, which is empty.
+ * transaction. It throws `MOVED_ON` unless both then have just those rows.
  */
 export async function fillPiece(
   connection: Connection,
   { project, source, state }: Restoring,
-  { piece, partition, staged, swaps }: { piece: Piece; partition: Partition; staged: Pg; swaps: boolean },
+  { piece, partition, staged, swaps, blanked }: Filling,
 ): Promise<Filled> {
   const columns = comparedColumns(project, source, state.definition);
   const keyed = columns.filter(({ name }) => state.definition.key?.includes(name));
@@ -83,12 +92,18 @@ export async function fillPiece(
     await copy(table, staged, 0);
   }
 
+  /** The shadow's rows, once the blank ones have gone. */
   async function countShadow(): Promise<number> {
     const [now] = await connection.query(
       pg`SELECT count(*) AS n, coalesce(sum(${ROW_VERSION}), 0)::text AS versions FROM ${inPiece(shadow)}`,
     );
     if (Number(now?.n) !== piece.rows.shadow || now?.versions !== piece.versions) throw MOVED_ON;
-    return piece.rows.shadow;
+    const blanks = columns
+      .filter(({ name }) => blanked.includes(name))
+      .map(({ postgresName, name }) => quoteName(postgresName ?? name));
+    if (blanks.length === 0) return piece.rows.shadow;
+    await connection.script(pg`DELETE FROM ${inPiece(shadow)} AND num_nulls(${blanks}) > 0`);
+    return countOf(inPiece(shadow));
   }
 
   /** `wanted` is the staged rows' total, if that is known. */

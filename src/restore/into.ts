@@ -1,4 +1,5 @@
 import { readBacklog } from "../archive/backlog.ts";
+import { earlierForms } from "../archive/conversions.ts";
 import { type Definition, outputsOf, timeColumnOf } from "../archive/definition.ts";
 import { describeExpired } from "../archive/expiry.ts";
 import { findColumn } from "../archive/names.ts";
@@ -6,12 +7,14 @@ import { versionOf } from "../archive/seals.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
 import { filledRows } from "../archive/statements/filled.ts";
 import { stopError } from "../archive/stops.ts";
+import { requireConverted } from "../archive/unconverted.ts";
 import { ColdtierError, hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources } from "../lakets/catalog.ts";
 import { isQueueing } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { notAligned } from "../migrate/align.ts";
+import { isRetyped, tracesOf } from "../migrate/traces.ts";
 import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { freshen } from "../reheat/freshen.ts";
@@ -98,6 +101,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
   const asked = { from, to, holdsNulls: !from && !to };
   const expired = describeExpired(state, asked);
   if (expired) warn(expired);
+  await requireConverted(project, definition, { wanted: inRange(timeColumnOf(definition), asked) });
 
   const archive = relationOf({
     table: outputsOf(project.config.lakehouse, table).archive,
@@ -106,7 +110,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
   const within = (rows: Sql) => (range: OpenRange) =>
     sql`SELECT * FROM ${rows} WHERE ${inRange(timeColumnOf(definition), range)}`;
   const filled = filledRows(definition, archive);
-  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive: filled }) : within(filled);
+  const rowsIn = asOf ? await rowsAsOf(project, state, { time: asOf, archive: filled, range: asked }) : within(filled);
   const { columns, matches } = await inPostgres(project, async (connection) => {
     const found = await pairColumns(project, connection, state, !changed);
     return { columns: found, matches: await conditionOf(connection, definition, found, match) };
@@ -155,6 +159,8 @@ async function pairColumns(
   if (isQueueing(source)) throw notAligned(project, state.definition.table);
   return state.definition.columns.map(({ name, type }) => {
     const own = source?.columns.find((column) => sameName(column.name, name));
+    if (own && isRetyped(tracesOf(state), { source, shadow: undefined }, name, own.name))
+      throw notAligned(project, state.definition.table);
     if (own) return { name, type, postgresName: own.name, postgresType: own.baseType, declared: own.type };
     const digits = decimalDigits(type);
     const { twin } = POSTGRES_FIELDS[digits ? "DECIMAL" : (type as TypeFamily)];
@@ -197,13 +203,13 @@ async function conditionOf(
   return all(...tests);
 }
 
-async function warnOfRetired(project: Project, { retired }: Definition, rows: Sql, warn: (message: string) => void) {
+async function warnOfRetired(project: Project, definition: Definition, rows: Sql, warn: (message: string) => void) {
+  const converted = definition.columns.flatMap((column) => earlierForms(definition, column));
+  const retired = definition.retired.filter((column) => !converted.includes(column));
   if (retired.length === 0) return;
   const counts = retired.map(({ name }, place) => sql`count(${id(name)}) AS ${id(`n${place}`)}`);
   const [found] = await (await project.lakehouse()).query(sql`SELECT ${join(counts)} FROM (${rows}) AS found`, project);
   const names = retired.filter((_, place) => Number(found?.[`n${place}`]) > 0).map(({ name }) => name);
   if (names.length > 0)
-    warn(
-      `The archive also has values in ${names.join(", ")}, from before a column was dropped or retyped. Those are not loaded.`,
-    );
+    warn(`The archive also has values in ${names.join(", ")}, from before a column was dropped. Those are not loaded.`);
 }

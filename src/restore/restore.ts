@@ -16,7 +16,7 @@ import { refresh } from "../refresh/refresh.ts";
 import { withClaim } from "../reheat/carry.ts";
 import { evictOrStop } from "../reheat/evict.ts";
 import { type Call, callerOn, trialCaller } from "../reheat/functions.ts";
-import { pinArchive } from "../reheat/pinned.ts";
+import { pinArchive, requireLoadable } from "../reheat/pinned.ts";
 import { count } from "../text.ts";
 import { describeRange, parseRange, type Range, secondsSince } from "../time.ts";
 import { total } from "../total.ts";
@@ -101,6 +101,7 @@ async function restoreOnce(
   async function plan(call: Call) {
     const state = await readState(project, table);
     const restoring = { project, source, state, pinned: await pinArchive(project, call, table) };
+    await requireLoadable(project, restoring.pinned, range);
     const pieces = await planRestore(restoring, call, range);
     const { probes, warnings = [] } = restoring.pinned.source;
     const met = probes.filter((_, place) =>

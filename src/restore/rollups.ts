@@ -29,6 +29,7 @@ export function recomputeRollups(
       const spans: Range[] = [];
       for (const range of joined(ranges)) spans.push(await wholeBuckets(restoring, connection, rollup, range, warn));
       await yielding(connection, project.signal, async () => {
+        await connection.script(pg`SET LOCAL coldtier.whole_buckets = on`);
         for (const { from, to } of spans.filter(({ from, to }) => from < to)) {
           const span = pg`${instantOf(source, from)}, ${instantOf(source, to)} - interval '1 microsecond'`;
           await callLakeTs(connection, source, pg`lakets.invalidate_rollup_range(${quoteText(rollup.name)}, ${span})`);

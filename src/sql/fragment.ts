@@ -77,6 +77,11 @@ export function word(name: string): Sql {
   return new Sql(() => name);
 }
 
+/** SQL that a person has written as such, in `converted`, or that was rendered before. */
+export function verbatim(text: string): Sql {
+  return new Sql(() => text);
+}
+
 export function qualified(object: SchemaName | TableName): Sql {
   return join(nameParts(object).map(id), ".");
 }

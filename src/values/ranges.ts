@@ -10,11 +10,14 @@ export interface OpenRange {
   holdsNulls?: boolean | undefined;
 }
 
+/** A time column, and its value where that is not simply the column `name`. */
+type Time = Column & { value?: Sql };
+
 /** In the lakehouse: compares a time column with an ISO time in UTC. */
-export function compareTime(time: Column, operator: Sql, iso: string): Sql {
+export function compareTime(time: Time, operator: Sql, iso: string): Sql {
   const zoneless = zonelessBound(typed(iso.slice(0, -1), "TIMESTAMP_NTZ"), time.type);
   const moment = time.type === "TIMESTAMP" ? typed(iso, "TIMESTAMP") : zoneless;
-  return sql`${id(time.name)} ${operator} ${moment}`;
+  return sql`${time.value ?? id(time.name)} ${operator} ${moment}`;
 }
 
 /** In the lakehouse: the row's time is in the range. */
@@ -38,6 +41,6 @@ export function segmentNumber(
 }
 
 /** In the lakehouse: the row's time is in one of the ranges. Never empty. */
-export function inRanges(time: Column, ranges: readonly OpenRange[]): Sql {
+export function inRanges(time: Time, ranges: readonly OpenRange[]): Sql {
   return sql`(${join([...ranges.map((range) => inRange(time, range)), ...(ranges.length > 0 ? [] : [sql`FALSE`])], "\nOR ")})`;
 }

@@ -12,15 +12,14 @@ type Rows = Awaited<ReturnType<typeof readLake>>;
 /** What an added column is in older rows, for which the archive itself keeps NULL. `checkValues` holds the view to it. */
 const FILLS: Record<string, string> = { site: "here", zone: "z" };
 
-/** The rows in these columns alone. The archive also has retired ones. */
-const listed = (rows: Rows, like: Rows) =>
-  rows
-    .map(({ row }) =>
-      Object.keys(like[0]?.row ?? row)
-        .map((name) => row[name] ?? FILLS[name])
-        .join(" "),
-    )
-    .sort();
+/** The view's rows and the archive's, in the view's columns. A retyped one is left to `checkValues`. */
+function listBoth(shown: Rows, archived: Rows) {
+  const own = Object.keys(archived[0]?.row ?? {});
+  const names = Object.keys(shown[0]?.row ?? {}).filter((name) => !own.includes(`${name}__v1`));
+  return [shown, archived].map((rows) =>
+    rows.map(({ row }) => names.map((name) => row[name] ?? FILLS[name]).join(" ")).sort(),
+  );
+}
 
 const RETENTION = /(?<=epoch\("?_timestamp"?\) - )\d+/g;
 
@@ -59,15 +58,15 @@ export function createAnalyst(
       );
     if (!rows) return undefined;
     // Where a refresh would stop, the view is the archive as it stands. `compare` holds it to the refresh's word.
-    const stands =
-      model.mayBeGuarded() && String(listed(rows, rows)) === String(listed(await readArchive(world), rows));
+    const [shown, archived] = model.mayBeGuarded() ? listBoth(rows, await readArchive(world)) : [];
+    const stands = shown && String(shown) === String(archived);
     demands.view(rows, follows() && !stands);
     return rows;
   }
 
   /** A refresh leaves the archive with what the view showed, also one that stops. */
   async function compare(shown: Rows) {
-    const [before, after] = [listed(shown, shown), listed(await readArchive(world), shown)];
+    const [before, after] = listBoth(shown, await readArchive(world));
     demand(
       String(before) === String(after),
       `STALE: the view showed\n${before.join("\n")}\nand a refresh left\n${after.join("\n")}`,

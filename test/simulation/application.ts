@@ -1,7 +1,7 @@
 import type { Account, Reading, Values } from "./model.ts";
 import type { Stage } from "./stage.ts";
 import type { StepOf, Write } from "./story.ts";
-import { exists, readMirror, readShadow, SHADOW } from "./tiers.ts";
+import { exists, readMirror, SHADOW } from "./tiers.ts";
 
 export const columnsWith = (time: string) =>
   `time ${time} NOT NULL, device text, value float8, level int, tags text, note text`;
@@ -108,11 +108,6 @@ export function createApplication({ world, model, judge, calendar, setting, writ
     made,
     newReadings,
     insert,
-    /** The renames so far, as a configuration would declare them. */
-    renamed: () => ({
-      ...(made.has("rename") && { value: "reading" }),
-      ...(made.has("rename the time") && { time: "at" }),
-    }),
     /** From now on a write that fails is a fault. */
     isMended() {
       hasBrokenTriggers = false;
@@ -148,7 +143,6 @@ export function createApplication({ world, model, judge, calendar, setting, writ
         model.change(column, value);
       }
       if (change === "drop") others.note = null;
-      if (change === "respell") model.respell(await readShadow(world));
       hasBrokenTriggers ||= alone || change === "rename the time";
     },
 

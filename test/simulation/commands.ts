@@ -46,7 +46,7 @@ async function checkLoaded({ world, model, demands }: Site, day: number, verb: s
   const isLive = model.all().some((row) => row.day === day && row.place !== "dropped");
   if (!into && (verb === "reheat" ? isLive : ofDay(archive) === "")) return;
   demand(ofDay(table) === ofDay(archive), `LOADED: it gave ${ofDay(table)}, and the archive has ${ofDay(archive)}`);
-  if (into) demands.checkValues("copy", table, true);
+  if (into) demands.checkValues("copy", table, { mayBeOlder: true });
 }
 
 /** Asks for the rows as of the last look, and notes how they are now for the next. */
@@ -59,25 +59,19 @@ export async function lookBack(site: Site) {
     : {};
   const { into } = (result ?? {}) as Partial<ReheatIntoResult>;
   if (then && into) {
-    const [shown, now] = [await readTable(world, into), await readArchive(world)];
+    const shown = await readTable(world, into);
     for (const account of model.all()) {
-      const [found, had, has] = [shown, then.rows, now].map((rows) => copiesIn(rows, account).length);
+      const [found, had] = [shown, then.rows].map((rows) => copiesIn(rows, account).length);
       const wanted = account.gone === "erased" || account.gone === "expired" ? 0 : had;
-      const wasInherited = (then.inHistory.get(nameOf(account)) ?? 0) < wanted && has < wanted;
       judge.demand(
         found === wanted,
         `PAST: as of ${then.time} there are ${found} of ${nameOf(account)}, and the archive had ${wanted}`,
-        found < wanted
-          ? [...account.may.leave]
-              .filter((act) => /erases|expiry/.test(act))
-              .concat(wasInherited ? "past of inherited rows" : [])
-          : [],
+        found < wanted ? [...account.may.leave].filter((act) => /erases|expiry/.test(act)) : [],
       );
     }
   }
   if (feed.isStalled() || (await site.command("coldtier refresh metrics --target prod")).problems.length > 0) return;
   await setTimeout(2);
-  const inHistory = new Map(model.all().map((account) => [nameOf(account), account.inHistory]));
-  looks.push({ time: new Date().toISOString(), rows: await readArchive(world), inHistory });
+  looks.push({ time: new Date().toISOString(), rows: await readArchive(world) });
   await setTimeout(2);
 }

@@ -32,24 +32,27 @@ export function createDemands(model: Model, judge: Judge) {
   /** No row is doubled, and none leaves that the application has not deleted, once `due` copies have been there. */
   function safely({ alive, written, pruned, imported, reloads = 0, may }: Account, due: number): ReturnType<Bounds> {
     return {
-      least: [[pruned], [imported - reloads], [Math.min(due, alive), may.leave]],
-      most: [[written, may.double], [2 * written]],
+      least: [
+        [pruned],
+        [imported - reloads, [...may.leave].filter((act) => /erases|expiry/.test(act))],
+        [Math.min(due, alive), may.leave],
+      ],
+      most: [[written]],
     };
   }
 
-  /** Each row has the value that it has now, or, in a copy that is older than a change, all have their earlier one. */
-  function checkValues(tier: string, rows: readonly Held[], mayBeOlder: boolean) {
+  /**
+   * Each row has the value that it has now. In a copy that `mayBeOlder` than a change, all may have their earlier one.
+   * Until a retype's conversion has been checked, the view `mayLack` that column in the rows from before it.
+   */
+  function checkValues(tier: string, rows: readonly Held[], { mayBeOlder = false, mayLack = false } = {}) {
     for (const column of OTHERS.filter((each) => rows.some(({ others }) => each in others))) {
       const pairs = rows.map((row) => ({ found: row.others[column], ...model.accountOf(tier, row) }));
-      const isOlder = mayBeOlder && pairs.every(({ found, older }) => found !== null && found === older[column]);
-      for (const { found, others, older, may, place, ...reading } of isOlder ? [] : pairs) {
-        const isCold = column in older && (found === null || found === older[column]);
-        // A wrong value that has been restored goes on into the shadow and the history, as another row.
-        (tier === "table" && place === "hot" ? judge.demandOrEnd : judge.demand)(
-          found === (others[column] ?? null),
-          `ALTERED: in the ${tier}, ${column} of ${nameOf(reading)} is ${found}, and should be ${others[column]}`,
-          column === "note" && found === null ? may.blank : [isCold && "cold values"],
-        );
+      const known = pairs.filter(({ found, older }) => !(mayLack && found === null && older[column]));
+      const isOlder = mayBeOlder && known.every(({ found, older }) => found !== null && found === older[column]);
+      for (const { found, others, ...reading } of isOlder ? [] : known) {
+        const what = `ALTERED: in the ${tier}, ${column} of ${nameOf(reading)} is ${found}, and should be ${others[column]}`;
+        demand(found === (others[column] ?? null), what);
       }
     }
   }
@@ -66,7 +69,7 @@ export function createDemands(model: Model, judge: Judge) {
         const isRestored = found > (account.place === "hot" ? account.alive : 0) && writable.includes(account.day);
         if (isRestored && licence.restores > 0) {
           const what = `SURPLUS: a restore gave the table ${found} of ${nameOf(account)}`;
-          judge.demand(found <= account.written, what, account.may.double);
+          demand(found <= account.written, what);
           const written = Math.max(account.written, found);
           Object.assign(account, { place: "hot", alive: found, written, deletes: written - found });
           Object.assign(account, { pruned: 0, imported: 0 });
@@ -75,10 +78,10 @@ export function createDemands(model: Model, judge: Judge) {
         if (account.place === "lost" && isRestored)
           Object.assign(account, { place: "hot", alive: Math.min(found, account.written) });
       }
-      expectCopies("table", rows, ({ place, alive, written, may }) =>
-        place === "hot" ? { least: [[alive]], most: [[alive]] } : { most: [[written, may.double]] },
+      expectCopies("table", rows, ({ place, alive, written }) =>
+        place === "hot" ? { least: [[alive]], most: [[alive]] } : { most: [[written]] },
       );
-      checkValues("table", rows, false);
+      checkValues("table", rows);
     },
 
     shadow: (rows: readonly Held[]) => expectCopies("shadow", rows, ({ written }) => ({ most: [[written]] })),
@@ -104,7 +107,8 @@ export function createDemands(model: Model, judge: Judge) {
         account.floor = Math.max(account.floor, Math.min(held.length, account.alive - (account.revived ?? 0)));
         account.isTakenBack &&= held.length < account.alive || held.length > account.alive + account.imported;
         for (const column of OTHERS) {
-          const found = held.flatMap((row) => [row.others[column] ?? [], row.others[`${column}__v1`] ?? []].flat());
+          const forms = held.flatMap((row) => Object.entries(row.others).filter(([name]) => name.startsWith(column)));
+          const found = forms.flatMap(([, value]) => value ?? []);
           const where = `${column} of ${nameOf(account)}`;
           const isRight = found.every((each) => each === others[column] || each === older[column]);
           demand(isRight, `ALTERED: in the archive, ${where} is ${found}, and should be ${others[column]}`);
@@ -112,8 +116,7 @@ export function createDemands(model: Model, judge: Judge) {
           // The old history's delete may still take the row, which the new one then adds without its retired columns.
           if (account.revived) filled.delete(column);
           const mustStay = filled.has(column) && account.alive === account.written && held.length > 0;
-          const unless = [...may.leave, ...(["note", "level"].includes(column) ? may.blank : [])];
-          judge.demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`, unless);
+          judge.demand(found.length > 0 || !mustStay, `BLANKED: the archive no longer has ${where}`, may.leave);
         }
       }
     },
@@ -121,7 +124,7 @@ export function createDemands(model: Model, judge: Judge) {
     /** `_all` has no less than the archive must, and once it `follows` the newest history, all that is in that too. */
     view(rows: readonly Held[], follows: boolean) {
       expectCopies("view of all rows", rows, (it) => safely(it, Math.max(it.floor, follows ? it.inHistory : 0)));
-      checkValues("view of all rows", rows, true);
+      checkValues("view of all rows", rows, { mayBeOlder: true, mayLack: true });
     },
 
     /** Neither the gate nor advice lets retention drop a row that the archive lacks. */
@@ -136,7 +139,7 @@ export function createDemands(model: Model, judge: Judge) {
       const isExact = ({ place, may }: Account) => agreed && place === "hot" && !may.leave.has("confirms an expiry");
       expectCopies("archive", archive, (account) => {
         const { alive, written, owed, pruned, imported, place, late, gone, may } = account;
-        const stays: Excuse[] = [...may.stay, ...may.double];
+        const stays: Excuse[] = [...may.stay];
         if (place === "dropped" && account.isTakenBack) stays.push("gives up the archive");
         // The deletes of a pass's own prune remove nothing.
         const undeleted = written - Math.max(0, account.deletes - pruned);

@@ -2,7 +2,7 @@ import { demand, type Excuses } from "./excuses.ts";
 import { createOperator } from "./operator.ts";
 import type { Site } from "./site.ts";
 import { DAYS } from "./story.ts";
-import { exists, readArchive, readShadow, SHADOW } from "./tiers.ts";
+import { exists, readArchive, readLake, readShadow, SHADOW } from "./tiers.ts";
 
 const ROUNDS = 6;
 
@@ -44,6 +44,7 @@ export async function settle(site: Site): Promise<string> {
   const cause = await site.runJob("A", Infinity);
   demand(!cause, `UNMENDED: all advice was taken, and the job stops with ${cause}`);
   site.demands.settled({ archive: await readArchive(world), shadow: await readShadow(world) }, !causes);
+  if (!causes) site.demands.checkValues("view of all rows", await readLake(world, "lake.cold.metrics_all"));
   if (!causes && site.setting.rollup === "synced") await settleRollup(site);
   return causes;
 }

@@ -72,7 +72,6 @@ export async function openFeed(world: World, delta: Awaited<ReturnType<typeof wi
           ...reading,
           change: String(row._pg_change_type),
           xid: String(row._pg_xid),
-          isRespelled: !row.tags?.includes(" "),
         }));
         model.deliver(arrived, begins);
         newest = history;

@@ -23,9 +23,9 @@ const hasKeyOf = (row: Reading, { time, device }: Reading) => row.time === time 
 
 /**
  * What an excuse lets a row do in the archive: `leave` though it is alive, `stay` though it was deleted, `linger` if its
- * delete has reached no history, stand there twice, or lose a value that the shadow no longer has.
+ * delete has reached no history.
  */
-type Liberty = "leave" | "stay" | "linger" | "double" | "blank";
+type Liberty = "leave" | "stay" | "linger";
 
 /** One distinct row. A correction makes a new one, and no row is written again once it is gone. */
 export interface Account extends Reading {
@@ -74,7 +74,6 @@ export interface Account extends Reading {
 interface Event extends Reading {
   change: string;
   xid: string;
-  isRespelled: boolean;
 }
 
 export function createModel(calendar: Calendar, hasKey: boolean) {
@@ -84,6 +83,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
   const pruners = new Set<string>();
   /** Deletes that the archive may not have applied yet. */
   const unsettled = new Set<Account>();
+  const ungated = new Set<number>();
   let histories = 0;
   /** What the commands that are running may do, and whether someone has confirmed the expiry of the days up to 0. */
   const licence = { restores: 0, erases: [] as string[], expires: false };
@@ -96,7 +96,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
 
   function giveUp(account: Account, act: Excuse) {
     account.may.leave.add(act);
-    Object.assign(account, { pruned: 0, imported: 0 });
+    account.pruned = 0;
   }
 
   /** Under a key, two live rows can share one only if the mirror has missed a correction. The archive has one of them. */
@@ -124,6 +124,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     /** Takes note of what the licence covers. */
     license() {
       for (const account of all()) {
+        if (account.late && ungated.has(account.day)) account.may.linger.add("drops without the gate");
         account.erasing ||= licence.erases.includes(calendar.typed(account.time));
         if (account.erasing) giveUp(account, "erases");
         if (licence.expires && account.day <= 0 && (account.place === "dropped" || account.late))
@@ -138,7 +139,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
         ...{ written, alive: written, imported: 0, floor: 0, owed: 0, inHistory: 0, deletes: 0, pruned: 0 },
         place: "hot",
         late: all().some((each) => each.place === "dropped" && each.day === day),
-        may: { leave: new Set(), stay: new Set(), linger: new Set(), double: new Set(), blank: new Set() },
+        may: { leave: new Set(), stay: new Set(), linger: new Set() },
       };
       accounts.set(nameOf(account), account);
       return account;
@@ -148,7 +149,7 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
       account.alive -= removed;
       account.unmirrored ||= !isMirrored;
       // In a late chunk, a row that the shadow has and the table lacks looks like a cold one.
-      if (account.late) account.may.linger.add(isMirrored ? "late row lingers" : "stops the mirror");
+      if (account.late && !isMirrored) account.may.linger.add("stops the mirror");
       unsettled.add(account);
     },
 
@@ -157,11 +158,9 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
       for (const { others, older } of all()) [older[column], others[column]] = [others[column] ?? null, value];
     },
 
-    /** The table's rows have been respelled, and the shadow had these. */
-    respell(shadow: readonly Held[]) {
-      for (const account of all())
-        if (account.place === "hot" && account.owed > 0 && copiesIn(shadow, account).length === 0)
-          account.may.double.add("respelled twice");
+    /** The table has no gate, and so no record of when its chunks were dropped. */
+    ungate() {
+      for (const { day, place } of all()) if (place === "dropped") ungated.add(day);
     },
 
     truncate(day: number) {
@@ -190,17 +189,13 @@ export function createModel(calendar: Calendar, hasKey: boolean) {
     deliver(events: readonly Event[], begins: boolean) {
       if (begins) histories++;
       if (begins) for (const account of all()) account.inHistory = 0;
-      for (const { change, xid, isRespelled, ...reading } of events) {
+      for (const { change, xid, ...reading } of events) {
         const account = accountOf("history", reading);
-        if (isRespelled && xid !== "0" && change === "insert" && account.owed > 0)
-          account.may.double.add("respelled twice");
         if (change === "insert" && pruners.has(xid)) account.reloads = (account.reloads ?? 0) + 1;
         account.isUnmatched &&= change !== "insert";
         account.inHistory += change === "insert" ? 1 : -1;
         account.owed = Math.max(account.owed, account.inHistory);
         const removes = change !== "insert" && !pruners.has(xid);
-        const isRetyped = "level" in account.older || isRespelled;
-        if (hasKey && (isRetyped || removes)) account.may.blank.add("keyed row blanked");
         if (!removes) continue;
         account.deletes++;
         unsettled.add(account);

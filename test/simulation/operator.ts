@@ -53,6 +53,16 @@ export function createOperator(site: Site) {
     site.demands.dropped(dropped, await readArchive(world));
   }
 
+  /** Says what the application's retype has done, in terms of the columns that the message names. */
+  function declareConversion(message: string) {
+    const [, column, forms] = /before (\w+) was retyped have their values in ([\w ]+)\./.exec(message) ?? [];
+    const earlier = `coalesce(${forms.replaceAll(" or ", ", ")}, NULL)`;
+    // A form may have been retired before the retype reached it, or after.
+    site.converted[column] =
+      column === "level" && application.made.has("rescale") ? `least(${earlier} * 100, 700)` : earlier;
+    log(`declares ${column} as ${site.converted[column]}`);
+  }
+
   async function follow(advice: string, taken: string[]) {
     for (const step of taken.includes(advice) ? [] : stepsIn(advice)) {
       if (!step.startsWith("coldtier ")) await runSql(step);
@@ -71,8 +81,9 @@ export function createOperator(site: Site) {
 
   /** `taken` is the advice that has led here, which is not taken again. */
   async function mend(problems: readonly Problem[], taken: string[] = []) {
-    for (const { code, hint = "", table } of taken.length < 4 ? problems : []) {
+    for (const { code, message, hint = "", table } of taken.length < 4 ? problems : []) {
       if (code === "COPIES_REMAIN") continue;
+      if (code === "NOT_CONVERTED") declareConversion(message);
       if (code === "HISTORY_AMBIGUOUS") await site.feed.dropBranches();
       if (code === "UNKNOWN_COLUMN") site.config.keyTime = application.time();
       // Where nobody pruned, or the rows have not come back, they are taken to be gone.
@@ -104,7 +115,8 @@ export function createOperator(site: Site) {
   return async function attend(verb: "doctor" | "verify" | "refresh" | "maintain"): Promise<string[]> {
     const { result, problems } = await site.command(`coldtier ${verb} --target prod`);
     const { findings = [] } = (result ?? {}) as Partial<DoctorResult>;
-    for (const { code, fix } of findings) {
+    for (const { code, message, fix } of findings) {
+      if (code === "NOT_CONVERTED") declareConversion(message);
       log(`doctor finds ${code}`);
       await follow(fix, []);
     }

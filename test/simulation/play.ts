@@ -7,7 +7,7 @@ import { Killed } from "../support/faults.ts";
 import { createWorld } from "../support/world.ts";
 import { lineOf, lookBack, runWhole } from "./commands.ts";
 import { settle } from "./ending.ts";
-import { CutShort, createJudge, type Excuse, type KnownFault } from "./excuses.ts";
+import { createJudge, type Excuse } from "./excuses.ts";
 import { importRows } from "./importer.ts";
 import { createOperator } from "./operator.ts";
 import { branch, loseArchive, loseDatabase, rollBackArchive, rollBackDatabase, useSecondArchive } from "./sides.ts";
@@ -19,14 +19,14 @@ import { isInLake } from "./tiers.ts";
 export interface Ending {
   /** What coldtier still objects to, when all advice has been taken. */
   causes: string;
-  /** The acts and known faults without which the story would have failed. */
+  /** The acts without which the story would have failed. */
   excuses: Excuse[];
 }
 
-/** Plays a story. A fault throws, unless it is a known one other than `unforgiven`. */
-export async function play({ setting, steps }: Story, unforgiven?: KnownFault): Promise<Ending> {
+/** Plays a story. A fault throws. */
+export async function play({ setting, steps }: Story): Promise<Ending> {
   const world = await createWorld({ lake: "embedded", postgres: "postgres" });
-  const judge = createJudge(unforgiven);
+  const judge = createJudge();
   const told: string[] = [];
   const { fewestEvents } = SLICES;
   if (setting.sliced) SLICES.fewestEvents = 3;
@@ -47,7 +47,6 @@ export async function play({ setting, steps }: Story, unforgiven?: KnownFault): 
     told.push("The operator sees to it that all is well.");
     return { causes: await settle(site), excuses: judge.needed() };
   } catch (error) {
-    if (error instanceof CutShort) return { causes: "", excuses: judge.needed() };
     error.message = [error.message, "", describe(setting), ...told].join("\n");
     throw error;
   } finally {

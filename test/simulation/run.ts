@@ -8,7 +8,6 @@ import pMap from "p-map";
 import { runNode, VITEST, withEngines } from "../engines/launch.ts";
 import { QUICK_LOGINS } from "../engines/postgres.ts";
 import { folderWith } from "../support/folder.ts";
-import { KNOWN_FAULTS } from "./excuses.ts";
 import type { Ending } from "./play.ts";
 
 /** A process plays no more than this, so that the cores finish together and failures show on the way. */
@@ -29,7 +28,6 @@ const batches = Array.from({ length: Math.ceil(stories / size) }, (_, at) => see
 
 function outcomeOf({ causes, excuses }: Partial<Ending>) {
   if (!excuses) return "failed";
-  if (excuses.some((excuse) => excuse in KNOWN_FAULTS)) return "met a known fault";
   return causes ? `ended with ${causes}, after a loss that people caused` : "ended exact";
 }
 
@@ -42,13 +40,8 @@ function printTally(title: string, names: string[]) {
 function report(file: string) {
   const endings: Partial<Ending>[] = (readFileSync(file, "utf8").match(/.+/g) ?? []).map((line) => JSON.parse(line));
   const excuses = endings.flatMap((ending) => ending.excuses ?? []);
-  const isFault = (excuse: string) => excuse in KNOWN_FAULTS;
   printTally(`Of seeds ${seed} to ${seeds.at(-1)}:`, endings.map(outcomeOf));
-  printTally("Known faults that were met:", excuses.filter(isFault));
-  printTally(
-    "Acts that excused something:",
-    excuses.filter((excuse) => !isFault(excuse)),
-  );
+  printTally("Acts that excused something:", excuses);
 }
 
 const folder = folderWith({ endings: "" });

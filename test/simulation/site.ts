@@ -13,7 +13,7 @@ import { createOthers } from "./others.ts";
 import { createRollup } from "./rollup.ts";
 import type { Stage } from "./stage.ts";
 import { DAYS } from "./story.ts";
-import { isGated, readArchive, readMirrored, SHADOW } from "./tiers.ts";
+import { isGated, readArchive, readMirrored } from "./tiers.ts";
 
 /** Failures that name no cause. */
 const UNNAMED = ["UNEXPECTED", "LAKEHOUSE_FAILED", "LAKEBASE_FAILED", "LAKEHOUSE_NOT_FOUND", "USAGE"];
@@ -33,22 +33,15 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   const config = { ...setting.config, keyTime: "time" };
   const expireAfter = `${Math.floor((Date.now() - calendar.momentOf(1)) / 1000) - 60}s`;
   const isExpiring = () => Boolean(config.expires) && others.daysPassed() > 1;
-  const shadowNow = async () => (await world.query(`SELECT to_regclass('${SHADOW}')::oid AS oid`))[0].oid;
-  let firstShadow: unknown;
-  let renamed = {};
+  /** What the operator has written under `converted`. */
+  const converted: Record<string, string> = {};
   /** The times that people have set out to erase, whether they have been told to do so again, and the sides that they have put back. */
   const erasures = { times: new Set<string>(), areOwed: false, setBack: new Set<string>() };
 
   async function configure() {
     const { key, maxRemoved, gate, mirror, prune, statesRetention } = config;
-    const undeclared = Object.entries(application.renamed()).filter(([from]) => !(from in renamed));
-    if (undeclared.length > 0 && (await shadowNow()) !== firstShadow) {
-      const [first] = await readArchive(world);
-      const isNeeded = undeclared.some(([, to]) => !first || !(to in first.row));
-      if (isNeeded && judge.accepts(["rename undeclared"])) renamed = application.renamed();
-    }
     const settings = {
-      ...{ maxRemoved, gate, mirror, prune, renamed },
+      ...{ maxRemoved, gate, mirror, prune, converted },
       key: key ? [config.keyTime, "device"] : undefined,
       retentionSeconds: statesRetention ? others.retentionSeconds() : undefined,
       expireAfter: isExpiring() ? expireAfter : undefined,
@@ -60,6 +53,7 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     await stage.checkPostgres();
     await stage.checkArchive();
     await rollup.observe();
+    if (!(await isGated(world))) model.ungate();
   }
 
   /** As many days have left the archive as a pass says. Their rows never come back. */
@@ -78,8 +72,6 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
 
   async function command(line: string, before?: Before) {
     log(`$ ${line}`);
-    // `--adopt` forgets the shadow's column numbers, as a new shadow does.
-    if (line.includes("--adopt")) firstShadow = undefined;
     await configure();
     if (line.includes("--keep-removed")) model.keepRemovals();
     // `--adopt` vouches for the newest history, so whoever knows of a branch's removes that first.
@@ -125,7 +117,6 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     from: first,
     to: first,
   });
-  firstShadow = await shadowNow();
   await others.install();
   if (setting.rollup !== "none") await rollup.create();
   await configure();
@@ -149,7 +140,7 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
     await configure();
     return job.advance(run, statements);
   }
-  const looks: { time: string; rows: Held[]; inHistory: Map<string, number> }[] = [];
+  const looks: { time: string; rows: Held[] }[] = [];
   const actors = { analyst, feed, application, others, rollup, job };
-  return { ...stage, ...actors, project, config, erasures, looks, emptyDatabase, check, command, runJob };
+  return { ...stage, ...actors, project, config, converted, erasures, looks, emptyDatabase, check, command, runJob };
 }

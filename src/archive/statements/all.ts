@@ -1,16 +1,17 @@
-import { join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
+import { id, join, literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { ordinal } from "../../sql/functions.ts";
-import { all, step, withSteps } from "../../sql/query.ts";
+import { all, step, withSteps, wrapped } from "../../sql/query.ts";
+import type { Definition } from "../definition.ts";
 import { revisionOf } from "../definition.ts";
 import { countingSteps, stays } from "./changes.ts";
-import { filledColumns } from "./filled.ts";
+import { convertedColumns, convertedValue, filledColumns } from "./filled.ts";
 import { guardSteps, isFirstLoad, isOld } from "./guard.ts";
-import { pendingSteps, withKinds } from "./kinds.ts";
+import { nearPending, pendingSteps, withKinds } from "./kinds.ts";
 import type { Span } from "./plan.ts";
 import { standingSteps } from "./progress.ts";
 import { feedStep, historyShapeStep } from "./shape.ts";
 import { sideSteps } from "./sides.ts";
-import { BEGINNING, digestOf, type Guard, positionAt, type Subject, signOf } from "./subject.ts";
+import { BEGINNING, digestOf, type Guard, OWN, positionAt, type Subject, signOf } from "./subject.ts";
 import { isOriginGone } from "./survey.ts";
 
 /** Literals for a view, since open-source Delta skips no files by a subquery. They change only how quick it is. */
@@ -78,6 +79,27 @@ function atRiskStep(subject: Subject, guard: Guard): Sql {
   return step(sql`at_risk`, withKinds(subject, rows));
 }
 
+/** The rows that waiting events bear on, as they are to be. `counted` lacks the retired columns, so conversions are looked up. */
+function touchedRows(subject: Subject, span: Span): Sql {
+  const { definition, archive } = subject;
+  const converted = convertedColumns(definition);
+  const nameOf = (column: Definition["columns"][number]) => id(`_coldtier_converted_${converted.indexOf(column)}`);
+  const values = converted.map((column) => sql`${convertedValue(definition, column)} AS ${nameOf(column)}`);
+  const lookUp = sql`
+    LEFT JOIN (
+      SELECT DISTINCT ${wrapped([OWN.run, OWN.row, ...values])}
+      FROM (
+        ${nearPending(subject, span, archive)}
+      ) AS near
+    ) AS earlier USING (${OWN.run}, ${OWN.row})
+  `;
+  return sql`
+    SELECT ${filledColumns(definition, (_, column) => sql`coalesce(${id(column.name)}, ${nameOf(column)})`)} FROM counted CROSS JOIN verdict
+    ${converted.length > 0 ? lookUp : nothing}
+    WHERE CASE WHEN _coldtier_goes THEN ${stays(subject)} ELSE ${subject.alias("order")} IS NULL END
+  `;
+}
+
 /** The body of `<table>_all`: the archive, with the changes that a refresh would make now. */
 export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
   // Spark asks the catalog once for each mention of a table.
@@ -137,10 +159,7 @@ export function allQuery(table: Subject, guard: Guard, bound?: Bound): Sql {
           ANTI JOIN (SELECT ${digest} AS _coldtier_digest FROM pending) AS touched ON _coldtier_digest = ${digest}
           WHERE ${all(sql`TRUE`, span.isNear())}
         `,
-        sql`
-          SELECT ${columns} FROM counted CROSS JOIN verdict
-          WHERE CASE WHEN _coldtier_goes THEN ${stays(subject)} ELSE ${subject.alias("order")} IS NULL END
-        `,
+        touchedRows(subject, span),
       ],
       "\nUNION ALL\n",
     ),

@@ -1,15 +1,16 @@
 import { literal, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { repeated } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
-import { compareTime, inRange, type OpenRange } from "../../values/ranges.ts";
+import { inRange, type OpenRange } from "../../values/ranges.ts";
 import { timeColumnOf } from "../definition.ts";
 import { versionSteps } from "./keyed.ts";
 import { archivedSteps, isNoted, isOfTransaction, notedTransactions, outsideColdBuckets } from "./kinds.ts";
 import { OWN, type Subject, scopedTime, signOf } from "./subject.ts";
 
-/** Where the archive stood when the last event up to an ISO `time` had arrived. */
+/** Where the archive stood when the last event up to some time had arrived. */
 export interface Moment {
-  time: string;
+  /** A condition on an event: it arrived after that. */
+  isLater: Sql;
   /** The last run that had applied no later event, and its mark. */
   run: number;
   mark: bigint;
@@ -32,7 +33,6 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
   const [sign, stood, copies] = [alias("sign"), alias("stood"), alias("copies")];
   // Under a key without the time, a row outside the range may displace one within it.
   const near = inRange(scopedTime(subject), range);
-  const isLater = compareTime({ name: "_timestamp", type: definition.timestampType }, sql`>`, moment.time);
   const hadStood = sql`
     SELECT * FROM ${archive}
     WHERE ${near} AND (${OWN.run} BETWEEN ${literal(-moment.ended)} AND ${literal(moment.run)} OR ${OWN.run} > 0 AND ${OWN.held} AND ${OWN.mark} <= ${literal(moment.mark)})
@@ -53,7 +53,7 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
         sql`later`,
         sql`
           SELECT xid AS _coldtier_xid, lsn AS _coldtier_lsn
-          FROM (SELECT ${event.xid} AS xid, min(coalesce(${event.lsn}, 0)) AS lsn FROM ${history} WHERE ${isLater} GROUP BY 1) AS t
+          FROM (SELECT ${event.xid} AS xid, min(coalesce(${event.lsn}, 0)) AS lsn FROM ${history} WHERE ${moment.isLater} GROUP BY 1) AS t
           ANTI JOIN ${notedTransactions(subject)} ON _coldtier_act = 'erasing' AND ${isNoted(sql`xid`, sql`lsn`)}
         `,
         sql`-- A transaction that had not wholly arrived is left out. An erasure counts at all times.`,

@@ -33,6 +33,10 @@ export const LEDGER_COLUMNS = {
   history_schema: "STRING",
   definition: "STRING",
   feeder: "STRING",
+  traces: "STRING",
+  conversions: "STRING",
+  /** What the re-heat job makes of those. */
+  readings: "STRING",
   reshape: "STRING",
   expire_after: "STRING",
   seals_after: "BIGINT",

@@ -13,13 +13,15 @@ export interface Overlap {
   archived(name: string): Sql;
   /** An insert that takes over no row clashes with a row that none takes over, if they are equal in these columns. */
   anchor: readonly string[];
+  /** A condition on the rows of either side, from a column's value there. */
+  only?: ((valueIn: (name: string) => Sql) => Sql) | undefined;
 }
 
 const isInsertPast = (subject: Subject, cursor: string) =>
   sql`${subject.event.adds} AND ${subject.event.position} > ${positionAt(subject, cursor)}`;
 
 /** The relation `tallies`: for each distinct row, its `matched` pairs, `spare` inserts and `left` inherited rows. */
-function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[] {
+function tallySteps({ subject, level, cursor, archived, anchor, only }: Overlap): Sql[] {
   const { history, archive, alias, definition } = subject;
   const common = wrapped(level.common);
   const [added, held, own] = [alias("added"), alias("held"), alias("own")];
@@ -37,7 +39,10 @@ function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[
       least(sum(${own}), greatest(sum(${held} - ${added}), 0)) AS ${alias("left")}
     `;
   return [
-    step(sql`inserted`, sql`SELECT ${common} FROM ${history} WHERE ${isInsertPast(subject, cursor)}`),
+    step(
+      sql`inserted`,
+      sql`SELECT ${common} FROM ${history} WHERE ${all(isInsertPast(subject, cursor), only?.(id) ?? nothing)}`,
+    ),
     step(
       sql`both_sides`,
       sql`
@@ -48,6 +53,7 @@ function tallySteps({ subject, level, cursor, archived, anchor }: Overlap): Sql[
         WHERE ${all(
           sql`${OWN.generation} BETWEEN ${literal(level.from)} AND ${literal(definition.generation - 1)}`,
           time ? inSpanOf(archived(time), id(time), sql`inserted`) : nothing,
+          only?.(archived) ?? nothing,
         )}
       `,
     ),

@@ -5,6 +5,7 @@ import { planWayBack } from "../../archive/edited.ts";
 import { findOpenErasure } from "../../archive/pairing.ts";
 import type { ArchiveState } from "../../archive/state.ts";
 import { isStop, STOPS, stopHint } from "../../archive/stops.ts";
+import { findUnconverted } from "../../archive/unconverted.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
 import { missingPrivileges } from "../../lakets/privileges.ts";
@@ -41,6 +42,20 @@ export const openErasure: Check = async ({ project, state, source, standing, inP
     fix: comment(
       "Run that erasure again, and any earlier one that a side has missed. The next that runs to its end settles this, even if it finds no row.",
     ),
+  };
+};
+
+export const unconverted: Check = async ({ project, state, backlog }) => {
+  const problem =
+    state && !state.isMigrating && !backlog?.changed && (await findUnconverted(project, state.definition));
+  if (!problem) return undefined;
+  return {
+    code: "NOT_CONVERTED",
+    severity: "error",
+    message: problem.message,
+    consequence:
+      "The view of all rows has NULL there. Those rows cannot be re-heated or restored, nor erased by that column.",
+    fix: fromHint(problem.hint),
   };
 };
 

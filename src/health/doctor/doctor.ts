@@ -50,6 +50,7 @@ const CHECKS: readonly Check[] = [
   archive.notDeployed,
   archive.changedHistory,
   archive.stoppedRefresh,
+  archive.unconverted,
   archive.openErasure,
   archive.racingWriters,
   smallFiles,

@@ -1,0 +1,95 @@
+import type { Definition } from "../archive/definition.ts";
+import type { Feeder, Traces } from "../archive/feeder.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import type { Source } from "../lakets/catalog.ts";
+import { hasNames, numberBetween } from "./numbering.ts";
+
+// A column's identity is its number in the ChronoTable. With its type there, that tells a rename and a retype whatever
+// becomes of the shadow.
+
+type Traced = Traces["columns"][number];
+
+/** What Postgres has now. */
+export interface Present {
+  source: Source | undefined;
+  /** The shadow's columns, if it is the one that the history is of. */
+  shadow: Feeder["columns"] | undefined;
+}
+
+const called = <T extends { name: string }>(columns: readonly T[] | undefined, wanted: string | undefined) =>
+  columns?.find(({ name }) => name === wanted);
+
+/** An archive that has none yet knows the types that its shadow had. */
+export function tracesOf({ definition, traces, feeder }: ArchiveState): Traces {
+  const columns = definition.columns.map(({ name }) => ({
+    name,
+    type: called(feeder?.columns, name)?.type,
+    ...called(traces?.columns, name),
+  }));
+  return { oid: traces?.oid, columns };
+}
+
+/** A database from a backup may have given the number of a column that was added since to another. */
+export function withoutLaterNumbers(traces: Traces, { columns }: Definition): Traces {
+  const isEarly = ({ name }: Traced) => called(columns, name)?.since === 1;
+  return { ...traces, columns: traces.columns.map((each) => (isEarly(each) ? each : { ...each, number: undefined })) };
+}
+
+/** The table's numbers for the traced columns, and for those of a later history. */
+export function numbersInTable(traces: Traces | undefined, source: Source | undefined, names: readonly string[]) {
+  if (!traces || !source || traces.oid !== source.oid) return {};
+  const before = traces.columns.flatMap(({ name, number }) => (number === undefined ? [] : { name, number }));
+  const isWhole = before.length === traces.columns.length;
+  return {
+    before,
+    after: isWhole || hasNames(source.columns, names) ? numberBetween(names, before, source.columns) : [],
+  };
+}
+
+/** A text's greatest length changes no value. */
+const kindOf = (type: string) => type.replace(/^character varying(\(\d+\))?/, "text");
+
+/** Whether Postgres has another type for a column by now. */
+export function isRetyped(traces: Traces | undefined, { source, shadow }: Present, was: string, name: string): boolean {
+  const [before, now] = [called(traces?.columns, was)?.type, called(shadow ?? source?.columns, name)?.type];
+  return before !== undefined && now !== undefined && kindOf(before) !== kindOf(now);
+}
+
+/**
+ * The traces of a history's columns, each of which `was` one of the earlier ones. Only the present history is known to have
+ * the shadow's types, and only under an aligned shadow the table's numbers.
+ */
+export function nextTraces(
+  earlier: Traces | undefined,
+  { source, shadow }: Present,
+  columns: readonly { name: string; was: string | undefined }[],
+): Traces {
+  const names = columns.map(({ name }) => name);
+  const isAligned = shadow && source?.shadow?.isAligned && hasNames(source.columns, names);
+  const { after } = numbersInTable(earlier, source, names);
+  return {
+    oid: isAligned ? source.oid : earlier?.oid,
+    columns: columns.map(({ name, was }) => {
+      const old = called(earlier?.columns, was);
+      return {
+        name,
+        number: isAligned ? called(source.columns, name)?.number : (old?.number ?? called(after, name)?.number),
+        type: called(shadow, name)?.type ?? old?.type ?? called(source?.columns, name)?.type,
+      };
+    }),
+  };
+}
+
+/** For a history that goes on: what was not known is filled in. */
+export function completedTraces(traces: Traces, present: Present): Traces {
+  const now = nextTraces(
+    traces,
+    present,
+    traces.columns.map(({ name }) => ({ name, was: name })),
+  );
+  const columns = now.columns.map((column) => {
+    const { number, type } = called(traces.columns, column.name) ?? {};
+    return { ...column, number: (now.oid === traces.oid && number) || column.number, type: type ?? column.type };
+  });
+  return { ...now, columns };
+}
