@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { anyRow } from "../archive/any-row.ts";
 import { isYoung } from "../archive/changed.ts";
-import type { Conversion, Retired } from "../archive/conversions.ts";
+import type { Conversion } from "../archive/conversions.ts";
 import { conversionOf, earlierForms, mentionOf, originalOf, retypedColumns } from "../archive/conversions.ts";
 import type { Definition } from "../archive/definition.ts";
 import { findColumn } from "../archive/names.ts";
@@ -12,11 +12,11 @@ import { subjectOf } from "../archive/statements/subject.ts";
 import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import type { Dialect } from "../sql/dialect.ts";
-import { join, sql } from "../sql/fragment.ts";
+import { sql } from "../sql/fragment.ts";
 import { all } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { tryConversion } from "./both-forms.ts";
-import { likelyCast } from "./casts.ts";
+import { castOf, formsToCast } from "./casts.ts";
 import type { Reshape } from "./reshape.ts";
 
 // Finds what each retyped column is in the rows that only the archive has: what `converted` says, or else the cast.
@@ -68,21 +68,17 @@ async function judge(
 ): Promise<Omit<Conversion, "name" | "since">> {
   const lakehouse = await project.lakehouse();
   const { archive } = subjectOf(project.config.lakehouse, definition);
-  const forms = earlierForms(definition, column);
   const isNeeded = hasOnlyEarlier(definition, column);
   if (!declared && !(await anyRow(project, archive, isNeeded))) return { by: "NULL" };
 
-  // A form that has a conversion of its own stands for those before it.
-  const last = forms.findIndex((form) => conversionOf(definition, form)?.by !== undefined);
-  const cast = last < 0 || declared ? forms : forms.slice(0, last + 1);
-  const casts = cast.map((form) => likelyCast(valueOfForm(definition, form), form.type, column.type));
-  const by = declared ?? sql`coalesce(${join([...casts, sql`NULL`])})`.render(lakehouse.dialect);
+  const forms = declared ? earlierForms(definition, column) : formsToCast(definition, column);
+  const by = declared ?? castOf(definition, column).render(lakehouse.dialect);
   const what = declared ? "`converted`" : "A cast";
 
   // It must not fail in `_all` for a row that the check below does not meet.
   await lakehouse.query(sql`SELECT count(${convertedValue(definition, column, by)}) AS n FROM ${archive}`, project);
   let isAccepted = false;
-  for (const earlier of cast) {
+  for (const earlier of forms) {
     const { rows, differing } = await tryConversion(project, {
       definition,
       column,
@@ -104,9 +100,6 @@ async function judge(
   }
   return { by, ...(isAccepted && { isAccepted }) };
 }
-
-const valueOfForm = (definition: Definition, form: Retired) =>
-  conversionOf(definition, form)?.by === undefined ? filledValue(form) : convertedValue(definition, form);
 
 /** A conversion that names a column which changes its name is checked again. */
 export const withoutRenamed = (conversions: Conversion[] | undefined, { renames, rejoin }: Reshape) =>

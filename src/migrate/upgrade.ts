@@ -1,5 +1,6 @@
 import { firstLabels } from "../archive/comments.ts";
 import { restoreConflicts } from "../archive/conflicts.ts";
+import { retypedColumns } from "../archive/conversions.ts";
 import { booksOf, type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
 import { describeBook } from "../archive/descriptions.ts";
 import { factsOf, readLedger, record } from "../archive/ledger.ts";
@@ -7,6 +8,7 @@ import { executeAll, inspectObjects, type OwnObjects } from "../archive/objects.
 import { archiveName, notedIn, policyIn, readProperties } from "../archive/properties.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
 import type { ArchiveState } from "../archive/state.ts";
+import { stateOf } from "../archive/state.ts";
 import { type Properties, setProperties } from "../archive/statements/labels.ts";
 import { createBook, isMarked, marker } from "../archive/statements/objects.ts";
 import { OWN } from "../archive/statements/subject.ts";
@@ -16,6 +18,7 @@ import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { qualified, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
+import { settleConversions } from "./convert.ts";
 import { noteDeployment } from "./redefine.ts";
 import { reshapeIn } from "./reshape.ts";
 import { columnNames, extendLog, fenceLog, reshapeArchive, runsStatement } from "./upgrade/columns.ts";
@@ -65,14 +68,17 @@ export async function findUpgrades(project: Project, named: readonly string[] = 
 
 /** For a table whose upgrade is due. */
 export async function upgrade(project: Project, table: string): Promise<void> {
-  await amongWriters(project, table, async () => {
+  const upgraded = await amongWriters(project, table, async () => {
     const own = await inspectObjects(project, table, await listOutputs(project));
     let { state } = await readLedger(project, table);
     if (!state) state = await moveToLedger(project, table, own);
     else if (own.archive && !notedIn(await readProperties(project, table))) state = await readmit(project, state);
     if (state && own.archive) await attachViews(project, state, own);
     await markUpgraded(project, table, own);
+    return own.archive && state;
   });
+  if (upgraded && retypedColumns(upgraded.definition).length > 0)
+    await settleConversions(project, await stateOf(project, upgraded.definition), false);
   const [deploy, generate] = ["deploy-jobs", "generate"].map((verb) => command(project, verb, undefined));
   const message = `The archive now has format ${FORMAT}, at which the jobs of an earlier release stop. If any is still deployed, run \`${deploy}\`, or \`${generate}\` and deploy the bundle.`;
   project.notify({ kind: "warning", table, message });

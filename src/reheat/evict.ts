@@ -1,4 +1,5 @@
 import { deployedTables, notDeployed } from "../archive/state.ts";
+import { requireConverted } from "../archive/unconverted.ts";
 import { command } from "../command.ts";
 import { ColdtierError, hasCode, type Problem, toProblem } from "../errors.ts";
 import { ensureInstalled, findInstalled } from "../lakebase/install.ts";
@@ -104,7 +105,13 @@ async function evictTable(project: Project, connection: Connection, target: Targ
     const chunks = await call("due", target, asked);
     if (asked.force || chunks.every((chunk) => chunk.action === "keep")) return { chunks };
     const pinned = await pinForEviction(project, call, target, asked);
-    const surveyed = await survey(project, pinned, await call("with_filters", pinned.source, chunks));
+    const surveyed = await survey(project, pinned, await call("with_filters", pinned.source, chunks)).catch(
+      async (error) => {
+        // A cast may fail for some value.
+        if (hasCode(error, "LAKEHOUSE_FAILED")) await requireConverted(project, pinned.definition);
+        throw error;
+      },
+    );
     return { pinned, chunks: await call("plan_eviction", surveyed) };
   }
 
@@ -126,7 +133,7 @@ async function pinForEviction(
 ): Promise<Pinned> {
   try {
     if (!dryRun) await upgradeArchive(project, table);
-    return await pinArchive(project, call, table);
+    return await pinArchive(project, call, table, { casts: true });
   } catch (cause) {
     if (!hasCode(cause, "NOT_DEPLOYED", "LAKEHOUSE_NOT_FOUND")) throw cause;
     const flags = [all ? ["--all"] : [], from ? ["--from", from] : [], to ? ["--to", to] : [], "--force"].flat();

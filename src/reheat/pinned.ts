@@ -4,6 +4,7 @@ import { readState } from "../archive/state.ts";
 import { convertedRows, readingsOf } from "../archive/statements/filled.ts";
 import { requireConverted } from "../archive/unconverted.ts";
 import { ColdtierError } from "../errors.ts";
+import { withCasts } from "../migrate/casts.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { relationOf } from "../sql/query.ts";
@@ -29,7 +30,7 @@ export const ARCHIVE_FORM = {
 
 export const CHUNKS_PER_SURVEY = 50;
 
-export async function pinArchive(project: Project, call: Call, name: string): Promise<Pinned> {
+export async function pinArchive(project: Project, call: Call, name: string, { casts = false } = {}): Promise<Pinned> {
   const lakehouse = await project.lakehouse();
   const { definition, feeder } = await readState(project, name);
   const table = outputsOf(project.config.lakehouse, definition.table).archive;
@@ -37,7 +38,8 @@ export async function pinArchive(project: Project, call: Call, name: string): Pr
   const columnNames = (await lakehouse.columns(table)).map((column) => column.name);
   const readings = readingsOf(definition).map(({ name, earlier }) => ({ name, earlier }));
   const source = await call("describe", { definition, version, columnNames, feeder, readings, ...ARCHIVE_FORM });
-  return { archive: convertedRows(definition, relationOf({ table, version })), source, definition };
+  const reading = casts ? withCasts(definition, lakehouse.dialect) : definition;
+  return { archive: convertedRows(reading, relationOf({ table, version })), source, definition };
 }
 
 /** Refuses a range whose rows would get NULL, or a value in another unit, in a retyped column. */

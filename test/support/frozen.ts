@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { deployViews } from "../../src/index.ts";
 import { type FrozenEngines, frozenProject, loadLake, readerOf, resumeFeed } from "./frozen-files.ts";
 import { asPrinted, type Columns, rowsOf, type Values } from "./history.ts";
 import { openWorld, type World } from "./world.ts";
@@ -71,6 +72,11 @@ export async function openFrozen({ tables = ["metrics"], ...engines }: FrozenEng
     async write(statements: string) {
       await world.run(statements);
       await world.feed.flush();
+    },
+    /** The upgrade step for a retyped column. */
+    async declareConversion() {
+      configured.set("metrics", { ...configured.get("metrics"), converted: { level: "level__v1" } });
+      expect((await deployViews(project, { tables: ["metrics"] })).tables[0].problem).toBeUndefined();
     },
     async expectArchived(rows: Values[], columns = FROZEN_COLUMNS, table = "metrics") {
       expect(await rowsOf(lake, `${table}_archive`, columns)).toEqual(await asPrinted(lake, rows, columns));

@@ -34,6 +34,9 @@ async function reheated(world: Filled, columns: string) {
 
 const warningsOf = (world: Filled) => world.project.warnings().filter((text) => !text.includes("time travel"));
 
+const inBothForms = async ({ inLake, archive }: Filled) =>
+  (await inLake(sql`SELECT 1 FROM ${archive} WHERE tags <> tags__v1`)).length;
+
 async function migrate(world: Filled) {
   await world.feed.flush();
   return (await deployViews(world.project)).tables[0];
@@ -99,18 +102,19 @@ test("a column that Postgres dropped and added again is a new one, whatever fill
 test.for([
   ["text", "jsonb", `'{"b": 1,  "a": 2}'`],
   ["numeric", "numeric(50, 3)", "1.5"],
-])("a few values that are respelled from %s to %s stop a migration that changes more", async ([from, to, value]) => {
-  const world = await openShrunk({
-    table: { columns: `time timestamptz NOT NULL, device text, value float8, tags ${from}` },
-  });
-  await world.run(`UPDATE metrics SET tags = ${value} WHERE value = 72.1`);
-  await world.refresh();
-  await alter(world, `ALTER tags TYPE ${to} USING tags::${to}`, "ADD site text");
-  const { problem } = await migrate(world);
-  expect(problem).toMatchObject({ kind: "check", message: expect.stringContaining("1 archived row in tags.") });
-  await takeAdvice(world.project, problem?.hint, "metrics");
-  expect(await world.archived()).toBe(192);
-});
+])(
+  "a few values that are respelled from %s to %s get a column of their own, in a migration that changes more",
+  async ([from, to, value]) => {
+    const world = await openShrunk({
+      table: { columns: `time timestamptz NOT NULL, device text, value float8, tags ${from}` },
+    });
+    await world.run(`UPDATE metrics SET tags = ${value} WHERE value = 72.1`);
+    await world.refresh();
+    await alter(world, `ALTER tags TYPE ${to} USING tags::${to}`, "ADD site text");
+    expect((await migrate(world)).problem).toBeUndefined();
+    expect([await world.archived(), await inBothForms(world)]).toEqual([192, 1]);
+  },
+);
 
 const TAGGED = {
   table: { columns: `time timestamptz NOT NULL, device text, value float8, tags text DEFAULT '{"a": 1}'` },
@@ -121,12 +125,7 @@ test("corrections that a respelled snapshot brings along do not get their column
   const world = await openShrunk(TAGGED);
   await world.run("UPDATE metrics SET value = -value WHERE time >= '2024-03-04Z'");
   await alter(world, ...RESPELL);
-  const { problem } = await migrate(world);
-  expect(problem?.message).toContain("in value, tags.");
-  const [advice] = commandsIn(problem?.hint);
-  expect(advice).toBe("coldtier deploy-views metrics --respelled tags");
-
-  const second = await paste(world.project, advice);
+  const second = await world.feed.flush().then(() => paste(world.project, "coldtier deploy-views metrics"));
   expect(second.output).toContain("48 archived rows in value.");
   await takeAdvice(world.project, second.output, "metrics", "--keep-both");
   expect(await world.archived()).toBe(192 + 48);
@@ -173,7 +172,7 @@ async function overwrittenTwice(
   return (await migrate(world)).problem;
 }
 
-test("one row that a new shadow respells stops the migration, though the archive never read that shadow", async () => {
+test("one row that a new shadow respells is not doubled, though the archive never read that shadow", async () => {
   const world = await openArchived({
     table: { columns: "time timestamptz NOT NULL, device text, value float8, tags text" },
   });
@@ -186,9 +185,7 @@ test("one row that a new shadow respells stops the migration, though the archive
     () => alter(world, ...RESPELL),
     "lb__shadow_metrics_history_1",
   );
-  expect(problem?.message).toContain("1 archived row in tags.");
-  await takeAdvice(world.project, problem?.hint, "metrics");
-  expect(await world.archived()).toBe(192);
+  expect([problem, await world.archived(), await inBothForms(world)]).toEqual([undefined, 192, 1]);
 });
 
 test.for([
@@ -229,9 +226,7 @@ test("--keep-both answers the stop that was shown, and lets no later snapshot do
     world.project,
     String(commandsIn(problem?.hint).find((line) => line.includes("--keep-both"))),
   );
-  expect(next).toEqual({ code: 3, output: expect.stringContaining("metrics --respelled tags`") });
-  await takeAdvice(world.project, next.output, "metrics", "--respelled");
-  expect(await world.archived()).toBe(193);
+  expect([next.code, await world.archived(), await inBothForms(world)]).toEqual([0, 193, 192]);
 });
 
 test("a day that changed while sync was off only warns, and the advice leaves its new form", async () => {

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews, disableSync, enableSync } from "../../../src/index.ts";
+import { sql } from "../../../src/sql/fragment.ts";
 import { paste } from "../../support/advice.ts";
 import { type Filled, openArchived, openFilled } from "../../support/synced.ts";
 
@@ -74,6 +75,10 @@ test("the few rows that an abandoned shadow delivered stand for the rest of its 
     INSERT INTO lakets_cdf._shadow_metrics SELECT * FROM metrics LIMIT 1`);
   await world.feed.flush();
   await world.run("SELECT lakets.disable_sync('metrics')");
-  expect((await deployViews(world.project, ADOPT)).tables[0].problem?.code).toBe("SNAPSHOT_DIFFERS");
-  expect(await world.archived()).toBe(192);
+  expect((await deployViews(world.project, ADOPT)).tables[0].problem).toBeUndefined();
+  expect(
+    await world.inLake(
+      sql`SELECT count(*) AS n, count(tags) AS later, count(tags__v1) AS earlier FROM ${world.archive}`,
+    ),
+  ).toEqual([{ n: "192", later: "1", earlier: "192" }]);
 });

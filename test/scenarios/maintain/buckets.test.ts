@@ -193,3 +193,18 @@ test("a pass that is killed before its rows or its counts is finished by the nex
   await world.pass();
   expect([kills, await world.counts()]).toEqual([2, [96, 96]]);
 });
+
+test("a late partition that is handed back to retention leaves its bucket whole, in Postgres too", async () => {
+  const world = await openRolledUp("1 day");
+  await world.retain(2);
+  await world.pass();
+  await world.late("('2024-03-01 05:30Z', 'd1', 100), ('2024-03-01 05:30Z', 'd2', 101)");
+  for (let pass = 0; pass < 2; pass++) await world.pass();
+  expect(await world.query("SELECT status FROM lakets._chunk_metadata WHERE range_start = '2024-03-01Z'")).not.toEqual([
+    { status: "dropped" },
+  ]);
+  await world.run("UPDATE metrics SET value = -value WHERE value = 100; DELETE FROM metrics WHERE value = 30.1");
+  await world.recompute();
+  const counts = await world.query("SELECT sum(n)::int AS n FROM _rollup_totals GROUP BY bucket ORDER BY bucket");
+  expect(counts.map(({ n }) => n)).toEqual([48, 47, 48, 48]);
+});

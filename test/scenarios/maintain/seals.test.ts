@@ -124,9 +124,7 @@ test("a seal follows its columns through every kind of migration", async () => {
   );
   expect(await world.pass()).toMatchObject({ deployment: "migrated", audited: 2 });
   await world.alter("DROP unit, ALTER tags DROP DEFAULT, ALTER tags TYPE jsonb USING tags::jsonb");
-  await world.feed.flush();
-  await world.paste((await world.tryPass()).problems[0].hint, "--respelled");
-  expect(await world.pass()).toMatchObject({ audited: 2 });
+  expect(await world.pass()).toMatchObject({ deployment: "migrated", audited: 2 });
   expect([await world.values(sql`reading`), (await sealsOf(world)).map(({ basis }) => basis)]).toEqual([
     days(0, 4),
     ["clearance", "clearance"],

@@ -3,7 +3,7 @@ import { record } from "../../../src/archive/ledger.ts";
 import { readState } from "../../../src/archive/state.ts";
 import { deployViews, evict } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
-import { paste, takeAdvice } from "../../support/advice.ts";
+import { takeAdvice } from "../../support/advice.ts";
 import { actions, type Cold, openCold } from "../../support/cold.ts";
 import { READINGS } from "../../support/world.ts";
 
@@ -125,22 +125,19 @@ test("a split time column stops a re-heat, which would find no rows", async () =
   await cold.expectRows(193);
 });
 
-test("values that are left behind, or from before a USING, get a warning just where the range has them", async () => {
+test("values that are left behind get a warning just where the range has them", async () => {
   const cold = await openShrunk({
     table: { columns: "time timestamptz NOT NULL, note text, tags text" },
-    fill: `INSERT INTO metrics VALUES ('2024-03-01Z', 'a', NULL), ('2024-03-02Z', NULL, '{"b":  1}'), ('2024-03-03Z', NULL, NULL)`,
+    fill: `INSERT INTO metrics VALUES ('2024-03-01Z', 'a', NULL), ('2024-03-02Z', NULL, 'b'), ('2024-03-03Z', NULL, NULL)`,
   });
-  await cold.run(`UPDATE metrics SET tags = '{"b":  2}'`);
-  await cold.alter("DROP note", "ALTER tags TYPE jsonb USING tags::jsonb");
+  await cold.alter("DROP note");
   const warningsOn = async (day: number) => {
     const { warnings } = await cold.reheat({ from: `2024-03-0${day}`, to: `2024-03-0${day + 1}`, dryRun: true });
-    return warnings.flatMap((warning) => /left behind|USING/.exec(warning) ?? []);
+    return warnings.flatMap((warning) => /left behind/.exec(warning) ?? []);
   };
-  const expected = [["left behind"], ["USING"], []];
-  expect([await warningsOn(1), await warningsOn(2), await warningsOn(3)]).toEqual(expected);
-  await cold.feed.flush();
-  expect(await paste(cold.project, "coldtier deploy-views metrics --respelled tags")).toMatchObject({ code: 0 });
-  expect([await warningsOn(1), await warningsOn(2), await warningsOn(3)]).toEqual(expected);
+  expect([await warningsOn(1), await warningsOn(2)]).toEqual([["left behind"], []]);
+  await cold.archive();
+  expect([await warningsOn(1), await warningsOn(2)]).toEqual([["left behind"], []]);
 });
 
 test("a branch from before a rename is re-heated into, and its leases are checked against the same archive", async () => {

@@ -74,18 +74,17 @@ describe("a column", () => {
     await cold.expectRows(192);
   });
 
-  test("that was retyped is filled from its old values, before and after the migration", async () => {
+  test("that was retyped is filled from its old values, once the migration has checked the cast", async () => {
     const cold = await openCold();
     await alter(cold, "ALTER value TYPE numeric(10,3)");
-    await cold.reheat({ to: "2024-03-02" });
-    await cold.expectRows(48, "time < '2024-03-02Z'");
+    await expect(cold.reheat({ to: "2024-03-02" })).rejects.toMatchObject({ code: "COLUMNS_DIFFER" });
 
     await cold.run(`
       INSERT INTO lakets_cdf._shadow_metrics VALUES ('2024-03-02Z', 'new', 30.1);
       INSERT INTO original VALUES ('2024-03-02Z', 'new', 30.1)`);
     await cold.archive();
     await cold.reheat({ from: "2024-03-02", match: { value: ["30.1"] } });
-    await cold.expectRows(50, "time < '2024-03-02Z' OR value = 30.1");
+    await cold.expectRows(2, "value = 30.1");
     await cold.reheat();
     await cold.expectRows(193);
   });
@@ -112,7 +111,6 @@ const REFUSALS: [change: string, damage: Sql, cause: RegExp, undo: string][] = [
   ],
   ["ADD CONSTRAINT positive CHECK (value >= 0)", sql`value = -1`, /the row .*"positive"/, "DROP CONSTRAINT positive"],
   ["ALTER device TYPE varchar(2)", sql`device = 'd123'`, /column device .*value too long/, "ALTER device TYPE text"],
-  ["ALTER value TYPE smallint", sql`value = 1e9`, /column value .*out of range/, "ALTER value TYPE float8"],
 ];
 
 test("a value that Postgres refuses is named with its column and row, and its chunk is not attached", async () => {

@@ -2,6 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { enableSync, erase, type ReheatIntoOptions, refresh, reheat, reheatInto, restore } from "../../../src/index.ts";
 import { sql } from "../../../src/sql/fragment.ts";
+import { ENGINES } from "../../support/lake.ts";
 import { DAILY_ROLLUP } from "../../support/synced.ts";
 import { days, openTended, type Tended } from "../../support/tended.ts";
 
@@ -140,4 +141,24 @@ test("a copy waits for a change of columns, as the archive lacks what was writte
   await world.pass();
   await world.feed.flush();
   expect(await loaded(world)).toEqual(await world.valuesIn("metrics"));
+});
+
+test("--as-of between a restart of sync and its backfill gives every row, or refuses once one has left", async () => {
+  const world = await openTended({ lake: ENGINES });
+  await world.pass();
+  await world.run(`
+    SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics');
+    INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'd3', 100)`);
+  await world.deploy();
+  const asOf = new Date().toISOString();
+  await world.run("SELECT pg_sleep(0.01)");
+  for (let pass = 0; pass < 2; pass++) await world.pass();
+  await reheatInto(world.project, { table: "metrics", into: "earlier", asOf });
+  expect(await world.valuesIn("earlier")).toEqual([...days(0, 4), 100]);
+
+  await world.run("DELETE FROM metrics WHERE value = 50.1");
+  await world.pass();
+  await expect(reheatInto(world.project, { table: "metrics", into: "later", asOf })).rejects.toMatchObject({
+    code: "AS_OF_TOO_EARLY",
+  });
 });

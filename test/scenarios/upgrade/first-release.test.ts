@@ -31,7 +31,7 @@ test("0.1.0's job runs until the upgrade, and then stops before it changes a row
   await world.expectArchived(ALL_FROZEN_ROWS);
 });
 
-test("0.1.0's archive, edited by hand, needs no other command before status, evict, refresh and reheat", async () => {
+test("0.1.0's archive, edited by hand, needs no other command before status, evict and refresh", async () => {
   const world = await openFrozen({ lake: "embedded" });
   const { project, lakehouse, count } = world;
   // An inherited row and one that the history holds go, and one comes that no history has.
@@ -76,6 +76,7 @@ test("0.1.0's archive, edited by hand, needs no other command before status, evi
   ]);
   await world.expectArchived([...rows, cold[0], ["2024-03-06 01:00:00Z", "d3", "6.5", "new", null, null]]);
 
+  await world.declareConversion();
   await reheat(project, { table: "metrics", from: "2024-03-02", to: "2024-03-04" });
   expect(await world.rows("metrics WHERE time < '2024-03-04Z'")).toEqual([
     '("2024-03-02 02:00:00+00",d2,NaN,2)',

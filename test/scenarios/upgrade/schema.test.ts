@@ -13,12 +13,13 @@ test("the first release's lease is renewed, reloaded and evicted, under a schema
   await expect(reheat(project, { ...LEASED, dryRun: true })).rejects.toMatchObject({ code: "UPGRADE_DUE" });
   expect(await frozen.rows(FUNCTIONS)).toEqual(old);
 
+  // That release kept no row in both forms of a retyped column, so only a person can vouch for the cast that it used.
+  await expect(reheat(project, LEASED)).rejects.toMatchObject({ code: "NOT_CONVERTED" });
+  await frozen.declareConversion();
   const renewal = await reheat(project, LEASED);
-  expect(actions(renewal)).toEqual(["renew 3"]);
-  expect(renewal.warnings).toEqual([
-    expect.stringMatching(/column note has values that are left behind/),
-    expect.stringMatching(/level come from the archive's column level__v1, .* USING/),
-  ]);
+  expect(actions(renewal)).toEqual(["reload 3"]);
+  expect(actions(await reheat(project, LEASED))).toEqual(["renew 3"]);
+  expect(renewal.warnings).toEqual([expect.stringMatching(/column note has values that are left behind/)]);
   expect(await frozen.query("SELECT coldtier.version(), coldtier.revision()")).toEqual([{ version: 2, revision: 7 }]);
   expect(await frozen.rows("metrics")).toEqual(leased);
 

@@ -170,6 +170,19 @@ export const ARCHIVE_CASES: Case[] = [
     values: [1, 2],
   },
   {
+    code: "NOT_CONVERTED",
+    name: "a new unit",
+    async cause(clinic) {
+      await disableSync(clinic.project, metrics);
+      await clinic.run("ALTER TABLE metrics ALTER device TYPE int USING substr(device, 2)::int * 10");
+      await enableSync(clinic.project, metrics);
+      await clinic.feed.flush();
+      await clinic.deploy("metrics");
+    },
+    byHand: async (clinic) =>
+      clinic.configure("metrics", { converted: { device: "CAST(substr(device__v1, 2) AS INT) * 10" } }),
+  },
+  {
     code: "HISTORY_SUPERSEDED",
     name: "a pinned one",
     async cause(clinic) {
