@@ -2,6 +2,7 @@ import type { ChildProcess } from "node:child_process";
 import { join } from "node:path";
 import { http } from "msw";
 import { expect, test } from "vitest";
+import { refresh } from "../../../src/index.ts";
 import { deployJobs } from "../../../src/jobs/deploy.ts";
 import { settingsIn, withSettings } from "../../../src/python-settings.ts";
 import { moverFile } from "../../../src/reheat/job-file.ts";
@@ -105,6 +106,9 @@ test("a job says what to run on a schema that is behind it, and then warns, keep
     return { error: stderr.slice(stderr.lastIndexOf("ColdtierError:")), result: /^\{"tables".*/m.exec(stdout)?.[0] };
   };
   await takeAdvice(project, (await run(file)).error, "install");
+  await refresh(project);
+  expect((await run(file)).error).toContain("NOT_CONVERTED");
+  await frozen.declareConversion();
 
   await frozen.run(`
     SELECT lakets._ensure_partitions(1, 0, 0, '2024-03-02Z', '2024-03-02Z');
@@ -112,10 +116,10 @@ test("a job says what to run on a schema that is behind it, and then warns, keep
   const { error, result } = await run(file);
   const [table] = JSON.parse(String(result)).tables;
   expect(actions(table)).toEqual(["ARCHIVE_LACKS_ROWS", "LATE_PARTITION", "load 3", "load 2"]);
-  expect(table.warnings.filter((each) => /left behind|USING/.test(each))).toHaveLength(2);
+  expect(table.warnings.filter((each) => /left behind/.test(each))).toHaveLength(1);
   expect(await frozen.count("coldtier.lease WHERE expires_at > now() + interval '29 days'")).toBe(3);
   await takeAdvice(project, error, "metrics", "--replace-late");
-  expect(await frozen.count("metrics")).toBe(12);
+  expect([await frozen.count("metrics"), await frozen.count("metrics WHERE level = '2'")]).toEqual([12, 2]);
 
   await frozen.run("CREATE OR REPLACE FUNCTION coldtier.version() RETURNS int LANGUAGE sql AS 'SELECT 3'");
   expect((await run(file)).error).toContain("too new for this job");

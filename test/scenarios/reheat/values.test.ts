@@ -74,8 +74,8 @@ describe("a column", () => {
     await cold.expectRows(192);
   });
 
-  test("that was retyped is filled from its old values, once the migration has checked the cast", async () => {
-    const cold = await openCold();
+  test("that was retyped is filled from its old values, once the archive knows of the change", async () => {
+    const cold = await openCold({ tables: { metrics: { converted: { value: "value__v1" } } } });
     await alter(cold, "ALTER value TYPE numeric(10,3)");
     await expect(cold.reheat({ to: "2024-03-02" })).rejects.toMatchObject({ code: "COLUMNS_DIFFER" });
 
