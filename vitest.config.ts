@@ -22,7 +22,7 @@ const LONGEST_FIRST = [
   /archive\/properties/,
   /release\/archive/,
   /tours|readme|upgrade|sql-files|jobs\/maintenance|reheat\/job/,
-  /simulation|maintain\/(unattended|pass|seals)|health\/findings|archive\/kills|reheat\/faults|mirror\/migrations|restore\/restore|erase\//,
+  /simulation|maintain\/(unattended|pass|seals|expiry)|health\/findings|archive\/(kills|conversions)|reheat\/faults|mirror\/migrations|restore\/restore|erase\//,
 ];
 
 /** Vitest goes by a file's size, which would leave these to run alone at the end. */

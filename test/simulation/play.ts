@@ -1,6 +1,5 @@
 import { inspect } from "node:util";
 import { SLICES } from "../../src/archive/slices.ts";
-import { sql } from "../../src/sql/fragment.ts";
 import { padLog } from "../support/archive.ts";
 import { type Database, openCopy } from "../support/database.ts";
 import { Killed } from "../support/faults.ts";
@@ -32,8 +31,6 @@ export async function play({ setting, steps }: Story): Promise<Ending> {
   if (setting.sliced) SLICES.fewestEvents = 3;
   let copy: Database | undefined;
   try {
-    // On a story's few rows, optimising a statement takes longer than running it as written.
-    await world.lakehouse.query(sql`PRAGMA disable_optimizer`);
     const stage = createStage(world, setting, judge, (line) => told.push(`    ${line}`));
     const site = await setUp(stage, async () => {
       if (steps.some(({ kind }) => kind === "lose the database")) copy = await openCopy(world);

@@ -21,6 +21,11 @@ export const UNSENT: { file: string; begins?: string; why: string }[] = [
     .map((name) => `migrate/upgrade/${name}.ts`)
     .concat("migrate/upgrade.ts")
     .map((file) => ({ file, why: "It needs an earlier release's archive, which test/release/upgrade has." })),
+  {
+    file: "migrate/both-forms.ts",
+    begins: "SELECT … AS line",
+    why: "It needs respelled JSON, which test/sweeps/archive/conversions.test.ts has.",
+  },
   { file: "erase/remains.ts", begins: "VACUUM", why: "Advice, which test/release/erase/delta.test.ts runs." },
   {
     file: "health/doctor/files.ts",

@@ -50,6 +50,8 @@ export async function openLake(engines = ENGINES, duckdb = ":memory:"): Promise<
         });
   // On a test's few rows, a second thread only adds work. The benchmarks keep it.
   if (embedded && process.env.VITEST) await lakehouse.query(sql`SET threads = 1`);
+  // And optimising a statement takes longer than running it as written. `npm test` keeps the optimiser.
+  if (embedded && ENGINES === "postgres") await lakehouse.query(sql`PRAGMA disable_optimizer`);
   await lakehouse.query(sql`CREATE SCHEMA IF NOT EXISTS ${qualified(schemas.historySchema)}`);
   return {
     lakehouse: remembersReads() ? withRememberedReads(lakehouse) : lakehouse,

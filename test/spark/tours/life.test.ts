@@ -78,7 +78,7 @@ test("chunks without a key are recovered, sealed, pruned, expired, re-heated, re
 
   const asOf = new Date().toISOString();
   await world.run("SELECT pg_sleep(0.01); DELETE FROM metrics WHERE value = 94.1");
-  await world.feed.flush();
+  await world.refresh();
   await reheatInto(project, { table: "metrics", into: "earlier", asOf });
   expect(await world.valuesIn("earlier")).toEqual([...left, 95.1]);
   expect(await world.count("earlier WHERE period IS NULL")).toBe(0);

@@ -139,7 +139,7 @@ const TAGGED = {
 const TO_JSONB = "ALTER tags TYPE jsonb USING tags::jsonb";
 
 test("text that Postgres only spells otherwise as jsonb needs no declaration", async () => {
-  const world = await openSealed(TAGGED);
+  const world = await openSealed({ ...TAGGED, lake: ENGINES });
   await world.change(TO_JSONB);
   await reheat(world.project, FIRST_DAY);
   await world.expectFirstDay();
