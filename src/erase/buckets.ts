@@ -2,6 +2,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
+import { originsOf } from "../lakets/lineage.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { IS_DIRTY, refreshRollup, rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -68,9 +69,11 @@ export function refreshDirtyRollups(project: Project, source: Source): Promise<v
     SELECT bool_or(${IS_DIRTY}) AS "isDirty", bool_or(${bucketMeetsCold(source)} OR ${isLast}) AS "wouldErode"
     FROM lakets._rollup_registry AS rollup JOIN lakets._rollup_invalidation_log ON rollup_id = rollup.id WHERE rollup.id = $1`;
   return inPostgres(project, async (connection) => {
-    for (const rollup of await rollupsOf(connection, await listSources(connection), source)) {
+    const sources = await listSources(connection);
+    for (const rollup of await rollupsOf(connection, sources, source)) {
       const [found] = await connection.query(statement, [rollup.id, ...(await coldBounds(connection, source))]);
-      if (!found?.isDirty) continue;
+      // One whose query fails is reported as a copy.
+      if (!found?.isDirty || !(await originsOf(connection, sources, rollup))) continue;
       const message = `The RollUp ${rollup.name} counts the rows until LakeTS refreshes it. That would also recompute a bucket that has lost a chunk, so it is not done now.`;
       if (found.wouldErode) project.notify({ kind: "warning", table: source.table, message });
       else await yielding(connection, project.signal, () => refreshRollup(connection, source, rollup));

@@ -175,7 +175,7 @@ async function conclude(project: Project, { table, source }: Target, erased: Era
   const check = command(project, "erase", table, ...matchFlags(match), "--yes");
   const steps = open.flatMap(({ place, name, command }) => {
     if (place === "copy" && !command)
-      return `-- In Postgres: ${name} lacks the column, or this role may not read it. Remove the rows yourself, or drop it.`;
+      return `-- In Postgres: ${name} lacks the column, this role may not read it, or it is a RollUp whose query fails. Remove the rows yourself, or drop it.`;
     if (place === "postgres")
       return "Postgres was not looked at, and its next snapshot would bring the rows back. Add `lakebase` to the configuration.";
     const engine =

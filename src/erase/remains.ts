@@ -181,12 +181,13 @@ async function besideTheTable(
     }
     return target.source ? rollupsOf(connection, await listSources(connection), target.source) : [];
   });
-  for (const { table } of rollups) {
+  for (const { table, relation } of rollups) {
     const rollup = await readTarget(project, table, match);
     // One without the column may count the rows among others, which nothing can take apart.
     const counts = hasColumns(rollup) ? await countMatches(project, rollup) : undefined;
     const rows = counts ? total(Object.values(counts), Number) : null;
-    if (rows !== 0) found.push({ place: "rollup", name: table, rows, command: counts ? erasing(table) : null });
+    if (!counts && rollup.isOpaque) found.push({ place: "copy", name: relation, rows, command: null });
+    else if (rows !== 0) found.push({ place: "rollup", name: table, rows, command: counts ? erasing(table) : null });
   }
   return found;
 }

@@ -45,6 +45,8 @@ export interface Target {
   /** A shadow may outlive its table. A plain table is its own. */
   shadow: Relation | undefined;
   terms: Term[];
+  /** A RollUp whose query fails, so that any of its columns may be one of the match. */
+  isOpaque?: boolean;
 }
 
 /** The tables that `where` picks from `pg_class AS own`. */
@@ -117,8 +119,10 @@ export async function readTarget(project: Project, table: string, match: Match):
     const source = await sourceOf(connection, sources, table, state);
     if (source?.synced && state?.definition.kind !== "plain") refuseNamesakes(source, sources);
     const isRollup = source?.kind === "rollup" && state?.definition.kind !== "plain";
-    const origins = isRollup ? [...(await originsOf(connection, sources, source))] : [];
-    const terms = termsBy((wanted) => origins.find(([, origin]) => sameName(origin, wanted))?.[0] ?? wanted);
+    const origins = isRollup ? await originsOf(connection, sources, source) : [];
+    const terms = termsBy(
+      (wanted) => [...(origins ?? [])].find(([, origin]) => sameName(origin, wanted))?.[0] ?? wanted,
+    );
     const isLeft = pg`own.relnamespace = to_regnamespace('lakets_cdf') AND lower(own.relname) = '_shadow_' || $1`;
     const shadow = source?.shadow ?? (await relationsWhere(connection, isLeft, [table]))[0];
     const own = source ?? shadow;
@@ -132,7 +136,7 @@ export async function readTarget(project: Project, table: string, match: Match):
       const spellings = await findSpellings(project, connection, { table, state, relations, column, names }, printed);
       term.values = [...new Set([...term.values, ...printed, ...spellings])];
     }
-    return { table, state, source, shadow, terms };
+    return { table, state, source, shadow, terms, isOpaque: !origins };
   });
 }
 

@@ -21,12 +21,12 @@ const ORIGINS = pg`
 /** The query names something that is gone, or that this role cannot find. */
 const isUnreadable = ({ code }: { code?: string }) => code?.startsWith("42");
 
-/** For each column that the RollUp's query passes on unchanged, its name at the source. */
+/** For each column that the RollUp's query passes on unchanged, its name at the source. Undefined if a query fails. */
 export async function originsOf(
   connection: Connection,
   sources: readonly Source[],
   rollup: Source,
-): Promise<Map<string, string>> {
+): Promise<Map<string, string> | undefined> {
   const [entry] = await connection.query<{ text: Pg }>(
     pg`SELECT rtrim(query_text, E'; \\n\\r\\t') AS text FROM lakets._rollup_registry WHERE id = $1`,
     [rollup.id],
@@ -37,7 +37,7 @@ export async function originsOf(
       () => true,
       (error) => (isUnreadable(error) ? false : Promise.reject(error)),
     );
-  if (!isCreated) return new Map();
+  if (!isCreated) return undefined;
   const columns = await connection
     .query<Record<"name" | "relation" | "origin", string>>(ORIGINS, [VIEW])
     .finally(() => connection.script(pg`DROP VIEW ${VIEW}`));
@@ -46,7 +46,9 @@ export async function originsOf(
   const origins = new Map<string, string>();
   for (const { name, relation, origin } of columns) {
     const beneath = others.find(({ oid, kind }) => oid === relation && kind === "rollup");
-    const first = beneath ? (await originsOf(connection, others, beneath)).get(origin) : origin;
+    const further = beneath && (await originsOf(connection, others, beneath));
+    if (beneath && !further) return undefined;
+    const first = further ? further.get(origin) : origin;
     if (first) origins.set(name, first);
   }
   return origins;

@@ -120,3 +120,13 @@ test("a value matches every spelling that Postgres takes for equal", async () =>
     [4],
   ]);
 });
+
+test("a RollUp whose query no longer shows where its columns come from is a copy that may remain", async () => {
+  const world = await openTended({ settings: { gate: false } });
+  await world.run(rollup("daily", `SELECT ${DAY}, device AS sensor, count(*) AS n FROM metrics GROUP BY 1, 2`));
+  await world.alter("RENAME device TO unit");
+  await world.deploy();
+  const [{ problem }] = (await erase(world.project, { match: { unit: ["d2"] } })).tables;
+  expect(problem?.hint).toMatch(/_rollup_daily.*query fails/);
+  expect(await world.count("_rollup_daily WHERE sensor = 'd2'")).toBe(4);
+});
