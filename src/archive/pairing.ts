@@ -60,6 +60,12 @@ export async function readPairings(project: Project, connection: Connection, tab
 const readOwn = async (project: Project, connection: Connection, table: string) =>
   (await readPairings(project, connection, table)).find(({ isHere }) => isHere);
 
+/** Postgres has recorded another archive than this configuration's. */
+export async function hasOtherArchive(project: Project, connection: Connection, table: string): Promise<boolean> {
+  const own = await readOwn(project, connection, table);
+  return own !== undefined && !sameName(own.archive, archiveName(project, table));
+}
+
 /** Undefined if there is no archive. `digest` is of the seals and the erasure that the number was raised for. */
 async function readMark(project: Project, table: string) {
   const properties = await readProperties(project, table);

@@ -15,11 +15,11 @@ import { total } from "../total.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { isBounded, joined } from "../values/spans.ts";
 import { type Compared, compareTiers } from "../verify/compare.ts";
+import { findOutdatedLate, removeOutdatedLate } from "../verify/late.ts";
 import type { Findings } from "../verify/narrow.ts";
 import { listSegments } from "../verify/segments.ts";
 import { removeStale } from "../verify/stale.ts";
 import type { Care } from "./care.ts";
-import { findOutdatedLate, removeOutdatedLate } from "./outdated-late.ts";
 
 /**
  * A live chunk's truth is the table. A new snapshot hides the deletes that the feed had yet to deliver, so this removes
@@ -39,10 +39,7 @@ export async function removeOutdated(
       .filter(({ stale, lost, counts }) => stale > 0 && !lost && !isAwaiting(counts))
       .map((own) => ({ compared, ...own })),
   );
-  const late =
-    source.kind === "chronotable" && state.definition.generation > 1
-      ? await findOutdatedLate(project, source, state)
-      : [];
+  const late = (await findOutdatedLate(project, source, state)).filter(({ lost }) => !lost);
   const rows = total(found, ({ stale }) => stale) + total(late, (each) => each.rows);
   if (rows > (settingsOf(project.config, state.definition).maxRemoved ?? DEFAULT_MAX_REMOVED)) return 0;
   for (const { compared, segment, staleRows } of dryRun ? [] : found)

@@ -1,6 +1,7 @@
 import { readBacklog } from "../archive/backlog.ts";
 import { lastRun } from "../archive/log.ts";
 import { equalsShadow } from "../archive/origin.ts";
+import { hasOtherArchive } from "../archive/pairing.ts";
 import { readStanding } from "../archive/standing.ts";
 import { findState } from "../archive/state.ts";
 import { command } from "../command.ts";
@@ -80,6 +81,7 @@ const STATE = pg`
     EXISTS (SELECT FROM coldtier.queue WHERE shadow = $2::oid AND NOT is_added) AS "isCorrected"`;
 
 async function alignShadow(project: Project, connection: Connection, source: Mirrored): Promise<Alignment> {
+  if (await hasOtherArchive(project, connection, source.table)) return "blocked";
   await ensureInstalled(project, connection, () => requireMirrorRights(connection, source));
   const pair = [source.oid, source.shadow.oid];
   const step = (name: Pg, setting = pg`SELECT`) => {

@@ -13,6 +13,7 @@ import type { Range } from "../time.ts";
 import { sameTotal } from "../values/checksum.ts";
 import { isBounded } from "../values/spans.ts";
 import { type LakehouseSide, lakehouseSide } from "./lakehouse-side.ts";
+import type { OutdatedLate } from "./late.ts";
 import { type Loss, lossJudge } from "./loss.ts";
 import { type Comparison, type Findings, narrow, noFindings } from "./narrow.ts";
 import { postgresSide, within } from "./postgres-side.ts";
@@ -31,6 +32,8 @@ export interface CompareOptions extends Partial<Range>, Pick<Comparison, "listsS
 export interface ComparedSegment extends Findings, Loss {
   segment: Segment;
   rows: { table: number; shadow: number; archive: number };
+  /** In a late partition, its stale rows. */
+  late?: OutdatedLate;
 }
 
 export interface Compared {

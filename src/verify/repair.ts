@@ -16,6 +16,7 @@ import { count } from "../text.ts";
 import { describeRange, shortTime } from "../time.ts";
 import { total } from "../total.ts";
 import type { Compared, ComparedSegment } from "./compare.ts";
+import { removeOutdatedLate } from "./late.ts";
 import { within } from "./postgres-side.ts";
 import { holderOf, listSegments, type Segment } from "./segments.ts";
 import { removeStale } from "./stale.ts";
@@ -186,6 +187,7 @@ async function mendAll(project: Project, connection: Connection, compared: Compa
   return mended;
 }
 
-async function mendArchive(project: Project, compared: Compared, { segment, step, staleRows }: Mending) {
-  if (step.removeFromArchive > 0) await removeStale(project, compared, segment, staleRows);
+async function mendArchive(project: Project, compared: Compared, { segment, step, staleRows, late }: Mending) {
+  if (step.removeFromArchive === 0) return;
+  await (late ? removeOutdatedLate(project, compared.state, late) : removeStale(project, compared, segment, staleRows));
 }

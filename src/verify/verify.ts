@@ -10,6 +10,7 @@ import type { Project } from "../project.ts";
 import { parseRange, type Range } from "../time.ts";
 import { type Chosen, chooseTables } from "./choose.ts";
 import { type Compared, type CompareOptions, compareTiers } from "./compare.ts";
+import { withOutdatedLate } from "./late.ts";
 import { mismatch } from "./mismatch.ts";
 import { applyRepair, describeStep, guardRemovals, planRepair, type RepairStep, requireFeeder } from "./repair.ts";
 import { sealsReport, type TableReport, tableReport } from "./report.ts";
@@ -148,9 +149,11 @@ async function verifyTable(
   const source = await find();
   const estrangement = await askEstrangement(project, table);
   if (estrangement && isSetBack(estrangement)) throw new ColdtierError(estrangement);
-  let compared = await compareTiers(project, source, comparing);
+  const compare = async (asked: CompareOptions) =>
+    withOutdatedLate(project, await compareTiers(project, source, asked));
+  let compared = await compare(comparing);
   const repair = options.repair ? await repairTable(project, compared, options) : undefined;
-  if (repair?.applied) compared = await compareTiers(project, source, { ...comparing, listsStale: false });
+  if (repair?.applied) compared = await compare({ ...comparing, listsStale: false });
 
   const seals = await verifySeals(project, compared.state, comparing);
   const report = tableReport(table, compared.segments, seals.checked);

@@ -12,8 +12,6 @@ const respelledIn = (line: string) => [...line.matchAll(/--respelled (\w+)/g)].m
 /** Someone who pastes what the tool says, in order, and knows only what people have done: a prune, a loss, a retype, a branch. */
 export function createOperator(site: Site) {
   const { world, model, calendar, application, log } = site;
-  /** The columns that the last command has retired. */
-  let retired: string[] = [];
 
   /** Within the range that a command names, if it names one. */
   function wasLost(line = "") {
@@ -23,8 +21,8 @@ export function createOperator(site: Site) {
       .some(({ place, time }) => place === "lost" && calendar.typed(time) >= from && calendar.typed(time) < to);
   }
 
-  /** Whether the condition holds under which a command is offered. */
-  function fits(line: string) {
+  /** Whether the condition holds under which a command is offered. Every offer names the `retired` columns. */
+  function fits(line: string, retired: string[]) {
     const offered = respelledIn(line).filter((name) => !retired.includes(name));
     const isRespelled = (name: string) => name === "tags" || (name === "level" && application.made.has("rescale"));
     // Who has respelled a column takes the advice to retire it, whichever others it names.
@@ -38,7 +36,9 @@ export function createOperator(site: Site) {
     const offered = [...advice.replace(/^(#|--).*/gm, "").matchAll(/`(coldtier [^`]+)`/g)].map(([, line]) => line);
     // Nobody in a story shifts the times.
     if (advice.startsWith("If the times were shifted")) offered.shift();
-    return advice.match(ON_ITS_OWN_LINE)?.filter(fits) ?? offered.filter(fits).slice(0, 1);
+    const retired = respelledIn(offered.find((line) => line.includes("--keep-both")) ?? "");
+    const isFitting = (line: string) => fits(line, retired);
+    return advice.match(ON_ITS_OWN_LINE)?.filter(isFitting) ?? offered.filter(isFitting).slice(0, 1);
   }
 
   async function runSql(statement: string) {
@@ -73,7 +73,6 @@ export function createOperator(site: Site) {
           `ADVICE: it lacks its table or target: ${step}`,
         );
         await site.feed.deliver();
-        retired = respelledIn(step);
         if (!step.startsWith("coldtier doctor")) await mend((await site.command(step)).problems, [...taken, advice]);
       }
     }

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
-import { openTended, type Tended } from "../../support/tended.ts";
+import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
 
 const THREE = "DELETE FROM metrics WHERE value IN (48.1, 49.1, 50.1)";
 
@@ -41,4 +41,21 @@ test("an imported row that the table lacks stays, and so does a cold series in _
   await world.tryPass();
   expect([await restartAround(world, "SELECT"), await world.archived()]).toEqual([0, 194]);
   expect(await world.viewed("latest")).toEqual([-1, 95.1, 95.2, 1000]);
+});
+
+test("a late row whose delete was lost before an adoption is verify's to report, and a person's to remove", async () => {
+  const world = await openTended();
+  await world.seal();
+  await world.late("('2024-03-01 05:30Z', 'd1', 100), ('2024-03-01 05:30Z', 'd2', 101)");
+  await world.pass();
+  await world.run(`
+    SELECT lakets.disable_sync('metrics'); DELETE FROM metrics WHERE value = 100;
+    SELECT lakets.enable_sync('metrics'); INSERT INTO ${SHADOW} TABLE metrics`);
+  await world.feed.flush();
+  expect((await world.coldtier("deploy-views metrics --adopt")).code).toBe(0);
+  await world.pass();
+  expect((await world.verify({ repair: true })).problem?.message).toContain("Postgres has lost 1 row in 1 chunk");
+  expect(await world.values()).toEqual([...days(0, 4), 100, 101]);
+  expect((await world.verify({ repair: true, allowRemovals: true })).problem).toBeUndefined();
+  expect(await world.values()).toEqual([...days(0, 4), 101]);
 });

@@ -75,6 +75,15 @@ test("under --adopt it takes the first one's place, which then stops in turn", a
   expect((await maintain(second)).tables[0]).toMatchObject({ cleared: 4, problems: [] });
 });
 
+test("nor does it give the shadow a queued write, which the first archive may have to wait for", async () => {
+  const world = await openTended();
+  await world.pass();
+  await world.run("ALTER TABLE metrics ADD site text; DELETE FROM metrics WHERE value = 90.1");
+  await world.run(`SELECT coldtier.reshape('metrics'::regclass, '${SHADOW}'::regclass)`);
+  const [{ problem }] = (await deployViews(configured(world, { schema: "second" }))).tables;
+  expect([problem?.code, await world.count(SHADOW)]).toEqual(["OTHER_ARCHIVE", 192]);
+});
+
 test("nor does a second archive that reaches the database by another address", async () => {
   const world = await openTended();
   await world.pass();

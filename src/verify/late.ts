@@ -15,6 +15,8 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { countDifferences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
+import type { Proof } from "../lifecycle/proof.ts";
+import { proofOf } from "../lifecycle/proof.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { literal, sql } from "../sql/fragment.ts";
@@ -24,22 +26,21 @@ import type { Range } from "../time.ts";
 import { describeRange } from "../time.ts";
 import { inRange } from "../values/ranges.ts";
 import { inside, without } from "../values/spans.ts";
-import { readLevels } from "../verify/level.ts";
-import { within } from "../verify/postgres-side.ts";
-import type { Proof } from "./proof.ts";
-import { proofOf } from "./proof.ts";
+import type { Compared, ComparedSegment } from "./compare.ts";
+import { readLevels } from "./level.ts";
+import { within } from "./postgres-side.ts";
 
 // A late partition is the truth about the rows that came after its chunk was last dropped. Only the gate knows which those are.
 
 /**
- * The gate's proof of the last drop under each late partition. Left out are a drop from before an adoption, and a partition
- * that may have been truncated, unless the shadow is old enough to have whatever that took. Files take OIDs.
+ * The gate's proof of the last drop under a late partition. What the partition lacks may be a loss if that drop is from before
+ * an adoption, or if it may have been truncated, unless the shadow is old enough to have whatever that took. Files take OIDs.
  */
 const LAST_DROP = pg`
-  SELECT proof FROM coldtier.dropped
-  WHERE parent = $1::oid AND ((proof ->> 'from')::timestamptz, (proof ->> 'to')::timestamptz) = ($2::timestamptz, $3::timestamptz)
-    AND dropped_at > coalesce($4::timestamptz, '-infinity')
-    AND (pg_relation_filenode($5::oid) = $5::oid OR $6::oid < $5::oid)`;
+  SELECT proof,
+    dropped_at <= coalesce($4::timestamptz, '-infinity') OR pg_relation_filenode($5::oid) <> $5::oid AND $6::oid > $5::oid AS lost
+  FROM coldtier.dropped
+  WHERE parent = $1::oid AND ((proof ->> 'from')::timestamptz, (proof ->> 'to')::timestamptz) = ($2::timestamptz, $3::timestamptz)`;
 
 /** Archived rows that have left their late partition without a delete in any history. */
 export interface OutdatedLate {
@@ -47,6 +48,8 @@ export interface OutdatedLate {
   rows: number;
   /** A condition on an archived row. */
   isOutdated: Sql;
+  /** Postgres may have lost them, so only a person removes them. */
+  lost: boolean;
 }
 
 export async function findOutdatedLate(
@@ -55,9 +58,10 @@ export async function findOutdatedLate(
   state: ArchiveState,
 ): Promise<OutdatedLate[]> {
   const { definition, sealing } = state;
+  if (source.kind !== "chronotable" || definition.generation === 1) return [];
   const subject = subjectOf(project.config.lakehouse, definition);
   const found: OutdatedLate[] = [];
-  for (const { proof, partition } of await listRevived(project, source)) {
+  for (const { proof, partition, lost } of await listRevived(project, source)) {
     const range = { from: proof.from, to: proof.to };
     const sealed = inside(sealing?.ranges ?? [], [range]);
     const run = Math.max(proof.run, ...sealed.map((each) => each.run));
@@ -79,14 +83,14 @@ export async function findOutdatedLate(
     const work = { source, partition, only: within(source, range), late: true };
     const { missing } = await inPostgres(project, (connection) => countDifferences(connection, work));
     if (isWhole && missing === 0 && (await readLevels(project, source, state, [range]))[0]?.isLevel)
-      found.push({ range, rows, isOutdated });
+      found.push({ range, rows, isOutdated, lost });
   }
   return found;
 }
 
 function listRevived(project: Project, source: Mirrored) {
   return inPostgres(project, async (connection) => {
-    const revived: { proof: Proof; partition: Partition }[] = [];
+    const revived: { proof: Proof; partition: Partition; lost: boolean }[] = [];
     const late = (await listChunks(connection, source)).flatMap((chunk) => (chunk.state === "late" ? chunk : []));
     if (late.length === 0 || !(await readGate(connection, source)) || !(await findInstalled(connection))?.isCurrent)
       return revived;
@@ -102,7 +106,7 @@ function listRevived(project: Project, source: Mirrored) {
         source.shadow.oid,
       ]);
       const proof = proofOf(project, source.table, drop);
-      if (proof) revived.push({ proof, partition });
+      if (proof) revived.push({ proof, partition, lost: Boolean(drop?.lost) });
     }
     return revived;
   });
@@ -119,6 +123,20 @@ export async function removeOutdatedLate(
     ON ${isOutdated}
     WHEN MATCHED THEN DELETE
   `;
-  const purpose = `A pass removes inherited late rows that the table no longer has: ${describeRange(range)}.`;
+  const purpose = `Inherited late rows go that the table no longer has: ${describeRange(range)}.`;
   await editArchive(project, definition, { purpose, merges: [removal] });
+}
+
+/** Adds those of each late partition that has been compared whole, as findings of its first segment. */
+export async function withOutdatedLate(project: Project, compared: Compared): Promise<Compared> {
+  const { source, state, segments } = compared;
+  if (!segments.some(({ segment }) => segment.late)) return compared;
+  const found = await findOutdatedLate(project, source, state);
+  const reaches = ({ to }: Range) => segments.some(({ segment }) => segment.to === to);
+  function complete(own: ComparedSegment): ComparedSegment {
+    const late = found.find(({ range }) => range.from === own.segment.from && reaches(range));
+    if (!late) return own;
+    return { ...own, late, lost: late.lost, stale: late.rows, counts: { ...own.counts, "stale-inherited": late.rows } };
+  }
+  return { ...compared, segments: segments.map(complete) };
 }
