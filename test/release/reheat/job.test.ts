@@ -103,11 +103,15 @@ test("a job says what to run on a schema that is behind it, and then warns, keep
     const { stdout, stderr } = await runServerless(path, parameters, { ...login, PGPASSWORD: url.password }).catch(
       (error) => error,
     );
-    return { error: stderr.slice(stderr.lastIndexOf("ColdtierError:")), result: /^\{"tables".*/m.exec(stdout)?.[0] };
+    return {
+      stderr,
+      error: stderr.slice(stderr.lastIndexOf("ColdtierError:")),
+      result: /^\{"tables".*/m.exec(stdout)?.[0],
+    };
   };
   await takeAdvice(project, (await run(file)).error, "install");
   await refresh(project);
-  expect((await run(file)).error).toContain("NOT_CONVERTED");
+  expect((await run(file)).stderr).toContain("No conversion gives level a value");
   await frozen.declareConversion();
 
   await frozen.run(`
