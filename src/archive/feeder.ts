@@ -23,7 +23,14 @@ export type Feeder = z.infer<typeof feederSchema>;
 /** A history's columns, each with its number in the ChronoTable of that OID, and with its type in Postgres. Both outlive any shadow. */
 export const tracesSchema = z.object({
   oid: z.string().optional(),
-  columns: z.array(z.object({ name: z.string(), number: z.int().optional(), type: z.string().optional() })),
+  columns: z.array(
+    z.object({
+      name: z.string(),
+      number: z.int().optional(),
+      type: z.string().optional(),
+      isUnseen: z.boolean().optional(),
+    }),
+  ),
 });
 
 export type Traces = z.infer<typeof tracesSchema>;

@@ -18,7 +18,7 @@ import { hasNames, type Numbering, numberAfresh } from "./numbering.ts";
 import { absorb } from "./rejoin.ts";
 import { type Matches, matchColumns } from "./renames.ts";
 import type { Stretch } from "./stretches.ts";
-import { isRetyped, nextTraces, numbersInTable } from "./traces.ts";
+import { hasNewType, isRetyped, nextTraces, numbersInTable } from "./traces.ts";
 
 /** A new generation of the archive, and the history that feeds it. */
 export interface Stage extends Stretch, Evolved {
@@ -107,7 +107,11 @@ export function stageOf(
   const goingOn = filled.definition.columns.filter(
     ({ name, since }) => since < next.definition.generation && name !== time,
   );
-  const successors = shape.columns.map(({ name }) => ({ name, was: matches.get(name)?.name }));
+  const successors = shape.columns.map(({ name, type }) => {
+    const was = matches.get(name);
+    const isKept = was?.type === type && goingOn.some((column) => column.name === name);
+    return { name, was: was?.name, isUnseen: isKept && hasNewType(previous.traces, now, was.name, name) };
+  });
   const losesTime = old.time !== undefined && next.definition.time === undefined;
   const unexplained = old.columns.filter((column) => !dropped.has(column) && !(losesTime && column.name === old.time));
   return {

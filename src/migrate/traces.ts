@@ -40,20 +40,30 @@ export function numbersInTable(traces: Traces | undefined, source: Source | unde
   if (!traces || !source || traces.oid !== source.oid) return {};
   const before = traces.columns.flatMap(({ name, number }) => (number === undefined ? [] : { name, number }));
   const isWhole = before.length === traces.columns.length;
-  return {
-    before,
-    after: isWhole || hasNames(source.columns, names) ? numberBetween(names, before, source.columns) : [],
-  };
+  const after = isWhole || hasNames(source.columns, names) ? numberBetween(names, before, source.columns) : [];
+  // A shadow that was altered by hand may have its new columns in another order than the table.
+  const isSure = ({ name, number }: (typeof after)[number]) =>
+    before.some((old) => old.number === number) || (called(source.columns, name)?.number ?? number) === number;
+  return { before, after: after.filter(isSure) };
 }
 
 /** A text's greatest length changes no value. */
 const kindOf = (type: string) => type.replace(/^character varying(\(\d+\))?/, "text");
 
 /** Whether Postgres has another type for a column by now. */
-export function isRetyped(traces: Traces | undefined, { source, shadow }: Present, was: string, name: string): boolean {
+export function hasNewType(
+  traces: Traces | undefined,
+  { source, shadow }: Present,
+  was: string,
+  name: string,
+): boolean {
   const [before, now] = [called(traces?.columns, was)?.type, called(shadow ?? source?.columns, name)?.type];
   return before !== undefined && now !== undefined && kindOf(before) !== kindOf(now);
 }
+
+/** Also true for a new type that the last snapshot did not show, as that may have been from just before it. */
+export const isRetyped = (traces: Traces | undefined, now: Present, was: string, name: string) =>
+  hasNewType(traces, now, was, name) || Boolean(called(traces?.columns, was)?.isUnseen);
 
 /**
  * The traces of a history's columns, each of which `was` one of the earlier ones. Only the present history is known to have
@@ -62,19 +72,20 @@ export function isRetyped(traces: Traces | undefined, { source, shadow }: Presen
 export function nextTraces(
   earlier: Traces | undefined,
   { source, shadow }: Present,
-  columns: readonly { name: string; was: string | undefined }[],
+  columns: readonly { name: string; was: string | undefined; isUnseen?: boolean | undefined }[],
 ): Traces {
   const names = columns.map(({ name }) => name);
   const isAligned = shadow && source?.shadow?.isAligned && hasNames(source.columns, names);
   const { after } = numbersInTable(earlier, source, names);
   return {
     oid: isAligned ? source.oid : earlier?.oid,
-    columns: columns.map(({ name, was }) => {
+    columns: columns.map(({ name, was, isUnseen }) => {
       const old = called(earlier?.columns, was);
       return {
         name,
         number: isAligned ? called(source.columns, name)?.number : (old?.number ?? called(after, name)?.number),
         type: called(shadow, name)?.type ?? old?.type ?? called(source?.columns, name)?.type,
+        ...((shadow ? isUnseen : old?.isUnseen) && { isUnseen: true }),
       };
     }),
   };
@@ -85,7 +96,7 @@ export function completedTraces(traces: Traces, present: Present): Traces {
   const now = nextTraces(
     traces,
     present,
-    traces.columns.map(({ name }) => ({ name, was: name })),
+    traces.columns.map(({ name, isUnseen }) => ({ name, was: name, isUnseen })),
   );
   const columns = now.columns.map((column) => {
     const { number, type } = called(traces.columns, column.name) ?? {};

@@ -1,6 +1,6 @@
 // What a column that was retyped is in rows that only the archive has. Postgres itself converts the expected rows.
 import { expect, test } from "vitest";
-import { erase, evict, reheat, reheatInto, restore } from "../../../src/index.ts";
+import { deployViews, erase, evict, reheat, reheatInto, restore } from "../../../src/index.ts";
 import { qualified, sql } from "../../../src/sql/fragment.ts";
 import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
@@ -174,4 +174,15 @@ test("--as-of refuses rows for which the history has no converted value", async 
   await expect(reheatInto(world.project, asked)).rejects.toMatchObject({ code: "AS_OF_TOO_EARLY" });
   await reheatInto(world.project, { ...asked, from: "2024-03-03" });
   expect(await world.valuesIn("earlier")).toEqual(cents(2, 4));
+});
+
+test("a retype just after another change's snapshot is judged by its own snapshot", async () => {
+  const world = await openSealed({ ...TAGGED, settings: { key: ["time", "device"] } });
+  await world.alter("ADD site text");
+  await world.feed.flush();
+  await world.alter(TO_JSONB);
+  await deployViews(world.project);
+  await world.pass();
+  const inBothForms = await world.inLake(sql`SELECT 1 FROM ${world.archive} WHERE tags <> tags__v1`);
+  expect([await world.archived(), inBothForms.length]).toEqual([192, 96]);
 });
