@@ -95,7 +95,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   }
 
   await (plan.options.adopt
-    ? adopt(project, state, () => stages.length === 0 && refresh())
+    ? adopt(project, state, stages.length === 0 ? refresh : undefined)
     : witnessOrWarn(project, table));
   if (plan.options.adopt) state = await stateOf(project, state.definition);
 

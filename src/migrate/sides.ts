@@ -1,9 +1,12 @@
+import { anyRow } from "../archive/any-row.ts";
+import { timeColumnOf } from "../archive/definition.ts";
 import { archiveMissing } from "../archive/estranged.ts";
 import { readLedger } from "../archive/ledger.ts";
 import { liftSeals } from "../archive/lift.ts";
 import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
 import { archiveName } from "../archive/properties.ts";
 import { type ArchiveState, stateOf } from "../archive/state.ts";
+import { positionAt, signOf, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { wantsGate } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
@@ -12,8 +15,12 @@ import { listSources } from "../lakets/catalog.ts";
 import { protect } from "../lakets/gating.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
+import { sql } from "../sql/fragment.ts";
+import type { Column } from "../sql/types.ts";
 import { sameName } from "../text.ts";
+import type { Range } from "../time.ts";
 import { describeRange } from "../time.ts";
+import { inRanges } from "../values/ranges.ts";
 
 // What a deployment settles with Postgres.
 
@@ -62,12 +69,16 @@ export async function requireSides(project: Project, table: string, present: rea
 }
 
 /** A person has said that the two sides go together as they are. It comes before the archive reads its history. */
-export async function adopt(project: Project, state: ArchiveState, refresh: () => unknown): Promise<void> {
+export async function adopt(
+  project: Project,
+  state: ArchiveState,
+  refresh: (() => unknown) | undefined,
+): Promise<void> {
   const { table } = state.definition;
   if (!project.config.lakebase) return;
   const revived = await findRevived(project, state);
-  // Deletes that the seals are to ignore may still be waiting.
-  if (revived.length > 0) await refresh();
+  // A prune that is waiting must meet the seals, and an update must not.
+  if (refresh && revived.length > 0 && (await awaitsRemovals(project, state, revived))) await refresh();
   await liftSeals(project, await stateOf(project, state.definition), revived);
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });
@@ -86,4 +97,18 @@ export async function adopt(project: Project, state: ArchiveState, refresh: () =
     const message = "The feed does not carry this database's shadow, so it cannot become the archive's feeder.";
     throw new ColdtierError({ ...problem, message, hint: `${startTheFeed(project.config)} Then run this again.` });
   }
+}
+
+/** Whether a transaction that the archive has yet to apply removes more rows from these ranges than it adds. */
+function awaitsRemovals(project: Project, { definition, history, progress }: ArchiveState, ranges: readonly Range[]) {
+  const subject = subjectOf(project.config.lakehouse, definition, { table: history });
+  const { event } = subject;
+  const transactions = sql`
+    (
+      SELECT sum(${signOf(subject)}) AS net FROM ${subject.history}
+      WHERE ${event.position} > ${positionAt(subject, String(progress.reached))} AND ${inRanges(timeColumnOf(definition) as Column, ranges)}
+      GROUP BY ${event.xid}
+    ) AS waiting
+  `;
+  return anyRow(project, transactions, sql`net < 0`);
 }

@@ -109,8 +109,9 @@ export function stageOf(
   );
   const successors = shape.columns.map(({ name, type }) => {
     const was = matches.get(name);
-    const isKept = was?.type === type && goingOn.some((column) => column.name === name);
-    return { name, was: was?.name, isUnseen: isKept && hasNewType(previous.traces, now, was.name, name) };
+    const isChanged = was?.type !== type;
+    const isKept = was !== undefined && !isChanged && goingOn.some((column) => column.name === name);
+    return { name, was: was?.name, isChanged, isUnseen: isKept && hasNewType(previous.traces, now, was.name, name) };
   });
   const losesTime = old.time !== undefined && next.definition.time === undefined;
   const unexplained = old.columns.filter((column) => !dropped.has(column) && !(losesTime && column.name === old.time));

@@ -67,24 +67,24 @@ export const isRetyped = (traces: Traces | undefined, now: Present, was: string,
 
 /**
  * The traces of a history's columns, each of which `was` one of the earlier ones. Only the present history is known to have
- * the shadow's types, and only under an aligned shadow the table's numbers.
+ * the shadow's types, and only under an aligned shadow the table's numbers. A column that `isChanged` in Delta has left its old type.
  */
 export function nextTraces(
   earlier: Traces | undefined,
   { source, shadow }: Present,
-  columns: readonly { name: string; was: string | undefined; isUnseen?: boolean | undefined }[],
+  columns: readonly { name: string; was: string | undefined; isChanged?: boolean; isUnseen?: boolean | undefined }[],
 ): Traces {
   const names = columns.map(({ name }) => name);
   const isAligned = shadow && source?.shadow?.isAligned && hasNames(source.columns, names);
   const { after } = numbersInTable(earlier, source, names);
   return {
     oid: isAligned ? source.oid : earlier?.oid,
-    columns: columns.map(({ name, was, isUnseen }) => {
+    columns: columns.map(({ name, was, isChanged, isUnseen }) => {
       const old = called(earlier?.columns, was);
       return {
         name,
         number: isAligned ? called(source.columns, name)?.number : (old?.number ?? called(after, name)?.number),
-        type: called(shadow, name)?.type ?? old?.type ?? called(source?.columns, name)?.type,
+        type: called(shadow, name)?.type ?? (isChanged ? undefined : old?.type) ?? called(source?.columns, name)?.type,
         ...((shadow ? isUnseen : old?.isUnseen) && { isUnseen: true }),
       };
     }),

@@ -186,3 +186,18 @@ test("a retype just after another change's snapshot is judged by its own snapsho
   const inBothForms = await world.inLake(sql`SELECT 1 FROM ${world.archive} WHERE tags <> tags__v1`);
   expect([await world.archived(), inBothForms.length]).toEqual([192, 96]);
 });
+
+test("a retype that is migrated after a restart of sync is not taken for another at the next restart", async () => {
+  const world = await openSealed({ settings: DECLARED });
+  const restart = "SELECT lakets.disable_sync('metrics'); SELECT lakets.enable_sync('metrics')";
+  await world.alter(IN_CENTS);
+  await world.feed.flush();
+  await world.run(restart);
+  await deployViews(world.project);
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'd3', 10000)");
+  await world.deploy();
+  expect(await world.viewed()).toEqual([...cents(0, 4), 10000]);
+  expect(
+    await world.lakehouse.columns({ ...world.lake.config.outputSchema, name: "metrics_archive" }),
+  ).not.toContainEqual(expect.objectContaining({ name: "value__v2" }));
+});
