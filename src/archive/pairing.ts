@@ -120,12 +120,13 @@ async function findHotAgain(connection: Connection, table: string, sealing: Reco
   return inside(joined(sealed), hot);
 }
 
-/** The same, if the database is from before the archive's mark. In one that is not, such a partition has late rows. */
+/** The same, if either side is from before the other's mark. Where neither is, such a partition has late rows. */
 export async function findRevived(project: Project, { definition: { table }, sealing }: ArchiveState) {
   return inPostgres(project, async (connection) => {
     const { number = 0 } = (await readMark(project, table)) ?? {};
     const isLevel = (await readPairings(project, connection, table)).some(
-      ({ archive, announced }) => sameName(archive, archiveName(project, table)) && announced >= number,
+      ({ archive, seen, announced }) =>
+        sameName(archive, archiveName(project, table)) && seen <= number && number <= announced,
     );
     return isLevel ? [] : findHotAgain(connection, table, sealing);
   });

@@ -1,4 +1,5 @@
 import { readClock } from "../archive/clock.ts";
+import { proofOf } from "../archive/proof.ts";
 import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
@@ -6,7 +7,6 @@ import { readGate } from "../lakets/gate.ts";
 import { boundsOf, listLeases } from "../lakets/leases.ts";
 import { isMirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { proofOf } from "../lifecycle/proof.ts";
 import { sealChunks } from "../lifecycle/seal.ts";
 import type { Project } from "../project.ts";
 import { evictOrStop } from "../reheat/evict.ts";

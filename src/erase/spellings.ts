@@ -4,10 +4,10 @@ import { findHistories } from "../history/discover.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { SourceColumn } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
-import { copyRows } from "../reheat/load.ts";
 import { id, qualified, type Sql, sql, type TableName } from "../sql/fragment.ts";
 import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { sameName } from "../text.ts";
+import { copyRows } from "../values/copy-rows.ts";
 import { copyLine } from "../values/text.ts";
 
 // A value means what it means to Postgres' `=`. The lakehouse compares text by its bytes, so where equal values can be

@@ -1,3 +1,4 @@
+import type { Proof } from "../archive/proof.ts";
 import { archiveName } from "../archive/properties.ts";
 import { findState } from "../archive/state.ts";
 import { wantsGate } from "../config/config.ts";
@@ -18,7 +19,6 @@ import { describeRange, describeRanges } from "../time.ts";
 import { inOrder, overlaps } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { checkEnded } from "./check.ts";
-import type { Proof } from "./proof.ts";
 import { stillCleared, withEarlierRows } from "./standing.ts";
 
 export interface Clearing {

@@ -1,6 +1,7 @@
 import { takeCensus } from "../archive/claims.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import { type Editing, editArchive } from "../archive/edit.ts";
+import type { Proof } from "../archive/proof.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { OWN, type Subject, signOf, subjectOf } from "../archive/statements/subject.ts";
 import { lsnValue } from "../lakets/catalog.ts";
@@ -11,7 +12,6 @@ import { count } from "../text.ts";
 import { describeRange } from "../time.ts";
 import { inRange } from "../values/ranges.ts";
 import type { Care } from "./care.ts";
-import type { Proof } from "./proof.ts";
 
 // No write reaches a cleared chunk, so each later delete of its rows from the shadow was a pruner's. Where the archive
 // has applied those, the history from before the clearance still has the rows.

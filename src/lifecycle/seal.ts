@@ -1,4 +1,5 @@
 import { checkClaims, takeClaims } from "../archive/claims.ts";
+import { clearanceDiffers, proofOf } from "../archive/proof.ts";
 import { commitSeals, findUnsealedRows, lastWholeRun, readSeals, type Seal, versionOf } from "../archive/seals.ts";
 import { forgetShortfalls } from "../archive/shortfalls.ts";
 import { type ArchiveState, readState } from "../archive/state.ts";
@@ -10,7 +11,6 @@ import { pg } from "../sql/postgres.ts";
 import { describeRanges, type Range } from "../time.ts";
 import { covers, inOrder, overlaps, without } from "../values/spans.ts";
 import { type Care, isAccepted } from "./care.ts";
-import { clearanceDiffers, proofOf } from "./proof.ts";
 import { recoverPurged } from "./recover.ts";
 import { agreedWithShadow } from "./uncleared.ts";
 import { findUnsealed } from "./unsealed.ts";

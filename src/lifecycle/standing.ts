@@ -1,4 +1,5 @@
 import { type Checked, checkClaims, takeCensus } from "../archive/claims.ts";
+import { clearanceDiffers, proofOf } from "../archive/proof.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { hasCode } from "../errors.ts";
 import type { Source } from "../lakets/catalog.ts";
@@ -8,7 +9,6 @@ import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
 import { without } from "../values/spans.ts";
 import type { Care } from "./care.ts";
-import { clearanceDiffers, proofOf } from "./proof.ts";
 
 // Which clearances still count, and which may be replaced.
 

@@ -1,4 +1,5 @@
 import { cellsWithRows } from "../archive/cells.ts";
+import { proofOf } from "../archive/proof.ts";
 import { findUnsealedRows } from "../archive/seals.ts";
 import { readShortfalls } from "../archive/shortfalls.ts";
 import type { ArchiveState } from "../archive/state.ts";
@@ -11,7 +12,6 @@ import { fullTime, ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { covers, cutAt, inOrder, inside, overlaps, without } from "../values/spans.ts";
 import type { Care } from "./care.ts";
-import { proofOf } from "./proof.ts";
 
 /** `fresh` are the cold chunks that have no seal, oldest first. With `clearedOnly` it does not read the history. */
 export async function findUnsealed(care: Care, source: Source, state: ArchiveState, { clearedOnly = false } = {}) {

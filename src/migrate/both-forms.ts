@@ -6,13 +6,13 @@ import { OWN, subjectOf } from "../archive/statements/subject.ts";
 import { findSource } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { copyRows } from "../reheat/load.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { id, literal, nothing, sql, verbatim } from "../sql/fragment.ts";
 import { cast, hash, typed } from "../sql/functions.ts";
 import { pg, quoteText } from "../sql/postgres.ts";
 import { all, step, withSteps, wrapped } from "../sql/query.ts";
 import { sameName } from "../text.ts";
+import { copyRows } from "../values/copy-rows.ts";
 import { copyLine } from "../values/text.ts";
 
 // Holds a conversion against the rows that a snapshot has taken over, and that so have a column in both its forms.

@@ -1,7 +1,7 @@
 import { ColdtierError } from "../errors.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { batchRowsFor, copyRows } from "../reheat/load.ts";
+import { batchRowsFor } from "../reheat/load.ts";
 import { SLICE_BYTES } from "../reheat/slices.ts";
 import { id, type Sql, sql } from "../sql/fragment.ts";
 import { cast, magnitude, typed } from "../sql/functions.ts";
@@ -16,6 +16,7 @@ import {
   postgresRowText,
   type Total,
 } from "../values/checksum.ts";
+import { copyRows } from "../values/copy-rows.ts";
 import { inRange, type OpenRange } from "../values/ranges.ts";
 import { cutAt } from "../values/spans.ts";
 import { copyLine } from "../values/text.ts";

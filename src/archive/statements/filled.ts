@@ -84,7 +84,7 @@ export function filledRows(definition: Definition, archive: Sql): Sql {
 /** For a re-heat: each retyped column, its earlier forms, and a value that fails where it is not known. */
 export function readingsOf(definition: Definition) {
   return retypedColumns(definition).map((column) => {
-    const failure = `No conversion gives ${column.name} a value in these rows. coldtier doctor says how to declare one. (NOT_CONVERTED)`;
+    const failure = `No conversion gives ${column.name} a value in these rows. Declare one under tables.${definition.table}.converted, and deploy the views. (NOT_CONVERTED)`;
     const refusing = sql`CASE WHEN ${hasOnlyEarlier(definition, column)} THEN ${cast(raise(literal(failure)), column.type)} ELSE ${id(column.name)} END`;
     return {
       name: column.name,

@@ -145,7 +145,21 @@ test("an archive that was put back to before its seals stops, and loses no prune
   expect(await world.values()).toEqual(days(0, 4));
 });
 
-test("so does one that was put back to before an erasure", async () => {
+test("one that was put back to before a restore follows the restored chunk again, once adopted", async () => {
+  const world = await openTended({ settings: { prune: false } });
+  await world.seal();
+  await world.pass();
+  const rollBack = await backUp(world);
+  await world.coldtier("restore metrics --from 2024-03-01 --to 2024-03-02");
+  await world.pass();
+  await rollBack();
+  await world.run("UPDATE metrics SET value = 100 WHERE value = 0.1");
+  await world.feed.flush();
+  expect((await world.coldtier("deploy-views metrics --adopt")).code).toBe(0);
+  expect(await world.values()).toEqual([...days(0, 4).slice(1), 100]);
+});
+
+test("one that was put back to before an erasure stops too", async () => {
   const world = await openTended();
   await world.pass();
   const rollBack = await backUp(world);

@@ -204,12 +204,14 @@ test("--check and deploy-jobs notice each table setting that bears on a job", as
   for (const [key, value] of Object.entries(CHANGED_SETTINGS)) {
     expect(await noticed(`${key}: ${value}`), key).toEqual(["BUNDLE_STALE", true]);
   }
-  expect(await noticed("expire_after: 7y, gate: true, latest_by: cpu, mirror: false, prune: true, time: TIME")).toEqual(
-    [undefined, false],
-  );
+  expect(
+    await noticed(
+      "converted: { cpu: old }, expire_after: 7y, gate: true, latest_by: cpu, mirror: false, prune: true, time: TIME",
+    ),
+  ).toEqual([undefined, false]);
   // A new setting has to join one of these two.
   expect(TABLE_KEYS.toSorted()).toEqual(
-    [...Object.keys(CHANGED_SETTINGS), "expire_after", "gate", "latest_by", "mirror", "prune"].sort(),
+    [...Object.keys(CHANGED_SETTINGS), "converted", "expire_after", "gate", "latest_by", "mirror", "prune"].sort(),
   );
 });
 

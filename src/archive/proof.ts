@@ -1,8 +1,4 @@
 import { z } from "zod";
-import { type Checked, claimSchema } from "../archive/claims.ts";
-import { archiveName } from "../archive/properties.ts";
-import { lossHint } from "../archive/shortfalls.ts";
-import type { ArchiveState } from "../archive/state.ts";
 import type { Problem } from "../errors.ts";
 import { lsnValue, type Source } from "../lakets/catalog.ts";
 import type { Project } from "../project.ts";
@@ -10,6 +6,10 @@ import { count, sameName } from "../text.ts";
 import { describeRanges } from "../time.ts";
 import { total } from "../total.ts";
 import { inOrder } from "../values/spans.ts";
+import { type Checked, claimSchema } from "./claims.ts";
+import { archiveName } from "./properties.ts";
+import { lossHint } from "./shortfalls.ts";
+import type { ArchiveState } from "./state.ts";
 
 const proofSchema = claimSchema.extend({
   /** The archive that was checked. */
