@@ -124,11 +124,14 @@ async function findHotAgain(connection: Connection, table: string, sealing: Reco
 export async function findRevived(project: Project, { definition: { table }, sealing }: ArchiveState) {
   return inPostgres(project, async (connection) => {
     const { number = 0 } = (await readMark(project, table)) ?? {};
-    const isLevel = (await readPairings(project, connection, table)).some(
-      ({ archive, seen, announced }) =>
-        sameName(archive, archiveName(project, table)) && seen <= number && number <= announced,
+    const own = (await readPairings(project, connection, table)).filter(
+      ({ archive, announced }) => sameName(archive, archiveName(project, table)) && announced >= number,
     );
-    return isLevel ? [] : findHotAgain(connection, table, sealing);
+    const isLevel = own.some(({ seen }) => seen <= number);
+    return {
+      revived: isLevel ? [] : await findHotAgain(connection, table, sealing),
+      isDatabaseBehind: own.length === 0,
+    };
   });
 }
 

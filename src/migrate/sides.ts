@@ -76,9 +76,10 @@ export async function adopt(
 ): Promise<void> {
   const { table } = state.definition;
   if (!project.config.lakebase) return;
-  const revived = await findRevived(project, state);
-  // A prune that is waiting must meet the seals, and an update must not.
-  if (refresh && revived.length > 0 && (await awaitsRemovals(project, state, revived))) await refresh();
+  const { revived, isDatabaseBehind } = await findRevived(project, state);
+  // A prune that is waiting must meet the seals, unless a restore has undone it. An update must not.
+  if (refresh && isDatabaseBehind && revived.length > 0 && (await awaitsRemovals(project, state, revived)))
+    await refresh();
   await liftSeals(project, await stateOf(project, state.definition), revived);
   if (revived.length > 0) {
     const span = describeRange({ from: revived[0]?.from ?? null, to: revived.at(-1)?.to ?? null });

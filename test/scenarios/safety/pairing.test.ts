@@ -154,9 +154,10 @@ test("one that was put back to before a restore follows the restored chunk again
   await world.pass();
   await rollBack();
   await world.run("UPDATE metrics SET value = 100 WHERE value = 0.1");
+  await world.run("DELETE FROM metrics WHERE value = 0.2");
   await world.feed.flush();
-  expect((await world.coldtier("deploy-views metrics --adopt")).code).toBe(0);
-  expect(await world.values()).toEqual([...days(0, 4).slice(1), 100]);
+  expect((await world.coldtier("deploy-views metrics --adopt --allow-removals")).code).toBe(0);
+  expect(await world.values()).toEqual([...days(0, 4).slice(2), 100]);
 });
 
 test("one that was put back to before an erasure stops too", async () => {
