@@ -14,7 +14,7 @@ import { listSources } from "../lakets/catalog.ts";
 import { isQueueing } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { notAligned } from "../migrate/align.ts";
-import { isRetyped, tracesOf } from "../migrate/traces.ts";
+import { hasNewType, tracesOf } from "../migrate/traces.ts";
 import { upgradeArchive } from "../migrate/upgrade.ts";
 import type { Project } from "../project.ts";
 import { freshen } from "../reheat/freshen.ts";
@@ -159,7 +159,7 @@ async function pairColumns(
   if (isQueueing(source)) throw notAligned(project, state.definition.table);
   return state.definition.columns.map(({ name, type }) => {
     const own = source?.columns.find((column) => sameName(column.name, name));
-    if (own && isRetyped(tracesOf(state), { source, shadow: undefined }, name, own.name))
+    if (own && hasNewType(tracesOf(state), { source, shadow: undefined }, name, own.name))
       throw notAligned(project, state.definition.table);
     if (own) return { name, type, postgresName: own.name, postgresType: own.baseType, declared: own.type };
     const digits = decimalDigits(type);

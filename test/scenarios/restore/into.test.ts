@@ -162,3 +162,13 @@ test("--as-of between a restart of sync and its backfill gives every row, or ref
     code: "AS_OF_TOO_EARLY",
   });
 });
+
+test("a copy is made after the migration of a retype that has changed no value", async () => {
+  const world = await openTended({
+    table: { columns: "time timestamptz NOT NULL, device text, value float8, amount numeric(50, 1) DEFAULT 1.5" },
+  });
+  await world.pass();
+  await world.alter("ALTER amount TYPE numeric(60, 1)");
+  await world.deploy();
+  expect(await loaded(world)).toEqual(days(0, 4));
+});
