@@ -27,6 +27,9 @@ CREATE TABLE IF NOT EXISTS coldtier.clearance (
   since timestamptz NOT NULL DEFAULT now()
 );
 
+-- Its RollUps' buckets have been marked as dirty since its last write.
+ALTER TABLE coldtier.clearance ADD IF NOT EXISTS is_recounted boolean NOT NULL DEFAULT false;
+
 -- One row for each transaction that has written to a watched partition. No two writers touch the same row.
 CREATE TABLE IF NOT EXISTS coldtier.write (
   relation regclass NOT NULL,
@@ -249,6 +252,7 @@ BEGIN
   PERFORM coldtier.shut_chunk(chunk, of_parent, NULL);
   DELETE FROM coldtier.write WHERE relation = ANY (parts || own.relations);
   UPDATE coldtier.clearance SET relations = parts, watch = token, storage = coldtier.storage_version(partition),
+    is_recounted = is_recounted AND NOT FOUND AND storage IS NOT DISTINCT FROM coldtier.storage_version(partition),
     columns = coldtier.columns_version(of_parent), since = CASE WHEN relations[1] <> partition THEN now() ELSE since END
   WHERE chunk_id = chunk;
   RETURN token;

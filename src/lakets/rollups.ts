@@ -1,9 +1,11 @@
 import type { Connection } from "../lakebase/lakebase.ts";
-import { type Pg, pg, quoteText } from "../sql/postgres.ts";
+import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
+import type { Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import type { Source } from "./catalog.ts";
+import { listSources } from "./catalog.ts";
 import { asIsoText } from "./partitions.ts";
-import { boundOf, callLakeTs } from "./zone.ts";
+import { boundOf, callLakeTs, instantOf, isZoneless } from "./zone.ts";
 
 /**
  * Of an entry in LakeTS' invalidation log, joined to its RollUp. A refresh recomputes the last two buckets and leaves
@@ -59,4 +61,45 @@ export async function refreshRollup(connection: Connection, source: Source, { id
     [id],
   );
   await callLakeTs(connection, source, pg`lakets.refresh_rollup(${quoteText(name)})`);
+}
+
+/** The RollUps whose buckets a write to this table can dirty. LakeTS cannot do that to months. */
+export async function invalidatedBy(connection: Connection, source: Source): Promise<Source[]> {
+  const statement = pg`
+    SELECT id::int FROM lakets._rollup_registry
+    WHERE source_chronotable_id = $1 AND extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0`;
+  const own = await connection.query(statement, [source.id]);
+  const sources = own.length > 0 ? await listSources(connection) : [];
+  return sources.filter(({ kind, id }) => kind === "rollup" && own.some((row) => row.id === id));
+}
+
+/** A RollUp, and the ChronoTable in whose time its buckets are given. */
+type Pair = Record<"source" | "rollup", Source>;
+
+/** The span of a range's buckets, without one at either end that is not whole. */
+export async function wholeBuckets(
+  connection: Connection,
+  { source, rollup }: Pair,
+  range: Range,
+  isWhole: (bucket: Range) => boolean | Promise<boolean>,
+): Promise<Range> {
+  // Only the RollUp's own rows tell where its buckets start.
+  const bucket = pg`(SELECT ${quoteName(String(rollup.time))}::timestamptz FROM ${rollup.relation} LIMIT 1)`;
+  const origin = pg`coalesce(${isZoneless(rollup) ? bucket : boundOf(source, bucket)}, '2000-01-01Z')`;
+  const [first, last] = (await connection.query<Range>(
+    pg`SELECT ${asIsoText(pg`lower(bucket)`)} AS from, ${asIsoText(pg`upper(bucket)`)} AS to
+      FROM lakets._rollup_registry, unnest(ARRAY[$2::timestamptz, $3::timestamptz - interval '1 microsecond']) AS edge,
+        coldtier.bucket_at(edge, bucket_interval, ${origin}) AS bucket
+      WHERE id = $1 ORDER BY edge`,
+    [rollup.id, range.from, range.to],
+  )) as [Range, Range];
+
+  return { from: (await isWhole(first)) ? first.from : first.to, to: (await isWhole(last)) ? last.to : last.from };
+}
+
+/** Marks the buckets of a span as dirty. It needs a transaction. */
+export async function invalidate(connection: Connection, { source, rollup }: Pair, { from, to }: Range): Promise<void> {
+  if (from >= to) return;
+  const span = pg`${instantOf(source, from)}, ${instantOf(source, to)} - interval '1 microsecond'`;
+  await callLakeTs(connection, source, pg`lakets.invalidate_rollup_range(${quoteText(rollup.name)}, ${span})`);
 }

@@ -130,7 +130,7 @@ export async function setUp(stage: Stage, copy: () => Promise<Database | undefin
   await feed.deliver();
   demand((await command("coldtier deploy-views")).problems.length === 0, "The first deployment failed.");
   demand((await isGated(world)) === (config.gate !== false), "The first deployment has not followed `gate`.");
-  if (setting.maintained) await command("coldtier maintain");
+  if (setting.maintained) await command("coldtier maintain").then(rollup.refresh);
   for (let day = 0; day < setting.age; day++) await others.passDay({ drops: "by policy" });
   await check();
   if (setting.maintained && setting.age > 0) await command("coldtier maintain");

@@ -145,6 +145,8 @@ test.for([true, false])("with a key, a late row wins over the sealed one (prune:
 test("a broken seal is not lifted, and part of a chunk stays sealed, under a count of its own, until the rest follows", async () => {
   const world = await openTended();
   await world.run(DAILY_ROLLUP);
+  await world.pass();
+  await world.run(refreshRollup("daily"));
   await world.seal();
   await world.refresh();
   await world.inLake(sql`UPDATE ${world.archive} SET value = -1 WHERE value = 0.1`);

@@ -26,11 +26,13 @@ async function openRolledUp(width: string, options: Parameters<typeof openTended
     expect(tables.flatMap(({ problems }) => problems)).toEqual([]);
     return tables.find(({ table }) => table === ROLLUP);
   }
+  const recompute = () => world.run(refreshRollup("totals")).then(() => feed.flush());
   await pass();
+  await recompute();
   return {
     ...world,
     pass,
-    recompute: () => world.run(refreshRollup("totals")).then(() => feed.flush()),
+    recompute,
     follow: async () => expect((await refresh(project, { tables: [ROLLUP] })).tables[0].problem).toBeUndefined(),
     /** The readings that each bucket counts, oldest first. */
     async counts(object = "archive") {
@@ -75,6 +77,7 @@ test("a bucket that has lost a chunk is as it was at the drop, until a restore m
   expect(await world.counts()).toEqual([93, 95]);
 
   await world.pass();
+  await world.recompute();
   expect(await world.retain(2)).toBe(1);
   await world.run(TOUCH_SECOND_DAY);
   await world.recompute();
@@ -207,4 +210,16 @@ test("a late partition that is handed back to retention leaves its bucket whole,
   await world.recompute();
   const counts = await world.query("SELECT sum(n)::int AS n FROM _rollup_totals GROUP BY bucket ORDER BY bucket");
   expect(counts.map(({ n }) => n)).toEqual([48, 47, 48, 48]);
+});
+
+test("a chunk goes only once its buckets have counted a write that LakeTS took no note of", async () => {
+  const world = await openRolledUp("1 day");
+  await world.run("UPDATE metrics SET time = '2024-03-01 00:30Z' WHERE value = 90.1");
+  await world.recompute();
+  await world.pass();
+  expect(await world.retain(2)).toBe(0);
+  await world.recompute();
+  expect(await world.retain(2)).toBe(1);
+  await world.pass();
+  expect(await world.counts()).toEqual([49, 48, 48, 47]);
 });
