@@ -139,8 +139,27 @@ CREATE OR REPLACE FUNCTION coldtier.unsure_columns(of_parent oid, of_shadow oid)
   SELECT coalesce((SELECT unsure FROM coldtier.alignment WHERE (parent, shadow) = (of_parent, of_shadow)), '{}')
 $$;
 
--- The first step: the columns. A retyped one is cast. If the table's rows show that its own values were made in
--- another way, the rows that only the shadow has get NULL, rather than a value in the wrong unit.
+-- What the shadow's values in a column can show of a change to the table's. A true witness is a hot row from before the change.
+-- A false one came after it, when LakeTS' own trigger wrote a new value into the old column.
+CREATE OR REPLACE FUNCTION coldtier.witnesses(parent oid, shadow oid, of_number int2, OUT has_true boolean, OUT has_false boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+  same_time text := (
+    SELECT format('own.%I = held.%I', clock.name, twin_name)
+    FROM coldtier.finding_column(parent) AS clock JOIN coldtier.twins(parent, shadow) USING (number) WHERE NOT is_retyped AND twin IS NOT NULL);
+BEGIN
+  EXECUTE format($sql$
+    SELECT
+      EXISTS (
+        SELECT FROM %1$s AS held WHERE held.%2$I IS NOT NULL AND age(held.xmin) > age($1)
+          AND EXISTS (SELECT FROM %3$s AS own WHERE %4$s AND own.tableoid NOT IN (SELECT relation FROM coldtier.lease))),
+      EXISTS (SELECT FROM %1$s AS held WHERE held.%2$I IS NOT NULL AND age(held.xmin) <= age($1))$sql$,
+    shadow::regclass, (SELECT twin_name FROM coldtier.twins(parent, shadow) WHERE number = of_number), parent::regclass, coalesce(same_time, 'true'))
+  INTO has_true, has_false USING (SELECT version FROM coldtier.attributes(parent) WHERE number = of_number);
+END $$;
+
+-- The first step: the columns. A retyped one is cast. Unless the table's rows show that its own values were made in
+-- that way, the rows that only the shadow has get NULL, rather than a value in the wrong unit.
 CREATE OR REPLACE FUNCTION coldtier.reshape(parent regclass, shadow regclass) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'postgres' SET extra_float_digits = 1
 SET TimeZone = 'UTC' SET row_security = off AS $$
@@ -149,6 +168,8 @@ DECLARE
   own record;
   doubted int2[];
   disproved int2[];
+  unwitnessed int2[];
+  misleading int2[];
   unsure int2[] := '{}';
 BEGIN
   -- Under LakeTS' own trigger, writers do touch the shadow.
@@ -156,6 +177,10 @@ BEGIN
   PERFORM pg_advisory_xact_lock(hashtext('coldtier align'), shadow::oid::int);
   SELECT jsonb_agg(twins ORDER BY number), coalesce(array_agg(number) FILTER (WHERE is_doubtful), '{}')
   INTO changes, doubted FROM coldtier.twins(parent, shadow) AS twins;
+  SELECT coalesce(array_agg(number), '{}'), array_agg(number) FILTER (WHERE has_false) INTO unwitnessed, misleading
+  FROM (SELECT number FROM jsonb_to_recordset(changes) AS each (number int2, is_retyped boolean) WHERE is_retyped AND number = ANY (doubted)) AS retyped,
+    coldtier.witnesses(parent, shadow, number)
+  WHERE NOT has_true;
   -- A row may have been queued before a column was added, or rewritten.
   IF coldtier.has_queue(shadow) THEN
     unsure := coldtier.unsure_columns(parent, shadow) || ARRAY(
@@ -182,10 +207,12 @@ BEGIN
     IF own.is_retyped THEN
       EXECUTE format('ALTER TABLE %s ALTER %I DROP DEFAULT', shadow, own.name);
       PERFORM coldtier.retype(shadow, own.name, own.type);
+      -- For the archive's migration, which would take the false witnesses for proof.
+      EXECUTE format('COMMENT ON COLUMN %s.%I IS %L', shadow, own.name, CASE WHEN own.number = ANY (misleading) THEN 'coldtier: unwitnessed' END);
     END IF;
   END LOOP;
 
-  disproved := coldtier.mend(parent, shadow, doubted);
+  disproved := coldtier.mend(parent, shadow, doubted) || unwitnessed;
   PERFORM coldtier.blank(shadow, name, type) FROM jsonb_to_recordset(changes) AS each (number int2, name name, type text, is_retyped boolean)
   WHERE is_retyped AND number = ANY (disproved);
   IF FOUND THEN PERFORM coldtier.mend(parent, shadow, doubted); END IF;

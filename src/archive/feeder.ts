@@ -6,6 +6,9 @@ import { MARKER_COLUMN } from "../marker-column.ts";
 import type { Project } from "../project.ts";
 import { pg, quoteText } from "../sql/postgres.ts";
 
+/** The rows that have it in both forms were all written after its retype, and so prove nothing. */
+const isUnwitnessed = z.boolean().optional();
+
 /** The shadow whose changes a history carries. A branch shares every OID with its parent, so the endpoint counts too. */
 export const feederSchema = z.object({
   endpoint: z.string(),
@@ -15,7 +18,7 @@ export const feederSchema = z.object({
   /** The shadow's file, which changes when its rows are rewritten, as by `ALTER COLUMN … USING`. */
   file: z.string().optional(),
   /** The history's columns, as far as their numbers in that shadow are known. A rename keeps the number. */
-  columns: z.array(z.object({ name: z.string(), number: z.int(), type: z.string().optional() })),
+  columns: z.array(z.object({ name: z.string(), number: z.int(), type: z.string().optional(), isUnwitnessed })),
 });
 
 export type Feeder = z.infer<typeof feederSchema>;
@@ -29,6 +32,7 @@ export const tracesSchema = z.object({
       number: z.int().optional(),
       type: z.string().optional(),
       isUnseen: z.boolean().optional(),
+      isUnwitnessed,
     }),
   ),
 });
@@ -37,7 +41,8 @@ export type Traces = z.infer<typeof tracesSchema>;
 
 const FEEDER = pg`
   SELECT current_database() AS database, coalesce(pg_relation_filenode($1::oid), $1::oid)::text AS file,
-    json_agg(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod)) ORDER BY attnum) AS columns
+    json_agg(json_strip_nulls(json_build_object('name', attname, 'number', attnum, 'type', format_type(atttypid, atttypmod),
+      'isUnwitnessed', nullif(col_description(attrelid, attnum) = 'coldtier: unwitnessed', false))) ORDER BY attnum) AS columns
   FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attname <> ${quoteText(MARKER_COLUMN)}`;
 
 export async function readFeeder(

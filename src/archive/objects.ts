@@ -41,3 +41,7 @@ export async function executeAll(project: Project, statements: readonly Sql[]): 
     if (statement.render(lakehouse.dialect) !== "") await lakehouse.query(statement, project);
   }
 }
+
+/** The names in the output schema. None if it does not exist. */
+export const listOutputs = async (project: Project) =>
+  (await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? [];

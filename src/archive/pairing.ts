@@ -57,12 +57,12 @@ export async function readPairings(project: Project, connection: Connection, tab
   );
 }
 
-const readOwn = async (project: Project, connection: Connection, table: string) =>
+export const readOwnPairing = async (project: Project, connection: Connection, table: string) =>
   (await readPairings(project, connection, table)).find(({ isHere }) => isHere);
 
 /** Postgres has recorded another archive than this configuration's. */
 export async function hasOtherArchive(project: Project, connection: Connection, table: string): Promise<boolean> {
-  const own = await readOwn(project, connection, table);
+  const own = await readOwnPairing(project, connection, table);
   return own !== undefined && !sameName(own.archive, archiveName(project, table));
 }
 
@@ -82,7 +82,7 @@ export async function findEstrangement(
   table: string,
   { feeder, sealing }: Recorded = {},
 ): Promise<Problem | undefined> {
-  const own = await readOwn(project, connection, table);
+  const own = await readOwnPairing(project, connection, table);
   if (own && !sameName(own.archive, archiveName(project, table))) return estranged.otherArchive(project, own);
   if (feeder && !isSameAddress(feeder, await readAddress(project, connection)))
     return estranged.otherDatabase(project, table, feeder);
@@ -91,7 +91,7 @@ export async function findEstrangement(
   if (mark.number < (own?.seen ?? 0)) return estranged.archiveBehind(project, table);
   // A pass may have raised the mark between the two readings.
   const announced =
-    mark.number > (own?.announced ?? 0) ? (await readOwn(project, connection, table))?.announced : Infinity;
+    mark.number > (own?.announced ?? 0) ? (await readOwnPairing(project, connection, table))?.announced : Infinity;
   // Until the first mark, only the chunks themselves can tell.
   const isBehind =
     mark.number > (announced ?? 0) || (!own && (await findHotAgain(connection, table, sealing)).length > 0);
@@ -178,7 +178,7 @@ async function raiseMark(
   adopts: boolean,
 ) {
   const { table, oid } = source;
-  const [own, mark] = [await readOwn(project, connection, table), await readMark(project, table)];
+  const [own, mark] = [await readOwnPairing(project, connection, table), await readMark(project, table)];
   const [archive, history, digest] = [archiveName(project, table), displayName(state.history), digestOf(state)];
   const isCurrent =
     own?.history === history && own.parent === oid && mark?.digest === digest && own.seen === mark.number;
@@ -215,7 +215,7 @@ async function raiseMark(
 
 /** Says so if only one side has the last erasure to its end. */
 export async function findOpenErasure(project: Project, connection: Connection, { definition, erasure }: ArchiveState) {
-  const own = await readOwn(project, connection, definition.table);
+  const own = await readOwnPairing(project, connection, definition.table);
   const times = [own?.erasedAt, erasure?.at].map((time) => (time ? fullTime(time) : "")).sort();
   if (!own || times[0] === times[1]) return undefined;
   return `The erasure of ${shortTime(String(times[1]))} was cut short, or Postgres or the archive is from before it.`;

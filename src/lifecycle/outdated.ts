@@ -1,5 +1,5 @@
 import { timeColumnOf } from "../archive/definition.ts";
-import { readPairings } from "../archive/pairing.ts";
+import { readOwnPairing } from "../archive/pairing.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { DEFAULT_MAX_REMOVED } from "../archive/statements/guard.ts";
 import { isInheritedRow, subjectOf } from "../archive/statements/subject.ts";
@@ -61,7 +61,7 @@ async function findInheriting(project: Project, source: Mirrored, state: Archive
   const { archive, inheritance } = subjectOf(project.config.lakehouse, definition);
   if (source.kind !== "chronotable" || inheritance.length === 0) return [];
   const live = await inPostgres(project, async (connection) => {
-    const adoptedAt = (await readPairings(project, connection, source.table)).find(({ isHere }) => isHere)?.adoptedAt;
+    const adoptedAt = (await readOwnPairing(project, connection, source.table))?.adoptedAt;
     const segments = await listSegments(connection, source, {}, sealing);
     return segments.filter(isBounded).filter(({ partition, from }) => partition && from > (adoptedAt ?? ""));
   });

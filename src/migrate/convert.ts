@@ -18,6 +18,7 @@ import { count } from "../text.ts";
 import { tryConversion } from "./both-forms.ts";
 import { castOf, formsToCast } from "./casts.ts";
 import type { Reshape } from "./reshape.ts";
+import { isUnwitnessed } from "./traces.ts";
 
 // Finds what each retyped column is in the rows that only the archive has: what `converted` says, or else the cast.
 
@@ -38,7 +39,7 @@ export async function settleConversions(
     // More rows in both forms may be on their way.
     const mayBeHasty = column.since === definition.generation && isYoung(state) && !recorded?.isAccepted;
     if (recorded?.by !== undefined && recorded.by === (declared ?? recorded.by) && !mayBeHasty) continue;
-    const outcome = await judge(project, definition, column, declared, accepts).catch((error) => {
+    const outcome = await judge(project, state, column, declared, accepts).catch((error) => {
       if (!hasCode(error, "LAKEHOUSE_FAILED", "LAKEHOUSE_NOT_FOUND")) throw error;
       return { objection: `${declared ? "`converted`" : "Their cast"} fails. ${error.message}` };
     });
@@ -61,7 +62,7 @@ function declaredFor({ config }: Project, definition: Definition, column: Retype
 
 async function judge(
   project: Project,
-  definition: Definition,
+  { definition, traces }: ArchiveState,
   column: Retyped,
   declared: string | undefined,
   accepts: boolean,
@@ -79,13 +80,9 @@ async function judge(
   await lakehouse.query(sql`SELECT count(${convertedValue(definition, column, by)}) AS n FROM ${archive}`, project);
   let isAccepted = false;
   for (const earlier of forms) {
-    const { rows, differing } = await tryConversion(project, {
-      definition,
-      column,
-      earlier,
-      by,
-      skipsNulls: Boolean(declared),
-    });
+    const { rows, differing } = isUnwitnessed(traces, column.name)
+      ? { rows: 0, differing: 0 }
+      : await tryConversion(project, { definition, column, earlier, by, skipsNulls: Boolean(declared) });
     isAccepted ||= differing > 0 && differing < rows && accepts && Boolean(declared);
     if (differing > 0 && !isAccepted)
       return {

@@ -3,7 +3,7 @@ import { restoreConflicts } from "../archive/conflicts.ts";
 import type { Definition } from "../archive/definition.ts";
 import { readLock, writeLock } from "../archive/lock.ts";
 import { logEnd } from "../archive/log.ts";
-import { executeAll } from "../archive/objects.ts";
+import { executeAll, listOutputs } from "../archive/objects.ts";
 import { refuseUndrained } from "../archive/reach.ts";
 import { catchUp, type Removals } from "../archive/run.ts";
 import { sameKey } from "../archive/settings.ts";
@@ -24,7 +24,7 @@ import { planMending } from "./mend.ts";
 import { applyPlan, checkKeyChange, describeGap, previewPlan } from "./migrate.ts";
 import { type PlanOptions, planTable, type TablePlan } from "./plan.ts";
 import { Retiring } from "./retypes.ts";
-import { gateTables, requireSides } from "./sides.ts";
+import { gateTables, mirrorTables, requireSides } from "./sides.ts";
 import { describeUpgrade, findUpgrades, readOldDefinition, upgrade } from "./upgrade.ts";
 
 export interface DeployViewsOptions extends Omit<PlanOptions, "retiring"> {
@@ -80,6 +80,8 @@ export async function deployViews(given: Project, options: DeployViewsOptions = 
     return earlier ? afterAnother(earlier, result) : result;
   }
   const result = await untilSettled(deploy, () => isUnfinished, { deadline, signal: project.signal, isCheap: true });
+  const deployed = result.tables.flatMap(({ table, problem }) => (problem ? [] : table));
+  await mirrorTables(project, deployed, Boolean(options.dryRun));
   const isLate = ({ table, problem }: DeployedTable) =>
     seconds !== undefined && !problem && (alignments.get(table) ?? "aligned") !== "aligned";
   const tables = result.tables.map((own) =>
@@ -158,14 +160,18 @@ async function deployEach(
         project.notify({ kind: "step", table, message: ["the plan is to", ...planned].join("\n  - ") });
       }
     };
-    const listAgain = async () => (await (await project.lakehouse()).list(outputSchema)) ?? [];
     const deploy = async (objects: readonly string[], asked: PlanOptions = options): Promise<DeployedTable> => {
       const before = steps;
       return deployAsPlanned(objects, asked).catch(async (error) => {
         if (!(error instanceof Retiring)) throw error;
         project.notify({ kind: "step", table, message: error.message });
         steps = before;
-        return deploy(await listAgain(), { ...options, respelled: [], keepBoth: false, retiring: error.columns });
+        return deploy(await listOutputs(project), {
+          ...options,
+          respelled: [],
+          keepBoth: false,
+          retiring: error.columns,
+        });
       });
     };
     const deployAsPlanned = async (objects: readonly string[], asked: PlanOptions): Promise<DeployedTable> => {
@@ -196,7 +202,7 @@ async function deployEach(
         announce([mending.description]);
         if (!writes) return { table, outcome: "updated", steps, ...NO_TOTALS };
         await mending.apply();
-        return deploy(await listAgain());
+        return deploy(await listOutputs(project));
       });
     } catch (cause) {
       const error = plan ? await orHistoryChanged(project, plan.definition, cause) : cause;

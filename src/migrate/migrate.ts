@@ -6,7 +6,7 @@ import { checkLateClashes } from "../archive/clashes.ts";
 import { type Definition, revisionOf } from "../archive/definition.ts";
 import { hasImports, numberImports } from "../archive/imports.ts";
 import { record } from "../archive/ledger.ts";
-import { inspectObjects } from "../archive/objects.ts";
+import { inspectObjects, listOutputs } from "../archive/objects.ts";
 import { witnessOrWarn } from "../archive/pairing.ts";
 import { notedIn, POLICY, writeProperties } from "../archive/properties.ts";
 import { previewRecomputing } from "../archive/recompute.ts";
@@ -103,7 +103,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
     if (stages.length > 0) {
       await applyCatalog(project, plan, state);
-      own = await inspectAgain(project, table);
+      own = await inspectObjects(project, table, await listOutputs(project));
     }
     await refresh();
     state = await stateOf(project, state.definition);
@@ -127,7 +127,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   const unsettled = state;
   state = await settleConversions(project, state, !checks);
   if (state !== unsettled) {
-    own = await inspectAgain(project, table);
+    own = await inspectObjects(project, table, await listOutputs(project));
     await applyCatalog(project, { ...plan, own }, state);
   }
   const unconverted = await findUnconverted(project, state.definition);
@@ -146,9 +146,6 @@ export async function previewPlan(project: Project, { state, amendments, stages,
   await checkReshape(project, state, stage.definition, stage.reshape);
   await checkSnapshot(project, state, stage);
 }
-
-const inspectAgain = async (project: Project, table: string) =>
-  inspectObjects(project, table, (await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? []);
 
 const isRecorded = (state: ArchiveState, { feeder, traces }: TablePlan) =>
   isDeepStrictEqual(state.feeder, feeder) && isDeepStrictEqual(state.traces, JSON.parse(JSON.stringify(traces)));

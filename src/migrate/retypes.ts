@@ -4,6 +4,7 @@ import type { Overlap } from "../archive/statements/overlap.ts";
 import type { Project } from "../project.ts";
 import { id, sql } from "../sql/fragment.ts";
 import type { Stage } from "./stages.ts";
+import { isUnwitnessed } from "./traces.ts";
 
 // A column that Postgres has retyped may have been converted too. It goes on only if the snapshot shows its old values.
 
@@ -22,7 +23,7 @@ export class Retiring extends Error {
 /** Throws `Retiring` unless most rows that the snapshot has again have the same value. Where some have not, a person decides. */
 export async function requireSameValues(
   project: Project,
-  { doubted, respelled }: Stage,
+  { doubted, respelled, traces }: Stage,
   sides: Pick<Overlap, "subject" | "cursor" | "archived">,
 ): Promise<void> {
   const { subject, archived } = sides;
@@ -30,7 +31,8 @@ export async function requireSameValues(
   for (const column of doubted) {
     const only = (valueIn: typeof archived) => sql`${valueIn(column)} IS NOT NULL`;
     let lead = 0;
-    for (const level of subject.inheritance.filter(({ names }) => names.includes(column))) {
+    const levels = isUnwitnessed(traces, column) ? [] : subject.inheritance;
+    for (const level of levels.filter(({ names }) => names.includes(column))) {
       const anchor = level.names.filter((name) => !doubted.includes(name));
       const names = [...anchor, column];
       const own = { ...level, names, common: names.map(id), key: undefined };

@@ -8,11 +8,13 @@ import { archiveName } from "../archive/properties.ts";
 import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { positionAt, signOf, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
-import { wantsGate } from "../config/config.ts";
+import { wantsGate, wantsMirror } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
 import { startTheFeed } from "../history/feed-advice.ts";
-import { listSources } from "../lakets/catalog.ts";
+import { listSources, namesakesOf } from "../lakets/catalog.ts";
 import { protect } from "../lakets/gating.ts";
+import { isMirrored } from "../lakets/mirror.ts";
+import { followMirror } from "../lakets/mirroring.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { sql } from "../sql/fragment.ts";
@@ -42,6 +44,26 @@ export async function gateTables(project: Project, named: readonly string[], dry
       message: `No gate could be installed. Without one, retention may drop rows that the archive lacks. ${message} ${hint}`,
     });
   });
+}
+
+/** Puts our mirror in the place of LakeTS' own, under which a change of the table alone would feed the archive wrong values. */
+export async function mirrorTables(project: Project, deployed: readonly string[], dryRun: boolean): Promise<void> {
+  const { config } = project;
+  const sources = config.lakebase ? await inPostgres(project, listSources).catch(() => []) : [];
+  for (const source of sources.filter(isMirrored)) {
+    const { table, mirror } = source;
+    const isDue = mirror === "lakets" && wantsMirror(config, source) && namesakesOf(source, sources).length === 0;
+    if (!isDue || !deployed.includes(table)) continue;
+    try {
+      const change = await inPostgres(project, (connection) => followMirror(project, connection, source, dryRun));
+      const message = `${dryRun ? "would install" : "installed"} the mirror in the place of LakeTS' own trigger function`;
+      if (change === "installed") project.notify({ kind: "step", table, message });
+    } catch (error) {
+      project.signal?.throwIfAborted();
+      const { message, hint } = toProblem(error);
+      project.notify({ kind: "warning", table, message: `LakeTS' own trigger goes on mirroring. ${message} ${hint}` });
+    }
+  }
 }
 
 /**

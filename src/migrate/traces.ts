@@ -57,13 +57,17 @@ export function hasNewType(
   was: string,
   name: string,
 ): boolean {
-  const [before, now] = [called(traces?.columns, was)?.type, called(shadow ?? source?.columns, name)?.type];
+  const before = called(traces?.columns, was)?.type;
+  const now = (shadow ? called(shadow, name) : called(source?.columns, name))?.type;
   return before !== undefined && now !== undefined && kindOf(before) !== kindOf(now);
 }
 
 /** Also true for a new type that the last snapshot did not show, as that may have been from just before it. */
 export const isRetyped = (traces: Traces | undefined, now: Present, was: string, name: string) =>
   hasNewType(traces, now, was, name) || Boolean(called(traces?.columns, was)?.isUnseen);
+
+export const isUnwitnessed = (traces: Traces | undefined, name: string) =>
+  Boolean(called(traces?.columns, name)?.isUnwitnessed);
 
 /**
  * The traces of a history's columns, each of which `was` one of the earlier ones. Only the present history is known to have
@@ -75,17 +79,22 @@ export function nextTraces(
   columns: readonly { name: string; was: string | undefined; isChanged?: boolean; isUnseen?: boolean | undefined }[],
 ): Traces {
   const names = columns.map(({ name }) => name);
-  const isAligned = shadow && source?.shadow?.isAligned && hasNames(source.columns, names);
+  // While sync is off, names are all that a first record can go by.
+  const isInStep = source?.shadow ? shadow && source.shadow.isAligned : earlier?.oid === undefined;
+  const isAligned = source && isInStep && hasNames(source.columns, names);
   const { after } = numbersInTable(earlier, source, names);
   return {
     oid: isAligned ? source.oid : earlier?.oid,
     columns: columns.map(({ name, was, isChanged, isUnseen }) => {
       const old = called(earlier?.columns, was);
+      // It outlives the shadow, until the next retype.
+      const hasNoWitness = called(shadow, name)?.isUnwitnessed || (!isChanged && old?.isUnwitnessed);
       return {
         name,
         number: isAligned ? called(source.columns, name)?.number : (old?.number ?? called(after, name)?.number),
         type: called(shadow, name)?.type ?? (isChanged ? undefined : old?.type) ?? called(source?.columns, name)?.type,
         ...((shadow ? isUnseen : old?.isUnseen) && { isUnseen: true }),
+        ...(hasNoWitness && { isUnwitnessed: true }),
       };
     }),
   };

@@ -4,7 +4,7 @@ import { retypedColumns } from "../archive/conversions.ts";
 import { booksOf, type Definition, FORMAT, outputsOf } from "../archive/definition.ts";
 import { describeBook } from "../archive/descriptions.ts";
 import { factsOf, readLedger, record } from "../archive/ledger.ts";
-import { executeAll, inspectObjects, type OwnObjects } from "../archive/objects.ts";
+import { executeAll, inspectObjects, listOutputs, type OwnObjects } from "../archive/objects.ts";
 import { archiveName, notedIn, policyIn, readProperties } from "../archive/properties.ts";
 import { writeMarker } from "../archive/seal-marker.ts";
 import type { ArchiveState } from "../archive/state.ts";
@@ -97,9 +97,6 @@ export async function readOldDefinition(project: Project, table: string): Promis
   const policySeconds = policyIn(own.archive ?? {});
   return definition && { ...definition, ...(policySeconds && { policySeconds }) };
 }
-
-const listOutputs = async (project: Project) =>
-  (await (await project.lakehouse()).list(project.config.lakehouse.outputSchema)) ?? [];
 
 const hasOldLog = async (project: Project, table: string, own: OwnObjects) =>
   own.log && (await columnNames(project, outputsOf(project.config.lakehouse, table).log)).includes("deployment");

@@ -4,7 +4,7 @@ import { countRows } from "../archive/clashes.ts";
 import { timeColumnOf } from "../archive/definition.ts";
 import type { Editing } from "../archive/edit.ts";
 import { editArchive } from "../archive/edit.ts";
-import { readPairings } from "../archive/pairing.ts";
+import { readOwnPairing } from "../archive/pairing.ts";
 import type { Proof } from "../archive/proof.ts";
 import { proofOf } from "../archive/proof.ts";
 import { readSeals } from "../archive/seals.ts";
@@ -94,8 +94,7 @@ function listRevived(project: Project, source: Mirrored) {
     const late = (await listChunks(connection, source)).flatMap((chunk) => (chunk.state === "late" ? chunk : []));
     if (late.length === 0 || !(await readGate(connection, source)) || !(await findInstalled(connection))?.isCurrent)
       return revived;
-    const { adoptedAt = null } =
-      (await readPairings(project, connection, source.table)).find(({ isHere }) => isHere) ?? {};
+    const { adoptedAt = null } = (await readOwnPairing(project, connection, source.table)) ?? {};
     for (const { from, to, partition } of late) {
       const [drop] = await connection.query(LAST_DROP, [
         source.oid,

@@ -11,6 +11,18 @@ const COLD = { maintained: true, age: 1 };
 
 /** Each must end exact. */
 const STORIES: Record<string, Story> = {
+  "a first deployment installs the mirror, so a new unit in the table alone does not reach the view": story(
+    {},
+    alter("rescale", "the table"),
+    insert(4),
+    DELIVER,
+  ),
+  "an archive that was begun while sync was off knows a rename": story(
+    COLD,
+    TOGGLE_SYNC,
+    { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
+    alter("rename", "the table"),
+  ),
   "a real delete that was kept while sync was off leaves with the next history": story(
     { config: { maxRemoved: 0 } },
     remove(0),

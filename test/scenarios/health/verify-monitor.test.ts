@@ -23,7 +23,8 @@ const FAULTS = [
 ];
 
 test("a monitor exits 3 wherever writes do not reach the archive, and a plain verify warns", async () => {
-  const world = await openAdvised();
+  // Only LakeTS' own trigger stops at a new name.
+  const world = await openAdvised({ tables: { metrics: { mirror: false } } });
   for (const [code, fault, undo] of FAULTS) {
     expect(await exits(world, "--wait 0s"), `before ${fault}`).toEqual([0]);
     world.project.notices.length = 0;

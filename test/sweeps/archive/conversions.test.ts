@@ -110,6 +110,27 @@ test("without a row in both forms, nothing vouches for a cast", async () => {
   await expect(reheat(world.project, FIRST_DAY)).rejects.toThrow("No row is there in both forms");
 });
 
+const LEVELLED = { columns: "time timestamptz NOT NULL, device text, value float8, level int DEFAULT 7" };
+
+test.each([
+  ["cold rows that the shadow still has", { prune: false }],
+  ["rows that LakeTS' own trigger has mirrored since", { mirror: false }],
+])("%s vouch for no widening", async (_, settings) => {
+  const world = await openSealed({ table: LEVELLED, settings });
+  for (const table of ["metrics", "twin"]) await world.run(`DELETE FROM ${table} WHERE time >= '2024-03-03Z'`);
+  await world.pass();
+  await world.run("ALTER TABLE twin ALTER level TYPE bigint USING level * 100");
+  await world.run("ALTER TABLE metrics ALTER level TYPE bigint USING level * 100");
+  await world.run("INSERT INTO metrics VALUES ('2024-03-04Z', 'd1', 1, 900)");
+  for (let pass = 0; pass < 3; pass++) await world.pass();
+  await expect(restore(world.project, FIRST_DAY)).rejects.toMatchObject({ code: "NOT_CONVERTED" });
+
+  world.configure({ ...settings, converted: { level: "level__v1 * 100" } });
+  await world.pass();
+  await restore(world.project, FIRST_DAY);
+  await world.expectFirstDay();
+});
+
 test("a lease is evicted after a new unit only once the archive is known to have its rows", async () => {
   const world = await openSealed();
   await reheat(world.project, FIRST_DAY);
