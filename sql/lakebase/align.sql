@@ -234,18 +234,23 @@ DECLARE
   unsure int2[];
   value constant text := 'CASE WHEN pg_input_is_valid($1[%2$s], %3$L) THEN $1[%2$s]::%3$s END';
   removal text;
+  added text;
   taken record;
   times text[] := '{}';
 BEGIN
   PERFORM coldtier.reshape(parent, shadow);
   unsure := coldtier.unsure_columns(parent, shadow);
   removal := coldtier.removal(parent, shadow, value, unsure);
+  -- A row that was queued before a column was added gets its fill at once, as the feed may deliver half a transaction.
+  SELECT string_agg(format('CASE WHEN cardinality(image) < %2$s THEN %4$L::%3$s ELSE ' || replace(value, '$1[', 'image[') || ' END',
+    name, number, format_type(type, modifier), CASE WHEN number = ANY (unsure) THEN coldtier.fill_of(parent, shadow, name) END), ', ' ORDER BY number)
+  INTO added FROM coldtier.attributes(parent) WHERE NOT is_dropped;
   FOR taken IN EXECUTE format($sql$
     WITH taken AS (DELETE FROM coldtier.queue WHERE shadow = %s RETURNING is_added, image),
     added AS (INSERT INTO %s (%s) SELECT %s FROM taken WHERE is_added)
     SELECT image, NULL AS time FROM taken WHERE NOT is_added
     UNION ALL SELECT DISTINCT NULL::text[], image[%s] FROM taken WHERE %L$sql$,
-    shadow::oid, shadow, coldtier.each_column(parent, '%1$I'), coldtier.each_column(parent, replace(value, '$1[', 'image[')),
+    shadow::oid, shadow, coldtier.each_column(parent, '%1$I'), added,
     coalesce((SELECT number FROM coldtier.finding_column(parent)), 0), unsure <> '{}')
   LOOP
     IF taken.image IS NULL THEN times := times || taken.time; ELSE EXECUTE removal USING taken.image; END IF;

@@ -29,6 +29,7 @@ import type { TableAt } from "../sql/query.ts";
 import { count } from "../text.ts";
 import { isoTime } from "../time.ts";
 import { checkReshape } from "./alter.ts";
+import { sealBeforeLeaving } from "./buckets.ts";
 import { settleConversions } from "./convert.ts";
 import { stagedDefinition, type TablePlan } from "./plan.ts";
 import { beginning, noteDeployment, prepare, redefine } from "./redefine.ts";
@@ -73,6 +74,9 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (await hasImports(project, state.definition)) await numberImports(project, state.definition);
     state = await stateOf(project, state.definition);
     if (drained) await noteShortfalls(project, state, source);
+    if (!plan.hasPostgres) return;
+    await sealBeforeLeaving(project, state, drained ? source : undefined, next.span?.first);
+    state = await stateOf(project, state.definition);
   };
 
   // The first stage of a new archive is deployed already.

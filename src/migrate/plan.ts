@@ -57,6 +57,8 @@ export interface TablePlan extends CatalogSettings {
   definition: Definition;
   feeder: Feeder | undefined;
   traces: Traces;
+  /** Postgres has answered, and has the shadow. */
+  hasPostgres: boolean;
   options: PlanOptions;
   warnings: string[];
 }
@@ -132,6 +134,7 @@ export async function planTable(
       definition,
       feeder,
       traces,
+      hasPostgres: found !== undefined,
       latestBy,
       lacksAll,
       sourceComments: await readSourceComments(project, histories),

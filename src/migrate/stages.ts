@@ -169,6 +169,8 @@ function numbersOf({ definition, feeder }: Predecessor, next: Feeder | undefined
 function suspectsOf(previous: Predecessor, { shape }: Stretch, { found }: StageClues, inPlace: boolean) {
   const before = previous.feeder;
   if (before?.file && isFeeder(before, found)) return before.file === found?.feeder.file ? [] : namesOf(shape);
+  // An archive that began while sync was off has no record of the types that its history was written in.
+  if (found && !before && !inPlace && "system" in previous.definition) return namesOf(shape);
   // The feed overwrites a history only when columns change. If none shows it, one was retyped within its Delta type.
   return inPlace && "system" in previous.definition && hasShape(previous.definition, shape)
     ? namesOf(shape)

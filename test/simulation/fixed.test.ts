@@ -23,6 +23,14 @@ const STORIES: Record<string, Story> = {
     { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
     alter("rename", "the table"),
   ),
+  "an archive that was begun while sync was off does not double a few respelled rows": story(
+    {},
+    { kind: "feed", does: "snapshot" },
+    { kind: "deliver", events: 5 },
+    TOGGLE_SYNC,
+    alter("respell", "the table"),
+    { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
+  ),
   "a real delete that was kept while sync was off leaves with the next history": story(
     { config: { maxRemoved: 0 } },
     remove(0),

@@ -26,6 +26,10 @@ export const UNSENT: { file: string; begins?: string; why: string }[] = [
     begins: "SELECT … AS line",
     why: "It needs respelled JSON, which test/sweeps/archive/conversions.test.ts has.",
   },
+  {
+    file: "migrate/buckets.ts",
+    why: "It needs a RollUp's new history, which test/sweeps/maintain/buckets.test.ts has.",
+  },
   { file: "erase/remains.ts", begins: "VACUUM", why: "Advice, which test/release/erase/delta.test.ts runs." },
   {
     file: "health/doctor/files.ts",

@@ -96,3 +96,16 @@ test("an erasure does not pass over a row that only the queue has", async () => 
   const { code, output } = await world.coldtier("erase metrics --match device=gone --yes");
   expect([code, await world.queued()], output).toEqual([3, 2]);
 });
+
+test("a write that was queued before a column was added reaches the history with that column's default", async () => {
+  const world = await openMirrored();
+  await world.run(`
+    ALTER TABLE metrics RENAME value TO reading;
+    INSERT INTO metrics VALUES ('2024-03-04 23:30Z', 'queued', 1);
+    ALTER TABLE metrics ADD site text DEFAULT 'here';
+    CREATE TABLE seen (site text);
+    CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.seen VALUES (NEW.site); RETURN NULL; END';
+    CREATE TRIGGER see AFTER INSERT ON ${SHADOW} FOR EACH ROW EXECUTE FUNCTION see();
+    SELECT coldtier.align('metrics')`);
+  expect(await world.query("TABLE seen")).toEqual([{ site: "here" }]);
+});

@@ -154,6 +154,19 @@ test("a new snapshot between the drop and the seal adds nothing to the bucket", 
   expect(await world.counts()).toEqual([96, 96]);
 });
 
+test("a new history that takes a cold bucket over does not shrink it", async () => {
+  const world = await openRolledUp("2 days", { lake: ENGINES });
+  await world.retain(2);
+  await world.run(`
+    SELECT lakets.disable_sync('totals'); SELECT lakets.enable_sync('totals');
+    INSERT INTO lakets_cdf._shadow_rollup_totals TABLE _rollup_totals`);
+  await world.feed.flush();
+  await world.run(TOUCH_SECOND_DAY);
+  await world.recompute();
+  for (const _ of [1, 2]) await world.pass();
+  expect(await world.counts()).toEqual([96, 96]);
+});
+
 test("a RollUp that is synced after the drop is sealed with its backfill", async () => {
   const world = await openRolledUp("1 day");
   await world.run(`
