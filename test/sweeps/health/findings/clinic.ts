@@ -58,9 +58,12 @@ export async function openClinic({ fresh, fill = READINGS, table, postgres, tabl
     const archive = qualified({ ...world.lake.config.outputSchema, name: `${name}_archive` });
     return ascending((await world.inLake(sql`SELECT value FROM ${archive}`)).map((row) => row.value));
   };
+  /** It leaves LakeTS' own trigger in place, under which more can go wrong. */
   const deploy = async (...names: string[]) => {
     await feed.flush();
-    expect((await deployViews(project, { tables: names })).tables.flatMap((each) => each.problem ?? [])).toEqual([]);
+    const config = { ...project.config, defaults: { ...project.config.defaults, mirror: false } };
+    const deployed = await deployViews({ ...project, config }, { tables: names });
+    expect(deployed.tables.flatMap((each) => each.problem ?? [])).toEqual([]);
   };
   await world.createTable({ name: "bystander", to: "2024-03-01" });
   await world.run("INSERT INTO bystander VALUES ('2024-03-01Z', 'a', 1), ('2024-03-01Z', 'b', 2)");
