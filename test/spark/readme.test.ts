@@ -30,12 +30,15 @@ test("the README's loop runs twice over, for both tables of the example configur
     expect(await rowsOf(lake, "metrics_archive")).toEqual(await asPrinted(lake, metrics, METRICS));
     expect(await rowsOf(lake, `${ROLLUP}_archive`, HOURLY)).toEqual(await asPrinted(lake, hourly, HOURLY));
   }
-  /** Runs the lines after `init`. Retention drops the chunks up to `coldUntil` before the re-heat. */
+  /** Runs the lines after `init`. Before the re-heat, LakeTS refreshes the RollUp and drops the chunks up to `coldUntil`. */
   async function loop(coldUntil: string) {
     const output: Record<string, string> = {};
     let delivery: Promise<unknown> | undefined;
     for (const line of LOOP.slice(1)) {
-      if (line.startsWith("reheat")) expect(await world.dropChunks(coldUntil)).toBe(1);
+      if (line.startsWith("reheat")) {
+        await world.run(refreshRollup("metrics_hourly"));
+        expect(await world.dropChunks(coldUntil)).toBe(1);
+      }
       output[line.split(" ")[0]] = await coldtier(line);
       if (line.startsWith("sync")) delivery = setTimeout(3000).then(() => world.feed.flush());
     }
