@@ -79,6 +79,6 @@ export async function planKeep(
 export async function recordKeep(attempt: Attempt, { facts, isApplied }: Keep): Promise<Attempt> {
   let { state } = attempt;
   for (const slice of inSlices(facts, FACTS_PER_ENTRY))
-    state = await record(attempt.project, { ...state, recomputes: state.recomputes || isApplied }, slice);
+    state = await record(attempt.project, { ...state, recomputes: isApplied || state.recomputes }, slice);
   return { ...attempt, state, plan: { ...attempt.plan, entry: String(state.entry), logged: String(state.logged) } };
 }

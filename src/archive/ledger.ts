@@ -96,12 +96,17 @@ function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
     reshape: own.reshape ?? undefined,
     base: String(own.base),
     lowestCursor: String(own.lowest_cursor),
-    recomputes: own.recomputes === "true",
+    recomputes: own.recomputes === "true" && (own.act === "recomputing" ? "begun" : true),
     entry: Number(own.ledger_entry),
     logged: Number(own.logged),
     isLong: own.is_long === "true",
     progress: progressOf(own),
   };
+}
+
+function actOf({ isMigrating, recomputes }: ArchiveState) {
+  if (isMigrating) return "migrating";
+  return recomputes === "begun" ? "recomputing" : "deployed";
 }
 
 /** The rows that every entry repeats. */
@@ -115,7 +120,7 @@ export function factsOf(state: ArchiveState): Fact[] {
   return [
     {
       fact: "state",
-      act: state.isMigrating ? "migrating" : "deployed",
+      act: actOf(state),
       format: FORMAT,
       revision: revisionOf(definition),
       base: state.base,

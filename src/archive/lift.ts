@@ -132,7 +132,7 @@ export async function liftSeals(
     if (BigInt(String(progress.reached)) > BigInt(lowestCursor)) throw overtaken(project, definition.table);
     const hasGaps = sealing.hasGaps || without(seals, lifted).length > 0;
     // A late row that lost its key to a sealed one now wins it, and has no new event to say so.
-    const recomputes = edited.recomputes || (subject.key && (await anyRow(project, unarchived(subject, lifted))));
+    const recomputes = (subject.key && (await anyRow(project, unarchived(subject, lifted)))) || edited.recomputes;
     const next = { ...edited, recomputes, sealing: { ...sealing, ranges: without(sealing.ranges, lifted), hasGaps } };
     await writeMarker(project, next);
     await record(project, next, endingsOf(lifted, act));

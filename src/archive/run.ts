@@ -169,7 +169,7 @@ async function pendingChanges({ project, subject: whole, plan }: Attempt, keeps:
 
 /** The ledger says first that it is due, which fences other runs, and leaves it to the next one after a kill. */
 async function recompute({ project, subject, state: found, plan: surveyed, ...rest }: Attempt): Promise<Totals> {
-  const state = await record(project, { ...found, recomputes: true });
+  const state = await record(project, { ...found, recomputes: found.recomputes || "begun" });
   const plan = { ...surveyed, entry: String(state.entry), logged: "0" };
   await renumberCopies(project, state);
   const span = spanOf(subject, literally(plan, { anywhere: true }));

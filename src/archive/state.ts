@@ -43,8 +43,8 @@ export interface Deployment {
   reshape?: string | undefined;
   base: string;
   lowestCursor: string;
-  /** The next run has to make the mirrored rows those of the history. */
-  recomputes?: boolean | undefined;
+  /** The next run has to make the mirrored rows those of the history. If a run has merely `begun` to, events still apply to them. */
+  recomputes?: boolean | "begun" | undefined;
 }
 
 /** The rows of a range are sealed if this run, or an earlier one, added them. */

@@ -41,6 +41,8 @@ export interface Source {
   schema: string;
   name: string;
   oid: string;
+  /** When LakeTS registered it, in milliseconds. */
+  registeredAt?: number | null;
   /** Its present name, quoted, with its schema. */
   relation: Pg;
   columns: SourceColumn[];
@@ -78,11 +80,11 @@ const SOURCES = pg`
   WITH registered AS (
     SELECT 'chronotable' AS kind, id, schema_name::text AS schema, table_name::text AS name, table_name::name AS relname,
       (CASE WHEN sync_enabled AND starts_with(shadow_table_name, '_shadow_') THEN shadow_table_name
-        ELSE '_shadow_' || table_name END)::name AS shadow, time_column::text AS time, sync_enabled
+        ELSE '_shadow_' || table_name END)::name AS shadow, time_column::text AS time, sync_enabled, created_at
     FROM lakets._chronotable_registry
     UNION ALL
     SELECT 'rollup', id, 'public', name, ('_rollup_' || name)::name, ('_shadow_rollup_' || name)::name, bucket_column,
-      sync_enabled
+      sync_enabled, created_at
     FROM lakets._rollup_registry
   )
   SELECT lower(substr(shadow, 9)) AS table, kind, id::int, schema, name, own.oid::text,
@@ -90,7 +92,7 @@ const SOURCES = pg`
     coalesce((
       SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
       WHERE partrelid = own.oid), time) AS time,
-    coalesce(sync_enabled, false) AS synced,
+    coalesce(sync_enabled, false) AS synced, extract(epoch FROM created_at)::float8 * 1000 AS "registeredAt",
     (SELECT CASE WHEN starts_with(proname, '_coldtier_mirror_') THEN 'coldtier'
        WHEN (pronamespace, tgtype, tgattr) = ('lakets'::regnamespace, ${AFTER_EACH_WRITE}, '') AND tgqual IS NULL THEN 'lakets' ELSE 'other' END
      FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid WHERE tgrelid = own.oid AND tgname = 'trg_lakets_sync') AS mirror,

@@ -163,7 +163,7 @@ export async function planTable(
     const feeder = continuedFeeder(recorded, found?.feeder, names);
     const shadow = found && standingOf(feeder, found.feeder) === "feeder" ? found.feeder.columns : undefined;
     return settle(
-      { definition: amended, feeder, traces: completedTraces(traces, { ...clues, shadow }) },
+      { definition: amended, feeder, traces: completedTraces(traces, { ...clues, shadow, span: stretch.span }) },
       [],
       amendments,
     );

@@ -99,7 +99,7 @@ export function stageOf(
   const history = source.table.name;
   const filled = absorb({ table, kind, history, system, timestampType, ...next.definition, ...settings }, declared);
 
-  const now = { source: clues.source, shadow: clues.found?.feeder.columns };
+  const now = { source: clues.source, shadow: clues.found?.feeder.columns, span: stretch.span };
   const retyped = shape.columns.flatMap(({ name, type }) => {
     const was = matches.get(name);
     return was && (was.type !== type || isRetyped(previous.traces, now, was.name, name)) ? name : [];

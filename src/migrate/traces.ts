@@ -1,8 +1,10 @@
 import type { Definition } from "../archive/definition.ts";
 import type { Feeder, Traces } from "../archive/feeder.ts";
 import type { ArchiveState } from "../archive/state.ts";
+import type { Arrivals } from "../history/inspect.ts";
 import type { Source } from "../lakets/catalog.ts";
-import { hasNames, numberBetween } from "./numbering.ts";
+import { isoTime } from "../time.ts";
+import { hasNames, type Numbering, numberAfresh, numberBetween } from "./numbering.ts";
 
 // A column's identity is its number in the ChronoTable. With its type there, that tells a rename and a retype whatever
 // becomes of the shadow.
@@ -14,6 +16,8 @@ export interface Present {
   source: Source | undefined;
   /** The shadow's columns, if it is the one that the history is of. */
   shadow: Feeder["columns"] | undefined;
+  /** When that history's events arrived. */
+  span?: Arrivals | undefined;
 }
 
 const called = <T extends { name: string }>(columns: readonly T[] | undefined, wanted: string | undefined) =>
@@ -69,30 +73,50 @@ export const isRetyped = (traces: Traces | undefined, now: Present, was: string,
 export const isUnwitnessed = (traces: Traces | undefined, name: string) =>
   Boolean(called(traces?.columns, name)?.isUnwitnessed);
 
+/** The table's columns under a history's names, where they are known to be those. */
+function columnsInTable(
+  earlier: Traces | undefined,
+  { source, shadow, span }: Present,
+  names: readonly string[],
+): Numbering | undefined {
+  if (!source) return undefined;
+  const isFirstRecord = earlier?.oid === undefined;
+  if (hasNames(source.columns, names))
+    return isFirstRecord || (shadow && source.shadow?.isAligned) ? source.columns : undefined;
+  // A table that was created again may have other columns in those places.
+  const isOlder = span && (source.registeredAt ?? Infinity) <= Date.parse(isoTime(span.first));
+  const numbered = isFirstRecord && isOlder ? numberAfresh(names, source.columns) : [];
+  // A shadow that was altered by hand may have its columns in another order than the table.
+  const isInOrder = numbered.every(({ name, number }) => (called(source.columns, name)?.number ?? number) === number);
+  return isInOrder && hasNames(numbered, names) ? numbered : undefined;
+}
+
 /**
  * The traces of a history's columns, each of which `was` one of the earlier ones. Only the present history is known to have
- * the shadow's types, and only under an aligned shadow the table's numbers. A column that `isChanged` in Delta has left its old type.
+ * the shadow's types. A column that `isChanged` in Delta has left its old type.
  */
 export function nextTraces(
   earlier: Traces | undefined,
-  { source, shadow }: Present,
+  present: Present,
   columns: readonly { name: string; was: string | undefined; isChanged?: boolean; isUnseen?: boolean | undefined }[],
 ): Traces {
   const names = columns.map(({ name }) => name);
-  // While sync is off, names are all that a first record can go by.
-  const isInStep = source?.shadow ? shadow && source.shadow.isAligned : earlier?.oid === undefined;
-  const isAligned = source && isInStep && hasNames(source.columns, names);
+  const { source, shadow } = present;
+  const inTable = columnsInTable(earlier, present, names);
   const { after } = numbersInTable(earlier, source, names);
   return {
-    oid: isAligned ? source.oid : earlier?.oid,
+    oid: inTable ? source?.oid : earlier?.oid,
     columns: columns.map(({ name, was, isChanged, isUnseen }) => {
       const old = called(earlier?.columns, was);
       // It outlives the shadow, until the next retype.
       const hasNoWitness = called(shadow, name)?.isUnwitnessed || (!isChanged && old?.isUnwitnessed);
       return {
         name,
-        number: isAligned ? called(source.columns, name)?.number : (old?.number ?? called(after, name)?.number),
-        type: called(shadow, name)?.type ?? (isChanged ? undefined : old?.type) ?? called(source?.columns, name)?.type,
+        number: inTable ? called(inTable, name)?.number : (old?.number ?? called(after, name)?.number),
+        type:
+          called(shadow, name)?.type ??
+          (isChanged ? undefined : old?.type) ??
+          called<Traced>(inTable ?? source?.columns, name)?.type,
         ...((shadow ? isUnseen : old?.isUnseen) && { isUnseen: true }),
         ...(hasNoWitness && { isUnwitnessed: true }),
       };

@@ -57,7 +57,7 @@ export function lossJudge(project: Project, source: Mirrored, comparison: Compar
 }
 
 /** When the table last took the place of another that the archive had followed, in milliseconds. */
-async function succeededAt(project: Project, source: Mirrored, { snapshot, state }: Comparison): Promise<number> {
+async function succeededAt(project: Project, source: Mirrored, { state }: Comparison): Promise<number> {
   const { ledger } = booksOf(project, source.table);
   const statement = sql`
     SELECT feeder, ${asText(sql`min(logged_at)`, "TIMESTAMP")} AS logged FROM ${ledger} WHERE fact = 'state' GROUP BY feeder, generation ORDER BY min(entry)
@@ -70,10 +70,6 @@ async function succeededAt(project: Project, source: Mirrored, { snapshot, state
     ({ feeder }) => state.feeder && standingOf(feeder, state.feeder) === "other database",
   );
   const adopted = elsewhere < 0 ? undefined : deployments[elsewhere + 1]?.at;
-  const [registered] = await snapshot.query<{ at: number | null }>(
-    pg`SELECT extract(epoch FROM created_at)::float8 * 1000 AS at FROM lakets._chronotable_registry WHERE id = $1`,
-    [source.id],
-  );
-  const created = registered?.at ?? -Infinity;
+  const created = source.registeredAt ?? -Infinity;
   return Math.max(adopted ?? -Infinity, created > (deployments[0]?.at ?? Infinity) ? created : -Infinity);
 }

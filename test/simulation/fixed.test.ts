@@ -31,6 +31,17 @@ const STORIES: Record<string, Story> = {
     alter("respell", "the table"),
     { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
   ),
+  "an archive that was begun from a history older than a rename knows it": story(
+    COLD,
+    { kind: "restart sync", by: "a stranger" },
+    alter("rename", "the table"),
+    { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
+  ),
+  "the view applies waiting events after a killed --full": story(
+    {},
+    { kind: "killed", line: "refresh metrics --full", day: 0, at: 28 },
+    ...[insert(4), remove(0), DELIVER],
+  ),
   "a real delete that was kept while sync was off leaves with the next history": story(
     { config: { maxRemoved: 0 } },
     remove(0),

@@ -45,7 +45,8 @@ function outlookSteps(subject: Subject, bound: Bound | undefined): Sql[] {
       sql`
         SELECT
           ${all(
-            sql`act <> 'migrating' AND revision = ${literal(revisionOf(definition))} AND NOT recomputes AND ledger_entry = entry`,
+            sql`act <> 'migrating' AND revision = ${literal(revisionOf(definition))} AND ledger_entry = entry`,
+            sql`(NOT recomputes OR act = 'recomputing')`,
             // The ledger may be read at a later instant than the archive.
             sql`logged_at <= now() AND applied_to >= ${literal(BigInt(bound?.position ?? BEGINNING))}`,
             sql`history_fits AND coalesce(odd, 0) = 0 AND (SELECT count(*) FROM ${history}) = coalesce(uncounted, 0) + events_seen`,
