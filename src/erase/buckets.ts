@@ -4,7 +4,7 @@ import { listSources, type Source } from "../lakets/catalog.ts";
 import { listChunks } from "../lakets/chunks.ts";
 import { originsOf } from "../lakets/lineage.ts";
 import { asIsoText } from "../lakets/partitions.ts";
-import { IS_DIRTY, refreshRollup, rollupsOf } from "../lakets/rollups.ts";
+import { HAS_NO_MONTHS, IS_DIRTY, refreshRollup, rollupsOf } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { boundOf, callLakeTs, instantOf } from "../lakets/zone.ts";
 import type { Project } from "../project.ts";
@@ -40,13 +40,12 @@ export async function bucketsOf(connection: Connection, source: Source) {
     );
     for (const rows of batch) {
       const ends = pg`SELECT ${asIsoText(pg`min(${time})`)} AS from, ${asIsoText(pg`max(${time})`)} AS to FROM ${rows} AND isfinite(${time}) HAVING count(*) > 0`;
-      // LakeTS cannot mark a bucket of months.
       for (const { from, to } of await connection.query<Range>(ends))
         await callLakeTs(
           connection,
           source,
           pg`lakets.invalidate_rollup_range(name, ${instantOf(source, from)}, ${instantOf(source, to)}) FROM lakets._rollup_registry
-            WHERE id IN (${ids.map((id) => pg`${id}`)}) AND extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0`,
+            WHERE id IN (${ids.map((id) => pg`${id}`)}) AND ${HAS_NO_MONTHS}`,
         );
     }
     const result = await remove();

@@ -13,6 +13,9 @@ import { boundOf, callLakeTs, instantOf, isZoneless } from "./zone.ts";
  */
 export const IS_DIRTY = pg`(bucket_start >= watermark - bucket_interval AND invalidated_at <= last_refreshed_at) IS NOT true`;
 
+/** Of a RollUp in LakeTS' registry. LakeTS cannot mark buckets of months as dirty. */
+export const HAS_NO_MONTHS = pg`extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0`;
+
 /** Buckets that a RollUp has yet to count, as a range of its table's time. */
 export interface Uncounted extends OpenRange {
   name: string;
@@ -31,7 +34,7 @@ export function listUncounted(connection: Connection, source: Source) {
     SELECT name, ${bound(pg`start`)}, NULL, ${asIsoText(pg`start + bucket_interval`)}
     FROM lakets._rollup_registry, coalesce(last_refreshed_at, created_at) AS refreshed, coalesce(
       CASE
-        WHEN extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0 THEN date_bin(bucket_interval, refreshed, watermark)
+        WHEN ${HAS_NO_MONTHS} THEN date_bin(bucket_interval, refreshed, watermark)
         WHEN watermark + bucket_interval > refreshed THEN least(watermark, refreshed)
       END, refreshed) AS start
     WHERE source_chronotable_id = $1`;
@@ -63,11 +66,9 @@ export async function refreshRollup(connection: Connection, source: Source, { id
   await callLakeTs(connection, source, pg`lakets.refresh_rollup(${quoteText(name)})`);
 }
 
-/** The RollUps whose buckets a write to this table can dirty. LakeTS cannot do that to months. */
+/** The RollUps whose buckets a write to this table can dirty. */
 export async function invalidatedBy(connection: Connection, source: Source): Promise<Source[]> {
-  const statement = pg`
-    SELECT id::int FROM lakets._rollup_registry
-    WHERE source_chronotable_id = $1 AND extract(month FROM bucket_interval) + extract(year FROM bucket_interval) = 0`;
+  const statement = pg`SELECT id::int FROM lakets._rollup_registry WHERE source_chronotable_id = $1 AND ${HAS_NO_MONTHS}`;
   const own = await connection.query(statement, [source.id]);
   const sources = own.length > 0 ? await listSources(connection) : [];
   return sources.filter(({ kind, id }) => kind === "rollup" && own.some((row) => row.id === id));

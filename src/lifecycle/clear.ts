@@ -10,17 +10,16 @@ import { listChunks } from "../lakets/chunks.ts";
 import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
 import { handBack, isManaged, spareBuckets } from "../lakets/retention.ts";
-import { invalidate, invalidatedBy, listUncounted, type Uncounted, wholeBuckets } from "../lakets/rollups.ts";
+import { invalidatedBy, listUncounted, type Uncounted } from "../lakets/rollups.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { joinPg, pg } from "../sql/postgres.ts";
 import { count } from "../text.ts";
-import type { Range } from "../time.ts";
 import { describeRange, describeRanges } from "../time.ts";
-import type { OpenRange } from "../values/ranges.ts";
 import { inOrder, overlaps } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 import { checkEnded } from "./check.ts";
+import { type Counted, recount } from "./recount.ts";
 import { stillCleared, withEarlierRows } from "./standing.ts";
 
 export interface Clearing {
@@ -35,17 +34,18 @@ export interface Clearing {
  */
 export async function clearChunks(care: Care, source: Source, unfit: string | undefined): Promise<Clearing> {
   const { project, dryRun } = care;
-  const { chunks, gate, uncounted } = await inPostgres(project, async (connection) => ({
+  const { chunks, gate, uncounted, rollups } = await inPostgres(project, async (connection) => ({
     chunks: await listChunks(connection, source),
     gate: await readGate(connection, source),
     uncounted: await listUncounted(connection, source),
+    rollups: await invalidatedBy(connection, source),
   }));
   const isGated = dryRun ? wantsGate(project.config, source) : Boolean(gate);
   const late = new Set(chunks.flatMap((chunk) => (chunk.state === "late" ? chunk.partition.oid : [])));
   const ended = endedPartitions(chunks, care.now).filter((each) =>
     isManaged(each) ? isGated : each.mirrored && late.has(each.oid),
   );
-  const cold = chunks.filter(({ state }) => state !== "hot");
+  const counted = { rollups, cold: chunks.filter(({ state }) => state !== "hot") };
   const done = { cleared: 0, returned: 0 };
   if (ended.length === 0) return done;
 
@@ -92,7 +92,7 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
       const proof: Proof = { ...verdict.claim, archive: archiveName(project, source.table), lsn };
       const stamp = proof.rows > 0 ? passed : "0/0";
       const release = (connection: Connection) =>
-        letGo(connection, source, partition, { token: watches.get(partition), proof, stamp, cold });
+        letGo(connection, source, partition, { token: watches.get(partition), proof, stamp, counted });
       if (!dryRun && !(await change(release))) {
         shut(partition, "It was written to during its check.");
         continue;
@@ -143,7 +143,7 @@ async function letGo(
   connection: Connection,
   source: Source,
   partition: Ended,
-  { token, proof, stamp, cold }: { token: string | undefined; proof: Proof; stamp: string; cold: readonly OpenRange[] },
+  { token, proof, stamp, counted }: { token: string | undefined; proof: Proof; stamp: string; counted: Counted },
 ) {
   await connection.script(pg`SAVEPOINT shut`);
   if (!isManaged(partition))
@@ -151,20 +151,6 @@ async function letGo(
   if (!token) return true;
   const values = [partition.record?.id, token, JSON.stringify(proof), stamp];
   const [row] = await connection.query(pg`SELECT coldtier.clear_chunk($1, $2, $3::text::jsonb, $4) AS cleared`, values);
-  await (row?.cleared ? recount(connection, source, partition, cold) : connection.script(pg`ROLLBACK TO shut`));
+  await (row?.cleared ? recount(connection, source, partition, counted) : connection.script(pg`ROLLBACK TO shut`));
   return Boolean(row?.cleared);
-}
-
-/**
- * LakeTS misses the buckets of some writes, such as one that moves a row or names a partition. So a chunk's buckets are
- * marked as dirty once after its last write, and the gate holds it until they are refreshed. One that has lost a chunk is left alone.
- */
-async function recount(connection: Connection, source: Source, partition: Ended, cold: readonly OpenRange[]) {
-  const statement = pg`UPDATE coldtier.clearance SET is_recounted = true WHERE chunk_id = $1 AND NOT is_recounted RETURNING 1`;
-  if ((await connection.query(statement, [partition.record?.id])).length === 0) return;
-  const isWhole = (span: Range) => !cold.some((chunk) => overlaps(chunk, span));
-  for (const rollup of await invalidatedBy(connection, source)) {
-    const span = await wholeBuckets(connection, { source, rollup }, partition, isWhole);
-    if (isWhole(span)) await invalidate(connection, { source, rollup }, span);
-  }
 }

@@ -1,6 +1,6 @@
 import { findChangedBuckets, rewriteBuckets } from "../archive/buckets.ts";
 import { timeColumnOf } from "../archive/definition.ts";
-import type { ArchiveState } from "../archive/state.ts";
+import { type ArchiveState, stateOf } from "../archive/state.ts";
 import { subjectOf } from "../archive/statements/subject.ts";
 import { findSource } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -22,15 +22,15 @@ export async function sealBeforeLeaving(
   state: ArchiveState,
   drained: TableAt | undefined,
   begins: string | undefined,
-): Promise<void> {
+): Promise<ArchiveState> {
   const { definition } = state;
   const time = timeColumnOf(definition);
-  if (definition.kind !== "rollup" || !time) return;
+  if (definition.kind !== "rollup" || !time) return state;
   const rollup = await inPostgres(project, (connection) => findSource(connection, definition.table));
-  if (!rollup || !sameName(rollup.time ?? "", time.name)) return;
+  if (!rollup || !sameName(rollup.time ?? "", time.name)) return state;
   const found = await findChangedBuckets(project, rollup, state);
   const drops = found.drops.filter(({ at }) => !begins || at < fullTime(isoTime(begins)));
-  if (drops.length === 0) return;
+  if (drops.length === 0) return state;
 
   // Later buckets can come only from the next history.
   const { archive } = subjectOf(project.config.lakehouse, definition);
@@ -39,8 +39,10 @@ export async function sealBeforeLeaving(
     SELECT ${asText(cast(sql`max(${id(time.name)})`, type), type)} AS newest FROM ${archive} WHERE ${inRange(time, ORDINARY_TIMES)}
   `;
   const [{ newest } = {}] = await (await project.lakehouse()).query(statement, project);
-  if (!newest) return;
+  if (!newest) return state;
   const known = { from: ORDINARY_TIMES.from, to: fullTime(new Date(Date.parse(isoTime(newest)) + 1).toISOString()) };
   const cold = inside(inside(found.cold, joined(drops)), [known]);
-  if (cold.length > 0) await rewriteBuckets(project, state, { cold, whole: [], drops: drained ? drops : [] }, drained);
+  if (cold.length === 0) return state;
+  await rewriteBuckets(project, state, { cold, whole: [], drops: drained ? drops : [] }, drained);
+  return stateOf(project, definition);
 }

@@ -74,9 +74,8 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     if (await hasImports(project, state.definition)) await numberImports(project, state.definition);
     state = await stateOf(project, state.definition);
     if (drained) await noteShortfalls(project, state, source);
-    if (!plan.hasPostgres) return;
-    await sealBeforeLeaving(project, state, drained ? source : undefined, next.span?.first);
-    state = await stateOf(project, state.definition);
+    if (plan.hasPostgres)
+      state = await sealBeforeLeaving(project, state, drained ? source : undefined, next.span?.first);
   };
 
   // The first stage of a new archive is deployed already.

@@ -44,7 +44,7 @@ test("an imported row that the table lacks stays, and so does a cold series in _
 });
 
 test("a late row whose delete was lost before an adoption is verify's to report, and a person's to remove", async () => {
-  const world = await openTended();
+  const world = await openTended({ lake: ENGINES });
   await world.seal();
   await world.late("('2024-03-01 05:30Z', 'd1', 100), ('2024-03-01 05:30Z', 'd2', 101)");
   await world.pass();

@@ -48,6 +48,17 @@ test("LakeTS gets its trigger back once the writers may use it, and a pass takes
   expect((await world.findings()).map(({ code }) => code)).toContain("NOT_MIRRORING");
 });
 
+test("a deployment that may not install the mirror goes on, and its advice lets the next one", async () => {
+  const world = await openTended();
+  await world.run("REVOKE CREATE ON SCHEMA public FROM pg_database_owner, owner, PUBLIC");
+  await world.deploy();
+  expect([await world.archived(), await world.count(FUNCTIONS)]).toEqual([192, 0]);
+  const [warning] = world.project.warnings().filter((each) => each.startsWith("LakeTS' own trigger goes on"));
+  await world.run(String(warning.match(/^GRANT .*/gm)?.join("")));
+  await world.deploy();
+  expect(await world.count(FUNCTIONS)).toBe(1);
+});
+
 test("a trigger of the application's own is left alone", async () => {
   const world = await openTended();
   await world.run(`

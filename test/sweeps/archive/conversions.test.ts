@@ -188,6 +188,16 @@ test("a late row at a pruned row's time does not stop a widening", async () => {
   expect(await world.viewed()).toEqual([...days(0, 4), 5.1].sort((a, b) => a - b));
 });
 
+test("a re-heat waits for a retype's migration, which its advice brings about", async () => {
+  const world = await openSealed({ settings: DECLARED });
+  await world.run(`ALTER TABLE metrics ${IN_CENTS}; ALTER TABLE twin ${IN_CENTS}`);
+  const refusal = await reheat(world.project, FIRST_DAY).catch((error) => error);
+  expect(refusal.code).toBe("COLUMNS_DIFFER");
+  await world.paste(refusal.hint, "deploy-views");
+  await reheat(world.project, FIRST_DAY);
+  await world.expectFirstDay();
+});
+
 test("--as-of refuses rows for which the history has no converted value", async () => {
   const world = await openSealed({ lake: ENGINES, settings: { prune: false, ...DECLARED } });
   await world.change(IN_CENTS);
