@@ -3,7 +3,7 @@ import { hasCode } from "../errors.ts";
 import type { Row } from "../lakehouse/lakehouse.ts";
 import type { Project } from "../project.ts";
 import { databricks } from "../sql/dialect.ts";
-import { type Sql, sql } from "../sql/fragment.ts";
+import type { Sql } from "../sql/fragment.ts";
 import { fullTime, isoTime, type Range } from "../time.ts";
 import { inOrder } from "../values/spans.ts";
 import { anyRow } from "./any-row.ts";
@@ -13,7 +13,7 @@ import { feederSchema, tracesSchema } from "./feeder.ts";
 import type { ArchiveState } from "./state.ts";
 import { readingsOf } from "./statements/filled.ts";
 import type { Properties } from "./statements/labels.ts";
-import { type Fact, type LedgerRow, ledgerStatement, stateQuery } from "./statements/ledger.ts";
+import { type Fact, type LedgerRow, lastFactsQuery, ledgerStatement, stateQuery } from "./statements/ledger.ts";
 import { byRunner, newRunner } from "./statements/log.ts";
 import { isMarked } from "./statements/objects.ts";
 import { progressOf } from "./statements/progress.ts";
@@ -37,27 +37,22 @@ export async function readLedger(project: Project, table: string): Promise<{ sta
   const lakehouse = await project.lakehouse();
   const { ledger } = outputsOf(project.config.lakehouse, table);
   const books = booksOf(project, table);
-  const read = (log: Sql) =>
-    lakehouse
-      .query(stateQuery({ ...books, log }, log === books.log ? IS_LONG : sql`count(*) < 0`), project)
-      .catch(async (error) => {
-        if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
-        if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
-        // A newer release may have changed the columns, or a table is not ours at all.
-        const properties = await lakehouse.properties(ledger).catch(() => ({}) as Properties);
-        checkFormat(ledger, properties["coldtier.format"]);
-        return log === books.log || !isMarked(properties, table) ? undefined : Promise.reject(error);
-      });
-  const rows = await read(books.log);
-  const found =
-    rows ?? (await read(sql`(SELECT *, entry AS ledger_entry, '' AS outcome FROM ${books.ledger}) AS no_log`)) ?? [];
+  const read = (query: Sql, { hasLog }: { hasLog: boolean }) =>
+    lakehouse.query(query, project).catch(async (error) => {
+      if (hasCode(error, "LAKEHOUSE_NOT_FOUND")) return undefined;
+      if (!hasCode(error, "LAKEHOUSE_FAILED")) throw error;
+      // A newer release may have changed the columns, or a table is not ours at all.
+      const properties = await lakehouse.properties(ledger).catch(() => ({}) as Properties);
+      checkFormat(ledger, properties["coldtier.format"]);
+      return hasLog || !isMarked(properties, table) ? undefined : Promise.reject(error);
+    });
+  const rows = await read(stateQuery(books, IS_LONG), { hasLog: true });
+  const found = rows ?? (await read(lastFactsQuery(books.ledger), { hasLog: false })) ?? [];
   const own = found.find(({ fact }) => fact === "state");
   if (!own) return { isWhole: false };
   checkFormat(ledger, own.format);
-  return {
-    state: toState(own as LedgerRow & Row, found),
-    isWhole: rows !== undefined && own.ledger_entry === own.entry,
-  };
+  const state = toState(own as LedgerRow & Row, found);
+  return { state, isWhole: rows !== undefined && state.entry === Number(own.entry) };
 }
 
 function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
@@ -67,9 +62,10 @@ function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
     );
     return found.length > 0 ? found : undefined;
   };
+  const last = rows.find(({ fact, entry }) => fact === "done" && Number(entry) >= Number(own.entry)) ?? own;
   const definition = definitionSchema.parse(JSON.parse(String(own.definition)));
   const sealing = {
-    ranges: ranges("sealed", (row) => ({ run: Number(row.own_run) })) ?? [],
+    ranges: ranges("sealed", (row) => ({ run: Number(row.run) })) ?? [],
     voidUntil: Number(own.seals_after),
     hasGaps: own.has_gaps === "true" || undefined,
     expired: ranges("expired", () => ({})),
@@ -91,16 +87,16 @@ function toState(own: LedgerRow & Row, rows: readonly Row[]): ArchiveState {
         }
       : undefined,
     expireAfter: own.expire_after ?? undefined,
-    forgotten: ranges("forgotten", (row) => ({ cursor: String(row.own_cursor) })),
+    forgotten: ranges("forgotten", (row) => ({ cursor: String(row.reached) })),
     isMigrating: own.act === "migrating",
     reshape: own.reshape ?? undefined,
     base: String(own.base),
     lowestCursor: String(own.lowest_cursor),
-    recomputes: own.recomputes === "true" && (own.act === "recomputing" ? "begun" : true),
-    entry: Number(own.ledger_entry),
-    logged: Number(own.logged),
-    isLong: own.is_long === "true",
-    progress: progressOf(own),
+    recomputes: last.recomputes === "true" && (own.act === "recomputing" ? "begun" : true),
+    entry: Number(last.entry),
+    logged: Number(last.logged ?? 0),
+    isLong: rows.some((row) => row.is_long === "true"),
+    progress: progressOf(last),
   };
 }
 

@@ -2,7 +2,7 @@ import { join, literal, nothing, type Sql, sql, word } from "../../sql/fragment.
 import { asText, cast } from "../../sql/functions.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
-import { type Books, PROGRESS_COLUMNS, progressSteps } from "./progress.ts";
+import { type Books, PROGRESS_COLUMNS } from "./progress.ts";
 
 /** The columns of `<table>_ledger`, which docs/archive.md describes. The rows of one `entry` are one commit. */
 export const LEDGER_COLUMNS = {
@@ -61,21 +61,31 @@ export const asTexts = (columns: Record<string, ColumnType>, prefix: Sql = nothi
     Object.entries(columns).map(([name, type]) => sql`${asText(sql`${prefix}${word(name)}`, type)} AS ${word(name)}`),
   );
 
-/** The rows of the last entry that each entry repeats, with the present progress. */
-export function stateQuery(books: Books, isLong: Sql): Sql {
-  const own = Object.entries(LEDGER_COLUMNS).filter(([name]) => !(name in PROGRESS_COLUMNS));
-  return withSteps(
-    progressSteps(books),
-    sql`
-      SELECT
-        ${asTexts(Object.fromEntries(own), sql`facts.`)},
-        ${asTexts({ ...PROGRESS_COLUMNS, ledger_entry: "BIGINT", logged: "BIGINT" }, sql`progress.`)},
-        ${cast(sql`facts.run`, "STRING")} AS own_run, ${cast(sql`facts.reached`, "STRING")} AS own_cursor,
-        (SELECT ${cast(isLong, "STRING")} FROM ${books.log}) AS is_long
-      FROM progress
-      LEFT JOIN (SELECT * FROM ${books.ledger} SEMI JOIN state USING (entry) WHERE fact IN ('state', 'range')) AS facts ON TRUE
-    `,
-  );
+/** The rows of the last entry that each entry repeats. */
+export const lastFactsQuery = (ledger: Sql) => sql`
+  SELECT ${asTexts(LEDGER_COLUMNS)}, NULL AS logged, NULL AS is_long
+  FROM (SELECT *, rank() OVER (ORDER BY entry DESC) AS age FROM ${ledger} WHERE fact IN ('state', 'range')) AS repeated
+  WHERE age = 1
+`;
+
+/**
+ * Those, and the log's last run as the fact `done` of the entry that it was made under. Spark pays for each mention of a
+ * table, so this has one of each, where `progressSteps` would add three.
+ */
+export function stateQuery({ ledger, log }: Books, isLong: Sql): Sql {
+  const given: Partial<Record<string, Sql>> = { fact: sql`outcome`, entry: cast(sql`ledger_entry`, "STRING") };
+  const values = Object.entries(LEDGER_COLUMNS).map(([name, type]) => {
+    const value = name in PROGRESS_COLUMNS ? asText(word(name), type) : (given[name] ?? sql`NULL`);
+    return sql`${value} AS ${word(name)}`;
+  });
+  return sql`
+    SELECT ${wrapped(values)}, ${cast(sql`last_run.entry`, "STRING")} AS logged, ${cast(sql`last_run.is_long`, "STRING")} AS is_long
+    FROM (
+      SELECT *, ${isLong} AS is_long FROM ${log} ORDER BY (outcome = 'done') IS TRUE DESC, ledger_entry DESC, entry DESC LIMIT 1
+    ) AS last_run
+    UNION ALL
+    ${lastFactsQuery(ledger)}
+  `;
 }
 
 /** The one-row relation `moved`, which counts what ledger and log have gained since a reader saw them. */

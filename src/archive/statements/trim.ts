@@ -11,8 +11,8 @@ const KEPT_OF_PASSES = 500;
 /** A trim rewrites files, and fails an append that races it. So it waits until this many entries can go. */
 const TRIM_STEP = 200;
 
-/** An aggregate over a log: whether a trim may find enough to do. */
-export const IS_LONG = sql`count_if(${IS_PASS}) >= ${literal(KEPT_OF_PASSES + TRIM_STEP)} OR count_if(NOT coalesce(${IS_PASS} OR ${IS_EDIT} OR found_edit OR may_remove, FALSE)) >= ${literal(KEPT_OF_RUNS + TRIM_STEP)}`;
+/** On each row of a log: whether a trim may find enough to do. */
+export const IS_LONG = sql`count_if(${IS_PASS}) OVER () >= ${literal(KEPT_OF_PASSES + TRIM_STEP)} OR count_if(NOT coalesce(${IS_PASS} OR ${IS_EDIT} OR found_edit OR may_remove, FALSE)) OVER () >= ${literal(KEPT_OF_RUNS + TRIM_STEP)}`;
 
 /**
  * Beside the newest, these stay: an edit's run, which is the record of what was erased or expired; a run that noticed a
