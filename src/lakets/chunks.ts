@@ -1,8 +1,20 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
+import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
 import type { Lease } from "./leases.ts";
-import { asSpanEnd, type Child, END, isoOf, listChildren, type Partition, type Span, START } from "./partitions.ts";
+import {
+  asIsoText,
+  asSpanEnd,
+  type Child,
+  END,
+  isoOf,
+  listChildren,
+  type Partition,
+  type Span,
+  START,
+} from "./partitions.ts";
+import { chunkBoundOf, instantIn, isDated, isZoneless, onGrid } from "./zone.ts";
 
 /**
  * A range of a ChronoTable's time.
@@ -28,10 +40,10 @@ interface Recorded extends Span {
   lastWriteLsn: string | null;
 }
 
-const METADATA = pg`
-  SELECT id::int, ${asSpanEnd(pg`range_start`)} AS from, ${asSpanEnd(pg`range_end`)} AS to, status,
-    last_write_lsn::text AS "lastWriteLsn"
-  FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY range_start`;
+const recordsOf = (source: Source) => pg`
+  SELECT id::int, ${asSpanEnd(pg`low`)} AS from, ${asSpanEnd(pg`high`)} AS to, status, last_write_lsn::text AS "lastWriteLsn"
+  FROM lakets._chunk_metadata, LATERAL (SELECT ${chunkBoundOf(source, pg`range_start`)}, ${chunkBoundOf(source, pg`range_end`)}) AS ends (low, high)
+  WHERE chronotable_id = $1 ORDER BY range_start`;
 
 /** Oldest first. Each row of the table that is not re-heated is in exactly one. */
 export async function listPartitions(connection: Connection, source: Source): Promise<Partition[]> {
@@ -42,26 +54,25 @@ export async function listPartitions(connection: Connection, source: Source): Pr
 export async function listChunks(connection: Connection, source: Source): Promise<Chunk[]> {
   if (source.kind === "rollup") return [];
   const children = await listChildren(connection, source);
-  const recorded = await connection.query<Recorded>(METADATA, [source.id]);
+  const recorded = await connection.query<Recorded>(recordsOf(source), [source.id]);
   return shareEdges(source, children, cut(children, asBounds(source, children, recorded)));
 }
 
-/** LakeTS records instants, and bounds a date or a zoneless time by their reading in its own session's zone. */
-function asBounds({ columns, time }: Source, children: readonly Child[], recorded: Recorded[]): Recorded[] {
-  const type = columns.find(({ name }) => name === time)?.baseType;
-  if (type === "timestamptz") return recorded;
+/** Where LakeTS' sessions are in another zone than the database's, the partitions that are left show by how much. */
+function asBounds(source: Source, children: readonly Child[], recorded: Recorded[]): Recorded[] {
+  if (!isZoneless(source)) return recorded;
   const own = new Map(children.filter((each) => !each.lease).map((child) => [child.partition.record?.id, child]));
   const shifts = recorded.map((row) => {
     const [from = Number.NaN, to] = (["from", "to"] as const).map(
       (end) => Date.parse(own.get(row.id)?.[end] ?? "") - Date.parse(row[end]),
     );
-    return from === to && Math.abs(from) < 86_400_000 ? from : undefined;
+    return from === to && Math.abs(from) <= 86_400_000 ? from : undefined;
   });
   let shift = shifts.find((each) => each !== undefined) ?? 0;
   const read = (end: string) => {
     if (!isoOf(end)) return end;
     const moved = new Date(Date.parse(end) + shift).toISOString();
-    return type === "date" ? `${moved.slice(0, 10)}T00:00:00.000000Z` : moved.slice(0, -1) + end.slice(-4);
+    return isDated(source) ? `${moved.slice(0, 10)}T00:00:00.000000Z` : moved.slice(0, -1) + end.slice(-4);
   };
   return recorded.map((row, index) => {
     shift = shifts[index] ?? shift;
@@ -163,4 +174,14 @@ export const readableRelation = (source: Pick<Source, "relation">, { isReadable,
 export async function chunkSeconds(connection: Connection, { id }: Source): Promise<number> {
   const statement = pg`SELECT extract(epoch FROM chunk_interval)::float8 AS seconds FROM lakets._chronotable_registry WHERE id = $1`;
   return Number((await connection.query(statement, [id]))[0]?.seconds);
+}
+
+/** The chunks that LakeTS would now make for the times that a query gives, oldest first. */
+export function chunksFor(connection: Connection, source: Source, times: Pg, values: unknown[]): Promise<Range[]> {
+  const width = pg`(SELECT make_interval(secs => extract(epoch FROM chunk_interval)) FROM lakets._chronotable_registry WHERE id = ${source.id})`;
+  const statement = pg`
+    SELECT ${asIsoText(chunkBoundOf(source, pg`start`))} AS from, ${asIsoText(chunkBoundOf(source, pg`start + ${width}`))} AS to
+    FROM (SELECT DISTINCT ${onGrid(source, width, instantIn(source, pg`moment`))} AS start FROM (${times}) AS times (moment)) AS starts
+    ORDER BY start`;
+  return connection.query<Range>(statement, values);
 }

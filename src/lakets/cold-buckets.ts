@@ -5,7 +5,7 @@ import { isBounded, joined, overlaps } from "../values/spans.ts";
 import { listSources, type Source } from "./catalog.ts";
 import { listChunks } from "./chunks.ts";
 import { asIsoText } from "./partitions.ts";
-import { asInstant, boundOf } from "./zone.ts";
+import { asInstant, boundOf, chunkBoundOf } from "./zone.ts";
 
 // Which of a RollUp's buckets have lost a chunk, and when. Buckets go by their starts, in the RollUp's own time.
 
@@ -49,7 +49,7 @@ export async function listDrops(connection: Connection, table: Source, gone: rea
   const [schema] = await connection.query(pg`SELECT to_regclass('coldtier.dropped') IS NOT NULL AS installed`);
   if (!schema?.installed) return [];
   const statement = pg`
-    SELECT ${asIsoText(boundOf(table, pg`lower(bounds)`))} AS from, ${asIsoText(boundOf(table, pg`upper(bounds)`))} AS to,
+    SELECT ${asIsoText(chunkBoundOf(table, pg`lower(bounds)`))} AS from, ${asIsoText(chunkBoundOf(table, pg`upper(bounds)`))} AS to,
       lsn::text, ${asIsoText(pg`dropped_at`)} AS at
     FROM coldtier.dropped WHERE parent = $1::oid AND upper(bounds) > $2::timestamptz - interval '1 day' ORDER BY dropped.lsn`;
   const drops = await connection.query<Drop>(statement, [table.oid, after]);

@@ -4,8 +4,7 @@ import { ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { isBounded, overlaps } from "../values/spans.ts";
 import type { Source } from "./catalog.ts";
-import { type Chunk, chunkSeconds, listChunks, listPartitions } from "./chunks.ts";
-import { asIsoText } from "./partitions.ts";
+import { type Chunk, chunksFor, listChunks, listPartitions } from "./chunks.ts";
 import { listDetached } from "./retention.ts";
 
 /** Where a ChronoTable has a say on its rows, and where it no longer has. */
@@ -38,11 +37,6 @@ async function cellsOfDefault(connection: Connection, source: Source): Promise<R
   const partition = (await listPartitions(connection, source)).find(({ isDefault }) => isDefault);
   if (!partition) return [];
   const time = pg`${quoteName(String(source.time))}::timestamptz`;
-  const statement = pg`
-    SELECT ${asIsoText(pg`cell`)} AS from, ${asIsoText(pg`cell + $1::interval`)} AS to
-    FROM (
-      SELECT DISTINCT date_bin($1::interval, ${time}, '2000-01-01Z') AS cell FROM ${partition.relation}
-      WHERE ${time} >= $2::timestamptz AND ${time} < $3::timestamptz) AS cells`;
-  const width = `${await chunkSeconds(connection, source)} seconds`;
-  return connection.query<Range>(statement, [width, ORDINARY_TIMES.from, ORDINARY_TIMES.to]);
+  const times = pg`SELECT ${time} FROM ${partition.relation} WHERE ${time} >= $1::timestamptz AND ${time} < $2::timestamptz`;
+  return chunksFor(connection, source, times, [ORDINARY_TIMES.from, ORDINARY_TIMES.to]);
 }

@@ -3,7 +3,7 @@ import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
 import type { Source } from "./catalog.ts";
 import { asSpanEnd, LATE_MARK, type Partition } from "./partitions.ts";
-import { instantOf } from "./zone.ts";
+import { chunkBoundOf, instantOf } from "./zone.ts";
 
 /** Retention goes by LakeTS' record of a chunk, and drops the table of that name in the ChronoTable's schema. */
 export const isManaged = ({ record, mirrored }: Partition) =>
@@ -49,11 +49,11 @@ export const writtenChunks = (part: Pg) => pg`
     AND (row_count > 0 OR last_write_lsn > '0/0' AND (created_at > last_at OR n <= 1 AND last_write_lsn > first_stamp))`;
 
 /** The chunks whose partitions have only been detached. They look dropped, and may come back. */
-export function listDetached(connection: Connection, { id, schema }: Source): Promise<Range[]> {
+export function listDetached(connection: Connection, source: Source): Promise<Range[]> {
   const statement = pg`
-    SELECT ${asSpanEnd(pg`range_start`)} AS from, ${asSpanEnd(pg`range_end`)} AS to
+    SELECT ${asSpanEnd(chunkBoundOf(source, pg`range_start`))} AS from, ${asSpanEnd(chunkBoundOf(source, pg`range_end`))} AS to
     FROM lakets._chunk_metadata JOIN pg_class ON relname = substr(chunk_name, length($2::text) + 2)::name
     WHERE chronotable_id = $1 AND status <> 'dropped' AND relnamespace = to_regnamespace(quote_ident($2))
       AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = pg_class.oid AND NOT inhdetachpending)`;
-  return connection.query<Range>(statement, [id, schema]);
+  return connection.query<Range>(statement, [source.id, source.schema]);
 }

@@ -22,8 +22,11 @@ export async function callLakeTs(connection: Connection, source: Source, call: P
   await connection.script(pg`SELECT ${enterZone(source)}; SELECT ${call}; ${LEAVE_ZONE}`);
 }
 
-export const isZoneless = ({ columns, time }: Source) =>
-  columns.find(({ name }) => name === time)?.baseType !== "timestamptz";
+const timeTypeOf = ({ columns, time }: Source) => columns.find(({ name }) => name === time)?.baseType;
+
+export const isZoneless = (source: Source) => timeTypeOf(source) !== "timestamptz";
+
+export const isDated = (source: Source) => timeTypeOf(source) === "date";
 
 /** A bound of a partition, which coldtier reads in UTC, as the instant that LakeTS records for it. */
 export const instantOf = (source: Source, bound: string) => asInstant(source, pg`${quoteText(bound)}::timestamptz`);
@@ -35,3 +38,17 @@ export const asInstant = (source: Source, bound: Pg) =>
 /** The inverse, for the time of the table or of one of its RollUps. */
 export const boundOf = (source: Source, instant: Pg, of = source) =>
   isZoneless(of) ? pg`((${instant}) AT TIME ZONE ${zoneOf(source)} AT TIME ZONE 'UTC')` : instant;
+
+// In summer time the grid does not fall on midnight, and a chunk of dates begins with the day on which it falls.
+
+/** An end of a chunk that LakeTS has recorded, as the bound of its partition. */
+export const chunkBoundOf = (source: Source, instant: Pg) =>
+  isDated(source) ? pg`date_trunc('day', ${boundOf(source, instant)})` : boundOf(source, instant);
+
+/** An instant of the chunk that holds this time of the table. */
+export const instantIn = (source: Source, time: Pg) =>
+  asInstant(source, isDated(source) ? pg`(${time} + interval '23:59:59.999999')` : time);
+
+/** The start of the chunk of this width that LakeTS would make for an instant. */
+export const onGrid = (source: Source, width: Pg, instant: Pg) =>
+  pg`date_bin(${width}, ${instant}, timestamp '2000-01-01' AT TIME ZONE ${zoneOf(source)})`;

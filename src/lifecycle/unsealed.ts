@@ -4,7 +4,6 @@ import { findUnsealedRows } from "../archive/seals.ts";
 import { readShortfalls } from "../archive/shortfalls.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import type { Source } from "../lakets/catalog.ts";
-import { chunkSeconds } from "../lakets/chunks.ts";
 import { readColdness } from "../lakets/cold.ts";
 import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -47,8 +46,7 @@ export async function findUnsealed(care: Care, source: Source, state: ArchiveSta
 /** The archive's rows of which Postgres knows no chunk, as after an import, cut as LakeTS would have cut them. */
 async function outsideChunks({ project, now }: Care, source: Source, state: ArchiveState, known: readonly OpenRange[]) {
   const past = { from: ORDINARY_TIMES.from, to: fullTime(now.toISOString()) };
-  const seconds = await inPostgres(project, (connection) => chunkSeconds(connection, source));
-  const cells = await cellsWithRows(project, state.definition, without([past], known), seconds);
+  const cells = await cellsWithRows(project, source, state.definition, without([past], known));
   return without(
     cells.filter((cell) => covers(past, cell)),
     known,

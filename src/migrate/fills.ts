@@ -1,9 +1,10 @@
 import type { Traces } from "../archive/feeder.ts";
-import { findInstalled } from "../lakebase/install.ts";
+import { hasCode } from "../errors.ts";
+import { asIfInstalled } from "../lakebase/install.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { type Pg, pg } from "../sql/postgres.ts";
+import { type Pg, pg, quoteText } from "../sql/postgres.ts";
 
 /** What Postgres notes of a column that it adds with one value for all rows, until it rewrites them. The mirror adds the shadow's so. */
 const notedIn = (relation: Pg) => pg`(
@@ -21,13 +22,26 @@ export function mayBeAdded(traces: Traces, source: Source, names: readonly strin
 /** For each of these columns, the one value that Postgres gave the table's old rows, if it gave one. */
 export function readFills(project: Project, source: Source, names: readonly string[]): Promise<Map<string, string>> {
   return inPostgres(project, async (connection) => {
-    const rewritten = (await findInstalled(connection))?.isCurrent
-      ? pg`coldtier.rewritten_fill($1::oid, name)`
-      : pg`NULL`;
-    const rows = await connection.query<{ name: string; fill: string | null }>(
-      pg`SELECT name::text, coalesce(${notedIn(pg`$1::oid`)}, ${notedIn(pg`$2::oid`)}, ${rewritten}) AS fill FROM unnest($3::name[]) AS name`,
-      [source.oid, source.shadow?.oid ?? null, names],
+    async function read(fill: Pg, wanted: readonly string[]) {
+      const rows = await connection.query<{ name: string; fill: string | null }>(
+        pg`SELECT name::text, ${fill} AS fill FROM unnest($1::name[]) AS name`,
+        [wanted],
+      );
+      return rows.flatMap(({ name, fill }) => (fill === null ? [] : [[name, fill] as const]));
+    }
+    const [table, shadow] = [source.oid, source.shadow?.oid ?? "0"].map((oid) => pg`${quoteText(oid)}::oid`) as [
+      Pg,
+      Pg,
+    ];
+    const noted = new Map(await read(pg`coalesce(${notedIn(table)}, ${notedIn(shadow)})`, names));
+    const rest = source.columns.filter((each) => each.default && names.includes(each.name) && !noted.has(each.name));
+    if (rest.length === 0) return noted;
+    const installed = await asIfInstalled(project, connection);
+    const wanted = rest.map(({ name }) => name);
+    // A role that may not install the schema has only Postgres' own note to go by.
+    const rewritten = await installed(() => read(pg`coldtier.rewritten_fill(${table}, name)`, wanted)).catch((error) =>
+      hasCode(error, "LAKEBASE_DENIED") ? [] : Promise.reject(error),
     );
-    return new Map(rows.flatMap(({ name, fill }) => (fill === null ? [] : [[name, fill]])));
+    return new Map([...noted, ...rewritten]);
   });
 }

@@ -8,9 +8,9 @@ import type { Mirrored } from "../lakets/mirror.ts";
 import { LATE_MARK, type Partition } from "../lakets/partitions.ts";
 import { handBack, spareBuckets } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
-import { callLakeTs, instantOf } from "../lakets/zone.ts";
+import { asInstant, callLakeTs, chunkBoundOf, instantIn, isDated } from "../lakets/zone.ts";
 import type { StagingTable } from "../reheat/functions.ts";
-import { joinPg, type Pg, pg } from "../sql/postgres.ts";
+import { joinPg, type Pg, pg, quoteText } from "../sql/postgres.ts";
 import { describeRange, type Range, secondsSince } from "../time.ts";
 import { covers, isBounded, overlaps } from "../values/spans.ts";
 import { type Filled, fillPiece } from "./fill.ts";
@@ -81,7 +81,9 @@ export function restorePiece(
 
 /** LakeTS makes chunks of its present interval, so it is lent the chunk's own for the moment. */
 async function createChunk({ project, source }: Restoring, connection: Connection, chunk: Range): Promise<void> {
-  const start = instantOf(source, chunk.from);
+  const [from, to] = [pg`${quoteText(chunk.from)}::timestamptz`, pg`${quoteText(chunk.to)}::timestamptz`];
+  const width = isDated(source) ? pg`(${to} - ${from})` : pg`(${asInstant(source, to)} - ${asInstant(source, from)})`;
+  const within = instantIn(source, from);
   const setInterval = (interval: unknown) =>
     connection.query(pg`UPDATE lakets._chronotable_registry SET chunk_interval = $2::interval WHERE id = $1`, [
       source.id,
@@ -89,17 +91,17 @@ async function createChunk({ project, source }: Restoring, connection: Connectio
     ]);
   await yielding(connection, project.signal, async () => {
     const [{ present, own } = {}] = await connection.query(
-      pg`SELECT chunk_interval::text AS present, ($3::timestamptz - $2::timestamptz)::text AS own
-        FROM lakets._chronotable_registry WHERE id = $1 AND chunk_interval <> $3::timestamptz - $2::timestamptz`,
-      [source.id, chunk.from, chunk.to],
+      pg`SELECT chunk_interval::text AS present, ${width}::text AS own
+        FROM lakets._chronotable_registry WHERE id = $1 AND chunk_interval <> ${width}`,
+      [source.id],
     );
     // After a bare DROP TABLE the record says that the chunk is there, and LakeTS would pass over it.
     await connection.query(
-      pg`UPDATE lakets._chunk_metadata SET status = 'dropped' WHERE chronotable_id = $1 AND range_start = ${start} AND status <> 'dropped'`,
+      pg`UPDATE lakets._chunk_metadata SET status = 'dropped' WHERE chronotable_id = $1 AND ${chunkBoundOf(source, pg`range_start`)} = ${from} AND status <> 'dropped'`,
       [source.id],
     );
     if (own) await setInterval(own);
-    await callLakeTs(connection, source, pg`lakets._ensure_partitions(${source.id}, 0, 0, ${start}, ${start})`);
+    await callLakeTs(connection, source, pg`lakets._ensure_partitions(${source.id}, 0, 0, ${within}, ${within})`);
     if (own) await setInterval(present);
   }).catch((error) =>
     (error as { code?: string }).code === "42P17" ? noChunk(chunk, `${messageOf(error)}.`) : Promise.reject(error),
@@ -131,7 +133,8 @@ async function register(
       FROM lakets._chunk_metadata WHERE id = $2 AND status <> 'dropped'`,
     [passed ?? null, partition.record?.id ?? null],
   );
-  const isWithin = pg`chronotable_id = ${source.id} AND range_start >= ${instantOf(source, partition.from)} AND range_end <= ${instantOf(source, partition.to)}`;
+  const isWithin = pg`chronotable_id = ${source.id}
+    AND ${chunkBoundOf(source, pg`range_start`)} >= ${quoteText(partition.from)} AND ${chunkBoundOf(source, pg`range_end`)} <= ${quoteText(partition.to)}`;
   // The proof of the chunk that was dropped says nothing of this one.
   await connection.query(
     pg`DELETE FROM coldtier.clearance USING lakets._chunk_metadata AS chunk

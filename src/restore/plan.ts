@@ -5,7 +5,7 @@ import { timeColumnOf } from "../archive/definition.ts";
 import { expiredIn } from "../archive/expiry.ts";
 import { readFlows } from "../archive/flow.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { chunkSeconds, listChunks } from "../lakets/chunks.ts";
+import { listChunks } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { listDetached } from "../lakets/retention.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -54,10 +54,9 @@ export interface Restoring {
 /** Finds what each chunk lacks. It only reads. */
 export async function planRestore(restoring: Restoring, call: Call, range: Range): Promise<Piece[]> {
   const { project, source, state, pinned } = restoring;
-  const { chunks, detached, seconds } = await inPostgres(project, async (connection) => ({
+  const { chunks, detached } = await inPostgres(project, async (connection) => ({
     chunks: await listChunks(connection, source),
     detached: await listDetached(connection, source),
-    seconds: await chunkSeconds(connection, source),
   }));
   const wanted = without([range], expiredIn(state, range));
   const recorded = chunks.flatMap((chunk) => {
@@ -65,7 +64,7 @@ export async function planRestore(restoring: Restoring, call: Call, range: Range
     return inside(wanted, [chunk]).map((part) => ({ ...part, create }));
   });
   const unknown = without(wanted, chunks);
-  const cells = await cellsWithRows(project, state.definition, unknown, seconds);
+  const cells = await cellsWithRows(project, source, state.definition, unknown);
   const parts = inOrder([
     ...recorded,
     ...cells.flatMap((create) => inside(unknown, [create]).map((part) => ({ ...part, create }))),

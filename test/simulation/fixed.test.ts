@@ -37,6 +37,16 @@ const STORIES: Record<string, Story> = {
     alter("rename", "the table"),
     { kind: "lose the archive", withItsLog: true, meanwhile: [], isUndropped: false },
   ),
+  "imports of one chunk after another are sealed on the database's grid": story(
+    { hours: 6, zone: "America/St_Johns" },
+    ...[{ kind: "import", what: "an earlier day", day: 0 } as const, PASS],
+    ...[{ kind: "import", what: "an earlier day", day: 0 } as const, PASS],
+  ),
+  "a new database without coldtier's schema tells an added column's default after a rewrite": story(
+    { config: { gate: false } },
+    ...[alter("add a required one"), { kind: "lose the database" } as const, insert(4), DELIVER],
+    ...[TOGGLE_SYNC, alter("retype", "the table"), run("deploy-views metrics --adopt")],
+  ),
   "the view applies waiting events after a killed --full": story(
     {},
     { kind: "killed", line: "refresh metrics --full", day: 0, at: 28 },
