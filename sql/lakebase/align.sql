@@ -129,7 +129,7 @@ LANGUAGE sql AS $$
   SELECT of_parent, of_shadow,
     coalesce(jsonb_agg(jsonb_build_object('number', own.number, 'twin', held.number, 'version', own.version::text, 'twin_version', held.version::text)), '[]'),
     (SELECT max(number) FROM coldtier.attributes(of_parent)), (SELECT max(number) FROM coldtier.attributes(of_shadow)),
-    coldtier.rewritten_files(of_parent), now_unsure
+    coldtier.files(of_parent), now_unsure
   FROM coldtier.attributes(of_parent) AS own JOIN coldtier.attributes(of_shadow) AS held USING (name) WHERE NOT own.is_dropped
   ON CONFLICT (parent, shadow) DO UPDATE SET (pairs, last_number, last_twin, files, unsure)
     = (excluded.pairs, excluded.last_number, excluded.last_twin, excluded.files, excluded.unsure)
@@ -217,8 +217,11 @@ BEGIN
   WHERE is_retyped AND number = ANY (disproved);
   IF FOUND THEN PERFORM coldtier.mend(parent, shadow, doubted); END IF;
   -- A time with a queued write proves nothing, but its rows need their values before the snapshot too. Mended after it, they
-  -- would leave the archive and come back without their retired columns.
-  PERFORM coldtier.mend(parent, shadow, doubted, ARRAY(SELECT DISTINCT image[number] FROM coldtier.queue AS q WHERE q.shadow = reshape.shadow))
+  -- would leave the archive and come back without their retired columns. In a column that shows no change, what differs is the write.
+  PERFORM coldtier.mend(parent, shadow,
+    ARRAY(SELECT each.number FROM jsonb_to_recordset(changes) AS each (number int2, twin int2, is_retyped boolean)
+      WHERE each.number = ANY (doubted) AND (is_retyped OR twin IS NULL OR each.number = ANY (disproved))),
+    ARRAY(SELECT DISTINCT image[number] FROM coldtier.queue AS q WHERE q.shadow = reshape.shadow))
   FROM coldtier.finding_column(parent) WHERE number <> ALL (doubted);
   PERFORM coldtier.record_alignment(parent, shadow, ARRAY(
     SELECT DISTINCT unnest(unsure || CASE WHEN coldtier.has_queue(shadow) THEN doubted END)));

@@ -29,10 +29,13 @@ CREATE OR REPLACE FUNCTION coldtier.family(parent oid) RETURNS SETOF oid LANGUAG
   TABLE members
 $$;
 
+CREATE OR REPLACE FUNCTION coldtier.files(parent oid) RETURNS oid[] LANGUAGE sql STABLE AS $$
+  SELECT ARRAY(SELECT relfilenode FROM pg_catalog.pg_class JOIN coldtier.family(parent) AS member ON member = oid WHERE relfilenode <> 0)
+$$;
+
 -- A table's file has the table's own number until it is rewritten.
 CREATE OR REPLACE FUNCTION coldtier.rewritten_files(parent oid) RETURNS oid[] LANGUAGE sql STABLE AS $$
-  SELECT ARRAY(SELECT relfilenode FROM pg_catalog.pg_class JOIN coldtier.family(parent) AS member ON member = oid
-    WHERE relfilenode NOT IN (0, oid) ORDER BY 1)
+  SELECT ARRAY(SELECT unnest(coldtier.files(parent)) EXCEPT SELECT coldtier.family(parent))
 $$;
 
 -- Pairs the columns that came since the last alignment: by name, unless that changes their order, and else by their
@@ -71,7 +74,8 @@ CREATE OR REPLACE FUNCTION coldtier.twins(of_parent oid, of_shadow oid) RETURNS 
   is_retyped boolean, is_stricter boolean, is_rewritten boolean, is_doubtful boolean)
 LANGUAGE sql STABLE AS $$
   WITH known AS MATERIALIZED (
-    SELECT record, NOT coalesce(coldtier.rewritten_files(of_parent) <@ (record).files, false) AS has_new_files
+    -- A change of a column rewrites every partition or none, unlike a TRUNCATE or a VACUUM FULL.
+    SELECT record, NOT coalesce(coldtier.files(of_parent) && (record).files OR coldtier.rewritten_files(of_parent) <@ (record).files, false) AS has_new_files
     FROM (SELECT (SELECT own FROM coldtier.alignment AS own WHERE (parent, shadow) = (of_parent, of_shadow))) AS found (record)
   ), pairs AS (
     SELECT pair.*, was.version::text AS was, was.twin_version::text AS twin_was

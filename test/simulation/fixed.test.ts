@@ -47,6 +47,10 @@ const STORIES: Record<string, Story> = {
     ...[alter("add a required one"), { kind: "lose the database" } as const, insert(4), DELIVER],
     ...[TOGGLE_SYNC, alter("retype", "the table"), run("deploy-views metrics --adopt")],
   ),
+  "a truncated chunk casts no doubt on a renamed column": story(
+    {},
+    ...[{ kind: "truncate", day: 3 } as const, alter("rename", "the table"), correct(2), PASS, DELIVER, PASS],
+  ),
   "the view applies waiting events after a killed --full": story(
     {},
     { kind: "killed", line: "refresh metrics --full", day: 0, at: 28 },

@@ -181,3 +181,13 @@ test("a new snapshot leaves the table's columns alone", async () => {
   await world.expectExact("metrics", LIVE);
   expect([await columns(), await world.archived()]).toEqual([before, 48]);
 });
+
+test("a queued correction of a renamed column waits for the snapshot, though another column was rewritten", async () => {
+  const world = await openMirrored();
+  await world.run("ALTER TABLE metrics ALTER device TYPE varchar(20); ALTER TABLE metrics RENAME value TO reading");
+  await world.run("UPDATE metrics SET reading = -1 WHERE reading = 1.1");
+  await world.pass();
+  expect([await world.count(`${SHADOW} WHERE reading = 1.1`), await world.queued()]).toEqual([1, 2]);
+  await world.run("SELECT coldtier.align('metrics')");
+  await world.expectMirrored(192);
+});

@@ -33,7 +33,7 @@ test("the install script is the one that its revision stands for", () => {
   const digest = createHash("sha256").update(installScript()).digest("hex").slice(0, 12);
   expect({ [SCHEMA_REVISION]: digest }).toMatchInlineSnapshot(`
     {
-      "7": "85d531e6c36c",
+      "7": "21d7796fb03a",
     }
   `);
 });
