@@ -29,10 +29,8 @@ export function readFills(project: Project, source: Source, names: readonly stri
       );
       return rows.flatMap(({ name, fill }) => (fill === null ? [] : [[name, fill] as const]));
     }
-    const [table, shadow] = [source.oid, source.shadow?.oid ?? "0"].map((oid) => pg`${quoteText(oid)}::oid`) as [
-      Pg,
-      Pg,
-    ];
+    const table = pg`${quoteText(source.oid)}::oid`;
+    const shadow = pg`${quoteText(source.shadow?.oid ?? "0")}::oid`;
     const noted = new Map(await read(pg`coalesce(${notedIn(table)}, ${notedIn(shadow)})`, names));
     const rest = source.columns.filter((each) => each.default && names.includes(each.name) && !noted.has(each.name));
     if (rest.length === 0) return noted;

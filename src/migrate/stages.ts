@@ -16,7 +16,7 @@ import { type Evolved, holdsValuesOf, type Lineage, nextGeneration } from "./evo
 import { continuedFeeder, type Found, resnapshotFeeder } from "./feeding.ts";
 import { hasNames, type Numbering, numberAfresh } from "./numbering.ts";
 import { absorb } from "./rejoin.ts";
-import { type Matches, matchColumns } from "./renames.ts";
+import { type Clues, type Matches, matchColumns } from "./renames.ts";
 import type { Stretch } from "./stretches.ts";
 import { hasNewType, isRetyped, nextTraces, numbersInTable } from "./traces.ts";
 
@@ -63,6 +63,9 @@ const isFeeder = (recorded: Feeder | undefined, found: Found | undefined) =>
 
 const namesOf = ({ columns }: { columns: readonly { name: string }[] }) => columns.map(({ name }) => name);
 
+/** For how many of the earlier columns a numbering can say what has become of them. */
+const reachOf = ({ before = [], after = [] }: Clues) => (after.length > 0 ? before.length : 0);
+
 /** The key and the time column follow their columns. A new key is counted against the archive before it is deployed. */
 export function stageOf(
   project: Project,
@@ -82,10 +85,8 @@ export function stageOf(
       hasNames(clues.found?.feeder.columns ?? [], namesOf(clues.present.shape)));
   const feeder = feederOf(previous, stretch, clues, sameShadow);
   const inShadow = sameShadow ? numbersOf(previous, feeder, clues) : {};
-  const numbers =
-    inShadow.after?.length && inShadow.before?.length
-      ? inShadow
-      : numbersInTable(previous.traces, clues.source, namesOf(shape));
+  const inTable = numbersInTable(previous.traces, clues.source, namesOf(shape));
+  const numbers = reachOf(inTable) > reachOf(inShadow) ? inTable : inShadow;
   const { matches, dropped } = matchColumns(old, namesOf(shape), { ...numbers, declared });
   // Beside a column that has left unexplained, a new one may be that one, and have other values than its default.
   const isExplained = old.columns.every((column) => dropped.has(column) || [...matches.values()].includes(column));

@@ -51,6 +51,11 @@ const STORIES: Record<string, Story> = {
     {},
     ...[{ kind: "truncate", day: 3 } as const, alter("rename", "the table"), correct(2), PASS, DELIVER, PASS],
   ),
+  "an adoption knows a rename beside a drop": story(
+    { ...COLD, config: { prune: true } },
+    PASS,
+    ...[alter("drop"), alter("rename"), DELIVER, run("deploy-views metrics --adopt")],
+  ),
   "the view applies waiting events after a killed --full": story(
     {},
     { kind: "killed", line: "refresh metrics --full", day: 0, at: 28 },
