@@ -6,7 +6,8 @@ import { openTended } from "../../support/tended.ts";
 const ZONE = "SET LOCAL TimeZone = 'Europe/Berlin'";
 const ALL = { table: "metrics", from: "2023-01-01", to: "2024-02-01" };
 const SEASONS = { winter: "2024-01-10", summer: "2023-07-10", "the change to summer time": "2023-03-24" };
-const RECORDS = "(SELECT range_start, range_end, status FROM lakets._chunk_metadata WHERE range_end < '2024-03-01') AS old";
+const RECORDS =
+  "(SELECT range_start, range_end, status FROM lakets._chunk_metadata WHERE range_end < '2024-03-01') AS old";
 
 const CASES = ["timestamptz", "timestamp", "date"].flatMap((type) =>
   Object.keys(SEASONS).flatMap((season) => ["kept", "lost"].map((records) => ({ type, season, records }))),
