@@ -4,7 +4,6 @@ import { createFeed } from "../../../src/demo/feed.ts";
 import { maintain, refresh } from "../../../src/index.ts";
 import { paste } from "../../support/advice.ts";
 import { type Database, openCopy, queryOn, rollBack } from "../../support/database.ts";
-import { ENGINES } from "../../support/lake.ts";
 import { days, openTended, SHADOW, type Tended } from "../../support/tended.ts";
 
 async function copyOf(world: Tended) {
@@ -90,8 +89,7 @@ test.for([
   { feed: "a new one", key: ["time", "device"] },
   { feed: "the old one", key: undefined },
 ])("after a point-in-time restore under $feed, no update is doubled (key: $key)", async ({ feed: which, key }) => {
-  const prune = which === "a new one";
-  const world = await openTended({ lake: prune ? "embedded" : ENGINES, settings: { key, prune } });
+  const world = await openTended({ settings: { key, prune: which === "a new one" } });
   await world.pass();
   const backup = await copyOf(world);
   await world.seal();
