@@ -1,10 +1,12 @@
 import { settingsOf } from "../config/config.ts";
+import { hasCode } from "../errors.ts";
 import type { Project } from "../project.ts";
 import { displayName, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { allView, boundIn } from "./all-view.ts";
 import { carriedOf, isDescribed, readLabels, relabel, type Wording, writeLabels } from "./comments.ts";
 import { type Definition, outputsOf, type Role } from "./definition.ts";
 import { describe, describeBook } from "./descriptions.ts";
+import { findColumn } from "./names.ts";
 import { executeAll, type OwnObjects } from "./objects.ts";
 import type { ArchiveState } from "./state.ts";
 import { filledRows } from "./statements/filled.ts";
@@ -64,6 +66,35 @@ export function viewsOf(project: Project, definition: Definition, settings: Cata
         latestQuery(subject, lacksAll ? filledRows(definition, subject.archive) : qualified(outputs.all), latestBy),
       ),
   };
+}
+
+/**
+ * Gives the views that read the archive the columns that it has on its way to the `planned` ones, which `latestBy` names.
+ * Returns whether it has changed any.
+ */
+export async function updateReaders(
+  project: Project,
+  settings: CatalogSettings & { state: ArchiveState },
+  planned: Definition,
+): Promise<boolean> {
+  const { own, state } = settings;
+  const presentName = (name: string) =>
+    [name, ...(findColumn(planned.columns, name)?.formerly ?? [])]
+      .map((each) => findColumn(state.definition.columns, each)?.name)
+      .find(Boolean) ?? [];
+  const latestBy = settings.latestBy?.flatMap(presentName);
+  const { all, latest } = viewsOf(project, state.definition, { ...settings, latestBy });
+  const isLatestWhole = latestBy?.length === settings.latestBy?.length;
+  const outdated = [
+    all && own.all && !hasQuery(all, own.all) ? all : [],
+    latest && own.latest && isLatestWhole && !hasQuery(latest, own.latest) ? latest : [],
+  ].flat();
+  // No view can be written over a history that is gone or no longer fits. The deployment's last step tries again.
+  for (const view of outdated)
+    await updateView(project, view).catch((error) => {
+      if (!hasCode(error, "LAKEHOUSE_NOT_FOUND", "LAKEHOUSE_FAILED")) throw error;
+    });
+  return outdated.length > 0;
 }
 
 /** What it takes to bring the views, and the comments on the tables that were there before, into line. */

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { advanceBound } from "../archive/all-view.ts";
 import { requireWholeSeals } from "../archive/broken-seals.ts";
-import { catalogChanges } from "../archive/catalog.ts";
+import { catalogChanges, updateReaders } from "../archive/catalog.ts";
 import { checkLateClashes } from "../archive/clashes.ts";
 import { type Definition, revisionOf } from "../archive/definition.ts";
 import { hasImports, numberImports } from "../archive/imports.ts";
@@ -45,6 +45,14 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
   const { table, stages, definition } = plan;
   const checks = !plan.options.keepBoth;
   let state = await recordPolicy(project, await prepare(project, plan), definition);
+  let { own } = plan;
+  /** The views name the archive's columns, so they cannot wait for a later step, which may stop. */
+  async function followColumns() {
+    if (await updateReaders(project, { ...plan, own, state }, plan.definition))
+      own = await inspectObjects(project, table, await listOutputs(project));
+  }
+
+  await followColumns();
   for (const amendment of plan.amendments) {
     await checkRejoin(project, amendment);
     if (amendment.reshape.rejoin) await requireWholeSeals(project, state);
@@ -54,6 +62,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
       () => ({ definition: amendment.definition, recomputes: true }),
       amendment.reshape,
     );
+    await followColumns();
   }
   if (stages.length === 0) {
     state = await recordFeeder(project, state, plan);
@@ -94,6 +103,7 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
         if (checks || stage !== stages[0]) await checkSnapshot(project, state, stage);
       },
     );
+    await followColumns();
     source = stage.source;
   }
 
@@ -102,10 +112,9 @@ export async function applyPlan(project: Project, plan: TablePlan, removals: Rem
     : witnessOrWarn(project, table));
   if (plan.options.adopt) state = await stateOf(project, state.definition);
 
-  let { own } = plan;
   if (revisionOf(stagedDefinition(plan)) !== revisionOf(definition)) {
     if (stages.length > 0) {
-      await applyCatalog(project, plan, state);
+      await applyCatalog(project, { ...plan, own }, state);
       own = await inspectObjects(project, table, await listOutputs(project));
     }
     await refresh();

@@ -195,3 +195,30 @@ test("one row that differs in a column which the history shows widened stops a n
   });
   expect((await deploy()).problem?.code).toBe("SNAPSHOT_DIFFERS");
 });
+
+test("a migration that stops at its second history leaves views that have the first one's rename", async () => {
+  const { lake, history, settings, deploy, expectRows, expectAll } = await openArchive({
+    events: inserts(...days(1, 20)),
+    settings: { latestBy: ["device"] },
+  });
+  const columns = { time: METRICS.time, sensor: METRICS.device, cpu: METRICS.cpu };
+  await history.overwrite(inserts(...days(1, 20)), columns);
+  await createHistory(lake, { name: NEXT, columns, events: inserts(...days(3, 20, "D1")) });
+  settings.renamed = { device: "sensor" };
+
+  expect((await deploy()).problem?.code).toBe("SNAPSHOT_DIFFERS");
+  await expectAll(days(1, 20), columns);
+  await expectRows([reading(20)], columns, "latest");
+});
+
+test("a view that cannot be written over its dropped history does not hold the migration up", async () => {
+  const { lake, settings, deploy, expectAll } = await openArchive({ events: inserts(...days(1, 3)) });
+  await lake.lakehouse.query(
+    sql`DROP TABLE ${qualified({ ...lake.config.historySchema, name: "lb__shadow_metrics_history" })}`,
+  );
+  await createHistory(lake, { name: NEXT, events: inserts(...days(3, 4)) });
+  settings.maxRemoved = 7;
+
+  expect((await deploy()).problem).toBeUndefined();
+  await expectAll(days(1, 4));
+});
