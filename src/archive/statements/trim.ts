@@ -1,7 +1,7 @@
 import { literal, type Sql, sql } from "../../sql/fragment.ts";
-import { itemsOf } from "../../sql/functions.ts";
+import { itemsOf, secondsAgo } from "../../sql/functions.ts";
 import { step, withSteps } from "../../sql/query.ts";
-import { IS_EDIT, IS_PASS } from "./log.ts";
+import { IS_EDIT, IS_PASS, JOB } from "./log.ts";
 import type { Subject } from "./subject.ts";
 
 // The log is a record of runs and passes, of which the newest stay.
@@ -11,8 +11,11 @@ const KEPT_OF_PASSES = 500;
 /** A trim rewrites files, and fails an append that races it. So it waits until this many entries can go. */
 const TRIM_STEP = 200;
 
+/** The job's MERGE learns from the log that its run has stopped, so that entry must outlast any run. */
+const IS_AWAITED = sql`runner = ${literal(JOB)} AND outcome = 'stopped' AND logged_at > ${secondsAgo(7 * 86_400, "TIMESTAMP")}`;
+
 /** On each row of a log: whether a trim may find enough to do. */
-export const IS_LONG = sql`count_if(${IS_PASS}) OVER () >= ${literal(KEPT_OF_PASSES + TRIM_STEP)} OR count_if(NOT coalesce(${IS_PASS} OR ${IS_EDIT} OR found_edit OR may_remove, FALSE)) OVER () >= ${literal(KEPT_OF_RUNS + TRIM_STEP)}`;
+export const IS_LONG = sql`count_if(${IS_PASS}) OVER () >= ${literal(KEPT_OF_PASSES + TRIM_STEP)} OR count_if(NOT coalesce(${IS_PASS} OR ${IS_EDIT} OR ${IS_AWAITED} OR found_edit OR may_remove, FALSE)) OVER () >= ${literal(KEPT_OF_RUNS + TRIM_STEP)}`;
 
 /**
  * Beside the newest, these stay: an edit's run, which is the record of what was erased or expired; a run that noticed a
@@ -20,7 +23,7 @@ export const IS_LONG = sql`count_if(${IS_PASS}) OVER () >= ${literal(KEPT_OF_PAS
  * last audited a seal, or the audit would never get round to the newer seals.
  */
 export function trimStatement({ log, definition }: Subject): Sql {
-  const isLasting = sql`${IS_EDIT} OR found_edit OR may_remove AND generation = ${literal(definition.generation)}`;
+  const isLasting = sql`${IS_EDIT} OR ${IS_AWAITED} OR found_edit OR may_remove AND generation = ${literal(definition.generation)}`;
   const steps = [
     step(
       sql`aged`,

@@ -1,6 +1,10 @@
 import { expect, test } from "vitest";
+import { trimLog } from "../../../src/archive/log.ts";
+import { readState } from "../../../src/archive/state.ts";
+import { subjectOf } from "../../../src/archive/statements/subject.ts";
 import { qualified, type Sql, sql } from "../../../src/sql/fragment.ts";
 import { deletes, inserts, openArchive, padLog, reading } from "../../support/archive.ts";
+import { jobOf } from "../../support/job.ts";
 
 const days = (...numbers: number[]) => numbers.map((day) => reading(day));
 
@@ -56,4 +60,18 @@ test("the CLI trims the log, but for the runs that --recover may ask for", async
   await expectRows(days(1, 2, 4, 5));
   await refresh({ tables: ["metrics"], recover: removing });
   await expectRows(days(1, 2, 3, 4, 5));
+});
+
+test("a job that the guard has stopped still fails after a trim", async () => {
+  const archive = await openLogged("cli");
+  const job = await jobOf(archive, { maxRemoved: 1 });
+  await archive.history.append(deletes(...days(1, 2)));
+  await job(0, 2);
+  await padLog(archive.lake, 3000);
+  await trimLog(
+    archive.project,
+    subjectOf(archive.lake.config, (await readState(archive.project, "metrics")).definition),
+  );
+  await expect(job(2)).rejects.toThrow("(REMOVALS)");
+  await archive.expectRows(days(1, 2, 3, 4));
 });
