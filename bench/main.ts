@@ -16,6 +16,7 @@ const NAMES = [
   "verify",
   "deploy",
   "maintain",
+  "cost",
   "mirror",
 ];
 

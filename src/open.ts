@@ -99,7 +99,7 @@ async function openLakebase({ config: { lakebase, path }, workspace, notify, sig
   const trace = (text: string) => notify({ kind: "statement", engine: "lakebase", text });
   rememberSecret(process.env.PGPASSWORD ?? "");
   if (lakebase && "pglite" in lakebase) return openPglite(lakebase.pglite, trace);
-  if (lakebase && "url" in lakebase) return openPostgres(async () => ({ connectionString: lakebase.url }), trace);
+  if (lakebase && "url" in lakebase) return openPostgres(async () => ({ connectionString: lakebase.url }), { trace });
   if (lakebase) return openEndpoint(await workspace(), lakebase, { trace, signal });
   throw new ColdtierError({
     code: "LAKEBASE_NOT_CONFIGURED",

@@ -6,9 +6,10 @@ import { relationOf, type TableAt, wrapped } from "../sql/query.ts";
 import type { Column, ColumnType } from "../sql/types.ts";
 import { sameName } from "../text.ts";
 import type { Range } from "../time.ts";
-import { lakehouseChecksum, lakehouseRowText, sumOf, type Total } from "../values/checksum.ts";
+import { lakehouseRowText, sumOf, type Total } from "../values/checksum.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { inOrder, joined } from "../values/spans.ts";
+import { lakehouseTotals } from "../values/totals.ts";
 import { columnType, type Definition, outputsOf, timeColumnOf } from "./definition.ts";
 import type { SealedRange } from "./state.ts";
 import { OWN } from "./statements/subject.ts";
@@ -58,6 +59,15 @@ function coveredBy({ columns, retired }: Definition, claim: Claim): (Covered | u
   });
 }
 
+/** Whether a claim's checksum is of just these of the archive's columns, in this order. */
+export function isOfColumns(definition: Definition, claim: Claim, columns: readonly Column[]): boolean {
+  const covered = coveredBy(definition, claim);
+  return (
+    covered.length === columns.length &&
+    columns.every(({ name, type }, place) => covered[place]?.name === name && covered[place].type === type)
+  );
+}
+
 /** The rows of a range: those up to its run, and all of them. */
 interface Counted {
   claimed: Total;
@@ -77,16 +87,15 @@ async function countClaimed(
     type,
     value: stored === type ? id(name) : sql`try_cast(${id(name)} AS ${typeName(type)})`,
   }));
-  const statement = sql`
-    SELECT part, added_by <= run AS is_claimed, count(*) AS n, ${lakehouseChecksum(sql`line`)} AS checksum
-    FROM (
-      SELECT ${segmentNumber(time, ranges)} AS part, coalesce(${OWN.run}, 0) AS added_by, ${lakehouseRowText(values)} AS line
-      FROM ${relationOf(source)}
-      WHERE ${inRanges(time, joined(ranges))}
-    ) AS archived
-    JOIN (VALUES ${wrapped(ranges.map(({ run }, place) => sql`(${literal(place)}, ${literal(run)})`))}) AS claims (place, run) ON place = part
-    GROUP BY 1, 2
-  `;
+  const runs = ranges.map(({ run }, place) => sql`(${literal(place)}, ${literal(run)})`);
+  const statement = lakehouseTotals({
+    line: lakehouseRowText(values),
+    from: sql`
+      (SELECT *, ${segmentNumber(time, ranges)} AS _coldtier_place FROM ${relationOf(source)} WHERE ${inRanges(time, joined(ranges))}) AS archived
+      JOIN (VALUES ${wrapped(runs)}) AS claims (_coldtier_place, _coldtier_last) USING (_coldtier_place)
+    `,
+    by: { part: sql`_coldtier_place`, is_claimed: sql`coalesce(${OWN.run}, 0) <= _coldtier_last` },
+  });
   const rows = await (await project.lakehouse()).query(statement, project);
   return ranges.map((_, place): Counted => {
     const own = rows.filter(({ part }) => Number(part) === place);
@@ -103,7 +112,7 @@ async function inGroups<T extends Range, R>(
   const groups = new Map<string, T[]>();
   for (const item of inOrder(items)) {
     const name = JSON.stringify(key(item));
-    groups.set(name, [...(groups.get(name) ?? []), item]);
+    if (!groups.get(name)?.push(item)) groups.set(name, [item]);
   }
   const results = new Map<T, R>();
   for (const slice of [...groups.values()].flatMap((group) => inSlices(group))) {

@@ -16,7 +16,7 @@ import { timeColumnOf } from "./definition.ts";
 import type { ArchiveState } from "./state.ts";
 import { isUnapplied } from "./state.ts";
 import { notedTransactions } from "./statements/kinds.ts";
-import { BEGINNING, signOf, subjectOf } from "./statements/subject.ts";
+import { BEGINNING, subjectOf } from "./statements/subject.ts";
 
 // What a history says of ranges in which the table is no longer the truth.
 
@@ -68,7 +68,7 @@ function placedSteps(project: Project, state: ArchiveState, ranges: readonly Dro
           ${segmentNumber(time, ranges)} AS part,
           ${event.xid} AS xid,
           ${event.lsn} AS lsn,
-          ${signOf(subject)} AS sign,
+          ${subject.event.sign} AS sign,
           ${ordinal(event.position, positionType)} AS place_in_history,
           ${isUnapplied(state)} AS is_new
         FROM ${history}

@@ -2,7 +2,7 @@ import { messageOf } from "../errors.ts";
 import { throwPostgresFailure } from "../lakebase/failure.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, type Shadow, type Source } from "../lakets/catalog.ts";
-import { inChunk, listChunks } from "../lakets/chunks.ts";
+import { inChunk, outlineChunks } from "../lakets/chunks.ts";
 import type { Project } from "../project.ts";
 import type { Sql } from "../sql/fragment.ts";
 import { joinPg, type Pg, pg, quoteName } from "../sql/postgres.ts";
@@ -98,7 +98,7 @@ function sharedColumns({ columns, time }: Definition, source: Source, shadow: Sh
 /** Neighbouring chunks make one range. */
 async function hotRanges(connection: Connection, source: Source): Promise<OpenRange[]> {
   const ranges: OpenRange[] = [];
-  for (const { state, from, to } of await listChunks(connection, source)) {
+  for (const { state, from, to } of await outlineChunks(connection, source)) {
     if (state !== "hot") continue;
     const last = ranges.at(-1);
     if (last && last.to === from) last.to = to;

@@ -17,15 +17,7 @@ import type { ArchiveState } from "./state.ts";
 import { amendState } from "./state.ts";
 import { versionSteps } from "./statements/keyed.ts";
 import { asTexts } from "./statements/ledger.ts";
-import {
-  isInheritedRow,
-  isMirroredRow,
-  OWN,
-  positionAt,
-  type Subject,
-  signOf,
-  subjectOf,
-} from "./statements/subject.ts";
+import { isInheritedRow, isMirroredRow, OWN, positionAt, type Subject, subjectOf } from "./statements/subject.ts";
 import { overtaken } from "./stops.ts";
 import { amongWriters } from "./writer.ts";
 
@@ -40,7 +32,7 @@ function holding(subject: Subject, ranges: readonly Range[], { once, mark, state
   const applied = sql`SELECT * FROM ${history} WHERE ${within} AND ${event.position} <= ${positionAt(subject, state.lowestCursor)}`;
   const net = key
     ? sql`SELECT ${columns}, NULL, NULL, 1 FROM versions WHERE ${alias("wins")}`
-    : sql`SELECT ${columns}, NULL, NULL, ${signOf(subject)} FROM applied`;
+    : sql`SELECT ${columns}, NULL, NULL, ${subject.event.sign} FROM applied`;
   const source = withSteps(
     [step(sql`applied`, applied), ...(key ? versionSteps(subject, key, sql`applied`) : [])],
     sql`

@@ -23,12 +23,12 @@ import { isoTime } from "../time.ts";
 import {
   lakehouseRowHash,
   lakehouseRowText,
-  postgresChecksum,
   postgresRowHash,
   postgresRowText,
   sameTotal,
   sumOf,
 } from "../values/checksum.ts";
+import { postgresTotals } from "../values/totals.ts";
 import { twinColumns } from "./compared.ts";
 import { isSameAddress, readAddress } from "./feeder.ts";
 import { ifRefused } from "./lineage.ts";
@@ -140,6 +140,6 @@ export async function equalsShadow(project: Project, connection: Connection, tab
   const columns = haveSameNames(shadow.columns, fed) ? twinColumns(shadow.columns, fed) : undefined;
   if (!columns) return false;
   const delivered = await readNetTotals(project, { table, system, columns });
-  const whole = pg`SELECT count(*) AS n, ${postgresChecksum(postgresRowText(columns))} AS checksum FROM ${shadow.relation}`;
+  const whole = postgresTotals({ line: postgresRowText(columns), from: shadow.relation });
   return sameTotal(delivered(0), sumOf(await connection.query(whole)));
 }

@@ -5,7 +5,7 @@ import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { findSource, type Source } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { requireOwner } from "../lakets/privileges.ts";
 import { inPostgres } from "../lakets/session.ts";
@@ -113,7 +113,7 @@ export async function requirePair(project: Project, table: string): Promise<void
 async function findHotAgain(connection: Connection, table: string, sealing: Recorded["sealing"]): Promise<Range[]> {
   const source = sealing && (await findSource(connection, table));
   if (!source) return [];
-  const hot = (await listChunks(connection, source)).filter(
+  const hot = (await outlineChunks(connection, source)).filter(
     (chunk) => chunk.state === "hot" && !chunk.partition.isDefault,
   );
   const sealed = without(sealing.ranges, sealing.expired ?? []).map(({ from, to }) => ({ from, to }));

@@ -21,7 +21,7 @@ import { doneDraft, type Merging, mergeStatement } from "./statements/merge.ts";
 import { literally, type Plan, spanOf } from "./statements/plan.ts";
 import { standingSteps } from "./statements/progress.ts";
 import { sideSteps } from "./statements/sides.ts";
-import { BEGINNING, positionAt, type Subject, signOf, subjectOf } from "./statements/subject.ts";
+import { BEGINNING, positionAt, type Subject, subjectOf } from "./statements/subject.ts";
 import { surveyQuery } from "./statements/survey.ts";
 import { stopError } from "./stops.ts";
 import { addTotals, NO_TOTALS, type Totals } from "./totals.ts";
@@ -115,7 +115,7 @@ async function surveyed(
 
 async function describeUnreadable(project: Project, subject: Subject, after: string): Promise<string> {
   const { history, event } = subject;
-  const statement = sql`SELECT coalesce(${event.change}, 'NULL') AS change FROM ${history} WHERE ${event.position} > ${positionAt(subject, after)} AND ${signOf(subject)} = 0 LIMIT 1`;
+  const statement = sql`SELECT coalesce(${event.change}, 'NULL') AS change FROM ${history} WHERE ${event.position} > ${positionAt(subject, after)} AND ${subject.event.sign} = 0 LIMIT 1`;
   const [odd] = await (await project.lakehouse()).query(statement, project);
   return `The history has an event with ${odd ? `the unknown change type ${odd.change}` : "no position or no transaction id"}.`;
 }

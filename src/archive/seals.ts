@@ -1,10 +1,11 @@
 import type { Project } from "../project.ts";
-import { id, join, literal, nothing, qualified, sql } from "../sql/fragment.ts";
-import { asText, cast, itemsOf, magnitude, typed } from "../sql/functions.ts";
+import { join, literal, nothing, qualified, type Sql, sql } from "../sql/fragment.ts";
+import { cast, elementsOf, itemsOf, magnitude, numbersBetween, typed } from "../sql/functions.ts";
 import { all, step, withSteps } from "../sql/query.ts";
-import { fullTime, isoTime, type Range } from "../time.ts";
+import type { Range } from "../time.ts";
+import { hourOf, spansIn, timeSpan } from "../values/hours.ts";
 import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
-import { cutAt, inOrder, joined, overlaps, without } from "../values/spans.ts";
+import { cutAt, inOrder, joined, overlapping, overlaps, without } from "../values/spans.ts";
 import { type Claim, claimSchema, inSlices, takeCensus, takeClaims } from "./claims.ts";
 import { restoreConflicts } from "./conflicts.ts";
 import { booksOf, type Definition, outputsOf, timeColumnOf } from "./definition.ts";
@@ -45,6 +46,63 @@ export interface LoggedSeal extends Seal {
   isInDoubt: boolean;
 }
 
+const WEEK = literal(7 * 86_400);
+
+/** The relation `seals`: those that overlap the range, and that no later fact has taken the place of. */
+function standingSeals(
+  ledger: Sql,
+  { voidUntil = 0 }: Sealing,
+  { from, to }: Partial<Record<keyof Range, string | undefined>>,
+) {
+  const weekOf = (end: Sql) => cast(sql`floor(${magnitude(end, "TIMESTAMP")} / ${WEEK})`, "BIGINT");
+  return [
+    step(
+      sql`by_week`,
+      sql`
+        SELECT entry, range_from, range_to, ${elementsOf(numbersBetween(weekOf(sql`range_from`), weekOf(sql`range_to`)))} AS week
+        FROM ${ledger} WHERE fact IN ('seal', 'unseal')
+      `,
+      sql`-- Without a column to join on, each seal would be held against every other.`,
+    ),
+    step(
+      sql`replaced`,
+      sql`
+        SELECT earlier.entry, earlier.range_from FROM by_week AS earlier
+        SEMI JOIN by_week AS later ON later.week = earlier.week
+          AND later.entry > earlier.entry AND later.range_from < earlier.range_to AND later.range_to > earlier.range_from
+      `,
+    ),
+    step(
+      sql`seals`,
+      sql`
+        SELECT * FROM ${ledger} ANTI JOIN replaced USING (entry, range_from)
+        WHERE ${all(
+          sql`fact = 'seal' AND entry > ${literal(voidUntil)}`,
+          from ? sql`range_to > ${typed(from, "TIMESTAMP")}` : nothing,
+          to ? sql`range_from < ${typed(to, "TIMESTAMP")}` : nothing,
+        )}
+      `,
+    ),
+  ];
+}
+
+/** The ranges of the seals that have no row, and of the first that has one. */
+export async function outlineSeals(project: Project, { definition, sealing }: ArchiveState) {
+  if (!sealing) return { empty: [] };
+  const statement = withSteps(
+    standingSeals(booksOf(project, definition.table).ledger, sealing, {}),
+    sql`
+      SELECT ${asTexts(LEDGER_COLUMNS)} FROM (
+        SELECT *, min(CASE WHEN row_count > 0 THEN range_from END) OVER () AS first_from FROM seals
+      ) AS ordered
+      WHERE row_count = 0 OR range_from = first_from
+    `,
+  );
+  const rows = await (await project.lakehouse()).query(statement, project);
+  const rangesOf = (areEmpty: boolean) => rows.filter((row) => (row.row_count === "0") === areEmpty).map(rangeIn);
+  return { empty: joined(rangesOf(true)), first: rangesOf(false)[0] };
+}
+
 /** The seals that overlap a range, or the `limit` that were checked longest ago. Those come first. */
 export async function readSeals(
   project: Project,
@@ -55,20 +113,7 @@ export async function readSeals(
   const { ledger, log } = booksOf(project, state.definition.table);
   const statement = withSteps(
     [
-      step(
-        sql`seals`,
-        sql`
-          SELECT * FROM ${ledger} AS seal
-          ANTI JOIN (SELECT * FROM ${ledger} WHERE fact IN ('seal', 'unseal')) AS later
-            ON later.entry > seal.entry AND later.range_from < seal.range_to AND later.range_to > seal.range_from
-          WHERE ${all(
-            sql`seal.fact = 'seal' AND seal.entry > ${literal(state.sealing.voidUntil ?? 0)}`,
-            from ? sql`seal.range_to > ${typed(from, "TIMESTAMP")}` : nothing,
-            to ? sql`seal.range_from < ${typed(to, "TIMESTAMP")}` : nothing,
-          )}
-        `,
-        sql`-- A later seal of the same range takes the place of an earlier one.`,
-      ),
+      ...standingSeals(ledger, state.sealing, { from, to }),
       step(
         sql`audits`,
         sql`
@@ -107,26 +152,30 @@ export async function readSeals(
   });
 }
 
+/** The seals that overlap any of these ranges. */
+export async function sealsAround(project: Project, state: ArchiveState, ranges: readonly Range[]): Promise<Seal[]> {
+  const spans = joined(ranges);
+  if (spans.length === 0) return [];
+  const seals = await readSeals(project, state, { from: spans[0]?.from, to: spans.at(-1)?.to });
+  const spansAt = overlapping(spans);
+  return seals.filter((seal) => spansAt(seal).length > 0);
+}
+
 /** Where the sealed ranges have rows that came after their seals, to the hour or better. */
 export async function findUnsealedRows(project: Project, { definition, sealing }: ArchiveState): Promise<Range[]> {
   const time = timeColumnOf(definition);
   if (!sealing || !time) return [];
   const archive = qualified(outputsOf(project.config.lakehouse, definition.table).archive);
-  const type = time.type === "TIMESTAMP" ? time.type : "TIMESTAMP_NTZ";
   const found: Range[] = [];
   for (const ranges of inSlices(sealing.ranges)) {
     const isLate = ranges.map((range) => sql`${inRange(time, range)} AND ${OWN.run} > ${literal(range.run)}`);
     const statement = sql`
-      SELECT ${asText(cast(sql`min(${id(time.name)})`, type), type)} AS first_at, ${asText(cast(sql`max(${id(time.name)})`, type), type)} AS last_at
+      SELECT ${timeSpan(time)}
       FROM ${archive}
       WHERE ${join(isLate, "\nOR ")}
-      GROUP BY ${cast(segmentNumber(time, ranges), "INT")}, floor(${magnitude(id(time.name), time.type)} / 3600)
+      GROUP BY ${cast(segmentNumber(time, ranges), "INT")}, ${hourOf(time)}
     `;
-    for (const { first_at, last_at } of await (await project.lakehouse()).query(statement, project)) {
-      const iso = (time: unknown, milliseconds = 0) =>
-        fullTime(new Date(Date.parse(isoTime(String(time))) + milliseconds).toISOString());
-      found.push({ from: iso(first_at), to: iso(last_at, 1) });
-    }
+    found.push(...spansIn(await (await project.lakehouse()).query(statement, project)));
   }
   return found;
 }

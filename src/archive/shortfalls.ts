@@ -47,8 +47,9 @@ export async function findShortfalls(
 /** The same for every dropped chunk that has no seal. */
 export async function findAllShortfalls(project: Project, source: Source, state: ArchiveState, drained?: TableAt) {
   if (source.kind !== "chronotable" || !state.definition.time) return [];
-  const { dropped } = await inPostgres(project, (connection) => readColdness(connection, source));
-  return findShortfalls(project, source, state, without(dropped, state.sealing?.ranges ?? []), drained);
+  const sealed = state.sealing?.ranges ?? [];
+  const { dropped } = await inPostgres(project, (connection) => readColdness(connection, source, sealed));
+  return findShortfalls(project, source, state, without(dropped, sealed), drained);
 }
 
 export async function recordShortfalls(project: Project, { oid }: Source, found: readonly Shortfall[]): Promise<void> {

@@ -1,7 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { listSources, type Source } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import { originsOf } from "../lakets/lineage.ts";
 import { asIsoText } from "../lakets/partitions.ts";
 import { HAS_NO_MONTHS, IS_DIRTY, refreshRollup, rollupsOf } from "../lakets/rollups.ts";
@@ -16,7 +16,7 @@ import type { Batch } from "./batches.ts";
 
 /** The parameters $2 and $3 of `meetsCold`. */
 async function coldBounds(connection: Connection, source: Source) {
-  const cold = (await listChunks(connection, source)).filter(({ state }) => state !== "hot");
+  const cold = (await outlineChunks(connection, source)).filter(({ state }) => state !== "hot");
   return [cold.map(({ from }) => from), cold.map(({ to }) => to)];
 }
 

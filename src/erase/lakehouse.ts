@@ -6,7 +6,7 @@ import { erasingDeletes, markErased, withErasure } from "../archive/erasure.ts";
 import { endingsOf, readSeals, renewSeals, type Seal } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { amendState } from "../archive/state.ts";
-import { isMirroredRow, OWN, signOf, subjectOf } from "../archive/statements/subject.ts";
+import { isMirroredRow, OWN, subjectOf } from "../archive/statements/subject.ts";
 import type { Project } from "../project.ts";
 import { id, join, literal, nothing, type Sql, sql } from "../sql/fragment.ts";
 import { cast, ROW_NUMBER, same } from "../sql/functions.ts";
@@ -143,7 +143,7 @@ export function archiveSide(project: Project, target: Target, state: ArchiveStat
           hiddenStep,
           step(
             sql`alive`,
-            sql`SELECT sum(${signOf(subject)}) AS net FROM ${history} AS e WHERE ${matchesIn(target, inPresent)} ${ofHidden} GROUP BY ${columns}`,
+            sql`SELECT sum(${subject.event.sign}) AS net FROM ${history} AS e WHERE ${matchesIn(target, inPresent)} ${ofHidden} GROUP BY ${columns}`,
           ),
         ],
         sql`SELECT count(*) AS found, coalesce(sum(greatest(net, 0)), 0) + (SELECT count(*) FROM ${erasingDeletes(subject)}) AS owed FROM alive`,

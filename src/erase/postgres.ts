@@ -75,7 +75,7 @@ export async function withPlaces<T>(
       (await load(pg`_coldtier_hash int8, _coldtier_others int8`, archive.hiddenLines(shared(own))));
 
     async function doomedIn(of: Relation, relation = of.relation): Promise<Doomed> {
-      const tests = [(await conditionOn(connection, of, target)) ?? pg`false`];
+      const tests = [(await conditionOn(connection, of, target, { byIndex: true })) ?? pg`false`];
       if (hidden && own) {
         tests.push(pg`(tableoid, ctid) IN (
           SELECT part, place FROM (

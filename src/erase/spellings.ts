@@ -16,8 +16,20 @@ import { copyLine } from "../values/text.ts";
 const LINES_PER_BATCH = 100_000;
 
 /** Every tier compares these by value, or they have one spelling. */
-const PLAIN = ["bool", "int2", "int4", "int8", "float4", "float8", "bytea", "uuid", "date", "timestamp", "timestamptz"];
-const TEXT = ["text", "varchar"];
+export const PLAIN = [
+  "bool",
+  "int2",
+  "int4",
+  "int8",
+  "float4",
+  "float8",
+  "bytea",
+  "uuid",
+  "date",
+  "timestamp",
+  "timestamptz",
+];
+export const TEXT = ["text", "varchar"];
 
 const TRAITS = pg`
   SELECT nullif(attcollation, 0)::regcollation::text AS collation,

@@ -18,7 +18,7 @@ import type { Column } from "../sql/types.ts";
 import { haveSameNames, sameName, suggestion } from "../text.ts";
 import { asPrinted, badMatch, hasValue, type Match, valueOfType } from "../values/match.ts";
 import { sourceOf } from "../verify/source.ts";
-import { findSpellings } from "./spellings.ts";
+import { findSpellings, PLAIN, TEXT } from "./spellings.ts";
 
 /** A table in Postgres. */
 export interface Relation {
@@ -79,20 +79,25 @@ export const asArchived = (definition: Definition) => (term: Term) => [
 const columnFor = <T extends { name: string }>(columns: readonly T[], { names }: Pick<Term, "names">) =>
   names.flatMap((wanted) => columns.find(({ name }) => sameName(name, wanted)) ?? [])[0];
 
-/** In Postgres: the row matches. Undefined if the relation lacks one of the columns. */
+/** Types with an `=` that holds of any two values that print alike. */
+const INDEXED = [...PLAIN, ...TEXT, "bpchar", "citext", "numeric", "inet", "macaddr"];
+
+/** In Postgres: the row matches. Undefined if the relation lacks one of the columns. `byIndex` changes no answer. */
 export async function conditionOn(
   connection: Connection,
   { columns }: Relation,
   { terms }: Target,
+  { byIndex = false } = {},
 ): Promise<Pg | undefined> {
   const tests: Pg[] = [];
   for (const term of terms) {
     const column = columnFor(columns, term);
     if (!column) return undefined;
     const printed = await asPrinted(connection, column, term.values);
-    tests.push(
-      printed.length > 0 ? pg`concat(${column.quoted}) COLLATE "C" IN (${printed.map(quoteText)})` : pg`false`,
-    );
+    const values = printed.map(quoteText);
+    if (byIndex && values.length > 0 && INDEXED.includes(column.baseType))
+      tests.push(pg`${column.quoted} IN (${values})`);
+    tests.push(values.length > 0 ? pg`concat(${column.quoted}) COLLATE "C" IN (${values})` : pg`false`);
   }
   return joinPg(tests, " AND ");
 }

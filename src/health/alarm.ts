@@ -84,7 +84,14 @@ export async function alarmOf(patient: Patient, behind: Behind, maxLag: number):
   if (lag || !mirrored || !entry) return lag;
   // A stalled feed leaves the archive level with its history, and ever further from the table.
   const quietSeconds = Math.max(maxLag, QUIET_SECONDS);
-  const stall = await findStall(project, { source: mirrored, entry, delivery, quietSeconds, watchSeconds });
+  const stall = await findStall(project, {
+    source: mirrored,
+    entry,
+    appliedAt: patient.state?.progress.newest_at,
+    delivery,
+    quietSeconds,
+    watchSeconds,
+  });
   return (
     stall &&
     lagging(

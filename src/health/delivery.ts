@@ -20,7 +20,7 @@ export interface Delivery {
   shadowRows: number;
   /** Inserts less deletes. Absent unless the archive's history is the present one. */
   historyRows: number | undefined;
-  lastEventAt: string | undefined;
+  lastEventAt?: string | undefined;
 }
 
 export async function readDelivery(
@@ -36,7 +36,7 @@ export async function readDelivery(
   const event = eventColumns(state.definition.system);
   const statement = sql`
     SELECT
-      coalesce(sum(CASE WHEN ${event.adds} THEN 1 ELSE -1 END), 0) AS net,
+      coalesce(sum(${event.sign}), 0) AS net,
       ${asText(sql`max(${event.timestamp})`, state.definition.timestampType)} AS last_at
     FROM ${qualified(state.history)}
   `;
@@ -57,6 +57,8 @@ const STAMPED = pg`
 export interface StallQuestion {
   source: Mirrored;
   entry: FeedEntry;
+  /** When the newest event that the archive has applied arrived. */
+  appliedAt: string | null | undefined;
   delivery(): Promise<Delivery>;
   quietSeconds: number;
   watchSeconds: number;
@@ -70,9 +72,10 @@ export async function findStall(
   project: Project,
   question: StallQuestion,
 ): Promise<{ since: string | undefined } | undefined> {
-  const { source, entry, quietSeconds, watchSeconds } = question;
+  const { source, entry, appliedAt, quietSeconds, watchSeconds } = question;
   const isRecent = (time: string | null | undefined) => time && secondsSince(time) < quietSeconds;
-  if (entry.status !== "STREAMING" || isRecent(entry.lastWriteAt)) return undefined;
+  if (entry.status !== "STREAMING" || isRecent(entry.lastWriteAt ?? (appliedAt && isoTime(appliedAt))))
+    return undefined;
   const { shadowRows, historyRows = shadowRows, lastEventAt } = await question.delivery();
   const since = entry.lastWriteAt ?? lastEventAt;
   if (isRecent(since)) return undefined;

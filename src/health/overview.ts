@@ -10,13 +10,14 @@ import { type TableJob, tableJobs } from "../jobs/deployed.ts";
 import { findInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { type FeedStatus, listSources, readFeedStatus, type Source, sourceAmong } from "../lakets/catalog.ts";
-import { type Chunk, listChunks } from "../lakets/chunks.ts";
+import { type Chunk, listChunks, outlineChunks } from "../lakets/chunks.ts";
 import { type Gate, readGate } from "../lakets/gate.ts";
 import { type Lease, listLeases } from "../lakets/leases.ts";
 import { findRenamed, type Renamed } from "../lakets/renamed.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { sameName, suggestion } from "../text.ts";
+import { joined, without } from "../values/spans.ts";
 
 export type Side = "lakebase" | "lakehouse" | "workspace";
 
@@ -26,6 +27,7 @@ export interface TableOverview {
   source?: Source | undefined;
   /** Where the table no longer has its registered name. Under LakeTS' own trigger it then has no `source`. */
   renamed?: Renamed | undefined;
+  /** No check looks into sealed chunks, so a run of them is one. */
   chunks: Chunk[];
   gate?: Gate | undefined;
   leases: Lease[];
@@ -99,22 +101,36 @@ export async function readOverview(
 
   const tables = await forEachTable(names, async (table): Promise<TableOverview> => {
     const source = sourceAmong(sources, table);
+    const hasArchive = !namesOnly && (lake?.deployed.includes(table) || lake?.histories.has(table));
+    const archive = hasArchive ? await readArchive(project, table) : {};
+    let chunks = (source && postgres?.chunks.get(source)) ?? [];
+    const sealed = countedRanges(archive.state);
+    if (
+      source &&
+      without(
+        chunks.filter(({ state }) => state === "dropped"),
+        sealed,
+      ).length > 0
+    )
+      chunks = await inPostgres(project, (connection) => listChunks(connection, source, sealed));
     return {
       table,
       source,
       renamed: postgres?.renamed.find((each) => each.table === table),
-      chunks: (source && postgres?.chunks.get(source)) ?? [],
+      chunks,
       gate: source && postgres?.gates.get(source),
       leases: postgres?.leases.filter((lease) => lease.table.toLowerCase() === table) ?? [],
       histories: lake?.histories.get(table),
       job: jobs?.get(table),
-      ...(!namesOnly &&
-        (lake?.deployed.includes(table) || lake?.histories.has(table)) &&
-        (await readArchive(project, table))),
+      ...archive,
     };
   });
   return { read, unreachable, sources, feed: postgres?.feed, tables };
 }
+
+/** The sealed time, if the ledger has the counts of all of it. */
+export const countedRanges = (state: ArchiveState | undefined) =>
+  state?.sealing && !state.sealing.hasGaps ? joined(state.sealing.ranges) : [];
 
 /** It reads the chunks of the `named` tables, and of all if the list is empty. */
 async function readPostgres(connection: Connection, named: readonly string[] | undefined) {
@@ -124,7 +140,7 @@ async function readPostgres(connection: Connection, named: readonly string[] | u
   const gates = new Map<Source, Gate | undefined>();
   for (const source of sources) {
     if (!named || (named.length > 0 && !named.some((name) => sameName(name, source.table)))) continue;
-    chunks.set(source, await listChunks(connection, source));
+    chunks.set(source, await outlineChunks(connection, source));
     gates.set(source, await readGate(connection, source));
   }
   const renamed = await findRenamed(connection);

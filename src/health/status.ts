@@ -1,5 +1,6 @@
 import { type Expiry, readExpiry } from "../archive/expiry.ts";
 import type { Run } from "../archive/log.ts";
+import { outlineSeals } from "../archive/seals.ts";
 import { forEachTable } from "../archive/tables.ts";
 import { requireDuration } from "../duration.ts";
 import { type Problem, toProblem } from "../errors.ts";
@@ -9,7 +10,7 @@ import { endedPartitions, isCleared } from "../lakets/gate.ts";
 import type { Lease } from "../lakets/leases.ts";
 import { isManaged } from "../lakets/retention.ts";
 import type { Project } from "../project.ts";
-import { type Range, secondsSince } from "../time.ts";
+import { ORDINARY_TIMES, type Range, secondsSince } from "../time.ts";
 import { joined, without } from "../values/spans.ts";
 import { alarmOf, nothingToWatch } from "./alarm.ts";
 import { concernOf } from "./concern.ts";
@@ -77,8 +78,11 @@ export async function status(project: Project, options: StatusOptions = {}): Pro
     try {
       // A role that may read only the catalogs still gets its timeline.
       const lateRows = await countLate(project, own).catch(() => undefined);
-      const archived = isReadable(result, own) ? await readArchived(project, own) : undefined;
-      result.timeline = timelineOf(own, archived, lateRows);
+      const isRead = isReadable(result, own);
+      const seals = isRead && own.state ? await outlineSeals(project, own.state) : undefined;
+      // The oldest row is in the first seal that has any, or before it.
+      const archived = isRead ? await readArchived(project, own, seals?.first?.to ?? ORDINARY_TIMES.to) : undefined;
+      result.timeline = timelineOf(own, archived, lateRows, seals?.empty);
       result.archiveBegins = [...(archived?.values() ?? [])].map(({ from }) => from).sort()[0] ?? null;
       result.expiry = own.state ? await readExpiry(project, own.state) : null;
       result.shadow = (patient.mirrored && (await readShadowSize(project, patient.mirrored).catch(() => null))) ?? null;

@@ -25,6 +25,8 @@ export function eventColumns(system: SystemColumns) {
   const names = SYSTEM_COLUMNS[system];
   const change = id(names.change);
   const sortBy: Sql | undefined = "sortBy" in names ? id(names.sortBy) : undefined;
+  const adds = sql`${change} IN ('insert', 'update_postimage')`;
+  const removes = sql`${change} IN ('delete', 'update_preimage')`;
   return {
     change,
     lsn: id(names.lsn),
@@ -34,7 +36,9 @@ export function eventColumns(system: SystemColumns) {
     place: sortBy ?? id(names.lsn),
     /** Follows the order of arrival. Never the LSN: a slow transaction arrives late with a low one. */
     position: sortBy ?? id(names.timestamp),
-    adds: sql`${change} IN ('insert', 'update_postimage')`,
-    removes: sql`${change} IN ('delete', 'update_preimage')`,
+    adds,
+    removes,
+    /** 1 for an event that adds its row, and -1 for one that removes it. Their sum is a history's net count. */
+    sign: sql`CASE WHEN ${adds} THEN 1 WHEN ${removes} THEN -1 ELSE 0 END`,
   };
 }

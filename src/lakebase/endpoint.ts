@@ -25,10 +25,13 @@ export async function openEndpoint(
   const [host, user] = await Promise.all([hostOf(workspace, endpoint), workspace.userName()]);
   // Cleaning up after Ctrl-C needs connections too.
   const issuer = workspace.uninterrupted();
-  const postgres = await openPostgres(async () => {
-    const { token } = await issuer.post<{ token: string }>("/api/2.0/postgres/credentials", { endpoint });
-    return { host, user, database, password: rememberSecret(token), ssl: { rejectUnauthorized: true } };
-  }, trace);
+  const postgres = await openPostgres(
+    async () => {
+      const { token } = await issuer.post<{ token: string }>("/api/2.0/postgres/credentials", { endpoint });
+      return { host, user, database, password: rememberSecret(token), ssl: { rejectUnauthorized: true } };
+    },
+    { trace },
+  );
 
   return {
     ...postgres,

@@ -15,7 +15,7 @@ export interface Connection<Text extends string = Pg> {
 export interface Lakebase {
   /** False for PGlite, which has one session: calls of `withConnection` then share it. */
   readonly hasSessions: boolean;
-  /** Runs `work` on a session of its own, which ends with it, and with it every lock that it held. */
+  /** Runs `work` on a session of its own. Its transaction, locks, settings and temporary tables end with it. */
   withConnection<T>(work: (connection: Connection<string>) => Promise<T>): Promise<T>;
   close(): Promise<void>;
 }

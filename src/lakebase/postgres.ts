@@ -3,13 +3,14 @@ import type { Client, ClientConfig } from "pg";
 import { ColdtierError, hasCode, messageOf } from "../errors.ts";
 import { createLookout, isAtomic, repeating } from "./give-way.ts";
 import type { Connection, Lakebase } from "./lakebase.ts";
+import { createPool, LONG_LOAN_STATEMENTS, POOL_SIZE, type Session } from "./pool.ts";
 import { backendOf, requireOwnSessions } from "./pooler.ts";
 import { SESSION_SETTINGS, TEXT_TYPES } from "./session.ts";
 
 /** `settings` is asked again for each connection, so that it can hand out a fresh credential. */
 export async function openPostgres(
   settings: () => Promise<ClientConfig>,
-  trace?: (statement: string) => void,
+  { trace, poolSize = POOL_SIZE }: { trace?: ((statement: string) => void) | undefined; poolSize?: number } = {},
 ): Promise<Lakebase> {
   const { default: pg } = await import("pg");
   const { default: copyStreams } = await import("pg-copy-streams");
@@ -41,7 +42,7 @@ export async function openPostgres(
   }
 
   let probed: Promise<void> | undefined;
-  async function openSession() {
+  async function openSession(): Promise<Session> {
     let backend = 0;
     const client = await connect(async (client) => {
       probed ??= requireOwnSessions(client, connect).catch((error) => {
@@ -56,9 +57,14 @@ export async function openPostgres(
   }
 
   const lookout = createLookout(async () => (await openSession()).client);
-  function connectionOn(client: Client, backend: number): Connection<string> {
+  function connectionOn({ client, backend }: Session, loan: { sent: number; running: number }): Connection<string> {
+    function watched<T>(statement: () => Promise<T>): Promise<T> {
+      loan.sent++;
+      loan.running++;
+      return lookout.watch(backend, statement).finally(() => loan.running--);
+    }
     const send = (text: string, values?: readonly unknown[]) =>
-      lookout.watch(backend, () => client.query(text, values && [...values]));
+      watched(() => client.query(text, values && [...values]));
     return {
       async query(text, values) {
         trace?.(text);
@@ -71,25 +77,30 @@ export async function openPostgres(
       async copy(target, data) {
         const text = `COPY ${target} FROM STDIN`;
         trace?.(text);
-        await lookout.watch(backend, () => pipeline(data, client.query(copyStreams.from(text))));
+        await watched(() => pipeline(data, client.query(copyStreams.from(text))));
       },
     };
   }
 
+  const pool = createPool(openSession, poolSize);
   let sessions = 0;
   return {
     hasSessions: true,
     async withConnection(work) {
-      const { client, backend } = await openSession();
+      const session = await pool.take();
+      const loan = { sent: 0, running: 0 };
+      let isSpent = true;
       sessions++;
       try {
-        return await work(connectionOn(client, backend));
+        const result = await work(connectionOn(session, loan));
+        isSpent = loan.running > 0 || loan.sent >= LONG_LOAN_STATEMENTS;
+        return result;
       } finally {
         // First, so that no statement is left running that would open the lookout again.
-        await client.end();
+        await (isSpent ? session.client.end() : pool.giveBack(session));
         if (--sessions === 0) lookout.close();
       }
     },
-    close: async () => {},
+    close: pool.close,
   };
 }

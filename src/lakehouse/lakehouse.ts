@@ -21,6 +21,8 @@ export interface TableVersion {
   operation: string;
   /** The commit replaced or removed rows, rather than appending or compacting them. */
   rewrites: boolean;
+  /** It is a MERGE whose conditions name one of coldtier's own columns. */
+  isOurs?: boolean;
 }
 
 export interface StreamOptions {

@@ -83,6 +83,7 @@ export async function openWarehouse(
         operation: String(row.operation),
         rewrites:
           REWRITING_OPERATION.test(String(row.operation)) || /"Overwrite"/.test(String(row.operationParameters)),
+        isOurs: row.operation === "MERGE" && String(row.operationParameters).includes("_coldtier_"),
       }));
     },
 

@@ -1,6 +1,7 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
-import type { Range } from "../time.ts";
+import { ORDINARY_TIMES, type Range } from "../time.ts";
+import { joined, without } from "../values/spans.ts";
 import type { Source } from "./catalog.ts";
 import type { Lease } from "./leases.ts";
 import {
@@ -40,23 +41,52 @@ interface Recorded extends Span {
   lastWriteLsn: string | null;
 }
 
+/** The dropped chunks within the times $2 come as runs, which have no id. */
 const recordsOf = (source: Source) => pg`
+  WITH own AS NOT MATERIALIZED (
+    SELECT *, status = 'dropped' AND CASE WHEN range_start < range_end THEN tstzrange(range_start, range_end) <@ (SELECT $2::text::tstzmultirange) ELSE false END AS is_joined
+    FROM lakets._chunk_metadata WHERE chronotable_id = $1
+  ), records AS (
+    SELECT id, range_start, range_end, status, last_write_lsn FROM own WHERE is_joined IS NOT TRUE
+    UNION ALL
+    SELECT -1, lower(run), upper(run), 'dropped', NULL
+    FROM unnest((SELECT range_agg(tstzrange(range_start, range_end)) FROM own WHERE is_joined)) AS run
+  )
   SELECT id::int, ${asSpanEnd(pg`low`)} AS from, ${asSpanEnd(pg`high`)} AS to, status, last_write_lsn::text AS "lastWriteLsn"
-  FROM lakets._chunk_metadata, LATERAL (SELECT ${chunkBoundOf(source, pg`range_start`)}, ${chunkBoundOf(source, pg`range_end`)}) AS ends (low, high)
-  WHERE chronotable_id = $1 ORDER BY range_start`;
+  FROM records, LATERAL (SELECT ${chunkBoundOf(source, pg`range_start`)}, ${chunkBoundOf(source, pg`range_end`)}) AS ends (low, high)
+  ORDER BY range_start`;
+
+/** LakeTS' record of a zoneless chunk may lie this far from its bounds. */
+const ZONELESS_MARGIN = 2 * 86_400_000;
 
 /** Oldest first. Each row of the table that is not re-heated is in exactly one. */
 export async function listPartitions(connection: Connection, source: Source): Promise<Partition[]> {
   return (await listChildren(connection, source)).filter((child) => !child.lease).map((child) => child.partition);
 }
 
-/** A ChronoTable's chunks, oldest first and without overlap. Each row of the table is in exactly one. */
-export async function listChunks(connection: Connection, source: Source): Promise<Chunk[]> {
+/**
+ * A ChronoTable's chunks, oldest first and without overlap. Each row of the table is in exactly one. There may be years
+ * of dropped ones, so within the ranges of `asOne`, neighbours without a partition come as one.
+ */
+export async function listChunks(
+  connection: Connection,
+  source: Source,
+  asOne: readonly Range[] = [],
+): Promise<Chunk[]> {
   if (source.kind === "rollup") return [];
   const children = await listChildren(connection, source);
-  const recorded = await connection.query<Recorded>(recordsOf(source), [source.id]);
+  const margin = isZoneless(source) ? ZONELESS_MARGIN : 0;
+  const moved = (time: string, by: number) => (by ? new Date(Date.parse(time) + by).toISOString() : time);
+  const runs = without(joined(asOne), children)
+    .filter(({ from, to }) => Date.parse(to) - Date.parse(from) > 2 * margin)
+    .map(({ from, to }) => `[${moved(from, margin)},${moved(to, -margin)})`);
+  const recorded = await connection.query<Recorded>(recordsOf(source), [source.id, `{${runs}}`]);
   return shareEdges(source, children, cut(children, asBounds(source, children, recorded)));
 }
+
+/** The chunks that have a partition, and between them the runs of those that have none. */
+export const outlineChunks = (connection: Connection, source: Source) =>
+  listChunks(connection, source, [ORDINARY_TIMES]);
 
 /** Where LakeTS' sessions are in another zone than the database's, the partitions that are left show by how much. */
 function asBounds(source: Source, children: readonly Child[], recorded: Recorded[]): Recorded[] {

@@ -3,7 +3,7 @@ import { type Pg, pg } from "../sql/postgres.ts";
 import type { Range } from "../time.ts";
 import { isBounded, joined, overlaps } from "../values/spans.ts";
 import { listSources, type Source } from "./catalog.ts";
-import { listChunks } from "./chunks.ts";
+import { outlineChunks } from "./chunks.ts";
 import { asIsoText } from "./partitions.ts";
 import { asInstant, boundOf, chunkBoundOf } from "./zone.ts";
 
@@ -18,7 +18,7 @@ export async function tableUnder(connection: Connection, rollup: Source): Promis
 
 /** Where the table's chunks have been dropped. A late partition does not make one whole. */
 export async function listDroppedRanges(connection: Connection, table: Source): Promise<Range[]> {
-  const gone = (await listChunks(connection, table)).filter(({ state }) => state !== "hot").filter(isBounded);
+  const gone = (await outlineChunks(connection, table)).filter(({ state }) => state !== "hot").filter(isBounded);
   return joined(gone.map(({ from, to }) => ({ from, to })));
 }
 

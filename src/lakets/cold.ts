@@ -2,7 +2,7 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import { pg, quoteName } from "../sql/postgres.ts";
 import { ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { isBounded, overlaps } from "../values/spans.ts";
+import { isBounded, overlapping } from "../values/spans.ts";
 import type { Source } from "./catalog.ts";
 import { type Chunk, chunksFor, listChunks, listPartitions } from "./chunks.ts";
 import { listDetached } from "./retention.ts";
@@ -16,17 +16,18 @@ export interface Coldness {
   dropped: Range[];
 }
 
-/** A default partition covers every dropped chunk, so it counts only where it has rows. */
-export async function readColdness(connection: Connection, source: Source): Promise<Coldness> {
-  const chunks = await listChunks(connection, source);
+/** A default partition covers every dropped chunk, so it counts only where it has rows. `asOne` is as in `listChunks`. */
+export async function readColdness(connection: Connection, source: Source, asOne: readonly Range[]): Promise<Coldness> {
+  const chunks = await listChunks(connection, source, asOne);
   const isUnderDefault = (chunk: Chunk) => chunk.state !== "dropped" && chunk.partition.isDefault;
   const writable: OpenRange[] = [
     ...chunks.filter((chunk) => chunk.state !== "dropped" && !isUnderDefault(chunk)),
     ...(await listDetached(connection, source)),
     ...(chunks.some(isUnderDefault) ? await cellsOfDefault(connection, source) : []),
   ];
+  const writableIn = overlapping(writable);
   const dropped = chunks
-    .filter((chunk) => chunk.state !== "hot" && !writable.some((each) => overlaps(each, chunk)))
+    .filter((chunk) => chunk.state !== "hot" && writableIn(chunk).length === 0)
     .filter(isBounded)
     .map(({ from, to }) => ({ from, to }));
   return { chunks, writable, dropped };

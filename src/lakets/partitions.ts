@@ -96,9 +96,11 @@ type Row = Span &
     markedLate: boolean;
   };
 
+const RECORDED_NAME = pg`substr(chunk_name, length($2::text) + 2)::name`;
+
 const NAMED = pg`
-  SELECT substr(chunk_name, length($2::text) + 2)::name::text AS name, id::int, status
-  FROM lakets._chunk_metadata WHERE chronotable_id = $1 ORDER BY status <> 'dropped'`;
+  SELECT ${RECORDED_NAME}::text AS name, id::int, status
+  FROM lakets._chunk_metadata WHERE chronotable_id = $1 AND ${RECORDED_NAME}::text = ANY ($3::text[]) ORDER BY status <> 'dropped'`;
 
 /** Oldest first, re-heated ones included. */
 export async function listChildren(connection: Connection, source: Source): Promise<Child[]> {
@@ -106,7 +108,11 @@ export async function listChildren(connection: Connection, source: Source): Prom
   const leases = new Map((await listLeases(connection)).map((lease) => [lease.partition, lease]));
   const named =
     source.kind === "chronotable"
-      ? await connection.query<{ name: string; id: number; status: string }>(NAMED, [source.id, source.schema])
+      ? await connection.query<{ name: string; id: number; status: string }>(NAMED, [
+          source.id,
+          source.schema,
+          rows.map(({ name }) => name),
+        ])
       : [];
   const records = new Map(named.map(({ name, ...record }) => [name, record]));
   const time = quoteName(String(source.time));

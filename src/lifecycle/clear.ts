@@ -1,12 +1,13 @@
 import type { Proof } from "../archive/proof.ts";
 import { archiveName } from "../archive/properties.ts";
-import { findState } from "../archive/state.ts";
+import type { ArchiveState } from "../archive/state.ts";
+import type { Touched } from "../archive/touched.ts";
 import { wantsGate } from "../config/config.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, readFeedStatus, type Source } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import { type Ended, endedPartitions, isCleared, type Obstacle, readGate } from "../lakets/gate.ts";
 import { isMirrored } from "../lakets/mirror.ts";
 import { handBack, isManaged, spareBuckets } from "../lakets/retention.ts";
@@ -26,16 +27,22 @@ export interface Clearing {
   cleared: number;
   /** Late partitions that went back to retention. */
   returned: number;
+  /** No clearance is left that should have been taken back. */
+  isSettled: boolean;
 }
 
 /**
  * Clears the chunks that have ended, if the table has a gate, and hands late partitions back to retention. `unfit` says
  * why the archive cannot be compared now. The chunks are then only shut.
  */
-export async function clearChunks(care: Care, source: Source, unfit: string | undefined): Promise<Clearing> {
+export async function clearChunks(
+  care: Care,
+  source: Source,
+  { state, unfit, touched }: { state: ArchiveState | undefined; unfit: string | undefined; touched: Touched },
+): Promise<Clearing> {
   const { project, dryRun } = care;
   const { chunks, gate, uncounted, rollups } = await inPostgres(project, async (connection) => ({
-    chunks: await listChunks(connection, source),
+    chunks: await outlineChunks(connection, source),
     gate: await readGate(connection, source),
     uncounted: await listUncounted(connection, source),
     rollups: await invalidatedBy(connection, source),
@@ -46,13 +53,12 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
     isManaged(each) ? isGated : each.mirrored && late.has(each.oid),
   );
   const counted = { rollups, cold: chunks.filter(({ state }) => state !== "hot") };
-  const done = { cleared: 0, returned: 0 };
+  const done = { cleared: 0, returned: 0, isSettled: true };
   if (ended.length === 0) return done;
 
-  const state = await findState(project, source.table).catch(() => undefined);
   const uncountedIn = (partition: Ended) => uncounted.find((bucket) => overlaps(bucket, partition));
   const standing = state
-    ? await stillCleared(project, state, gate, ended)
+    ? await stillCleared(project, state, gate, ended, touched)
     : ended.filter((each) => isCleared(gate, each));
   const open = ended.filter((each) => !standing.includes(each) || uncountedIn(each));
   const candidates = state ? await withEarlierRows(care, source, state, gate, open) : open;
@@ -62,7 +68,11 @@ export async function clearChunks(care: Care, source: Source, unfit: string | un
   const change = <T>(work: (connection: Connection) => Promise<T>) =>
     inPostgres(project, (connection) =>
       yielding(connection, project.signal, () => work(connection), BRIEF_SECONDS),
-    ).catch((error) => (hasCode(error, "TABLE_BUSY") ? undefined : Promise.reject(error)));
+    ).catch((error) => {
+      if (!hasCode(error, "TABLE_BUSY")) throw error;
+      done.isSettled = false;
+      return undefined;
+    });
 
   const watches = new Map<Ended, string>();
   for (const partition of candidates) {

@@ -20,7 +20,7 @@ import { evict } from "../reheat/evict.ts";
 import { join, literal, sql } from "../sql/fragment.ts";
 import type { Column } from "../sql/types.ts";
 import { count } from "../text.ts";
-import { describeRange, describeRanges, type Range } from "../time.ts";
+import { describeRange, describeRanges, ORDINARY_TIMES, type Range } from "../time.ts";
 import { total } from "../total.ts";
 import { inRange } from "../values/ranges.ts";
 import { covers, inOrder, inside, joined, overlaps, without } from "../values/spans.ts";
@@ -148,7 +148,7 @@ async function withoutPartitions(care: Care, source: Source, state: ArchiveState
   if (seals.length === 0 && !state.sealing?.expired) return [];
   const list = () =>
     inPostgres(project, async (connection) => {
-      const { chunks, writable } = await readColdness(connection, source);
+      const { chunks, writable } = await readColdness(connection, source, [ORDINARY_TIMES]);
       const leases = chunks.flatMap((chunk) => (chunk.state === "dropped" && chunk.lease ? boundsOf(chunk.lease) : []));
       return { leases, writable };
     });

@@ -10,7 +10,7 @@ import type { Project } from "../project.ts";
 import { sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
-import type { Range } from "../time.ts";
+import { ORDINARY_TIMES, type Range } from "../time.ts";
 import { total } from "../total.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { isBounded, joined } from "../values/spans.ts";
@@ -62,7 +62,7 @@ async function findInheriting(project: Project, source: Mirrored, state: Archive
   if (source.kind !== "chronotable" || inheritance.length === 0) return [];
   const live = await inPostgres(project, async (connection) => {
     const adoptedAt = (await readOwnPairing(project, connection, source.table))?.adoptedAt;
-    const segments = await listSegments(connection, source, {}, sealing);
+    const segments = await listSegments(connection, source, {}, sealing, [ORDINARY_TIMES]);
     return segments.filter(isBounded).filter(({ partition, from }) => partition && from > (adoptedAt ?? ""));
   });
   if (live.length === 0) return [];

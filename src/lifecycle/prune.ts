@@ -6,6 +6,7 @@ import { ensureInstalled } from "../lakebase/install.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { BRIEF_SECONDS, yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, lsnValue, readFeedStatus } from "../lakets/catalog.ts";
+import { listChunks } from "../lakets/chunks.ts";
 import { readColdness } from "../lakets/cold.ts";
 import { type Mirrored, withShadowLock } from "../lakets/mirror.ts";
 import { asIsoText } from "../lakets/partitions.ts";
@@ -16,13 +17,14 @@ import { pg, quoteName } from "../sql/postgres.ts";
 import { count } from "../text.ts";
 import type { Range } from "../time.ts";
 import { total } from "../total.ts";
+import { untilSettled } from "../until-settled.ts";
 import type { OpenRange } from "../values/ranges.ts";
 import { cutAt, joined, without } from "../values/spans.ts";
 import { type Batch, type Held, matchShadow, PAGES_PER_BATCH, placing, ROW_VERSION } from "../verify/held.ts";
 import { readLevels } from "../verify/level.ts";
 import type { Care } from "./care.ts";
 
-/** The feed is behind once a delete has waited this long for it, or this many are waiting. */
+/** No more than so many deletes wait for the feed. Once one has waited this long, the rest are left to the next pass. */
 const FEED_ALLOWANCE = { seconds: 60, rows: 5_000_000 };
 
 /** Deletes from the shadow the rows that it finds sealed, and returns how many. What is left is for the next pass. */
@@ -90,7 +92,7 @@ async function findPrunable(
   sealed: readonly Range[],
   expired: readonly Range[] = [],
 ): Promise<Range[]> {
-  const { chunks, writable } = await readColdness(connection, source);
+  const { writable } = await readColdness(connection, source, sealed);
   const cold = without(joined(sealed), writable);
   if (cold.length === 0) return [];
   const time = quoteName(String(source.time));
@@ -100,6 +102,7 @@ async function findPrunable(
   const { first, last = "" } = span ?? {};
   if (!first) return [];
   const hasRows = ({ from, to }: OpenRange) => (from ?? "") <= last && first < (to ?? "~");
+  const chunks = await listChunks(connection, source, without(sealed, [{ from: first, to: null }]));
   return cutAt(cold, [...chunks.filter(hasRows), ...expired]).filter(hasRows);
 }
 
@@ -162,14 +165,20 @@ export async function deleteMatched(
   const isPastAllowance = () =>
     total(undelivered, ({ rows }) => rows) >= allowance.rows ||
     Date.now() - (undelivered[0]?.at ?? Infinity) >= allowance.seconds * 1000;
+  async function askFeed(): Promise<boolean> {
+    const passed = (await feedPosition(connection, source)) ?? 0n;
+    undelivered = undelivered.filter(({ lsn }) => lsn >= passed);
+    return isPastAllowance();
+  }
   let pruned = 0;
   for (const batch of [...batches.values()].sort((a, b) => a.firstPage - b.firstPage)) {
     project.signal?.throwIfAborted();
-    if (isPastAllowance()) {
-      const passed = (await feedPosition(connection, source)) ?? 0n;
-      undelivered = undelivered.filter(({ lsn }) => lsn >= passed);
-      if (isPastAllowance()) return { pruned, isBehind: true };
-    }
+    const deadline = (undelivered[0]?.at ?? 0) + allowance.seconds * 1000;
+    if (
+      isPastAllowance() &&
+      (await untilSettled(askFeed, Boolean, { deadline, signal: project.signal, isCheap: true }))
+    )
+      return { pruned, isBehind: true };
     try {
       undelivered.push({
         lsn: await yielding(connection, project.signal, () => remove(batch), BRIEF_SECONDS),

@@ -3,7 +3,7 @@ import { timeColumnOf } from "../archive/definition.ts";
 import { type Editing, editArchive } from "../archive/edit.ts";
 import type { Proof } from "../archive/proof.ts";
 import type { ArchiveState } from "../archive/state.ts";
-import { OWN, type Subject, signOf, subjectOf } from "../archive/statements/subject.ts";
+import { OWN, type Subject, subjectOf } from "../archive/statements/subject.ts";
 import { lsnValue } from "../lakets/catalog.ts";
 import { literal, type Sql, sql } from "../sql/fragment.ts";
 import { ROW_NUMBER } from "../sql/functions.ts";
@@ -26,7 +26,7 @@ function lackingSteps(subject: Subject, proof: Proof): Sql[] {
     step(
       sql`both_sides`,
       sql`
-        SELECT ${columns}, ${signOf(subject)} AS ${sign}
+        SELECT ${columns}, ${subject.event.sign} AS ${sign}
         FROM ${history}
         WHERE ${inChunk} AND (${event.xid} = 0 OR ${event.lsn} < ${literal(lsnValue(proof.lsn))})
         UNION ALL

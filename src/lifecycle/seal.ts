@@ -1,14 +1,14 @@
 import { checkClaims, takeClaims } from "../archive/claims.ts";
 import { clearanceDiffers, proofOf } from "../archive/proof.ts";
-import { commitSeals, findUnsealedRows, lastWholeRun, readSeals, type Seal, versionOf } from "../archive/seals.ts";
+import { commitSeals, findUnsealedRows, lastWholeRun, type Seal, sealsAround, versionOf } from "../archive/seals.ts";
 import { forgetShortfalls } from "../archive/shortfalls.ts";
-import { type ArchiveState, readState } from "../archive/state.ts";
+import { readState } from "../archive/state.ts";
 import type { Clearance } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
 import { pg } from "../sql/postgres.ts";
-import { describeRanges, type Range } from "../time.ts";
+import { describeRanges } from "../time.ts";
 import { covers, inOrder, overlaps, without } from "../values/spans.ts";
 import { type Care, isAccepted } from "./care.ts";
 import { recoverPurged } from "./recover.ts";
@@ -90,20 +90,14 @@ export async function sealChunks(care: Care, source: Mirrored, { clearedOnly = f
       key: "OVERTAKEN",
       message: `A refresh changed ${describeRanges(inOrder(overtaken))} during the check for their seals.`,
     });
+  const open = without([...fresh, ...renewed], committed);
   const spent = (gate?.clearances ?? []).filter((clearance) => {
     const proof = proofOf(project, source.table, clearance);
-    const open = [...fresh, ...renewed];
-    return proof && isCold(proof) && !without(open, committed).some((piece) => overlaps(piece, proof));
+    return proof && isCold(proof) && !open.some((piece) => overlaps(piece, proof));
   });
   if (spent.length > 0) await forget(project, spent);
   if (committed.length > 0) await forgetShortfalls(project, source, committed);
   return { sealed: committed.length, recovered: 0, doubted };
-}
-
-async function sealsAround(project: Project, state: ArchiveState, late: readonly Range[]): Promise<Seal[]> {
-  if (late.length === 0) return [];
-  const seals = await readSeals(project, state, { from: late[0]?.from, to: late.at(-1)?.to });
-  return seals.filter((seal) => late.some((rows) => overlaps(rows, seal)));
 }
 
 /** A sealed chunk needs its clearance no more. */

@@ -32,7 +32,8 @@ export async function agreedWithShadow(
   const held = await matchShadow(project, source, state, claims);
   const levels = await readLevels(project, source, state, claims);
   const flows = await readFlows(project, state, claims);
-  const unsealed = claims.filter((claim) => !state.sealing?.ranges.some((range) => overlaps(range, claim)));
+  const isUnsealed = (claim: Claim) => !state.sealing?.ranges.some((range) => overlaps(range, claim));
+  const unsealed = claims.filter(isUnsealed);
   const shown = await findShortfalls(project, source, state, unsealed);
   if (!dryRun) await recordShortfalls(project, source, shown);
   const known = [...shown, ...(await readShortfalls(project, source))];
@@ -46,7 +47,7 @@ export async function agreedWithShadow(
     const [{ rows, unheld }, flow] = [held[index] as Held, flows[index] as Flow];
     const isSettled = flow.unapplied === 0 && levels[index]?.isLevel;
     if (unheld > 0 || (claim.rows > rows && !isSettled)) return "pending";
-    if (!unsealed.includes(claim)) return "agreed";
+    if (!isUnsealed(claim)) return "agreed";
     if (shortfallOf(claim)) return "short";
     if (claim.rows > 0 || flow.erased > 0 || accept) return "agreed";
     // `doctor` reports a chunk that had rows of which nothing is left.

@@ -9,22 +9,23 @@ import { readGate } from "../lakets/gate.ts";
 import { inPostgres } from "../lakets/session.ts";
 import { fullTime, ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { covers, cutAt, inOrder, inside, overlaps, without } from "../values/spans.ts";
+import { covers, cutAt, inOrder, inside, overlapping, overlaps, without } from "../values/spans.ts";
 import type { Care } from "./care.ts";
 
 /** `fresh` are the cold chunks that have no seal, oldest first. With `clearedOnly` it does not read the history. */
 export async function findUnsealed(care: Care, source: Source, state: ArchiveState, { clearedOnly = false } = {}) {
   const { project } = care;
+  // A chunk that has expired has no seal, and needs one again if late rows have come.
+  const late = state.sealing?.expired ? inside(await findUnsealedRows(project, state), state.sealing.expired) : [];
   const { dropped, writable, gate } = await inPostgres(project, async (connection) => ({
-    ...(await readColdness(connection, source)),
+    ...(await readColdness(connection, source, without(state.sealing?.ranges ?? [], late))),
     gate: await readGate(connection, source),
   }));
-  const isCold = (range: Range) => !writable.some((each) => overlaps(each, range));
+  const writableIn = overlapping(writable);
+  const isCold = (range: Range) => writableIn(range).length === 0;
   const proofs = inOrder(
     (gate?.clearances ?? []).flatMap((each) => proofOf(project, source.table, each) ?? []).filter(isCold),
   );
-  // A chunk that has expired has no seal, and needs one again if late rows have come.
-  const late = state.sealing?.expired ? inside(await findUnsealedRows(project, state), state.sealing.expired) : [];
   const revived = cutAt(state.sealing?.expired ?? [], dropped).filter(
     (chunk) => isCold(chunk) && late.some((rows) => overlaps(rows, chunk)),
   );

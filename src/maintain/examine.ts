@@ -33,7 +33,7 @@ export async function examine(round: Reporting): Promise<void> {
   const quiet: Project = { ...project, notify: (notice) => notice.kind !== "warning" && project.notify(notice) };
   const overview = await readOverview(quiet, [report.table]);
   const own = overview.tables[0] as TableOverview;
-  const { findings, problems } = await diagnose(quiet, overview);
+  const { findings, problems } = await diagnose(quiet, overview, { shortcuts: round.since.shortcuts });
   for (const problem of problems) if (problem.table) sort(problem);
   for (const finding of findings) {
     if (SETTLED_BY_RUNNING.includes(finding.code) || (dryRun && MENDED_BY_A_PASS.includes(finding.code))) continue;

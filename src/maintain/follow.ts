@@ -19,17 +19,16 @@ import { refresh } from "../refresh/refresh.ts";
 import { backfill } from "../sync/backfill.ts";
 import { finishResnapshot } from "../sync/resnapshot.ts";
 import { sameName } from "../text.ts";
-import { findGaps } from "../verify/gaps.ts";
-import type { Located, Round } from "./round.ts";
+import { type Located, locate, type Round } from "./round.ts";
 
 /**
  * The first step of a pass: sets the gate and the mirror, keeps the archive on the present history, and the shadow level with the
- * table. Returns what has stopped the refresh.
+ * table. Returns what has stopped the refresh, and how the table stood after that.
  */
 export async function follow(
   round: Round,
   { source, mirrored, isShared, state, standing }: Located,
-): Promise<Problem | undefined> {
+): Promise<{ stop: Problem | undefined; located: Located }> {
   const { project, dryRun, report, attempt } = round;
   const isOwnDatabase = standing?.is !== "estranged";
   if (!isOwnDatabase && standing?.problem) round.object(standing.problem);
@@ -67,7 +66,10 @@ export async function follow(
   if (stop) round.sort(stop);
   // A deployment does that for a table that has a history.
   if (hasWord && !mayMigrate) await alignShadows(project, [report.table], dryRun);
-  if (!mirrored || !isOwnDatabase) return stop;
+  const located = await locate(round);
+  const { state: followed } = located;
+  if (followed) await attempt(() => round.since.lookAtArchive(followed, { isRefreshed: !stop && !dryRun }));
+  if (!mirrored || !isOwnDatabase) return { stop, located };
 
   // The guard has to see a prune before its rows are mirrored again.
   if (stop?.code !== "REMOVALS") await attempt(() => followTable(round, mirrored));
@@ -77,7 +79,7 @@ export async function follow(
     const hint = `${RESTART_THE_FEED} Then run \`${command(project, "sync resnapshot", table)}\`.`;
     round.sort({ code: "SNAPSHOT_PENDING", kind: "check", table, message, hint });
   }
-  return stop;
+  return { stop, located };
 }
 
 /** Brings the gate in line with the configuration. It is left to the archive that this database is paired with. */
@@ -127,12 +129,13 @@ async function followHistory({ project, dryRun, report }: Round, mayMigrate: boo
 }
 
 /** The backfill itself refuses where it could double a row. */
-async function followTable({ project, dryRun, report, await: delay }: Round, source: Mirrored): Promise<void> {
+async function followTable({ project, dryRun, report, since, await: delay }: Round, source: Mirrored): Promise<void> {
   const isHeld = (await inPostgres(project, (connection) => listPartitions(connection, source))).some(
     ({ held }) => held,
   );
-  if (!isHeld && !(await findGaps(project, source)).some(({ missing }) => missing > 0)) return;
+  if (!isHeld && !(await since.shortcuts.gaps(source)).some(({ missing }) => missing > 0)) return;
   report.backfilled = (await backfill(project, { table: source.relation, dryRun })).rows;
+  if (!dryRun) since.shadowChanged(source, { added: report.backfilled });
   if (report.backfilled > 0 && !dryRun)
     delay({ key: "BACKFILL", message: "The backfilled rows are on their way to the archive." });
 }

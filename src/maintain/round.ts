@@ -7,6 +7,7 @@ import { isMirrored, type Mirrored } from "../lakets/mirror.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Care } from "../lifecycle/care.ts";
 import type { MaintainedTable } from "./report.ts";
+import type { Since } from "./since.ts";
 import type { Triage } from "./triage.ts";
 
 /** One table's part of a pass, while it is under way. */
@@ -17,6 +18,7 @@ export interface Round extends Care, Pick<Triage, "sort" | "isStopped"> {
   /** In ISO 8601. */
   startedAt: string;
   report: MaintainedTable;
+  since: Since;
   /** Runs a step whose failure must not keep the next from running. */
   attempt<T>(work: () => Promise<T>): Promise<T | undefined>;
 }

@@ -3,7 +3,7 @@ import { expireAfterOf } from "../archive/expiry.ts";
 import { witness } from "../archive/pairing.ts";
 import { withPassLock } from "../archive/pass-lock.ts";
 import { lastPass, logPass } from "../archive/passes.ts";
-import type { Seal } from "../archive/seals.ts";
+import { readState } from "../archive/state.ts";
 import { settingsOf } from "../config/config.ts";
 import { toProblem } from "../errors.ts";
 import { BRIEF_SECONDS } from "../lakebase/yielding.ts";
@@ -21,10 +21,12 @@ import { sealChunks } from "../lifecycle/seal.ts";
 import type { Project } from "../project.ts";
 import { evict } from "../reheat/evict.ts";
 import { haveSameNames, sameName } from "../text.ts";
+import type { Range } from "../time.ts";
 import { examine } from "./examine.ts";
 import { follow } from "./follow.ts";
 import { blankReport, type MaintainedTable } from "./report.ts";
 import { type Located, locate, type Round } from "./round.ts";
+import { changesSince } from "./since.ts";
 import { createTriage } from "./triage.ts";
 
 interface PassOptions {
@@ -46,7 +48,18 @@ export async function maintainTable(project: Project, table: string, options: Pa
       triage.sort(toProblem(error, table));
       return undefined;
     });
-  const round = { project, ...options, ...triage, report, attempt, startedAt: new Date().toISOString() };
+  const startedAt = new Date().toISOString();
+  // A log that cannot be read may be mended on the way.
+  let earlier = await lastPass(project, table).catch(() => null);
+  const round = {
+    project,
+    ...options,
+    ...triage,
+    report,
+    attempt,
+    startedAt,
+    since: changesSince(project, earlier?.notes),
+  };
 
   const steps = async (held: Project) =>
     takeSteps({ ...round, project: held, now: await readClock(held, options.hasPostgres) });
@@ -58,9 +71,10 @@ export async function maintainTable(project: Project, table: string, options: Pa
   const audit = await attempt(() => (isLocked ? withPassLock(project, table, steps, busy) : steps(project)));
   await attempt(() => examine(round));
 
-  const earlier = audit && (await attempt(() => lastPass(project, table)));
-  const { problems, waiting, since } = triage.conclude(earlier?.waiting ?? {});
-  if (audit && !options.dryRun) await attempt(() => logPass(project, table, since, audit));
+  if (audit && earlier === null) earlier = await attempt(() => lastPass(project, table));
+  const { problems, waiting, since: times } = triage.conclude((audit && earlier?.waiting) || {});
+  const entry = { waiting: times, notes: round.since.notes };
+  if (audit && !options.dryRun) await attempt(() => logPass(project, table, entry, audit));
   const trouble = problems.some(({ kind }) => kind !== "check") ? "failed" : "stopped";
   return {
     ...report,
@@ -72,23 +86,26 @@ export async function maintainTable(project: Project, table: string, options: Pa
 
 /** Returns what was audited, or undefined if the table has no log to tell of the pass. */
 async function takeSteps(round: Round): Promise<Audit | undefined> {
-  const { project, report, attempt } = round;
+  const { project, report, attempt, since } = round;
   const before = await locate(round);
   // Whatever keeps this from being counted is met again below, and until then nothing expires.
   const planned = before.state ? await findDue(round, before.source, before.state).catch(() => []) : [];
-  const stop = await follow(round, before);
-  const located = await locate(round);
+  const { stop, located } = await follow(round, before);
   const { source, mirrored, state, standing } = located;
   const isEstranged = standing?.is === "estranged";
   /** Postgres must know of a seal before it gives up its own copy. */
   const record = async () =>
     round.dryRun || (round.hasPostgres && (await attempt(() => witness(project, report.table))));
 
-  let doubted: Seal[] = [];
+  let doubted: Range[] = [];
+  let isSettled = true;
   const unfit = whyUnfit(located, stop !== undefined || (round.dryRun && report.deployment === "migrated"));
   if (mirrored && state && !unfit) report.outdated = (await attempt(() => removeOutdated(round, mirrored, state))) ?? 0;
   if (source?.kind === "chronotable") {
-    if (!isEstranged) Object.assign(report, await attempt(() => clearChunks(round, source, unfit)));
+    const clear = () => clearChunks(round, source, { state, unfit, touched: since.touched() });
+    const { cleared = 0, returned = 0, ...clearing } = (!isEstranged && (await attempt(clear))) || { isSettled: false };
+    Object.assign(report, { cleared, returned });
+    isSettled = clearing.isSettled;
     if (mirrored && !unfit) {
       const sealed = await attempt(() => sealChunks(round, mirrored));
       report.sealed += sealed?.sealed ?? 0;
@@ -96,6 +113,7 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
       doubted = sealed?.doubted ?? [];
       if ((await record()) && settingsOf(project.config, source).prune)
         report.pruned = (await attempt(() => pruneShadow(round, mirrored))) ?? 0;
+      since.shadowChanged(mirrored, { removed: report.pruned });
     }
     report.evicted = (await attempt(() => evictEnded(round))) ?? 0;
   }
@@ -115,9 +133,15 @@ async function takeSteps(round: Round): Promise<Audit | undefined> {
 
   const chunks = async () => (source ? inPostgres(project, (connection) => listChunks(connection, source)) : []);
   const isReadable = !isEstranged && stop?.code !== "ARCHIVE_CHANGED" && stop?.code !== "ARCHIVE_MISSING";
-  const audit = isReadable ? await attempt(() => auditSeals(round, report.table, chunks, doubted)) : undefined;
+  async function check(): Promise<Audit> {
+    const last = await readState(project, report.table);
+    const audit = await auditSeals(round, last, chunks, [...doubted, ...(since.notes.doubted ?? [])]);
+    if (isSettled) since.settle(last, audit.broken);
+    return audit;
+  }
+  const audit = isReadable ? await attempt(check) : undefined;
   report.audited = audit?.whole.length ?? 0;
-  return audit ?? { whole: [], version: undefined };
+  return audit ?? { whole: [], version: undefined, broken: [] };
 }
 
 /** Why the archive cannot be held against Postgres now. */

@@ -81,7 +81,12 @@ export async function planTable(
   const state = await findState(project, table);
   const choice = await presentHistory(project, histories, state, { adopts: Boolean(options.adopt) });
   const earlier = state ? provenRoute(project, state, choice, options) : choice.earlier;
-  const stretch = await readStretch(project, { table: inSchema(choice.history) });
+  const history = inSchema(choice.history);
+  const stretch = await readStretch(
+    project,
+    { table: history },
+    state && sameTable(state.history, history) ? state.progress.origin : null,
+  );
   const { source, shape } = stretch;
   const found = choice.isStale
     ? undefined

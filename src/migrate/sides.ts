@@ -6,7 +6,7 @@ import { liftSeals } from "../archive/lift.ts";
 import { findEstrangement, findRevived, readPairings, witness } from "../archive/pairing.ts";
 import { archiveName } from "../archive/properties.ts";
 import { type ArchiveState, stateOf } from "../archive/state.ts";
-import { positionAt, signOf, subjectOf } from "../archive/statements/subject.ts";
+import { positionAt, subjectOf } from "../archive/statements/subject.ts";
 import { command } from "../command.ts";
 import { wantsGate, wantsMirror } from "../config/config.ts";
 import { ColdtierError, type Problem, toProblem } from "../errors.ts";
@@ -128,7 +128,7 @@ function awaitsRemovals(project: Project, { definition, history, progress }: Arc
   const { event } = subject;
   const transactions = sql`
     (
-      SELECT sum(${signOf(subject)}) AS net FROM ${subject.history}
+      SELECT sum(${subject.event.sign}) AS net FROM ${subject.history}
       WHERE ${event.position} > ${positionAt(subject, String(progress.reached))} AND ${inRanges(timeColumnOf(definition) as Column, ranges)}
       GROUP BY ${event.xid}
     ) AS waiting

@@ -1,22 +1,27 @@
+import { anyRow } from "../archive/any-row.ts";
 import { ifRefused, lastSeen } from "../archive/lineage.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { type Arrivals, type HistoryShape, readShape, readSpan } from "../history/inspect.ts";
 import { overwrittenVersions, unlessGone } from "../history/versions.ts";
 import type { Project } from "../project.ts";
-import type { TableName } from "../sql/fragment.ts";
-import type { TableAt } from "../sql/query.ts";
+import { sql, type TableName } from "../sql/fragment.ts";
+import { typed } from "../sql/functions.ts";
+import { relationOf, type TableAt } from "../sql/query.ts";
 import { isoTime } from "../time.ts";
 
 /** A stretch of the feed's output that begins with a snapshot or an empty table, and is then only appended to. */
 export interface Stretch {
   source: TableAt;
   shape: HistoryShape;
-  span: Arrivals | undefined;
+  span: Pick<Arrivals, "first"> | undefined;
 }
 
-export async function readStretch(project: Project, source: TableAt): Promise<Stretch> {
+/** Finding the first event reads the whole history, so it looks first for one that arrived at the archive's `origin`. */
+export async function readStretch(project: Project, source: TableAt, origin?: string | null): Promise<Stretch> {
   const lakehouse = await project.lakehouse();
   const shape = await readShape(lakehouse, source);
+  if (origin && (await anyRow(project, relationOf(source), sql`_timestamp = ${typed(origin, shape.timestampType)}`)))
+    return { source, shape, span: { first: origin } };
   return { source, shape, span: await readSpan(lakehouse, source, shape.timestampType) };
 }
 

@@ -17,7 +17,7 @@ export interface Present {
   /** The shadow's columns, if it is the one that the history is of. */
   shadow: Feeder["columns"] | undefined;
   /** When that history's events arrived. */
-  span?: Arrivals | undefined;
+  span?: Pick<Arrivals, "first"> | undefined;
 }
 
 const called = <T extends { name: string }>(columns: readonly T[] | undefined, wanted: string | undefined) =>

@@ -1,14 +1,16 @@
+import { OWN } from "../archive/statements/subject.ts";
 import { hasCode } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import type { Project } from "../project.ts";
+import { sql } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
+import { all } from "../sql/query.ts";
 import { copyRows } from "../values/copy-rows.ts";
-import { callerOn, type PlannedChunk, type StagingTable } from "./functions.ts";
+import { inRange } from "../values/ranges.ts";
+import { callerOn, type Filter, type PlannedChunk, type StagingTable } from "./functions.ts";
 import type { Pinned } from "./pinned.ts";
-import { exportQuery } from "./queries.ts";
-import { slicesOf } from "./slices.ts";
-
-const BYTES_PER_BATCH = 2_000_000;
+import { condition, exportQuery } from "./queries.ts";
+import { batchRowsFor, slicesOf } from "./slices.ts";
 
 /** Copies a chunk into a staging table, and has Postgres check and index it. `report` gets the rows sent so far. */
 export async function loadChunk(
@@ -17,13 +19,21 @@ export async function loadChunk(
   chunk: PlannedChunk,
   report: (rows: number) => void,
 ): Promise<StagingTable> {
-  const slices = await slicesOf(project, { archive, source }, chunk);
+  const [whole, time] = [condition(chunk.filter as Filter), source.time.origin];
+  const slices = await slicesOf(project, {
+    ...chunk,
+    from: sql`${archive} WHERE ${whole}`,
+    span: { ...chunk, time },
+    spread: sql`coalesce(${OWN.run} + ${OWN.row}, 0)`,
+  });
 
   async function load(connection: Connection, asText: boolean): Promise<StagingTable> {
     const call = callerOn(project, connection);
     await call("prepare_session");
     let stage = await call("stage", source, chunk, asText);
-    const queries = slices.map((slice) => exportQuery(archive, source, slice, { asText }));
+    const queries = slices.map((slice) =>
+      exportQuery(archive, source, all(whole, inRange(time, slice), slice.share), { asText }),
+    );
     async function between() {
       if (asText) stage = await call("absorb", source, stage);
     }
@@ -44,6 +54,3 @@ export async function loadChunk(
     return lakebase.withConnection((connection) => load(connection, true));
   }
 }
-
-export const batchRowsFor = ({ rows, textBytes }: Pick<PlannedChunk, "rows" | "textBytes">) =>
-  Math.ceil((BYTES_PER_BATCH * (rows || 1)) / (textBytes || 1));

@@ -48,7 +48,7 @@ export async function requireLoadable(project: Project, { source, definition }: 
   await requireConverted(project, definition, { wanted: inRange(timeColumnOf(definition), range) });
 }
 
-/** Adds the archive's count, checksum and answers to the probes to each chunk that has a filter. */
+/** Adds the archive's count, checksum and answers to the probes to each chunk that has a filter, and lacks them. */
 export async function survey(
   project: Project,
   { archive, source }: Pinned,
@@ -56,16 +56,16 @@ export async function survey(
 ): Promise<PlannedChunk[]> {
   const lakehouse = await project.lakehouse();
   const surveyed = chunks.map((chunk) => ({ ...chunk }));
-  const wanted = surveyed.filter((chunk) => chunk.filter);
+  const wanted = surveyed.filter((chunk) => chunk.filter && !chunk.checksum);
   for (let start = 0; start < wanted.length; start += CHUNKS_PER_SURVEY) {
     const batch = wanted.slice(start, start + CHUNKS_PER_SURVEY);
     const filters = batch.map((chunk) => chunk.filter as Filter);
     const rows = await lakehouse.query(surveyQuery(archive, source, filters), project);
     for (const [index, chunk] of batch.entries()) {
       const found = rows.find((row) => Number(row.chunk) === index) ?? {};
-      const { row_count = 0, checksum = "0", text_bytes = 0 } = found;
+      const { n = 0, checksum = "0", text_bytes = 0 } = found;
       const probed = source.probes.map((_, place) => Number(found[`probe_${place}`] ?? 0));
-      Object.assign(chunk, { rows: Number(row_count), checksum, textBytes: Number(text_bytes), probed });
+      Object.assign(chunk, { rows: Number(n), checksum, textBytes: Number(text_bytes), probed });
     }
   }
   return surveyed;

@@ -1,13 +1,16 @@
 import { BOOKKEEPING } from "../archive/definition.ts";
-import { id, join, literal, perEngine, type Sql, sql } from "../sql/fragment.ts";
+import { id, join, literal, perEngine, type Sql, sql, word } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { ColumnType } from "../sql/types.ts";
-import { lakehouseChecksum, lakehouseRowText } from "../values/checksum.ts";
+import { lakehouseRowText } from "../values/checksum.ts";
 import { copyLine, valueText } from "../values/text.ts";
+import { lakehouseTotals } from "../values/totals.ts";
 import type { Filter, Pairing } from "./functions.ts";
 
 /** Stands for a NUL in a table of text, so that Postgres can say which row had one. */
 export const NUL_MARKER = "<NUL\uffff>";
+
+export const TEXT_BYTES = sql`${cast(sql`sum(length(line))`, "STRING")} AS text_bytes`;
 
 export function condition(filter: Filter): Sql {
   if ("any" in filter) return filter.any.length > 0 ? group(filter.any, " OR ") : literal(false);
@@ -42,38 +45,22 @@ export const looseJson = (text: Sql) => sql`replace(replace(${text}, ', ', ','),
 /** Each filter's rows, checksum, size and probes, under its index. One that selects nothing gives no row. */
 export function surveyQuery(archive: Sql, source: Pairing, filters: readonly Filter[]): Sql {
   const cases = filters.map((filter, index) => sql`WHEN ${condition(filter)} THEN ${literal(index)}`);
-  const probes = source.probes.map(({ column }, place) => ({
-    name: id(`probe_${place}`),
-    test: sql`${id(column)} IS NOT NULL`,
-  }));
-  const totals = [
-    sql`${cast(sql`count(*)`, "STRING")} AS row_count`,
-    sql`${lakehouseChecksum(sql`row_text`)} AS checksum`,
-    sql`${cast(sql`sum(length(row_text))`, "STRING")} AS text_bytes`,
-    ...probes.map(({ name }) => sql`${cast(sql`count_if(${name})`, "STRING")} AS ${name}`),
-  ];
+  const probes = source.probes.map(({ column }, place) => [`probe_${place}`, sql`${id(column)} IS NOT NULL`] as const);
   const carried = source.carried.map((column) =>
     column.jsonb ? { ...column, value: looseJson(id(column.name)) } : column,
   );
-  const values = [
-    sql`${lakehouseRowText(carried)} AS row_text`,
-    ...probes.map(({ name, test }) => sql`${test} AS ${name}`),
-  ];
-  return sql`
-    SELECT
-      chunk,
-      ${join(totals, ",\n")}
-    FROM (
-      SELECT
-        CASE
-          ${join(cases, "\n")}
-        END AS chunk,
-        ${join(values, ",\n")}
-      FROM ${archive}
-      WHERE ${join(filters.map(condition), "\nOR ")}
-    ) AS selected
-    GROUP BY chunk
+  const chunk = sql`
+    CASE
+      ${join(cases, "\n")}
+    END
   `;
+  return lakehouseTotals({
+    line: lakehouseRowText(carried),
+    from: sql`${archive} WHERE ${join(filters.map(condition), "\nOR ")}`,
+    by: { chunk },
+    kept: Object.fromEntries(probes),
+    also: [TEXT_BYTES, ...probes.map(([name]) => sql`count_if(${word(name)}) AS ${word(name)}`)],
+  });
 }
 
 /** A value on its way into a table of text. */

@@ -14,6 +14,7 @@ import { severalValues } from "./match-advice.ts";
 import { type Asked, parseOptions, type ReheatOptions, refuseMoreRows } from "./options.ts";
 import { pinArchive, requireLoadable, survey } from "./pinned.ts";
 import { extentQuery } from "./queries.ts";
+import { withSealedTotals } from "./sealed.ts";
 
 export interface ReheatedChunk {
   from: string;
@@ -73,7 +74,7 @@ export async function reheat(project: Project, options: ReheatOptions): Promise<
   const finished = new Map<string, PlannedChunk>();
   async function pass(number: number): Promise<ReheatResult> {
     const { chunks, version } = await lakebase.withConnection((connection) =>
-      runPass(project, connection, state, asked, { warn, note }),
+      runPass(project, connection, state, asked, { warn, note, trustsSeals: number === 1 }),
     );
     for (const chunk of chunks) if (chunk.loads && !chunk.problem) finished.set(chunk.from, chunk);
     const passing = chunks.find(({ problem }) => problem && TRANSIENT.test(problem.code))?.problem;
@@ -115,10 +116,11 @@ async function prepare(project: Project, connection: Connection, { definition }:
 async function runPass(
   project: Project,
   connection: Connection,
-  { definition }: ArchiveState,
+  state: ArchiveState,
   asked: Asked,
-  { warn, note }: Record<"warn" | "note", (message: string) => void>,
+  { warn, note, trustsSeals }: Record<"warn" | "note", (message: string) => void> & { trustsSeals: boolean },
 ): Promise<{ chunks: PlannedChunk[]; version: number | undefined }> {
+  const { definition } = state;
   async function plan(call: Call) {
     const pinned = await pinArchive(project, call, definition.table);
     const { archive, source } = pinned;
@@ -133,7 +135,8 @@ async function runPass(
       project,
     );
     const cut = await call("chunks", source, request, Object.values(extent));
-    const { chunks, warnings, notes } = await call("plan", source, request, await survey(project, pinned, cut));
+    const known = trustsSeals ? await withSealedTotals(project, state, pinned, cut) : cut;
+    const { chunks, warnings, notes } = await call("plan", source, request, await survey(project, pinned, known));
     const leased = chunks.filter(({ action }) => action !== "skip");
     const bytes = total(leased, ({ estimatedBytes }) => estimatedBytes ?? 0);
     refuseMoreRows(

@@ -3,7 +3,7 @@ import { ColdtierError, messageOf } from "../errors.ts";
 import type { Connection } from "../lakebase/lakebase.ts";
 import { yielding } from "../lakebase/yielding.ts";
 import { feedEntryOf, readFeedStatus } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import { LATE_MARK, type Partition } from "../lakets/partitions.ts";
 import { handBack, spareBuckets } from "../lakets/retention.ts";
@@ -29,7 +29,7 @@ export function homeOf(restoring: Restoring, piece: Piece): Promise<Home> {
   const { project, source } = restoring;
   return inPostgres(project, async (connection) => {
     const locate = async () => {
-      const chunks = (await listChunks(connection, source)).filter((chunk) => chunk.state !== "dropped");
+      const chunks = (await outlineChunks(connection, source)).filter((chunk) => chunk.state !== "dropped");
       const partition = chunks.find((chunk) => overlaps(chunk, piece) && covers(chunk.partition, piece))?.partition;
       const isOverDropped = chunks.some((chunk) => chunk.partition.oid === partition?.oid && chunk.state === "late");
       return partition && { partition, isOverDropped };

@@ -1,25 +1,19 @@
 import { ColdtierError } from "../errors.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { batchRowsFor } from "../reheat/load.ts";
-import { SLICE_BYTES } from "../reheat/slices.ts";
+import { TEXT_BYTES } from "../reheat/queries.ts";
+import { batchRowsFor, slicesOf } from "../reheat/slices.ts";
 import { id, type Sql, sql } from "../sql/fragment.ts";
-import { cast, magnitude, typed } from "../sql/functions.ts";
+import { hash } from "../sql/functions.ts";
 import { type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
-import { fullTime, ORDINARY_TIMES } from "../time.ts";
-import { total } from "../total.ts";
-import {
-  lakehouseChecksum,
-  lakehouseRowText,
-  postgresChecksum,
-  postgresRowText,
-  type Total,
-} from "../values/checksum.ts";
+import type { Range } from "../time.ts";
+import { lakehouseRowText, postgresRowText, sameTotal, sumOf, type Total } from "../values/checksum.ts";
 import { copyRows } from "../values/copy-rows.ts";
-import { inRange, type OpenRange } from "../values/ranges.ts";
-import { cutAt } from "../values/spans.ts";
+import { spansIn, timeSpan } from "../values/hours.ts";
+import type { OpenRange } from "../values/ranges.ts";
 import { copyLine } from "../values/text.ts";
+import { lakehouseTotals, postgresTotals } from "../values/totals.ts";
 import { tableExists } from "./new-table.ts";
 
 export interface CopiedColumn extends Column {
@@ -33,64 +27,42 @@ export interface CopiedColumn extends Column {
 export interface Copy {
   columns: readonly CopiedColumn[];
   time: Column | undefined;
+  range: OpenRange;
   rowsIn(range: OpenRange): Sql;
 }
 
 export interface CopySurvey extends Total {
   textBytes: number;
   estimatedBytes: number;
-  /** Each row is in exactly one. They are cut at whole hours. */
-  slices: OpenRange[];
+  /** From the first time to the last. */
+  span: Range | undefined;
 }
 
 /** What a row takes in Postgres beyond its text, as a lease's estimate counts it. */
 const ROW_BYTES = 16;
 
-export async function surveyCopy(
-  project: Project,
-  { columns, time, rowsIn }: Copy,
-  range: OpenRange,
-): Promise<CopySurvey> {
-  const hour = time
-    ? sql`CASE WHEN ${inRange(time, ORDINARY_TIMES)} THEN ${cast(sql`floor(${magnitude(id(time.name), time.type)} / 3600)`, "BIGINT")} END`
-    : typed(null, "BIGINT");
-  const hours = await (await project.lakehouse()).query(
-    sql`
-      SELECT hour, count(*) AS n, ${lakehouseChecksum(sql`line`)} AS checksum, ${cast(sql`sum(length(line))`, "STRING")} AS bytes
-      FROM (
-        SELECT ${hour} AS hour, ${lakehouseRowText(columns)} AS line
-        FROM (
-          ${rowsIn(range)}
-        ) AS copied
-      ) AS lines
-      GROUP BY hour
-      ORDER BY hour
-    `,
-    project,
-  );
-  const cuts: OpenRange[] = [];
-  let filled = 0;
-  for (const { hour, bytes } of hours) {
-    if (hour !== null && filled > 0 && filled + Number(bytes) > SLICE_BYTES) {
-      cuts.push({ from: fullTime(new Date(Number(hour) * 3_600_000).toISOString()), to: null });
-      filled = 0;
-    }
-    filled += Number(bytes);
-  }
-  const [rows, textBytes] = [total(hours, ({ n }) => Number(n)), total(hours, ({ bytes }) => Number(bytes))];
-  return {
-    rows,
-    checksum: String(hours.reduce((sum, { checksum }) => sum + BigInt(checksum ?? 0), 0n)),
-    textBytes,
-    estimatedBytes: textBytes + rows * ROW_BYTES,
-    slices: cutAt([range], cuts).map((slice, index) => ({ ...slice, holdsNulls: range.holdsNulls && index === 0 })),
-  };
+const asRelation = (rows: Sql) => sql`
+  (
+    ${rows}
+  ) AS copied
+`;
+
+export async function surveyCopy(project: Project, { columns, time, range, rowsIn }: Copy): Promise<CopySurvey> {
+  const statement = lakehouseTotals({
+    line: lakehouseRowText(columns),
+    from: asRelation(rowsIn(range)),
+    ...(time && { kept: { moment: id(time.name) } }),
+    also: [TEXT_BYTES, ...(time ? [timeSpan({ ...time, name: "moment" })] : [])],
+  });
+  const found = await (await project.lakehouse()).query(statement, project);
+  const [total, textBytes] = [sumOf(found), Number(found[0]?.text_bytes)];
+  return { ...total, textBytes, estimatedBytes: textBytes + total.rows * ROW_BYTES, span: spansIn(found)[0] };
 }
 
 /** One transaction creates, fills and checks the table. */
 export async function loadCopy(
   project: Project,
-  { columns, rowsIn }: Copy,
+  { columns, time, range, rowsIn }: Copy,
   survey: CopySurvey,
   { table, into, comment }: { table: string; into: Pg; comment: string },
 ): Promise<void> {
@@ -98,14 +70,20 @@ export async function loadCopy(
   const line = copyLine(
     columns.map(({ name, type, postgresType }) => ({ value: id(name), type, uuid: postgresType === "uuid" })),
   );
-  const queries = survey.slices.map(
-    (slice) => sql`
+  const slices = await slicesOf(project, {
+    ...survey,
+    from: asRelation(rowsIn(range)),
+    span: time && survey.span && { ...survey.span, time },
+    spread: hash(columns.map(({ name }) => id(name))),
+  });
+  const queries = slices.map(({ from, to, holdsNulls, share }) => {
+    const rows = rowsIn({ from: from ?? range.from, to: to ?? range.to, holdsNulls: holdsNulls && range.holdsNulls });
+    return sql`
       SELECT ${line} AS line
-      FROM (
-        ${rowsIn(slice)}
-      ) AS copied
-    `,
-  );
+      FROM ${asRelation(rows)}
+      WHERE ${share}
+    `;
+  });
   await inPostgres(project, async (connection) => {
     try {
       await connection.script(pg`BEGIN;
@@ -118,10 +96,8 @@ export async function loadCopy(
         { queries, batchRows: batchRowsFor(survey) },
         (done) => project.notify({ kind: "progress", label: table, done, total: survey.rows, unit: "rows" }),
       );
-      const [loaded] = await connection.query(
-        pg`SELECT count(*) AS n, ${postgresChecksum(postgresRowText(columns))} AS checksum FROM ${into}`,
-      );
-      if (Number(loaded?.n) !== survey.rows || loaded?.checksum !== survey.checksum) {
+      const loaded = await connection.query(postgresTotals({ line: postgresRowText(columns), from: into }));
+      if (!sameTotal(sumOf(loaded), survey)) {
         throw new ColdtierError({
           code: "CHECKSUM_MISMATCH",
           kind: "check",

@@ -6,8 +6,9 @@ import type { Partition } from "../lakets/partitions.ts";
 import { withoutRowTriggers } from "../lakets/quiet.ts";
 import { type Pg, pg, quoteName } from "../sql/postgres.ts";
 import { postgresRowText, sameTotal, type Total } from "../values/checksum.ts";
+import { postgresTotals, QUICK_CHECKSUM } from "../values/totals.ts";
 import { ROW_VERSION } from "../verify/held.ts";
-import { quickChecksum, within } from "../verify/postgres-side.ts";
+import { within } from "../verify/postgres-side.ts";
 import type { Piece, Restoring } from "./plan.ts";
 import { swapIn } from "./swap.ts";
 
@@ -51,9 +52,7 @@ export async function fillPiece(
 
   const countOf = async (rows: Pg) => Number((await connection.query(pg`SELECT count(*) AS n FROM ${rows}`))[0]?.n);
   async function totalOf(relation: Pg): Promise<Total> {
-    const [row] = await connection.query(
-      pg`SELECT count(*) AS n, ${quickChecksum(line)} AS checksum FROM ${inPiece(relation)}`,
-    );
+    const [row] = await connection.query(postgresTotals({ line, from: inPiece(relation) }, QUICK_CHECKSUM));
     return { rows: Number(row?.n), checksum: String(row?.checksum) };
   }
 

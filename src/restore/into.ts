@@ -120,6 +120,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
   const copy = {
     columns,
     time: timeColumnOf(definition),
+    range: asked,
     rowsIn: (range: OpenRange) => sql`
       SELECT * FROM (
         ${rowsIn(range)}
@@ -127,7 +128,7 @@ export async function reheatInto(project: Project, options: ReheatIntoOptions): 
       WHERE ${matches}
     `,
   };
-  const survey = await surveyCopy(project, copy, asked);
+  const survey = await surveyCopy(project, copy);
   const { rows, estimatedBytes } = survey;
   refuseMoreRows(table, rows, estimatedBytes, maxRows);
   const comment = `${copyComment(table)} (${describeRange(asked)})${asOf ? ` as of ${shortTime(asOf)}` : ""}`;

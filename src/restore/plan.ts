@@ -14,21 +14,15 @@ import type { Call, PlannedChunk } from "../reheat/functions.ts";
 import { type Pinned, survey } from "../reheat/pinned.ts";
 import { id, join, sql } from "../sql/fragment.ts";
 import { cast } from "../sql/functions.ts";
-import { pg } from "../sql/postgres.ts";
+import { type Pg, pg } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
-import {
-  lakehouseChecksum,
-  lakehouseRowText,
-  postgresChecksum,
-  postgresRowText,
-  sameTotal,
-} from "../values/checksum.ts";
+import { lakehouseRowText, postgresRowText, sameTotal } from "../values/checksum.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { covers, inOrder, inside, isBounded, joined, overlaps, without } from "../values/spans.ts";
+import { lakehouseTotals, postgresTotals, type Totals, toTotals } from "../values/totals.ts";
 import { placing } from "../verify/held.ts";
 import { type Level, readLevels } from "../verify/level.ts";
-import { type Totals, toTotals } from "../verify/segments.ts";
 
 /** The part of one chunk that lies in the range, and in which the archive has rows. */
 export interface Piece extends Range {
@@ -132,11 +126,14 @@ async function withSharedKeys<T extends Range>({ project, state, pinned }: Resto
   return sharing;
 }
 
-async function totalsIn(project: Project, source: Mirrored, ranges: readonly Range[], checksum = pg`''`) {
+/** Without a `line`, only the counts tell anything. */
+async function totalsIn(project: Project, source: Mirrored, ranges: readonly Range[], line?: Pg) {
   if (ranges.length === 0) return new Map() as Totals;
   const { where, part } = placing(source, ranges);
-  const statement = pg`SELECT ${part} AS part, count(*) AS n, ${checksum} AS checksum FROM ${source.relation} WHERE ${where} GROUP BY 1`;
-  return toTotals(await inPostgres(project, (connection) => connection.query(statement)));
+  const rows = { line: line ?? pg`''`, from: pg`${source.relation} WHERE ${where}`, by: { part } };
+  return toTotals(
+    await inPostgres(project, (connection) => connection.query(postgresTotals(rows, line ? undefined : pg`''`))),
+  );
 }
 
 /** Those of the ranges in which the table has the archive's checksum. */
@@ -145,14 +142,13 @@ async function withEqualRows<T extends Range>({ project, source, state, pinned }
   const time = timeColumnOf(state.definition) as Column;
   const equal: T[] = [];
   for (const slice of inSlices(ranges)) {
-    const statement = sql`
-      SELECT ${cast(segmentNumber(time, slice), "INT")} AS part, count(*) AS n, ${lakehouseChecksum(lakehouseRowText(columns))} AS checksum
-      FROM ${pinned.archive}
-      WHERE ${inRanges(time, joined(slice))}
-      GROUP BY 1
-    `;
+    const statement = lakehouseTotals({
+      line: lakehouseRowText(columns),
+      from: sql`${pinned.archive} WHERE ${inRanges(time, joined(slice))}`,
+      by: { part: cast(segmentNumber(time, slice), "INT") },
+    });
     const archived = toTotals(await (await project.lakehouse()).query(statement, project));
-    const live = await totalsIn(project, source, slice, postgresChecksum(postgresRowText(columns)));
+    const live = await totalsIn(project, source, slice, postgresRowText(columns));
     equal.push(...slice.filter((_, index) => sameTotal(archived.get(index), live.get(index))));
   }
   return equal;

@@ -1,6 +1,6 @@
 import type { Connection } from "../lakebase/lakebase.ts";
 import { listSources, readFeedStatus, type Source } from "../lakets/catalog.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import { pg, quoteName } from "../sql/postgres.ts";
 
 /** What `init` writes of one table. */
@@ -39,7 +39,7 @@ async function provenKey(connection: Connection, source: Source): Promise<string
   const key = keys.find((each) => each.includes(String(source.time)) && each.length < source.columns.length);
   if (!key || !source.shadow) return key;
   // An index says nothing of the chunks that were dropped before it was built.
-  if ((await listChunks(connection, source)).every((chunk) => chunk.state === "hot")) return key;
+  if ((await outlineChunks(connection, source)).every((chunk) => chunk.state === "hot")) return key;
   const repeats = await connection.query(
     pg`SELECT FROM ${source.shadow.relation} GROUP BY ${key.map(quoteName)} HAVING count(*) > 1 LIMIT 1`,
   );

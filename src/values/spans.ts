@@ -26,18 +26,48 @@ export function joined<T extends Range>(ranges: readonly T[], alike: (a: T, b: T
   return result;
 }
 
+/** How many items come before the first of which `isPast` is true. It must be true of all after that. */
+function countBefore<T>(items: readonly T[], isPast: (item: T) => boolean): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (isPast(items[middle] as T)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+/** For many questions about many ranges: those of them that overlap another, oldest first. */
+export function overlapping<T extends OpenRange>(ranges: readonly T[]): (other: OpenRange) => T[] {
+  const spans = inOrder(ranges.map((range) => ({ from: range.from ?? "", to: range.to ?? "~", range })));
+  const reaches: string[] = [];
+  for (const { to } of spans) reaches.push([to, reaches.at(-1) ?? ""].sort()[1] as string);
+  return (other) => {
+    const first = countBefore(reaches, (end) => end > (other.from ?? ""));
+    const end = countBefore(spans, ({ from }) => from >= (other.to ?? "~"));
+    return spans.slice(first, end).flatMap(({ range }) => (overlaps(range, other) ? [range] : []));
+  };
+}
+
 /** Each range in pieces, none of which has an end of `others` within it. */
 export function cutAt<T extends OpenRange>(ranges: readonly T[], others: readonly OpenRange[]): T[] {
   const edges = [...new Set(others.flatMap(({ from, to }) => [from ?? [], to ?? []].flat()))].sort();
   return ranges.flatMap((range) => {
-    const inner = edges.filter((edge) => edge > (range.from ?? "") && edge < (range.to ?? "~"));
+    const inner = edges.slice(
+      countBefore(edges, (edge) => edge > (range.from ?? "")),
+      countBefore(edges, (edge) => edge >= (range.to ?? "~")),
+    );
     if (inner.length === 0) return range;
     return [range.from, ...inner].map((from, index) => ({ ...range, from, to: inner[index] ?? range.to }));
   });
 }
 
-export const without = <T extends OpenRange>(ranges: readonly T[], others: readonly OpenRange[]) =>
-  cutAt(ranges, others).filter((piece) => !others.some((other) => overlaps(piece, other)));
+export function without<T extends OpenRange>(ranges: readonly T[], others: readonly OpenRange[]): T[] {
+  const among = overlapping(others);
+  return cutAt(ranges, others).filter((piece) => among(piece).length === 0);
+}
 
-export const inside = <T extends OpenRange>(ranges: readonly T[], others: readonly OpenRange[]) =>
-  cutAt(ranges, others).filter((piece) => others.some((other) => overlaps(piece, other)));
+export function inside<T extends OpenRange>(ranges: readonly T[], others: readonly OpenRange[]): T[] {
+  const among = overlapping(others);
+  return cutAt(ranges, others).filter((piece) => among(piece).length > 0);
+}

@@ -3,10 +3,13 @@ import type { Partition } from "../lakets/partitions.ts";
 import { countDifferences, type Differences } from "../lakets/reconcile.ts";
 import { inPostgres } from "../lakets/session.ts";
 import type { Project } from "../project.ts";
-import { type Pg, pg } from "../sql/postgres.ts";
+import { joinPg, type Pg, pg } from "../sql/postgres.ts";
+import { ORDINARY_TIMES } from "../time.ts";
 import { sameTotal } from "../values/checksum.ts";
-import { cutInto, quickChecksum, within } from "./postgres-side.ts";
-import { holderOf, listSegments, type Segment, toTotals } from "./segments.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { postgresTotals, QUICK_CHECKSUM, toTotals } from "../values/totals.ts";
+import { cutInto, within } from "./postgres-side.ts";
+import { holderOf, listSegments, type Segment } from "./segments.ts";
 import { withSnapshot } from "./snapshot.ts";
 
 /** A backend keeps some 30 kB for each partition that it has opened. */
@@ -22,10 +25,17 @@ export interface Gap extends Differences {
   late: boolean;
 }
 
-/** One scan of each side finds the chunks that differ, so only those are sorted row by row. Oldest first. */
-export async function findGaps(project: Project, source: Mirrored): Promise<Gap[]> {
+/**
+ * One reading of each side finds the chunks that differ, so only those are sorted row by row. Oldest first. `only` has
+ * the OIDs of the partitions to compare.
+ */
+export async function findGaps(project: Project, source: Mirrored, only?: ReadonlySet<string>): Promise<Gap[]> {
   const segments: Segment[] = [];
-  for (const segment of await inPostgres(project, (connection) => listSegments(connection, source))) {
+  for (const whole of await inPostgres(project, (connection) =>
+    listSegments(connection, source, {}, undefined, [ORDINARY_TIMES]),
+  )) {
+    const isWanted = only?.has(String(holderOf(whole)?.oid)) ?? true;
+    const segment = isWanted ? whole : { ...whole, partition: undefined, late: undefined };
     // Dropped chunks are not compared, however many there are.
     const last = segments.at(-1);
     if (last && !holderOf(last) && !holderOf(segment))
@@ -38,16 +48,30 @@ export async function findGaps(project: Project, source: Mirrored): Promise<Gap[
   return gaps;
 }
 
+/** The stretches of time in which segments have a partition. */
+function runsOf(segments: readonly Segment[]): OpenRange[] {
+  const runs: OpenRange[] = [];
+  for (const { from, to, holdsNulls } of segments.filter(holderOf)) {
+    const last = runs.at(-1);
+    if (last?.to === from) Object.assign(last, { to, holdsNulls });
+    else runs.push({ from, to, holdsNulls });
+  }
+  return runs;
+}
+
 async function gapsIn(project: Project, source: Mirrored, segments: readonly Segment[]): Promise<Gap[]> {
   return withSnapshot({ lakebase: await project.lakebase(), source, signal: project.signal }, async (snapshot) => {
-    const totals = async (part: Pg, relation: Pg, where: Pg) =>
+    const line = pg`ROW(${source.columns.map(({ quoted }) => quoted)})::text`;
+    const totals = async (part: Pg, relation: Pg, where: Pg, values?: unknown[]) =>
       toTotals(
-        await snapshot.query(pg`
-          SELECT ${part} AS part, count(*) AS n, ${quickChecksum(pg`ROW(${source.columns.map(({ quoted }) => quoted)})::text`)} AS checksum
-          FROM ${relation} WHERE ${where} GROUP BY 1`),
+        await snapshot.query(
+          postgresTotals({ line, from: pg`${relation} WHERE ${where}`, by: { part } }, QUICK_CHECKSUM),
+          values,
+        ),
       );
+    const inRuns = joinPg([pg`false`, ...runsOf(segments).map((run) => pg`(${within(source, run)})`)], " OR ");
     const cut = cutInto(source, segments);
-    const shadow = await totals(cut.part, source.shadow.relation, cut.where);
+    const shadow = await totals(cut.part, source.shadow.relation, inRuns, [cut.edges]);
     const gaps: Gap[] = [];
     for (const [index, segment] of segments.entries()) {
       const partition = holderOf(segment);

@@ -14,18 +14,16 @@ import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
 import {
   type ComparedColumn,
-  lakehouseChecksum,
   lakehouseRowHash,
   lakehouseRowText,
-  postgresChecksum,
   postgresRowHash,
   postgresRowText,
   sameTotal,
 } from "../values/checksum.ts";
 import { inRange, inRanges, segmentNumber } from "../values/ranges.ts";
 import { joined, overlaps } from "../values/spans.ts";
+import { lakehouseTotals, postgresTotals, toTotals } from "../values/totals.ts";
 import { within } from "./postgres-side.ts";
-import { toTotals } from "./segments.ts";
 
 // Whether an archive holds what a shadow has in ranges of which the archive may rightly have more.
 
@@ -38,7 +36,13 @@ export interface Batch {
 
 export const PAGES_PER_BATCH = 256;
 
+/** Their bounds make a statement of about 60 kB. */
+const RANGES_PER_SCAN = 1000;
+
 export const ROW_VERSION = pg`xmin::text::int8`;
+
+/** Adds their sum to a query for totals. */
+export const VERSIONS = { kept: { version: ROW_VERSION }, also: [pg`sum(version)::text AS versions`] };
 
 export interface Held {
   range: Range;
@@ -72,21 +76,27 @@ export async function matchShadow(
 ): Promise<Held[]> {
   if (ranges.length === 0) return [];
   const columns = comparedColumns(project, source, state.definition);
-  const { where, part } = placing(source, ranges);
-  // The first three bytes of a ctid number its 256 pages.
-  const survey = pg`
-    SELECT part, encode(pages, 'hex') AS pages, count(*) AS n, sum(version)::text AS versions, ${postgresChecksum(pg`line`)} AS checksum
-    FROM (
-      SELECT ${part} AS part, substr(tidsend(ctid), 1, 3) AS pages, ${ROW_VERSION} AS version, ${postgresRowText(columns)} AS line
-      FROM ${source.shadow.relation} WHERE ${where}) AS lines
-    GROUP BY part, lines.pages`;
   const found = ranges.map((range) => ({ range, rows: 0, unheld: 0, checksum: 0n, batches: [] as Batch[] }));
-  for (const row of await inPostgres(project, (connection) => connection.query<Record<string, string>>(survey))) {
-    const own = found[Number(row.part)] as (typeof found)[number];
-    own.rows += Number(row.n);
-    own.checksum += BigInt(String(row.checksum));
-    const firstPage = Number.parseInt(String(row.pages), 16) * PAGES_PER_BATCH;
-    own.batches.push({ firstPage, rows: Number(row.n), versions: BigInt(String(row.versions)) });
+  for (const slice of inSlices(found, RANGES_PER_SCAN)) {
+    const { where, part } = placing(
+      source,
+      slice.map(({ range }) => range),
+    );
+    // The first three bytes of a ctid number its 256 pages.
+    const survey = postgresTotals({
+      line: postgresRowText(columns),
+      from: pg`${source.shadow.relation} WHERE ${where}`,
+      by: { part, pages: pg`substr(tidsend(ctid), 1, 3)` },
+      ...VERSIONS,
+    });
+    const statement = pg`SELECT *, encode(pages, 'hex') AS hex FROM (${survey}) AS batches`;
+    for (const row of await inPostgres(project, (connection) => connection.query<Record<string, string>>(statement))) {
+      const own = slice[Number(row.part)] as (typeof found)[number];
+      own.rows += Number(row.n);
+      own.checksum += BigInt(String(row.checksum));
+      const firstPage = Number.parseInt(String(row.hex), 16) * PAGES_PER_BATCH;
+      own.batches.push({ firstPage, rows: Number(row.n), versions: BigInt(String(row.versions)) });
+    }
   }
 
   const archived = archiveSide(project, state, columns, sealedOnly);
@@ -114,21 +124,21 @@ function archiveSide(
     return sql`(${join([sql`FALSE`, ...tests], " OR ")})`;
   }
   const rowsIn = (ranges: readonly Range[]) => sql`
-    FROM ${qualified(outputsOf(project.config.lakehouse, definition.table).archive)}
+    ${qualified(outputsOf(project.config.lakehouse, definition.table).archive)}
     WHERE ${all(inRanges(time, joined(ranges)), sealedOnly ? isSealed(ranges) : nothing)}
   `;
   return {
     columns,
     async totals(ranges: readonly Range[]) {
       const part = cast(segmentNumber(time, ranges), "INT");
-      const statement = sql`SELECT ${part} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum ${rowsIn(ranges)} GROUP BY 1`;
+      const statement = lakehouseTotals({ line: text, from: rowsIn(ranges), by: { part } });
       return toTotals(await (await project.lakehouse()).query(statement, project));
     },
     /** For COPY. */
     async hashes(ranges: readonly Range[]) {
       const standsForAll = definition.key ? sql`TRUE` : sql`coalesce(${isSealed(ranges)}, FALSE)`;
       const line = sql`concat_ws(chr(9), ${cast(lakehouseRowHash(text), "STRING")}, ${cast(standsForAll, "STRING")})`;
-      return (await project.lakehouse()).stream(sql`SELECT ${line} AS line ${rowsIn(ranges)}`, project);
+      return (await project.lakehouse()).stream(sql`SELECT ${line} AS line FROM ${rowsIn(ranges)}`, project);
     },
   };
 }

@@ -1,4 +1,5 @@
 import { anyRow } from "../archive/any-row.ts";
+import { inSlices } from "../archive/claims.ts";
 import { BOOKKEEPING, outputsOf } from "../archive/definition.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { isUnapplied } from "../archive/state.ts";
@@ -9,13 +10,14 @@ import type { Project } from "../project.ts";
 import { id, join, literal, perEngine, qualified, type Sql, sql } from "../sql/fragment.ts";
 import { cast, typed } from "../sql/functions.ts";
 import type { Column } from "../sql/types.ts";
-import { type ComparedColumn, lakehouseChecksum, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
+import { type ComparedColumn, lakehouseRowHash, lakehouseRowText } from "../values/checksum.ts";
 import { inRange, type OpenRange, segmentNumber } from "../values/ranges.ts";
 import { valueText } from "../values/text.ts";
+import { lakehouseTotals, type Totals, toTotals } from "../values/totals.ts";
 import type { LakehouseCopies } from "./judge.ts";
 import type { Values } from "./postgres-side.ts";
 import { inShares } from "./ranges.ts";
-import { type Grid, type Segment, shareOf, toTotals } from "./segments.ts";
+import { type Grid, type Segment, shareOf } from "./segments.ts";
 
 export type LakehouseSide = ReturnType<typeof lakehouseSide>;
 
@@ -64,22 +66,29 @@ export function lakehouseSide(project: Project, { state, columns, time, late, is
   }
 
   const scan = (where: Sql) => sql`SELECT * FROM ${archive} WHERE ${where}`;
-  const totals = async (part: Sql, conditions: readonly Sql[]) =>
-    toTotals(
-      await query(sql`
-        SELECT ${cast(part, "BIGINT")} AS part, count(*) AS n, ${lakehouseChecksum(text)} AS checksum
-        FROM (
-          ${join(conditions.map(scan), "\nUNION ALL\n")}
-        ) AS archived
-        GROUP BY 1
-      `),
-    );
+  async function totals(part: Sql, conditions: readonly Sql[]) {
+    const from = sql`
+      (
+        ${join(conditions.map(scan), "\nUNION ALL\n")}
+      ) AS archived
+    `;
+    return toTotals(await query(lakehouseTotals({ line: text, from, by: { part: cast(part, "BIGINT") } })));
+  }
   const hashList = (hashes: readonly string[]) => join(hashes.map((each) => literal(BigInt(each))));
 
   return {
     expressions: { hash, within, isInherited },
 
-    segmentTotals: (segments: readonly Segment[]) => totals(segmentNumber(time, segments), inShares(time, segments)),
+    async segmentTotals(segments: readonly Segment[]): Promise<Totals> {
+      const found: Totals = new Map();
+      let first = 0;
+      for (const slice of inSlices(segments)) {
+        for (const [part, total] of await totals(segmentNumber(time, slice), inShares(time, slice)))
+          found.set(first + part, total);
+        first += slice.length;
+      }
+      return found;
+    },
 
     bucketTotals: (grid: Grid) => totals(bucket(grid), [within(grid)]),
 

@@ -11,7 +11,7 @@ import { readSeals } from "../archive/seals.ts";
 import type { ArchiveState } from "../archive/state.ts";
 import { isInheritedRow, OWN, subjectOf } from "../archive/statements/subject.ts";
 import { findInstalled } from "../lakebase/install.ts";
-import { listChunks } from "../lakets/chunks.ts";
+import { outlineChunks } from "../lakets/chunks.ts";
 import { readGate } from "../lakets/gate.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
@@ -91,7 +91,7 @@ export async function findOutdatedLate(
 function listRevived(project: Project, source: Mirrored) {
   return inPostgres(project, async (connection) => {
     const revived: { proof: Proof; partition: Partition; lost: boolean }[] = [];
-    const late = (await listChunks(connection, source)).flatMap((chunk) => (chunk.state === "late" ? chunk : []));
+    const late = (await outlineChunks(connection, source)).flatMap((chunk) => (chunk.state === "late" ? chunk : []));
     if (late.length === 0 || !(await readGate(connection, source)) || !(await findInstalled(connection))?.isCurrent)
       return revived;
     const { adoptedAt = null } = (await readOwnPairing(project, connection, source.table)) ?? {};

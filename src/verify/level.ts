@@ -11,10 +11,11 @@ import { sql } from "../sql/fragment.ts";
 import { pg } from "../sql/postgres.ts";
 import type { Column } from "../sql/types.ts";
 import type { Range } from "../time.ts";
-import { postgresChecksum, postgresRowText, sameTotal, sumOf } from "../values/checksum.ts";
+import { postgresRowText, sameTotal, sumOf } from "../values/checksum.ts";
 import { inRanges, segmentNumber } from "../values/ranges.ts";
 import { joined } from "../values/spans.ts";
-import { placing, ROW_VERSION } from "./held.ts";
+import { postgresTotals } from "../values/totals.ts";
+import { placing, VERSIONS } from "./held.ts";
 
 export interface Level {
   /** The archive has applied every change that made the shadow what it is. */
@@ -36,11 +37,13 @@ export async function readLevels(project: Project, source: Mirrored, state: Arch
   for (const slice of inSlices(ranges)) {
     const columns = comparedColumns(project, source, definition);
     const { where, part } = placing(source, slice);
-    const inShadow = await inPostgres(project, (connection) =>
-      connection.query(pg`
-        SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(postgresRowText(columns))} AS checksum, sum(${ROW_VERSION})::text AS versions
-        FROM ${source.shadow.relation} WHERE ${where} GROUP BY 1`),
-    );
+    const statement = postgresTotals({
+      line: postgresRowText(columns),
+      from: pg`${source.shadow.relation} WHERE ${where}`,
+      by: { part },
+      ...VERSIONS,
+    });
+    const inShadow = await inPostgres(project, (connection) => connection.query(statement));
     const isApplied = sql`${inRanges(time, joined(slice))} AND NOT ${isUnapplied(state)}`;
     const applied = await readNetTotals(
       project,

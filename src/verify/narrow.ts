@@ -1,10 +1,11 @@
 import type { ArchiveState } from "../archive/state.ts";
 import { sameTotal } from "../values/checksum.ts";
+import type { Totals } from "../values/totals.ts";
 import { type Copies, type Fault, isFault, judge, NO_COPIES, type Verdict } from "./judge.ts";
 import type { LakehouseSide } from "./lakehouse-side.ts";
 import { type Patience, whenDelivered } from "./patience.ts";
 import type { PostgresSide, Values } from "./postgres-side.ts";
-import { around, type Grid, gridOf, type Segment, type Totals } from "./segments.ts";
+import { around, type Grid, gridOf, type Segment } from "./segments.ts";
 
 /** One round brings about this many rows' hashes into memory, from each side. */
 const ROWS_PER_ROUND = 20_000;

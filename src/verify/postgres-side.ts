@@ -3,9 +3,10 @@ import { readableRelation } from "../lakets/chunks.ts";
 import type { Mirrored } from "../lakets/mirror.ts";
 import type { Partition } from "../lakets/partitions.ts";
 import { joinPg, type Pg, pg, quoteName, quoteText } from "../sql/postgres.ts";
-import { type ComparedColumn, postgresChecksum, postgresRowHash, postgresRowText } from "../values/checksum.ts";
+import { type ComparedColumn, postgresRowHash, postgresRowText } from "../values/checksum.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { type Grid, holderOf, type Segment, shareOf, type Totals, toTotals } from "./segments.ts";
+import { postgresTotals, QUICK_CHECKSUM, type Totals, toTotals } from "../values/totals.ts";
+import { type Grid, holderOf, type Segment, shareOf } from "./segments.ts";
 
 export type Values = Record<string, string | null>;
 export type PostgresSide = ReturnType<typeof postgresSide>;
@@ -21,12 +22,8 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
     const slice = slices ? pg`(${seconds} - ${slices.start}) / ${slices.seconds}` : pg`0`;
     return pg`${slice} * ${spread} + ${hash} % ${spread}`;
   };
-  const totals = async (relation: Pg, part: Pg, where: Pg): Promise<Totals> =>
-    toTotals(
-      await query(pg`
-        SELECT ${part} AS part, count(*) AS n, ${postgresChecksum(text)} AS checksum
-        FROM ${relation} WHERE ${where} GROUP BY 1`),
-    );
+  const totals = async (relation: Pg, part: Pg, where: Pg, checksum?: Pg): Promise<Totals> =>
+    toTotals(await query(postgresTotals({ line: text, from: pg`${relation} WHERE ${where}`, by: { part } }, checksum)));
   const rowsOf = (partition: Partition) => readableRelation(source, partition);
   const bothSides = (segment: Segment, select: (side: Pg) => Pg) => [
     pg`${select(pg`false`)} FROM ${shadow}`,
@@ -36,20 +33,22 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
   return {
     /** By position in `segments`, which leave no gap. `table` compares with `shadowForTable`, and `shadow` with the archive. */
     async segmentTotals(segments: readonly Segment[]) {
-      const { part, where } = cutInto(source, segments);
+      const { part, where, edges } = cutInto(source, segments);
       // The clock keeps Postgres from folding the subquery in, and writing the text twice. OFFSET 0 would cost its workers.
-      const inShadow = await query(pg`
-        SELECT part, count(*) AS n, ${postgresChecksum(pg`line`)} AS checksum, ${quickChecksum(pg`line`)} AS quick
-        FROM (SELECT ${part} AS part, ${text} AS line, clock_timestamp() FROM ${shadow} WHERE ${where}) AS lines
-        GROUP BY part`);
+      const statement = postgresTotals({
+        line: text,
+        from: pg`${shadow} WHERE ${where}`,
+        by: { part },
+        kept: { clock: pg`clock_timestamp()` },
+        also: [pg`${QUICK_CHECKSUM} AS quick`],
+      });
+      const inShadow = await query(statement, [edges]);
       const table: Totals = new Map();
       for (const [index, segment] of segments.entries()) {
         const partition = holderOf(segment);
         if (!partition) continue;
-        const rows = await query(pg`
-          SELECT ${index} AS part, count(*) AS n, ${quickChecksum(text)} AS checksum
-          FROM ${rowsOf(partition)} WHERE ${within(source, segment)} HAVING count(*) > 0`);
-        for (const [part, total] of toTotals(rows)) table.set(part, total);
+        const own = await totals(rowsOf(partition), pg`0`, within(source, segment), QUICK_CHECKSUM);
+        for (const total of own.values()) table.set(index, total);
       }
       return { table, shadowForTable: toTotals(inShadow, "quick"), shadow: toTotals(inShadow) };
     },
@@ -96,9 +95,6 @@ export function postgresSide(query: Connection["query"], source: Mirrored, colum
   };
 }
 
-/** Postgres' own 64-bit hash takes a tenth of MD5's time. No other engine has it, but table and shadow are both here. */
-export const quickChecksum = (rowText: Pg) => pg`sum(hashtextextended((${rowText}) COLLATE "C", 0))::text`;
-
 const timeOf = (source: Mirrored) => quoteName(String(source.time));
 
 export function within(source: Mirrored, { from, to, holdsNulls }: OpenRange): Pg {
@@ -108,13 +104,13 @@ export function within(source: Mirrored, { from, to, holdsNulls }: OpenRange): P
   return holdsNulls && from ? pg`(${bounds} OR ${timeOf(source)} IS NULL)` : bounds;
 }
 
-/** For segments that leave no gap: the position of a row's segment, and the condition that it has one. */
+/** For segments that leave no gap: the position of a row's segment, and the condition that it has one. `edges` is the parameter $1. */
 export function cutInto(source: Mirrored, segments: readonly Segment[]) {
-  const edges = segments.slice(1).map((segment) => quoteText(String(segment.from)));
-  const position = pg`width_bucket(${timeOf(source)}::timestamptz, ARRAY[${edges}]::timestamptz[])`;
+  const edges = segments.slice(1).map(({ from }) => String(from));
   const { to = null, holdsNulls } = segments.at(-1) ?? {};
   return {
-    part: edges.length > 0 ? pg`coalesce(${position}, ${edges.length})` : pg`0::int`,
+    edges,
+    part: pg`coalesce(width_bucket(${edges.length > 0 ? timeOf(source) : pg`NULL`}::timestamptz, $1::timestamptz[]), ${edges.length})`,
     where: within(source, { from: segments[0]?.from ?? null, to, holdsNulls }),
   };
 }

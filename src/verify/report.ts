@@ -2,7 +2,8 @@ import type { Checked } from "../archive/claims.ts";
 import type { Problem } from "../errors.ts";
 import type { Range } from "../time.ts";
 import { total } from "../total.ts";
-import { inOrder, overlaps } from "../values/spans.ts";
+import type { OpenRange } from "../values/ranges.ts";
+import { inOrder, overlapping } from "../values/spans.ts";
 import type { ComparedSegment } from "./compare.ts";
 import type { Fault } from "./judge.ts";
 import { removalsOf } from "./loss.ts";
@@ -43,10 +44,10 @@ export interface TableReport {
   problem?: Problem | undefined;
 }
 
-function chunkReport(compared: ComparedSegment, seals: readonly Checked[]): VerifiedChunk {
+function chunkReport(compared: ComparedSegment, sealsIn: (range: OpenRange) => Checked[]): VerifiedChunk {
   const { segment, rows, counts } = compared;
   const { unapplied = 0, undelivered = 0, unchecked = 0, ...faults } = counts;
-  const own = segment.isSealed ? seals.filter(({ claim }) => overlaps(claim, segment)) : [];
+  const own = segment.isSealed ? sealsIn(segment) : [];
   const broken = own.filter(({ holds }) => !holds);
   // A checksum cannot say how many rows have other values.
   const unsealed = total(broken, ({ claim, rows }) => Math.abs(claim.rows - rows) || 1);
@@ -92,7 +93,8 @@ export function tableReport(
   segments: readonly ComparedSegment[],
   seals: readonly Checked[] = [],
 ): TableReport {
-  const chunks = segments.map((segment) => chunkReport(segment, seals));
+  const sealsIn = overlapping(seals.map((each) => ({ ...each, from: each.claim.from, to: each.claim.to })));
+  const chunks = segments.map((segment) => chunkReport(segment, sealsIn));
   const outcomes = ["wrong", "pending", "ok", "unchecked"] as const;
   const outcome = outcomes.find((each) => chunks.some((chunk) => chunk.outcome === each)) ?? "ok";
   const differences = segments.flatMap((segment) => segment.examples);

@@ -3,10 +3,9 @@ import type { Connection } from "../lakebase/lakebase.ts";
 import type { Source } from "../lakets/catalog.ts";
 import { type Chunk, listChunks, listPartitions } from "../lakets/chunks.ts";
 import type { Partition } from "../lakets/partitions.ts";
-import { fullTime, type Range } from "../time.ts";
-import type { Total } from "../values/checksum.ts";
+import { fullTime, ORDINARY_TIMES, type Range } from "../time.ts";
 import type { OpenRange } from "../values/ranges.ts";
-import { cutAt, joined, overlaps } from "../values/spans.ts";
+import { cutAt, joined, overlapping, overlaps, without } from "../values/spans.ts";
 
 /** A stretch of time that is compared as one: a chunk, or what lies between or beyond the chunks. */
 export interface Segment extends OpenRange {
@@ -41,10 +40,11 @@ export function segmentsOf(chunks: readonly Chunk[], range: Partial<Range>, seal
   if (reached || chunks.length === 0) all.push({ from: reached, to: null, isChunk: false });
   (all.at(-1) as Segment).holdsNulls = true;
   const [ranges, expired] = [joined(sealing?.ranges ?? []), sealing?.expired ?? []];
+  const [sealedIn, expiredIn] = [overlapping(ranges), overlapping(expired)];
   const marked = cutAt(all, [...ranges, ...expired]).map((segment): Segment => {
     const holdsNulls = segment.holdsNulls && segment.to === null;
-    if (!ranges.some((each) => overlaps(each, segment))) return { ...segment, holdsNulls };
-    const isExpired = expired.some((each) => overlaps(each, segment));
+    if (sealedIn(segment).length === 0) return { ...segment, holdsNulls };
+    const isExpired = expiredIn(segment).length > 0;
     return { from: segment.from, to: segment.to, late: holderOf(segment), isChunk: true, isSealed: true, isExpired };
   });
   return clip(ranges.length > 0 ? marked : all, range);
@@ -60,14 +60,15 @@ function clip(segments: Segment[], range: Partial<Range>): Segment[] {
   });
 }
 
-/** A table that is not partitioned is one chunk, but for a RollUp's sealed buckets. */
+/** A table that is not partitioned is one chunk, but for a RollUp's sealed buckets. `asOne` is as in `listChunks`. */
 export async function listSegments(
   connection: Connection,
   source: Source,
   range: Partial<Range> = {},
   sealing?: RuledRanges,
+  asOne = without([ORDINARY_TIMES], [{ from: range.from ?? null, to: range.to ?? null }]),
 ) {
-  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source), range, sealing);
+  if (source.kind === "chronotable") return segmentsOf(await listChunks(connection, source, asOne), range, sealing);
   const [partition] = await listPartitions(connection, source);
   const hasTime = source.columns.some((column) => column.name === source.time);
   const ranges = joined(sealing?.ranges ?? []);
@@ -115,11 +116,4 @@ export function around(grid: Grid, buckets: readonly number[]): Grid {
 /** The remainders of a row's hash that make up the grid's share. */
 export function shareOf({ spread, share = { nth: 0, of: 1 } }: Grid) {
   return { modulus: spread * share.of, least: spread * share.nth, most: spread * (share.nth + 1) - 1 };
-}
-
-/** By the number of a segment or a bucket. One without rows is absent. */
-export type Totals = Map<number, Total>;
-
-export function toTotals(rows: readonly Record<string, unknown>[], checksum = "checksum"): Totals {
-  return new Map(rows.map((row) => [Number(row.part), { rows: Number(row.n), checksum: String(row[checksum]) }]));
 }

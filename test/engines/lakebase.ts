@@ -10,5 +10,5 @@ export async function openOwnLakebase(database = process.env.COLDTIER_TEST_DATAB
   const endpoint = parseEndpoint(address);
   if (endpoint) return openEndpoint(openWorkspace(), { endpoint, database });
   const connectionString = database ? Object.assign(new URL(address), { pathname: database }).href : address;
-  return openPostgres(async () => ({ connectionString }));
+  return openPostgres(async () => ({ connectionString }), { poolSize: 0 });
 }

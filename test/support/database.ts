@@ -5,14 +5,13 @@ import { setTimeout } from "node:timers/promises";
 import { type ChangeSource, capturedChanges } from "../../src/demo/changes.ts";
 import type { Lakebase } from "../../src/lakebase/lakebase.ts";
 import { openPglite } from "../../src/lakebase/pglite.ts";
+import { POOL_SIZE } from "../../src/lakebase/pool.ts";
 import { openPostgres } from "../../src/lakebase/postgres.ts";
 import { SESSION_SETTINGS } from "../../src/lakebase/session.ts";
 import { decodedChanges } from "../engines/decoding.ts";
 import { openOwnLakebase } from "../engines/lakebase.ts";
 import { folderWith } from "./folder.ts";
 import { ENGINES, setting } from "./lake.ts";
-import { withReusedSessions } from "./reused-sessions.ts";
-import { isTestIn } from "./running-test.ts";
 
 /** An empty Postgres database for one test. */
 export interface Database {
@@ -37,9 +36,6 @@ const entrances = new Map<string, Lakebase[]>();
 /** A database cannot be copied while it has a session. */
 const endIdleSessions = (name: string) => Promise.all((entrances.get(name) ?? []).map((each) => each.close()));
 
-/** test/postgres is about sessions, so there each is a new one. So it is beside Spark, where they cost little by comparison. */
-const reusesSessions = () => ENGINES === "postgres" && !isTestIn("postgres");
-
 /** Puts a database back to what a copy has, under its own name. Its slot begins again. */
 export async function rollBack(database: Pick<Database, "url" | "admin">, copy: Database) {
   const [name, template] = [database, copy].map(nameOf);
@@ -54,7 +50,9 @@ export function openDatabase(engines = ENGINES): Promise<Database> {
   return engines === "workspace" ? openOnLakebase() : openOnServer();
 }
 
-export const connectTo = (url: string) => openPostgres(async () => ({ connectionString: url }));
+/** Without a pool it needs no closing. */
+export const connectTo = (url: string, poolSize = 0) =>
+  openPostgres(async () => ({ connectionString: url }), { poolSize });
 
 export async function queryOn<Row = Record<string, unknown>>(lakebase: Lakebase, text: string, values?: unknown[]) {
   return lakebase.withConnection((connection) => connection.query<Row>(text, values));
@@ -112,8 +110,8 @@ async function openOnServer(template = "template1"): Promise<Database> {
   await endIdleSessions(template);
   await queryOn(await connectTo(setting("COLDTIER_TEST_POSTGRES")), `CREATE DATABASE ${name} TEMPLATE ${template}`);
   const url = within("COLDTIER_TEST_POSTGRES");
-  const direct = [await connectTo(url), await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"))];
-  const [lakebase, admin] = reusesSessions() ? direct.map(withReusedSessions) : direct;
+  const lakebase = await connectTo(url, POOL_SIZE);
+  const admin = await connectTo(within("COLDTIER_TEST_POSTGRES_ADMIN"), POOL_SIZE);
   entrances.set(name, [lakebase, admin]);
   await queryOn(admin, "SELECT pg_create_logical_replication_slot($1, 'test_decoding')", [name]);
   return {

@@ -11,7 +11,7 @@ import type { Span } from "./plan.ts";
 import { standingSteps } from "./progress.ts";
 import { feedStep, historyShapeStep } from "./shape.ts";
 import { sideSteps } from "./sides.ts";
-import { BEGINNING, digestOf, type Guard, OWN, positionAt, type Subject, signOf } from "./subject.ts";
+import { BEGINNING, digestOf, type Guard, OWN, positionAt, type Subject } from "./subject.ts";
 import { isOriginGone } from "./survey.ts";
 
 /** Literals for a view, since open-source Delta skips no files by a subquery. They change only how quick it is. */
@@ -36,7 +36,7 @@ function outlookSteps(subject: Subject, bound: Bound | undefined): Sql[] {
       sql`
         SELECT
           count_if(${at} > _coldtier_reached) AS uncounted,
-          count_if(_coldtier_new AND (${signOf(subject)} = 0 OR ${event.xid} IS NULL)) AS odd
+          count_if(_coldtier_new AND (${subject.event.sign} = 0 OR ${event.xid} IS NULL)) AS odd
         FROM placed
       `,
     ),
@@ -72,7 +72,7 @@ function atRiskStep(subject: Subject, guard: Guard): Sql {
       FROM placed AS e
       SEMI JOIN (
         SELECT ${event.xid} AS _coldtier_xid FROM placed WHERE _coldtier_new
-        GROUP BY ${event.xid}, (${isOld(subject, guard)}) IS TRUE HAVING sum(${signOf(subject)}) < 0
+        GROUP BY ${event.xid}, (${isOld(subject, guard)}) IS TRUE HAVING sum(${subject.event.sign}) < 0
       ) AS removing ON ${event.xid} = _coldtier_xid
       WHERE _coldtier_new AND ${event.removes}
     ) AS suspects ON _coldtier_slot = ${slot}

@@ -5,7 +5,7 @@ import { inRange, type OpenRange } from "../../values/ranges.ts";
 import { timeColumnOf } from "../definition.ts";
 import { versionSteps } from "./keyed.ts";
 import { archivedSteps, isNoted, isOfTransaction, notedTransactions, outsideColdBuckets } from "./kinds.ts";
-import { OWN, type Subject, scopedTime, signOf } from "./subject.ts";
+import { OWN, type Subject, scopedTime } from "./subject.ts";
 
 /** Where the archive stood when the last event up to some time had arrived. */
 export interface Moment {
@@ -44,7 +44,7 @@ export function asOfQuery(subject: Subject, moment: Moment, range: OpenRange): S
   const flags = sql`FALSE AS _coldtier_sealed, FALSE AS _coldtier_held, FALSE AS _coldtier_counts`;
   const fromHistory = key
     ? sql`SELECT ${columns}, 1 AS ${sign}, 0 AS ${stood}, ${flags} FROM versions WHERE ${alias("wins")}`
-    : sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}, 0 AS ${stood}, ${flags} FROM arrived`;
+    : sql`SELECT ${columns}, ${subject.event.sign} AS ${sign}, 0 AS ${stood}, ${flags} FROM arrived`;
   const ofKey = (condition: Sql) => sql`bool_or(${condition}) OVER (PARTITION BY ${key ? wrapped(key) : columns})`;
   return withSteps(
     [

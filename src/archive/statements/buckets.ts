@@ -5,7 +5,7 @@ import type { Range } from "../../time.ts";
 import { inRange } from "../../values/ranges.ts";
 import { timeColumnOf } from "../definition.ts";
 import type { Editing } from "../edit.ts";
-import { isMirroredRow, OWN, positionAt, type Subject, signOf } from "./subject.ts";
+import { isMirroredRow, OWN, positionAt, type Subject } from "./subject.ts";
 
 /** Some of a RollUp's buckets, and where the rows are that they should have. */
 export interface Buckets extends Range {
@@ -48,7 +48,7 @@ export function bucketsStatement(
         CROSS JOIN (SELECT min(run) AS _coldtier_before FROM ${ledger} WHERE fact = 'state' AND generation = ${present}) AS began
         WHERE ${within(() => sql`${run} IS NOT NULL`)}
         UNION ALL
-        SELECT ${columns}, NULL, NULL, ${signOf(subject)}, ${event.adds} AND NOT ${isForgotten(event.position)}
+        SELECT ${columns}, NULL, NULL, ${subject.event.sign}, ${event.adds} AND NOT ${isForgotten(event.position)}
         FROM ${history}
         WHERE ${isApplied} AND ${within(counts)}
       `,

@@ -7,7 +7,7 @@ import { isNoted, KEPT, notedTransactions } from "./kinds.ts";
 import { hasOlderForms } from "./older.ts";
 import type { Span } from "./plan.ts";
 import type { Guard, Subject } from "./subject.ts";
-import { digestOf, OWN, signOf } from "./subject.ts";
+import { digestOf, OWN } from "./subject.ts";
 
 export const DEFAULT_MAX_REMOVED = 10_000;
 
@@ -79,7 +79,7 @@ export function transactionSteps(
             ${ifOlder(sql`${digestOf(subject)} AS kin, FALSE AS older_seal,`)}
             ${digest} AS digest, CASE WHEN ${event.adds} AND ${span.isNew} THEN 1 END AS stands,
             ${event.xid} AS xid, coalesce(${event.lsn}, 0) AS lsn, ${isLate ? sql`TRUE` : span.isNew} AS is_new,
-            -${signOf(subject)} AS removal, ${time?.column ?? typed(null, "DATE")} AS row_time, ${old} AS is_old
+            -${subject.event.sign} AS removal, ${time?.column ?? typed(null, "DATE")} AS row_time, ${old} AS is_old
           FROM ${keeps ? sql`with_keeps` : history}
           WHERE ${all(sql`TRUE`, when, isWeighed, span.isRead, keeps ? sql`NOT ${KEPT}` : nothing)}
           UNION ALL

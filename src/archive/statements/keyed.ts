@@ -1,7 +1,6 @@
 import { join, nothing, type Sql, sql } from "../../sql/fragment.ts";
 import { step, wrapped } from "../../sql/query.ts";
 import type { Subject } from "./subject.ts";
-import { signOf } from "./subject.ts";
 
 /**
  * The relation `versions`: each distinct row of `events` whose count some transaction changed, and in the column
@@ -43,7 +42,7 @@ export function versionSteps(
         SELECT
           ${columns},
           ${event.xid},
-          sum(${signOf(subject)}) AS ${net},
+          sum(${subject.event.sign}) AS ${net},
           ${join(firsts, ",\n")}
         FROM ${events}
         GROUP BY ${columns}, ${event.xid}

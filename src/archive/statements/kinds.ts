@@ -3,7 +3,7 @@ import { cast, inUtc, zonelessBound } from "../../sql/functions.ts";
 import { all, step, wrapped } from "../../sql/query.ts";
 import type { ColumnType } from "../../sql/types.ts";
 import type { Span } from "./plan.ts";
-import { digestOf, isMirroredRow, OWN, positionAt, SAME_TRANSACTION_LSNS, type Subject, signOf } from "./subject.ts";
+import { digestOf, isMirroredRow, OWN, positionAt, SAME_TRANSACTION_LSNS, type Subject } from "./subject.ts";
 
 // What a statement sets against each other: the pending events, and the archived rows that they may change.
 
@@ -101,7 +101,7 @@ export function isNetDelete(subject: Subject): Sql {
     ? sql`NOT bool_or(${event.adds}) OVER (PARTITION BY ${wrapped(key)}, ${event.xid})`
     : sql`
       row_number() OVER (PARTITION BY ${row}, ${event.change} ORDER BY ${event.place})
-        > sum(CASE WHEN ${event.change} = 'delete' THEN 0 ELSE ${signOf(subject)} END) OVER (PARTITION BY ${row})
+        > sum(CASE WHEN ${event.change} = 'delete' THEN 0 ELSE ${subject.event.sign} END) OVER (PARTITION BY ${row})
     `;
   return sql`${event.change} = 'delete' AND ${isNet}`;
 }

@@ -30,6 +30,8 @@ export const LOG_COLUMNS = {
   /** Of a pass: the seals that it found whole, and in which version of the archive. */
   audited: "STRING",
   archive_version: "BIGINT",
+  /** Of a pass: JSON that spares the next one reading what has not changed. */
+  notes: "STRING",
 } as const satisfies Record<string, ColumnType>;
 
 export type LogColumn = keyof typeof LOG_COLUMNS;

@@ -4,7 +4,7 @@ import { step, withSteps } from "../../sql/query.ts";
 import { type Guarding, isHot, isOld, transactionSteps } from "./guard.ts";
 import { archivedSteps, isNetDelete, isNoted, isOfTransaction, notedTransactions, pendingSteps } from "./kinds.ts";
 import type { Span } from "./plan.ts";
-import { positionAt, type Subject, signOf } from "./subject.ts";
+import { positionAt, type Subject } from "./subject.ts";
 
 /** Which deletes a keep is about. */
 export interface Choice {
@@ -38,7 +38,7 @@ function judgedSteps(subject: Subject, span: Span, { pending, between, guard, is
         FROM ${history} LEFT JOIN ${notedTransactions(subject)} ON ${isNoted(event.xid, event.lsn)}
         WHERE ${event.position} > ${at(between.from)} AND ${event.position} <= ${at(between.to)}
         GROUP BY 1
-        HAVING sum(${signOf(subject)}) < 0 OR sum(CASE WHEN ${isCold} THEN ${signOf(subject)} END) < 0
+        HAVING sum(${subject.event.sign}) < 0 OR sum(CASE WHEN ${isCold} THEN ${subject.event.sign} END) < 0
       `
       : nothing,
   ];

@@ -4,7 +4,7 @@ import { step, wrapped } from "../../sql/query.ts";
 import { versionSteps } from "./keyed.ts";
 import { KEPT, nearPending, outsideColdBuckets } from "./kinds.ts";
 import type { Span } from "./plan.ts";
-import { OWN, type Subject, signOf } from "./subject.ts";
+import { OWN, type Subject } from "./subject.ts";
 
 // The relation `sides`: archived rows and events in one list. Each line says what it adds to the number of `mirrored`
 // and of `held` copies of its row. Its `kind` is an archived row's, or `new` if it may become one, or else `other`.
@@ -38,7 +38,7 @@ function eventLines(subject: Subject, events: Sql, keeps: boolean | undefined, i
   return sql`
     SELECT
       ${wrapped(subject.columns)}, NULL, NULL, NULL, CASE WHEN ${isNew} THEN 'new' ELSE 'other' END, ${ordinal(event.position, subject.positionType)},
-      ${signOf(subject)}, ${join([sql`-${oneIf(event.adds)}`, keeps ? oneIf(KEPT) : nothing], " + ")}
+      ${subject.event.sign}, ${join([sql`-${oneIf(event.adds)}`, keeps ? oneIf(KEPT) : nothing], " + ")}
     FROM ${events}
   `;
 }

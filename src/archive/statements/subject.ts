@@ -117,10 +117,6 @@ export const isMirroredRow = ({ generation }: Definition) =>
 export const digestOf = ({ scope }: Subject, prefix: Sql = nothing) =>
   hash(scope.length > 0 ? scope.map((column) => sql`${prefix}${column}`) : [sql`0`]);
 
-/** 1 for an event that adds its row, and -1 for one that removes it. */
-export const signOf = ({ event }: Subject) =>
-  sql`CASE WHEN ${event.adds} THEN 1 WHEN ${event.removes} THEN -1 ELSE 0 END`;
-
 /** Transaction ids wrap around, but only after far more than these 32 GiB of WAL. */
 export const SAME_TRANSACTION_LSNS = sql`34359738368`;
 

@@ -7,7 +7,7 @@ import { asTexts } from "./ledger.ts";
 import { CLI_COLUMNS, PLAN_COLUMNS } from "./plan.ts";
 import { type Lookup, standingSteps } from "./progress.ts";
 import { archiveShapeStep, historyShapeStep } from "./shape.ts";
-import { type Guard, positionAt, type Subject, scopedTime, signOf } from "./subject.ts";
+import { type Guard, positionAt, type Subject, scopedTime } from "./subject.ts";
 
 // The first statement of a run: where the archive stands, what has arrived since, and whether anything is in the way.
 
@@ -40,7 +40,7 @@ function waitingStep(subject: Subject, guard: Guard, { after }: Known): Sql {
       SELECT
         ${join([...blanks, sql`${axis ? tryCast(axis.column, axis.type) : sql`0`} AS _coldtier_axis`])},
         ${ordinal(event.position, subject.positionType)} AS _coldtier_at, ${event.xid} AS _coldtier_xid, ${event.lsn} AS _coldtier_lsn, ${event.timestamp} AS _coldtier_arrived,
-        ${signOf(subject)} AS _coldtier_sign,
+        ${subject.event.sign} AS _coldtier_sign,
         ${isOld({ ...subject, time: lenient }, guard)} AS _coldtier_old
       FROM ${history}
       WHERE ${event.position} > ${start} OR ${event.position} IS NULL

@@ -4,7 +4,6 @@ import { step, withSteps, wrapped } from "../../sql/query.ts";
 import { compareTime } from "../../values/ranges.ts";
 import { versionSteps } from "./keyed.ts";
 import type { Subject } from "./subject.ts";
-import { signOf } from "./subject.ts";
 
 /** The body of `<table>_current`. `prunedUntil` is an ISO time, and changes only how quick it is. */
 export function currentQuery(subject: Subject, prunedUntil?: string): Sql {
@@ -33,7 +32,7 @@ function prunedQuery(subject: Subject, until: string): Sql {
       step(
         sql`left_over`,
         sql`
-          SELECT ${columns}, sum(${signOf(subject)}) AS ${copies}
+          SELECT ${columns}, sum(${subject.event.sign}) AS ${copies}
           FROM ${history}
           WHERE ${isOld}
           GROUP BY ${columns}
@@ -62,7 +61,7 @@ function mirrorQuery(subject: Subject): Sql {
   const sameHash = sql`r.${digest} = ${hash(subject.columns.map((column) => sql`e.${column}`))}`;
   // Every join tests the count, so that all of them share one reading of `removed`.
   const removedLookAlike = sql`removed AS r ON ${join([sameTime, sameHash, sql`r.${removals} > 0`], " AND ")}`;
-  const signed = sql`SELECT ${columns}, ${signOf(subject)} AS ${sign}`;
+  const signed = sql`SELECT ${columns}, ${subject.event.sign} AS ${sign}`;
 
   return withSteps(
     [

@@ -11,9 +11,10 @@ import { newSnapshot } from "./steps.ts";
 
 /** A history with more rows than its shadow is behind with deletes, or is the history of an earlier shadow too. */
 export async function outlivedShadow(patient: Patient, source: Mirrored): Promise<Found | undefined> {
-  const { state } = patient;
+  const { state, shortcuts } = patient;
+  if (!state || shortcuts?.hasOwnHistory(source, state)) return undefined;
   const { shadowRows, historyRows = 0 } = await patient.delivery();
-  if (!state || historyRows <= shadowRows) return undefined;
+  if (historyRows <= shadowRows) return undefined;
   if (!(await spansRestart(patient, source, historyRows - shadowRows))) return undefined;
   return {
     code: "HISTORY_CARRIED_ON",
@@ -48,12 +49,11 @@ async function spansRestart({ project, state, inPostgres }: Patient, source: Mir
   const event = eventColumns(state.definition.system);
   const isOldest = compareTime(time, sql`=`, shadow.oldest);
   const row = hash(state.definition.columns.map(({ name }) => id(name)));
-  const sign = sql`CASE WHEN ${event.adds} THEN 1 ELSE -1 END`;
   const statement = sql`
     SELECT
       max(CASE WHEN ${event.xid} = 0 THEN ${event.position} END) > min(CASE WHEN ${event.xid} <> 0 THEN ${event.position} END)
         AS late_snapshot,
-      sum(CASE WHEN ${isOldest} THEN ${sign} ELSE 0 END) >= ${literal(2 * shadow.rows)}
+      sum(CASE WHEN ${isOldest} THEN ${event.sign} ELSE 0 END) >= ${literal(2 * shadow.rows)}
         AND count(DISTINCT CASE WHEN ${isOldest} THEN ${row} END) <= ${literal(shadow.rows)} AS doubled,
       bool_or(${event.xid} BETWEEN 1 AND ${literal(Number(shadow.born) - 1)}) AS older,
       bool_or(${event.xid} BETWEEN ${literal(Number(shadow.born))} AND ${literal(Number(shadow.now))}) AS newer

@@ -1,4 +1,5 @@
 import type { Standing } from "../../archive/standing.ts";
+import type { ArchiveState } from "../../archive/state.ts";
 import type { ErrorCode } from "../../error-codes.ts";
 import type { Problem } from "../../errors.ts";
 import type { FindingCode } from "../../finding-codes.ts";
@@ -27,6 +28,14 @@ export interface Finding {
 
 export type Found = Finding & { code: FindingCode };
 
+/** What a pass knows without reading every row. `doctor` itself takes nothing on trust. */
+export interface Shortcuts {
+  gaps(source: Mirrored): Promise<Gap[]>;
+  /** The history has been seen to be that of this shadow alone. */
+  hasOwnHistory(source: Mirrored, state: ArchiveState): boolean;
+  delivery(source: Mirrored, state: ArchiveState | undefined, count: () => Promise<Delivery>): Promise<Delivery>;
+}
+
 /** One table under examination. What it reads on demand, it reads once. */
 export interface Patient extends TableOverview {
   project: Project;
@@ -35,6 +44,7 @@ export interface Patient extends TableOverview {
   mirrored: Mirrored | undefined;
   entry: FeedEntry | undefined;
   watchSeconds: number;
+  shortcuts?: Shortcuts | undefined;
   /** The complete command for this table. */
   suggest(verb: string, ...flags: string[]): string;
   inPostgres<T>(work: (connection: Connection) => Promise<T>): Promise<T>;

@@ -5,7 +5,7 @@ import type { Project } from "../../project.ts";
 import { WATCH_SECONDS } from "../delivery.ts";
 import { type Overview, readOverview, type TableOverview } from "../overview.ts";
 import * as archive from "./archive.ts";
-import type { Check, Finding, Found, Patient } from "./check.ts";
+import type { Check, Finding, Found, Patient, Shortcuts } from "./check.ts";
 import * as columns from "./columns.ts";
 import * as feed from "./feed.ts";
 import { smallFiles } from "./files.ts";
@@ -84,13 +84,13 @@ export interface DoctorResult {
 /** Looks for what is set up wrongly, on both sides, and says how to mend it. It writes nothing. */
 export async function doctor(project: Project, options: DoctorOptions = {}): Promise<DoctorResult> {
   const watchSeconds = requireDuration("--wait", options.wait) ?? WATCH_SECONDS;
-  return diagnose(project, await readOverview(project, options.tables), watchSeconds);
+  return diagnose(project, await readOverview(project, options.tables), { watchSeconds });
 }
 
 export async function diagnose(
   project: Project,
   overview: Overview,
-  watchSeconds = WATCH_SECONDS,
+  { watchSeconds = WATCH_SECONDS, shortcuts }: { watchSeconds?: number; shortcuts?: Shortcuts | undefined } = {},
 ): Promise<DoctorResult> {
   if (!project.config.lakebase) {
     project.notify({
@@ -102,7 +102,7 @@ export async function diagnose(
   const tables = overview.tables.map(({ table }) => table);
   const examined = await forEachTable(tables, (table) => {
     const own = overview.tables.find((each) => each.table === table) as TableOverview;
-    return examine(patientOf(project, overview, own, watchSeconds));
+    return examine(patientOf(project, overview, own, watchSeconds, shortcuts));
   });
   return {
     tables,

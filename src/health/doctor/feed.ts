@@ -178,6 +178,7 @@ export const feedKeepsUp: Check = async (patient) => {
   const stall = await findStall(project, {
     source: mirrored,
     entry,
+    appliedAt: patient.state?.progress.newest_at,
     delivery,
     quietSeconds: QUIET_SECONDS,
     watchSeconds,

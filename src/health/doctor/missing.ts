@@ -4,7 +4,7 @@ import type { Mirrored } from "../../lakets/mirror.ts";
 import { writtenChunks } from "../../lakets/retention.ts";
 import { qualified, sql } from "../../sql/fragment.ts";
 import { cast } from "../../sql/functions.ts";
-import { pg, quoteText } from "../../sql/postgres.ts";
+import { pg } from "../../sql/postgres.ts";
 import type { Column } from "../../sql/types.ts";
 import { count } from "../../text.ts";
 import { describeRange } from "../../time.ts";
@@ -80,14 +80,17 @@ const spanOf = (segments: readonly Segment[], parts: readonly number[]) => ({
 async function readTraces(patient: Patient, source: Mirrored, segments: readonly Segment[], parts: number[]) {
   const lateRows = await countLate(patient.project, patient);
   const wanted = new Set(parts);
+  const { part, edges } = cutInto(source, segments);
   // A record's middle, since the bounds of a zoneless chunk can lie some hours off.
-  const edges = segments.slice(1).map(({ from }) => quoteText(String(from)));
-  const middle = pg`width_bucket(range_start + (range_end - range_start) / 2, ARRAY[${edges}]::timestamptz[])`;
+  const middle = pg`width_bucket(range_start + (range_end - range_start) / 2, $2::timestamptz[])`;
   return patient.inPostgres(async (connection) => {
-    const counts = await connection.query<{ part: number; rows: number }>(pg`
-      SELECT ${cutInto(source, segments).part} AS part, count(*)::float8 AS rows FROM ${source.shadow.relation}
-      WHERE ${within(source, spanOf(segments, parts))} GROUP BY 1`);
-    const written = await connection.query<{ id: number; part: number }>(writtenChunks(middle), [source.id]);
+    const counts = await connection.query<{ part: number; rows: number }>(
+      pg`
+      SELECT ${part} AS part, count(*)::float8 AS rows FROM ${source.shadow.relation}
+      WHERE ${within(source, spanOf(segments, parts))} GROUP BY 1`,
+      [edges],
+    );
+    const written = await connection.query<{ id: number; part: number }>(writtenChunks(middle), [source.id, edges]);
     return {
       inShadow: counts
         .filter(({ part, rows }) => wanted.has(part) && rows > (lateRows.get(part) ?? 0))
@@ -107,7 +110,7 @@ async function readHistory(
 ) {
   const event = eventColumns(state.definition.system);
   const statement = sql`
-    SELECT ${cast(segmentNumber(time, segments), "INT")} AS part, sum(CASE WHEN ${event.adds} THEN 1 ELSE -1 END) AS net
+    SELECT ${cast(segmentNumber(time, segments), "INT")} AS part, sum(${event.sign}) AS net
     FROM ${qualified(state.history)}
     WHERE ${inRange(time, spanOf(segments, parts))}
     GROUP BY 1

@@ -1,13 +1,11 @@
 import { settingsOf } from "../../config/config.ts";
 import type { Mirrored } from "../../lakets/mirror.ts";
 import { hasOldVersions, isLoss } from "../../lakets/reconcile.ts";
-import { pg } from "../../sql/postgres.ts";
-import { count } from "../../text.ts";
+import { count, roughSize } from "../../text.ts";
 import { describeRange, secondsSince, shortTime } from "../../time.ts";
 import { total } from "../../total.ts";
 import type { Gap } from "../../verify/gaps.ts";
-import { cutInto } from "../../verify/postgres-side.ts";
-import { segmentsOf } from "../../verify/segments.ts";
+import { readShadowSize } from "../shadow-size.ts";
 import type { Check, Patient } from "./check.ts";
 import { afterSnapshot, awaitsDeployment, comment, lines } from "./steps.ts";
 
@@ -73,24 +71,16 @@ export const lostRows: Check = async (patient) => {
 };
 
 export const shadowSize: Check = async (patient) => {
-  const { project, mirrored, chunks, table, suggest, inPostgres, delivery } = patient;
+  const { project, mirrored, chunks, table, suggest, shortcuts } = patient;
   if (!mirrored || chunks.every((chunk) => chunk.state === "hot") || (await patient.hidden()).length > 0)
     return undefined;
-  const { shadowRows } = await delivery();
-  if (shadowRows < LARGE_SHADOW.moreRows) return undefined;
-  // The hot rows are counted in the shadow, since the table itself would open every partition at once.
-  const segments = segmentsOf(chunks, {});
-  const hot = segments.flatMap(({ partition }, index) => (partition ? index : []));
-  const statement = pg`
-    SELECT count(*), pg_size_pretty(pg_table_size($1::oid)) AS size FROM ${mirrored.shadow.relation}
-    WHERE ${cutInto(mirrored, segments).part} IN (SELECT unnest($2::int[]))`;
-  const [row] = await inPostgres((connection) => connection.query(statement, [mirrored.shadow.oid, hot]));
-  const hotRows = Number(row?.count);
+  const size = await readShadowSize(project, mirrored, { mayCount: !shortcuts });
+  const { rows: shadowRows, tableRows: hotRows } = size;
   if (shadowRows < Math.max(hotRows * LARGE_SHADOW.times, hotRows + LARGE_SHADOW.moreRows)) return undefined;
   return {
     code: "LARGE_SHADOW",
     severity: "warning",
-    message: `The shadow has ${count(shadowRows, "row")} (${row?.size}), of which ${hotRows.toLocaleString("en-US")} are hot.`,
+    message: `The shadow has ${size.isEstimate ? "about " : ""}${count(shadowRows, "row")} (${roughSize(size.bytes)}), of which ${hotRows.toLocaleString("en-US")} are hot.`,
     consequence: "Retention never shrinks a shadow, and each new snapshot copies all of it. Do not DELETE from it.",
     fix: lines(
       settingsOf(project.config, mirrored).prune

@@ -2,7 +2,7 @@ import { erasingDeletes } from "../../archive/erasure.ts";
 import { findDrainSource } from "../../archive/lineage.ts";
 import type { ArchiveState, Erasure } from "../../archive/state.ts";
 import { isNoted, notedTransactions } from "../../archive/statements/kinds.ts";
-import { type Subject, signOf, subjectOf } from "../../archive/statements/subject.ts";
+import { type Subject, subjectOf } from "../../archive/statements/subject.ts";
 import { SYSTEM_COLUMNS } from "../../history/system-columns.ts";
 import type { Project } from "../../project.ts";
 import { id, join, perEngine, type Sql, sql } from "../../sql/fragment.ts";
@@ -40,7 +40,7 @@ export async function measureErasure(project: Project, state: ArchiveState, old:
     step(
       sql`alive`,
       sql`
-        SELECT sum(${signOf(subject)}) AS net, max(CASE WHEN _coldtier_print IS NOT NULL THEN ${ordinal(event.position, subject.positionType)} END) AS last_at
+        SELECT sum(${subject.event.sign}) AS net, max(CASE WHEN _coldtier_print IS NOT NULL THEN ${ordinal(event.position, subject.positionType)} END) AS last_at
         FROM ${history} AS e
         LEFT JOIN voided ON _coldtier_place = coalesce(e.${event.place}, 0) AND _coldtier_print = ${fingerprint(subject)}
         LEFT JOIN ${notedTransactions(subject)} ON _coldtier_act = 'erasing' AND ${isNoted(event.xid, event.lsn)}

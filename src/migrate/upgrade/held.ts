@@ -4,7 +4,7 @@ import { findDrainSource } from "../../archive/lineage.ts";
 import type { ArchiveState } from "../../archive/state.ts";
 import { versionSteps } from "../../archive/statements/keyed.ts";
 import { KEPT, keepSteps } from "../../archive/statements/kinds.ts";
-import { BEGINNING, OWN, positionAt, type Subject, signOf, subjectOf } from "../../archive/statements/subject.ts";
+import { BEGINNING, OWN, positionAt, type Subject, subjectOf } from "../../archive/statements/subject.ts";
 import type { Project } from "../../project.ts";
 import { join, literal, type Sql, sql } from "../../sql/fragment.ts";
 import { step, withSteps, wrapped } from "../../sql/query.ts";
@@ -53,7 +53,7 @@ function holdingStatement(subject: Subject, state: ArchiveState, ended: string):
   const isWeighed = sql`${run} IS NOT NULL AND coalesce(${generation}, ${present}) = ${present} AND ${isUnsealed(state)}`;
   const net = key
     ? sql`SELECT ${columns}, NULL, NULL, 1 FROM versions WHERE ${alias("wins")}`
-    : sql`SELECT ${columns}, NULL, NULL, ${signOf(subject)} FROM applied`;
+    : sql`SELECT ${columns}, NULL, NULL, ${subject.event.sign} FROM applied`;
   const source = withSteps(
     [
       ...keepSteps(subject, BEGINNING),

@@ -49,16 +49,18 @@ lakebase: { endpoint: ${ENDPOINT}, database: postgres }`,
   "coldtier.yml",
 );
 
-const ask = (...statements: string[]) =>
-  withProject({ config }, async (project) => {
-    const rows = [];
-    for (const statement of statements) rows.push(...(await queryOn(await project.lakebase(), statement)));
-    return rows;
-  });
+const ask = (statement: string) =>
+  withProject({ config }, async (project) => queryOn(await project.lakebase(), statement));
 
 test("each connection to an endpoint has a fresh credential, as the caller's identity", async () => {
   const lakebase = await startLakebase();
-  const rows = await ask("SELECT current_user AS name", "SELECT current_database() AS name");
+  const rows = await withProject({ config }, async (project) => {
+    const postgres = await project.lakebase();
+    return postgres.withConnection(async (first) => [
+      ...(await first.query("SELECT current_user AS name")),
+      ...(await queryOn(postgres, "SELECT current_database() AS name")),
+    ]);
+  });
   expect([rows, lakebase.issued]).toEqual([[{ name: lakebase.role }, { name: "postgres" }], 2]);
 });
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { openPostgres } from "../../../src/lakebase/postgres.ts";
 import { maintain } from "../../../src/maintain/maintain.ts";
+import { connectTo } from "../../support/database.ts";
 import { createRole, openSession, until } from "../../support/sessions.ts";
 import { days, openTended, SHADOW } from "../../support/tended.ts";
 
@@ -70,7 +70,7 @@ test("a role that may not install the gate is told what to be granted", async ()
     `GRANT USAGE ON SCHEMA lakets TO ${role.name}; GRANT SELECT ON ALL TABLES IN SCHEMA lakets TO ${role.name}`,
   );
   await world.coldtier("install");
-  const lakebase = await openPostgres(async () => ({ connectionString: role.url }));
+  const lakebase = await connectTo(role.url);
   const pass = async () => (await maintain({ ...world.project, lakebase: async () => lakebase })).tables[0];
   const denied = (await pass()).problems.find(({ code }) => code === "GATE_DENIED");
   await role.asAdmin(String(denied?.hint?.match(/^GRANT .*/gm)?.join("")));

@@ -24,7 +24,7 @@ test("a writer that commits while sync disable waits for its lock keeps sync on"
 
 test.for([
   ["seals", /^INSERT.*'seal', 'clearance'/s],
-  ["prunes", /AS checksum\s+FROM.*_coldtier_run", 0\) <=/s],
+  ["prunes", /AS checksum\s+FROM.*WHERE.*_coldtier_run", 0\) <=/s],
 ] as const)("a pass that loses its lock before it %s leaves a restored chunk alone", async ([, statement]) => {
   const world = await openTended();
   await world.pass();

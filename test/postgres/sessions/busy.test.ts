@@ -22,6 +22,8 @@ test("a command that a transaction keeps out of the table says so, and goes thro
   await world.deploy();
 
   await application.query(`ALTER DATABASE ${application.database} SET lock_timeout = '50ms'`);
+  // Only a new session takes the setting.
+  await world.lakebase.close();
   await application.query("BEGIN; LOCK metrics");
   expect((await world.verify()).problem).toEqual(problemLike("LOCK_BUSY", "lock timeout", "Run it again"));
   await application.query("COMMIT");

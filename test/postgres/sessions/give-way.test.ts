@@ -82,7 +82,7 @@ test.for([
     ...connection,
     query: (text, values) =>
       connection.query(
-        text.replace(/(?<=AS checksum\s+FROM public.metrics_20240301_000000 WHERE)/, " slow() AND"),
+        text.replace(/(?<=AS "line"\s+FROM public.metrics_20240301_000000 WHERE)/, " slow() AND"),
         values,
       ),
   });

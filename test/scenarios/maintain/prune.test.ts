@@ -1,3 +1,4 @@
+import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { listSources } from "../../../src/lakets/catalog.ts";
 import type { Mirrored } from "../../../src/lakets/mirror.ts";
@@ -39,7 +40,7 @@ test("it deletes no row that was written after its check", async () => {
   world.configure({ prune: true });
   let isDue = true;
   const { lakehouse } = intercepted(world.lake, async ({ text, run }) => {
-    if (isDue && /AS checksum FROM/.test(text)) {
+    if (isDue && /AS checksum\s+FROM.*WHERE.*_coldtier_run", 0\) <=/s.test(text)) {
       isDue = false;
       await world.run(`UPDATE ${SHADOW} SET value = 100 WHERE value = 0.1`);
     }
@@ -61,8 +62,8 @@ test("it waits until the feed has delivered the last prune", async () => {
   expect(await world.pass()).toMatchObject({ pruned: 48 });
 });
 
-test("it goes in short transactions, pauses when the feed falls behind, and resumes", async () => {
-  // A row fills a fifth of a page, so that the shadow has several batches.
+/** 2,880 sealed rows. Each fills a fifth of a page, so that the shadow has several batches. */
+async function openBatches() {
   const world = await openTended({
     settings: { prune: false },
     fill: "INSERT INTO metrics SELECT timestamptz '2024-03-01Z' + n * interval '1 minute', repeat('x', 1500), n FROM generate_series(0, 2999) AS n",
@@ -77,7 +78,24 @@ test("it goes in short transactions, pauses when the feed falls behind, and resu
     object: expect.unreachable,
     await: (delay) => delays.push(delay),
   };
-  expect(await pruneShadow(care, source, { allowance: { seconds: 60, rows: 1000 } })).toBe(1280);
+  const prune = (seconds: number, notify = world.project.notify) =>
+    pruneShadow({ ...care, project: { ...world.project, notify } }, source, { allowance: { seconds, rows: 1000 } });
+  return { world, delays, prune };
+}
+
+test("it waits for a feed that is late, and goes on in the same pass", async () => {
+  const { world, delays, prune } = await openBatches();
+  let delivered: Promise<unknown> = Promise.resolve();
+  const pruned = await prune(600, () => {
+    delivered = delivered.then(() => setTimeout(300)).then(() => world.feed.flush());
+  });
+  await delivered;
+  expect([pruned, delays, await world.count(SHADOW)]).toEqual([2880, [], 120]);
+});
+
+test("it goes in short transactions, pauses when the feed falls behind, and resumes", async () => {
+  const { world, delays, prune } = await openBatches();
+  expect(await prune(1)).toBe(1280);
   expect(delays).toMatchObject([{ message: "Pruning pauses until the feed has caught up, with 1,600 rows to go." }]);
   world.configure({ prune: true });
   expect(await world.pass()).toMatchObject({ pruned: 1600 });
