@@ -21,8 +21,11 @@ test("a table that is given a key is kept, recovered, sealed, restored, and repa
     SELECT lakets._ensure_partitions(1, 0, 0, '2024-02-01', '2024-02-01'); INSERT INTO metrics VALUES ('2024-02-01Z', 'd1', 100)`);
   await world.dropChunks("2024-03-01");
   await world.feed.flush();
+  // With this delete on its way, the history has more rows than the shadow.
+  await world.run("DELETE FROM metrics WHERE value = 95.1");
   const { findings } = await doctor(project, { wait: "0s" });
   expect(findings.map(({ code }) => code)).toContain("CHUNK_MISSING");
+  expect(findings.map(({ code }) => code)).not.toContain("HISTORY_CARRIED_ON");
   await world.paste(findings.find(({ code }) => code === "UNSEALED_PRUNE")?.fix, "--recover");
   await world.run(`DELETE FROM ${SHADOW} WHERE value < 48; DELETE FROM metrics WHERE value > 93`);
   await world.feed.flush();
